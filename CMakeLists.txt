@@ -1,0 +1,20 @@
+cmake_minimum_required(VERSION 3.24)
+project(Atlas VERSION 0.1.0 LANGUAGES C CXX)
+
+option(ATLAS_BUILD_COMPILER "Build the compiler, which needs MLIR and ONNX" ON)
+option(ATLAS_BUILD_TESTS "Build the tests" ON)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(AtlasOptions)
+
+add_subdirectory(runtime)
+if(ATLAS_BUILD_COMPILER)
+  include(AtlasMLIR)
+  add_subdirectory(dialects)
+  add_subdirectory(lib)
+endif()
+add_subdirectory(tools)
+if(ATLAS_BUILD_TESTS)
+  enable_testing()
+  add_subdirectory(test)
+endif()

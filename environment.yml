@@ -1,0 +1,42 @@
+# Everything that builds, tests and lints ATLAS. scripts/setup installs it.
+name: atlas
+channels:
+  - conda-forge
+dependencies:
+  # Compiler infrastructure
+  - mlir=21
+  - llvmdev=21
+  - llvm-tools=21
+  - libonnx=1.22
+  - libabseil
+  - libprotobuf
+  - flatbuffers
+  - xxhash
+  - zlib
+  - zstd
+  # CUDA: the run-time compiler, the driver's headers and a disassembler
+  - cuda-nvrtc-dev=13.0
+  - cuda-driver-dev=13.0
+  - cuda-cudart-dev=13.0
+  - cuda-nvdisasm=13.0
+  - cuda-cuobjdump=13.0
+  # Build
+  - clangxx=21
+  - gxx_linux-64=15
+  - lld=21
+  - cmake
+  - ninja
+  - ccache
+  # Tests
+  - python>=3.11
+  - numpy
+  - onnx=1.22
+  - onnxruntime=1.26
+  - lit
+  - gtest
+  - pytest
+  - pytest-xdist
+  # Linters
+  - clang-tools=21
+  - ruff
+  - mypy
