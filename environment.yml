@@ -27,6 +27,7 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - patchelf
   # Tests
   - python>=3.11
   - numpy
