@@ -1,0 +1,42 @@
+//===- Artifact.h - Reads an .atlas file ------------------------*- C++ -*-===//
+//
+// An Artifact has passed every checksum, the FlatBuffers verifier and
+// Validate.h. Its metadata is unpacked; its weights stay in the file's pages.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_FORMAT_ARTIFACT_H
+#define ATLAS_RUNTIME_FORMAT_ARTIFACT_H
+
+#include "runtime/format/artifact_generated.h"
+#include "runtime/support/File.h"
+
+namespace atlas::rt {
+
+class Artifact {
+public:
+  /// Maps a file. Failures start with its path.
+  static Result<Artifact> open(const std::string &path);
+  /// Takes a copy of `bytes`.
+  static Result<Artifact> copyOf(Bytes bytes);
+
+  const fb::ModuleT &module() const { return *metadata; }
+
+  /// The contents of Module.constants[index], aligned to BlobAlignment.
+  Bytes constant(size_t index) const {
+    const fb::Blob &blob = metadata->blobs[metadata->constants[index]->blob];
+    return data.subspan(blob.offset(), blob.bytes());
+  }
+
+private:
+  Artifact() = default;
+  static Result<Artifact> parse(Mapping pages);
+
+  Mapping pages;
+  Bytes data;
+  std::unique_ptr<fb::ModuleT> metadata;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_FORMAT_ARTIFACT_H

@@ -1,0 +1,56 @@
+//===- Container.h - The layout of an .atlas file ---------------*- C++ -*-===//
+//
+//   0            Header
+//   64           the metadata: a FlatBuffer whose root is fb::Module
+//                zeros, up to a multiple of DataAlignment
+//   dataOffset   the blobs, each on a multiple of BlobAlignment
+//
+// Integers are little-endian. One of three checksums covers every byte. A
+// mapped file's weights can be used where they lie.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_FORMAT_CONTAINER_H
+#define ATLAS_RUNTIME_FORMAT_CONTAINER_H
+
+#include "runtime/support/Hash.h"
+
+#include <array>
+#include <bit>
+
+namespace atlas::rt {
+
+inline constexpr uint32_t FormatVersion = 1;
+inline constexpr uint64_t DataAlignment = 4096;
+inline constexpr uint64_t BlobAlignment = 256;
+
+/// As in PNG, the first and last bytes expose a transfer in text mode.
+inline constexpr std::array<char, 8> Magic = {'\x89', 'A', 'T',  'L',
+                                              'A',    'S', '\r', '\n'};
+
+struct Header {
+  /// These two fields keep their places in every version.
+  std::array<char, 8> magic = Magic;
+  uint32_t version = FormatVersion;
+
+  uint32_t reserved = 0;
+  uint64_t metadataBytes = 0;
+  uint64_t dataOffset = 0;
+  uint64_t dataBytes = 0;
+  /// Of the metadata and the padding after it.
+  uint64_t metadataChecksum = 0;
+  uint64_t dataChecksum = 0;
+  /// Of the fields above.
+  uint64_t headerChecksum = 0;
+
+  uint64_t computeChecksum() const {
+    return checksum(bytesOf(*this).first(offsetof(Header, headerChecksum)));
+  }
+};
+
+static_assert(sizeof(Header) == 64);
+static_assert(std::endian::native == std::endian::little);
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_FORMAT_CONTAINER_H

@@ -1,0 +1,239 @@
+//===- Validate.cpp - The rules that the schema cannot state --------------===//
+
+#include "runtime/format/Validate.h"
+
+#include "runtime/format/Container.h"
+#include "runtime/format/ElementType.h"
+#include "runtime/format/Size.h"
+
+#include <algorithm>
+
+namespace atlas::rt {
+namespace {
+
+template <typename... Parts>
+Status require(bool condition, const Parts &...complaint) {
+  return condition ? Status() : failure(Code::InvalidArtifact, complaint...);
+}
+
+Status checkIndex(std::string_view what, size_t index, size_t count) {
+  return require(index < count, "refers to ", what, " ", index, " of ", count);
+}
+
+bool fits(uint64_t offset, uint64_t bytes, uint64_t total) {
+  return offset <= total && bytes <= total - offset;
+}
+
+bool isOneOf(uint32_t value, std::initializer_list<uint32_t> allowed) {
+  return std::ranges::find(allowed, value) != allowed.end();
+}
+
+class Validator {
+public:
+  explicit Validator(const fb::ModuleT &module) : module(module) {}
+
+  Status checkData(uint64_t dataBytes) const;
+  Status checkSignature() const;
+  Status checkVariant(const fb::VariantT &variant) const;
+
+private:
+  Status checkSize(const std::unique_ptr<fb::SizeT> &size) const {
+    return validateSize(size.get(), module.dimensions.size());
+  }
+  Status checkSizes(const std::vector<std::unique_ptr<fb::SizeT>> &sizes) const;
+  Status checkTensor(const fb::TensorT &tensor) const;
+  Status checkBuffer(const fb::BufferRefT *buffer) const;
+  Status checkTensorMap(const fb::TensorMapArgT &map) const;
+  Status checkArg(const fb::ArgT &arg, bool isCuda) const;
+  Status checkLaunch(const fb::LaunchT &launch,
+                     const fb::VariantT &variant) const;
+  Status checkCopy(const fb::CopyT &copy) const;
+  Status checkStep(size_t index, const fb::VariantT &variant) const;
+  Status checkKernel(const fb::KernelT &kernel,
+                     const fb::VariantT &variant) const;
+
+  const fb::ModuleT &module;
+};
+
+Status Validator::checkData(uint64_t dataBytes) const {
+  for (const fb::Blob &blob : module.blobs) {
+    ATLAS_TRY(require(fits(blob.offset(), blob.bytes(), dataBytes),
+                      "a blob lies outside the data section"));
+    ATLAS_TRY(
+        require(blob.offset() % BlobAlignment == 0, "a blob is misaligned"));
+  }
+  for (const auto &constant : module.constants)
+    ATLAS_TRY(checkIndex("blob", constant->blob, module.blobs.size())
+                  .within("constant '", constant->name, "'"));
+  return {};
+}
+
+Status Validator::checkSizes(
+    const std::vector<std::unique_ptr<fb::SizeT>> &sizes) const {
+  for (const auto &size : sizes) {
+    ATLAS_TRY(require(size != nullptr, "a size is missing"));
+    ATLAS_TRY(checkSize(size));
+  }
+  return {};
+}
+
+Status Validator::checkTensor(const fb::TensorT &tensor) const {
+  ATLAS_TRY(require(traitsOf(tensor.type).bytes != 0, "unknown element type"));
+  ATLAS_TRY(checkSizes(tensor.shape));
+  for (const auto &extent : tensor.shape)
+    ATLAS_TRY(require(asConstant(extent.get()).value_or(0) >= 0,
+                      "an extent is negative"));
+  return {};
+}
+
+Status Validator::checkSignature() const {
+  for (const auto &dimension : module.dimensions)
+    ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max,
+                      "dimension '", dimension->name, "' has bad bounds"));
+  for (const auto &input : module.inputs)
+    ATLAS_TRY(checkTensor(*input).within("input '", input->name, "'"));
+  for (const auto &output : module.outputs)
+    ATLAS_TRY(checkTensor(*output).within("output '", output->name, "'"));
+  return {};
+}
+
+Status Validator::checkBuffer(const fb::BufferRefT *buffer) const {
+  ATLAS_TRY(require(buffer != nullptr, "a buffer is missing"));
+  ATLAS_TRY(checkSize(buffer->offset));
+  switch (buffer->kind) {
+  case fb::BufferKind::Input:
+    return checkIndex("input", buffer->index, module.inputs.size());
+  case fb::BufferKind::Output:
+    return checkIndex("output", buffer->index, module.outputs.size());
+  case fb::BufferKind::Constant:
+    return checkIndex("constant", buffer->index, module.constants.size());
+  case fb::BufferKind::Workspace:
+  case fb::BufferKind::State:
+    return {};
+  }
+  return require(false, "unknown kind of buffer");
+}
+
+Status Validator::checkTensorMap(const fb::TensorMapArgT &map) const {
+  ATLAS_TRY(checkBuffer(map.base.get()));
+  ATLAS_TRY(checkSizes(map.extents));
+  ATLAS_TRY(checkSizes(map.strides));
+  ATLAS_TRY(require(traitsOf(map.type).bytes != 0, "unknown element type"));
+  size_t rank = map.extents.size();
+  ATLAS_TRY(require(rank >= 1 && rank <= 5, "the rank is not from 1 to 5"));
+  ATLAS_TRY(require(map.strides.size() == rank - 1, "needs ", rank - 1,
+                    " strides, one for each outer dimension"));
+  ATLAS_TRY(
+      require(map.element_strides.empty() || map.element_strides.size() == rank,
+              "needs ", rank, " element strides, or none"));
+  ATLAS_TRY(
+      require(isOneOf(map.swizzle_bytes, {0, 32, 64, 128}), "bad swizzle"));
+  ATLAS_TRY(require(isOneOf(map.l2_promotion_bytes, {0, 64, 128, 256}),
+                    "bad L2 promotion"));
+  if (map.lower_corner.empty() && map.upper_corner.empty())
+    return require(map.box.size() == rank, "the box's rank is not ", rank);
+  return require(map.box.size() == 2 && map.lower_corner.size() + 2 == rank &&
+                     map.upper_corner.size() + 2 == rank,
+                 "im2col needs a box of two entries, and corners with one "
+                 "entry for each spatial dimension");
+}
+
+Status Validator::checkArg(const fb::ArgT &arg, bool isCuda) const {
+  if (const fb::ScalarArgT *scalar = arg.value.AsScalarArg()) {
+    ATLAS_TRY(require(scalar->value && isOneOf(scalar->bits, {32, 64}),
+                      "a scalar needs a value of 32 or 64 bits"));
+    return checkSize(scalar->value);
+  }
+  if (const fb::TensorMapArgT *map = arg.value.AsTensorMapArg()) {
+    ATLAS_TRY(require(isCuda, "a CPU kernel cannot take a tensor map"));
+    return checkTensorMap(*map).within("tensor map");
+  }
+  return checkBuffer(arg.value.AsBufferRef());
+}
+
+Status Validator::checkLaunch(const fb::LaunchT &launch,
+                              const fb::VariantT &variant) const {
+  bool isCuda = variant.code.AsCudaCode() != nullptr;
+  ATLAS_TRY(checkIndex("kernel", launch.kernel, variant.kernels.size()));
+  ATLAS_TRY(
+      require(!launch.grid.empty() && launch.grid.size() <= (isCuda ? 3 : 1),
+              "the grid has ", launch.grid.size(), " axes"));
+  ATLAS_TRY(checkSizes(launch.grid));
+  ATLAS_TRY(checkSize(launch.flops));
+  ATLAS_TRY(checkSize(launch.bytes));
+  for (size_t i = 0; i < launch.args.size(); ++i)
+    ATLAS_TRY(checkArg(*launch.args[i], isCuda).within("argument ", i));
+  return {};
+}
+
+Status Validator::checkCopy(const fb::CopyT &copy) const {
+  ATLAS_TRY(checkBuffer(copy.source.get()));
+  ATLAS_TRY(checkBuffer(copy.destination.get()));
+  ATLAS_TRY(require(copy.destination->kind != fb::BufferKind::Input &&
+                        copy.destination->kind != fb::BufferKind::Constant,
+                    "copies into a read-only buffer"));
+  ATLAS_TRY(require(copy.bytes != nullptr, "a size is missing"));
+  return checkSize(copy.bytes);
+}
+
+Status Validator::checkStep(size_t index, const fb::VariantT &variant) const {
+  const fb::StepT &step = *variant.plan->steps[index];
+  for (uint32_t earlier : step.after)
+    ATLAS_TRY(require(earlier < index, "waits for step ", earlier,
+                      ", which is not earlier"));
+  if (const fb::LaunchT *launch = step.action.AsLaunch())
+    return checkLaunch(*launch, variant);
+  if (const fb::CopyT *copy = step.action.AsCopy())
+    return checkCopy(*copy);
+  return require(false, "unknown kind of step");
+}
+
+Status Validator::checkKernel(const fb::KernelT &kernel,
+                              const fb::VariantT &variant) const {
+  if (const fb::CpuCodeT *code = variant.code.AsCpuCode()) {
+    const fb::CpuKernelT *cpu = kernel.code.AsCpuKernel();
+    ATLAS_TRY(require(cpu != nullptr, "not a CPU kernel"));
+    ATLAS_TRY(require(cpu->entry < code->image.size(),
+                      "the entry point lies outside the image"));
+    return checkSize(cpu->scratch_bytes);
+  }
+  const fb::CudaKernelT *cuda = kernel.code.AsCudaKernel();
+  ATLAS_TRY(require(cuda != nullptr, "not a CUDA kernel"));
+  ATLAS_TRY(require(cuda->threads >= 1 && cuda->threads <= 1024, "a block has ",
+                    cuda->threads, " threads"));
+  return require(cuda->cluster >= 1 && cuda->cluster <= 16, "a cluster has ",
+                 cuda->cluster, " blocks");
+}
+
+Status Validator::checkVariant(const fb::VariantT &variant) const {
+  const fb::CpuCodeT *cpu = variant.code.AsCpuCode();
+  ATLAS_TRY(require(cpu || variant.code.AsCudaCode(), "unknown kind of code"));
+  if (cpu)
+    for (const auto &import : cpu->imports)
+      ATLAS_TRY(require(fits(import->slot, sizeof(void *), cpu->image.size()),
+                        "the slot of '", import->name,
+                        "' lies outside the image"));
+  ATLAS_TRY(checkSize(variant.workspace_bytes));
+  ATLAS_TRY(checkSize(variant.state_bytes));
+  for (const auto &kernel : variant.kernels)
+    ATLAS_TRY(
+        checkKernel(*kernel, variant).within("kernel '", kernel->name, "'"));
+  ATLAS_TRY(require(variant.plan != nullptr, "the plan is missing"));
+  for (size_t i = 0; i < variant.plan->steps.size(); ++i)
+    ATLAS_TRY(checkStep(i, variant).within("step ", i));
+  return {};
+}
+
+} // namespace
+
+Status validate(const fb::ModuleT &module, uint64_t dataBytes) {
+  Validator validator(module);
+  ATLAS_TRY(validator.checkData(dataBytes));
+  ATLAS_TRY(validator.checkSignature());
+  for (const auto &variant : module.variants)
+    ATLAS_TRY(validator.checkVariant(*variant).within("variant '",
+                                                      variant->target, "'"));
+  return {};
+}
+
+} // namespace atlas::rt

@@ -1,0 +1,90 @@
+//===- System.cpp - The environment, processors and libraries -------------===//
+
+#include "runtime/support/System.h"
+
+#include <algorithm>
+#include <climits>
+#include <cstdlib>
+#include <dlfcn.h>
+#include <fstream>
+#include <sched.h>
+#include <thread>
+
+namespace atlas::rt {
+namespace {
+
+unsigned processorsInAffinityMask() {
+  cpu_set_t mask;
+  if (sched_getaffinity(0, sizeof mask, &mask) != 0)
+    return std::thread::hardware_concurrency();
+  return CPU_COUNT(&mask);
+}
+
+/// The quota of one control group, of either version, rounded up.
+unsigned processorsInQuota(const std::string &group) {
+  int64_t quota = 0;
+  int64_t period = 0;
+  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >>
+        period)) {
+    std::string prefix = "/sys/fs/cgroup/cpu" + group + "/cpu.cfs_";
+    std::ifstream(prefix + "quota_us") >> quota;
+    std::ifstream(prefix + "period_us") >> period;
+  }
+  return quota > 0 && period > 0 ? (quota + period - 1) / period : UINT_MAX;
+}
+
+/// The path of this process's group in the hierarchy that controls the CPU.
+std::string controlGroup() {
+  std::ifstream groups("/proc/self/cgroup");
+  std::string unified;
+  // Each line is "id:controllers:path".
+  for (std::string id, controllers, path;
+       std::getline(groups, id, ':') &&
+       std::getline(groups, controllers, ':') && std::getline(groups, path);) {
+    if (("," + controllers + ",").find(",cpu,") != std::string::npos)
+      return path;
+    if (controllers.empty())
+      unified = path;
+  }
+  return unified;
+}
+
+} // namespace
+
+std::string environment(const char *name) {
+  const char *value = std::getenv(name);
+  return value ? value : "";
+}
+
+bool environmentFlag(const char *name) {
+  std::string value = environment(name);
+  return !value.empty() && value != "0";
+}
+
+unsigned availableProcessors() {
+  unsigned count = std::min(processorsInAffinityMask(), processorsInQuota(""));
+  for (std::string group = controlGroup(); group.starts_with('/');
+       group.erase(group.rfind('/')))
+    count = std::min(count, processorsInQuota(group));
+  return std::max(count, 1U);
+}
+
+Result<SharedLibrary> SharedLibrary::open(const std::string &name) {
+  void *handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+  if (!handle)
+    return failure(Code::Unavailable, dlerror());
+  return SharedLibrary(name, handle);
+}
+
+std::string SharedLibrary::folderOf(const void *address) {
+  Dl_info info{};
+  std::string path = dladdr(address, &info) ? info.dli_fname : "";
+  size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "." : path.substr(0, slash);
+}
+
+void *SharedLibrary::find(const char *symbol) const {
+  return dlsym(handle, symbol);
+}
+
+} // namespace atlas::rt

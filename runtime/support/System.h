@@ -1,0 +1,50 @@
+//===- System.h - The environment, processors and libraries -----*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_SUPPORT_SYSTEM_H
+#define ATLAS_RUNTIME_SUPPORT_SYSTEM_H
+
+#include "runtime/support/Status.h"
+
+namespace atlas::rt {
+
+/// An environment variable's value; empty if it is unset.
+std::string environment(const char *name);
+
+/// Whether an environment variable is set to anything but "" or "0".
+bool environmentFlag(const char *name);
+
+/// How many threads can run at once, given the affinity mask and the CPU quotas
+/// of the control group and its ancestors.
+unsigned availableProcessors();
+
+/// A library from dlopen. It stays loaded until the process ends, because
+/// NVIDIA's libraries keep threads and exit handlers.
+class SharedLibrary {
+public:
+  static Result<SharedLibrary> open(const std::string &name);
+
+  /// The folder of the loaded file that holds `address`.
+  static std::string folderOf(const void *address);
+
+  /// Null if there is no such symbol.
+  void *find(const char *symbol) const;
+
+  template <typename Function>
+  Status bind(const char *symbol, Function *&function) const {
+    function = reinterpret_cast<Function *>(find(symbol));
+    if (!function)
+      return failure(Code::Unavailable, name, " lacks ", symbol);
+    return {};
+  }
+
+private:
+  SharedLibrary(std::string name, void *handle)
+      : name(std::move(name)), handle(handle) {}
+
+  std::string name;
+  void *handle;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_SUPPORT_SYSTEM_H
