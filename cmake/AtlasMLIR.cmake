@@ -1,0 +1,46 @@
+# Finds MLIR, and defines how the compiler's libraries are built on it.
+
+find_package(LLVM 21.1 REQUIRED CONFIG)
+find_package(MLIR REQUIRED CONFIG)
+list(APPEND CMAKE_MODULE_PATH ${MLIR_CMAKE_DIR} ${LLVM_CMAKE_DIR})
+include(TableGen)
+
+# Some distributions make MLIR's static libraries depend on libLLVM.so and
+# libMLIR.so, which are many times the size of what we use. Link the components.
+llvm_map_components_to_libnames(ATLAS_LLVM_LIBRARIES
+  core support analysis passes transformutils target codegen mc object
+  bitreader bitwriter irreader asmparser frontendopenmp coroutines
+  x86codegen x86asmparser x86desc x86info)
+foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
+  get_target_property(links ${library} INTERFACE_LINK_LIBRARIES)
+  if(links)
+    list(REMOVE_ITEM links MLIR)
+    list(TRANSFORM links REPLACE "^LLVM$" "${ATLAS_LLVM_LIBRARIES}")
+    set_target_properties(${library} PROPERTIES INTERFACE_LINK_LIBRARIES "${links}")
+  endif()
+endforeach()
+
+add_library(AtlasHeaders INTERFACE)
+target_include_directories(AtlasHeaders INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(AtlasHeaders SYSTEM INTERFACE
+  ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
+target_compile_definitions(AtlasHeaders INTERFACE ATLAS_COMPILER)
+add_dependencies(AtlasHeaders AtlasTableGen)
+
+# atlas_add_library(NAME SOURCES file... [LINK library...])
+#
+# A part of the compiler. All parts share one precompiled header.
+function(atlas_add_library name)
+  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
+  add_library(${name} STATIC ${ARG_SOURCES})
+  target_link_libraries(${name} PUBLIC AtlasHeaders ${ARG_LINK})
+  get_property(owner GLOBAL PROPERTY ATLAS_PRECOMPILED_HEADER_OWNER)
+  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    return()
+  elseif(owner)
+    target_precompile_headers(${name} REUSE_FROM ${owner})
+  else()
+    target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
+    set_property(GLOBAL PROPERTY ATLAS_PRECOMPILED_HEADER_OWNER ${name})
+  endif()
+endfunction()

@@ -1,0 +1,422 @@
+//===- AtlasOps.td - The operations of the dialect ------------------------===//
+
+#ifndef ATLAS_OPS_TD
+#define ATLAS_OPS_TD
+
+include "AtlasDialect.td"
+include "mlir/IR/BuiltinAttributeInterfaces.td"
+include "mlir/Interfaces/SideEffectInterfaces.td"
+
+/// Each element of the result depends on the same element of each operand.
+def Atlas_Elementwise : NativeOpTrait<"Elementwise"> {
+  let cppNamespace = "::atlas::trait";
+}
+/// Each element of the result is an element of the one operand.
+def Atlas_View : NativeOpTrait<"View"> { let cppNamespace = "::atlas::trait"; }
+/// A contraction, around which a kernel is built.
+def Atlas_Anchor : NativeOpTrait<"Anchor"> {
+  let cppNamespace = "::atlas::trait";
+}
+
+class Atlas_Op<string mnemonic, list<Trait> traits = []>
+    : Op<Atlas_Dialect, mnemonic, !listconcat(traits, [Pure])> {
+  let results = (outs Atlas_Tensor:$result);
+  let hasVerifier = 1;
+  let assemblyFormat = "operands attr-dict `:` functional-type(operands, results)";
+}
+
+//===----------------------------------------------------------------------===//
+// Sources
+//===----------------------------------------------------------------------===//
+
+def Atlas_ConstantOp : Atlas_Op<"constant", [AllTypesMatch<["value", "result"]>]> {
+  let summary = "A tensor known at compile time";
+  let description = [{
+    Weights are `dense_resource`s, whose bytes stay outside the IR. There a
+    Boolean takes one byte.
+
+    ```mlir
+    %w = atlas.constant dense_resource<weight> : tensor<784x256xf32>
+    ```
+  }];
+  let arguments = (ins ElementsAttr:$value);
+  let assemblyFormat = "attr-dict $value";
+}
+
+def Atlas_IotaOp : Atlas_Op<"iota"> {
+  let summary = "0, 1, 2...";
+  let description = [{
+    ```mlir
+    %positions = atlas.iota : tensor<128xi64>
+    ```
+  }];
+  let assemblyFormat = "attr-dict `:` type($result)";
+}
+
+def Atlas_SizeOp : Atlas_Op<"size"> {
+  let summary = "A size expression as a scalar tensor";
+  let description = [{
+    ```mlir
+    %n = atlas.size <"past[0:511] + 1"> : tensor<i64>
+    ```
+  }];
+  let arguments = (ins Atlas_SizesAttr:$size);
+  let assemblyFormat = "$size attr-dict `:` type($result)";
+}
+
+//===----------------------------------------------------------------------===//
+// Elementwise ops
+//===----------------------------------------------------------------------===//
+
+def Atlas_UnaryOp : Atlas_Op<"unary",
+    [Atlas_Elementwise, AllTypesMatch<["input", "result"]>]> {
+  let summary = "A function of one element";
+  let description = [{
+    `not` takes integers, `neg` and `abs` any number, and the others floats.
+    `round` takes halves to the even neighbour. `gelu` is the exact form,
+    x (1 + erf(x / sqrt 2)) / 2. An `approximate` op need only be as accurate as
+    `f16`.
+
+    ```mlir
+    %y = atlas.unary exp %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_UnaryKind:$kind, Atlas_Tensor:$input,
+                       UnitAttr:$approximate);
+  let assemblyFormat = "$kind $input attr-dict `:` type($result)";
+}
+
+def Atlas_BinaryOp : Atlas_Op<"binary",
+    [Atlas_Elementwise, AllTypesMatch<["lhs", "rhs", "result"]>]> {
+  let summary = "A function of two elements";
+  let description = [{
+    `max` and `min` propagate NaN. `div` truncates integers, and `rem` has the
+    dividend's sign; both give 0 for an integer divisor of 0. Integers wrap. A
+    shift by the width or more shifts every bit out. `pow` takes floats, and the
+    bit operations take integers. Booleans have `and`, `or` and `xor` alone.
+    `approximate` is as for `atlas.unary`.
+
+    ```mlir
+    %z = atlas.binary add %x, %y : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_BinaryKind:$kind, Atlas_Tensor:$lhs,
+                       Atlas_Tensor:$rhs, UnitAttr:$approximate);
+  let assemblyFormat = "$kind $lhs `,` $rhs attr-dict `:` type($result)";
+}
+
+def Atlas_CompareOp : Atlas_Op<"compare",
+    [Atlas_Elementwise, AllTypesMatch<["lhs", "rhs"]>,
+     TypesMatchWith<"the result is Boolean", "lhs", "result",
+                    "::atlas::asBoolean($_self)">]> {
+  let summary = "A comparison of two elements";
+  let description = [{
+    Only `ne` holds for a NaN.
+
+    ```mlir
+    %nan = atlas.compare ne %x, %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_CompareKind:$kind, Atlas_Tensor:$lhs,
+                       Atlas_Tensor:$rhs);
+  let assemblyFormat = "$kind $lhs `,` $rhs attr-dict `:` type($lhs)";
+  let hasVerifier = 0;
+}
+
+def Atlas_SelectOp : Atlas_Op<"select",
+    [Atlas_Elementwise, AllTypesMatch<["onTrue", "onFalse", "result"]>,
+     TypesMatchWith<"the condition is Boolean", "result", "condition",
+                    "::atlas::asBoolean($_self)">]> {
+  let summary = "One of two elements";
+  let description = [{
+    ```mlir
+    %y = atlas.select %nan, %zero, %x : tensor<8xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$condition, Atlas_Tensor:$onTrue,
+                       Atlas_Tensor:$onFalse);
+  let assemblyFormat = "operands attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Atlas_CastOp : Atlas_Op<"cast", [Atlas_Elementwise]> {
+  let summary = "A change of element type";
+  let description = [{
+    Floats truncate to integers and saturate (NaN gives 0), integers wrap, and
+    all but zero is true. A `relaxed` cast between floats only says how the value
+    would be stored: it may keep the precision that it has.
+
+    ```mlir
+    %h = atlas.cast %x {relaxed} : (tensor<8xf32>) -> tensor<8xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, UnitAttr:$relaxed);
+}
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+def Atlas_ReshapeOp : Atlas_Op<"reshape", [Atlas_View]> {
+  let summary = "The same elements, in row-major order, with another shape";
+  let description = [{
+    ```mlir
+    %y = atlas.reshape %x : (tensor<2x6xf32>) -> tensor<3x4xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input);
+}
+
+def Atlas_TransposeOp : Atlas_Op<"transpose", [Atlas_View]> {
+  let summary = "A permutation of the axes";
+  let description = [{
+    Axis i of the result is axis `permutation[i]` of the input.
+
+    ```mlir
+    %y = atlas.transpose %x [1, 0] : (tensor<2x6xf32>) -> tensor<6x2xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, DenseI64ArrayAttr:$permutation);
+  let assemblyFormat =
+      "$input $permutation attr-dict `:` functional-type(operands, results)";
+}
+
+def Atlas_BroadcastOp : Atlas_Op<"broadcast", [Atlas_View]> {
+  let summary = "Repetition along new axes";
+  let description = [{
+    Axis i of the input is axis `axes[i]` of the result, with the same extent.
+    `axes` increases.
+
+    ```mlir
+    %y = atlas.broadcast %bias [1] : (tensor<6xf32>) -> tensor<2x6xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, DenseI64ArrayAttr:$axes);
+  let assemblyFormat =
+      "$input $axes attr-dict `:` functional-type(operands, results)";
+}
+
+def Atlas_SliceOp : Atlas_Op<"slice", [Atlas_View]> {
+  let summary = "An evenly spaced part";
+  let description = [{
+    Element i of the result is element `starts + i * steps` of the input. A step
+    may be negative.
+
+    ```mlir
+    %y = atlas.slice %x from <"9"> by [-3] : (tensor<10xf32>) -> tensor<3xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, Atlas_SizesAttr:$starts,
+                       DenseI64ArrayAttr:$steps);
+  let assemblyFormat = [{
+    $input `from` $starts `by` $steps attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+//===----------------------------------------------------------------------===//
+// Data movement
+//===----------------------------------------------------------------------===//
+
+def Atlas_MaterializeOp : Atlas_Op<"materialize",
+    [AllTypesMatch<["input", "result"]>]> {
+  let summary = "The input, stored densely in row-major order";
+  let description = [{
+    Views cost nothing, and so change no layout. This op fixes one: for a
+    constant, at compile time.
+
+    ```mlir
+    %packed = atlas.materialize %transposed : tensor<256x784xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input);
+  let assemblyFormat = "$input attr-dict `:` type($result)";
+  let hasVerifier = 0;
+}
+
+def Atlas_PadOp : Atlas_Op<"pad"> {
+  let summary = "A tensor set in a larger one";
+  let description = [{
+    Element i of the input lands at `low + i * steps`, if the result has that
+    place. The scalar `fill` is everywhere else. Steps are positive.
+
+    ```mlir
+    %y = atlas.pad %x, %zero from <"1"> by [1]
+        : (tensor<8xf32>, tensor<f32>) -> tensor<10xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, Atlas_Tensor:$fill,
+                       Atlas_SizesAttr:$low, DenseI64ArrayAttr:$steps);
+  let assemblyFormat = [{
+    $input `,` $fill `from` $low `by` $steps attr-dict `:`
+    functional-type(operands, results)
+  }];
+}
+
+def Atlas_ConcatOp : Atlas_Op<"concat"> {
+  let summary = "Tensors joined along an axis";
+  let description = [{
+    ```mlir
+    %z = atlas.concat %x, %y {axis = 0}
+        : (tensor<2xf32>, tensor<3xf32>) -> tensor<5xf32>
+    ```
+  }];
+  let arguments = (ins Variadic<Atlas_Tensor>:$inputs, I64Attr:$axis);
+}
+
+def Atlas_GatherOp : Atlas_Op<"gather"> {
+  let summary = "Slices picked by index";
+  let description = [{
+    The axes of `indices` take the place of `axis`. A negative index counts from
+    the end. One that is still out of range is clamped, or reported by a checked
+    build.
+
+    ```mlir
+    %rows = atlas.gather %table, %ids {axis = 0}
+        : (tensor<1000x64xf16>, tensor<7xi64>) -> tensor<7x64xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, Atlas_Tensor:$indices,
+                       I64Attr:$axis);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions
+//===----------------------------------------------------------------------===//
+
+def Atlas_ReduceOp : Atlas_Op<"reduce"> {
+  let summary = "A reduction that removes axes";
+  let description = [{
+    `axes` increases. Reducing nothing gives the identity: 0, 1, or the type's
+    least or greatest value. Booleans have `max` and `min` alone.
+
+    ```mlir
+    %s = atlas.reduce sum %x [1] : (tensor<2x6xf32>) -> tensor<2xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_ReduceKind:$kind, Atlas_Tensor:$input,
+                       DenseI64ArrayAttr:$axes);
+  let assemblyFormat =
+      "$kind $input $axes attr-dict `:` functional-type(operands, results)";
+}
+
+def Atlas_PoolOp : Atlas_Op<"pool"> {
+  let summary = "A reduction over a sliding window";
+  let description = [{
+    Element i of the result reduces the input's elements
+    `i * strides - padding + j * dilations`, for each j below `window`, leaving
+    out those that don't exist. The lists have an entry for every axis.
+
+    ```mlir
+    %y = atlas.pool max %x {window = array<i64: 3>, strides = array<i64: 2>,
+        dilations = array<i64: 1>, padding = array<i64: 1>}
+        : (tensor<8xf32>) -> tensor<4xf32>
+    ```
+  }];
+  let arguments = (ins Atlas_ReduceKind:$kind, Atlas_Tensor:$input,
+                       DenseI64ArrayAttr:$window, DenseI64ArrayAttr:$strides,
+                       DenseI64ArrayAttr:$dilations, DenseI64ArrayAttr:$padding);
+  let assemblyFormat =
+      "$kind $input attr-dict `:` functional-type(operands, results)";
+}
+
+//===----------------------------------------------------------------------===//
+// Contractions
+//===----------------------------------------------------------------------===//
+
+def Atlas_MatmulOp : Atlas_Op<"matmul", [Atlas_Anchor]> {
+  let summary = "A matrix product";
+  let description = [{
+    `[B..., M, K] x [B..., K, N] -> [B..., M, N]`, or with one matrix on the
+    right, `[M..., K] x [K, N] -> [M..., N]`. The operands share an element type;
+    where it is narrow, the result may be `f32`. With `tf32`, `f32` operands may
+    be cut to TF32.
+
+    ```mlir
+    %y = atlas.matmul %x, %w
+        : (tensor<4x8x16xf16>, tensor<16x32xf16>) -> tensor<4x8x32xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$lhs, Atlas_Tensor:$rhs, UnitAttr:$tf32);
+}
+
+def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor]> {
+  let summary = "A channels-last convolution";
+  let description = [{
+    The input is `[N, spatial..., C]`, the filter `[O, window..., C / groups]` and
+    the result `[N, spatial..., O]`. The lists have an entry for each spatial
+    axis. `padding` is the zeros before the first element; the result's extents
+    imply those after the last. Types and `tf32` are as for `atlas.matmul`.
+
+    ```mlir
+    %y = atlas.conv %x, %w {strides = array<i64: 1, 1>,
+        dilations = array<i64: 1, 1>, padding = array<i64: 1, 1>, groups = 1}
+        : (tensor<1x8x8x16xf16>, tensor<32x3x3x16xf16>) -> tensor<1x8x8x32xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, Atlas_Tensor:$filter,
+                       DenseI64ArrayAttr:$strides, DenseI64ArrayAttr:$dilations,
+                       DenseI64ArrayAttr:$padding, I64Attr:$groups,
+                       UnitAttr:$tf32);
+}
+
+//===----------------------------------------------------------------------===//
+// Fusions
+//===----------------------------------------------------------------------===//
+
+def Atlas_FusionOp : Atlas_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
+  let summary = "The work of one launch";
+  let description = [{
+    The body computes the results from the inputs, and stores nothing else.
+
+    A kernel visits each point of a domain: the result of the anchor if the body
+    has one, else the input of its reductions if it has any, else any shape with
+    as many elements as each result. `maps` says which element of each result is
+    written at a point. That element needs the anchor's value, or a reduction's,
+    at that same point alone.
+
+    Tiling adds the `schedule`. Planning adds `buffers`, the places of the
+    results and then of the schedule's scratch memory and counters, and `after`,
+    the positions of the earlier fusions that must finish first.
+
+    ```mlir
+    %y = atlas.fusion %x {maps = [#atlas.map<"8 -> d0">]}
+        : (tensor<8xf32>) -> tensor<8xf32> {
+    ^bb0(%in: tensor<8xf32>):
+      %e = atlas.unary exp %in : tensor<8xf32>
+      atlas.yield %e : tensor<8xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Variadic<Atlas_Tensor>:$inputs,
+      TypedArrayAttrBase<Atlas_MapAttr, "index maps">:$maps,
+      OptionalAttr<Atlas_ScheduleAttr>:$schedule,
+      OptionalAttr<TypedArrayAttrBase<Atlas_BufferAttr, "buffers">>:$buffers,
+      OptionalAttr<DenseI64ArrayAttr>:$after);
+  let results = (outs Variadic<Atlas_Tensor>:$results);
+  let regions = (region SizedRegion<1>:$region);
+  let assemblyFormat =
+      "$inputs attr-dict `:` functional-type($inputs, $results) $region";
+  let hasVerifier = 0;
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    ::llvm::ArrayRef<Expr> getDomain();
+    /// The element of result `result` that is written at `point`.
+    Index getResultIndex(unsigned result, ::llvm::ArrayRef<Expr> point);
+    /// The body's values that become the results.
+    ::mlir::OperandRange getYielded();
+    /// The body's last contraction, or null.
+    ::mlir::Operation *getAnchor();
+    /// Whether `argument` of the body stands for a constant, which a kernel may
+    /// read before its producers have finished.
+    bool isConstant(::mlir::BlockArgument argument);
+  }];
+}
+
+def Atlas_YieldOp : Op<Atlas_Dialect, "yield", [Pure, Terminator]> {
+  let summary = "The results of a region";
+  let arguments = (ins Variadic<Atlas_Tensor>:$values);
+  let assemblyFormat = "$values attr-dict `:` type($values)";
+}
+
+#endif // ATLAS_OPS_TD

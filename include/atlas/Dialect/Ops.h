@@ -1,0 +1,58 @@
+//===- Ops.h - The ATLAS dialect ------------------------------------------===//
+//
+// The ops are defined and documented in dialects/AtlasOps.td.
+//
+// A model is a module with one `func.func`, whose arguments and results carry
+// their names as `atlas.name` attributes. An op's location is the NameLoc of
+// the model's node that it came from.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_DIALECT_OPS_H
+#define ATLAS_DIALECT_OPS_H
+
+#include "atlas/Dialect/Types.h"
+#include "mlir/Bytecode/BytecodeOpInterface.h"
+#include "mlir/IR/Builders.h"
+#include "mlir/IR/Dialect.h"
+#include "mlir/IR/OpDefinition.h"
+#include "mlir/IR/OpImplementation.h"
+#include "mlir/Interfaces/SideEffectInterfaces.h"
+
+namespace atlas {
+
+constexpr llvm::StringLiteral nameAttribute = "atlas.name";
+
+namespace trait {
+template <typename Op>
+struct Elementwise : mlir::OpTrait::TraitBase<Op, Elementwise> {};
+template <typename Op>
+struct View : mlir::OpTrait::TraitBase<Op, View> {};
+template <typename Op>
+struct Anchor : mlir::OpTrait::TraitBase<Op, Anchor> {};
+} // namespace trait
+
+/// These take null, so that they can be given `value.getDefiningOp()`.
+inline bool isElementwise(mlir::Operation *op) {
+  return op && op->hasTrait<trait::Elementwise>();
+}
+inline bool isView(mlir::Operation *op) {
+  return op && op->hasTrait<trait::View>();
+}
+inline bool isAnchor(mlir::Operation *op) {
+  return op && op->hasTrait<trait::Anchor>();
+}
+
+/// The tensor that `value` is a view of, through any number of views.
+mlir::Value stripViews(mlir::Value value);
+
+} // namespace atlas
+
+#include "atlas/Dialect/Dialect.h.inc"
+#include "atlas/Dialect/Enums.h.inc"
+#define GET_ATTRDEF_CLASSES
+#include "atlas/Dialect/Attributes.h.inc"
+#define GET_OP_CLASSES
+#include "atlas/Dialect/Ops.h.inc"
+
+#endif // ATLAS_DIALECT_OPS_H

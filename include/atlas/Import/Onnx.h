@@ -1,0 +1,41 @@
+//===- Onnx.h - The ONNX importer -----------------------------------------===//
+
+#ifndef ATLAS_IMPORT_ONNX_H
+#define ATLAS_IMPORT_ONNX_H
+
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+#include <map>
+#include <string>
+#include <vector>
+
+namespace atlas {
+
+struct DimensionRange {
+  int64_t min, max;
+};
+
+struct ImportOptions {
+  /// Fixed shapes, by input name.
+  std::map<std::string, std::vector<int64_t>> shapes;
+  /// Bounds, by dimension name. Equal bounds fix the dimension.
+  std::map<std::string, DimensionRange> dimensions;
+  /// .npy or .pb files that freeze inputs as constants, by input name.
+  std::map<std::string, std::string> bindings;
+};
+
+/// The number of nodes in the model, as an integer attribute of the module.
+constexpr llvm::StringLiteral nodeCountAttribute = "atlas.nodes";
+
+/// Reads a model into a module with one function, `@main`. On failure it
+/// reports diagnostics and returns null. They are located at a node's NameLoc,
+/// or at an unknown location where they concern the whole model; the driver
+/// adds the file's name.
+mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context,
+                                             llvm::StringRef path,
+                                             const ImportOptions &options);
+
+} // namespace atlas
+
+#endif // ATLAS_IMPORT_ONNX_H

@@ -1,0 +1,324 @@
+//===- Builders.cpp - Building ATLAS ops without spelling types -----------===//
+
+#include "atlas/Dialect/Builders.h"
+
+#include "ShapeRules.h"
+#include "mlir/IR/Verifier.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+std::optional<Shape> broadcastShapes(ArrayRef<Expr> a, ArrayRef<Expr> b) {
+  if (a.size() < b.size())
+    std::swap(a, b);
+  Shape shape(a);
+  for (auto [extent, other] :
+       llvm::zip(llvm::reverse(shape), llvm::reverse(b))) {
+    if (extent == 1)
+      extent = other;
+    else if (other != 1 && other != extent)
+      return std::nullopt;
+  }
+  return shape;
+}
+
+Value TensorBuilder::fail(const Twine &message) {
+  emitError(location, message);
+  return {};
+}
+
+template <typename Op, typename... Arguments>
+Value TensorBuilder::build(Sizes shape, Type element,
+                           Arguments &&...arguments) {
+  if (shape.size() > maxRank)
+    return fail("a tensor of " + Twine(shape.size()) +
+                " axes is over the limit of " + Twine(maxRank));
+  double count = 1;
+  for (const Expr &extent : shape) {
+    if (extent.upperBound() < 0)
+      return fail("the shape " + toString(shape) + " has a negative extent");
+    count *= static_cast<double>(std::max<int64_t>(extent.upperBound(), 1));
+  }
+  if (count > static_cast<double>(maxElements))
+    return fail("the shape " + toString(shape) +
+                " is over the limit of 2^48 elements");
+
+  Operation *op = Op::create(*this, location, tensorType(shape, element),
+                             std::forward<Arguments>(arguments)...);
+  if (succeeded(op->getName().verifyInvariants(op)))
+    return op->getResult(0);
+  op->erase();
+  return {};
+}
+
+Value TensorBuilder::rebuild(Operation *op, ValueRange operands, Sizes shape,
+                             Type element) {
+  Operation *copy = clone(*op);
+  copy->setOperands(operands);
+  copy->getResult(0).setType(tensorType(shape, element));
+  return copy->getResult(0);
+}
+
+//===----------------------------------------------------------------------===//
+// Sources
+//===----------------------------------------------------------------------===//
+
+Value TensorBuilder::constant(ElementsAttr elements) {
+  Shape shape = shapeOf(elements.getType());
+  Type element = elements.getElementType();
+  auto splat = dyn_cast<SplatElementsAttr>(elements);
+  if (!splat || shape.empty())
+    return build<ConstantOp>(shape, element, elements);
+  return broadcast(constant(splat.resizeSplat(tensorType({}, element))), shape,
+                   {});
+}
+
+Value TensorBuilder::scalar(Type element, double value) {
+  if (element.isInteger())
+    return integer(element, static_cast<int64_t>(value));
+  return constant(DenseElementsAttr::get(tensorType({}, element),
+                                         getFloatAttr(element, value)));
+}
+
+Value TensorBuilder::integer(Type element, int64_t value) {
+  if (!element.isInteger())
+    return scalar(element, static_cast<double>(value));
+  unsigned width = element.getIntOrFloatBitWidth();
+  APInt bits = APInt(64, width == 1 ? value != 0 : value).trunc(width);
+  return constant(DenseElementsAttr::get(tensorType({}, element), bits));
+}
+
+Value TensorBuilder::size(const Expr &value) {
+  if (std::optional<int64_t> known = value.asConstant())
+    return integer(getI64Type(), *known);
+  return build<SizeOp>({}, getI64Type(), SizesAttr::get(getContext(), value));
+}
+
+Value TensorBuilder::iota(const Expr &extent) {
+  return build<IotaOp>(extent, getI64Type());
+}
+
+//===----------------------------------------------------------------------===//
+// Elementwise ops
+//===----------------------------------------------------------------------===//
+
+/// Broadcasts `values` to one shape. The last two share an element type.
+LogicalResult TensorBuilder::broadcastTogether(MutableArrayRef<Value> values) {
+  if (llvm::is_contained(values, Value()))
+    return failure();
+  Type first = elementTypeOf(values.end()[-2]),
+       last = elementTypeOf(values.back());
+  if (first != last)
+    return emitError(location, "the element types differ: ")
+           << first << " and " << last;
+  Shape shape;
+  for (Value value : values) {
+    std::optional<Shape> both = broadcastShapes(shape, shapeOf(value));
+    if (!both)
+      return emitError(location, "cannot broadcast ")
+             << toString(shape) << " with " << toString(shapeOf(value));
+    shape = *both;
+  }
+  for (Value &value : values)
+    value = broadcastTo(value, shape);
+  return failure(llvm::is_contained(values, Value()));
+}
+
+Value TensorBuilder::unary(UnaryKind kind, Value x) {
+  return x ? build<UnaryOp>(shapeOf(x), elementTypeOf(x), kind, x) : x;
+}
+
+Value TensorBuilder::binary(BinaryKind kind, Value lhs, Value rhs) {
+  std::array x{lhs, rhs};
+  if (failed(broadcastTogether(x)))
+    return {};
+  return build<BinaryOp>(shapeOf(x[0]), elementTypeOf(lhs), kind, x[0], x[1]);
+}
+
+Value TensorBuilder::compare(CompareKind kind, Value lhs, Value rhs) {
+  std::array x{lhs, rhs};
+  if (failed(broadcastTogether(x)))
+    return {};
+  return build<CompareOp>(shapeOf(x[0]), getI1Type(), kind, x[0], x[1]);
+}
+
+Value TensorBuilder::select(Value condition, Value onTrue, Value onFalse) {
+  std::array x{condition, onTrue, onFalse};
+  if (failed(broadcastTogether(x)))
+    return {};
+  return build<SelectOp>(shapeOf(x[0]), elementTypeOf(onTrue), x[0], x[1],
+                         x[2]);
+}
+
+Value TensorBuilder::cast(Value x, Type element, bool relaxed) {
+  if (!x || elementTypeOf(x) == element)
+    return x;
+  return build<CastOp>(shapeOf(x), element, x, relaxed);
+}
+
+//===----------------------------------------------------------------------===//
+// Views
+//===----------------------------------------------------------------------===//
+
+Value TensorBuilder::reshape(Value x, Sizes shape) {
+  if (!x || Sizes(shapeOf(x)) == shape)
+    return x;
+  return build<ReshapeOp>(shape, elementTypeOf(x), x);
+}
+
+Value TensorBuilder::transpose(Value x, Axes permutation) {
+  if (!x)
+    return x;
+  llvm::Expected<Shape> shape = transposedShape(x, permutation);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  if (llvm::is_sorted(permutation))
+    return x;
+  return build<TransposeOp>(*shape, elementTypeOf(x), x, permutation);
+}
+
+Value TensorBuilder::broadcast(Value x, Sizes shape, Axes axes) {
+  if (!x || Sizes(shapeOf(x)) == shape)
+    return x;
+  return build<BroadcastOp>(shape, elementTypeOf(x), x, axes);
+}
+
+Value TensorBuilder::broadcastTo(Value x, Sizes shape) {
+  if (!x || Sizes(shapeOf(x)) == shape)
+    return x;
+  Shape from = shapeOf(x);
+  if (broadcastShapes(from, shape) != Shape(shape))
+    return fail("cannot broadcast " + toString(from) + " to " +
+                toString(shape));
+  Shape kept;
+  SmallVector<int64_t> axes;
+  int64_t axis = std::ssize(shape) - std::ssize(from);
+  for (const Expr &extent : from) {
+    if (extent != 1) {
+      kept.push_back(extent);
+      axes.push_back(axis);
+    }
+    ++axis;
+  }
+  return broadcast(reshape(x, kept), shape, axes);
+}
+
+Value TensorBuilder::slice(Value x, Sizes starts, Sizes extents, Axes steps) {
+  if (!x)
+    return x;
+  if (Sizes(shapeOf(x)) == extents &&
+      llvm::count(starts, Expr(0)) == rankOf(x) &&
+      llvm::count(steps, 1) == rankOf(x))
+    return x;
+  return build<SliceOp>(extents, elementTypeOf(x), x,
+                        SizesAttr::get(getContext(), starts), steps);
+}
+
+Value TensorBuilder::sliceAxis(Value x, int64_t axis, const Expr &start,
+                               const Expr &extent) {
+  if (!x)
+    return x;
+  Shape extents = shapeOf(x), starts(extents.size());
+  if (!areIncreasingAxes(axis, rankOf(x)))
+    return fail(toString(extents) + " has no axis " + Twine(axis));
+  starts[axis] = start;
+  extents[axis] = extent;
+  return slice(x, starts, extents, SmallVector<int64_t>(extents.size(), 1));
+}
+
+//===----------------------------------------------------------------------===//
+// Data movement
+//===----------------------------------------------------------------------===//
+
+Value TensorBuilder::materialize(Value x) {
+  return x ? build<MaterializeOp>(shapeOf(x), elementTypeOf(x), x) : x;
+}
+
+Value TensorBuilder::pad(Value x, Value fill, Sizes low, Sizes shape,
+                         Axes steps) {
+  if (!x || !fill)
+    return {};
+  SmallVector<int64_t> ones(shape.size(), 1);
+  if (steps.empty())
+    steps = ones;
+  if (Sizes(shapeOf(x)) == shape && steps.equals(ones) &&
+      llvm::count(low, Expr(0)) == rankOf(x))
+    return x;
+  return build<PadOp>(shape, elementTypeOf(x), x, fill,
+                      SizesAttr::get(getContext(), low), steps);
+}
+
+Value TensorBuilder::concat(ValueRange inputs, int64_t axis) {
+  if (llvm::is_contained(inputs, Value()))
+    return {};
+  llvm::Expected<Shape> shape = concatenatedShape(inputs, axis);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  if (inputs.size() == 1)
+    return inputs.front();
+  return build<ConcatOp>(*shape, elementTypeOf(inputs.front()), inputs, axis);
+}
+
+Value TensorBuilder::gather(Value x, Value indices, int64_t axis) {
+  if (!x || !indices)
+    return {};
+  llvm::Expected<Shape> shape = gatheredShape(x, indices, axis);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  return build<GatherOp>(*shape, elementTypeOf(x), x, indices, axis);
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions and contractions
+//===----------------------------------------------------------------------===//
+
+Value TensorBuilder::reduce(ReduceKind kind, Value x, Axes axes,
+                            bool keepAxes) {
+  if (!x || axes.empty())
+    return x;
+  SmallVector<int64_t> sorted(axes);
+  llvm::sort(sorted);
+  llvm::Expected<Shape> shape = reducedShape(x, sorted);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  Value reduced = build<ReduceOp>(*shape, elementTypeOf(x), kind, x, sorted);
+  if (!keepAxes)
+    return reduced;
+  Shape kept = shapeOf(x);
+  for (int64_t axis : axes)
+    kept[axis] = 1;
+  return reshape(reduced, kept);
+}
+
+Value TensorBuilder::pool(ReduceKind kind, Value x, Axes extents,
+                          const Window &window, Sizes shape) {
+  if (!x)
+    return x;
+  return build<PoolOp>(shape, elementTypeOf(x), kind, x, extents,
+                       window.strides, window.dilations, window.padding);
+}
+
+Value TensorBuilder::matmul(Value lhs, Value rhs, Type element) {
+  if (!lhs || !rhs)
+    return {};
+  llvm::Expected<Shape> shape = matmulShape(lhs, rhs);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  return build<MatmulOp>(*shape, element ? element : elementTypeOf(lhs), lhs,
+                         rhs);
+}
+
+Value TensorBuilder::conv(Value input, Value filter, const Window &window,
+                          int64_t groups, Sizes spatial, Type element) {
+  if (!input || !filter)
+    return {};
+  llvm::Expected<Shape> shape = convShape(input, filter, groups, spatial);
+  if (!shape)
+    return fail(llvm::toString(shape.takeError()));
+  return build<ConvOp>(*shape, element ? element : elementTypeOf(input), input,
+                       filter, window.strides, window.dilations, window.padding,
+                       groups);
+}
+
+} // namespace atlas

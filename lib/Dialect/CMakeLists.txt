@@ -1,0 +1,10 @@
+atlas_add_library(AtlasDialect
+  SOURCES
+    Builders.cpp
+    Constants.cpp
+    Dialect.cpp
+    FusionOp.cpp
+    ShapeRules.cpp
+    Types.cpp
+    Verifiers.cpp
+  LINK AtlasSupport MLIRIR MLIRFuncDialect MLIRSideEffectInterfaces)

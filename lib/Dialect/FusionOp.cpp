@@ -1,0 +1,58 @@
+//===- FusionOp.cpp - atlas.fusion ----------------------------------------===//
+
+#include "atlas/Dialect/Ops.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+ArrayRef<Expr> FusionOp::getDomain() {
+  return cast<MapAttr>(getMaps()[0]).getDomain();
+}
+
+Index FusionOp::getResultIndex(unsigned result, ArrayRef<Expr> point) {
+  return compose(cast<MapAttr>(getMaps()[result]).getIndex(), point);
+}
+
+OperandRange FusionOp::getYielded() { return getBody()->back().getOperands(); }
+
+Operation *FusionOp::getAnchor() {
+  for (Operation &op : llvm::reverse(*getBody()))
+    if (isAnchor(&op))
+      return &op;
+  return nullptr;
+}
+
+bool FusionOp::isConstant(BlockArgument argument) {
+  return getOperand(argument.getArgNumber()).getDefiningOp<ConstantOp>();
+}
+
+LogicalResult FusionOp::verifyRegions() {
+  Block *body = getBody();
+  if (body->getArgumentTypes() != getOperandTypes())
+    return emitError("the body's arguments must match the inputs");
+  if (body->empty() || !isa<YieldOp>(body->back()) || getNumResults() == 0 ||
+      getYielded().getTypes() != getResultTypes())
+    return emitError("the body must yield the results, one at least");
+  if (getMaps().size() != getNumResults())
+    return emitError("needs a map for each result");
+  for (auto [map, result] :
+       llvm::zip_equal(getMaps().getAsRange<MapAttr>(), getResults()))
+    if (map.getDomain() != getDomain() ||
+        std::ssize(map.getIndex()) != rankOf(result))
+      return emitError("the maps must go from one domain to the results");
+
+  Operation *anchor = getAnchor();
+  if (anchor && ArrayRef<Expr>(shapeOf(anchor->getResult(0))) != getDomain())
+    return emitError("the domain must be the anchor's shape");
+  auto reductions = body->getOps<ReduceOp>();
+  for (ReduceOp reduce : reductions)
+    if (ArrayRef<Expr>(shapeOf(reduce.getInput())) != getDomain() ||
+        reduce.getAxes() != (*reductions.begin()).getAxes())
+      return emitError("the reductions must reduce the domain alike");
+  if (getBuffers() && getBuffersAttr().size() < getNumResults())
+    return emitError("needs a buffer for each result");
+  return success();
+}
+
+} // namespace atlas

@@ -1,0 +1,79 @@
+//===- Types.cpp - Tensors whose extents are Exprs ------------------------===//
+
+#include "atlas/Dialect/Ops.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static SmallVector<int64_t> staticExtents(ArrayRef<Expr> shape) {
+  return llvm::map_to_vector(shape, [](const Expr &extent) {
+    return extent.asConstant().value_or(ShapedType::kDynamic);
+  });
+}
+
+RankedTensorType tensorType(ArrayRef<Expr> shape, Type element) {
+  SmallVector<int64_t> extents = staticExtents(shape);
+  Attribute encoding;
+  if (ShapedType::isDynamicShape(extents))
+    encoding = SizesAttr::get(element.getContext(), shape);
+  return RankedTensorType::get(extents, element, encoding);
+}
+
+Shape shapeOf(Type tensor) {
+  auto type = cast<RankedTensorType>(tensor);
+  if (auto sizes = dyn_cast_if_present<SizesAttr>(type.getEncoding()))
+    return Shape(sizes.getValues());
+  return Shape(type.getShape());
+}
+
+Shape shapeOf(Value tensor) { return shapeOf(tensor.getType()); }
+
+int64_t rankOf(Value tensor) {
+  return cast<RankedTensorType>(tensor.getType()).getRank();
+}
+
+Type elementTypeOf(Value tensor) {
+  return cast<RankedTensorType>(tensor.getType()).getElementType();
+}
+
+Expr elementCount(Value tensor) { return product(shapeOf(tensor)); }
+
+Expr byteCount(Value tensor) {
+  return elementCount(tensor) * byteWidth(elementTypeOf(tensor));
+}
+
+bool isSupportedElement(Type element) {
+  if (auto integer = dyn_cast<IntegerType>(element))
+    return !integer.isSigned() &&
+           (integer.isSignlessInteger(1) ||
+            llvm::is_contained({8U, 16U, 32U, 64U}, integer.getWidth()));
+  return isNarrow(element) || element.isF32() || element.isF64();
+}
+
+bool isNarrow(Type element) { return element.isF16() || element.isBF16(); }
+
+int64_t byteWidth(Type element) {
+  return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
+}
+
+bool isValidTensor(Type type) {
+  auto tensor = dyn_cast<RankedTensorType>(type);
+  if (!tensor || !isSupportedElement(tensor.getElementType()))
+    return false;
+  if (tensor.hasStaticShape())
+    return !tensor.getEncoding();
+  auto sizes = dyn_cast_if_present<SizesAttr>(tensor.getEncoding());
+  return sizes && tensor.getShape().equals(staticExtents(sizes.getValues()));
+}
+
+Type asBoolean(Type tensor) {
+  auto type = dyn_cast<RankedTensorType>(tensor);
+  if (!type)
+    return tensor;
+  return RankedTensorType::get(type.getShape(),
+                               IntegerType::get(type.getContext(), 1),
+                               type.getEncoding());
+}
+
+} // namespace atlas

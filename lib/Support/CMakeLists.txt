@@ -1,0 +1,3 @@
+atlas_add_library(AtlasSupport
+  SOURCES Expr.cpp ExprDivision.cpp ExprText.cpp
+  LINK LLVMSupport)

@@ -1,0 +1,435 @@
+//===- Expr.cpp - Polynomials, their bounds and substitution --------------===//
+
+#include "atlas/Support/Expr.h"
+
+#include "ExprDetail.h"
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
+
+#include <algorithm>
+#include <limits>
+
+using llvm::ArrayRef;
+
+namespace atlas {
+
+//===----------------------------------------------------------------------===//
+// Order
+//===----------------------------------------------------------------------===//
+
+static std::strong_ordering compareFactors(const Term &a, const Term &b) {
+  return std::lexicographical_compare_three_way(
+      a.factors.begin(), a.factors.end(), b.factors.begin(), b.factors.end(),
+      [](const AtomRef &x, const AtomRef &y) { return compare(*x, *y); });
+}
+
+std::strong_ordering compare(const Atom &a, const Atom &b) {
+  if (&a == &b)
+    return std::strong_ordering::equal;
+  if (auto order =
+          std::tie(a.kind, a.id, a.name) <=> std::tie(b.kind, b.id, b.name);
+      order != 0)
+    return order;
+  if (auto order = compare(a.lhs, b.lhs); order != 0)
+    return order;
+  if (auto order = compare(a.rhs, b.rhs); order != 0)
+    return order;
+  return std::tie(a.lowerBound, a.upperBound) <=>
+         std::tie(b.lowerBound, b.upperBound);
+}
+
+std::strong_ordering compare(const Expr &a, const Expr &b) {
+  ArrayRef<Term> x = a.terms(), y = b.terms();
+  auto order = std::lexicographical_compare_three_way(
+      x.begin(), x.end(), y.begin(), y.end(), [](const Term &s, const Term &t) {
+        auto factors = compareFactors(s, t);
+        return factors != 0 ? factors : s.coefficient <=> t.coefficient;
+      });
+  return order != 0 ? order : a.constantTerm() <=> b.constantTerm();
+}
+
+bool operator==(const Expr &a, const Expr &b) {
+  return a.offset == b.offset &&
+         (a.termList == b.termList || compare(a, b) == 0);
+}
+
+bool Expr::Order::operator()(const Expr &a, const Expr &b) const {
+  return compare(a, b) < 0;
+}
+
+llvm::hash_code hash_value(const Expr &expr) {
+  llvm::hash_code hash = llvm::hash_value(expr.constantTerm());
+  for (const Term &term : expr.terms())
+    for (const AtomRef &atom : term.factors)
+      hash = llvm::hash_combine(hash, term.coefficient, atom->kind, atom->id,
+                                atom->name, atom->lhs, atom->rhs);
+  return hash;
+}
+
+//===----------------------------------------------------------------------===//
+// Construction
+//===----------------------------------------------------------------------===//
+
+/// Coefficients wrap, as the model's own int64 arithmetic does.
+static int64_t wrappingAdd(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) + b);
+}
+static int64_t wrappingMul(int64_t a, int64_t b) {
+  return static_cast<int64_t>(static_cast<uint64_t>(a) * b);
+}
+
+Expr::Expr(AtomRef atom) : Expr(Term{1, {std::move(atom)}}) {}
+
+Expr::Expr(const Term &term) {
+  if (term.factors.empty())
+    offset = term.coefficient;
+  else if (term.coefficient != 0)
+    termList = std::make_shared<const std::vector<Term>>(1, term);
+}
+
+Expr detail::makeAtom(Atom atom) {
+  if (atom.lowerBound == atom.upperBound)
+    return atom.lowerBound;
+  return Expr(std::make_shared<const Atom>(std::move(atom)));
+}
+
+Expr Expr::dimension(llvm::StringRef name, int64_t min, int64_t max) {
+  return detail::makeAtom({Atom::Dimension, min, max, 0, 0, 0, name.str()});
+}
+
+Expr Expr::index(unsigned id, const Expr &extent) {
+  int64_t last = std::max<int64_t>(extent.upperBound(), 1) - 1;
+  return detail::makeAtom({Atom::Index, 0, last, extent, 0, id});
+}
+
+Expr Expr::sum(std::vector<Term> terms, int64_t constant) {
+  llvm::sort(terms, [](const Term &a, const Term &b) {
+    return compareFactors(a, b) < 0;
+  });
+  std::vector<Term> merged;
+  for (Term &term : terms) {
+    if (!merged.empty() && compareFactors(merged.back(), term) == 0)
+      merged.back().coefficient =
+          wrappingAdd(merged.back().coefficient, term.coefficient);
+    else
+      merged.push_back(std::move(term));
+  }
+  llvm::erase_if(merged, [](const Term &t) { return t.coefficient == 0; });
+  Expr result(constant);
+  if (!merged.empty())
+    result.termList =
+        std::make_shared<const std::vector<Term>>(std::move(merged));
+  return result;
+}
+
+const Atom *Expr::asAtom() const {
+  if (offset != 0 || terms().size() != 1)
+    return nullptr;
+  const Term &term = terms().front();
+  return term.coefficient == 1 && term.factors.size() == 1
+             ? term.factors.front().get()
+             : nullptr;
+}
+
+Expr detail::plainSum(const Expr &a, const Expr &b) {
+  std::vector<Term> terms = a.terms();
+  llvm::append_range(terms, b.terms());
+  return Expr::sum(std::move(terms),
+                   wrappingAdd(a.constantTerm(), b.constantTerm()));
+}
+
+Expr operator+(const Expr &a, const Expr &b) {
+  Expr sum = detail::plainSum(a, b);
+  return a.isConstant() || b.isConstant() ? sum : detail::recombine(sum);
+}
+
+Expr operator*(const Expr &a, const Expr &b) {
+  std::vector<Term> terms;
+  for (const Term &s : a.terms()) {
+    terms.push_back({wrappingMul(s.coefficient, b.constantTerm()), s.factors});
+    for (const Term &t : b.terms()) {
+      Term &both = terms.emplace_back(wrappingMul(s.coefficient, t.coefficient),
+                                      s.factors);
+      llvm::append_range(both.factors, t.factors);
+      llvm::sort(both.factors, [](const AtomRef &x, const AtomRef &y) {
+        return compare(*x, *y) < 0;
+      });
+    }
+  }
+  for (const Term &t : b.terms())
+    terms.push_back({wrappingMul(t.coefficient, a.constantTerm()), t.factors});
+  return Expr::sum(std::move(terms),
+                   wrappingMul(a.constantTerm(), b.constantTerm()));
+}
+
+Expr operator-(const Expr &a) { return a * -1; }
+Expr operator-(const Expr &a, const Expr &b) { return a + -b; }
+Expr &Expr::operator+=(const Expr &other) { return *this = *this + other; }
+Expr &Expr::operator*=(const Expr &other) { return *this = *this * other; }
+
+Expr min(const Expr &a, const Expr &b) {
+  if (provablyAtMost(a, b))
+    return a;
+  if (provablyAtMost(b, a))
+    return b;
+  auto [first, second] = std::minmax(a, b, Expr::Order());
+  return detail::makeAtom({Atom::Min, std::min(a.lowerBound(), b.lowerBound()),
+                           std::min(a.upperBound(), b.upperBound()), first,
+                           second});
+}
+
+Expr max(const Expr &a, const Expr &b) {
+  if (provablyAtMost(b, a))
+    return a;
+  if (provablyAtMost(a, b))
+    return b;
+  auto [first, second] = std::minmax(a, b, Expr::Order());
+  return detail::makeAtom({Atom::Max, std::max(a.lowerBound(), b.lowerBound()),
+                           std::max(a.upperBound(), b.upperBound()), first,
+                           second});
+}
+
+//===----------------------------------------------------------------------===//
+// Bounds
+//===----------------------------------------------------------------------===//
+
+namespace {
+struct Interval {
+  int64_t low, high;
+};
+} // namespace
+
+static int64_t saturate(__int128 value) {
+  using Limits = std::numeric_limits<int64_t>;
+  return static_cast<int64_t>(
+      std::clamp<__int128>(value, Limits::min(), Limits::max()));
+}
+
+static Interval boundsOf(const Term &term) {
+  Interval result{term.coefficient, term.coefficient};
+  for (const AtomRef &atom : term.factors) {
+    __int128 low = result.low, high = result.high;
+    auto [least, most] =
+        std::minmax({low * atom->lowerBound, low * atom->upperBound,
+                     high * atom->lowerBound, high * atom->upperBound});
+    result = {saturate(least), saturate(most)};
+  }
+  return result;
+}
+
+int64_t Expr::lowerBound() const {
+  __int128 bound = offset;
+  for (const Term &term : terms())
+    bound += boundsOf(term).low;
+  return saturate(bound);
+}
+
+int64_t Expr::upperBound() const {
+  __int128 bound = offset;
+  for (const Term &term : terms())
+    bound += boundsOf(term).high;
+  return saturate(bound);
+}
+
+static Expr symbolicMaximum(const Expr &expr);
+
+static Expr symbolicMaximum(const AtomRef &atom) {
+  switch (atom->kind) {
+  case Atom::Index:
+    return atom->lhs - 1;
+  case Atom::Mod:
+    return atom->rhs.isConstant() ? Expr(atom->upperBound) : atom->rhs - 1;
+  case Atom::FloorDiv:
+    if (auto limit = exactDiv(symbolicMaximum(atom->lhs) + 1, atom->rhs))
+      return *limit - 1;
+    return Expr(atom);
+  case Atom::Min:
+    for (const Expr &side : {atom->lhs, atom->rhs})
+      if (!side.isConstant() && !detail::hasIndex(side))
+        return side;
+    return Expr(atom);
+  default:
+    return Expr(atom);
+  }
+}
+
+/// An upper bound in terms of the dimensions, so that `d0 < n` can be proved
+/// for a variable that ranges over a dynamic n.
+static Expr symbolicMaximum(const Expr &expr) {
+  Expr result = expr.constantTerm();
+  for (const Term &term : expr.terms()) {
+    bool grows = term.coefficient > 0 &&
+                 llvm::all_of(term.factors, [](const AtomRef &atom) {
+                   return atom->lowerBound >= 0;
+                 });
+    Expr bound(term);
+    if (grows) {
+      bound = term.coefficient;
+      for (const AtomRef &atom : term.factors)
+        bound *= symbolicMaximum(atom);
+    }
+    result = detail::plainSum(result, bound);
+  }
+  return result;
+}
+
+bool provablyLess(const Expr &a, const Expr &b) {
+  if (a.upperBound() < b.lowerBound())
+    return true;
+  if (a.lowerBound() >= b.upperBound())
+    return false;
+  Expr difference = detail::plainSum(a, -b);
+  return difference.upperBound() < 0 ||
+         symbolicMaximum(difference).upperBound() < 0;
+}
+
+//===----------------------------------------------------------------------===//
+// Queries and substitution
+//===----------------------------------------------------------------------===//
+
+bool Expr::isMultipleOf(int64_t factor) const {
+  return offset % factor == 0 && llvm::all_of(terms(), [&](const Term &term) {
+           return term.coefficient % factor == 0;
+         });
+}
+
+void Expr::forEachVariable(
+    llvm::function_ref<void(const AtomRef &)> visit) const {
+  for (const Term &term : terms())
+    for (const AtomRef &atom : term.factors) {
+      if (atom->isVariable()) {
+        visit(atom);
+      } else {
+        atom->lhs.forEachVariable(visit);
+        atom->rhs.forEachVariable(visit);
+      }
+    }
+}
+
+bool detail::hasIndex(const Expr &expr) {
+  bool found = false;
+  expr.forEachVariable(
+      [&](const AtomRef &atom) { found |= atom->kind == Atom::Index; });
+  return found;
+}
+
+bool Expr::dependsOn(const Expr &variable) const {
+  const Atom *wanted = variable.asAtom();
+  bool found = false;
+  if (wanted)
+    forEachVariable(
+        [&](const AtomRef &atom) { found |= compare(*atom, *wanted) == 0; });
+  return found;
+}
+
+std::optional<Expr> Expr::strideOf(const Expr &variable) const {
+  Expr stride = 0;
+  for (const Term &term : terms()) {
+    if (!Expr(term).dependsOn(variable))
+      continue;
+    std::optional<Expr> cofactor = exactDiv(Expr(term), variable);
+    if (!cofactor || cofactor->dependsOn(variable))
+      return std::nullopt;
+    stride += *cofactor;
+  }
+  return stride;
+}
+
+static Expr
+substituteAtom(const AtomRef &atom,
+               llvm::function_ref<std::optional<Expr>(const Atom &)> replace) {
+  if (atom->isVariable())
+    return replace(*atom).value_or(Expr(atom));
+  Expr lhs = atom->lhs.substitute(replace), rhs = atom->rhs.substitute(replace);
+  if (lhs == atom->lhs && rhs == atom->rhs)
+    return Expr(atom);
+  switch (atom->kind) {
+  case Atom::FloorDiv:
+    return floorDiv(lhs, rhs);
+  case Atom::Mod:
+    return mod(lhs, rhs);
+  case Atom::Min:
+    return min(lhs, rhs);
+  default:
+    return max(lhs, rhs);
+  }
+}
+
+Expr Expr::substitute(
+    llvm::function_ref<std::optional<Expr>(const Atom &)> replace) const {
+  Expr result = offset;
+  for (const Term &term : terms()) {
+    Expr value = term.coefficient;
+    for (const AtomRef &atom : term.factors)
+      value *= substituteAtom(atom, replace);
+    result += value;
+  }
+  return result;
+}
+
+Expr Expr::substitute(const Expr &variable, const Expr &value) const {
+  const Atom *wanted = variable.asAtom();
+  return substitute([&](const Atom &atom) -> std::optional<Expr> {
+    if (wanted && compare(atom, *wanted) == 0)
+      return value;
+    return std::nullopt;
+  });
+}
+
+Expr Expr::compose(ArrayRef<Expr> values) const {
+  return substitute([&](const Atom &atom) -> std::optional<Expr> {
+    if (atom.kind == Atom::Index && atom.id < values.size())
+      return values[atom.id];
+    return std::nullopt;
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Shapes and indices
+//===----------------------------------------------------------------------===//
+
+Expr product(ArrayRef<Expr> values) {
+  Expr result = 1;
+  for (const Expr &value : values)
+    result *= value;
+  return result;
+}
+
+Expr linearize(ArrayRef<Expr> index, ArrayRef<Expr> shape) {
+  Expr offset = 0;
+  for (auto [coordinate, extent] : llvm::zip_equal(index, shape))
+    offset = offset * extent + coordinate;
+  return offset;
+}
+
+Index delinearize(const Expr &offset, ArrayRef<Expr> shape) {
+  Index index(shape.size());
+  if (product(shape) == 0)
+    return index;
+  // The outermost coordinate needs no modulus: the offset is in range.
+  size_t outermost =
+      llvm::find_if(shape, [](const Expr &e) { return e != 1; }) -
+      shape.begin();
+  Expr rest = offset;
+  for (size_t axis = shape.size(); axis-- > outermost;) {
+    index[axis] = axis == outermost ? rest : mod(rest, shape[axis]);
+    rest = floorDiv(rest, shape[axis]);
+  }
+  return index;
+}
+
+Index identityIndex(ArrayRef<Expr> shape) {
+  Index index;
+  for (auto [axis, extent] : llvm::enumerate(shape))
+    index.push_back(Expr::index(axis, extent));
+  return index;
+}
+
+Index compose(ArrayRef<Expr> map, ArrayRef<Expr> values) {
+  Index index;
+  for (const Expr &coordinate : map)
+    index.push_back(coordinate.compose(values));
+  return index;
+}
+
+} // namespace atlas
