@@ -360,6 +360,53 @@ def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor]> {
                        UnitAttr:$tf32);
 }
 
+def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]> {
+  let summary = "Two chained products, whose middle matrix is never stored";
+  let description = [{
+    The query is `[B..., M, D]`, the key `[B..., N, D]`, the value `[B..., N, W]`
+    and the result `[B..., M, W]`: the product of `[B..., M, N]` weights and the
+    value. Types and `tf32` are as for `atlas.matmul`, less integers and `f64`.
+
+    The scores are `scale` (which is positive) times the products of queries and
+    keys, in `f32`. If there is a region, it takes those and the `extras`, and
+    yields other scores. All of these are `[B..., M, N]`, and the region holds only
+    elementwise ops and broadcast scalar constants.
+
+    Without `softmax` the weights are the scores. With it they are the softmax of
+    each row; where that is NaN, as when every score is minus infinity,
+    `zero_undefined` makes the result's row zero. With a `diagonal`, row i leaves
+    out the keys after `i + diagonal`.
+
+    ```mlir
+    %y = atlas.attention %q, %k, %v, %bias {scale = 0.125, softmax}
+        : (tensor<4x8xf32>, tensor<6x8xf32>, tensor<6x2xf32>, tensor<4x6xf32>)
+        -> tensor<4x2xf32> {
+    ^bb0(%scores: tensor<4x6xf32>, %extra: tensor<4x6xf32>):
+      %sum = atlas.binary add %scores, %extra : tensor<4x6xf32>
+      atlas.yield %sum : tensor<4x6xf32>
+    }
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$query, Atlas_Tensor:$key,
+                       Atlas_Tensor:$value, Variadic<Atlas_Tensor>:$extras,
+                       F64Attr:$scale, UnitAttr:$softmax,
+                       UnitAttr:$zero_undefined,
+                       OptionalAttr<Atlas_SizesAttr>:$diagonal, UnitAttr:$tf32);
+  let regions = (region MaxSizedRegion<1>:$score);
+  let assemblyFormat = [{
+    operands attr-dict `:` functional-type(operands, results) ($score^)?
+  }];
+  let hasRegionVerifier = 1;
+  let extraClassDeclaration = [{
+    /// `[B..., M, N]`
+    Shape getScoreShape();
+    /// What the region yields; null if there is no region.
+    ::mlir::Value getYieldedScore();
+    /// The diagonal, if there is one.
+    std::optional<Expr> getCausalOffset();
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Fusions
 //===----------------------------------------------------------------------===//

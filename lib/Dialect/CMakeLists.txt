@@ -1,5 +1,6 @@
 atlas_add_library(AtlasDialect
   SOURCES
+    AttentionOp.cpp
     Builders.cpp
     Constants.cpp
     Dialect.cpp
