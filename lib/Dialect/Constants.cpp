@@ -6,6 +6,7 @@
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringExtras.h"
 
+#include <cmath>
 #include <cstring>
 
 using namespace mlir;
@@ -96,6 +97,22 @@ std::optional<double> matchScalar(Value value) {
   Type type = splat.getType();
   return cast<IntegerAttr>(splat).getValue().roundToDouble(
       /*isSigned=*/type.isSignlessInteger() && !type.isInteger(1));
+}
+
+TypedAttr reductionIdentity(ReduceKind kind, Type element) {
+  bool isExtreme = kind == ReduceKind::Max || kind == ReduceKind::Min;
+  int neutral = kind == ReduceKind::Prod ? 1 : 0;
+  if (!element.isInteger()) {
+    double infinity = kind == ReduceKind::Max ? -HUGE_VAL : HUGE_VAL;
+    return FloatAttr::get(element, isExtreme ? infinity : neutral);
+  }
+  unsigned width = element.getIntOrFloatBitWidth();
+  if (!isExtreme)
+    return IntegerAttr::get(element, APInt(width, neutral));
+  APInt least = element.isUnsignedInteger() || width == 1
+                    ? APInt::getMinValue(width)
+                    : APInt::getSignedMinValue(width);
+  return IntegerAttr::get(element, kind == ReduceKind::Max ? least : ~least);
 }
 
 } // namespace atlas

@@ -52,6 +52,9 @@ mlir::TypedAttr matchSplat(mlir::Value value);
 /// The same as a number.
 std::optional<double> matchScalar(mlir::Value value);
 
+/// What a reduction of no elements gives.
+mlir::TypedAttr reductionIdentity(ReduceKind kind, mlir::Type element);
+
 } // namespace atlas
 
 #endif // ATLAS_DIALECT_CONSTANTS_H

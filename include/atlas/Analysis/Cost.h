@@ -1,0 +1,24 @@
+//===- Cost.h - The work that ops and fusions need ------------------------===//
+
+#ifndef ATLAS_ANALYSIS_COST_H
+#define ATLAS_ANALYSIS_COST_H
+
+#include "atlas/Dialect/Ops.h"
+
+namespace atlas {
+
+/// Roughly the instructions that one element of `op`'s result takes, given its
+/// operands' elements.
+int64_t elementCost(mlir::Operation *op);
+/// How many of its operands' elements go into one element of `op`'s result.
+int64_t readsPerElement(mlir::Operation *op);
+
+/// The multiplications and additions of a fusion's contractions.
+Expr contractionFlops(FusionOp fusion);
+/// The bytes of a fusion's results, and of the parts of its inputs that it
+/// reads.
+Expr trafficBytes(FusionOp fusion);
+
+} // namespace atlas
+
+#endif // ATLAS_ANALYSIS_COST_H

@@ -1,0 +1,37 @@
+//===- Emitter.h - Fusions as machine code for the CPU --------------------===//
+
+#ifndef ATLAS_TARGET_CPU_EMITTER_H
+#define ATLAS_TARGET_CPU_EMITTER_H
+
+#include "atlas/Target/Kernel.h"
+
+namespace atlas {
+
+struct CpuKernel : KernelInterface {
+  /// The entry point's offset in the image.
+  uint64_t entry = 0;
+  /// What each thread needs while it runs the kernel.
+  Expr scratchBytes;
+};
+
+/// Kernels, compiled and linked; see CpuCode in runtime/format/artifact.fbs.
+struct CpuProgram {
+  struct Import {
+    std::string name;
+    uint64_t slot;
+  };
+
+  std::vector<CpuKernel> kernels;
+  std::vector<uint8_t> image;
+  std::vector<Import> imports;
+  std::vector<std::string> features;
+};
+
+/// Compiles a kernel for each of the scheduled `fusions`, called by `names`.
+mlir::FailureOr<CpuProgram> emitCpuProgram(llvm::ArrayRef<FusionOp> fusions,
+                                           llvm::ArrayRef<std::string> names,
+                                           bool checked);
+
+} // namespace atlas
+
+#endif // ATLAS_TARGET_CPU_EMITTER_H

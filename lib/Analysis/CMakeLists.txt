@@ -1,0 +1,11 @@
+atlas_add_library(AtlasAnalysis
+  SOURCES
+    Cost.cpp
+    Indexing.cpp
+    Target.cpp
+    Schedule/Family.cpp
+    Schedule/Loop.cpp
+    Schedule/Operands.cpp
+    Schedule/Reduction.cpp
+    Schedule/Transpose.cpp
+  LINK AtlasDialect)

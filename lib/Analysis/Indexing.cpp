@@ -1,0 +1,118 @@
+//===- Indexing.cpp - Which elements an op reads --------------------------===//
+
+#include "atlas/Analysis/Indexing.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static Index reshapeIndex(ArrayRef<Expr> index, ArrayRef<Expr> from,
+                          ArrayRef<Expr> to) {
+  // Axes that the shapes share at either end pass through untouched. That
+  // keeps the result simple even where the index can't be proved in range.
+  size_t front = 0, back = 0, shared = std::min(from.size(), to.size());
+  while (front < shared && from[front] == to[front])
+    ++front;
+  while (front + back < shared && from.rbegin()[back] == to.rbegin()[back])
+    ++back;
+  auto middle = [&](ArrayRef<Expr> list) {
+    return list.drop_front(front).drop_back(back);
+  };
+  Index result(index.take_front(front));
+  llvm::append_range(
+      result, delinearize(linearize(middle(index), middle(from)), middle(to)));
+  llvm::append_range(result, index.take_back(back));
+  return result;
+}
+
+Index inputIndex(Operation *view, ArrayRef<Expr> index) {
+  Value input = view->getOperand(0);
+  Index result(rankOf(input));
+  if (auto transpose = dyn_cast<TransposeOp>(view)) {
+    for (auto [axis, source] : llvm::enumerate(transpose.getPermutation()))
+      result[source] = index[axis];
+  } else if (auto broadcast = dyn_cast<BroadcastOp>(view)) {
+    for (auto [axis, target] : llvm::enumerate(broadcast.getAxes()))
+      result[axis] = index[target];
+  } else if (auto slice = dyn_cast<SliceOp>(view)) {
+    for (auto [axis, start] : llvm::enumerate(slice.getStarts().getValues()))
+      result[axis] = start + index[axis] * slice.getSteps()[axis];
+  } else {
+    result =
+        reshapeIndex(index, shapeOf(cast<ReshapeOp>(view)), shapeOf(input));
+  }
+  return result;
+}
+
+bool isRearrangement(Operation *op) {
+  return isa_and_present<ReshapeOp, TransposeOp>(op);
+}
+
+Index resultIndex(Operation *rearrangement, ArrayRef<Expr> index) {
+  if (auto transpose = dyn_cast<TransposeOp>(rearrangement))
+    return llvm::map_to_vector<4>(transpose.getPermutation(),
+                                  [&](int64_t axis) { return index[axis]; });
+  auto reshape = cast<ReshapeOp>(rearrangement);
+  return reshapeIndex(index, shapeOf(reshape.getInput()), shapeOf(reshape));
+}
+
+Access resolveViews(Value value, ArrayRef<Expr> index) {
+  Access access{value, Index(index)};
+  for (Operation *op; isView(op = access.tensor.getDefiningOp());)
+    access = {op->getOperand(0), inputIndex(op, access.index)};
+  return access;
+}
+
+SmallVector<Access> pointwiseReads(FusionOp fusion) {
+  Index point = identityIndex(fusion.getDomain());
+  SmallVector<Access> seen;
+  auto visit = [&](Value value, ArrayRef<Expr> index) {
+    Access access = resolveViews(value, index);
+    if (!llvm::is_contained(seen, access))
+      seen.push_back(access);
+  };
+  for (auto [result, value] : llvm::enumerate(fusion.getYielded()))
+    visit(value, fusion.getResultIndex(result, point));
+  for (ReduceOp reduce : fusion.getOps<ReduceOp>())
+    visit(reduce.getInput(), point);
+  for (size_t next = 0; next < seen.size(); ++next) {
+    Access access = seen[next];
+    if (Operation *op = access.tensor.getDefiningOp(); isElementwise(op))
+      for (Value operand : op->getOperands())
+        visit(operand, access.index);
+  }
+  llvm::erase_if(seen, [](const Access &access) {
+    return !isa<BlockArgument>(access.tensor);
+  });
+  return seen;
+}
+
+std::optional<ReducedAxes> ReducedAxes::of(FusionOp fusion) {
+  auto reductions = fusion.getOps<ReduceOp>();
+  if (reductions.empty())
+    return std::nullopt;
+  ArrayRef<int64_t> removed = (*reductions.begin()).getAxes();
+  ReducedAxes axes;
+  for (int64_t axis = 0; const Expr &extent : fusion.getDomain()) {
+    bool isReduced = llvm::is_contained(removed, axis);
+    (isReduced ? axes.reduced : axes.kept).push_back(axis++);
+    (isReduced ? axes.reducedShape : axes.keptShape).push_back(extent);
+  }
+  return axes;
+}
+
+Index ReducedAxes::point(const Expr &row, const Expr &column) const {
+  Index index(kept.size() + reduced.size());
+  for (auto [axis, value] : llvm::zip_equal(kept, delinearize(row, keptShape)))
+    index[axis] = value;
+  for (auto [axis, value] :
+       llvm::zip_equal(reduced, delinearize(column, reducedShape)))
+    index[axis] = value;
+  return index;
+}
+
+bool ReducedAxes::isPerRow(FusionOp fusion, unsigned result) {
+  return elementCount(fusion.getResult(result)) != product(fusion.getDomain());
+}
+
+} // namespace atlas

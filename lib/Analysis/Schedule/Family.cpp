@@ -1,0 +1,56 @@
+//===- Family.cpp - The table of kernel families --------------------------===//
+
+#include "atlas/Analysis/Schedule/Family.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace atlas {
+
+/// In order of preference. The loop takes any fusion without a reduction.
+static constexpr std::array families{
+    Family{"reduction", reductionSchedules},
+    Family{"transpose", transposeSchedules},
+    Family{"loop", loopSchedules},
+};
+
+Schedules candidateSchedules(FusionOp fusion, const Target &target) {
+  Schedules schedules;
+  for (const Family &family : families)
+    llvm::append_range(schedules, family.candidates(fusion, target));
+  return schedules;
+}
+
+ExtraMemory extraMemory(FusionOp fusion) {
+  ScheduleAttr schedule = fusion.getScheduleAttr();
+  for (const Family &family : families)
+    if (schedule && family.name == schedule.getFamily() && family.extraMemory)
+      return family.extraMemory(fusion, schedule);
+  return {};
+}
+
+std::string fingerprint(FusionOp fusion) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  DenseMap<Value, unsigned> numbers;
+  auto define = [&](Value value) {
+    numbers.try_emplace(value, numbers.size());
+    os << ' ' << value.getType();
+  };
+  os << fusion.getMaps();
+  for (BlockArgument argument : fusion.getBody()->getArguments())
+    os << (fusion.isConstant(argument) ? 'c' : 'v');
+  fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
+    llvm::for_each(block->getArguments(), define);
+    for (Operation &op : *block) {
+      os << '\n' << op.getName() << op.getAttrDictionary();
+      for (Value operand : op.getOperands())
+        os << ' ' << numbers.lookup(operand);
+      llvm::for_each(op.getResults(), define);
+    }
+  });
+  return text;
+}
+
+} // namespace atlas

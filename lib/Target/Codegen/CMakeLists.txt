@@ -1,0 +1,15 @@
+atlas_add_library(AtlasCodegen
+  SOURCES
+    Arithmetic.cpp
+    ElementEmitter.cpp
+    IndexEmitter.cpp
+    Kernel.cpp
+    PlainOps.cpp
+  LINK
+    AtlasAnalysis
+    MLIRArithDialect
+    MLIRControlFlowDialect
+    MLIRMathDialect
+    MLIRMemRefDialect
+    MLIRSCFDialect
+    MLIRVectorDialect)

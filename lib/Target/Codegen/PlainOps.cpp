@@ -1,0 +1,259 @@
+//===- PlainOps.cpp - One element of each op ------------------------------===//
+
+#include "atlas/Target/Codegen/ElementEmitter.h"
+
+#include "atlas/Analysis/Indexing.h"
+#include "atlas/Dialect/Constants.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+Value ElementEmitter::compute(Value tensor, Coordinates index) {
+  Operation *op = tensor.getDefiningOp();
+  if (!op) {
+    Value buffer = buffers[cast<BlockArgument>(tensor).getArgNumber()];
+    Shape shape = shapeOf(tensor);
+    return fromStorage(b, load(buffer, linearize(index, shape), product(shape)),
+                       elementTypeOf(tensor));
+  }
+  if (isView(op))
+    return element(op->getOperand(0), inputIndex(op, index));
+  if (isElementwise(op)) {
+    SmallVector<Value, 3> operands;
+    for (Value operand : op->getOperands())
+      operands.push_back(element(operand, index));
+    return emitElementwise(b, op, operands);
+  }
+  return llvm::TypeSwitch<Operation *, Value>(op)
+      .Case([&](ConstantOp) { return emitConstant(b, matchSplat(tensor)); })
+      .Case([&](IotaOp) { return computeIndex(index[0]); })
+      .Case([&](SizeOp size) {
+        return computeIndex(size.getSize().getValues()[0]);
+      })
+      .Case([&](MaterializeOp copy) { return element(copy.getInput(), index); })
+      .Case([&](ConcatOp concat) { return computeConcat(concat, index, 0, 0); })
+      .Case([&](PadOp pad) { return computePad(pad, index); })
+      .Case([&](GatherOp gather) { return computeGather(gather, index); })
+      .Case([&](ReduceOp reduce) { return computeReduce(reduce, index); })
+      .Case([&](PoolOp pool) { return computePool(pool, index); })
+      .Case([&](MatmulOp matmul) { return computeMatmul(matmul, index); })
+      .Case([&](ConvOp conv) { return computeConv(conv, index); });
+}
+
+Value ElementEmitter::computeIndex(const Expr &value) {
+  return perLane(value, [&](Coordinates at) -> Value {
+    return b.create<arith::IndexCastOp>(b.getI64Type(), emit(at[0]));
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Data movement
+//===----------------------------------------------------------------------===//
+
+bool ElementEmitter::areUniform(ArrayRef<Range> ranges) {
+  auto agree = [](const Expr &value, const Expr &limit) {
+    return provablyLess(value, limit) || provablyAtMost(limit, value) ||
+           lanesOf(floorDiv(value - limit, lanesOf(value))) == 1;
+  };
+  return llvm::all_of(ranges, [&](const Range &range) {
+    return agree(range.value, range.low) && agree(range.value, range.high);
+  });
+}
+
+Value ElementEmitter::choose(ArrayRef<Range> ranges, Type type, int64_t lanes,
+                             function_ref<Value()> inside,
+                             function_ref<Value()> outside) {
+  for (const auto &[low, value, high] : ranges)
+    if (provablyLess(value, low) || provablyAtMost(high, value) || low == high)
+      return outside();
+  Value condition;
+  for (const auto &[low, value, high] : ranges) {
+    condition = emitBoth(condition, emitLess(low - 1, atLane(value, 0)));
+    condition = emitBoth(condition, emitLess(atLane(value, 0), high));
+  }
+  return emitIfElse(condition, type, lanes, inside, outside);
+}
+
+Value ElementEmitter::elementOr(Value input, Coordinates index,
+                                function_ref<Value()> outside) {
+  SmallVector<Range> ranges;
+  for (auto [coordinate, extent] : llvm::zip_equal(index, shapeOf(input)))
+    ranges.push_back({0, coordinate, extent});
+  if (!areUniform(ranges))
+    return perLane(
+        index, [&](Coordinates at) { return elementOr(input, at, outside); });
+  return choose(
+      ranges, elementTypeOf(input), lanesOf(index),
+      [&] { return element(input, index); }, outside);
+}
+
+/// The element, given that it lies in `firstInput`, at `start`, or after it.
+Value ElementEmitter::computeConcat(ConcatOp op, Coordinates index,
+                                    unsigned firstInput, const Expr &start) {
+  size_t axis = op.getAxis();
+  Value input = op.getInputs()[firstInput];
+  auto here = [&] {
+    Index inner(index);
+    inner[axis] = index[axis] - start;
+    return element(input, inner);
+  };
+  if (firstInput + 1 == op.getNumOperands())
+    return here();
+  Range before{index[axis].lowerBound(), index[axis],
+               start + shapeOf(input)[axis]};
+  if (!areUniform(before))
+    return perLane(index, [&](Coordinates at) {
+      return computeConcat(op, at, firstInput, start);
+    });
+  return choose(before, elementTypeOf(op), lanesOf(index), here, [&] {
+    return computeConcat(op, index, firstInput + 1, before.high);
+  });
+}
+
+Value ElementEmitter::computePad(PadOp op, Coordinates index) {
+  Index inner;
+  SmallVector<Range> onGrid;
+  for (auto [coordinate, low, step] :
+       llvm::zip_equal(index, op.getLow().getValues(), op.getSteps())) {
+    inner.push_back(floorDiv(coordinate - low, step));
+    onGrid.push_back({0, mod(coordinate - low, step), 1});
+  }
+  if (!areUniform(onGrid))
+    return perLane(index, [&](Coordinates at) { return computePad(op, at); });
+  auto fill = [&] { return element(op.getFill(), {}); };
+  return choose(
+      onGrid, elementTypeOf(op), lanesOf(index),
+      [&] { return elementOr(op.getInput(), inner, fill); }, fill);
+}
+
+Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
+  size_t axis = op.getAxis(), rank = rankOf(op.getIndices());
+  Coordinates where = index.slice(axis, rank);
+  if (lanesOf(where) > 1)
+    return perLane(index,
+                   [&](Coordinates at) { return computeGather(op, at); });
+
+  // The clamp is done in 64 bits, before the index narrows.
+  Value picked = element(op.getIndices(), where);
+  if (!picked.getType().isInteger(64))
+    picked = b.create<arith::ExtSIOp>(b.getI64Type(), picked);
+  Expr extent = shapeOf(op.getInput())[axis];
+  Value zero = b.create<arith::ConstantIntOp>(0, 64);
+  Value size = b.createOrFold<arith::IndexCastOp>(b.getI64Type(), emit(extent));
+  Value last =
+      b.createOrFold<arith::IndexCastOp>(b.getI64Type(), emit(extent - 1));
+  Value negative =
+      b.create<arith::CmpIOp>(arith::CmpIPredicate::slt, picked, zero);
+  picked = b.create<arith::SelectOp>(
+      negative, b.create<arith::AddIOp>(picked, size), picked);
+  if (options.checked)
+    emitAssert(b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, picked, size),
+               "a gather's index");
+  picked =
+      b.create<arith::MaxSIOp>(b.create<arith::MinSIOp>(picked, last), zero);
+
+  Index inner(index.take_front(axis));
+  inner.push_back(
+      variable(b.create<arith::IndexCastOp>(b.getIndexType(), picked), extent));
+  llvm::append_range(inner, index.drop_front(axis + rank));
+  // An axis that is empty at run time has no element to clamp to.
+  return emitIfElse(
+      emitLess(0, extent), elementTypeOf(op), lanesOf(index),
+      [&] { return element(op.getInput(), inner); },
+      [&] { return emitIdentity(b, ReduceKind::Sum, elementTypeOf(op)); });
+}
+
+//===----------------------------------------------------------------------===//
+// Reductions and contractions
+//===----------------------------------------------------------------------===//
+
+Value ElementEmitter::fold(ReduceKind kind, Type type, int64_t lanes,
+                           ArrayRef<Expr> shape,
+                           function_ref<Value(Coordinates)> term) {
+  Index counters;
+  auto nest = [&](auto &self, Value total) -> Value {
+    if (counters.size() == shape.size())
+      return emitCombine(b, kind, type, total, term(counters));
+    auto descend = [&](const Expr &counter, ValueRange carried) {
+      counters.push_back(counter);
+      SmallVector<Value> next{self(self, carried[0])};
+      counters.pop_back();
+      return next;
+    };
+    const Expr &extent = shape[counters.size()];
+    return extent == 1 ? descend(0, total)[0]
+                       : emitFor(0, extent, 1, 1, total, descend)[0];
+  };
+  return nest(nest, broadcastLanes(b, emitIdentity(b, kind, type), lanes));
+}
+
+Value ElementEmitter::computeReduce(ReduceOp op, Coordinates index) {
+  Shape shape = shapeOf(op.getInput()), reduced;
+  for (int64_t axis : op.getAxes())
+    reduced.push_back(shape[axis]);
+  return fold(op.getKind(), elementTypeOf(op), lanesOf(index), reduced,
+              [&](Coordinates counters) {
+                Index inner(index);
+                for (auto [axis, counter] : llvm::zip(op.getAxes(), counters))
+                  inner.insert(inner.begin() + axis, counter);
+                return element(op.getInput(), inner);
+              });
+}
+
+/// The input position of the window's element `tap`, for the result at `index`.
+template <typename Op>
+static Index windowPosition(Op op, ArrayRef<Expr> index, ArrayRef<Expr> tap) {
+  Index position;
+  for (size_t axis = 0; axis < index.size(); ++axis)
+    position.push_back(index[axis] * op.getStrides()[axis] +
+                       tap[axis] * op.getDilations()[axis] -
+                       op.getPadding()[axis]);
+  return position;
+}
+
+Value ElementEmitter::computePool(PoolOp op, Coordinates index) {
+  Type type = elementTypeOf(op);
+  return fold(op.getKind(), type, lanesOf(index), Shape(op.getWindow()),
+              [&](Coordinates tap) {
+                return elementOr(
+                    op.getInput(), windowPosition(op, index, tap),
+                    [&] { return emitIdentity(b, op.getKind(), type); });
+              });
+}
+
+Value ElementEmitter::computeMatmul(MatmulOp op, Coordinates index) {
+  Type type = elementTypeOf(op);
+  return fold(ReduceKind::Sum, type, lanesOf(index),
+              shapeOf(op.getLhs()).back(), [&](Coordinates k) {
+                Index left(index), right(index.take_back(rankOf(op.getRhs())));
+                left.back() = right.end()[-2] = k[0];
+                Value lhs = element(op.getLhs(), left);
+                return emitBinary(b, BinaryKind::Mul, type, lhs,
+                                  element(op.getRhs(), right));
+              });
+}
+
+Value ElementEmitter::computeConv(ConvOp op, Coordinates index) {
+  Type type = elementTypeOf(op);
+  Shape filter = shapeOf(op.getFilter());
+  Expr group = floorDiv(index.back(),
+                        floorDiv(filter.front(), op.getGroupsAttr().getInt()));
+  auto zero = [&] { return emitIdentity(b, ReduceKind::Sum, type); };
+  return fold(ReduceKind::Sum, type, lanesOf(index),
+              Coordinates(filter).drop_front(), [&](Coordinates tap) {
+                Index pixel{index.front()}, weight{index.back()};
+                llvm::append_range(
+                    pixel,
+                    windowPosition(op, index.drop_front().drop_back(), tap));
+                pixel.push_back(group * filter.back() + tap.back());
+                llvm::append_range(weight, tap);
+                Value input = elementOr(op.getInput(), pixel, zero);
+                return emitBinary(b, BinaryKind::Mul, type, input,
+                                  element(op.getFilter(), weight));
+              });
+}
+
+} // namespace atlas
