@@ -36,10 +36,7 @@ class Atlas_Attr<string name, string spelling>
   let mnemonic = spelling;
 }
 
-def Atlas_ExprListParameter : AttrOrTypeParameter<
-    "::llvm::ArrayRef<::atlas::Expr>", "expressions"> {
-  let cppStorageType = "::atlas::Shape";
-}
+def Atlas_ExprListParameter : ArrayRefParameter<"::atlas::Expr", "expressions">;
 
 def Atlas_SizesAttr : Atlas_Attr<"Sizes", "sizes"> {
   let summary = "A list of size expressions";
