@@ -1,0 +1,27 @@
+find_package(ONNX 1.22 REQUIRED CONFIG)
+
+atlas_add_library(AtlasImport
+  SOURCES
+    GraphImporter.cpp
+    Node.cpp
+    Onnx.cpp
+    ShapeArithmetic.cpp
+    ShapeFolder.cpp
+    Signature.cpp
+    Tensor.cpp
+    TensorReader.cpp
+    Operators/Activations.cpp
+    Operators/Constants.cpp
+    Operators/Contractions.cpp
+    Operators/Elementwise.cpp
+    Operators/Indexing.cpp
+    Operators/Normalizations.cpp
+    Operators/Operators.cpp
+    Operators/Quantization.cpp
+    Operators/Reductions.cpp
+    Operators/Resize.cpp
+    Operators/Shapes.cpp
+    Operators/Windows.cpp
+  LINK AtlasDialect)
+target_link_libraries(AtlasImport
+  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

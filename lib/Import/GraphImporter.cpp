@@ -1,0 +1,405 @@
+//===- GraphImporter.cpp - The walk over a model's nodes ------------------===//
+
+#include "GraphImporter.h"
+
+#include "Operators/Operators.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <onnx/defs/schema.h>
+
+using namespace mlir;
+using onnx::AttributeProto;
+using onnx::FunctionProto;
+using onnx::NodeProto;
+using onnx::OpSchema;
+
+namespace atlas::importer {
+
+constexpr int64_t oldestOpset = 6;
+constexpr size_t maxNesting = 64;
+/// Functions that each call the next twice make a small file a vast graph.
+constexpr int64_t maxNodes = 500'000;
+
+//===----------------------------------------------------------------------===//
+// Operators and their definitions
+//===----------------------------------------------------------------------===//
+
+static std::string domainOf(const std::string &spelling) {
+  return spelling == "ai.onnx" ? "" : spelling;
+}
+
+static std::string operatorOf(const NodeProto &node) {
+  std::string domain = domainOf(node.domain());
+  return domain.empty() ? node.op_type() : domain + "." + node.op_type();
+}
+
+/// A node need not have a name, but its first output has one.
+static std::string nameOf(const NodeProto &node) {
+  return node.name().empty() && node.output_size() ? node.output(0)
+                                                   : node.name();
+}
+
+/// `opsets`, overridden by those of a model or a function.
+template <typename Proto>
+static Opsets withOpsetsOf(const Proto &proto, Opsets opsets = {}) {
+  const auto &known = onnx::OpSchemaRegistry::DomainToVersionRange::Instance();
+  int64_t newest = known.Map().at("").second;
+  for (const onnx::OperatorSetIdProto &opset : proto.opset_import()) {
+    std::string domain = domainOf(opset.domain());
+    require(!domain.empty() ||
+                (opset.version() >= oldestOpset && opset.version() <= newest),
+            "it uses opset {0}, and only {1} to {2} are supported",
+            opset.version(), oldestOpset, newest);
+    opsets[domain] = opset.version();
+  }
+  return opsets;
+}
+
+static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
+  if (!domainOf(node.domain()).empty())
+    return nullptr;
+  require(opsets.contains(""), "the model does not say which opset it uses");
+  return onnx::OpSchemaRegistry::Schema(node.op_type(),
+                                        static_cast<int>(opsets.at("")));
+}
+
+static bool isSupported(const OpSchema &schema) {
+  return schema.Name() == "If" || findConverter(schema.Name()) ||
+         schema.HasFunction() || schema.HasContextDependentFunction();
+}
+
+/// ONNX's definition of a node in terms of other operators.
+static std::shared_ptr<const FunctionProto> defineByOnnx(const NodeProto &node,
+                                                         const Inputs &inputs,
+                                                         const OpSchema &schema,
+                                                         int opset) {
+  std::vector<onnx::TypeProto> types(inputs.size());
+  for (auto [type, input] : llvm::zip(types, inputs)) {
+    if (!input)
+      continue;
+    type.mutable_tensor_type()->set_elem_type(exportType(input->element()));
+    onnx::TensorShapeProto &shape =
+        *type.mutable_tensor_type()->mutable_shape();
+    for (const Expr &extent : input->shape())
+      if (auto *dimension = shape.add_dim(); extent.isConstant())
+        dimension->set_dim_value(extent.constantTerm());
+  }
+  // A definition may be written for a later opset than the operator.
+  for (int version : {opset, OpSchema::kUninitializedSinceVersion}) {
+    if (const FunctionProto *fixed = schema.GetFunction(version))
+      return std::make_shared<FunctionProto>(*fixed);
+    if (!schema.HasContextDependentFunction())
+      continue;
+    auto function = std::make_shared<FunctionProto>();
+    if (schema.BuildContextDependentFunction(
+            onnx::FunctionBodyBuildContextImpl(node, types), *function,
+            version))
+      return function;
+  }
+  refuse("ONNX does not define it for these inputs and attributes");
+}
+
+const FunctionProto *GraphImporter::findFunction(const NodeProto &node) const {
+  auto found = functions.find({node.domain(), node.op_type(), node.overload()});
+  return found == functions.end() ? nullptr : found->second;
+}
+
+void GraphImporter::checkOperators() const {
+  using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
+  std::vector<std::pair<const Nodes *, Opsets>> bodies{
+      {&model->graph().node(), stack.front().opsets}};
+  llvm::DenseSet<const FunctionProto *> seen;
+  std::map<std::string, std::vector<std::string>> unsupported;
+  while (!bodies.empty()) {
+    auto [nodes, opsets] = std::move(bodies.back());
+    bodies.pop_back();
+    for (const NodeProto &node : *nodes) {
+      for (const AttributeProto &attribute : node.attribute())
+        if (attribute.has_g())
+          bodies.emplace_back(&attribute.g().node(), opsets);
+      if (const FunctionProto *function = findFunction(node)) {
+        if (seen.insert(function).second)
+          bodies.emplace_back(&function->node(),
+                              withOpsetsOf(*function, opsets));
+      } else if (const OpSchema *schema = findSchema(node, opsets);
+                 !schema || !isSupported(*schema)) {
+        bool isTooNew = !schema && findConverter(operatorOf(node));
+        unsupported[operatorOf(node) + (isTooNew ? " in this opset" : "")]
+            .push_back(nameOf(node));
+      }
+    }
+  }
+  if (unsupported.empty())
+    return;
+  Refusal refusal{"unsupported operators: " +
+                  llvm::join(llvm::make_first_range(unsupported), ", ")};
+  for (const auto &[name, users] : unsupported)
+    refusal.notes.push_back(llvm::formatv(
+        "{0} is used by node '{1}'{2}", name, users.front(),
+        users.size() > 1
+            ? llvm::formatv(" and {0} more", users.size() - 1).str()
+            : ""));
+  throw refusal;
+}
+
+//===----------------------------------------------------------------------===//
+// Values
+//===----------------------------------------------------------------------===//
+
+void GraphImporter::define(StringRef name, std::optional<Tensor> value) {
+  require(stack.back().values.try_emplace(name, value).second,
+          "the value '{0}' is defined twice", name);
+}
+
+std::optional<Tensor> GraphImporter::lookUp(StringRef name) const {
+  if (name.empty())
+    return std::nullopt;
+  for (const Frame &frame : llvm::reverse(stack)) {
+    if (auto found = frame.values.find(name); found != frame.values.end())
+      return found->second;
+    if (!frame.captures)
+      break;
+  }
+  refuse(
+      "the value '{0}' is not an input, a weight or the output of an earlier "
+      "node",
+      name);
+}
+
+void GraphImporter::defineWeights(const onnx::GraphProto &body) {
+  require(body.sparse_initializer().empty(),
+          "sparse weights are not supported");
+  // An input that is frozen replaces its default value.
+  llvm::StringMap<std::optional<Tensor>> inputs = stack.back().values;
+  for (const onnx::TensorProto &weight : body.initializer()) {
+    if (inputs.contains(weight.name()))
+      continue;
+    std::shared_ptr<const void> owner = stack.size() == 1 ? model : nullptr;
+    define(weight.name(), about("weight", weight.name(), [&] {
+             return reader.borrow(weight, weight.name(), owner);
+           }));
+  }
+}
+
+void GraphImporter::defineOutputs(const NodeProto &node,
+                                  const Outputs &outputs) {
+  for (auto [index, name] : llvm::enumerate(node.output())) {
+    if (name.empty())
+      continue;
+    require(index < outputs.size(), "it has no output {0} to give to '{1}'",
+            index, name);
+    define(name, outputs[index].folded());
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// Bodies
+//===----------------------------------------------------------------------===//
+
+static std::vector<std::string> outputNames(const onnx::GraphProto &body) {
+  std::vector<std::string> names;
+  for (const onnx::ValueInfoProto &output : body.output())
+    names.push_back(output.name());
+  return names;
+}
+
+GraphImporter::Frame &GraphImporter::push(Frame frame) {
+  require(stack.size() < maxNesting,
+          "functions and branches are nested more than {0} deep", maxNesting);
+  // Whatever follows the body belongs to the node that started it.
+  frame.finish = [this, finish = std::move(frame.finish), name = nodeName,
+                  type = operatorName, location = graph.builder.getLocation()](
+                     const Outputs &outputs) {
+    nodeName = name;
+    operatorName = type;
+    graph.builder.setLocation(location);
+    finish(outputs);
+  };
+  return stack.emplace_back(std::move(frame));
+}
+
+void GraphImporter::pop() {
+  if (stack.size() == 1) {
+    operatorName.clear();
+    graph.builder.setLocation(graph.builder.getUnknownLoc());
+  }
+  Outputs outputs;
+  for (const std::string &name : stack.back().outputs) {
+    std::optional<Tensor> output = lookUp(name);
+    require(output.has_value(), "the output '{0}' has no value", name);
+    outputs.push_back(*output);
+  }
+  Continuation finish = std::move(stack.back().finish);
+  stack.pop_back();
+  finish(outputs);
+}
+
+void GraphImporter::enterBranch(const NodeRef &node, StringRef attribute,
+                                Continuation finish) {
+  const onnx::GraphProto &body =
+      llvm::find_if(node->attribute(), [&](const AttributeProto &given) {
+        return given.name() == attribute;
+      })->g();
+  require(body.output_size() == node->output_size(),
+          "its {0} has {1} outputs, not {2}", attribute, body.output_size(),
+          node->output_size());
+  const Frame &outer = stack.back();
+  push({&body.node(),
+        outputNames(body),
+        std::move(finish),
+        outer.opsets,
+        outer.attributes,
+        outer.prefix,
+        outer.isBuiltIn,
+        /*captures=*/true,
+        {node}});
+  defineWeights(body);
+}
+
+void GraphImporter::enterFunction(const NodeRef &node, const Inputs &inputs,
+                                  std::shared_ptr<const FunctionProto> function,
+                                  const OpSchema *schema) {
+  require(std::ssize(inputs) <= function->input_size() &&
+              node->output_size() <= function->output_size(),
+          "it has more inputs or outputs than its function");
+  // Outputs that the caller leaves out may have no definition.
+  NodeProto wanted;
+  std::vector<std::string> outputs;
+  for (auto [actual, formal] : llvm::zip(node->output(), function->output()))
+    if (!actual.empty()) {
+      wanted.add_output(actual);
+      outputs.push_back(formal);
+    }
+  Frame &frame = push(
+      {&function->node(), outputs,
+       [this, wanted](const Outputs &values) { defineOutputs(wanted, values); },
+       withOpsetsOf(*function, stack.back().opsets)});
+  frame.prefix = nodeName + "/";
+  frame.isBuiltIn = schema != nullptr;
+  frame.owners = {node, function};
+
+  for (const AttributeProto &fallback : function->attribute_proto())
+    frame.attributes[fallback.name()] = &fallback;
+  if (schema)
+    for (const auto &[name, declared] : schema->attributes())
+      if (declared.default_value.has_type())
+        frame.attributes[name] = &declared.default_value;
+  for (const AttributeProto &given : node->attribute())
+    frame.attributes[given.name()] = &given;
+  for (auto [index, name] : llvm::enumerate(function->input()))
+    define(name, index < inputs.size() ? inputs[index] : std::nullopt);
+}
+
+/// A condition that is known picks its branch. Otherwise both are computed,
+/// which is harmless since no op has an effect, and a select picks the results.
+void GraphImporter::importIf(const NodeRef &node, const Tensor &condition) {
+  if (auto known = condition.knownReals()) {
+    enterBranch(
+        node, known->front() != 0 ? "then_branch" : "else_branch",
+        [this, node](const Outputs &taken) { defineOutputs(*node, taken); });
+    return;
+  }
+  auto merge = [this, node, condition](Outputs onTrue, const Outputs &onFalse) {
+    for (auto [a, b] : llvm::zip(onTrue, onFalse)) {
+      require(a.shape() == b.shape(),
+              "its condition is known only at run time, and its branches give "
+              "different shapes, {0} and {1}",
+              toString(a.shape()), toString(b.shape()));
+      a = a.where(condition, b);
+    }
+    defineOutputs(*node, onTrue);
+  };
+  enterBranch(node, "then_branch", [this, node, merge](const Outputs &onTrue) {
+    enterBranch(node, "else_branch", std::bind_front(merge, onTrue));
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Nodes
+//===----------------------------------------------------------------------===//
+
+/// `node`, with the values of the function's attributes that it refers to.
+auto GraphImporter::bindAttributes(const NodeProto &node) const -> NodeRef {
+  if (llvm::none_of(node.attribute(),
+                    std::mem_fn(&AttributeProto::has_ref_attr_name)))
+    return {model, &node}; // Its frame outlives every use.
+  auto bound = std::make_shared<NodeProto>(node);
+  bound->clear_attribute();
+  for (const AttributeProto &attribute : node.attribute()) {
+    const AttributeProto *value =
+        attribute.ref_attr_name().empty()
+            ? &attribute
+            : stack.back().attributes.lookup(attribute.ref_attr_name());
+    if (!value)
+      continue;
+    AttributeProto &copy = *bound->add_attribute() = *value;
+    copy.set_name(attribute.name());
+  }
+  return bound;
+}
+
+void GraphImporter::importNode(const NodeRef &proto) {
+  const Frame &frame = stack.back();
+  if (!frame.isBuiltIn) {
+    nodeName = frame.prefix + nameOf(*proto);
+    operatorName = operatorOf(*proto);
+    graph.builder.setLocation(
+        NameLoc::get(graph.builder.getStringAttr(nodeName)));
+  }
+  require(++nodesImported <= maxNodes,
+          "with its functions expanded, the model has over {0} nodes",
+          maxNodes);
+  Inputs inputs = llvm::map_to_vector<4>(
+      proto->input(), [&](const std::string &name) { return lookUp(name); });
+
+  if (const FunctionProto *function =
+          frame.isBuiltIn ? nullptr : findFunction(*proto))
+    return enterFunction(proto, inputs, {model, function}, nullptr);
+  const OpSchema *schema = findSchema(*proto, frame.opsets);
+  require(schema && isSupported(*schema),
+          "it needs {0}, which is not supported", operatorOf(*proto));
+
+  Node node(graph, reader, *proto, *schema, inputs);
+  node.verify();
+  if (const Converter *convert = findConverter(schema->Name()))
+    return defineOutputs(*proto, (*convert)(node));
+  if (schema->Name() == "If")
+    return importIf(proto, node.input(0).asScalar());
+  int opset = static_cast<int>(frame.opsets.at(""));
+  enterFunction(proto, inputs, defineByOnnx(*proto, inputs, *schema, opset),
+                schema);
+}
+
+GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
+                             std::shared_ptr<const onnx::ModelProto> source)
+    : graph(graph), reader(reader), model(std::move(source)) {
+  for (const FunctionProto &function : model->functions())
+    functions[{function.domain(), function.name(), function.overload()}] =
+        &function;
+  const onnx::GraphProto &body = model->graph();
+  stack.push_back(
+      {&body.node(), outputNames(body), nullptr, withOpsetsOf(*model)});
+  checkOperators();
+}
+
+SmallVector<Tensor> GraphImporter::run() {
+  Outputs results;
+  stack.back().finish = [&](const Outputs &outputs) { results = outputs; };
+  defineWeights(model->graph());
+  while (!stack.empty()) {
+    Frame &frame = stack.back();
+    try {
+      if (frame.next < frame.nodes->size())
+        importNode(bindAttributes(frame.nodes->Get(frame.next++)));
+      else
+        pop();
+    } catch (Refusal &refusal) {
+      if (!operatorName.empty())
+        refusal.message.insert(0, operatorName + ": ");
+      throw;
+    }
+  }
+  return results;
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,115 @@
+//===- Activations.cpp - Activation functions -----------------------------===//
+
+#include "Operators.h"
+
+#include <numbers>
+
+namespace atlas::importer {
+
+using enum UnaryKind;
+
+/// A function of the first input, whose constants a narrow type would round.
+static Converter widened(Tensor (*formula)(const Node &, const Tensor &)) {
+  return [=](const Node &node) {
+    Tensor x = node.input(0);
+    return formula(node, x.widened()).convert(x.element());
+  };
+}
+
+static Results relu(const Node &node) { return node.input(0).atLeast(0); }
+
+static Tensor leakyRelu(const Node &node, const Tensor &x) {
+  return (x * node.real("alpha")).where(x < 0, x);
+}
+
+static Results parametricRelu(const Node &node) {
+  Tensor x = node.input(0), slope = node.input(1);
+  if (node.version() < 7 && slope.rank() == 1 && x.rank() > 1)
+    slope = slope.along(1, x.rank());
+  return (x * slope.broadcastTo(x.shape())).where(x < 0, x);
+}
+
+static Tensor thresholdedRelu(const Node &node, const Tensor &x) {
+  return x.where(x > node.real("alpha"), 0);
+}
+
+static Tensor elu(const Node &node, const Tensor &x) {
+  return x.where(x > 0, x.apply(Expm1) * node.real("alpha"));
+}
+
+static Tensor selu(const Node &node, const Tensor &x) {
+  return elu(node, x) * node.real("gamma");
+}
+
+static Tensor celu(const Node &node, const Tensor &x) {
+  double alpha = node.real("alpha");
+  return x.where(x > 0, (x / alpha).apply(Expm1) * alpha);
+}
+
+static Tensor tanhGelu(const Node &, const Tensor &x) {
+  constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+  constexpr double cubic = linear * 0.044715;
+  Tensor half = x * 0.5;
+  return half * (x * (x * x * cubic + linear)).apply(Tanh) + half;
+}
+
+static Results gelu(const Node &node) {
+  if (node.choice("approximate", {"none", "tanh"}) == "tanh")
+    return widened(tanhGelu)(node);
+  return node.input(0).apply(Gelu);
+}
+
+static Tensor hardSigmoid(const Node &node, const Tensor &x) {
+  return (x * node.real("alpha") + node.real("beta")).atLeast(0).atMost(1);
+}
+
+static Tensor hardSwish(const Node &, const Tensor &x) {
+  return x * (x * (1.0 / 6) + 0.5).atLeast(0).atMost(1);
+}
+
+static Tensor swish(const Node &node, const Tensor &x) {
+  return x * (x * node.real("alpha")).apply(Sigmoid);
+}
+
+/// log(1 + exp x), in a form that can't overflow.
+static Tensor softplus(const Node &, const Tensor &x) {
+  return x.atLeast(0) + (-x.apply(Abs)).apply(Exp).apply(Log1p);
+}
+
+static Tensor mish(const Node &node, const Tensor &x) {
+  return x * softplus(node, x).apply(Tanh);
+}
+
+static Results softsign(const Node &node) {
+  Tensor x = node.input(0);
+  return x / (x.apply(Abs) + 1);
+}
+
+static Tensor shrink(const Node &node, const Tensor &input) {
+  Tensor x =
+      input.isFloat() ? input : input.cast(node.graph.builder.getF64Type());
+  double bias = node.real("bias"), limit = node.real("lambd");
+  return (x + bias).where(x < -limit, (x - bias).where(x > limit, 0));
+}
+
+OperatorTable activationOperators() {
+  return {
+      {"Celu", widened(celu)},
+      {"Elu", widened(elu)},
+      {"Gelu", gelu},
+      {"HardSigmoid", widened(hardSigmoid)},
+      {"HardSwish", widened(hardSwish)},
+      {"LeakyRelu", widened(leakyRelu)},
+      {"Mish", widened(mish)},
+      {"PRelu", parametricRelu},
+      {"Relu", relu},
+      {"Selu", widened(selu)},
+      {"Shrink", widened(shrink)},
+      {"Softplus", widened(softplus)},
+      {"Softsign", softsign},
+      {"Swish", widened(swish)},
+      {"ThresholdedRelu", widened(thresholdedRelu)},
+  };
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,198 @@
+//===- Contractions.cpp - Matrix products and Einsum ----------------------===//
+
+#include "Operators.h"
+
+namespace atlas::importer {
+
+static Results matrixProduct(const Node &node) {
+  return matmul(node.input(0), node.input(1));
+}
+
+static Tensor scaled(const Tensor &x, double factor) {
+  if (factor == 1)
+    return x;
+  Tensor wide =
+      x.isFloat() ? x.widened() : x.cast(x.graph().builder.getF64Type());
+  return (wide * factor).convert(x.element());
+}
+
+static Results gemm(const Node &node) {
+  auto matrix = [&](size_t index, llvm::StringRef transposed) {
+    Tensor x = node.input(index);
+    require(x.rank() == 2, "its input {0} must be a matrix, not {1}", index,
+            toString(x.shape()));
+    return node.integer(transposed) ? x.transpose({1, 0}) : x;
+  };
+  Tensor a = matrix(0, "transA"), b = matrix(1, "transB");
+  Tensor y = scaled(matmul(a, b), node.real("alpha"));
+  std::optional<Tensor> c = node.optionalInput(2);
+  if (!c || node.real("beta") == 0)
+    return y;
+  return y + scaled(*c, node.real("beta")).broadcastTo(y.shape());
+}
+
+//===----------------------------------------------------------------------===//
+// Einsum
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// A tensor with a label for each axis. The axes that an ellipsis stands for
+/// have labels that are no letters: 1 for the last, 2 for the one before, and
+/// so on.
+struct Labelled {
+  Tensor tensor;
+  std::string labels;
+
+  bool has(char label) const { return llvm::is_contained(labels, label); }
+  int64_t axis(char label) const {
+    return static_cast<int64_t>(labels.find(label));
+  }
+  Shape extents(llvm::StringRef of) const {
+    return llvm::map_to_vector<4>(
+        of, [&](char c) { return tensor.extent(axis(c)); });
+  }
+  Tensor arranged(llvm::StringRef order) const {
+    return tensor.transpose(
+        llvm::map_to_vector(order, [&](char c) { return axis(c); }));
+  }
+};
+} // namespace
+
+static std::string expandEllipsis(llvm::StringRef term, int64_t count) {
+  auto [before, after] = term.split("...");
+  require(llvm::all_of(before.str() + after.str(), llvm::isAlpha),
+          "its equation has the invalid term '{0}'", term);
+  std::string labels = before.str();
+  if (term.contains("..."))
+    llvm::append_range(labels, llvm::reverse(range(1, count + 1)));
+  return labels + after.str();
+}
+
+/// Takes the diagonal for each label that is repeated.
+static Labelled takeDiagonals(Labelled x) {
+  for (size_t first = 0; first < x.labels.size();) {
+    char label = x.labels[first];
+    size_t second = x.labels.find(label, first + 1);
+    if (second == std::string::npos) {
+      ++first;
+      continue;
+    }
+    Integers order = range(0, x.tensor.rank());
+    order.erase(order.begin() + second);
+    order.insert(order.begin() + first + 1, static_cast<int64_t>(second));
+    Tensor adjacent = x.tensor.transpose(order);
+    Shape shape = adjacent.shape();
+    Expr n = shape[first];
+    require(n == shape[first + 1], "the label '{0}' has two extents", label);
+    *shape.erase(shape.begin() + first) = n * n;
+    x.tensor = adjacent.reshape(shape).gather(
+        x.tensor.graph().iota(n) * (n + 1), static_cast<int64_t>(first));
+    x.labels.erase(second, 1);
+  }
+  return x;
+}
+
+/// Sums over each label that isn't `needed`.
+static Labelled sumOthers(const Labelled &x, llvm::StringRef needed) {
+  std::string kept;
+  Integers axes;
+  for (char label : x.labels) {
+    if (needed.contains(label))
+      kept += label;
+    else
+      axes.push_back(x.axis(label));
+  }
+  return {x.tensor.reduce(ReduceKind::Sum, axes).squeeze(axes), kept};
+}
+
+/// Stretches the extents of 1 in `x` to those of `other`.
+static Labelled stretched(const Labelled &x, const Labelled &other) {
+  Shape shape = x.tensor.shape();
+  for (auto [label, extent] : llvm::zip(x.labels, shape))
+    if (extent == 1 && other.has(label))
+      extent = other.tensor.extent(other.axis(label));
+  return {x.tensor.broadcastTo(shape), x.labels};
+}
+
+/// One matmul, which keeps the labels that are `needed` later.
+static Labelled contract(Labelled a, Labelled b, const std::string &needed) {
+  a = stretched(sumOthers(a, needed + b.labels), b);
+  b = stretched(sumOthers(b, needed + a.labels), a);
+  std::string batch, rows, inner, columns;
+  for (char label : a.labels)
+    (!b.has(label)                       ? rows
+     : llvm::is_contained(needed, label) ? batch
+                                         : inner) += label;
+  for (char label : b.labels)
+    if (!a.has(label))
+      columns += label;
+  require(a.extents(batch + inner) == b.extents(batch + inner),
+          "its inputs' extents {0} and {1} differ where their labels agree",
+          toString(a.tensor.shape()), toString(b.tensor.shape()));
+
+  auto matrices = [&](const Labelled &x, const std::string &m,
+                      const std::string &n) {
+    Shape shape = x.extents(batch);
+    shape.append({product(x.extents(m)), product(x.extents(n))});
+    return x.arranged(batch + m + n).reshape(shape);
+  };
+  Tensor left = matrices(a, rows, inner), right = matrices(b, inner, columns);
+  Shape shape = a.extents(batch + rows);
+  shape.append(b.extents(columns));
+  Tensor result = inner.empty() ? left * right : matmul(left, right);
+  return {result.reshape(shape), batch + rows + columns};
+}
+
+/// With no arrow: the ellipsis, then the labels that occur once, in order.
+static std::string implicitOutput(llvm::StringRef inputs) {
+  std::string labels;
+  for (char label : inputs)
+    if (llvm::isAlpha(label) && inputs.count(label) == 1)
+      labels += label;
+  llvm::sort(labels);
+  return "..." + labels;
+}
+
+static Results einsum(const Node &node) {
+  std::string equation = node.text("equation").str();
+  llvm::erase(equation, ' ');
+  auto [left, right] = llvm::StringRef(equation).split("->");
+  auto terms = llvm::to_vector(llvm::split(left, ','));
+  terms.resize(std::max<size_t>(terms.size(), 1));
+  require(terms.size() == node.inputs().size(),
+          "its equation has {0} terms for {1} inputs", terms.size(),
+          node.inputs().size());
+
+  llvm::SmallVector<Labelled> operands;
+  int64_t widest = 0;
+  for (auto [term, x] : llvm::zip(terms, node.inputs())) {
+    int64_t unnamed = x.rank() - llvm::count_if(term, llvm::isAlpha);
+    std::string labels = expandEllipsis(term, unnamed);
+    require(std::ssize(labels) == x.rank(), "the term '{0}' does not fit {1}",
+            term, toString(x.shape()));
+    operands.push_back(takeDiagonals({x, labels}));
+    widest = std::max(widest, unnamed);
+  }
+  std::string output = expandEllipsis(
+      left.size() == equation.size() ? implicitOutput(left) : right.str(),
+      widest);
+
+  Labelled total = operands.front();
+  for (size_t i = 1; i < operands.size(); ++i) {
+    std::string needed = output;
+    for (const Labelled &later : llvm::drop_begin(operands, i + 1))
+      needed += later.labels;
+    total = contract(total, operands[i], needed);
+  }
+  total = sumOthers(total, output);
+  require(std::ranges::is_permutation(total.labels, output),
+          "its output '{0}' repeats a label, or has one that no input has",
+          right);
+  return total.arranged(output);
+}
+
+OperatorTable contractionOperators() {
+  return {{"Einsum", einsum}, {"Gemm", gemm}, {"MatMul", matrixProduct}};
+}
+
+} // namespace atlas::importer

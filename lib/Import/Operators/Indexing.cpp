@@ -1,0 +1,216 @@
+//===- Indexing.cpp - Operators that pick elements by position ------------===//
+
+#include "Operators.h"
+
+namespace atlas::importer {
+
+/// Exporters spell "to the end" as the largest int64. Any bound past every
+/// extent means the same, and a smaller one can't overflow.
+static Expr saturated(const Expr &bound) {
+  return max(min(bound, 2 * maxElements), -2 * maxElements);
+}
+
+/// A position where negative ones count from the end.
+static Expr fromStart(const Expr &position, const Expr &extent) {
+  return position + extent * min(max(-position, 0), 1);
+}
+
+static Tensor fromStart(const Tensor &indices, const Expr &extent) {
+  Tensor wide = indices.cast(indices.graph().builder.getI64Type());
+  return (wide + extent).where(wide < 0, wide);
+}
+
+/// The axes that the list `name` gives, or else the first `count`.
+static Integers listedAxes(const Node &node, size_t index, size_t count) {
+  Integers axes = node.integerList("axes", index);
+  return node.input(0).axes(axes.empty() ? range(0, static_cast<int64_t>(count))
+                                         : axes);
+}
+
+static Results slice(const Node &node) {
+  Shape starts = node.sizeList("starts", 1), ends = node.sizeList("ends", 2);
+  Integers axes = listedAxes(node, 3, starts.size());
+  Integers steps = node.integerList("steps", 4);
+  if (steps.empty())
+    steps.resize(starts.size(), 1);
+  require(
+      llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}),
+      "its starts, ends, axes and steps differ in length");
+
+  Tensor x = node.input(0);
+  for (auto [axis, start, end, given] : llvm::zip(axes, starts, ends, steps)) {
+    require(given != 0, "its step is 0");
+    int64_t step = saturated(given).constantTerm();
+    Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
+    Expr from = min(max(fromStart(saturated(start), extent), 0), last);
+    Expr to =
+        min(max(fromStart(saturated(end), extent), step > 0 ? 0 : -1), last);
+    Expr count = ceilDiv(step > 0 ? to - from : from - to, std::abs(step));
+    x = x.slice(axis, from, max(count, 0), step);
+  }
+  return x;
+}
+
+static Results gather(const Node &node) {
+  Tensor x = node.input(0), indices = node.input(1);
+  int64_t axis = x.axis(node.integer("axis"));
+  Expr extent = x.extent(axis);
+  Shape known = indices.knownSizes().value_or(Shape());
+  for (const Expr &index : known)
+    require(!provablyAtMost(extent, saturated(index)) &&
+                !provablyLess(saturated(index), -extent),
+            "the index {0} is out of range for an axis of {1}", index, extent);
+
+  if (known.size() == 1) {
+    Expr position = fromStart(known.front(), extent);
+    if (provablyAtMost(0, position) && provablyLess(position, extent)) {
+      Shape shape = x.shape();
+      shape.insert(shape.erase(shape.begin() + axis), indices.rank(), 1);
+      return x.slice(axis, position, 1).reshape(shape);
+    }
+  }
+  return x.gather(indices, axis);
+}
+
+/// The slices of `x` at `coordinates`, which are of its first axes and
+/// broadcast together.
+static Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates) {
+  Shape shape = x.shape();
+  Tensor offset = coordinates.front();
+  for (size_t axis = 1; axis < coordinates.size(); ++axis)
+    offset = offset * shape[axis] + coordinates[axis];
+  Shape rows(Sizes(shape).drop_front(coordinates.size()));
+  rows.insert(rows.begin(),
+              product(Sizes(shape).take_front(coordinates.size())));
+  return x.reshape(rows).gather(offset, 0);
+}
+
+static Results gatherElements(const Node &node) {
+  Tensor x = node.input(0), indices = node.input(1);
+  int64_t picked = x.axis(node.integer("axis"));
+  require(indices.rank() == x.rank(), "its data and indices differ in rank");
+  llvm::SmallVector<Tensor> coordinates;
+  for (int64_t axis : range(0, x.rank())) {
+    require(axis == picked ||
+                !provablyLess(x.extent(axis), indices.extent(axis)),
+            "its indices {0} are larger than its data {1}",
+            toString(indices.shape()), toString(x.shape()));
+    coordinates.push_back(
+        axis == picked
+            ? fromStart(indices, x.extent(axis))
+            : node.graph.iota(indices.extent(axis)).along(axis, x.rank()));
+  }
+  return gatherAt(x, coordinates);
+}
+
+static Results gatherND(const Node &node) {
+  Tensor x = node.input(0), indices = node.input(1);
+  int64_t batches = node.integer("batch_dims"), last = indices.axis(-1);
+  int64_t depth = fixed(indices.extent(last), "the indices' last extent");
+  require(batches >= 0 && batches <= last && depth >= 1 &&
+              batches + depth <= x.rank(),
+          "the indices {0} with {1} batch axes do not fit the data {2}",
+          toString(indices.shape()), batches, toString(x.shape()));
+  llvm::SmallVector<Tensor> coordinates;
+  for (int64_t axis : range(0, batches))
+    coordinates.push_back(node.graph.iota(x.extent(axis)).along(axis, last));
+  for (int64_t i : range(0, depth))
+    coordinates.push_back(fromStart(indices.slice(last, i, 1).squeeze({last}),
+                                    x.extent(batches + i)));
+  return gatherAt(x, coordinates);
+}
+
+/// Pads one axis with elements of its own.
+static Tensor extend(const Tensor &input, int64_t axis, const Expr &before,
+                     const Expr &after, llvm::StringRef mode) {
+  // Negative padding crops first.
+  Expr size = max(input.extent(axis) + min(before, 0) + min(after, 0), 0);
+  Tensor x = input.slice(axis, max(-before, 0), size);
+  Expr low = max(before, 0), padded = low + size + max(after, 0);
+  if (padded == size)
+    return x;
+  Tensor position = x.graph().iota(padded) - low;
+  if (mode == "wrap")
+    return x.gather(position % size, axis);
+  if (mode == "edge")
+    return x.gather(position.atLeast(0).atMost(size - 1), axis);
+  Expr period = max(size * 2 - 2, 1);
+  Tensor phase = position.apply(UnaryKind::Abs) % period;
+  return x.gather(phase.atMost(phase.like(period) - phase), axis);
+}
+
+static Results pad(const Node &node) {
+  Tensor x = node.input(0);
+  Integers axes = listedAxes(node, 3, x.rank());
+  Shape pads = llvm::map_to_vector<4>(node.sizeList("pads", 1), saturated);
+  require(pads.size() == 2 * axes.size(), "it needs {0} pads, not {1}",
+          2 * axes.size(), pads.size());
+  auto sides = llvm::zip(axes, pads, llvm::drop_begin(pads, axes.size()));
+
+  llvm::StringRef mode =
+      node.choice("mode", {"constant", "edge", "reflect", "wrap"});
+  if (mode != "constant") {
+    for (auto [axis, before, after] : sides)
+      x = extend(x, axis, before, after, mode);
+    return x;
+  }
+  Shape low(x.rank()), shape = x.shape();
+  for (auto [axis, before, after] : sides) {
+    low[axis] = before;
+    shape[axis] += before + after;
+  }
+  checkShape(shape);
+  std::optional<Tensor> fill = node.optionalInput(2);
+  return x.pad(fill ? fill->asScalar() : x.like(node.real("value")), low,
+               shape);
+}
+
+static Results trilu(const Node &node) {
+  Tensor x = node.input(0);
+  Tensor diagonal =
+      node.graph.iota(x.extent(-1)) - node.graph.iota(x.extent(-2)).along(0, 2);
+  Tensor k = node.optionalInput(1).value_or(node.graph.size(0)).asScalar();
+  return x.where(node.integer("upper") ? diagonal >= k : diagonal <= k, 0);
+}
+
+static Results oneHot(const Node &node) {
+  mlir::Type i64 = node.graph.builder.getI64Type();
+  Tensor indices = node.input(0).cast(i64), values = node.input(2);
+  Expr depth = node.input(1).asScalar().cast(i64).asShape().front();
+  require(values.shape() == Shape{2},
+          "its values must be an off and an on value");
+  if (node.version() >= 11)
+    indices = fromStart(indices, depth);
+
+  Shape shape = indices.shape();
+  int64_t rank = indices.rank() + 1;
+  int64_t axis = normalizeAxis(node.integer("axis"), rank);
+  shape.insert(shape.begin() + axis, 1);
+  Tensor hot =
+      indices.reshape(shape).equals(node.graph.iota(depth).along(axis, rank));
+  return values.slice(0, 1, 1).where(hot, values.slice(0, 0, 1));
+}
+
+static Results reverseSequence(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t time = node.integer("time_axis"), batch = node.integer("batch_axis");
+  require(x.rank() >= 2 && (time == 0 || time == 1) && batch == 1 - time,
+          "its time and batch axes must be the first two");
+  Tensor step = node.graph.iota(x.extent(time)).along(time, 2);
+  Tensor length = node.input(1).broadcastTo({x.extent(batch)}).along(batch, 2);
+  llvm::SmallVector<Tensor> coordinates(
+      2, node.graph.iota(x.extent(batch)).along(batch, 2));
+  coordinates[time] = (length - step - 1).where(step < length, step);
+  return gatherAt(x, coordinates);
+}
+
+OperatorTable indexingOperators() {
+  return {
+      {"Gather", gather},     {"GatherElements", gatherElements},
+      {"GatherND", gatherND}, {"OneHot", oneHot},
+      {"Pad", pad},           {"ReverseSequence", reverseSequence},
+      {"Slice", slice},       {"Trilu", trilu},
+  };
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,24 @@
+//===- Operators.cpp - The table of ONNX's operators ----------------------===//
+
+#include "Operators.h"
+
+namespace atlas::importer {
+
+static OperatorTable allOperators() {
+  OperatorTable table;
+  for (auto family :
+       {activationOperators, constantOperators, contractionOperators,
+        elementwiseOperators, indexingOperators, normalizationOperators,
+        quantizationOperators, reductionOperators, resizeOperators,
+        shapeOperators, windowOperators})
+    table.merge(family());
+  return table;
+}
+
+const Converter *findConverter(llvm::StringRef name) {
+  static const OperatorTable table = allOperators();
+  auto found = table.find(name);
+  return found == table.end() ? nullptr : &found->second;
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,61 @@
+//===- Operators.h - The table of ONNX's operators ------------------------===//
+//
+// A converter builds one node's outputs from its inputs. Each file here holds
+// one family, and ends with its rows of the table:
+//
+//   static Results softsign(const Node &node) {
+//     Tensor x = node.input(0);
+//     return x / (x.apply(UnaryKind::Abs) + 1);
+//   }
+//   OperatorTable activationOperators() { return {{"Softsign", softsign}}; }
+//
+// One converter serves every opset, and asks `node.version()` where they
+// differ. An operator that isn't in the table falls back on ONNX's own
+// definition of it, if it has one. docs/operators.md lists both kinds.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_OPERATORS_H
+#define ATLAS_LIB_IMPORT_OPERATORS_H
+
+#include "../Node.h"
+
+#include <functional>
+#include <map>
+
+namespace atlas::importer {
+
+/// A node's outputs. It may hold more than the node names.
+struct Results : llvm::SmallVector<Tensor> {
+  using SmallVector::SmallVector;
+  Results(const Tensor &only) { push_back(only); }
+};
+
+using Converter = std::function<Results(const Node &)>;
+using OperatorTable = std::map<llvm::StringRef, Converter>;
+
+/// Null if the table has no such operator.
+const Converter *findConverter(llvm::StringRef name);
+
+/// The position of the first or `last` Max or Min along `axis`, which stays,
+/// with extent 1. A NaN counts as the extreme.
+Tensor argExtreme(const Tensor &x, ReduceKind kind, int64_t axis, bool last);
+/// A convolution in ONNX's layout, by the attributes of `node`.
+Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
+                const std::optional<Tensor> &bias);
+
+OperatorTable activationOperators();
+OperatorTable constantOperators();
+OperatorTable contractionOperators();
+OperatorTable elementwiseOperators();
+OperatorTable indexingOperators();
+OperatorTable normalizationOperators();
+OperatorTable quantizationOperators();
+OperatorTable reductionOperators();
+OperatorTable resizeOperators();
+OperatorTable shapeOperators();
+OperatorTable windowOperators();
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_OPERATORS_H

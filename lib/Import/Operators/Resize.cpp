@@ -1,0 +1,311 @@
+//===- Resize.cpp - Resampling --------------------------------------------===//
+//
+// Resizing is separable, so each axis is done in turn, as gathers whose indices
+// and weights are computed from an iota. That fuses, and holds for any size.
+//
+// Output position i samples the input at (slope * i + offset) / divisor. This
+// is kept in integers, since a rounding error would pick the wrong neighbour.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Operators.h"
+
+#include <numeric>
+
+namespace atlas::importer {
+namespace {
+struct Ratio {
+  Expr numerator, denominator;
+};
+
+/// What happens to one axis.
+struct Resampling {
+  int64_t axis;
+  Expr input, output;
+  Ratio scale;
+  /// The part of the input that tf_crop_and_resize keeps, as fractions of it.
+  double start = 0, end = 1;
+};
+
+/// Where each output position samples the input.
+struct Coordinates {
+  Expr slope, offset, divisor;
+};
+} // namespace
+
+static Ratio reduced(const Expr &numerator, const Expr &denominator) {
+  if (std::optional<Expr> whole = exactDiv(numerator, denominator))
+    return {*whole, 1};
+  if (!numerator.isConstant() || !denominator.isConstant() || denominator == 0)
+    return {numerator, denominator};
+  int64_t common =
+      std::gcd(numerator.constantTerm(), denominator.constantTerm());
+  return {floorDiv(numerator, common), floorDiv(denominator, common)};
+}
+
+/// The simplest fraction that rounds to the float `value`: 1/3 for 0.33333334.
+static Ratio toRatio(double value) {
+  constexpr double limit = 1 << 16;
+  require(value == 0 ||
+              (std::abs(value) >= 1 / limit && std::abs(value) <= limit),
+          "it cannot resize by {0:e}", value);
+  // The convergents p / q of its continued fraction.
+  double rest = value, p = 1, q = 0, previousP = 0, previousQ = 1;
+  do {
+    double whole = std::floor(rest);
+    previousP = std::exchange(p, whole * p + previousP);
+    previousQ = std::exchange(q, whole * q + previousQ);
+    rest = 1 / (rest - whole);
+  } while (static_cast<float>(p / q) != static_cast<float>(value));
+  return {static_cast<int64_t>(p), static_cast<int64_t>(q)};
+}
+
+static llvm::StringRef transformation(const Node &node) {
+  if (node.version() < 11)
+    return "asymmetric";
+  return node.choice("coordinate_transformation_mode",
+                     {"half_pixel", "half_pixel_symmetric",
+                      "pytorch_half_pixel", "align_corners", "asymmetric",
+                      "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+}
+
+static Coordinates cropCoordinates(const Resampling &r) {
+  Ratio start = toRatio(r.start), end = toRatio(r.end);
+  Expr divisor = start.denominator * end.denominator;
+  Expr first = start.numerator * end.denominator * (r.input - 1);
+  Expr last = end.numerator * start.denominator * (r.input - 1);
+  Expr steps = fixed(r.output, "the size of a crop") - 1;
+  if (steps == 0)
+    return {0, first + last, divisor * 2};
+  return {last - first, first * steps, divisor * steps};
+}
+
+static Coordinates coordinatesOf(const Node &node, const Resampling &r) {
+  llvm::StringRef mode = transformation(node);
+  auto [p, q] = r.scale;
+  if (mode == "tf_crop_and_resize")
+    return cropCoordinates(r);
+  if (mode == "asymmetric")
+    return {q, 0, p};
+  if (mode == "align_corners") {
+    // ONNX aligns the output's length before it is rounded down.
+    Ratio length = reduced(r.input * p, q);
+    return {(r.input - 1) * length.denominator, 0,
+            max(length.numerator - length.denominator, 1)};
+  }
+  Expr offset = q - p;
+  if (mode == "tf_half_pixel_for_nn")
+    offset = q;
+  else if (mode == "half_pixel_symmetric")
+    offset += r.input * p - r.output * q;
+  else if (mode == "pytorch_half_pixel")
+    offset *= min(r.output - 1, 1);
+  return {q * 2, offset, p * 2};
+}
+
+/// The coordinates times their divisor, in i32 where that has room to spare.
+static Tensor numerators(Graph &graph, const Coordinates &c,
+                         const Resampling &r) {
+  auto magnitude = [](const Expr &e) {
+    return std::max(-static_cast<double>(e.lowerBound()),
+                    static_cast<double>(e.upperBound()));
+  };
+  double largest = magnitude(c.slope) * magnitude(r.output) +
+                   magnitude(c.offset) +
+                   magnitude(c.divisor) * magnitude(r.input);
+  require(largest < 0x1p60, "its coordinates would overflow");
+  mlir::Type type = graph.builder.getIntegerType(largest < 0x1p28 ? 32 : 64);
+  return graph.iota(r.output).cast(type) * c.slope + c.offset;
+}
+
+static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
+                      Coordinates c) {
+  llvm::StringRef mode =
+      node.choice("nearest_mode",
+                  {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  if (node.version() < 11)
+    mode = provablyLess(r.output, r.input) ? "ceil" : "floor";
+  // Every rounding is a floor, after a shift.
+  if (mode.starts_with("round"))
+    c = {c.slope * 2, c.offset * 2 + c.divisor, c.divisor * 2};
+  if (mode == "ceil")
+    c.offset += c.divisor - 1;
+  else if (mode == "round_prefer_floor")
+    c.offset += -1;
+
+  // Plain repetition is a view.
+  Expr i = Expr::index(0, r.output), copies = r.scale.numerator;
+  if (r.scale.denominator == 1 &&
+      floorDiv(c.slope * i + c.offset, c.divisor) == floorDiv(i, copies)) {
+    Shape shape = x.shape(), repeated = shape;
+    repeated.insert(repeated.begin() + r.axis + 1, 1);
+    Tensor single = x.reshape(repeated);
+    repeated[r.axis + 1] = copies;
+    shape[r.axis] = r.output;
+    return single.broadcastTo(repeated).reshape(shape);
+  }
+  Tensor indices = numerators(node.graph, c, r).atLeast(0) / c.divisor;
+  return x.gather(indices.atMost(r.input - 1), r.axis);
+}
+
+static Tensor linear(const Tensor &x, const Resampling &r,
+                     const Coordinates &c) {
+  Tensor position = numerators(x.graph(), c, r).atLeast(0);
+  Tensor index = position / c.divisor;
+  Tensor low = x.gather(index.atMost(r.input - 1), r.axis).widened();
+  Tensor high = x.gather((index + 1).atMost(r.input - 1), r.axis).widened();
+  Tensor weight = (position % c.divisor).cast(low.element()) / c.divisor;
+  weight = weight.along(r.axis, x.rank());
+  return low * (1.0 - weight) + high * weight;
+}
+
+/// Keys' cubic, at a distance of `d`.
+static Tensor cubicWeight(const Tensor &d, double a) {
+  Tensor inner = (d * (a + 2) - (a + 3)) * d * d + 1;
+  Tensor outer = (((d - 5) * d + 8) * d - 4) * a;
+  return inner.where(d <= 1, outer.where(d < 2, 0));
+}
+
+/// A weighted sum over a window: cubic, or stretched so as not to alias.
+static Tensor filtered(const Node &node, const Tensor &x, const Resampling &r,
+                       const Coordinates &c, bool isCubic) {
+  double squeeze = 1;
+  if (node.integer("antialias")) {
+    constexpr llvm::StringLiteral what = "with antialiasing, the scale";
+    squeeze =
+        std::min(static_cast<double>(fixed(r.scale.numerator, what)) /
+                     static_cast<double>(fixed(r.scale.denominator, what)),
+                 1.0);
+  }
+  auto radius = static_cast<int64_t>(std::ceil((isCubic ? 2 : 1) / squeeze));
+  Tensor position = numerators(node.graph, c, r).along(0, 2);
+  Tensor whole = position / c.divisor;
+  whole = (whole - 1).where(position % c.divisor < 0, whole);
+  Tensor taps =
+      whole +
+      (node.graph.iota(2 * radius) + (1 - radius)).cast(whole.element());
+
+  Tensor values =
+      x.gather(taps.atLeast(0).atMost(r.input - 1), r.axis).widened();
+  Tensor distance = (taps * c.divisor - position)
+                        .apply(UnaryKind::Abs)
+                        .cast(values.element()) /
+                    c.divisor * squeeze;
+  Tensor weights = isCubic ? cubicWeight(distance, node.real("cubic_coeff_a"))
+                           : (1.0 - distance).atLeast(0);
+  if (node.integer("exclude_outside"))
+    weights = weights.where((taps >= 0) & (taps < r.input), 0);
+  weights = weights / weights.reduce(ReduceKind::Sum, {1});
+  Shape aligned = weights.shape();
+  aligned.resize(values.rank() - r.axis, 1);
+  return (values * weights.reshape(aligned))
+      .reduce(ReduceKind::Sum, {r.axis + 1})
+      .squeeze({r.axis + 1});
+}
+
+static Tensor resample(const Node &node, const Tensor &x, const Resampling &r,
+                       llvm::StringRef mode) {
+  if (r.output == 0)
+    return x.slice(r.axis, 0, 0);
+  require(r.input != 0, "it cannot resize an empty axis");
+  Coordinates c = coordinatesOf(node, r);
+  if (r.output == r.input &&
+      (r.input == 1 || (c.slope == c.divisor && c.offset == 0)))
+    return x;
+  bool isFiltered = mode == "cubic" || node.integer("antialias");
+  return mode == "nearest" ? nearest(node, x, r, c)
+         : isFiltered      ? filtered(node, x, r, c, mode == "cubic")
+                           : linear(x, r, c);
+}
+
+/// Replaces the samples that a crop takes from outside the input.
+static Tensor extrapolate(const Node &node, const Tensor &x,
+                          const Resampling &r) {
+  Coordinates c = cropCoordinates(r);
+  Tensor position = numerators(node.graph, c, r).along(r.axis, x.rank());
+  return x.where((position >= 0) & (position <= (r.input - 1) * c.divisor),
+                 node.real("extrapolation_value"));
+}
+
+/// Gives every axis the least or the greatest of their scales.
+static void keepAspectRatio(llvm::MutableArrayRef<Resampling> axes,
+                            bool least) {
+  auto value = [](const Resampling &r) {
+    constexpr llvm::StringLiteral what = "to keep the aspect ratio, each size";
+    return static_cast<double>(fixed(r.output, what)) /
+           static_cast<double>(fixed(r.input, what));
+  };
+  Ratio scale = (least ? std::ranges::min(axes, {}, value)
+                       : std::ranges::max(axes, {}, value))
+                    .scale;
+  for (Resampling &r : axes) {
+    r.scale = scale;
+    r.output = floorDiv(r.input * scale.numerator * 2 + scale.denominator,
+                        scale.denominator * 2);
+  }
+}
+
+static llvm::SmallVector<Resampling> readResamplings(const Node &node) {
+  Tensor x = node.input(0);
+  Integers axes =
+      node.has("axes") ? x.axes(node.integers("axes")) : range(0, x.rank());
+  std::optional<Tensor> given = node.optionalInput(node.version() < 11 ? 1 : 2);
+  Reals scales = given ? given->asReals("the scales") : node.reals("scales");
+  Shape sizes = node.optionalInput(3) ? node.input(3).asShape() : Shape();
+  require(scales.empty() != sizes.empty() &&
+              scales.size() + sizes.size() == axes.size(),
+          "it needs either a scale or a size for each of {0} axes",
+          axes.size());
+
+  llvm::SmallVector<Resampling> result;
+  for (auto [i, axis] : llvm::enumerate(axes)) {
+    Expr input = x.extent(axis);
+    if (scales.empty()) {
+      result.push_back({axis, input, sizes[i], reduced(sizes[i], input)});
+      continue;
+    }
+    require(scales[i] > 0, "its scales must be positive");
+    Ratio scale = toRatio(scales[i]);
+    result.push_back({axis, input,
+                      floorDiv(input * scale.numerator, scale.denominator),
+                      scale});
+  }
+  llvm::StringRef policy = node.choice(
+      "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
+  if (scales.empty() && policy != "stretch")
+    keepAspectRatio(result, policy == "not_larger");
+  return result;
+}
+
+static Results resize(const Node &node) {
+  llvm::StringRef mode =
+      node.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
+  llvm::SmallVector<Resampling> axes = readResamplings(node);
+  bool crops = transformation(node) == "tf_crop_and_resize";
+  if (crops) {
+    Reals region = node.input(1).asReals("the region of interest");
+    require(region.size() == 2 * axes.size(), "its roi needs {0} numbers",
+            2 * axes.size());
+    for (auto [i, r] : llvm::enumerate(axes))
+      std::tie(r.start, r.end) = std::pair(region[i], region[axes.size() + i]);
+  }
+
+  Tensor input = node.input(0), x = input;
+  bool rounds = !x.isFloat() && mode != "nearest";
+  if (rounds)
+    x = x.cast(byteWidth(x.element()) < 4
+                   ? mlir::Type(node.graph.builder.getF32Type())
+                   : node.graph.builder.getF64Type());
+  for (const Resampling &r : axes)
+    x = resample(node, x, r, mode);
+  for (const Resampling &r : axes)
+    if (crops && (std::min(r.start, r.end) < 0 || std::max(r.start, r.end) > 1))
+      x = extrapolate(node, x, r);
+  return (rounds ? x.apply(UnaryKind::Round) : x).convert(input.element());
+}
+
+OperatorTable resizeOperators() {
+  return {{"Resize", resize}, {"Upsample", resize}};
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,173 @@
+//===- Shapes.cpp - Operators that rearrange, repeat, join or split -------===//
+
+#include "Operators.h"
+
+#include <numeric>
+
+namespace atlas::importer {
+
+static Results reshape(const Node &node) {
+  Tensor x = node.input(0);
+  Shape shape = node.input(1).asSizes("the shape");
+  require(llvm::count(shape, Expr(-1)) <= 1,
+          "its shape {0} has more than one -1", toString(shape));
+  Expr *inferred = nullptr;
+  for (auto [axis, extent] : llvm::enumerate(shape)) {
+    if (extent == 0 && !node.integer("allowzero"))
+      extent = x.extent(static_cast<int64_t>(axis));
+    else if (extent == -1)
+      *(inferred = &extent) = 1;
+  }
+  checkShape(shape);
+  if (inferred) {
+    std::optional<Expr> rest = exactDiv(product(x.shape()), product(shape));
+    *inferred = rest.value_or(-1);
+    require(rest.has_value(), "cannot reshape {0} to {1}", toString(x.shape()),
+            toString(shape));
+  }
+  return x.reshape(shape);
+}
+
+static Results flatten(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t axis = node.integer("axis");
+  axis = axis == x.rank() ? axis : x.axis(axis);
+  Shape shape = x.shape();
+  return x.reshape({product(Sizes(shape).take_front(axis)),
+                    product(Sizes(shape).drop_front(axis))});
+}
+
+static Results squeeze(const Node &node) {
+  Tensor x = node.input(0);
+  Integers axes = x.axes(node.integerList("axes", 1));
+  for (int64_t axis : axes)
+    require(x.extent(axis) == 1, "axis {0} has extent {1}, not 1", axis,
+            x.extent(axis));
+  if (axes.empty())
+    for (int64_t axis : range(0, x.rank())) {
+      Expr extent = x.extent(axis);
+      // Otherwise the result's rank would depend on a dimension.
+      if (extent.lowerBound() <= 1 &&
+          fixed(extent, "with no axes given, each extent") == 1)
+        axes.push_back(axis);
+    }
+  return x.squeeze(axes);
+}
+
+static Results unsqueeze(const Node &node) {
+  Tensor x = node.input(0);
+  Integers axes = node.integerList("axes", 1);
+  Shape shape = x.shape();
+  axes = normalizeAxes(axes, x.rank() + std::ssize(axes));
+  llvm::sort(axes);
+  for (int64_t axis : axes)
+    shape.insert(shape.begin() + axis, 1);
+  return x.reshape(shape);
+}
+
+static Results transpose(const Node &node) {
+  Tensor x = node.input(0);
+  if (node.has("perm"))
+    return x.transpose(x.axes(node.integers("perm")));
+  return x.transpose(Integers(llvm::reverse(range(0, x.rank()))));
+}
+
+static Results expand(const Node &node) {
+  Tensor x = node.input(0);
+  Shape wanted = node.input(1).asShape();
+  return x.broadcastTo(broadcastShapes(x.shape(), wanted).value_or(wanted));
+}
+
+static Results tile(const Node &node) {
+  Tensor x = node.input(0);
+  Shape repeats = node.input(1).asShape();
+  require(std::ssize(repeats) == x.rank(), "it needs {0} repeats, not {1}",
+          x.rank(), repeats.size());
+  for (int64_t axis : range(0, x.rank())) {
+    if (repeats[axis] == 1)
+      continue;
+    Shape copies = x.shape(), joined = x.shape();
+    Expr &count = *copies.insert(copies.begin() + axis, 1);
+    x = x.reshape(copies);
+    count = repeats[axis];
+    joined[axis] *= count;
+    x = x.broadcastTo(copies).reshape(joined);
+  }
+  return x;
+}
+
+static Results concatenate(const Node &node) {
+  return concat(node.inputs(), node.input(0).axis(node.integer("axis")));
+}
+
+static Results split(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t axis = x.axis(node.integer("axis")), count = node.outputCount();
+  Expr whole = x.extent(axis);
+  Shape parts = node.sizeList("split", 1);
+  if (parts.empty()) {
+    bool mayBeUneven = node.has("num_outputs");
+    require(!mayBeUneven || node.integer("num_outputs") == count,
+            "num_outputs is {0}, but it has {1} outputs",
+            node.integer("num_outputs"), count);
+    Expr each = ceilDiv(whole, count);
+    for (int64_t i = 0; i < count; ++i)
+      parts.push_back(mayBeUneven ? max(min(each, whole - each * i), 0) : each);
+  } else {
+    require(std::ssize(parts) == count, "it has {0} parts, but {1} outputs",
+            parts.size(), count);
+  }
+
+  Expr total = std::accumulate(parts.begin(), parts.end(), Expr(0));
+  require(total == whole || node.has("num_outputs"),
+          "its parts {0} do not add up to {1}", toString(parts), whole);
+  Results results;
+  Expr start = 0;
+  for (const Expr &part : parts) {
+    checkShape(part);
+    results.push_back(x.slice(axis, start, part));
+    start += part;
+  }
+  return results;
+}
+
+static int64_t blockSize(const Node &node) {
+  require(node.input(0).rank() == 4, "its input must have rank 4");
+  int64_t size = node.integer("blocksize");
+  require(size >= 1 && size <= 1 << 20, "its blocksize cannot be {0}", size);
+  return size;
+}
+
+static Results depthToSpace(const Node &node) {
+  int64_t b = blockSize(node);
+  Tensor x = node.input(0);
+  Expr n = x.extent(0), c = floorDiv(x.extent(1), b * b);
+  Expr h = x.extent(2), w = x.extent(3);
+  x = node.choice("mode", {"DCR", "CRD"}) == "DCR"
+          ? x.reshape({n, b, b, c, h, w}).transpose({0, 3, 4, 1, 5, 2})
+          : x.reshape({n, c, b, b, h, w}).transpose({0, 1, 4, 2, 5, 3});
+  return x.reshape({n, c, h * b, w * b});
+}
+
+static Results spaceToDepth(const Node &node) {
+  int64_t b = blockSize(node);
+  Tensor x = node.input(0);
+  Expr n = x.extent(0), c = x.extent(1);
+  Expr h = floorDiv(x.extent(2), b), w = floorDiv(x.extent(3), b);
+  return x.reshape({n, c, h, b, w, b})
+      .transpose({0, 3, 5, 1, 2, 4})
+      .reshape({n, c * b * b, h, w});
+}
+
+OperatorTable shapeOperators() {
+  return {
+      {"Concat", concatenate},  {"DepthToSpace", depthToSpace},
+      {"Expand", expand},       {"Flatten", flatten},
+      {"Reshape", reshape},     {"SpaceToDepth", spaceToDepth},
+      {"Split", split},         {"Squeeze", squeeze},
+      {"Tile", tile},           {"Transpose", transpose},
+      {"Unsqueeze", unsqueeze},
+  };
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,319 @@
+//===- Windows.cpp - Convolutions and pools -------------------------------===//
+//
+// ONNX lays tensors out as [N, C, spatial...]. The dialect's convolution is
+// channels-last, so it stands between two transposes, which cancel against
+// those of its neighbours. Pools are laid out alike, to keep such chains
+// unbroken.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Operators.h"
+
+namespace atlas::importer {
+namespace {
+/// How a window slides along one spatial axis.
+struct Slide {
+  int64_t size, stride, dilation;
+  Expr input, before, after, output;
+
+  /// The span from the window's first element to its last.
+  int64_t reach() const { return (size - 1) * dilation + 1; }
+};
+using Slides = llvm::SmallVector<Slide, 3>;
+} // namespace
+
+static Tensor channelsLast(const Tensor &x) {
+  Integers order = range(0, x.rank());
+  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
+  return x.transpose(order);
+}
+
+static Tensor channelsFirst(const Tensor &x) {
+  Integers order = range(0, x.rank());
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return x.transpose(order);
+}
+
+//===----------------------------------------------------------------------===//
+// Geometry
+//===----------------------------------------------------------------------===//
+
+static int64_t spatialRank(const Tensor &x) {
+  require(x.rank() >= 3, "its input must have rank 3 or more, not {0}",
+          x.rank());
+  return x.rank() - 2;
+}
+
+/// An attribute with `count` entries, each at least `least`, its default.
+static Integers readList(const Node &node, llvm::StringRef name, int64_t count,
+                         int64_t least) {
+  constexpr int64_t most = 1 << 24;
+  Integers list = node.integers(name);
+  if (list.empty())
+    list.resize(count, least);
+  require(std::ssize(list) == count && *llvm::min_element(list) >= least &&
+              *llvm::max_element(list) <= most,
+          "its {0} must be {1} numbers from {2} to {3}", name, count, least,
+          most);
+  return list;
+}
+
+static llvm::StringRef autoPad(const Node &node) {
+  return node.choice("auto_pad",
+                     {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
+}
+
+static void sharePadding(const Node &node, Slide &slide, const Expr &total) {
+  Expr half = floorDiv(total, 2);
+  slide.before = autoPad(node) == "SAME_UPPER" ? half : total - half;
+  slide.after = total - slide.before;
+}
+
+/// All that the attributes say directly.
+static Slides readSlides(const Node &node, const Tensor &x, Axes sizes) {
+  int64_t rank = spatialRank(x);
+  Integers strides = readList(node, "strides", rank, 1);
+  Integers dilations = readList(node, "dilations", rank, 1);
+  Integers pads = readList(node, "pads", 2 * rank, 0);
+  if (autoPad(node) != "NOTSET")
+    llvm::fill(pads, 0);
+  return llvm::map_to_vector<3>(range(0, rank), [&](int64_t i) {
+    return Slide{sizes[i],        strides[i], dilations[i],
+                 x.extent(i + 2), pads[i],    pads[rank + i]};
+  });
+}
+
+static Slides slideOver(const Node &node, const Tensor &x, Axes sizes) {
+  Slides slides = readSlides(node, x, sizes);
+  for (Slide &slide : slides) {
+    if (autoPad(node).starts_with("SAME")) {
+      slide.output = ceilDiv(slide.input, slide.stride);
+      Expr covered = (slide.output - 1) * slide.stride + slide.reach();
+      sharePadding(node, slide, max(covered - slide.input, 0));
+      continue;
+    }
+    Expr room = slide.input + slide.before + slide.after - slide.reach();
+    slide.output = floorDiv(room, slide.stride) + 1;
+    // Rounding up adds no window that would start past the input's end.
+    if (node.integer("ceil_mode"))
+      slide.output = min(ceilDiv(room, slide.stride) + 1,
+                         ceilDiv(slide.input + slide.before, slide.stride));
+    require(slide.output.upperBound() >= 1,
+            "its window of {0} is larger than its padded input of {1}",
+            slide.reach(), room + slide.reach());
+    slide.output = max(slide.output, 0);
+  }
+  return slides;
+}
+
+/// `x` is channels-last. The dialect's windows have fixed padding, so padding
+/// that depends on a dimension is done here, with `fill`.
+static Window toWindow(const Slides &slides, Tensor &x, double fill) {
+  Window window;
+  Shape low(x.rank()), shape = x.shape();
+  for (auto [i, slide] : llvm::enumerate(slides)) {
+    window.strides.push_back(slide.stride);
+    window.dilations.push_back(slide.dilation);
+    window.padding.push_back(slide.before.asConstant().value_or(0));
+    low[i + 1] = slide.before - window.padding.back();
+    shape[i + 1] += low[i + 1];
+  }
+  if (shape != x.shape())
+    x = x.pad(fill, low, shape);
+  return window;
+}
+
+static Shape outputExtents(const Slides &slides) {
+  return llvm::map_to_vector<4>(slides, std::mem_fn(&Slide::output));
+}
+
+//===----------------------------------------------------------------------===//
+// Convolutions
+//===----------------------------------------------------------------------===//
+
+static Integers filterSizes(const Node &node, const Tensor &x,
+                            const Tensor &filter) {
+  require(filter.rank() == spatialRank(x) + 2,
+          "its input {0} and its filter {1} differ in rank",
+          toString(x.shape()), toString(filter.shape()));
+  Integers sizes =
+      llvm::map_to_vector<4>(range(2, x.rank()), [&](int64_t axis) {
+        return fixed(filter.extent(axis), "the filter's size");
+      });
+  require(
+      *llvm::min_element(sizes) >= 1 &&
+          (!node.has("kernel_shape") || node.integers("kernel_shape") == sizes),
+      "its filter {0} is empty, or does not match its kernel_shape",
+      toString(filter.shape()));
+  return sizes;
+}
+
+/// `x` and `filter` are channels-last, and the result is as ONNX has it.
+static Tensor convolveLast(const Node &node, Tensor x, const Tensor &filter,
+                           const Slides &slides,
+                           const std::optional<Tensor> &bias) {
+  Window window = toWindow(slides, x, 0);
+  Tensor y(node.graph, node.graph.builder.conv(x.value(), filter.value(),
+                                               window, node.integer("group"),
+                                               outputExtents(slides)));
+  if (bias) {
+    require(bias->shape() == Shape{y.extent(-1)},
+            "its bias {0} does not fit {1} channels", toString(bias->shape()),
+            y.extent(-1));
+    y = y + *bias;
+  }
+  return channelsFirst(y);
+}
+
+Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
+                const std::optional<Tensor> &bias) {
+  Slides slides = slideOver(node, x, filterSizes(node, x, filter));
+  Tensor input = channelsLast(x);
+  return convolveLast(node, input, channelsLast(filter), slides, bias);
+}
+
+static Results conv(const Node &node) {
+  return convolve(node, node.input(0), node.input(1), node.optionalInput(2));
+}
+
+/// Here `before` and `after` are cut from the full output.
+static Slides transposedSlides(const Node &node, const Tensor &x, Axes sizes) {
+  Slides slides = readSlides(node, x, sizes);
+  Integers extra = readList(node, "output_padding", std::ssize(slides), 0);
+  Integers wanted = node.integers("output_shape");
+  require(wanted.empty() || wanted.size() == slides.size() ||
+              wanted.size() == slides.size() + 2,
+          "its output_shape must have an entry for each spatial axis");
+  for (auto [i, slide] : llvm::enumerate(slides)) {
+    Expr full = (slide.input - 1) * slide.stride + slide.reach() + extra[i];
+    if (wanted.empty() && !autoPad(node).starts_with("SAME")) {
+      slide.output = max(full - slide.before - slide.after, 0);
+      continue;
+    }
+    slide.output = wanted.empty() ? min(slide.input * slide.stride, full)
+                                  : Axes(wanted).take_back(slides.size())[i];
+    checkShape(slide.output);
+    sharePadding(node, slide, max(full - slide.output, 0));
+  }
+  return slides;
+}
+
+/// From [C, O / groups, window...] to [O, reversed window..., C / groups].
+static Tensor transposedFilter(Tensor filter, int64_t groups) {
+  require(groups >= 1 && filter.extent(0).isMultipleOf(groups),
+          "{0} channels do not make {1} groups", filter.extent(0), groups);
+  for (int64_t axis : range(2, filter.rank()))
+    filter = filter.reverse(axis);
+  Shape grouped = filter.shape();
+  grouped[0] = floorDiv(grouped[0], groups);
+  grouped.insert(grouped.begin(), groups);
+  filter = channelsLast(filter.reshape(grouped));
+  Shape merged = filter.shape();
+  *merged.erase(merged.begin()) *= groups;
+  return filter.reshape(merged);
+}
+
+/// A plain convolution of the input, spread out by the strides.
+static Results convTranspose(const Node &node) {
+  Tensor x = node.input(0), filter = node.input(1);
+  Slides slides = transposedSlides(node, x, filterSizes(node, x, filter));
+  x = channelsLast(x);
+  Shape low(x.rank()), shape = x.shape();
+  Integers steps(x.rank(), 1);
+  for (auto [i, slide] : llvm::enumerate(slides)) {
+    low[i + 1] = slide.reach() - 1 - std::exchange(slide.before, 0);
+    shape[i + 1] = slide.output + slide.reach() - 1;
+    steps[i + 1] = std::exchange(slide.stride, 1);
+  }
+  x = x.pad(0, low, shape, steps);
+  return convolveLast(node, x, transposedFilter(filter, node.integer("group")),
+                      slides, node.optionalInput(2));
+}
+
+//===----------------------------------------------------------------------===//
+// Pools
+//===----------------------------------------------------------------------===//
+
+static Slides poolSlides(const Node &node) {
+  Tensor x = node.input(0);
+  return slideOver(node, x, readList(node, "kernel_shape", spatialRank(x), 1));
+}
+
+/// Takes and returns channels-last tensors.
+static Tensor pool(ReduceKind kind, Tensor x, const Slides &slides) {
+  double lowest = x.isFloat() ? -std::numeric_limits<double>::infinity()
+                  : x.element().isUnsignedInteger()
+                      ? 0
+                      : std::numeric_limits<int8_t>::min();
+  Window window = toWindow(slides, x, kind == ReduceKind::Max ? lowest : 0);
+  auto enclose = [](auto list, auto first, auto last) {
+    list.insert(list.begin(), first);
+    list.push_back(last);
+    return list;
+  };
+  Integers sizes = llvm::map_to_vector<4>(slides, std::mem_fn(&Slide::size));
+  return x.pool(kind, enclose(sizes, 1, 1),
+                {enclose(window.strides, 1, 1), enclose(window.dilations, 1, 1),
+                 enclose(window.padding, 0, 0)},
+                enclose(outputExtents(slides), x.extent(0), x.extent(-1)));
+}
+
+/// How many elements of each window along an axis count toward its average.
+static Tensor countTaps(const Node &node, const Slide &slide) {
+  bool withPadding = node.integer("count_include_pad");
+  Expr first = withPadding ? -slide.before : 0;
+  Expr end = slide.input + (withPadding ? slide.after : 0);
+  Expr covered =
+      (slide.output - 1) * slide.stride + slide.reach() - slide.before;
+  if (first == -slide.before && provablyAtMost(covered, end))
+    return node.graph.size(slide.size).reshape({1});
+  Tensor starts = node.graph.iota(slide.output) * slide.stride - slide.before;
+  auto tapsBelow = [&](const Expr &limit) {
+    Tensor distance = (starts.like(limit) - starts).atLeast(0);
+    return ((distance + (slide.dilation - 1)) / slide.dilation)
+        .atMost(slide.size);
+  };
+  return tapsBelow(end) - tapsBelow(first);
+}
+
+static Results averagePool(const Node &node) {
+  Slides slides = poolSlides(node);
+  Tensor x = channelsLast(node.input(0));
+  Tensor sum = pool(ReduceKind::Sum, x.widened(), slides);
+  Tensor count = node.graph.size(1);
+  for (int64_t i : range(0, std::ssize(slides)))
+    count = count * countTaps(node, slides[i]).along(i + 1, x.rank());
+  return channelsFirst(
+      (sum / count.cast(sum.element()).folded()).convert(x.element()));
+}
+
+static Results lpPool(const Node &node) {
+  auto p = static_cast<double>(node.integer("p"));
+  require(p >= 1, "its p must be positive");
+  Slides slides = poolSlides(node);
+  Tensor x = channelsLast(node.input(0));
+  Tensor powers = x.widened().apply(UnaryKind::Abs).apply(BinaryKind::Pow, p);
+  Tensor norm =
+      pool(ReduceKind::Sum, powers, slides).apply(BinaryKind::Pow, 1 / p);
+  return channelsFirst(norm.convert(x.element()));
+}
+
+static Results maxPool(const Node &node) {
+  require(!node.wantsOutput(1),
+          "its second output, the indices, is not supported");
+  Slides slides = poolSlides(node);
+  return channelsFirst(
+      pool(ReduceKind::Max, channelsLast(node.input(0)), slides));
+}
+
+OperatorTable windowOperators() {
+  return {
+      {"AveragePool", averagePool},
+      {"Conv", conv},
+      {"ConvTranspose", convTranspose},
+      {"LpPool", lpPool},
+      {"MaxPool", maxPool},
+  };
+}
+
+} // namespace atlas::importer

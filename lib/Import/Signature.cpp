@@ -1,0 +1,233 @@
+//===- Signature.cpp - A model's inputs, and the flags that refine them ---===//
+
+#include "Signature.h"
+
+#include "llvm/ADT/StringSet.h"
+
+#include <onnx/onnx_pb.h>
+
+using namespace mlir;
+
+namespace atlas::importer {
+namespace {
+/// An input as the model declares it.
+struct Declaration {
+  std::string name;
+  Type element;
+  bool isRanked;
+  /// Each is a number, a dimension's name, or a formula of both.
+  std::vector<std::string> extents;
+};
+
+/// Gives a value to each dimension that the inputs name.
+class Dimensions {
+public:
+  Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
+             const std::map<std::string, DimensionRange> &given);
+
+  /// Fixes the dimensions of `input` so that it has `shape`.
+  void fix(const Declaration &input, Sizes shape);
+  /// Call this once all that can be is fixed.
+  Shape resolve(const Declaration &input);
+
+private:
+  Expr resolve(StringRef extent);
+  std::optional<Expr> resolveFormula(StringRef formula);
+
+  MLIRContext *context;
+  std::map<std::string, DimensionRange> ranges;
+  /// Whether each dimension only ever stands first, as a batch does.
+  std::map<std::string, bool> isLeading;
+};
+} // namespace
+
+/// Workspaces are planned for the upper bounds, so assumed ones are modest.
+constexpr DimensionRange assumedBatch{1, 32}, assumedLength{1, 512};
+
+static std::optional<int64_t> asNumber(StringRef extent) {
+  int64_t number = 0;
+  return extent.getAsInteger(10, number) || number < 0 ? std::nullopt
+                                                       : std::optional(number);
+}
+
+template <typename Names>
+static void requireKnown(StringRef flag, StringRef kind, StringRef name,
+                         const Names &known) {
+  if (llvm::is_contained(known, name))
+    return;
+  throw Refusal{
+      llvm::formatv("{0} names '{1}', but the model has no such {2}", flag,
+                    name, kind),
+      {known.empty() ? "it has none" : "it has: " + llvm::join(known, ", ")}};
+}
+
+Dimensions::Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
+                       const std::map<std::string, DimensionRange> &given)
+    : context(context), ranges(given) {
+  for (const Declaration &input : inputs)
+    for (auto [axis, extent] : llvm::enumerate(input.extents))
+      if (!asNumber(extent))
+        isLeading.try_emplace(extent, true).first->second &= axis == 0;
+  for (const auto &[name, range] : given) {
+    requireKnown("--dim", "dimension", name, llvm::make_first_range(isLeading));
+    require(range.min >= 0 && range.min <= range.max &&
+                range.max <= maxElements,
+            "the dimension '{0}' cannot have the range {1}:{2}", name,
+            range.min, range.max);
+  }
+}
+
+void Dimensions::fix(const Declaration &input, Sizes shape) {
+  if (!input.isRanked)
+    return;
+  require(shape.size() == input.extents.size(), "its rank is {0}, not {1}",
+          input.extents.size(), shape.size());
+  for (auto [extent, given] : llvm::zip(input.extents, shape)) {
+    int64_t size = given.constantTerm();
+    if (std::optional<int64_t> number = asNumber(extent)) {
+      require(*number == size, "its shape is [{0}], not {1}",
+              llvm::join(input.extents, ", "), toString(shape));
+      continue;
+    }
+    DimensionRange &range =
+        ranges.try_emplace(extent, DimensionRange{size, size}).first->second;
+    require(size >= range.min && size <= range.max,
+            "its dimension '{0}' is {1} here, but {2}:{3} elsewhere", extent,
+            size, range.min, range.max);
+    range = {size, size};
+  }
+}
+
+/// A sum of products of numbers and of dimensions that also occur alone.
+std::optional<Expr> Dimensions::resolveFormula(StringRef formula) {
+  if (formula.find_first_of("+*") == StringRef::npos)
+    return std::nullopt;
+  Expr sum = 0;
+  for (StringRef term : llvm::split(formula, '+')) {
+    Expr factors = 1;
+    for (StringRef factor : llvm::split(term, '*')) {
+      if (!asNumber(factor.trim()) && !isLeading.contains(factor.trim().str()))
+        return std::nullopt;
+      factors *= resolve(factor.trim());
+    }
+    sum += factors;
+  }
+  return sum;
+}
+
+Expr Dimensions::resolve(StringRef extent) {
+  if (std::optional<int64_t> number = asNumber(extent))
+    return *number;
+  std::string name = extent.str();
+  if (!ranges.contains(name)) {
+    if (std::optional<Expr> formula = resolveFormula(name))
+      return *formula;
+    DimensionRange range = isLeading[name] ? assumedBatch : assumedLength;
+    ranges[name] = range;
+    InFlightDiagnostic warning = emitWarning(UnknownLoc::get(context));
+    warning << llvm::formatv(
+                   "assuming that the dimension '{0}' is from {1} to {2}", name,
+                   range.min, range.max)
+                   .str();
+    warning.attachNote()
+        << llvm::formatv(
+               "bound it with --dim {0}=MIN:MAX, or fix it with --dim {0}=N",
+               name)
+               .str();
+  }
+  return Expr::dimension(name, ranges[name].min, ranges[name].max);
+}
+
+Shape Dimensions::resolve(const Declaration &input) {
+  if (!input.isRanked)
+    throw Refusal{
+        "the model does not give its shape",
+        {llvm::formatv("give it with --shape {0}=1x2x3", input.name)}};
+  return llvm::map_to_vector<4>(
+      input.extents, [&](StringRef extent) { return resolve(extent); });
+}
+
+static Declaration declare(Builder &builder,
+                           const onnx::ValueInfoProto &input) {
+  require(input.type().has_tensor_type(), "it is not a dense tensor");
+  const onnx::TypeProto::Tensor &type = input.type().tensor_type();
+  Declaration result{input.name(), importType(builder, type.elem_type(), "it"),
+                     type.has_shape()};
+  for (const onnx::TensorShapeProto::Dimension &extent : type.shape().dim()) {
+    if (extent.has_dim_value() && extent.dim_value() >= 0)
+      result.extents.push_back(std::to_string(extent.dim_value()));
+    else if (!extent.dim_param().empty() && extent.dim_param() != "?")
+      result.extents.push_back(extent.dim_param());
+    else
+      result.extents.push_back(
+          llvm::formatv("{0}_{1}", input.name(), result.extents.size()));
+  }
+  return result;
+}
+
+static std::vector<Declaration> declareAll(Builder &builder,
+                                           const onnx::GraphProto &proto,
+                                           const ImportOptions &options) {
+  llvm::StringSet<> weights;
+  for (const onnx::TensorProto &weight : proto.initializer())
+    weights.insert(weight.name());
+  std::vector<Declaration> inputs;
+  for (const onnx::ValueInfoProto &input : proto.input())
+    if (!weights.contains(input.name()) ||
+        options.bindings.contains(input.name()))
+      inputs.push_back(about("input", input.name(),
+                             [&] { return declare(builder, input); }));
+
+  auto names = llvm::map_to_vector(inputs, std::mem_fn(&Declaration::name));
+  for (const std::string &name : llvm::make_first_range(options.shapes))
+    requireKnown("--shape", "input", name, names);
+  for (const std::string &name : llvm::make_first_range(options.bindings))
+    requireKnown("--bind", "input", name, names);
+  return inputs;
+}
+
+/// Applies the flags that name `declared`. The type stays null if none does.
+static Input applyFlags(const Declaration &declared, Dimensions &dimensions,
+                        TensorReader &reader, const ImportOptions &options) {
+  Input input{declared.name};
+  auto fix = [&](Sizes shape) {
+    checkShape(shape);
+    dimensions.fix(declared, shape);
+    input.type = tensorType(shape, declared.element);
+  };
+  if (options.shapes.contains(input.name))
+    fix(llvm::to_vector_of<Expr>(options.shapes.at(input.name)));
+  if (options.bindings.contains(input.name)) {
+    const std::string &path = options.bindings.at(input.name);
+    input.binding = reader.readFile(path, input.name);
+    require(input.binding->element() == declared.element,
+            "it is of {0}, but '{1}' holds {2}", typeName(declared.element),
+            path, typeName(input.binding->element()));
+    fix(input.binding->shape());
+  }
+  return input;
+}
+
+std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
+                              const onnx::GraphProto &proto,
+                              const ImportOptions &options) {
+  std::vector<Declaration> declarations =
+      declareAll(graph.builder, proto, options);
+  Dimensions dimensions(graph.builder.getContext(), declarations,
+                        options.dimensions);
+  std::vector<Input> inputs;
+  for (const Declaration &declared : declarations)
+    inputs.push_back(about("input", declared.name, [&] {
+      return applyFlags(declared, dimensions, reader, options);
+    }));
+  for (auto [input, declared] : llvm::zip(inputs, declarations))
+    if (!input.type)
+      input.type = about("input", input.name, [&] {
+        Shape shape = dimensions.resolve(declared);
+        checkShape(shape);
+        return tensorType(shape, declared.element);
+      });
+  return inputs;
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,35 @@
+//===- Signature.h - A model's inputs, and the flags that refine them -----===//
+//
+// Each extent of an input becomes an Expr: a number, a named dimension with its
+// bounds, or arithmetic on those where the model says `past + 1`.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_SIGNATURE_H
+#define ATLAS_LIB_IMPORT_SIGNATURE_H
+
+#include "TensorReader.h"
+#include "atlas/Import/Onnx.h"
+
+namespace onnx {
+class GraphProto;
+} // namespace onnx
+
+namespace atlas::importer {
+
+struct Input {
+  std::string name;
+  mlir::RankedTensorType type;
+  /// The constant that takes its place, if it is frozen.
+  std::optional<Tensor> binding;
+};
+
+/// The inputs in order, less those that have an initializer and no binding.
+/// Warns of each dimension whose bounds it assumes.
+std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
+                              const onnx::GraphProto &proto,
+                              const ImportOptions &options);
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_SIGNATURE_H

@@ -1,0 +1,181 @@
+//===- Tensor.h - The notation that converters are written in -------------===//
+//
+// A Tensor is a value of the function being built. Its methods build ops, and
+// refuse the model if the operands don't fit, so a converter reads as its
+// formula and checks only what is particular to it:
+//
+//   Tensor e = (x - x.reduce(ReduceKind::Max, axes)).apply(UnaryKind::Exp);
+//   return e / e.reduce(ReduceKind::Sum, axes);
+//
+// Operands broadcast as in NumPy, and a number or a size takes the element type
+// of the tensor that it meets.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_TENSOR_H
+#define ATLAS_LIB_IMPORT_TENSOR_H
+
+#include "Refusal.h"
+#include "ShapeFolder.h"
+#include "atlas/Dialect/Builders.h"
+
+namespace atlas::importer {
+
+using Integers = llvm::SmallVector<int64_t, 4>;
+using Reals = llvm::SmallVector<double, 4>;
+using Axes = llvm::ArrayRef<int64_t>;
+using Sizes = llvm::ArrayRef<Expr>;
+
+/// first, first + 1... last - 1.
+Integers range(int64_t first, int64_t last);
+/// Refuses a size that depends on a dimension. `what` names it in the message.
+int64_t fixed(const Expr &size, llvm::StringRef what);
+/// Refuses a shape of the model's choosing that no tensor could have.
+void checkShape(Sizes shape);
+/// An axis as ONNX gives it, where negative ones count from the end.
+int64_t normalizeAxis(int64_t axis, int64_t rank);
+/// Likewise for distinct axes.
+Integers normalizeAxes(Axes axes, int64_t rank);
+
+class Tensor;
+
+/// The function being built.
+class Graph {
+public:
+  explicit Graph(mlir::MLIRContext &context)
+      : builder(mlir::OpBuilder(&context), mlir::UnknownLoc::get(&context)) {}
+
+  /// These are of i64.
+  Tensor size(const Expr &value);
+  Tensor sizes(Sizes values);
+  Tensor iota(const Expr &extent);
+
+  Tensor scalar(mlir::Type element, double value);
+  Tensor vector(mlir::Type element, llvm::ArrayRef<double> values);
+
+  TensorBuilder builder;
+  ShapeFolder folder;
+};
+
+class Tensor {
+public:
+  class Operand;
+
+  /// Refuses the model if `value` is null, as TensorBuilder's failures are.
+  Tensor(Graph &graph, mlir::Value value);
+
+  Graph &graph() const { return *owner; }
+  mlir::Value value() const { return handle; }
+  Shape shape() const { return shapeOf(handle); }
+  int64_t rank() const { return rankOf(handle); }
+  mlir::Type element() const { return elementTypeOf(handle); }
+  bool isFloat() const { return !element().isInteger(); }
+
+  int64_t axis(int64_t axis) const { return normalizeAxis(axis, rank()); }
+  Integers axes(Axes axes) const { return normalizeAxes(axes, rank()); }
+  Expr extent(int64_t axis) const { return shape()[this->axis(axis)]; }
+
+  /// The elements, where they are known at compile time.
+  std::optional<Shape> knownSizes() const;
+  std::optional<Reals> knownReals() const;
+  /// Likewise where they must be. `what` names the operand in the message.
+  Shape asSizes(llvm::StringRef what) const;
+  Integers asIntegers(llvm::StringRef what) const;
+  Reals asReals(llvm::StringRef what) const;
+  /// The elements as the extents of another tensor.
+  Shape asShape() const;
+  /// The same tensor, as a constant or a list of sizes if it is small and
+  /// known.
+  Tensor folded() const;
+
+  /// `operand` as a tensor of this one's element type.
+  Tensor like(const Operand &operand) const;
+
+  Tensor apply(UnaryKind kind) const;
+  Tensor apply(BinaryKind kind, const Operand &other) const;
+  Tensor compare(CompareKind kind, const Operand &other) const;
+  /// This tensor where `condition` holds, and `otherwise` elsewhere.
+  Tensor where(const Tensor &condition, const Operand &otherwise) const;
+  Tensor atLeast(const Operand &other) const;
+  Tensor atMost(const Operand &other) const;
+  Tensor operator-() const { return apply(UnaryKind::Neg); }
+  Tensor operator+(const Operand &other) const;
+  Tensor operator-(const Operand &other) const;
+  Tensor operator*(const Operand &other) const;
+  Tensor operator/(const Operand &other) const;
+  Tensor operator%(const Operand &other) const;
+  Tensor operator&(const Operand &other) const;
+  Tensor operator|(const Operand &other) const;
+  Tensor operator<(const Operand &other) const;
+  Tensor operator<=(const Operand &other) const;
+  Tensor operator>(const Operand &other) const;
+  Tensor operator>=(const Operand &other) const;
+  Tensor equals(const Operand &other) const;
+
+  /// A cast of the model's, which rounds.
+  Tensor cast(mlir::Type element) const;
+  /// A change of type that need not round: the way into and out of the type
+  /// that a formula is computed in.
+  Tensor convert(mlir::Type element) const;
+  /// In f32 if narrow, so that constants and stored statistics keep precision.
+  Tensor widened() const;
+
+  Tensor reshape(Sizes shape) const;
+  /// A tensor of one element, without its axes.
+  Tensor asScalar() const;
+  /// A vector, shaped to broadcast along `axis` of a tensor of `rank` axes.
+  Tensor along(int64_t axis, int64_t rank) const;
+  Tensor transpose(Axes permutation) const;
+  Tensor broadcastTo(Sizes shape) const;
+  /// The elements `start + i * step` of an axis, for i below `extent`.
+  Tensor slice(int64_t axis, const Expr &start, const Expr &extent,
+               int64_t step = 1) const;
+  Tensor reverse(int64_t axis) const;
+  /// See `atlas.pad`.
+  Tensor pad(const Operand &fill, Sizes low, Sizes shape,
+             Axes steps = {}) const;
+  Tensor gather(const Tensor &indices, int64_t axis) const;
+
+  /// These leave `axes` in place, with extent 1.
+  Tensor reduce(ReduceKind kind, Axes axes) const;
+  Tensor mean(Axes axes) const;
+  /// See `atlas.pool`.
+  Tensor pool(ReduceKind kind, Axes extents, const Window &window,
+              Sizes shape) const;
+  /// Removes `axes`, which have extent 1.
+  Tensor squeeze(Axes axes) const;
+
+private:
+  TensorBuilder &builder() const { return owner->builder; }
+  Tensor wrap(mlir::Value value) const { return {*owner, value}; }
+  [[noreturn]] void refuseUnknown(llvm::StringRef what) const;
+
+  Graph *owner;
+  mlir::Value handle;
+};
+
+/// A tensor, a number or a size.
+class Tensor::Operand {
+public:
+  Operand(const Tensor &tensor) : value(tensor.value()) {}
+  Operand(double real) : number(Number::ofReal(real)) {}
+  Operand(const Expr &size) : number{size} {}
+  Operand(std::integral auto integer) : Operand(Expr(integer)) {}
+
+private:
+  friend class Tensor;
+  mlir::Value value;
+  Number number;
+};
+
+inline Tensor operator-(double a, const Tensor &b) { return b.like(a) - b; }
+inline Tensor operator/(double a, const Tensor &b) { return b.like(a) / b; }
+
+Tensor concat(llvm::ArrayRef<Tensor> tensors, int64_t axis);
+/// The product as NumPy defines it: batch axes broadcast, and either side may
+/// be a vector.
+Tensor matmul(const Tensor &lhs, const Tensor &rhs);
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_TENSOR_H

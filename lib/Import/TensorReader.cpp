@@ -1,0 +1,195 @@
+//===- TensorReader.cpp - ONNX's element types and stored tensors ---------===//
+
+#include "TensorReader.h"
+
+#include "atlas/Dialect/Constants.h"
+
+#include <onnx/onnx_pb.h>
+
+using namespace mlir;
+using onnx::TensorProto;
+namespace fs = std::filesystem;
+
+namespace atlas::importer {
+
+//===----------------------------------------------------------------------===//
+// Element types
+//===----------------------------------------------------------------------===//
+
+/// Null for a type that ATLAS lacks.
+static Type findType(Builder &builder, int64_t dataType) {
+  // clang-format off
+  switch (dataType) {
+  case TensorProto::BOOL:     return builder.getI1Type();
+  case TensorProto::INT8:     return builder.getI8Type();
+  case TensorProto::INT16:    return builder.getI16Type();
+  case TensorProto::INT32:    return builder.getI32Type();
+  case TensorProto::INT64:    return builder.getI64Type();
+  case TensorProto::UINT8:    return builder.getIntegerType(8, false);
+  case TensorProto::UINT16:   return builder.getIntegerType(16, false);
+  case TensorProto::UINT32:   return builder.getIntegerType(32, false);
+  case TensorProto::UINT64:   return builder.getIntegerType(64, false);
+  case TensorProto::FLOAT16:  return builder.getF16Type();
+  case TensorProto::BFLOAT16: return builder.getBF16Type();
+  case TensorProto::FLOAT:    return builder.getF32Type();
+  case TensorProto::DOUBLE:   return builder.getF64Type();
+  default:                    return {};
+  }
+  // clang-format on
+}
+
+static std::string dataTypeName(int64_t dataType) {
+  if (dataType < 0 || dataType > TensorProto::DataType_MAX)
+    return "number " + std::to_string(dataType);
+  return StringRef(TensorProto::DataType_Name(static_cast<int>(dataType)))
+      .lower();
+}
+
+Type importType(Builder &builder, int64_t dataType, StringRef what) {
+  if (Type type = findType(builder, dataType))
+    return type;
+  refuse("{0} has the element type {1}, which is not supported", what,
+         dataTypeName(dataType));
+}
+
+int exportType(Type element) {
+  Builder builder(element.getContext());
+  return *llvm::find_if(llvm::seq(TensorProto::DataType_ARRAYSIZE),
+                        [&](int i) { return findType(builder, i) == element; });
+}
+
+std::string typeName(Type element) { return dataTypeName(exportType(element)); }
+
+//===----------------------------------------------------------------------===//
+// Files
+//===----------------------------------------------------------------------===//
+
+std::shared_ptr<llvm::MemoryBuffer> mapFile(const fs::path &path) {
+  std::error_code error;
+  bool isRegular = fs::is_regular_file(path, error);
+  require(isRegular, "cannot read '{0}': {1}", path.string(),
+          error ? error.message() : "it is not a regular file");
+  auto buffer = llvm::MemoryBuffer::getFile(path.string(), /*IsText=*/false,
+                                            /*RequiresNullTerminator=*/false);
+  if (!buffer)
+    refuse("cannot read '{0}': {1}", path.string(),
+           buffer.getError().message());
+  return std::move(*buffer);
+}
+
+static bool isUnder(const fs::path &path, const fs::path &folder) {
+  return std::ranges::mismatch(folder, path).in1 == folder.end();
+}
+
+fs::path TensorReader::resolve(const fs::path &location) const {
+  require(!location.empty(), "its external data has no location");
+  require(location.is_relative(), "its external file '{0}' is an absolute path",
+          location.string());
+  std::error_code error;
+  fs::path folder =
+      fs::canonical(fs::absolute(modelPath, error).parent_path(), error);
+  fs::path realFolder = fs::canonical(modelPath, error).parent_path();
+  fs::path path = fs::weakly_canonical(folder / location, error);
+  require(!error, "cannot read '{0}': {1}", location.string(), error.message());
+  require(!folder.empty() && !realFolder.empty() &&
+              !llvm::is_contained(location, "..") &&
+              (isUnder(path, folder) || isUnder(path, realFolder)),
+          "its external file '{0}' is outside the model's folder",
+          location.string());
+  return path;
+}
+
+auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
+    -> Bytes {
+  std::string location;
+  size_t offset = 0, length = expected;
+  for (const onnx::StringStringEntryProto &entry : proto.external_data()) {
+    StringRef key = entry.key(), value = entry.value();
+    if (key == "location")
+      location = value;
+    else if (key == "offset" || key == "length")
+      require(!value.getAsInteger(10, key == "offset" ? offset : length),
+              "its external {0} '{1}' is not a number of bytes", key, value);
+  }
+  std::shared_ptr<llvm::MemoryBuffer> &file = externalFiles[location];
+  if (!file)
+    file = mapFile(resolve(location));
+  size_t size = file->getBufferSize();
+  require(offset <= size && length <= size - offset,
+          "it needs {0} bytes at offset {1} of '{2}', which has only {3}",
+          length, offset, location, size);
+  return {ArrayRef(file->getBufferStart() + offset, length), file};
+}
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+/// The low `width` bytes of each entry. Entries of narrow types are stored
+/// wider.
+template <typename Field>
+static std::vector<char> pack(const Field &field, size_t width) {
+  std::vector<char> bytes;
+  bytes.reserve(field.size() * width);
+  for (const auto &entry : field)
+    llvm::append_range(bytes,
+                       ArrayRef(reinterpret_cast<const char *>(&entry), width));
+  return bytes;
+}
+
+static std::vector<char> packTypedField(const TensorProto &proto,
+                                        size_t width) {
+  switch (proto.data_type()) {
+  case TensorProto::FLOAT:
+    return pack(proto.float_data(), width);
+  case TensorProto::DOUBLE:
+    return pack(proto.double_data(), width);
+  case TensorProto::INT64:
+    return pack(proto.int64_data(), width);
+  case TensorProto::UINT32:
+  case TensorProto::UINT64:
+    return pack(proto.uint64_data(), width);
+  default:
+    return pack(proto.int32_data(), width);
+  }
+}
+
+Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
+                            std::shared_ptr<const void> owner) {
+  Type element = importType(graph.builder, proto.data_type(), "it");
+  Shape shape = llvm::to_vector_of<Expr, 4>(proto.dims());
+  checkShape(shape);
+  size_t width = byteWidth(element);
+  size_t expected = product(shape).constantTerm() * width;
+
+  Bytes bytes{{proto.raw_data().data(), proto.raw_data().size()},
+              std::move(owner)};
+  if (proto.data_location() == TensorProto::EXTERNAL) {
+    bytes = externalBytes(proto, expected);
+  } else if (bytes.data.empty()) {
+    auto packed =
+        std::make_shared<std::vector<char>>(packTypedField(proto, width));
+    bytes = {*packed, packed};
+  }
+  require(bytes.data.size() == expected,
+          "it holds {0} bytes, but {1}{2} takes {3}", bytes.data.size(),
+          typeName(element), toString(shape), expected);
+  require(!element.isInteger(1) ||
+              llvm::all_of(bytes.data, [](char c) { return c == 0 || c == 1; }),
+          "it holds a Boolean that is neither 0 nor 1");
+  return {graph,
+          graph.builder.constant(makeElements(tensorType(shape, element),
+                                              bytes.data, name, bytes.owner))};
+}
+
+Tensor TensorReader::readFile(const std::string &path, StringRef name) {
+  StringRef contents;
+  std::shared_ptr<llvm::MemoryBuffer> file = mapFile(path);
+  contents = file->getBuffer();
+  auto proto = std::make_shared<TensorProto>();
+  require(proto->ParseFromString(std::string_view(contents)),
+          "'{0}' is not an ONNX tensor", path);
+  return borrow(*proto, name, proto);
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,68 @@
+//===- TensorReader.h - ONNX's element types and stored tensors -----------===//
+//
+// Weights are never copied: a constant borrows its bytes from the parsed model,
+// or from the mapping of an external file, and keeps them alive.
+//
+// A model is only data, so external files must lie under its folder. Hugging
+// Face's cache links both the model and its weights into a folder of blobs; so
+// the folder of the model's real path counts too.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_TENSORREADER_H
+#define ATLAS_LIB_IMPORT_TENSORREADER_H
+
+#include "Tensor.h"
+
+#include "llvm/Support/MemoryBuffer.h"
+
+#include <filesystem>
+
+namespace onnx {
+class TensorProto;
+} // namespace onnx
+
+namespace atlas::importer {
+
+/// The element type for a TensorProto.DataType. `what` names the tensor, should
+/// the type be unsupported.
+mlir::Type importType(mlir::Builder &builder, int64_t dataType,
+                      llvm::StringRef what);
+int exportType(mlir::Type element);
+/// As ONNX spells it: `float`, `int64`.
+std::string typeName(mlir::Type element);
+
+/// Maps a regular file, or refuses it.
+std::shared_ptr<llvm::MemoryBuffer> mapFile(const std::filesystem::path &path);
+
+class TensorReader {
+public:
+  TensorReader(Graph &graph, std::filesystem::path modelPath)
+      : graph(graph), modelPath(std::move(modelPath)) {}
+
+  /// A constant that borrows from `proto`, which `owner` keeps alive.
+  Tensor borrow(const onnx::TensorProto &proto, llvm::StringRef name,
+                std::shared_ptr<const void> owner);
+  Tensor copy(const onnx::TensorProto &proto, llvm::StringRef name) {
+    return borrow(proto, name, nullptr);
+  }
+  /// A constant from a .npy or .pb file.
+  Tensor readFile(const std::string &path, llvm::StringRef name);
+
+private:
+  struct Bytes {
+    llvm::ArrayRef<char> data;
+    std::shared_ptr<const void> owner;
+  };
+
+  Bytes externalBytes(const onnx::TensorProto &proto, size_t expected);
+  std::filesystem::path resolve(const std::filesystem::path &location) const;
+
+  Graph &graph;
+  std::filesystem::path modelPath;
+  llvm::StringMap<std::shared_ptr<llvm::MemoryBuffer>> externalFiles;
+};
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_TENSORREADER_H
