@@ -1,0 +1,85 @@
+"""The back ends that numeric tests run on. The tools come from PATH.
+
+| name       | compiled for       | runs on                                                    |
+| ---------- | ------------------ | ---------------------------------------------------------- |
+| `cpu`      | cpu                | the CPU                                                    |
+| `stand_in` | portable           | the host, under ASan, through the stand-in for libcuda     |
+| `cuda`     | this machine's GPU | the GPU                                                    |
+| `sm_80`    | sm_80              | the GPU, compiled on load where it is of a later generation |
+| `portable` | portable           | the GPU, compiled on load                                  |
+
+`--backend cuda,sm_80` picks some for a run. `@pytest.mark.backends("cuda", "sm_80")` picks some for a test.
+"""
+
+import ctypes
+import functools
+import shutil
+import zlib
+from pathlib import Path
+
+import pytest
+
+import harness
+
+GPU_BACKENDS = ("cuda", "sm_80", "portable")
+BACKENDS = ("cpu", "stand_in", *GPU_BACKENDS)
+
+
+def pytest_addoption(parser):
+    parser.addoption("--backend", default=",".join(BACKENDS), help="a list of: " + ", ".join(BACKENDS))
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "backends(*names): run this test on these back ends only")
+    if unknown := set(config.getoption("backend").split(",")) - set(BACKENDS):
+        raise pytest.UsageError(f"unknown back ends: {', '.join(sorted(unknown))}")
+
+
+def pytest_generate_tests(metafunc):
+    if "backend" in metafunc.fixturenames:
+        marker = metafunc.definition.get_closest_marker("backends")
+        metafunc.parametrize("backend", marker.args if marker else BACKENDS, indirect=True)
+
+
+def pytest_collection_modifyitems(config, items):
+    """Drops the back ends that were not asked for, and skips those that this machine lacks."""
+    wanted, kept = config.getoption("backend").split(","), []
+    for item in items:
+        name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
+        if name in GPU_BACKENDS and not has_gpu():
+            item.add_marker(pytest.mark.skip("this machine has no NVIDIA GPU"))
+        if name == "stand_in" and not stand_in_folder():
+            item.add_marker(pytest.mark.skip("the stand-in for libcuda is only in a build tree"))
+        if name is None or name in wanted:
+            kept.append(item)
+    items[:] = kept
+
+
+@functools.cache
+def has_gpu():
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return False
+    count = ctypes.c_int()
+    return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
+
+
+@functools.cache
+def stand_in_folder():
+    folder = Path(shutil.which("atlas-run") or "/bin/atlas-run").resolve().parents[1] / "test" / "StandIn"
+    return folder if (folder / "libcuda.so.1").exists() else None
+
+
+@pytest.fixture(autouse=True)
+def seed(request):
+    """Makes a test's random numbers depend on its name alone."""
+    harness.random.seed(zlib.crc32(request.node.originalname.encode()))
+
+
+@pytest.fixture
+def backend(request, tmp_path):
+    name = request.param
+    if name == "stand_in":
+        return harness.Backend(name, "portable", "cuda", tmp_path, {"LD_LIBRARY_PATH": str(stand_in_folder())})
+    return harness.Backend(name, name, "cpu" if name == "cpu" else "cuda", tmp_path)
