@@ -13,8 +13,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from harness import BFLOAT16, ToolError, graph_inputs, widen
 from onnx import TensorProto, numpy_helper
+
+from harness import BFLOAT16, ToolError, graph_inputs, widen
 
 SUITES = ("node", "pytorch-converted", "pytorch-operator")
 ORDINARY_TYPES = {

@@ -3,8 +3,9 @@
 import numpy as np
 import onnx
 import pytest
-from harness import assert_refused, build, call, ints, normal, random
 from onnx import TensorProto, helper
+
+from harness import assert_refused, build, call, ints, normal, random
 
 RELU = "(float[2] x) => (float[2] y) { y = Relu(x) }"
 DYNAMIC = "(float[batch,3] x) => (float[batch,3] y) { y = Relu(x) }"
@@ -41,7 +42,9 @@ def test_corrupt_models_never_crash(tmp_path):
     text = """(float[1,2,6,6] x) => (float[1,3] y) {
         c = Conv<pads=[1,1,1,1], strides=[2,2]>(x, w) p = MaxPool<kernel_shape=[2,2]>(c) t = Transpose<perm=[0,2,3,1]>(p)
         r = Reshape(t, s) g = Gemm<transB=1>(r, v) y = Softmax<axis=1>(g) }"""
-    good = build(text, w=np.zeros((1, 2, 1, 1), np.float32), s=ints(1, -1), v=np.zeros((3, 9), np.float32)).SerializeToString()
+    good = build(
+        text, w=np.zeros((1, 2, 1, 1), np.float32), s=ints(1, -1), v=np.zeros((3, 9), np.float32)
+    ).SerializeToString()
     statuses = set()
     for _ in range(100):
         bad = bytearray(good)
@@ -58,7 +61,9 @@ def test_all_unsupported_operators_are_listed(tmp_path):
     model = build("""(float[2] x) => (float[2] y) {
         ["first"] t = com.example.Blur(x) u = com.example.Sharpen(t) v = com.example.Blur(u) y = StringNormalizer(v) }""")
     model.opset_import.add(domain="com.example", version=1)
-    assert_refused(tmp_path, model, "model.onnx", "com.example.Blur", "first", "com.example.Sharpen", "StringNormalizer")
+    assert_refused(
+        tmp_path, model, "model.onnx", "com.example.Blur", "first", "com.example.Sharpen", "StringNormalizer"
+    )
 
 
 BAD_NODES = {
@@ -192,7 +197,16 @@ def test_flags_that_do_not_fit_the_model(tmp_path, flags, words):
 
 
 @pytest.mark.parametrize(
-    "flags", ["--frobnicate", "--precision fp7", "--dim batch", "--dim batch=8:4", "--dim batch=-1", "--shape x=2xx3", "--emit pdf"]
+    "flags",
+    [
+        "--frobnicate",
+        "--precision fp7",
+        "--dim batch",
+        "--dim batch=8:4",
+        "--dim batch=-1",
+        "--shape x=2xx3",
+        "--emit pdf",
+    ],
 )
 def test_wrong_usage(tmp_path, flags):
     assert_refused(tmp_path, build(DYNAMIC), flags.split()[0].lstrip("-"), flags=flags, status=2)

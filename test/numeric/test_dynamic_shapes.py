@@ -1,0 +1,89 @@
+"""One artifact serves a range of sizes, and the exporters' shape arithmetic folds to expressions."""
+
+import numpy as np
+import pytest
+
+from harness import ToolError, build, call, draw_inputs, floats, ints, normal
+
+NUMBERS = {"zero": ints(0), "one": ints(1), "two": ints(2), "three": ints(3), "minus": ints(-1), "end": ints(2**63 - 1)}
+
+
+def check_sizes(backend, text, sizes, **constants):
+    """Compiles once, with bounds that just hold `sizes`: a list of values for each dimension."""
+    model = build(text, **NUMBERS, **constants)
+    bounds = " ".join(f"--dim {name}={min(values)}:{max(values)}" for name, values in sizes.items())
+    artifact = backend.compile(model, f"--precision fp32 {bounds}")
+    for values in zip(*sizes.values(), strict=True):
+        artifact.check(draw_inputs(model, **dict(zip(sizes, values))))
+    return artifact
+
+
+def test_heads_are_split_by_shape_arithmetic(backend):
+    text = """(float[batch,seq,12] x) => (float[batch,3,seq,4] y) {
+        s = Shape(x) b = Gather(s, zero) n = Slice(s, one, two) to = Concat<axis=0>(b, n, three, minus)
+        r = Reshape(x, to) t = Transpose<perm=[0,2,1,3]>(r) y = Softmax(t) }"""
+    check_sizes(backend, text, {"batch": [1, 3, 2], "seq": [5, 1, 33]})
+
+
+def test_positions_and_a_causal_mask(backend):
+    text = """(float[seq,8] x) => (float[seq,8] y) {
+        n = Shape<end=1>(x) p = Slice(table, zero, n) e = Add(x, p)
+        length = Squeeze(n) r = Range(origin, length, step) column = Unsqueeze(r, one) seen = LessOrEqual(r, column)
+        t = Transpose(e) s = MatMul(e, t) m = Where(seen, s, never) w = Softmax(m) y = MatMul(w, e) }"""
+    constants = {"table": normal(64, 8), "origin": np.int64(0), "step": np.int64(1), "never": np.float32(-np.inf)}
+    check_sizes(backend, text, {"seq": [1, 7, 40]}, **constants)
+
+
+def test_expand_as_pytorch_exports_it(backend):
+    text = """(float[n,1] x) => (float[n,n] y) {
+        n = Shape<end=1>(x) s = Concat<axis=0>(minus, n) rank = Shape(s) ones = ConstantOfShape<value=int64[1] {1}>(rank)
+        open = Mul(ones, minus) same = Equal(s, open) to = Where(same, ones, s) y = Expand(x, to) }"""
+    check_sizes(backend, text, {"n": [1, 6]})
+
+
+def test_cache_that_may_be_empty(backend):
+    model = build(
+        """(float[past,4] cache, float[1,4] x, float["past + 1",1] mask) => (float[] y, float[] last) {
+        all = Concat<axis=0>(cache, x) y = Mul(all, mask) last = Gather(y, minus) }""",
+        **NUMBERS,
+    )
+    artifact = backend.compile(model, "--precision fp32 --dim past=0:9")
+    for past in (0, 1, 9):
+        artifact.check([normal(past, 4), normal(1, 4), normal(past + 1, 1)])
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_slices_clamp_at_run_time(backend):
+    text = """(float[n] x) => (float[] head, float[] tail, float[] reversed, float[] odd, float[] half) {
+        head = Slice(x, zero, three) tail = Slice(x, back, end) reversed = Slice(x, minus, lowest, zero, minus)
+        odd = Slice(x, one, end, zero, two) s = Shape(x) h = Div(s, two) half = Slice(x, h, s) }"""
+    check_sizes(backend, text, {"n": [1, 2, 3, 8]}, back=ints(-4), lowest=ints(-(2**63)))
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_images_of_any_size(backend):
+    text = """(float[1,2,h,w] x) => (float[] y, float[] z) {
+        c = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, filter) p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(c)
+        s = Shape(x) u = Resize<mode="linear">(p, "", "", s) y = Add(x, u)
+        m = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x) z = Resize(m, "", scales) }"""
+    check_sizes(
+        backend, text, {"h": [4, 9, 16], "w": [13, 4, 16]}, filter=normal(2, 2, 3, 3), scales=floats(1, 1, 2, 1.5)
+    )
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_sizes_computed_in_floats(backend):
+    text = """(float[n] x) => (float[] y) {
+        s = Shape(x) f = Cast<to=1>(s) g = Mul(f, factor) h = Floor(g) k = Cast<to=7>(h) head = Slice(x, zero, k)
+        root = Sqrt(f) y = Div(head, root) }"""
+    check_sizes(backend, text, {"n": [2, 7, 12]}, factor=np.float32(0.75))
+
+
+@pytest.mark.backends("cpu")
+def test_unbounded_dimension_is_assumed_aloud(backend):
+    artifact = backend.compile(build("(float[batch,3] x) => (float[batch,3] y) { y = Relu(x) }"))
+    message = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", "cpu", "-o", artifact.path).stderr
+    assert "assuming that the dimension 'batch' is from 1 to 32" in message
+    artifact.check([normal(32, 3)])
+    with pytest.raises(ToolError, match="batch"):
+        artifact.run([normal(33, 3)])

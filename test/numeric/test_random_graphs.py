@@ -1,0 +1,163 @@
+"""Seeded random graphs against ONNX Runtime. They mix views, reductions and products in ways that no one would write
+down, to find what simplification and fusion get wrong. ATLAS_RANDOM_GRAPHS sets how many run on each back end.
+"""
+
+import os
+
+import numpy as np
+import pytest
+
+from harness import build, draw_inputs, ints, normal, random
+
+COUNT = int(os.environ.get("ATLAS_RANDOM_GRAPHS", 40))
+EXTENTS = [1, 2, 3, 4, 8, 16, 17]
+MAX_ELEMENTS = 20_000
+
+
+def pick(options):
+    return options[random.randint(len(options))]
+
+
+def draw_shape():
+    return [pick(EXTENTS) for _ in range(random.randint(1, 5))]
+
+
+class Generator:
+    """Each `make_` method appends a node that reads `x`, or does nothing if `x` doesn't suit it.
+
+    Every operator is continuous and keeps values near 1, so that one tolerance suits any graph.
+    """
+
+    def __init__(self):
+        self.shapes, self.inputs, self.nodes, self.constants, self.unread = {}, [], [], {}, []
+
+    def input(self, shape):
+        name = f"x{len(self.inputs)}"
+        self.inputs.append(f"float[{','.join(map(str, shape))}] {name}" if shape else f"float {name}")
+        self.shapes[name] = list(shape)
+        return name
+
+    def constant(self, values):
+        name = f"c{len(self.constants)}"
+        self.constants[name] = values
+        return name
+
+    def operand(self, shape, scale=1.0):
+        """An earlier value of this shape, a new input, or a weight."""
+        earlier = [name for name, known in self.shapes.items() if known == list(shape)]
+        if earlier and random.rand() < 0.7:
+            return pick(earlier)
+        return self.input(shape) if scale == 1 and random.rand() < 0.4 else self.constant(normal(*shape, scale=scale))
+
+    def node(self, operator, inputs, shape):
+        if np.prod(shape) > MAX_ELEMENTS:
+            return None
+        name = f"t{len(self.nodes)}"
+        self.nodes.append(f"{name} = {operator}({', '.join(inputs)})")
+        self.shapes[name] = [int(extent) for extent in shape]
+        self.unread = [other for other in self.unread if other not in inputs] + [name]
+        return name
+
+    def make_unary(self, x, shape, axis):
+        self.node(pick(["Relu", "Tanh", "Neg", "Abs", "Sigmoid", "Gelu", "Sin"]), [x], shape)
+
+    def make_binary(self, x, shape, axis):
+        self.node(pick(["Add", "Sub", "Mul", "Max"]), [x, self.operand(shape)][:: pick([1, -1])], shape)
+
+    def make_broadcast(self, x, shape, axis):
+        other = self.operand([pick([extent, 1]) for extent in shape[axis:]])
+        self.node(pick(["Add", "Mul", "Min"]), [x, other], shape)
+
+    def make_transpose(self, x, shape, axis):
+        order = random.permutation(len(shape)).tolist()
+        self.node(f"Transpose<perm={order}>", [x], [shape[i] for i in order])
+
+    def make_reshape(self, x, shape, axis):
+        rest, result = int(np.prod(shape)), []
+        for _ in range(random.randint(4)):
+            result.append(pick([n for n in range(1, min(rest, 64) + 1) if rest % n == 0]))
+            rest //= result[-1]
+        self.node("Reshape", [x, self.constant(ints(*result, rest))], [*result, rest])
+
+    def make_slice(self, x, shape, axis):
+        start, step = random.randint(shape[axis]), pick([1, 1, 2, -1])
+        end = random.randint(start, shape[axis]) + 1 if step > 0 else -shape[axis] - 1
+        shape[axis] = len(range(shape[axis])[start:end:step])
+        self.node("Slice", [x, *(self.constant(ints(n)) for n in (start, end, axis, step))], shape)
+
+    def make_concat(self, x, shape, axis):
+        other = [pick([extent, 3]) if i == axis else extent for i, extent in enumerate(shape)]
+        shape[axis] += other[axis]
+        self.node(f"Concat<axis={axis}>", [x, self.operand(other)][:: pick([1, -1])], shape)
+
+    def make_pad(self, x, shape, axis):
+        pads = random.randint(3, size=(2, len(shape))) * random.randint(2, size=len(shape))
+        self.node(f'Pad<mode="{pick(["constant", "edge"])}">', [x, self.constant(pads.ravel())], shape + pads.sum(0))
+
+    def make_expand(self, x, shape, axis):
+        result = [pick(EXTENTS) if extent == 1 else extent for extent in shape]
+        self.node("Expand", [x, self.constant(ints(*result))], result)
+
+    def make_gather(self, x, shape, axis):
+        indices = random.randint(-shape[axis], shape[axis], pick(EXTENTS))
+        shape[axis] = len(indices)
+        self.node(f"Gather<axis={axis}>", [x, self.constant(indices)], shape)
+
+    def make_reduce(self, x, shape, axis):
+        axes = sorted({axis, random.randint(len(shape))})
+        kept = [1 if i in axes else extent for i, extent in enumerate(shape)]
+        reduced = self.node(pick(["ReduceMean", "ReduceMax"]), [x, self.constant(ints(*axes))], kept)
+        if random.rand() < 0.5:
+            self.node("Add", [x, reduced], shape)
+
+    def make_softmax(self, x, shape, axis):
+        self.node(f"Softmax<axis={axis}>", [x], shape)
+
+    def make_layer_norm(self, x, shape, axis):
+        self.node(f"LayerNormalization<axis={axis}, epsilon=0.1>", [x, self.constant(normal(*shape[axis:]))], shape)
+
+    def make_matmul(self, x, shape, axis):
+        batch, columns = pick([[], shape[:-2]]), pick(EXTENTS)
+        if shape[-1] <= 256:
+            self.node(
+                "MatMul", [x, self.operand([*batch, shape[-1], columns], shape[-1] ** -0.5)], [*shape[:-1], columns]
+            )
+
+    def make_conv(self, x, shape, axis):
+        if len(shape) in (3, 4):
+            rank, size, stride, channels = len(shape) - 2, pick([1, 3]), pick([1, 2]), pick(EXTENTS)
+            weight = self.constant(normal(channels, shape[1], *[size] * rank, scale=(shape[1] * size**rank) ** -0.5))
+            result = [shape[0], channels, *((extent - 1) // stride + 1 for extent in shape[2:])]
+            self.node(f"Conv<pads={[size // 2] * 2 * rank}, strides={[stride] * rank}>", [x, weight], result)
+
+    def make_pool(self, x, shape, axis):
+        if (rank := len(shape) - 2) >= 1:
+            self.node(
+                f"{pick(['MaxPool', 'AveragePool'])}<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", [x], shape
+            )
+
+    def model(self, length):
+        makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
+        makers += [self.make_unary, self.make_binary, self.make_binary, self.make_transpose, self.make_matmul]
+        self.input(draw_shape())
+        while len(self.nodes) < length:
+            x = pick(list(self.shapes)[-3:])
+            pick(makers)(x, list(self.shapes[x]), random.randint(len(self.shapes[x])))
+        outputs = ", ".join(f"float[] {name}" for name in sorted({*self.unread, f"t{random.randint(length)}"}))
+        text = f"({', '.join(self.inputs)}) => ({outputs}) {{\n" + "\n".join(self.nodes) + "\n}"
+        print(text, self.shapes)  # pytest shows this if the test fails
+        return build(text, **self.constants)
+
+
+@pytest.mark.backends("cpu", "cuda", "portable")
+@pytest.mark.parametrize("number", range(COUNT))
+def test_random_graph(backend, number):
+    random.seed(number)
+    model = Generator().model(random.randint(3, 16))
+    backend.compile(model).check(draw_inputs(model))
+
+
+@pytest.mark.backends("stand_in")
+@pytest.mark.parametrize("number", range(COUNT // 4))
+def test_random_graph_under_sanitizers(backend, number):
+    test_random_graph(backend, number)
