@@ -40,3 +40,46 @@ target_link_libraries(AtlasFormat PUBLIC AtlasRuntimeSupport)
 add_library(AtlasNvrtc STATIC nvrtc/Nvrtc.cpp)
 target_include_directories(AtlasNvrtc SYSTEM PRIVATE ${ATLAS_CUDA_INCLUDE_DIR})
 target_link_libraries(AtlasNvrtc PUBLIC AtlasRuntimeSupport)
+
+# All of the runtime but its C API, for the library and its unit tests.
+add_library(AtlasRuntimeCore STATIC
+  core/BoundPlan.cpp
+  core/Context.cpp
+  core/Model.cpp
+  core/Shapes.cpp
+  cpu/CodeImage.cpp
+  cpu/CpuExecutor.cpp
+  cpu/CpuProgram.cpp
+  cpu/Features.cpp
+  cpu/ThreadPool.cpp
+  cuda/CudaExecutor.cpp
+  cuda/CudaProgram.cpp
+  cuda/Driver.cpp
+  cuda/Gpu.cpp
+  cuda/Jit.cpp
+  cuda/KernelCache.cpp
+  cuda/Recording.cpp
+  cuda/TensorMap.cpp
+  cuda/VariantChoice.cpp)
+target_include_directories(AtlasRuntimeCore PUBLIC include)
+target_include_directories(AtlasRuntimeCore SYSTEM
+  PUBLIC ${ATLAS_CUDA_INCLUDE_DIR})
+target_link_libraries(AtlasRuntimeCore PUBLIC AtlasFormat AtlasNvrtc)
+
+# Gives a binary a private C++ library, so that it needs none on the system and
+# cannot clash with a host program's. That library's debug information is 10 MB.
+add_library(AtlasSelfContained INTERFACE)
+target_link_options(AtlasSelfContained INTERFACE -static-libstdc++
+  -static-libgcc $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-debug>)
+
+add_library(atlas_runtime SHARED core/Api.cpp)
+add_library(Atlas::Runtime ALIAS atlas_runtime)
+target_include_directories(atlas_runtime PUBLIC include)
+target_compile_definitions(atlas_runtime
+  PRIVATE ATLAS_RUNTIME_VERSION="${PROJECT_VERSION}")
+target_link_libraries(atlas_runtime PRIVATE AtlasRuntimeCore AtlasSelfContained)
+# The library is never unloaded, because its worker threads never end.
+set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
+target_link_options(atlas_runtime PRIVATE
+  LINKER:--version-script=${exports} LINKER:-z,nodelete)
+set_target_properties(atlas_runtime PROPERTIES LINK_DEPENDS ${exports})

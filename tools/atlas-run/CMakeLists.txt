@@ -1,0 +1,16 @@
+# The tool reaches models through the runtime's public API alone.
+add_library(AtlasRun STATIC
+  Array.cpp
+  Inputs.cpp
+  Measure.cpp
+  Npy.cpp
+  Options.cpp
+  Report.cpp
+  Run.cpp
+  TensorProto.cpp)
+target_link_libraries(AtlasRun PUBLIC Atlas::Runtime AtlasRuntimeSupport)
+
+add_executable(atlas-run main.cpp)
+target_link_libraries(atlas-run PRIVATE AtlasRun AtlasSelfContained)
+# A copy of bin/ and lib/ works anywhere.
+set_target_properties(atlas-run PROPERTIES BUILD_RPATH_USE_ORIGIN ON)

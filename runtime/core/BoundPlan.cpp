@@ -1,0 +1,239 @@
+//===- BoundPlan.cpp - A plan for given dimensions ------------------------===//
+
+#include "runtime/core/BoundPlan.h"
+
+#include "runtime/format/Size.h"
+
+#include <algorithm>
+#include <atomic>
+
+namespace atlas::rt {
+namespace {
+
+/// Keeps only the edges that no path implies: each costs time on a GPU.
+void removeImpliedEdges(std::vector<BoundStep> &steps) {
+  constexpr size_t Bits = 64;
+  std::vector<std::vector<uint64_t>> ancestors(steps.size());
+  for (size_t i = 0; i < steps.size(); ++i) {
+    std::vector<uint64_t> &reached = ancestors[i];
+    reached.resize(i / Bits + 1);
+    // Latest first, because only a later step can imply an earlier one.
+    std::vector<uint32_t> candidates = std::exchange(steps[i].after, {});
+    std::ranges::sort(candidates, std::greater());
+    for (uint32_t earlier : candidates) {
+      if (reached[earlier / Bits] >> earlier % Bits & 1)
+        continue;
+      steps[i].after.push_back(earlier);
+      reached[earlier / Bits] |= uint64_t{1} << earlier % Bits;
+      for (size_t word = 0; word < ancestors[earlier].size(); ++word)
+        reached[word] |= ancestors[earlier][word];
+    }
+  }
+}
+
+class Binder {
+public:
+  Binder(const fb::ModuleT &module, const fb::VariantT &variant,
+         Dimensions dimensions)
+      : module(module), variant(variant), dimensions(dimensions) {}
+
+  Result<BoundPlan> run() {
+    ATLAS_TRY(bindBufferSizes());
+    ATLAS_TRY(bindSteps());
+    removeImpliedEdges(plan.steps);
+    return std::move(plan);
+  }
+
+private:
+  Result<int64_t> count(const std::unique_ptr<fb::SizeT> &size) const;
+  int64_t capacity(const fb::BufferRefT &buffer) const;
+  Result<BoundBuffer> bindBuffer(const fb::BufferRefT &buffer,
+                                 int64_t bytes = 0) const;
+  Result<BoundTensorMap> bindTensorMap(const fb::TensorMapArgT &map) const;
+  Result<BoundArg> bindArg(const fb::ArgT &arg) const;
+  Status addLaunch(const fb::LaunchT &launch);
+  Status addCopy(const fb::CopyT &copy);
+  Status bindBufferSizes();
+  Status bindSteps();
+
+  const fb::ModuleT &module;
+  const fb::VariantT &variant;
+  Dimensions dimensions;
+  BoundPlan plan;
+};
+
+Result<int64_t> Binder::count(const std::unique_ptr<fb::SizeT> &size) const {
+  ATLAS_ASSIGN(int64_t value, evaluate(size.get(), dimensions));
+  if (value < 0)
+    return failure(Code::InvalidArgument, "the size ",
+                   toString(size.get(), module), " is negative");
+  return value;
+}
+
+int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
+  switch (buffer.kind) {
+  case fb::BufferKind::Input:
+    return plan.inputBytes[buffer.index];
+  case fb::BufferKind::Output:
+    return plan.outputBytes[buffer.index];
+  case fb::BufferKind::Constant:
+    return static_cast<int64_t>(
+        module.blobs[module.constants[buffer.index]->blob].bytes());
+  case fb::BufferKind::Workspace:
+    return plan.workspaceBytes;
+  case fb::BufferKind::State:
+    return plan.stateBytes;
+  }
+  return 0;
+}
+
+Result<BoundBuffer> Binder::bindBuffer(const fb::BufferRefT &buffer,
+                                       int64_t bytes) const {
+  ATLAS_ASSIGN(int64_t offset, count(buffer.offset));
+  if (offset > capacity(buffer) - bytes)
+    return failure(Code::InvalidArtifact, bytes, " bytes at offset ", offset,
+                   " lie outside a buffer of ", capacity(buffer), " bytes");
+  return BoundBuffer{buffer.kind, buffer.index, offset};
+}
+
+Result<BoundTensorMap>
+Binder::bindTensorMap(const fb::TensorMapArgT &map) const {
+  BoundTensorMap bound{&map};
+  ATLAS_ASSIGN(bound.base, bindBuffer(*map.base));
+  for (size_t i = 0; i < map.extents.size(); ++i) {
+    ATLAS_ASSIGN(bound.extents[i], count(map.extents[i]));
+  }
+  for (size_t i = 0; i < map.strides.size(); ++i) {
+    ATLAS_ASSIGN(bound.strides[i], count(map.strides[i]));
+  }
+  return bound;
+}
+
+Result<BoundArg> Binder::bindArg(const fb::ArgT &arg) const {
+  if (const fb::BufferRefT *buffer = arg.value.AsBufferRef()) {
+    ATLAS_ASSIGN(BoundBuffer bound, bindBuffer(*buffer));
+    return bound;
+  }
+  if (const fb::TensorMapArgT *map = arg.value.AsTensorMapArg()) {
+    ATLAS_ASSIGN(BoundTensorMap bound, bindTensorMap(*map));
+    return bound;
+  }
+  const fb::ScalarArgT &scalar = *arg.value.AsScalarArg();
+  ATLAS_ASSIGN(int64_t value, evaluate(scalar.value.get(), dimensions));
+  if (variant.code.AsCudaCode() && scalar.bits == 32 &&
+      !std::in_range<int32_t>(value) && !std::in_range<uint32_t>(value))
+    return failure(Code::InvalidArgument, toString(scalar.value.get(), module),
+                   " is ", value, ", which does not fit 32 bits");
+  return value;
+}
+
+Status Binder::addLaunch(const fb::LaunchT &launch) {
+  BoundLaunch bound{&launch};
+  for (size_t axis = 0; axis < launch.grid.size(); ++axis) {
+    ATLAS_ASSIGN(bound.grid[axis], count(launch.grid[axis]));
+    if (bound.grid[axis] == 0)
+      return {};
+  }
+  for (const auto &arg : launch.args) {
+    ATLAS_ASSIGN(BoundArg value, bindArg(*arg));
+    bound.args.push_back(value);
+  }
+  if (const auto *cpu = variant.kernels[launch.kernel]->code.AsCpuKernel()) {
+    ATLAS_ASSIGN(bound.scratchBytes, count(cpu->scratch_bytes));
+  }
+  plan.steps.push_back({std::move(bound)});
+  return {};
+}
+
+Status Binder::addCopy(const fb::CopyT &copy) {
+  ATLAS_ASSIGN(int64_t bytes, count(copy.bytes));
+  if (bytes == 0)
+    return {};
+  ATLAS_ASSIGN(BoundBuffer source, bindBuffer(*copy.source, bytes));
+  ATLAS_ASSIGN(BoundBuffer destination, bindBuffer(*copy.destination, bytes));
+  plan.steps.push_back({BoundCopy{source, destination, bytes}});
+  return {};
+}
+
+Status Binder::bindBufferSizes() {
+  for (const auto &input : module.inputs) {
+    ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*input, dimensions));
+    plan.inputBytes.push_back(bytes);
+  }
+  for (const auto &output : module.outputs) {
+    ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*output, dimensions));
+    plan.outputBytes.push_back(bytes);
+  }
+  ATLAS_ASSIGN(plan.workspaceBytes, count(variant.workspace_bytes));
+  ATLAS_ASSIGN(plan.stateBytes, count(variant.state_bytes));
+  return {};
+}
+
+Status Binder::bindSteps() {
+  // For each of the artifact's steps, the bound steps whose end marks its end:
+  // itself, or if it is dropped, those that it would have waited for.
+  std::vector<std::vector<uint32_t>> standIns;
+  for (const auto &step : variant.plan->steps) {
+    std::vector<uint32_t> after;
+    for (uint32_t earlier : step->after)
+      after.insert(after.end(), standIns[earlier].begin(),
+                   standIns[earlier].end());
+    std::ranges::sort(after);
+    after.erase(std::ranges::unique(after).begin(), after.end());
+
+    auto index = static_cast<uint32_t>(plan.steps.size());
+    if (const fb::LaunchT *launch = step->action.AsLaunch())
+      ATLAS_TRY(addLaunch(*launch).within(
+          "kernel '", variant.kernels[launch->kernel]->name, "'"));
+    else
+      ATLAS_TRY(addCopy(*step->action.AsCopy()).within("copy"));
+    if (plan.steps.size() > index)
+      plan.steps.back().after = std::exchange(after, {index});
+    standIns.push_back(std::move(after));
+  }
+  return {};
+}
+
+} // namespace
+
+Address Addresses::resolve(const BoundBuffer &buffer,
+                           std::span<const Address> constants) const {
+  switch (buffer.kind) {
+  case fb::BufferKind::Input:
+    return inputs[buffer.index] + buffer.offset;
+  case fb::BufferKind::Output:
+    return outputs[buffer.index] + buffer.offset;
+  case fb::BufferKind::Constant:
+    return constants[buffer.index] + buffer.offset;
+  case fb::BufferKind::Workspace:
+    return workspace + buffer.offset;
+  case fb::BufferKind::State:
+    return state + buffer.offset;
+  }
+  return 0;
+}
+
+Result<BoundPlan> BoundPlan::bind(const fb::ModuleT &module,
+                                  const fb::VariantT &variant,
+                                  Dimensions dimensions) {
+  return Binder(module, variant, dimensions).run();
+}
+
+BoundPlan BoundPlan::repeat(const BoundStep &step, size_t count) {
+  BoundPlan plan;
+  plan.steps.resize(count, {step.action});
+  for (uint32_t i = 1; i < count; ++i)
+    plan.steps[i].after = {i - 1};
+  return plan;
+}
+
+size_t BoundPlan::countLaunches() const {
+  return std::ranges::count_if(steps, &BoundStep::asLaunch);
+}
+
+uint64_t BoundPlan::nextId() {
+  static std::atomic<uint64_t> counter;
+  return ++counter;
+}
+
+} // namespace atlas::rt

@@ -1,0 +1,99 @@
+//===- BoundPlan.h - A plan for given dimensions ----------------*- C++ -*-===//
+//
+// A run resolves the artifact's plan in two stages. Binding it to the
+// dimensions' values turns every size into a checked number, and drops the
+// steps that have nothing to do. What is left is independent of the device and
+// of where the buffers are; Addresses supplies that.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CORE_BOUNDPLAN_H
+#define ATLAS_RUNTIME_CORE_BOUNDPLAN_H
+
+#include "runtime/core/Shapes.h"
+
+#include <array>
+#include <variant>
+
+namespace atlas::rt {
+
+/// An address in the device's memory.
+using Address = uintptr_t;
+
+struct BoundBuffer {
+  fb::BufferKind kind;
+  uint32_t index;
+  int64_t offset;
+};
+
+/// Where the buffers of one run start.
+struct Addresses {
+  std::vector<Address> inputs;
+  std::vector<Address> outputs;
+  Address workspace = 0;
+  Address state = 0;
+
+  Address resolve(const BoundBuffer &buffer,
+                  std::span<const Address> constants) const;
+
+  bool operator==(const Addresses &) const = default;
+};
+
+struct BoundTensorMap {
+  const fb::TensorMapArgT *layout;
+  BoundBuffer base;
+  std::array<uint64_t, 5> extents{};
+  std::array<uint64_t, 4> strides{};
+};
+
+using BoundArg = std::variant<BoundBuffer, int64_t, BoundTensorMap>;
+
+struct BoundLaunch {
+  const fb::LaunchT *source;
+  std::array<int64_t, 3> grid = {1, 1, 1};
+  std::vector<BoundArg> args;
+  /// For each thread of a CPU kernel.
+  int64_t scratchBytes = 0;
+};
+
+struct BoundCopy {
+  BoundBuffer source;
+  BoundBuffer destination;
+  int64_t bytes;
+};
+
+struct BoundStep {
+  std::variant<BoundLaunch, BoundCopy> action;
+  /// Indices into BoundPlan.steps. None follows from the others.
+  std::vector<uint32_t> after;
+
+  const BoundLaunch *asLaunch() const {
+    return std::get_if<BoundLaunch>(&action);
+  }
+};
+
+struct BoundPlan {
+  static Result<BoundPlan> bind(const fb::ModuleT &module,
+                                const fb::VariantT &variant,
+                                Dimensions dimensions);
+
+  /// A plan of one step, `count` times in a chain.
+  static BoundPlan repeat(const BoundStep &step, size_t count);
+
+  size_t countLaunches() const;
+
+  /// No two plans share one, so executors may key their caches on it.
+  uint64_t id = nextId();
+  std::vector<BoundStep> steps;
+  std::vector<int64_t> inputBytes;
+  std::vector<int64_t> outputBytes;
+  int64_t workspaceBytes = 0;
+  int64_t stateBytes = 0;
+
+private:
+  static uint64_t nextId();
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_BOUNDPLAN_H

@@ -1,0 +1,38 @@
+//===- Model.h - An artifact loaded for one device --------------*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CORE_MODEL_H
+#define ATLAS_RUNTIME_CORE_MODEL_H
+
+#include "runtime/core/Backend.h"
+#include "runtime/format/Artifact.h"
+
+namespace atlas::rt {
+
+/// Immutable, so threads share it freely.
+class Model {
+public:
+  /// `device` is "auto", "cpu", "cuda" or "cuda:N".
+  static Result<std::shared_ptr<const Model>> load(Artifact artifact,
+                                                   std::string_view device);
+
+  explicit Model(Artifact artifact) : artifact(std::move(artifact)) {}
+
+  const fb::ModuleT &module() const { return artifact.module(); }
+  const Program &program() const { return *loaded; }
+  const fb::VariantT &variant() const { return *loaded->describe().variant; }
+
+  /// Why "auto" chose the CPU; empty if it did not.
+  const std::string &fallbackReason() const { return reason; }
+
+private:
+  Result<std::unique_ptr<Program>> loadProgram(std::string_view device);
+  Result<std::unique_ptr<Program>> loadOnBestDevice();
+
+  Artifact artifact;
+  std::unique_ptr<Program> loaded;
+  std::string reason;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_MODEL_H

@@ -1,0 +1,144 @@
+//===- Shapes.cpp - Between tensors' shapes and named dimensions ----------===//
+
+#include "runtime/core/Shapes.h"
+
+#include "runtime/format/ElementType.h"
+#include "runtime/format/Size.h"
+
+#include <algorithm>
+
+namespace atlas::rt {
+namespace {
+
+constexpr int64_t Unbound = -1;
+
+template <typename Range, typename Format>
+std::string bracketed(const Range &range, Format format) {
+  std::string text;
+  for (const auto &element : range)
+    text += concat(text.empty() ? "" : ", ", format(element));
+  return concat("[", text, "]");
+}
+
+template <typename... Parts>
+Status wrongShape(const fb::ModuleT &module, const fb::TensorT &declared,
+                  const atlas_tensor &given, const Parts &...detail) {
+  auto sizeText = [&](const auto &size) {
+    return toString(size.get(), module);
+  };
+  return failure(
+      Code::InvalidArgument, "input '", declared.name, "' has the shape ",
+      bracketed(std::span(given.shape, given.rank), std::identity()),
+      ", but the model takes ", bracketed(declared.shape, sizeText), detail...);
+}
+
+Status checkBound(const fb::DimensionT &dimension, int64_t value) {
+  if (value < dimension.min || value > dimension.max)
+    return failure(Code::InvalidArgument, "dimension '", dimension.name,
+                   "' is ", value, ", but the model was compiled for ",
+                   dimension.min, " to ", dimension.max);
+  return {};
+}
+
+Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
+                        const atlas_tensor &given) {
+  if (given.type != static_cast<int>(declared.type))
+    return failure(Code::InvalidArgument, "input '", declared.name, "' is ",
+                   atlas_type_name(given.type), ", but the model takes ",
+                   traitsOf(declared.type).name);
+  if (given.rank != 0 && !given.shape)
+    return failure(Code::InvalidArgument, "input '", declared.name,
+                   "' has a null shape");
+  if (given.rank != declared.shape.size())
+    return wrongShape(module, declared, given);
+  return {};
+}
+
+/// Binds the dimensions that stand alone in one input's shape, if they are new.
+Status bindFrom(const fb::ModuleT &module, const fb::TensorT &declared,
+                const atlas_tensor &given, std::span<int64_t> dimensions) {
+  for (size_t axis = 0; axis < given.rank; ++axis) {
+    std::optional<size_t> index = asDimension(declared.shape[axis].get());
+    if (!index || dimensions[*index] != Unbound)
+      continue;
+    ATLAS_TRY(checkBound(*module.dimensions[*index], given.shape[axis])
+                  .within("input '", declared.name, "'"));
+    dimensions[*index] = given.shape[axis];
+  }
+  return {};
+}
+
+Status checkExtents(const fb::ModuleT &module, const fb::TensorT &declared,
+                    const atlas_tensor &given, Dimensions dimensions) {
+  for (size_t axis = 0; axis < given.rank; ++axis) {
+    const fb::SizeT *size = declared.shape[axis].get();
+    ATLAS_ASSIGN(int64_t extent, evaluate(size, dimensions));
+    if (extent == given.shape[axis])
+      continue;
+    if (asConstant(size))
+      return wrongShape(module, declared, given);
+    return wrongShape(module, declared, given, ", and '",
+                      toString(size, module), "' is already ", extent);
+  }
+  return {};
+}
+
+} // namespace
+
+Status bindDimensions(const fb::ModuleT &module,
+                      std::span<const atlas_tensor> inputs,
+                      std::span<int64_t> dimensions) {
+  if (inputs.size() != module.inputs.size())
+    return failure(Code::InvalidArgument, "the model has ",
+                   module.inputs.size(), " inputs, not ", inputs.size());
+  std::ranges::fill(dimensions, Unbound);
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    ATLAS_TRY(checkTypeAndRank(module, *module.inputs[i], inputs[i]));
+    ATLAS_TRY(bindFrom(module, *module.inputs[i], inputs[i], dimensions));
+  }
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    const fb::DimensionT &dimension = *module.dimensions[i];
+    if (dimension.min == dimension.max)
+      dimensions[i] = dimension.min;
+    if (dimensions[i] == Unbound)
+      return failure(Code::InvalidArtifact, "no input gives dimension '",
+                     dimension.name, "' its value");
+  }
+  for (size_t i = 0; i < inputs.size(); ++i)
+    ATLAS_TRY(checkExtents(module, *module.inputs[i], inputs[i], dimensions));
+  return {};
+}
+
+Status checkBounds(const fb::ModuleT &module, Dimensions dimensions) {
+  for (size_t i = 0; i < dimensions.size(); ++i)
+    ATLAS_TRY(checkBound(*module.dimensions[i], dimensions[i]));
+  return {};
+}
+
+Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
+                     std::span<int64_t> shape) {
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    ATLAS_ASSIGN(shape[axis], evaluate(tensor.shape[axis].get(), dimensions));
+    if (shape[axis] < 0)
+      return failure(Code::InvalidArgument, "axis ", axis, " of '", tensor.name,
+                     "' would have the extent ", shape[axis],
+                     "; the inputs are too small for the model");
+  }
+  return {};
+}
+
+Result<int64_t> evaluateBytes(const fb::TensorT &tensor,
+                              Dimensions dimensions) {
+  std::vector<int64_t> shape(tensor.shape.size());
+  ATLAS_TRY(evaluateShape(tensor, dimensions, shape));
+  if (std::ranges::count(shape, 0) != 0)
+    return 0;
+  auto bytes = static_cast<int64_t>(traitsOf(tensor.type).bytes);
+  for (int64_t extent : shape)
+    if (__builtin_mul_overflow(bytes, extent, &bytes))
+      return failure(Code::InvalidArgument, "the size of '", tensor.name,
+                     "' overflows");
+  return bytes;
+}
+
+} // namespace atlas::rt

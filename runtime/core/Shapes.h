@@ -1,0 +1,31 @@
+//===- Shapes.h - Between tensors' shapes and named dimensions --*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CORE_SHAPES_H
+#define ATLAS_RUNTIME_CORE_SHAPES_H
+
+#include "atlas/runtime.h"
+#include "runtime/format/artifact_generated.h"
+#include "runtime/support/Status.h"
+
+#include <span>
+
+namespace atlas::rt {
+
+/// A value for each of Module.dimensions.
+using Dimensions = std::span<const int64_t>;
+
+/// Checks the inputs' types and shapes, and reads the dimensions off them.
+Status bindDimensions(const fb::ModuleT &module,
+                      std::span<const atlas_tensor> inputs,
+                      std::span<int64_t> dimensions);
+
+Status checkBounds(const fb::ModuleT &module, Dimensions dimensions);
+
+Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
+                     std::span<int64_t> shape);
+
+Result<int64_t> evaluateBytes(const fb::TensorT &tensor, Dimensions dimensions);
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_SHAPES_H

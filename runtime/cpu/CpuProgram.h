@@ -1,0 +1,33 @@
+//===- CpuProgram.h - A variant loaded for the CPU --------------*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CPU_CPUPROGRAM_H
+#define ATLAS_RUNTIME_CPU_CPUPROGRAM_H
+
+#include "runtime/core/Backend.h"
+#include "runtime/cpu/CodeImage.h"
+#include "runtime/format/Artifact.h"
+
+namespace atlas::rt {
+
+class CpuProgram final : public Program {
+public:
+  /// Loads the variant that uses the most of this processor's extensions.
+  /// Weights stay in `artifact`, which must outlive the program.
+  static Result<std::unique_ptr<Program>> load(const Artifact &artifact);
+
+  const Description &describe() const override { return description; }
+  PeakRates peakRates(fb::ElementType) const override { return {}; }
+  Result<std::unique_ptr<Executor>> createExecutor() const override;
+
+  const CodeImage &code() const { return image; }
+  std::span<const Address> constants() const { return constantAddresses; }
+
+private:
+  Description description;
+  CodeImage image;
+  std::vector<Address> constantAddresses;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CPU_CPUPROGRAM_H

@@ -1,0 +1,71 @@
+//===- ThreadPool.h - Runs a kernel's tasks on every core -------*- C++ -*-===//
+//
+// Each thread starts on its own share of the tasks, the same share every time,
+// so that it finds its data in its own cache. It takes ever smaller ranges from
+// the share, and then from the others' shares. The caller works too, and never
+// waits for a thread that has not arrived: a busy machine, or a child of fork,
+// only makes it do more of the work itself.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CPU_THREADPOOL_H
+#define ATLAS_RUNTIME_CPU_THREADPOOL_H
+
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+namespace atlas::rt {
+
+class ThreadPool {
+public:
+  class Job {
+  public:
+    /// Runs the tasks [begin, end). `thread` is less than the pool's size, and
+    /// calls that overlap in time never share it.
+    virtual void run(int64_t begin, int64_t end, unsigned thread) noexcept = 0;
+
+  protected:
+    ~Job() = default;
+  };
+
+  /// The pool that all contexts share. ATLAS_NUM_THREADS sets its size.
+  static ThreadPool &shared();
+
+  /// `size` counts the caller.
+  explicit ThreadPool(unsigned size);
+  ~ThreadPool();
+
+  unsigned size() const { return shares.size(); }
+
+  /// Returns once the tasks [0, count) are done. A caller that finds the pool
+  /// busy runs them alone.
+  void run(Job &job, int64_t count);
+
+private:
+  static constexpr size_t CacheLinePair = 128;
+
+  struct alignas(CacheLinePair) Share {
+    std::atomic<int64_t> next;
+    int64_t end = 0;
+  };
+
+  void serve(unsigned thread);
+  void work(Job &job, unsigned thread);
+
+  std::vector<Share> shares;
+  std::vector<std::thread> workers;
+  std::atomic<bool> stopping;
+
+  /// Changes whenever there is news for the workers.
+  alignas(CacheLinePair) std::atomic<uint32_t> epoch;
+  std::atomic<Job *> current;
+  /// Workers that may be using `current`.
+  alignas(CacheLinePair) std::atomic<unsigned> active;
+  alignas(CacheLinePair) std::atomic_flag busy;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CPU_THREADPOOL_H

@@ -1,0 +1,159 @@
+//===- CudaProgram.cpp - A variant loaded on a GPU ------------------------===//
+
+#include "runtime/cuda/CudaProgram.h"
+
+#include "runtime/cuda/Jit.h"
+#include "runtime/format/Container.h"
+#include "runtime/support/System.h"
+
+#include <algorithm>
+#include <map>
+
+namespace atlas::rt {
+namespace {
+
+constexpr uint32_t LargestPortableCluster = 8;
+
+/// The indices of the constants that a variant's plan names, with repeats.
+std::vector<uint32_t> usedConstants(const fb::VariantT &variant) {
+  std::vector<uint32_t> used;
+  auto note = [&](const fb::BufferRefT *buffer) {
+    if (buffer && buffer->kind == fb::BufferKind::Constant)
+      used.push_back(buffer->index);
+  };
+  for (const auto &step : variant.plan->steps) {
+    if (const fb::CopyT *copy = step->action.AsCopy()) {
+      note(copy->source.get());
+      continue;
+    }
+    for (const auto &arg : step->action.AsLaunch()->args) {
+      const fb::TensorMapArgT *map = arg->value.AsTensorMapArg();
+      note(map ? map->base.get() : arg->value.AsBufferRef());
+    }
+  }
+  return used;
+}
+
+} // namespace
+
+Result<std::unique_ptr<Program>> CudaProgram::load(const Artifact &artifact,
+                                                   int ordinal) {
+  if (std::ranges::none_of(artifact.module().variants, [](const auto &variant) {
+        return variant->code.AsCudaCode();
+      }))
+    return failure(Code::Unavailable, "the artifact has no CUDA code; add cuda "
+                                      "to atlas-compile's --target");
+  auto program = std::make_unique<CudaProgram>();
+  ATLAS_TRY(program->card.open(ordinal));
+  program->description.device = concat("cuda:", ordinal);
+  program->description.deviceName = program->card.properties().name;
+
+  Gpu::Scope scope(program->card);
+  ATLAS_TRY(scope.status());
+  ATLAS_TRY(program->loadBestVariant(artifact.module()));
+  ATLAS_TRY(program->uploadConstants(artifact).within("weights"));
+  return program;
+}
+
+CudaProgram::~CudaProgram() {
+  Gpu::Scope scope(card);
+  kernels.clear();
+  constantMemory.reset();
+}
+
+/// A choice can still prove unavailable: its cubins may be too new for the
+/// driver, or NVRTC may be missing.
+Status CudaProgram::loadBestVariant(const fb::ModuleT &module) {
+  ATLAS_ASSIGN(auto choices, rankVariants(module, card.properties()));
+  std::string refusals;
+  for (VariantChoice choice : choices) {
+    Status loaded = loadVariant(choice).within(
+        "'", choice.variant->target,
+        choice.fromSource ? "' from source" : "' from its cubins");
+    if (loaded.code() != Code::Unavailable)
+      return loaded;
+    refusals += concat("; ", loaded.message());
+  }
+  return failure(Code::Unavailable, "no code loads on ", description.deviceName,
+                 " with a driver for CUDA ", Driver::get().release(), refusals);
+}
+
+Status CudaProgram::loadVariant(VariantChoice choice) {
+  const fb::VariantT &variant = *choice.variant;
+  const fb::CudaCodeT &code = *variant.code.AsCudaCode();
+  JitCode compiled{static_cast<int>(code.capability)};
+  if (choice.fromSource) {
+    ATLAS_ASSIGN(compiled,
+                 compileVariant(variant, card.properties().capability));
+  }
+  kernels.clear();
+  for (size_t i = 0; i < variant.kernels.size(); ++i) {
+    const fb::KernelT &kernel = *variant.kernels[i];
+    ATLAS_TRY(loadKernel(kernel, choice.fromSource
+                                     ? compiled.images[i]
+                                     : kernel.code.AsCudaKernel()->cubin)
+                  .within("kernel '", kernel.name, "'"));
+  }
+  description.variant = &variant;
+  description.jit = choice.fromSource;
+  // Compiled for an earlier card, a kernel's wait is no instruction at all.
+  dependentLaunch = code.dependent_launch && compiled.capability >= 90 &&
+                    !environmentFlag("ATLAS_NO_PDL");
+  return {};
+}
+
+Status CudaProgram::loadKernel(const fb::KernelT &kernel,
+                               std::span<const uint8_t> image) {
+  const fb::CudaKernelT &cuda = *kernel.code.AsCudaKernel();
+  auto &[module, function] = kernels.emplace_back();
+  ATLAS_TRY(ATLAS_CUDA(cuModuleLoadData, module.receive(), image.data()));
+  ATLAS_TRY(ATLAS_CUDA(cuModuleGetFunction, &function, module.get(),
+                       kernel.name.c_str()));
+  // Whatever the size: static shared memory counts towards the default limit.
+  if (cuda.shared_bytes != 0)
+    ATLAS_TRY(ATLAS_CUDA(cuFuncSetAttribute, function,
+                         CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
+                         static_cast<int>(cuda.shared_bytes)));
+  if (cuda.cluster > LargestPortableCluster)
+    ATLAS_TRY(ATLAS_CUDA(cuFuncSetAttribute, function,
+                         CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
+                         1));
+  return {};
+}
+
+Status CudaProgram::uploadConstants(const Artifact &artifact) {
+  const fb::ModuleT &module = artifact.module();
+  std::vector<uint32_t> used = usedConstants(*description.variant);
+  if (used.empty())
+    return {};
+
+  struct Placement {
+    uint64_t offset;
+    Bytes contents;
+  };
+  std::map<uint32_t, Placement> blobs;
+  uint64_t total = 0;
+  for (uint32_t index : used) {
+    Placement placement{total, artifact.constant(index)};
+    if (blobs.emplace(module.constants[index]->blob, placement).second)
+      total += alignUp(placement.contents.size(), BlobAlignment);
+  }
+  ATLAS_ASSIGN(constantMemory,
+               allocateDeviceMemory(std::max(total, BlobAlignment)));
+  constantAddresses.resize(module.constants.size());
+  for (uint32_t index : used)
+    constantAddresses[index] =
+        constantMemory.get() + blobs.at(module.constants[index]->blob).offset;
+
+  Stream stream;
+  ATLAS_TRY(
+      ATLAS_CUDA(cuStreamCreate, stream.receive(), CU_STREAM_NON_BLOCKING));
+  for (const auto &[blob, placement] : blobs)
+    if (!placement.contents.empty())
+      ATLAS_TRY(ATLAS_CUDA(
+          cuMemcpyHtoDAsync, constantMemory.get() + placement.offset,
+          placement.contents.data(), placement.contents.size(), stream.get()));
+  return ATLAS_CUDA(cuStreamSynchronize, stream.get());
+}
+
+} // namespace atlas::rt

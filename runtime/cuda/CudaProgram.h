@@ -1,0 +1,52 @@
+//===- CudaProgram.h - A variant loaded on a GPU ----------------*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CUDA_CUDAPROGRAM_H
+#define ATLAS_RUNTIME_CUDA_CUDAPROGRAM_H
+
+#include "runtime/cuda/VariantChoice.h"
+#include "runtime/format/Artifact.h"
+
+namespace atlas::rt {
+
+class CudaProgram final : public Program {
+public:
+  /// Loads the best variant that the card can run, and its constants.
+  static Result<std::unique_ptr<Program>> load(const Artifact &artifact,
+                                               int ordinal);
+  ~CudaProgram() override;
+
+  const Description &describe() const override { return description; }
+  PeakRates peakRates(fb::ElementType tensorCoreType) const override {
+    return card.properties().peakRates(tensorCoreType);
+  }
+  Result<std::unique_ptr<Executor>> createExecutor() const override;
+
+  const Gpu &gpu() const { return card; }
+  CUfunction function(size_t kernel) const { return kernels[kernel].function; }
+  std::span<const Address> constants() const { return constantAddresses; }
+
+  /// Whether a kernel may start before the kernels that it depends on end.
+  bool launchesEarly() const { return dependentLaunch; }
+
+private:
+  struct LoadedKernel {
+    Module module;
+    CUfunction function = nullptr;
+  };
+
+  Status loadBestVariant(const fb::ModuleT &module);
+  Status loadVariant(VariantChoice choice);
+  Status loadKernel(const fb::KernelT &kernel, std::span<const uint8_t> image);
+  Status uploadConstants(const Artifact &artifact);
+
+  Gpu card;
+  Description description;
+  std::vector<LoadedKernel> kernels;
+  DeviceMemory constantMemory;
+  std::vector<Address> constantAddresses;
+  bool dependentLaunch = false;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CUDA_CUDAPROGRAM_H

@@ -1,0 +1,102 @@
+//===- Driver.cpp - The CUDA driver, loaded on first use ------------------===//
+
+#include "runtime/cuda/Driver.h"
+
+#include "runtime/support/System.h"
+
+namespace atlas::rt {
+namespace {
+
+/// The first to have graph edges with data.
+constexpr int OldestDriver = 12030;
+
+Driver table;
+
+Status openDriver() {
+  std::string path = environment("ATLAS_CUDA_DRIVER");
+  Result<SharedLibrary> library =
+      SharedLibrary::open(path.empty() ? "libcuda.so.1" : path);
+  ATLAS_TRY(library.status().within("no NVIDIA driver"));
+
+  decltype(&cuDriverGetVersion) getVersion = nullptr;
+  ATLAS_TRY(library->bind("cuDriverGetVersion", getVersion));
+  if (getVersion(&table.version) != CUDA_SUCCESS)
+    return failure(Code::Unavailable, "the NVIDIA driver does not work");
+  if (table.version < OldestDriver)
+    return failure(Code::Unavailable, "the NVIDIA driver serves CUDA ",
+                   table.release(), ", and ATLAS needs 12.3 or later");
+
+#define QUOTE(symbol) #symbol
+#define BIND(name) ATLAS_TRY(library->bind(QUOTE(name), table.name));
+  ATLAS_DRIVER_FUNCTIONS(BIND)
+#undef BIND
+#undef QUOTE
+  ATLAS_TRY(library->bind("cuEventElapsedTime", table.eventElapsedTime));
+
+  if (Status started = ATLAS_CUDA(cuInit, 0); !started.ok())
+    return failure(Code::Unavailable, "no usable GPU: ", started.message());
+  return {};
+}
+
+/// Whether the error is a kernel's, which the next call to notice reports.
+bool isKernelFault(CUresult result) {
+  return result == CUDA_ERROR_ILLEGAL_ADDRESS ||
+         result == CUDA_ERROR_MISALIGNED_ADDRESS ||
+         result == CUDA_ERROR_ILLEGAL_INSTRUCTION ||
+         result == CUDA_ERROR_LAUNCH_FAILED;
+}
+
+Code classify(CUresult result) {
+  switch (result) {
+  case CUDA_ERROR_OUT_OF_MEMORY:
+    return Code::OutOfMemory;
+  case CUDA_ERROR_DEVICE_UNAVAILABLE:
+  case CUDA_ERROR_INVALID_IMAGE:
+  case CUDA_ERROR_NO_BINARY_FOR_GPU:
+  case CUDA_ERROR_UNSUPPORTED_PTX_VERSION:
+    return Code::Unavailable;
+  default:
+    return Code::DeviceError;
+  }
+}
+
+} // namespace
+
+Status Driver::load() {
+  static const Status status = openDriver();
+  return status;
+}
+
+const Driver &Driver::get() { return table; }
+
+std::string Driver::release() const {
+  return concat(version / 1000, ".", version % 1000 / 10);
+}
+
+Status Driver::explain(CUresult result, const char *function) const {
+  constexpr const char *Lost = "; this process cannot use the GPU again";
+  if (result == CUDA_ERROR_ASSERT)
+    return failure(Code::AssertionFailed,
+                   "an index check failed in a kernel, which printed the "
+                   "details on stderr",
+                   Lost);
+  const char *name = nullptr;
+  const char *text = nullptr;
+  cuGetErrorName(result, &name);
+  cuGetErrorString(result, &text);
+  std::string cause = name && text ? concat(text, " (", name, ")")
+                                   : concat("error ", static_cast<int>(result));
+  if (isKernelFault(result))
+    return failure(Code::DeviceError, "a kernel faulted: ", cause, Lost,
+                   "; atlas-compile --checked finds bad indices");
+  return failure(classify(result), function, " failed: ", cause);
+}
+
+Result<DeviceMemory> allocateDeviceMemory(size_t bytes) {
+  DeviceMemory memory;
+  ATLAS_TRY(ATLAS_CUDA(cuMemAlloc, memory.receive(), bytes)
+                .within("cannot allocate ", bytes, " bytes on the GPU"));
+  return memory;
+}
+
+} // namespace atlas::rt

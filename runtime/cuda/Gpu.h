@@ -1,0 +1,67 @@
+//===- Gpu.h - One card and its primary context -----------------*- C++ -*-===//
+//
+// The primary context is the one that CUDA's own runtime uses, so PyTorch and
+// the like can share memory and streams with ATLAS in one process.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CUDA_GPU_H
+#define ATLAS_RUNTIME_CUDA_GPU_H
+
+#include "runtime/core/Backend.h"
+#include "runtime/cuda/Driver.h"
+
+namespace atlas::rt {
+
+struct GpuProperties {
+  std::string name;
+  /// 90 for 9.0.
+  int capability = 0;
+  int multiprocessors = 0;
+  /// The most that a block can opt in to.
+  int sharedBytes = 0;
+  int clockKilohertz = 0;
+  int memoryKilohertz = 0;
+  int memoryBusBits = 0;
+
+  /// Dense rates at the highest clock.
+  PeakRates peakRates(fb::ElementType tensorCoreType) const;
+};
+
+class Gpu {
+public:
+  Gpu() = default;
+  Gpu(const Gpu &) = delete;
+  ~Gpu();
+
+  Status open(int ordinal);
+
+  const GpuProperties &properties() const { return facts; }
+  CUcontext context() const { return primary; }
+
+  /// Makes the context current for this thread, and then restores the caller's.
+  class Scope {
+  public:
+    explicit Scope(const Gpu &gpu);
+    Scope(const Scope &) = delete;
+    ~Scope();
+
+    Status status() const {
+      return Driver::get().check(pushed, "cuCtxPushCurrent");
+    }
+
+  private:
+    CUresult pushed;
+  };
+
+private:
+  Status readProperties();
+
+  CUdevice device = 0;
+  CUcontext primary = nullptr;
+  GpuProperties facts;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CUDA_GPU_H

@@ -1,0 +1,86 @@
+//===- KernelCache.cpp - Compiled kernels on disk -------------------------===//
+
+#include "runtime/cuda/KernelCache.h"
+
+#include "runtime/support/File.h"
+#include "runtime/support/Hash.h"
+#include "runtime/support/System.h"
+
+#include <algorithm>
+#include <array>
+#include <filesystem>
+
+namespace fs = std::filesystem;
+
+namespace atlas::rt {
+namespace {
+
+constexpr const char *Extension = ".atlas-kernel";
+
+/// Covers the key too, so that a file under the wrong name is a miss.
+uint64_t entryChecksum(const std::string &key, Bytes code) {
+  return checksum(std::array{asBytes(key), code});
+}
+
+} // namespace
+
+KernelCache KernelCache::fromEnvironment() {
+  for (auto [variable, suffix] :
+       {std::pair("ATLAS_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "/atlas"),
+        std::pair("HOME", "/.cache/atlas")})
+    if (std::string root = environment(variable); !root.empty())
+      return KernelCache(root + suffix);
+  return KernelCache("");
+}
+
+std::string KernelCache::pathOf(const std::string &key) const {
+  return concat(folder, "/", key, Extension);
+}
+
+std::optional<std::vector<uint8_t>>
+KernelCache::find(const std::string &key) const {
+  if (folder.empty())
+    return std::nullopt;
+  Result<Mapping> file = Mapping::ofFile(pathOf(key));
+  if (!file.ok() || file->bytes().size() < sizeof(uint64_t))
+    return std::nullopt;
+  Bytes code = file->bytes().subspan(sizeof(uint64_t));
+  uint64_t expected = entryChecksum(key, code);
+  if (!asText(file->bytes()).starts_with(asText(bytesOf(expected))))
+    return std::nullopt;
+  std::error_code ignored;
+  fs::last_write_time(pathOf(key), fs::file_time_type::clock::now(), ignored);
+  return std::vector<uint8_t>(asText(code).begin(), asText(code).end());
+}
+
+void KernelCache::store(const std::string &key,
+                        std::span<const uint8_t> code) const {
+  if (folder.empty())
+    return;
+  std::error_code ignored;
+  fs::create_directories(folder, ignored);
+  uint64_t sum = entryChecksum(key, std::as_bytes(code));
+  (void)writeFileAtomically(pathOf(key),
+                            std::array{bytesOf(sum), std::as_bytes(code)});
+}
+
+void KernelCache::trim(uint64_t bytes) const {
+  std::vector<std::tuple<fs::file_time_type, uint64_t, fs::path>> entries;
+  std::error_code listing;
+  for (fs::directory_iterator file(folder, listing), end;
+       !listing && file != end; file.increment(listing)) {
+    std::error_code error;
+    uint64_t size = file->file_size(error);
+    if (!error && file->path().extension() == Extension)
+      entries.emplace_back(file->last_write_time(error), size, file->path());
+  }
+  std::ranges::sort(entries, std::greater());
+  uint64_t total = 0;
+  for (const auto &[time, size, path] : entries) {
+    total += size;
+    if (std::error_code ignored; total > bytes)
+      fs::remove(path, ignored);
+  }
+}
+
+} // namespace atlas::rt

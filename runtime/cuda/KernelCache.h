@@ -1,0 +1,41 @@
+//===- KernelCache.h - Compiled kernels on disk -----------------*- C++ -*-===//
+//
+// An entry is one file, named after its key, that holds a checksum and the
+// code. It appears by a rename, so processes share the folder without locks.
+// The cache only ever saves time: an entry that is damaged is a miss, and one
+// that cannot be written is forgotten.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CUDA_KERNELCACHE_H
+#define ATLAS_RUNTIME_CUDA_KERNELCACHE_H
+
+#include "runtime/support/Memory.h"
+
+#include <vector>
+
+namespace atlas::rt {
+
+class KernelCache {
+public:
+  /// An empty path keeps nothing.
+  explicit KernelCache(std::string folder) : folder(std::move(folder)) {}
+
+  /// In ATLAS_CACHE_DIR, else XDG_CACHE_HOME/atlas, else HOME/.cache/atlas.
+  static KernelCache fromEnvironment();
+
+  std::optional<std::vector<uint8_t>> find(const std::string &key) const;
+  void store(const std::string &key, std::span<const uint8_t> code) const;
+
+  /// Deletes the least recently used entries until the rest fit in `bytes`.
+  void trim(uint64_t bytes) const;
+
+private:
+  std::string pathOf(const std::string &key) const;
+
+  std::string folder;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CUDA_KERNELCACHE_H

@@ -1,0 +1,206 @@
+//===- Recording.cpp - A run, ready to replay -----------------------------===//
+
+#include "runtime/cuda/Recording.h"
+
+#include "runtime/cuda/TensorMap.h"
+
+#include <algorithm>
+
+namespace atlas::rt {
+
+//===----------------------------------------------------------------------===//
+// Commands
+//===----------------------------------------------------------------------===//
+
+Status Recording::Kernel::setGrid(const BoundLaunch &bound) {
+  const fb::CudaKernelT &cuda = *source->code.AsCudaKernel();
+  auto [x, y, z] = bound.grid;
+  if (x > INT32_MAX || y > UINT16_MAX || z > UINT16_MAX)
+    return failure(Code::InvalidArgument, "a grid of ", x, " x ", y, " x ", z,
+                   " blocks is more than CUDA allows");
+  if (x % cuda.cluster != 0)
+    return failure(Code::InvalidArtifact, x,
+                   " blocks don't divide into clusters of ", cuda.cluster);
+  launch.gridDimX = x;
+  launch.gridDimY = y;
+  launch.gridDimZ = z;
+  launch.blockDimX = cuda.threads;
+  launch.blockDimY = launch.blockDimZ = 1;
+  launch.sharedMemBytes = cuda.shared_bytes;
+  return {};
+}
+
+Status Recording::Kernel::setArgs(const BoundLaunch &bound,
+                                  const Addresses &addresses,
+                                  std::span<const Address> constants) {
+  words.reserve(bound.args.size());
+  maps.reserve(std::ranges::count_if(bound.args, [](const BoundArg &arg) {
+    return std::holds_alternative<BoundTensorMap>(arg);
+  }));
+  for (const BoundArg &arg : bound.args) {
+    if (const auto *map = std::get_if<BoundTensorMap>(&arg)) {
+      pointers.push_back(&maps.emplace_back());
+      ATLAS_TRY(encodeTensorMap(*map, addresses.resolve(map->base, constants),
+                                maps.back()));
+    } else if (const auto *buffer = std::get_if<BoundBuffer>(&arg)) {
+      pointers.push_back(
+          &words.emplace_back(addresses.resolve(*buffer, constants)));
+    } else {
+      // The driver reads a 32-bit parameter from the word's low half.
+      pointers.push_back(&words.emplace_back(std::get<int64_t>(arg)));
+    }
+  }
+  launch.kernelParams = pointers.data();
+  return {};
+}
+
+std::optional<CUlaunchAttribute> Recording::Kernel::cluster() const {
+  uint32_t blocks = source->code.AsCudaKernel()->cluster;
+  if (blocks == 1)
+    return std::nullopt;
+  CUlaunchAttribute attribute{};
+  attribute.id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+  attribute.value.clusterDim = {blocks, 1, 1};
+  return attribute;
+}
+
+Status Recording::append(const BoundLaunch &launch,
+                         const Addresses &addresses) {
+  Kernel kernel;
+  size_t index = launch.source->kernel;
+  kernel.source = program->describe().variant->kernels[index].get();
+  kernel.launch.func = program->function(index);
+  Status status = kernel.setGrid(launch);
+  if (status.ok())
+    status = kernel.setArgs(launch, addresses, program->constants());
+  ATLAS_TRY(status.within("kernel '", kernel.source->name, "'"));
+  commands.emplace_back(std::move(kernel));
+  return {};
+}
+
+Status Recording::append(const BoundCopy &copy, const Addresses &addresses) {
+  commands.emplace_back(
+      Copy{addresses.resolve(copy.destination, program->constants()),
+           addresses.resolve(copy.source, program->constants()),
+           static_cast<size_t>(copy.bytes)});
+  return {};
+}
+
+Result<Recording> Recording::make(const CudaProgram &program,
+                                  const BoundPlan &plan,
+                                  const Addresses &addresses, Form form) {
+  Recording recording(program);
+  recording.commands.reserve(plan.steps.size());
+  for (const BoundStep &step : plan.steps)
+    ATLAS_TRY(std::visit(
+        [&](const auto &action) { return recording.append(action, addresses); },
+        step.action));
+  if (form == Form::Graph && !plan.steps.empty())
+    ATLAS_TRY(recording.instantiate(plan));
+  return recording;
+}
+
+//===----------------------------------------------------------------------===//
+// As a graph
+//===----------------------------------------------------------------------===//
+
+Status Recording::addNode(CUgraph graph, const Kernel &kernel,
+                          CUgraphNode &node) const {
+  Status status = ATLAS_CUDA(cuGraphAddKernelNode, &node, graph, nullptr, 0,
+                             &kernel.launch);
+  if (auto cluster = kernel.cluster(); cluster && status.ok())
+    status = ATLAS_CUDA(cuGraphKernelNodeSetAttribute, node, cluster->id,
+                        &cluster->value);
+  return status.within("kernel '", kernel.source->name, "'");
+}
+
+Status Recording::addNode(CUgraph graph, const Copy &copy,
+                          CUgraphNode &node) const {
+  CUDA_MEMCPY3D box{};
+  box.srcMemoryType = box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  box.srcDevice = copy.from;
+  box.dstDevice = copy.to;
+  box.WidthInBytes = copy.bytes;
+  box.Height = box.Depth = 1;
+  return ATLAS_CUDA(cuGraphAddMemcpyNode, &node, graph, nullptr, 0, &box,
+                    program->gpu().context());
+}
+
+Status Recording::addEdges(CUgraph graph, const BoundPlan &plan,
+                           std::span<const CUgraphNode> nodes) const {
+  std::vector<CUgraphNode> from;
+  std::vector<CUgraphNode> to;
+  std::vector<CUgraphEdgeData> kinds;
+  for (size_t i = 0; i < plan.steps.size(); ++i) {
+    for (uint32_t earlier : plan.steps[i].after) {
+      from.push_back(nodes[earlier]);
+      to.push_back(nodes[i]);
+      CUgraphEdgeData &kind = kinds.emplace_back();
+      if (program->launchesEarly() && plan.steps[i].asLaunch() &&
+          plan.steps[earlier].asLaunch()) {
+        kind.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
+        kind.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+      }
+    }
+  }
+  if (kinds.empty())
+    return {};
+  return ATLAS_CUDA(cuGraphAddDependencies, graph, from.data(), to.data(),
+                    kinds.data(), kinds.size());
+}
+
+Status Recording::instantiate(const BoundPlan &plan) {
+  Graph graph;
+  ATLAS_TRY(ATLAS_CUDA(cuGraphCreate, graph.receive(), 0));
+  std::vector<CUgraphNode> nodes;
+  for (const auto &command : commands)
+    ATLAS_TRY(std::visit(
+        [&](const auto &action) {
+          return addNode(graph.get(), action, nodes.emplace_back());
+        },
+        command));
+  ATLAS_TRY(addEdges(graph.get(), plan, nodes));
+  ATLAS_TRY(
+      ATLAS_CUDA(cuGraphInstantiate, executable.receive(), graph.get(), 0));
+  commands.clear();
+  return {};
+}
+
+//===----------------------------------------------------------------------===//
+// As plain launches
+//===----------------------------------------------------------------------===//
+
+Status Recording::launch(const Kernel &kernel, CUstream stream) const {
+  std::array<CUlaunchAttribute, 2> attributes{};
+  unsigned count = 0;
+  if (std::optional<CUlaunchAttribute> cluster = kernel.cluster())
+    attributes[count++] = *cluster;
+  if (program->launchesEarly()) {
+    CUlaunchAttribute &early = attributes[count++];
+    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    early.value.programmaticStreamSerializationAllowed = 1;
+  }
+  const CUDA_KERNEL_NODE_PARAMS &node = kernel.launch;
+  CUlaunchConfig config{
+      node.gridDimX,     node.gridDimY,  node.gridDimZ,       node.blockDimX,
+      node.blockDimY,    node.blockDimZ, node.sharedMemBytes, stream,
+      attributes.data(), count};
+  return ATLAS_CUDA(cuLaunchKernelEx, &config, node.func, node.kernelParams,
+                    nullptr)
+      .within("kernel '", kernel.source->name, "'");
+}
+
+Status Recording::launch(const Copy &copy, CUstream stream) const {
+  return ATLAS_CUDA(cuMemcpyDtoDAsync, copy.to, copy.from, copy.bytes, stream);
+}
+
+Status Recording::replay(CUstream stream) const {
+  if (executable.get())
+    return ATLAS_CUDA(cuGraphLaunch, executable.get(), stream);
+  for (const auto &command : commands)
+    ATLAS_TRY(std::visit(
+        [&](const auto &action) { return launch(action, stream); }, command));
+  return {};
+}
+
+} // namespace atlas::rt

@@ -1,0 +1,29 @@
+//===- VariantChoice.h - Which code a card should run -----------*- C++ -*-===//
+//
+// A cubin runs on later cards of its own generation: sm_80's on 8.6, but not on
+// 9.0. Source compiles for any later card. Exact code, such as sm_90a, is for
+// one capability in either form.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CUDA_VARIANTCHOICE_H
+#define ATLAS_RUNTIME_CUDA_VARIANTCHOICE_H
+
+#include "runtime/cuda/Gpu.h"
+
+namespace atlas::rt {
+
+struct VariantChoice {
+  const fb::VariantT *variant;
+  bool fromSource;
+};
+
+/// The ways to run the module, best first: cubins before source, and later
+/// targets before earlier ones. Fails, with each variant's reason, if there is
+/// none.
+Result<std::vector<VariantChoice>> rankVariants(const fb::ModuleT &module,
+                                                const GpuProperties &gpu);
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CUDA_VARIANTCHOICE_H

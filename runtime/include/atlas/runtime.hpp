@@ -1,0 +1,205 @@
+//===- runtime.hpp - C++ owners for the C API's handles ---------*- C++ -*-===//
+//
+//   atlas::runtime::Model model("mlp.atlas");
+//   atlas::runtime::Context context(model);
+//   context.run(inputs, outputs);
+//
+// runtime.h documents the behaviour. Failures throw atlas::runtime::Error.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_HPP
+#define ATLAS_RUNTIME_HPP
+
+#include "atlas/runtime.h"
+
+#include <memory>
+#include <span>
+#include <stdexcept>
+#include <string>
+#include <vector>
+
+namespace atlas::runtime {
+
+using Inputs = std::span<const atlas_tensor>;
+using Outputs = std::span<const atlas_buffer>;
+using Shape = std::vector<int64_t>;
+/// A value for each named dimension.
+using Dimensions = std::vector<int64_t>;
+
+class Error : public std::runtime_error {
+public:
+  Error(atlas_status_code code, const std::string &message)
+      : std::runtime_error(message), kind(code) {}
+
+  atlas_status_code code() const { return kind; }
+
+private:
+  atlas_status_code kind;
+};
+
+namespace detail {
+
+template <auto Free>
+struct Deleter {
+  void operator()(auto *handle) const { Free(handle); }
+};
+
+template <typename Handle, auto Free>
+using Owner = std::unique_ptr<Handle, Deleter<Free>>;
+
+inline void check(atlas_status *status) {
+  if (Owner<atlas_status, atlas_status_free> owner{status})
+    throw Error(atlas_status_get_code(status),
+                atlas_status_get_message(status));
+}
+
+template <typename Info>
+const Info &found(const Info *info) {
+  if (!info)
+    throw Error(ATLAS_INVALID_ARGUMENT, "the index is out of range");
+  return *info;
+}
+
+} // namespace detail
+
+class Model {
+public:
+  explicit Model(const std::string &path, const std::string &device = "auto") {
+    atlas_model *model = nullptr;
+    detail::check(atlas_model_load_file(path.c_str(), device.c_str(), &model));
+    handle.reset(model);
+  }
+
+  explicit Model(std::span<const std::byte> artifact,
+                 const std::string &device = "auto") {
+    atlas_model *model = nullptr;
+    detail::check(atlas_model_load_memory(artifact.data(), artifact.size(),
+                                          device.c_str(), &model));
+    handle.reset(model);
+  }
+
+  atlas_model *get() const { return handle.get(); }
+
+  const atlas_model_info &info() const { return *atlas_model_get_info(get()); }
+  const atlas_tensor_info &input(size_t index) const {
+    return detail::found(atlas_model_get_input(get(), index));
+  }
+  const atlas_tensor_info &output(size_t index) const {
+    return detail::found(atlas_model_get_output(get(), index));
+  }
+  const atlas_dimension_info &dimension(size_t index) const {
+    return detail::found(atlas_model_get_dimension(get(), index));
+  }
+
+  Dimensions bindDimensions(Inputs inputs) const {
+    Dimensions dimensions(info().dimension_count);
+    detail::check(atlas_model_bind_dimensions(
+        get(), inputs.data(), inputs.size(), dimensions.data()));
+    return dimensions;
+  }
+
+  Shape inputShape(size_t index, const Dimensions &dimensions) const {
+    Shape shape(input(index).rank);
+    detail::check(atlas_model_get_input_shape(get(), index, checked(dimensions),
+                                              shape.data()));
+    return shape;
+  }
+
+  Shape outputShape(size_t index, const Dimensions &dimensions) const {
+    Shape shape(output(index).rank);
+    detail::check(atlas_model_get_output_shape(
+        get(), index, checked(dimensions), shape.data()));
+    return shape;
+  }
+
+private:
+  const int64_t *checked(const Dimensions &dimensions) const {
+    if (dimensions.size() != info().dimension_count)
+      throw Error(ATLAS_INVALID_ARGUMENT, "wrong number of dimensions");
+    return dimensions.data();
+  }
+
+  detail::Owner<atlas_model, atlas_model_free> handle;
+};
+
+class Profile {
+public:
+  /// Takes ownership of `profile`.
+  explicit Profile(atlas_profile *profile) : handle(profile) {
+    while (const auto *kernel = atlas_profile_get_kernel(profile, list.size()))
+      list.push_back(*kernel);
+  }
+
+  std::span<const atlas_kernel_info> kernels() const { return list; }
+
+private:
+  detail::Owner<atlas_profile, atlas_profile_free> handle;
+  std::vector<atlas_kernel_info> list;
+};
+
+class Context {
+public:
+  explicit Context(const Model &model) {
+    atlas_context *context = nullptr;
+    detail::check(atlas_context_create(model.get(), &context));
+    handle.reset(context);
+  }
+
+  atlas_context *get() const { return handle.get(); }
+  void *stream() const { return atlas_context_get_stream(get()); }
+
+  void run(Inputs inputs, Outputs outputs) {
+    detail::check(atlas_context_run(get(), inputs.data(), inputs.size(),
+                                    outputs.data(), outputs.size()));
+  }
+
+  void enqueue(Inputs inputs, Outputs outputs) {
+    detail::check(atlas_context_enqueue(get(), inputs.data(), inputs.size(),
+                                        outputs.data(), outputs.size()));
+  }
+
+  void synchronize() { detail::check(atlas_context_synchronize(get())); }
+
+  /// The memory lasts until deallocate(), or the context's end.
+  void *allocate(size_t bytes) {
+    void *data = nullptr;
+    detail::check(atlas_context_allocate(get(), bytes, &data));
+    return data;
+  }
+
+  void deallocate(void *data) {
+    detail::check(atlas_context_deallocate(get(), data));
+  }
+
+  void upload(void *device, const void *host, size_t bytes) {
+    detail::check(atlas_context_upload(get(), device, host, bytes));
+  }
+
+  void download(void *host, const void *device, size_t bytes) {
+    detail::check(atlas_context_download(get(), host, device, bytes));
+  }
+
+  atlas_timing time(Inputs inputs, Outputs outputs, size_t runs) {
+    atlas_timing timing{};
+    detail::check(atlas_context_time(get(), inputs.data(), inputs.size(),
+                                     outputs.data(), outputs.size(), runs,
+                                     &timing));
+    return timing;
+  }
+
+  Profile profile(Inputs inputs, Outputs outputs) {
+    atlas_profile *profile = nullptr;
+    detail::check(atlas_context_profile(get(), inputs.data(), inputs.size(),
+                                        outputs.data(), outputs.size(),
+                                        &profile));
+    return Profile(profile);
+  }
+
+private:
+  detail::Owner<atlas_context, atlas_context_free> handle;
+};
+
+} // namespace atlas::runtime
+
+#endif // ATLAS_RUNTIME_HPP

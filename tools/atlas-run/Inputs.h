@@ -1,0 +1,24 @@
+//===- Inputs.h - An array for each of the model's inputs -------*- C++ -*-===//
+
+#ifndef ATLAS_RUN_INPUTS_H
+#define ATLAS_RUN_INPUTS_H
+
+#include "Array.h"
+#include "Options.h"
+
+namespace atlas::run {
+
+struct InputSet {
+  /// Reads the files that the options name. When measuring, random arrays stand
+  /// in for the rest. The result fits the model.
+  static InputSet gather(const runtime::Model &model, const Options &options);
+
+  std::vector<atlas_tensor> tensors() const;
+
+  std::vector<Array> arrays;
+  runtime::Dimensions dimensions;
+};
+
+} // namespace atlas::run
+
+#endif // ATLAS_RUN_INPUTS_H

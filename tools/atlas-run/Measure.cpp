@@ -1,0 +1,54 @@
+//===- Measure.cpp - Timing a model ---------------------------------------===//
+
+#include "Measure.h"
+
+#include <algorithm>
+#include <array>
+
+namespace atlas::run {
+namespace {
+
+/// The benchmark's method, by which ATLAS's peers are timed too.
+atlas_timing measureLatency(runtime::Context &context, runtime::Inputs inputs,
+                            runtime::Outputs outputs) {
+  constexpr double RoundMicroseconds = 20'000;
+  constexpr double ClockResolution = 0.01;
+  auto round = [&](size_t runs) { return context.time(inputs, outputs, runs); };
+  round(3);
+  double estimate = std::max(round(5).microseconds, ClockResolution);
+  auto runs = static_cast<size_t>(std::max(3.0, RoundMicroseconds / estimate));
+  std::array<atlas_timing, 9> rounds{};
+  std::ranges::generate(rounds, [&] { return round(runs); });
+  std::ranges::sort(rounds, {}, &atlas_timing::microseconds);
+  return rounds[rounds.size() / 2];
+}
+
+} // namespace
+
+Measurements Measurements::take(const runtime::Model &model,
+                                runtime::Context &context,
+                                const InputSet &inputs,
+                                const Options &options) {
+  std::vector<atlas_tensor> tensors = inputs.tensors();
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    rt::Bytes bytes = inputs.arrays[i].bytes();
+    void *data = context.allocate(bytes.size());
+    context.upload(data, bytes.data(), bytes.size());
+    tensors[i].data = data;
+    tensors[i].memory = ATLAS_DEVICE_MEMORY;
+  }
+  std::vector<atlas_buffer> outputs;
+  for (size_t i = 0; i < model.info().output_count; ++i) {
+    size_t bytes = countBytes(model.output(i).type,
+                              model.outputShape(i, inputs.dimensions));
+    outputs.push_back({context.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes});
+  }
+
+  Measurements result;
+  result.latency = measureLatency(context, tensors, outputs);
+  if (options.profile)
+    result.profile = context.profile(tensors, outputs);
+  return result;
+}
+
+} // namespace atlas::run

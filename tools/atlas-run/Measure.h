@@ -1,0 +1,23 @@
+//===- Measure.h - Timing a model -------------------------------*- C++ -*-===//
+
+#ifndef ATLAS_RUN_MEASURE_H
+#define ATLAS_RUN_MEASURE_H
+
+#include "Inputs.h"
+
+namespace atlas::run {
+
+struct Measurements {
+  /// Measures what the options ask for, with every tensor on the device.
+  static Measurements take(const runtime::Model &model,
+                           runtime::Context &context, const InputSet &inputs,
+                           const Options &options);
+
+  /// The median of 9 rounds of back-to-back runs, about 20 ms a round.
+  atlas_timing latency{};
+  std::optional<runtime::Profile> profile;
+};
+
+} // namespace atlas::run
+
+#endif // ATLAS_RUN_MEASURE_H

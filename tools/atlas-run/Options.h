@@ -1,0 +1,37 @@
+//===- Options.h - atlas-run's command line ---------------------*- C++ -*-===//
+
+#ifndef ATLAS_RUN_OPTIONS_H
+#define ATLAS_RUN_OPTIONS_H
+
+#include <cstdint>
+#include <map>
+#include <span>
+#include <string>
+#include <vector>
+
+namespace atlas::run {
+
+struct Options {
+  /// Throws UsageError. `words` leaves out the program's name.
+  static Options parse(std::span<const char *const> words);
+
+  bool measures() const { return bench || profile; }
+
+  std::string artifact;
+  std::string device = "auto";
+  /// Each is FILE or NAME=FILE; only the model's input names tell which.
+  std::vector<std::string> inputs;
+  std::map<std::string, int64_t> dimensions;
+  std::string outputDir;
+  bool bench = false;
+  bool profile = false;
+  bool json = false;
+  bool help = false;
+  bool version = false;
+};
+
+extern const char HelpText[];
+
+} // namespace atlas::run
+
+#endif // ATLAS_RUN_OPTIONS_H

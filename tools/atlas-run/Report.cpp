@@ -1,0 +1,167 @@
+//===- Report.cpp - Measurements, for people and for programs -------------===//
+
+#include "Report.h"
+#include "Failure.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <cstring>
+
+namespace atlas::run {
+namespace {
+
+using Kernels = std::span<const atlas_kernel_info>;
+
+template <typename... Values>
+std::string format(const char *pattern, Values... values) {
+  std::string text(std::snprintf(nullptr, 0, pattern, values...), '\0');
+  std::snprintf(text.data(), text.size() + 1, pattern, values...);
+  return text;
+}
+
+/// A rate beside the device's limit, in giga- or tera-units a second.
+struct Rate {
+  Rate(int64_t amount, double microseconds, double peakPerSecond, double unit)
+      : achieved(microseconds > 0 ? 1e6 * amount / microseconds / unit : 0),
+        peak(peakPerSecond / unit) {}
+
+  double achieved;
+  double peak;
+};
+
+Rate bandwidthOf(const atlas_kernel_info &kernel) {
+  return {kernel.bytes, kernel.microseconds, kernel.peak_bytes_per_second, 1e9};
+}
+
+Rate arithmeticOf(const atlas_kernel_info &kernel) {
+  return {kernel.flops, kernel.microseconds, kernel.peak_flops_per_second,
+          1e12};
+}
+
+//===----------------------------------------------------------------------===//
+// Text
+//===----------------------------------------------------------------------===//
+
+std::string rateCells(Rate rate, int decimals) {
+  std::string limit = rate.peak > 0
+                          ? format("%3.0f%% of %-4.0f",
+                                   100 * rate.achieved / rate.peak, rate.peak)
+                          : "";
+  return format("%9.*f %-12s", decimals, rate.achieved, limit.c_str());
+}
+
+/// The first few; JSON has them all.
+std::string nodeList(const atlas_kernel_info &kernel) {
+  constexpr size_t Shown = 4;
+  std::string text;
+  for (size_t i = 0; i < std::min(kernel.node_count, Shown); ++i)
+    text += concat(i == 0 ? "" : ", ", kernel.nodes[i]);
+  if (kernel.node_count > Shown)
+    text += concat(" and ", kernel.node_count - Shown, " more");
+  return text;
+}
+
+std::string profileTable(Kernels kernels) {
+  double total = 0;
+  int width = std::strlen("kernel");
+  for (const atlas_kernel_info &kernel : kernels) {
+    total += kernel.microseconds;
+    width = std::max<int>(width, std::strlen(kernel.name));
+  }
+  std::string table =
+      format("%4s  %-*s %10s %6s %9s %-12s %9s %-12s  %s\n", "#", width,
+             "kernel", "us", "share", "GB/s", "", "TFLOP/s", "", "nodes");
+  for (size_t i = 0; i < kernels.size(); ++i) {
+    const atlas_kernel_info &kernel = kernels[i];
+    table += format(
+        "%4zu  %-*s %10.2f %5.1f%% %s %s  %s\n", i, width, kernel.name,
+        kernel.microseconds, total > 0 ? 100 * kernel.microseconds / total : 0,
+        rateCells(bandwidthOf(kernel), 1).c_str(),
+        rateCells(arithmeticOf(kernel), 3).c_str(), nodeList(kernel).c_str());
+  }
+  return table + format("%4s  %-*s %10.2f  (each alone, with warm caches)\n",
+                        "", width, "sum", total);
+}
+
+//===----------------------------------------------------------------------===//
+// JSON
+//===----------------------------------------------------------------------===//
+
+std::string quoted(std::string_view text) {
+  std::string json = "\"";
+  for (char c : text) {
+    if (c == '"' || c == '\\')
+      json += {'\\', c};
+    else if (static_cast<unsigned char>(c) < ' ')
+      json += format("\\u%04x", c);
+    else
+      json += c;
+  }
+  return json + "\"";
+}
+
+std::string number(double value) { return format("%.7g", value); }
+
+std::string limit(Rate rate) {
+  return rate.peak > 0 ? number(rate.peak) : "null";
+}
+
+template <typename Element>
+std::string jsonArray(std::span<Element> elements, auto toJson) {
+  std::string json;
+  for (const auto &element : elements)
+    json += concat(json.empty() ? "" : ", ", toJson(element));
+  return concat("[", json, "]");
+}
+
+using Members = std::vector<std::pair<const char *, std::string>>;
+
+std::string jsonObject(const Members &members) {
+  std::string json;
+  for (const auto &[key, value] : members)
+    json += concat(json.empty() ? "" : ", ", quoted(key), ": ", value);
+  return concat("{", json, "}");
+}
+
+std::string kernelAsJson(const atlas_kernel_info &kernel) {
+  return jsonObject(
+      {{"name", quoted(kernel.name)},
+       {"time_us", number(kernel.microseconds)},
+       {"bytes", concat(kernel.bytes)},
+       {"flops", concat(kernel.flops)},
+       {"gb_per_s", number(bandwidthOf(kernel).achieved)},
+       {"peak_gb_per_s", limit(bandwidthOf(kernel))},
+       {"tflop_per_s", number(arithmeticOf(kernel).achieved)},
+       {"peak_tflop_per_s", limit(arithmeticOf(kernel))},
+       {"nodes",
+        jsonArray(std::span(kernel.nodes, kernel.node_count), quoted)}});
+}
+
+} // namespace
+
+std::string reportAsText(const atlas_model_info &model,
+                         const Measurements &measured) {
+  size_t launches = measured.latency.launches;
+  return concat(measured.profile ? profileTable(measured.profile->kernels())
+                                 : "",
+                format("%.2f", measured.latency.microseconds), " us a run, ",
+                launches, launches == 1 ? " kernel" : " kernels", ", on ",
+                model.device, " (", model.device_name, "), variant ",
+                model.variant, model.jit ? ", compiled on load\n" : "\n");
+}
+
+std::string reportAsJson(const atlas_model_info &model,
+                         const Measurements &measured) {
+  Members members = {{"device", quoted(model.device)},
+                     {"device_name", quoted(model.device_name)},
+                     {"variant", quoted(model.variant)},
+                     {"jit", model.jit ? "true" : "false"},
+                     {"kernels", concat(measured.latency.launches)},
+                     {"latency_us", number(measured.latency.microseconds)}};
+  if (measured.profile)
+    members.emplace_back("profile",
+                         jsonArray(measured.profile->kernels(), kernelAsJson));
+  return jsonObject(members) + "\n";
+}
+
+} // namespace atlas::run

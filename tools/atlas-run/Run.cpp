@@ -1,0 +1,90 @@
+//===- Run.cpp - What atlas-run does --------------------------------------===//
+
+#include "Run.h"
+#include "Failure.h"
+#include "Npy.h"
+#include "Report.h"
+
+#include "runtime/support/File.h"
+
+#include <array>
+#include <cstdio>
+#include <filesystem>
+
+namespace atlas::run {
+namespace {
+
+std::vector<Array> computeOutputs(const runtime::Model &model,
+                                  runtime::Context &context,
+                                  const InputSet &inputs) {
+  std::vector<Array> outputs;
+  std::vector<atlas_buffer> buffers;
+  for (size_t i = 0; i < model.info().output_count; ++i) {
+    outputs.emplace_back(model.output(i).type,
+                         model.outputShape(i, inputs.dimensions));
+    buffers.push_back(outputs.back().asOutput());
+  }
+  context.run(inputs.tensors(), buffers);
+  return outputs;
+}
+
+rt::PendingFile writeNpy(const std::string &path, const Array &array) {
+  // NumPy has no bfloat16, and float32 holds every value of it.
+  if (array.type() == ATLAS_BFLOAT16)
+    return writeNpy(path, array.convertTo(ATLAS_FLOAT32));
+  std::string header = npyHeader(array);
+  return take(rt::PendingFile::write(
+      path, std::array<rt::Bytes, 2>{rt::asBytes(header), array.bytes()}));
+}
+
+/// No file appears until all are written.
+void writeOutputs(const std::string &folder, const std::vector<Array> &arrays) {
+  std::error_code error;
+  std::filesystem::create_directories(folder, error);
+  if (error)
+    fail(folder, ": cannot create the folder: ", error.message());
+  std::vector<rt::PendingFile> files;
+  for (size_t i = 0; i < arrays.size(); ++i)
+    files.push_back(writeNpy(concat(folder, "/output_", i, ".npy"), arrays[i]));
+  for (rt::PendingFile &file : files)
+    check(file.publish());
+}
+
+std::string summarize(const runtime::Model &model,
+                      const std::vector<Array> &outputs) {
+  std::string text;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    text += concat(model.output(i).name, ": ", outputs[i].summary(), "\n");
+  return text;
+}
+
+} // namespace
+
+std::string execute(const Options &options) {
+  if (options.help)
+    return HelpText;
+  if (options.version)
+    return concat("atlas-run ", atlas_runtime_version(), "\n");
+
+  runtime::Model model(options.artifact, options.device);
+  if (const char *reason = model.info().fallback_reason)
+    std::fprintf(stderr, "atlas-run: note: falling back to the CPU: %s\n",
+                 reason);
+  InputSet inputs = InputSet::gather(model, options);
+
+  std::vector<Array> outputs;
+  std::string text = within(options.artifact, [&] {
+    runtime::Context context(model);
+    if (!options.measures() || !options.outputDir.empty())
+      outputs = computeOutputs(model, context, inputs);
+    if (!options.measures())
+      return summarize(model, outputs);
+    auto measured = Measurements::take(model, context, inputs, options);
+    return (options.json ? reportAsJson : reportAsText)(model.info(), measured);
+  });
+  if (!options.outputDir.empty())
+    writeOutputs(options.outputDir, outputs);
+  return text;
+}
+
+} // namespace atlas::run
