@@ -14,10 +14,12 @@ atlas_add_library(AtlasImport
     Operators/Constants.cpp
     Operators/Contractions.cpp
     Operators/Elementwise.cpp
+    Operators/GridSample.cpp
     Operators/Indexing.cpp
     Operators/Normalizations.cpp
     Operators/Operators.cpp
     Operators/Quantization.cpp
+    Operators/Recurrent.cpp
     Operators/Reductions.cpp
     Operators/Resize.cpp
     Operators/Shapes.cpp

@@ -114,6 +114,10 @@ Reals Node::reals(StringRef name) const {
   return llvm::to_vector_of<double, 4>(attribute(name).floats());
 }
 
+llvm::SmallVector<StringRef> Node::texts(StringRef name) const {
+  return llvm::to_vector_of<StringRef>(attribute(name).strings());
+}
+
 Tensor Node::tensor(StringRef name) const {
   // The node may be a short-lived copy, so its bytes can't be borrowed.
   return reader.copy(attribute(name).t(), outputCount() ? proto.output(0) : "");

@@ -55,6 +55,7 @@ public:
   llvm::StringRef text(llvm::StringRef name) const;
   Integers integers(llvm::StringRef name) const;
   Reals reals(llvm::StringRef name) const;
+  llvm::SmallVector<llvm::StringRef> texts(llvm::StringRef name) const;
   Tensor tensor(llvm::StringRef name) const;
   /// An attribute that holds a TensorProto.DataType.
   mlir::Type elementType(llvm::StringRef name) const;

@@ -119,6 +119,9 @@ public:
   Tensor convert(mlir::Type element) const;
   /// In f32 if narrow, so that constants and stored statistics keep precision.
   Tensor widened() const;
+  /// Rounded to its own type. Use this to test a tensor for equality with a
+  /// copy of itself that may have been stored.
+  Tensor rounded() const { return widened().cast(element()); }
 
   Tensor reshape(Sizes shape) const;
   /// A tensor of one element, without its axes.

@@ -282,3 +282,40 @@ def test_nearest_by_a_third_is_not_misled_by_rounding(backend):
 def test_resize_in_early_opsets(backend, mode):
     check_node(backend, f'Upsample<mode="{mode}", scales=[1.0,1.0,2.0,3.0]>(a)', [1, 2, 3, 4], opset=7)
     check_node(backend, f'Resize<mode="{mode}">(a, s)', [1, 2, 6, 4], opset=10, s=floats(1, 1, 0.6, 1.5))
+
+
+# Sampling.
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest"])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_grid_sample(backend, mode, padding, aligned):
+    node = f'GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>(a, b)'
+    check_node(backend, node, [2, 3, 5, 4], [2, 6, 7, 2])
+
+
+@pytest.mark.parametrize("order", [0, 1])
+def test_max_pool_indices(backend, order):
+    text = f"(float[2,3,7,6] x) => (float[] y, int64[] i) {{ y, i = MaxPool<kernel_shape=[3,2], strides=[2,1], pads=[1,1,1,0], storage_order={order}>(x) }}"
+    backend.check(text, given=[random.randint(4, size=(2, 3, 7, 6))])
+
+
+# Recurrent networks.
+
+
+@pytest.mark.parametrize("direction", ["reverse", "bidirectional"])
+@pytest.mark.parametrize(
+    ("operator", "gates"),
+    [("RNN<clip=0.8,", 1), ("GRU<", 3), ("GRU<linear_before_reset=1,", 3), ("LSTM<", 4), ("LSTM<input_forget=1,", 4)],
+)
+def test_recurrent(backend, direction, operator, gates):
+    count, hidden = 2 if direction == "bidirectional" else 1, 5
+    shapes = {"w": [gates * hidden, 6], "r": [gates * hidden, hidden], "b": [2 * gates * hidden], "h": [3, hidden]}
+    if gates == 4:
+        shapes |= {"c": [3, hidden], "p": [3 * hidden]}
+    inputs = "x, w, r, b, lengths, h" + (", c, p" if gates == 4 else "")
+    text = f"""(float[4,3,6] x, int32[3] lengths) => (float[] y, float[] last) {{
+        y, last = {operator} hidden_size={hidden}, direction="{direction}">({inputs}) }}"""
+    weights = {name: normal(count, *shape, scale=0.5) for name, shape in shapes.items()}
+    backend.check(text, given=[normal(4, 3, 6), [4, 1, 3]], **weights)

@@ -1,5 +1,5 @@
 //===- Constants.cpp - Operators that make a tensor from nothing, or from a
-//shape ===//
+// shape ===//
 
 #include "Operators.h"
 

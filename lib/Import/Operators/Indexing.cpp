@@ -72,9 +72,7 @@ static Results gather(const Node &node) {
   return x.gather(indices, axis);
 }
 
-/// The slices of `x` at `coordinates`, which are of its first axes and
-/// broadcast together.
-static Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates) {
+Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates) {
   Shape shape = x.shape();
   Tensor offset = coordinates.front();
   for (size_t axis = 1; axis < coordinates.size(); ++axis)

@@ -8,9 +8,9 @@ static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
        {activationOperators, constantOperators, contractionOperators,
-        elementwiseOperators, indexingOperators, normalizationOperators,
-        quantizationOperators, reductionOperators, resizeOperators,
-        shapeOperators, windowOperators})
+        elementwiseOperators, gridSampleOperators, indexingOperators,
+        normalizationOperators, quantizationOperators, recurrentOperators,
+        reductionOperators, resizeOperators, shapeOperators, windowOperators})
     table.merge(family());
   return table;
 }

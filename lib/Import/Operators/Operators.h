@@ -40,6 +40,11 @@ const Converter *findConverter(llvm::StringRef name);
 /// The position of the first or `last` Max or Min along `axis`, which stays,
 /// with extent 1. A NaN counts as the extreme.
 Tensor argExtreme(const Tensor &x, ReduceKind kind, int64_t axis, bool last);
+/// The slices of `x` at `coordinates`, which are of its first axes and
+/// broadcast together.
+Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates);
+/// Keys' cubic with the coefficient `a`, at a distance of `d`.
+Tensor cubicWeight(const Tensor &d, double a);
 /// A convolution in ONNX's layout, by the attributes of `node`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
                 const std::optional<Tensor> &bias);
@@ -48,9 +53,11 @@ OperatorTable activationOperators();
 OperatorTable constantOperators();
 OperatorTable contractionOperators();
 OperatorTable elementwiseOperators();
+OperatorTable gridSampleOperators();
 OperatorTable indexingOperators();
 OperatorTable normalizationOperators();
 OperatorTable quantizationOperators();
+OperatorTable recurrentOperators();
 OperatorTable reductionOperators();
 OperatorTable resizeOperators();
 OperatorTable shapeOperators();

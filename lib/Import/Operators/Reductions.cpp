@@ -83,9 +83,7 @@ static Results positionOf(ReduceKind kind, const Node &node) {
 
 Tensor argExtreme(const Tensor &input, ReduceKind kind, int64_t axis,
                   bool last) {
-  // Both uses of x must see one value, whether or not it is stored between
-  // them.
-  Tensor x = input.widened().cast(input.element());
+  Tensor x = input.rounded();
   Tensor found = x.equals(x.reduce(kind, axis));
   if (x.isFloat())
     found = found | x.compare(CompareKind::Ne, x);

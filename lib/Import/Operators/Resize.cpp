@@ -159,8 +159,7 @@ static Tensor linear(const Tensor &x, const Resampling &r,
   return low * (1.0 - weight) + high * weight;
 }
 
-/// Keys' cubic, at a distance of `d`.
-static Tensor cubicWeight(const Tensor &d, double a) {
+Tensor cubicWeight(const Tensor &d, double a) {
   Tensor inner = (d * (a + 2) - (a + 3)) * d * d + 1;
   Tensor outer = (((d - 5) * d + 8) * d - 4) * a;
   return inner.where(d <= 1, outer.where(d < 2, 0));

@@ -298,12 +298,56 @@ static Results lpPool(const Node &node) {
   return channelsFirst(norm.convert(x.element()));
 }
 
+/// The offset in `x` of the first element of each window that equals its peak.
+static Tensor peakOffsets(const Node &node, const Tensor &x,
+                          const Tensor &peaks, const Slides &slides) {
+  // Windows are [N, C, outputs..., taps...].
+  Graph &graph = node.graph;
+  int64_t rank = x.rank() + std::ssize(slides);
+  llvm::SmallVector<Tensor> coordinates{graph.iota(x.extent(0)).along(0, rank),
+                                        graph.iota(x.extent(1)).along(1, rank)};
+  Tensor isInside = graph.scalar(graph.builder.getI1Type(), 1);
+  Tensor offset = coordinates[0] * x.extent(1) + coordinates[1];
+  for (int64_t i : range(0, std::ssize(slides))) {
+    const Slide &slide = slides[i];
+    Tensor start = graph.iota(slide.output) * slide.stride - slide.before;
+    Tensor tap = graph.iota(slide.size) * slide.dilation;
+    Tensor position = start.along(i + 2, rank) + tap.along(i + x.rank(), rank);
+    isInside = isInside & (position >= 0) & (position < slide.input);
+    coordinates.push_back(position.atLeast(0).atMost(slide.input - 1));
+    offset = offset * slide.input + position;
+  }
+  Shape aligned = peaks.shape();
+  aligned.resize(rank, 1);
+  Tensor values = gatherAt(x, coordinates);
+  Tensor isPeak = values.equals(peaks.reshape(aligned)) |
+                  values.compare(CompareKind::Ne, values);
+  return offset.where(isInside & isPeak, product(x.shape()) - 1)
+      .reduce(ReduceKind::Min, range(x.rank(), rank))
+      .reshape(peaks.shape());
+}
+
+/// Renumbers offsets as if the spatial axes were stored in reverse order.
+static Tensor columnMajor(Tensor offset, const Slides &slides) {
+  Tensor spatial = offset.like(0);
+  Expr area = 1;
+  for (const Slide &slide : llvm::reverse(slides)) {
+    spatial = spatial * slide.input + offset % slide.input;
+    offset = offset / slide.input;
+    area *= slide.input;
+  }
+  return offset * area + spatial;
+}
+
 static Results maxPool(const Node &node) {
-  require(!node.wantsOutput(1),
-          "its second output, the indices, is not supported");
   Slides slides = poolSlides(node);
-  return channelsFirst(
-      pool(ReduceKind::Max, channelsLast(node.input(0)), slides));
+  Tensor x = node.wantsOutput(1) ? node.input(0).rounded() : node.input(0);
+  Tensor peaks = channelsFirst(pool(ReduceKind::Max, channelsLast(x), slides));
+  if (!node.wantsOutput(1))
+    return peaks;
+  Tensor offsets = peakOffsets(node, x, peaks, slides);
+  return {peaks, node.integer("storage_order") ? columnMajor(offsets, slides)
+                                               : offsets};
 }
 
 OperatorTable windowOperators() {

@@ -1,0 +1,88 @@
+//===- GridSample.cpp - Sampling at positions that are data ---------------===//
+//
+// Each spatial axis gets an axis of taps, so one gather reads every neighbour
+// of every point, as [N, C, points, taps...], and one reduction weighs them.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Operators.h"
+
+namespace atlas::importer {
+namespace {
+/// The neighbours along one axis, as floats, and their weights.
+struct Taps {
+  Tensor positions, weights;
+};
+} // namespace
+
+/// The taps for `position` lie along `axis`.
+static Taps findTaps(const Node &node, const Tensor &position, int64_t axis) {
+  llvm::StringRef mode = node.choice(
+      "mode", {"linear", "bilinear", "nearest", "cubic", "bicubic"});
+  if (mode == "nearest")
+    return {position.apply(UnaryKind::Round), position.like(1)};
+  int64_t radius = mode.ends_with("cubic") ? 2 : 1;
+  Tensor offsets = node.graph.iota(2 * radius) + (1 - radius);
+  Tensor taps = position.apply(UnaryKind::Floor) +
+                offsets.cast(position.element()).along(axis, position.rank());
+  Tensor distance = (taps - position).apply(UnaryKind::Abs);
+  return {taps, radius == 2 ? cubicWeight(distance, -0.75) : 1.0 - distance};
+}
+
+/// Mirrors at the outermost pixels' centres, or else at their edges.
+static Tensor reflect(const Tensor &index, const Expr &extent, bool atCentres) {
+  Expr period = atCentres ? max(extent * 2 - 2, 1) : extent * 2;
+  Tensor phase = (index % period + period) % period;
+  return phase.atMost(phase.like(atCentres ? period : period - 1) - phase);
+}
+
+static Results gridSample(const Node &node) {
+  Tensor x = node.input(0), grid = node.input(1).widened();
+  int64_t spatial = x.rank() - 2, rank = spatial + 3;
+  require(spatial >= 1 && grid.rank() == x.rank() &&
+              grid.extent(-1) == spatial && grid.extent(0) == x.extent(0),
+          "its grid {0} does not fit its input {1}", toString(grid.shape()),
+          toString(x.shape()));
+  llvm::StringRef padding =
+      node.choice("padding_mode", {"zeros", "border", "reflection"});
+  bool aligned = node.integer("align_corners");
+
+  Shape shape = grid.shape(), points(rank, 1);
+  shape.pop_back();
+  points[0] = shape[0];
+  points[2] = product(Sizes(shape).drop_front());
+  shape.insert(shape.begin() + 1, x.extent(1));
+
+  Graph &graph = node.graph;
+  llvm::SmallVector<Tensor> coordinates{graph.iota(x.extent(0)).along(0, rank),
+                                        graph.iota(x.extent(1)).along(1, rank)};
+  Tensor weights = grid.like(1),
+         isInside = graph.scalar(graph.builder.getI1Type(), 1);
+  for (int64_t i : range(0, spatial)) {
+    // The grid lists the innermost axis first, and spans each from -1 to 1.
+    Expr extent = x.extent(i + 2);
+    Tensor unit =
+        grid.slice(spatial + 1, spatial - 1 - i, 1).reshape(points) + 1;
+    Taps taps = findTaps(
+        node, (aligned ? unit * (extent - 1) : unit * extent - 1) * 0.5, i + 3);
+    Tensor index = taps.positions.cast(graph.builder.getI64Type());
+    if (padding == "zeros")
+      isInside = isInside & (index >= 0) & (index < extent);
+    coordinates.push_back(padding == "reflection"
+                              ? reflect(index, extent, aligned)
+                              : index.atLeast(0).atMost(extent - 1));
+    weights = weights * taps.weights;
+  }
+  Tensor values = gatherAt(x, coordinates).widened();
+  if (!values.isFloat())
+    values = values.cast(graph.builder.getF64Type());
+  return (values * weights.convert(values.element()))
+      .where(isInside, 0)
+      .reduce(ReduceKind::Sum, range(3, rank))
+      .reshape(shape)
+      .convert(x.element());
+}
+
+OperatorTable gridSampleOperators() { return {{"GridSample", gridSample}}; }
+
+} // namespace atlas::importer
