@@ -87,6 +87,8 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target) {
   Schedules schedules;
   for (int64_t team : ArrayRef(teams).take_front(4)) {
     int64_t chunks = llvm::divideCeilSigned(length, team);
+    bool fits =
+        chunks <= mostChunks && product(axes->reducedShape).lowerBound() > 0;
     int64_t perBlock = across ? blockThreads / team : blockThreads / 2 / team;
     schedules.push_back(
         ScheduleAttr::get(fusion.getContext(), "reduction",
@@ -94,7 +96,7 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target) {
                            {"teams", std::max<int64_t>(perBlock, 1)},
                            {"vector", vector},
                            {"across", across},
-                           {"chunks", chunks <= mostChunks ? chunks : 0}}));
+                           {"chunks", fits ? chunks : 0}}));
   }
   return schedules;
 }

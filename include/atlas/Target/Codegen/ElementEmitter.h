@@ -49,6 +49,10 @@ public:
                  mlir::ValueRange environment, ElementOptions options);
 
   CodeBuilder &builder() { return b; }
+  /// The memref behind an argument of the fusion's body.
+  Value bufferOf(mlir::BlockArgument input) {
+    return buffers[input.getArgNumber()];
+  }
 
   /// `tensor[index]`, for a value of the fusion's body.
   Value element(Value tensor, Coordinates index);

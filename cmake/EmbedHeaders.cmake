@@ -1,0 +1,8 @@
+# Writes OUTPUT, a C++ list that holds the name and the text of each of FILES.
+
+file(WRITE ${OUTPUT} "")
+foreach(path IN LISTS FILES)
+  cmake_path(GET path FILENAME name)
+  file(READ ${path} text)
+  file(APPEND ${OUTPUT} "DeviceHeader{\"${name}\", R\"cuda(${text})cuda\"},\n")
+endforeach()

@@ -1,0 +1,36 @@
+//===- Emitter.h - Fusions as CUDA C++ ------------------------------------===//
+
+#ifndef ATLAS_TARGET_CUDA_EMITTER_H
+#define ATLAS_TARGET_CUDA_EMITTER_H
+
+#include "atlas/Analysis/Target.h"
+#include "atlas/Target/Kernel.h"
+
+namespace atlas {
+
+struct CudaKernel : KernelInterface {
+  /// One translation unit, which includes only device headers.
+  std::string source;
+  int64_t threads = 0;
+  /// Dynamic shared memory.
+  int64_t sharedBytes = 0;
+  /// Blocks in a cluster, along x.
+  int64_t cluster = 1;
+};
+
+/// The kernel for a scheduled fusion. `checked` asserts every index.
+CudaKernel emitCudaKernel(FusionOp fusion, llvm::StringRef name,
+                          const Target &target, bool checked);
+
+/// A file of lib/Target/CUDA/device.
+struct DeviceHeader {
+  llvm::StringRef name, text;
+};
+
+/// The headers that `kernels` include, directly or not.
+llvm::SmallVector<DeviceHeader>
+deviceHeadersOf(llvm::ArrayRef<CudaKernel> kernels);
+
+} // namespace atlas
+
+#endif // ATLAS_TARGET_CUDA_EMITTER_H

@@ -1,0 +1,22 @@
+//===- Emitter.cpp - Picks a family's emitter -----------------------------===//
+
+#include "KernelWriter.h"
+
+#include "llvm/ADT/StringSwitch.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
+                          bool checked) {
+  KernelWriter writer(fusion, name, target, checked);
+  using Emit = CudaKernel (*)(KernelWriter &);
+  Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
+                  .Case("loop", emitLoop)
+                  .Case("reduction", emitReduction)
+                  .Case("transpose", emitTranspose);
+  return emit(writer);
+}
+
+} // namespace atlas
