@@ -83,3 +83,10 @@ set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(atlas_runtime PRIVATE
   LINKER:--version-script=${exports} LINKER:-z,nodelete)
 set_target_properties(atlas_runtime PROPERTIES LINK_DEPENDS ${exports})
+
+# .npy and .pb files, for atlas-run's --input and atlas-compile's --bind.
+add_library(AtlasArrays STATIC
+  arrays/Array.cpp
+  arrays/Npy.cpp
+  arrays/TensorProto.cpp)
+target_link_libraries(AtlasArrays PUBLIC Atlas::Runtime AtlasRuntimeSupport)

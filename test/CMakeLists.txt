@@ -1,1 +1,4 @@
 add_subdirectory(Runtime)
+if(ATLAS_BUILD_COMPILER)
+  add_subdirectory(numeric)
+endif()

@@ -26,4 +26,4 @@ atlas_add_library(AtlasImport
     Operators/Windows.cpp
   LINK AtlasDialect)
 target_link_libraries(AtlasImport
-  PRIVATE ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  PRIVATE AtlasArrays ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

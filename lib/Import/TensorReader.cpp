@@ -3,6 +3,8 @@
 #include "TensorReader.h"
 
 #include "atlas/Dialect/Constants.h"
+#include "runtime/arrays/Npy.h"
+#include "runtime/arrays/TensorProto.h"
 
 #include <onnx/onnx_pb.h>
 
@@ -154,6 +156,16 @@ static std::vector<char> packTypedField(const TensorProto &proto,
   }
 }
 
+Tensor TensorReader::constant(Type element, Sizes shape, const Bytes &bytes,
+                              StringRef name) {
+  require(!element.isInteger(1) ||
+              llvm::all_of(bytes.data, [](char c) { return c == 0 || c == 1; }),
+          "it holds a Boolean that is neither 0 nor 1");
+  return {graph,
+          graph.builder.constant(makeElements(tensorType(shape, element),
+                                              bytes.data, name, bytes.owner))};
+}
+
 Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
                             std::shared_ptr<const void> owner) {
   Type element = importType(graph.builder, proto.data_type(), "it");
@@ -174,22 +186,29 @@ Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
   require(bytes.data.size() == expected,
           "it holds {0} bytes, but {1}{2} takes {3}", bytes.data.size(),
           typeName(element), toString(shape), expected);
-  require(!element.isInteger(1) ||
-              llvm::all_of(bytes.data, [](char c) { return c == 0 || c == 1; }),
-          "it holds a Boolean that is neither 0 nor 1");
-  return {graph,
-          graph.builder.constant(makeElements(tensorType(shape, element),
-                                              bytes.data, name, bytes.owner))};
+  return constant(element, shape, bytes, name);
+}
+
+static run::Array readArray(const std::string &path) {
+  std::shared_ptr<llvm::MemoryBuffer> file = mapFile(path);
+  auto bytes =
+      std::as_bytes(std::span(file->getBufferStart(), file->getBufferSize()));
+  try {
+    return run::looksLikeNpy(bytes) ? run::parseNpy(bytes)
+                                    : run::parseTensorProto(bytes);
+  } catch (const std::runtime_error &error) {
+    refuse("cannot read '{0}': {1}", path, error.what());
+  }
 }
 
 Tensor TensorReader::readFile(const std::string &path, StringRef name) {
-  StringRef contents;
-  std::shared_ptr<llvm::MemoryBuffer> file = mapFile(path);
-  contents = file->getBuffer();
-  auto proto = std::make_shared<TensorProto>();
-  require(proto->ParseFromString(std::string_view(contents)),
-          "'{0}' is not an ONNX tensor", path);
-  return borrow(*proto, name, proto);
+  auto array = std::make_shared<run::Array>(readArray(path));
+  Shape shape = llvm::to_vector_of<Expr, 4>(array->shape());
+  checkShape(shape);
+  ArrayRef data(reinterpret_cast<const char *>(array->bytes().data()),
+                array->bytes().size());
+  return constant(importType(graph.builder, array->type(), "it"), shape,
+                  {data, array}, name);
 }
 
 } // namespace atlas::importer

@@ -55,6 +55,8 @@ private:
     std::shared_ptr<const void> owner;
   };
 
+  Tensor constant(mlir::Type element, Sizes shape, const Bytes &bytes,
+                  llvm::StringRef name);
   Bytes externalBytes(const onnx::TensorProto &proto, size_t expected);
   std::filesystem::path resolve(const std::filesystem::path &location) const;
 

@@ -15,12 +15,12 @@ import ctypes
 import functools
 import shutil
 import zlib
-from pathlib import Path
 
 import pytest
 
 import harness
 
+STAND_IN = "atlas-run-standin"
 GPU_BACKENDS = ("cuda", "sm_80", "portable")
 BACKENDS = ("cpu", "stand_in", *GPU_BACKENDS)
 
@@ -48,7 +48,7 @@ def pytest_collection_modifyitems(config, items):
         name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
         if name in GPU_BACKENDS and not has_gpu():
             item.add_marker(pytest.mark.skip("this machine has no NVIDIA GPU"))
-        if name == "stand_in" and not stand_in_folder():
+        if name == "stand_in" and not shutil.which(STAND_IN):
             item.add_marker(pytest.mark.skip("the stand-in for libcuda is only in a build tree"))
         if name is None or name in wanted:
             kept.append(item)
@@ -65,12 +65,6 @@ def has_gpu():
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
-@functools.cache
-def stand_in_folder():
-    folder = Path(shutil.which("atlas-run") or "/bin/atlas-run").resolve().parents[1] / "test" / "StandIn"
-    return folder if (folder / "libcuda.so.1").exists() else None
-
-
 @pytest.fixture(autouse=True)
 def seed(request):
     """Makes a test's random numbers depend on its name alone."""
@@ -81,5 +75,5 @@ def seed(request):
 def backend(request, tmp_path):
     name = request.param
     if name == "stand_in":
-        return harness.Backend(name, "portable", "cuda", tmp_path, {"LD_LIBRARY_PATH": str(stand_in_folder())})
+        return harness.Backend(name, "portable", "cuda", tmp_path, STAND_IN)
     return harness.Backend(name, name, "cpu" if name == "cpu" else "cuda", tmp_path)

@@ -17,7 +17,7 @@ import json
 import os
 import shlex
 import subprocess
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -176,17 +176,17 @@ class Artifact:
 
     def run(self, inputs, *flags):
         folder = self.backend.fresh_folder()
-        command = ["atlas-run", self.path, "--device", self.backend.device, "--output-dir", folder, *flags]
+        command = [self.backend.runner, self.path, "--device", self.backend.device, "--output-dir", folder, *flags]
         for i, values in enumerate(inputs):
             onnx.save_tensor(numpy_helper.from_array(np.asarray(values)), folder / f"input_{i}.pb")
             command += ["--input", folder / f"input_{i}.pb"]
-        succeed(*command, env=self.backend.env)
+        succeed(*command)
         outputs = []
         for i, declared in enumerate(self.model.graph.output):
             values = np.load(folder / f"output_{i}.npy")
             dtype = helper.tensor_dtype_to_np_dtype(declared.type.tensor_type.elem_type)
-            if dtype == BFLOAT16:  # .npy has no such type
-                values = values.view(dtype) if values.itemsize == 2 else values.astype(dtype)
+            if dtype == BFLOAT16:  # .npy has no such type, so it comes as float32
+                values = values.astype(dtype)
             assert values.dtype == dtype, f"{declared.name} is {values.dtype}, expected {dtype}"
             outputs.append(values)
         return outputs
@@ -206,7 +206,7 @@ class Backend:
     target: str
     device: str
     folder: Path
-    env: dict[str, str] = field(default_factory=dict)
+    runner: str = "atlas-run"
     folders_made: int = 0
 
     def fresh_folder(self):

@@ -1,14 +1,11 @@
 # The tool reaches models through the runtime's public API alone.
 add_library(AtlasRun STATIC
-  Array.cpp
   Inputs.cpp
   Measure.cpp
-  Npy.cpp
   Options.cpp
   Report.cpp
-  Run.cpp
-  TensorProto.cpp)
-target_link_libraries(AtlasRun PUBLIC Atlas::Runtime AtlasRuntimeSupport)
+  Run.cpp)
+target_link_libraries(AtlasRun PUBLIC AtlasArrays)
 
 add_executable(atlas-run main.cpp)
 target_link_libraries(atlas-run PRIVATE AtlasRun AtlasSelfContained)

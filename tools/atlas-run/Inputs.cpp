@@ -1,9 +1,9 @@
 //===- Inputs.cpp - An array for each of the model's inputs ---------------===//
 
 #include "Inputs.h"
-#include "Failure.h"
-#include "Npy.h"
-#include "TensorProto.h"
+#include "runtime/arrays/Failure.h"
+#include "runtime/arrays/Npy.h"
+#include "runtime/arrays/TensorProto.h"
 
 #include "runtime/support/File.h"
 

@@ -3,8 +3,8 @@
 #ifndef ATLAS_RUN_INPUTS_H
 #define ATLAS_RUN_INPUTS_H
 
-#include "Array.h"
 #include "Options.h"
+#include "runtime/arrays/Array.h"
 
 namespace atlas::run {
 

@@ -1,7 +1,7 @@
 //===- Options.cpp - atlas-run's command line -----------------------------===//
 
 #include "Options.h"
-#include "Failure.h"
+#include "runtime/arrays/Failure.h"
 
 #include <charconv>
 

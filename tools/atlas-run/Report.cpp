@@ -1,7 +1,7 @@
 //===- Report.cpp - Measurements, for people and for programs -------------===//
 
 #include "Report.h"
-#include "Failure.h"
+#include "runtime/arrays/Failure.h"
 
 #include <algorithm>
 #include <cstdio>

@@ -1,9 +1,9 @@
 //===- Run.cpp - What atlas-run does --------------------------------------===//
 
 #include "Run.h"
-#include "Failure.h"
-#include "Npy.h"
 #include "Report.h"
+#include "runtime/arrays/Failure.h"
+#include "runtime/arrays/Npy.h"
 
 #include "runtime/support/File.h"
 

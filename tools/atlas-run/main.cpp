@@ -1,7 +1,7 @@
 //===- main.cpp - atlas-run -----------------------------------------------===//
 
-#include "Failure.h"
 #include "Run.h"
+#include "runtime/arrays/Failure.h"
 
 #include "runtime/support/File.h"
 

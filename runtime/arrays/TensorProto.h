@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_RUN_TENSORPROTO_H
-#define ATLAS_RUN_TENSORPROTO_H
+#ifndef ATLAS_RUNTIME_ARRAYS_TENSORPROTO_H
+#define ATLAS_RUNTIME_ARRAYS_TENSORPROTO_H
 
-#include "Array.h"
+#include "runtime/arrays/Array.h"
 
 namespace atlas::run {
 
@@ -17,4 +17,4 @@ Array parseTensorProto(rt::Bytes file);
 
 } // namespace atlas::run
 
-#endif // ATLAS_RUN_TENSORPROTO_H
+#endif // ATLAS_RUNTIME_ARRAYS_TENSORPROTO_H

@@ -7,8 +7,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Npy.h"
-#include "Failure.h"
+#include "runtime/arrays/Npy.h"
+#include "runtime/arrays/Failure.h"
 
 #include <algorithm>
 #include <charconv>

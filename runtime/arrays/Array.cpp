@@ -1,7 +1,7 @@
 //===- Array.cpp - A tensor in host memory --------------------------------===//
 
-#include "Array.h"
-#include "Failure.h"
+#include "runtime/arrays/Array.h"
+#include "runtime/arrays/Failure.h"
 
 #include <algorithm>
 #include <bit>

@@ -4,8 +4,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_RUN_FAILURE_H
-#define ATLAS_RUN_FAILURE_H
+#ifndef ATLAS_RUNTIME_ARRAYS_FAILURE_H
+#define ATLAS_RUNTIME_ARRAYS_FAILURE_H
 
 #include "runtime/support/Status.h"
 
@@ -48,4 +48,4 @@ auto within(const std::string &where, Body body) {
 
 } // namespace atlas::run
 
-#endif // ATLAS_RUN_FAILURE_H
+#endif // ATLAS_RUNTIME_ARRAYS_FAILURE_H

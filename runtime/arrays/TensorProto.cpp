@@ -1,7 +1,7 @@
 //===- TensorProto.cpp - ONNX's tensor files ------------------------------===//
 
-#include "TensorProto.h"
-#include "Failure.h"
+#include "runtime/arrays/TensorProto.h"
+#include "runtime/arrays/Failure.h"
 
 #include <algorithm>
 #include <cstring>

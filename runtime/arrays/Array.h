@@ -1,7 +1,7 @@
 //===- Array.h - A tensor in host memory ------------------------*- C++ -*-===//
 
-#ifndef ATLAS_RUN_ARRAY_H
-#define ATLAS_RUN_ARRAY_H
+#ifndef ATLAS_RUNTIME_ARRAYS_ARRAY_H
+#define ATLAS_RUNTIME_ARRAYS_ARRAY_H
 
 #include "atlas/runtime.hpp"
 #include "runtime/support/Memory.h"
@@ -57,4 +57,4 @@ private:
 
 } // namespace atlas::run
 
-#endif // ATLAS_RUN_ARRAY_H
+#endif // ATLAS_RUNTIME_ARRAYS_ARRAY_H

@@ -5,10 +5,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_RUN_NPY_H
-#define ATLAS_RUN_NPY_H
+#ifndef ATLAS_RUNTIME_ARRAYS_NPY_H
+#define ATLAS_RUNTIME_ARRAYS_NPY_H
 
-#include "Array.h"
+#include "runtime/arrays/Array.h"
 
 namespace atlas::run {
 
@@ -22,4 +22,4 @@ std::string npyHeader(const Array &array);
 
 } // namespace atlas::run
 
-#endif // ATLAS_RUN_NPY_H
+#endif // ATLAS_RUNTIME_ARRAYS_NPY_H
