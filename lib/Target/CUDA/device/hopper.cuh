@@ -143,14 +143,15 @@ struct RingPosition {
   }
 };
 
-/// Writes four floats to another block (see addressInBlock), and counts their
-/// 16 bytes on that block's barrier.
-ATLAS_DEVICE void storeToBlock(u32 address, const float *values, u32 barrier) {
-  asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
-               ".v4.f32 [%0], {%1,%2,%3,%4}, [%5];"
+/// Copies a range of this block's shared memory to the cluster's block `rank`,
+/// and counts its bytes (a multiple of 16) on that block's barrier.
+ATLAS_DEVICE void copyToBlock(u32 rank, u32 destination, u32 source, u32 bytes,
+                              Barrier barrier) {
+  asm volatile("cp.async.bulk.shared::cluster.shared::cta"
+               ".mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
                :
-               : "r"(address), "f"(values[0]), "f"(values[1]), "f"(values[2]),
-                 "f"(values[3]), "r"(barrier)
+               : "r"(addressInBlock(destination, rank)), "r"(source),
+                 "r"(bytes), "r"(addressInBlock(barrier.address, rank))
                : "memory");
 }
 

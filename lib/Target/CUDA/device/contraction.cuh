@@ -1,0 +1,204 @@
+// What the contraction skeletons share.
+//
+// Each computes sum[b][m][n] = A[b][m][:] . B[b][n][:] and hands the sums to an
+// epilogue. A convolution is the same with pixels for m, output channels for n,
+// and taps by input channels for k. A skeleton takes a generated `Op` with:
+//
+//   Element                        the operands' type
+//   tileM, tileN, band             the tile of sums, and the order of tiles
+//   batches(), rows(), columns()   the extents of b, m and n
+//   output                         the Access of the epilogue's vectors
+//   Fetched fetch(b, m, n)         the epilogue's loads, to be issued early
+//   finish(b, m, n, sums, fetched) the rest of the epilogue
+//
+// and with what its own header lists. Hooks are only called in bounds.
+#pragma once
+
+#include "memory.cuh"
+
+namespace atlas {
+
+enum class Axis { M, N, K };
+
+/// A hook moves `width` neighbours along `axis`. The width divides the extent.
+struct Access {
+  Axis axis;
+  int width;
+};
+
+template <typename T>
+__host__ __device__ constexpr T smaller(T a, T b) {
+  return b < a ? b : a;
+}
+
+/// The batch and the first row and column of a tile of sums.
+struct Tile {
+  int b, m, n;
+};
+
+/// Numbers the tiles so that those running together share operands in L2: down
+/// a band of Op::band tiles, then across it. Height is the tiles' height.
+template <typename Op, int Height = Op::tileM>
+struct TileOrder {
+  u32 down, across, count;
+
+  ATLAS_DEVICE explicit TileOrder(const Op &op)
+      : down(ceilDiv<u32>(op.rows(), Height)),
+        across(ceilDiv<u32>(op.columns(), Op::tileN)),
+        count(op.batches() * down * across) {}
+
+  ATLAS_DEVICE Tile operator[](u32 index) const {
+    u32 batch = index / (down * across), inBatch = index % (down * across);
+    u32 top = inBatch / (Op::band * across) * Op::band;
+    u32 inBand = inBatch % (Op::band * across);
+    u32 height =
+        down % Op::band ? smaller<u32>(Op::band, down - top) : Op::band;
+    return {int(batch), int((top + inBand % height) * Height),
+            int(inBand / height * Op::tileN)};
+  }
+};
+
+/// Whether `index`, from a tile of TileSize, is less than `extent`. This folds
+/// to true for a static extent that the tiles divide.
+template <int TileSize>
+ATLAS_DEVICE bool isInside(int index, int extent) {
+  return extent % TileSize == 0 || index < extent;
+}
+
+/// `index`, or the last vector's if that is outside. Loads at a clamped index
+/// need no branch, so that many can be in flight.
+template <int TileSize, int Width = 1>
+ATLAS_DEVICE int clampInside(int index, int extent) {
+  return extent % TileSize == 0 ? index : smaller(index, extent - Width);
+}
+
+/// Deals the vectors of a Rows x Columns block to Threads threads, so that
+/// neighbouring threads get neighbouring vectors.
+template <int Rows, int Columns, bool AlongRow, int Width, int Threads>
+struct Deal {
+  static constexpr int vectors = Rows * Columns / Width;
+  static constexpr int perLine = (AlongRow ? Columns : Rows) / Width;
+  static constexpr int turns = ceilDiv(vectors, Threads);
+
+  int row, column;
+  /// False for the threads that the last turn leaves out.
+  bool dealt;
+
+  ATLAS_DEVICE explicit Deal(int turn) {
+    u32 thread = threadIdx.x % Threads, index = turn * Threads + thread;
+    bool even = Threads % perLine == 0;
+    int line =
+        even ? turn * (Threads / perLine) + thread / perLine : index / perLine;
+    int offset = (even ? thread : index) % perLine * Width;
+    row = AlongRow ? line : offset;
+    column = AlongRow ? offset : line;
+    dealt = vectors % Threads == 0 || index < vectors;
+  }
+};
+
+/// One operand as a matrix of lines (m or n) by k. It needs from Op:
+///
+///   depth()                        the extent of k
+///   a, b                           the Access of each operand
+///   loadA(b, m, k), loadB(b, n, k) a vector of Element
+template <typename Op, Axis Side>
+struct Operand {
+  static constexpr Access access = Side == Axis::M ? Op::a : Op::b;
+  static constexpr int width = access.width;
+  static constexpr bool alongK = access.axis == Axis::K;
+  static constexpr int lines = Side == Axis::M ? Op::tileM : Op::tileN;
+  using Vector = Vec<typename Op::Element, width>;
+
+  const Op &op;
+  int batch, first;
+
+  ATLAS_DEVICE Operand(const Op &op, Tile tile)
+      : op(op), batch(tile.b), first(Side == Axis::M ? tile.m : tile.n) {}
+
+  /// Lines past the edge repeat the last ones; nothing uses their sums.
+  ATLAS_DEVICE int clamp(int line) const {
+    return clampInside<lines, alongK ? 1 : width>(
+        first + line, Side == Axis::M ? op.rows() : op.columns());
+  }
+
+  /// Zero past the end of k, which is walked in steps of TileK.
+  template <int TileK>
+  ATLAS_DEVICE Vector load(int line, int k) const {
+    if (!isInside<TileK>(k, op.depth()))
+      return {};
+    if constexpr (Side == Axis::M)
+      return op.loadA(batch, clamp(line), k);
+    else
+      return op.loadB(batch, clamp(line), k);
+  }
+};
+
+/// The epilogue of Rows rows of sums that are in shared memory, where any
+/// thread can take any vector. Constructing it issues the first loads.
+template <typename Op, int Rows, int Threads>
+class SharedEpilogue {
+  static constexpr int width = Op::output.width;
+  static constexpr bool alongN = Op::output.axis == Axis::N;
+  using Place = Deal<Rows, Op::tileN, alongN, width, Threads>;
+  static constexpr int batch = smaller(Place::turns, 4);
+
+  const Op &op;
+  Tile tile;
+  typename Op::Fetched fetched[batch];
+
+  ATLAS_DEVICE void fetch(int firstTurn) {
+#pragma unroll
+    for (int i = 0; i < batch; ++i) {
+      Place at(firstTurn + i);
+      int m = smaller(tile.m + at.row, op.rows() - (alongN ? 1 : width));
+      int n = smaller(tile.n + at.column, op.columns() - (alongN ? width : 1));
+      fetched[i] = op.fetch(tile.b, m, n);
+    }
+  }
+
+public:
+  ATLAS_DEVICE SharedEpilogue(const Op &op, Tile tile) : op(op), tile(tile) {
+    fetch(0);
+  }
+
+  /// Sums are Pitch apart from row to row, and in Parts parts, one block of
+  /// rows after another, which are added in order.
+  template <int Pitch, int Parts = 1, typename Sum>
+  ATLAS_DEVICE void finish(const Sum *sums) {
+#pragma unroll 1
+    for (int turn = 0; turn < Place::turns; turn += batch) {
+      if (turn > 0)
+        fetch(turn);
+#pragma unroll
+      for (int i = 0; i < batch; ++i) {
+        Place at(turn + i);
+        int m = tile.m + at.row, n = tile.n + at.column;
+        if (turn + i < Place::turns && at.dealt && m < op.rows() &&
+            n < op.columns())
+          op.finish(tile.b, m, n,
+                    total<Pitch, Parts>(sums + at.row * Pitch + at.column),
+                    fetched[i]);
+      }
+    }
+  }
+
+private:
+  template <int Pitch, int Parts, typename Sum>
+  static ATLAS_DEVICE Vec<Sum, width> total(const Sum *first) {
+    Vec<Sum, width> result;
+#pragma unroll
+    for (int part = 0; part < Parts; ++part, first += Rows * Pitch) {
+      Vec<Sum, width> values;
+      if constexpr (alongN)
+        values = load<width>(first);
+#pragma unroll
+      for (int i = 0; i < width; ++i) {
+        Sum value = alongN ? values[i] : first[i * Pitch];
+        result[i] = part ? result[i] + value : value;
+      }
+    }
+    return result;
+  }
+};
+
+} // namespace atlas

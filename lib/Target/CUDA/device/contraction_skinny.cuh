@@ -1,0 +1,87 @@
+// The contraction of a few rows, whose time is that of reading B once.
+//
+// A block takes tileN lines of B, and its threads share out k. Both operands go
+// straight to registers, in vectors of one width along k. If B is constant, its
+// first vectors are on their way before the kernel's producers have finished.
+// The kernel is portable. Besides what contraction.cuh lists, Op has:
+//
+//   threads     the block's size, in whole warps
+//   constantB   whether B may be read early
+#pragma once
+
+#include "contraction.cuh"
+
+namespace atlas {
+
+/// Sums each of Count values over a warp, halving the values that a lane keeps
+/// at each exchange. Lane l gets the total of value l * Count / 32.
+template <int Count, int Distance = 16>
+ATLAS_DEVICE float sumEachOverWarp(const Vec<float, Count> &values) {
+  if constexpr (Distance == 0) {
+    return values[0];
+  } else if constexpr (Count == 1) {
+    return sumEachOverWarp<1, Distance / 2>(
+        {values[0] + __shfl_xor_sync(~0u, values[0], Distance)});
+  } else {
+    bool upper = threadIdx.x & Distance;
+    Vec<float, Count / 2> kept;
+#pragma unroll
+    for (int i = 0; i < Count / 2; ++i) {
+      float low = values[i], high = values[i + Count / 2];
+      kept[i] = (upper ? high : low) +
+                __shfl_xor_sync(~0u, upper ? low : high, Distance);
+    }
+    return sumEachOverWarp<Count / 2, Distance / 2>(kept);
+  }
+}
+
+template <typename Op>
+ATLAS_DEVICE void contractSkinny(const Op &op) {
+  constexpr int width = Op::b.width, stride = Op::threads * width;
+  constexpr int count = Op::tileM * Op::tileN;
+  static_assert(Op::a.width == width && count <= 32);
+
+  Tile tile = TileOrder<Op>(op)[blockIdx.x];
+  Operand<Op, Axis::M> a(op, tile);
+  Operand<Op, Axis::N> b(op, tile);
+  int first = threadIdx.x * width;
+
+  releaseConsumers();
+  if constexpr (!Op::constantB)
+    waitForProducers();
+  Vec<typename Op::Element, width> right[Op::tileN];
+#pragma unroll
+  for (int n = 0; n < Op::tileN; ++n)
+    right[n] = b.template load<stride>(n, first);
+  if constexpr (Op::constantB)
+    waitForProducers();
+
+  SharedEpilogue<Op, Op::tileM, Op::threads> epilogue(op, tile);
+  Vec<float, count> sums = {};
+  for (int k = 0; k < op.depth(); k += stride) {
+    Vec<float, width> left[Op::tileM];
+#pragma unroll
+    for (int m = 0; m < Op::tileM; ++m)
+      left[m] = convert<float>(a.template load<stride>(m, k + first));
+#pragma unroll
+    for (int n = 0; n < Op::tileN; ++n) {
+      Vec<float, width> line = convert<float>(right[n]);
+      if (k + stride < op.depth())
+        right[n] = b.template load<stride>(n, k + stride + first);
+#pragma unroll
+      for (int m = 0; m < Op::tileM; ++m)
+#pragma unroll
+        for (int i = 0; i < width; ++i)
+          sums[m * Op::tileN + n] += left[m][i] * line[i];
+    }
+  }
+
+  float *parts = reinterpret_cast<float *>(sharedMemory());
+  float total = sumEachOverWarp(sums);
+  if (threadIdx.x % (32 / count) == 0)
+    parts[threadIdx.x / (32 / count)] = total;
+  __syncthreads();
+  epilogue.template finish<Op::tileN, Op::threads / 32>(parts);
+}
+
+} // namespace atlas

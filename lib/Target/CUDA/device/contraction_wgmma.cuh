@@ -1,0 +1,321 @@
+// The contraction on sm_90a: the copy engine feeds wgmma.
+//
+// One thread, the producer, fills a ring of stages, each with 128 bytes of k
+// for both operands. Teams of warp groups consume them. A block is persistent
+// and takes every gridDim-th tile. With two teams, they take its tiles in turn,
+// so that one's epilogue runs under the other's products. A cluster's blocks
+// either take tiles above one another and load half of B each (multicast), or
+// share out one tile's k (splits). Besides what contraction.cuh lists, Op has:
+//
+//   teams, groups        the teams, and the warp groups that share a tile's
+//   rows registers            what a consumer asks for; 0 to keep what it has
+//   stages, multicast, splits
+//   majorA, majorB       the operands' layouts
+//   constantB            whether B may be read early
+//   prefetchSteps        how many of its steps to bring into L2 meanwhile
+//   steps()              the number of stages that k fills
+//   mapA, mapB           the tensor maps
+//   boxA(b, m, step), boxB(b, n, step)   a Box, or for A, Pixels
+//   bytesLoaded          what a stage's boxes hold; small matrices get small
+//   ones retreatM, retreatN   whether the last tiles move back inside the
+//   matrix scratchOffset, barrierOffset   what follows the ring in shared
+//   memory
+#pragma once
+
+#include "contraction_wgmma_epilogue.cuh"
+
+namespace atlas {
+
+/// The arguments of loadPixels.
+struct Pixels {
+  int at[4];
+  int dw, dh;
+};
+
+/// What the producer and the consumers agree on.
+template <typename Op>
+struct Pipeline {
+  static constexpr int tileK = 128 / sizeof(typename Op::Element);
+  /// An MN-major tile is made of panels of 64 lines.
+  static constexpr int panelBytes = 64 * 128;
+  static constexpr int cluster = Op::multicast * Op::splits;
+  static constexpr int consumerWarps = 4 * Op::groups * Op::teams;
+
+  const Op &op;
+  u32 base = sharedAddress(sharedMemory());
+  Barrier full{base + Op::barrierOffset};
+  Barrier empty = full[Op::stages];
+  Barrier partsArrived = empty[Op::stages];
+  u32 rank = cluster > 1 ? clusterRank() : 0;
+  u32 firstTile = blockIdx.x / cluster, tileStride = gridDim.x / cluster;
+  TileOrder<Op, Op::tileM * Op::multicast> order;
+  int firstStep, steps;
+
+  ATLAS_DEVICE explicit Pipeline(const Op &op) : op(op), order(op) {
+    u32 part = Op::splits > 1 ? rank : 0;
+    firstStep = part * op.steps() / Op::splits;
+    steps = (part + 1) * op.steps() / Op::splits - firstStep;
+  }
+
+  /// The copy engine takes several times longer to fill a line with zeros than
+  /// to load one. So a tile that would hang over the edge moves back, and
+  /// repeats some of its neighbour's results.
+  ATLAS_DEVICE Tile tile(u32 index) const {
+    Tile result = order[index];
+    if constexpr (Op::multicast > 1)
+      result.m += rank * Op::tileM;
+    if constexpr (Op::retreatM)
+      result.m = smaller(result.m, max(op.rows() - Op::tileM, 0));
+    if constexpr (Op::retreatN)
+      result.n = smaller(result.n, max(op.columns() - Op::tileN, 0));
+    return result;
+  }
+
+  ATLAS_DEVICE u32 tileA(u32 stage) const {
+    return base + stage * (Op::tileM + Op::tileN) * 128;
+  }
+  ATLAS_DEVICE u32 tileB(u32 stage) const {
+    return tileA(stage) + Op::tileM * 128;
+  }
+
+  ATLAS_DEVICE void initializeBarriers() const {
+    for (int stage = 0; stage < Op::stages; ++stage) {
+      full[stage].initialize(1);
+      empty[stage].initialize(4 * Op::groups * Op::multicast);
+    }
+    if constexpr (Op::splits > 1) {
+      partsArrived.initialize(1);
+      partsArrived.arriveExpecting(SplitEpilogue<Op>::bytes);
+    }
+    publishBarriers();
+  }
+};
+
+template <typename Op>
+class Producer {
+  using Pipe = Pipeline<Op>;
+  /// The lines of B that this block loads, and those in one box.
+  static constexpr int shareB = Op::tileN / Op::multicast;
+  static constexpr int boxLinesB = Op::majorB == Major::K ? shareB : 64;
+  static constexpr int boxLinesA = Op::majorA == Major::K ? Op::tileM : 64;
+
+  const Op &op;
+  const Pipe &pipe;
+
+  template <int Rank>
+  ATLAS_DEVICE void copyA(u32 to, Barrier full, const Box<Rank> &box) const {
+    loadBox(to, op.mapA, full, box.at);
+  }
+
+  ATLAS_DEVICE void copyA(u32 to, Barrier full, const Pixels &pixels) const {
+    loadPixels(to, op.mapA, full, pixels.at, pixels.dw, pixels.dh);
+  }
+
+  ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
+#pragma unroll
+    for (int line = 0; line < Op::tileM; line += boxLinesA)
+      copyA(pipe.tileA(stage) + line * 128, pipe.full[stage],
+            op.boxA(tile.b, tile.m + line, pipe.firstStep + step));
+  }
+
+  /// Opens the stage: it announces the bytes of both operands.
+  ATLAS_DEVICE void loadB(Tile tile, int step, u32 stage) const {
+    pipe.full[stage].arriveExpecting(Op::bytesLoaded);
+#pragma unroll
+    for (int i = 0; i < shareB; i += boxLinesB) {
+      int line = (Op::multicast > 1 ? pipe.rank * shareB : 0) + i;
+      auto box = op.boxB(tile.b, tile.n + line, pipe.firstStep + step);
+      u32 to = pipe.tileB(stage) + line * 128;
+      if constexpr (Op::multicast > 1)
+        multicastBox(to, op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
+                     box.at);
+      else
+        loadBox(to, op.mapB, pipe.full[stage], box.at);
+    }
+  }
+
+  /// The blocks that need the same B take turns.
+  ATLAS_DEVICE void prefetchB(Tile tile, int from) const {
+    int end = smaller(Op::prefetchSteps, pipe.steps);
+#pragma unroll 1
+    for (int step = from + tile.m / Op::tileM; step < end;
+         step += pipe.order.down)
+#pragma unroll
+      for (int line = 0; line < Op::tileN; line += boxLinesB)
+        prefetchBox(op.mapB,
+                    op.boxB(tile.b, tile.n + line, pipe.firstStep + step).at);
+  }
+
+  /// Fills the ring for the first tile, with a constant B ahead of the wait.
+  /// Returns the number of steps loaded.
+  ATLAS_DEVICE int start() const {
+    Tile tile = pipe.tile(pipe.firstTile);
+    int early = Op::constantB ? smaller(Op::stages, pipe.steps) : 0;
+#pragma unroll 1
+    for (int step = 0; step < early; ++step)
+      loadB(tile, step, step);
+    if constexpr (Op::prefetchSteps > 0)
+      prefetchB(tile, early);
+    waitForProducers();
+#pragma unroll 1
+    for (int step = 0; step < early; ++step)
+      loadA(tile, step, step);
+    return early;
+  }
+
+public:
+  ATLAS_DEVICE Producer(const Op &op, const Pipe &pipe) : op(op), pipe(pipe) {}
+
+  ATLAS_DEVICE void run() const {
+    int step = start();
+    RingPosition<Op::stages> ring;
+    ring.advance(step);
+    for (u32 index = pipe.firstTile; index < pipe.order.count;
+         index += pipe.tileStride, step = 0) {
+      Tile tile = pipe.tile(index);
+#pragma unroll 1
+      for (; step < pipe.steps; ++step, ring.advance()) {
+        pipe.empty[ring.stage].wait(ring.parity ^ 1);
+        loadB(tile, step, ring.stage);
+        loadA(tile, step, ring.stage);
+      }
+    }
+    // The block must outlive the arrivals that its neighbour sends it.
+    if constexpr (Op::multicast > 1)
+#pragma unroll 1
+      for (int i = 0; i < Op::stages; ++i, ring.advance())
+        pipe.empty[ring.stage].wait(ring.parity ^ 1);
+  }
+};
+
+template <typename Op>
+class Consumer {
+  using Pipe = Pipeline<Op>;
+  using Sums = GroupSums<Op>;
+
+  const Op &op;
+  const Pipe &pipe;
+  int team, group;
+  RingPosition<Op::stages> ring;
+
+  /// The operand at `address`, `slice` times 32 bytes along k.
+  template <Major Layout>
+  static ATLAS_DEVICE MatrixDescriptor describe(u32 address, int slice) {
+    if constexpr (Layout == Major::K)
+      return describeKMajor<128>(address) + slice * 32;
+    else
+      return describeMNMajor<128>(address, Pipe::panelBytes) + slice * 16 * 128;
+  }
+
+  ATLAS_DEVICE void multiply(Sums &sums, bool accumulate) {
+    u32 a = pipe.tileA(ring.stage) + group * Sums::rows * 128;
+    u32 b = pipe.tileB(ring.stage);
+    pipe.full[ring.stage].wait(ring.parity);
+    beginWgmma();
+#pragma unroll
+    for (int slice = 0; slice < 4; ++slice)
+#pragma unroll
+      for (int i = 0; i < Sums::blocks; ++i)
+        wgmma<typename Op::Element, Op::majorA, Op::majorB>(
+            sums.values[i],
+            describe<Op::majorA>(a, slice) + i * Pipe::panelBytes,
+            describe<Op::majorB>(b, slice), accumulate || slice > 0);
+    commitWgmma();
+  }
+
+  ATLAS_DEVICE void release(u32 stage) const {
+    u32 lane = threadIdx.x % 32;
+    if (lane >= Op::multicast)
+      return;
+    if constexpr (Op::multicast > 1)
+      pipe.empty[stage].arriveInBlock(lane);
+    else
+      pipe.empty[stage].arrive();
+  }
+
+  /// Computes the sums of the tile with this index, when its turn has come.
+  ATLAS_DEVICE void accumulate(Sums &sums, u32 index) {
+    constexpr int bothTeams = 2 * 128 * Op::groups;
+    if (Op::teams > 1 && index != pipe.firstTile)
+      syncThreads(turnBarrier + team, bothTeams);
+    u32 previous = 0;
+#pragma unroll 1
+    for (int step = 0; step < pipe.steps; ++step, ring.advance()) {
+      multiply(sums, step > 0);
+      waitForWgmma<1>();
+      if (step > 0)
+        release(previous);
+      previous = ring.stage;
+    }
+    if (Op::teams > 1 && index + pipe.tileStride < pipe.order.count)
+      arriveThreads(turnBarrier + (team ^ 1), bothTeams);
+    waitForWgmma<0>();
+    release(previous);
+#pragma unroll
+    for (int i = 0; i < Sums::blocks; ++i)
+      pinRegisters(sums.values[i]);
+  }
+
+public:
+  ATLAS_DEVICE Consumer(const Op &op, const Pipe &pipe, int warpGroup)
+      : op(op), pipe(pipe), team(Op::teams > 1 ? warpGroup / Op::groups : 0),
+        group(warpGroup % Op::groups) {}
+
+  ATLAS_DEVICE void run() {
+    waitForProducers();
+    if constexpr (Op::splits > 1) {
+      SplitEpilogue<Op> epilogue(op, pipe.tile(pipe.firstTile), pipe.rank);
+      Sums sums;
+      accumulate(sums, pipe.firstTile);
+      epilogue.finish(sums, group, pipe.partsArrived);
+    } else {
+      Slabs<Op> slabs(team * Op::groups + group);
+      ring.advance(team * pipe.steps);
+      for (u32 index = pipe.firstTile + team * pipe.tileStride;
+           index < pipe.order.count; index += Op::teams * pipe.tileStride) {
+        Tile tile = pipe.tile(index);
+        tile.m += group * Sums::rows;
+        RegisterEpilogue<Op> epilogue(op, tile);
+        Sums sums;
+        accumulate(sums, index);
+        epilogue.finish(sums, slabs);
+        if constexpr (Op::teams > 1)
+          ring.advance(pipe.steps);
+      }
+      slabs.drain();
+    }
+  }
+};
+
+/// The consumers come first in the block; then the producer's warp, or its
+/// whole warp group if registers are traded.
+template <typename Op>
+ATLAS_DEVICE void contractWithWgmma(const Op &op) {
+  using Pipe = Pipeline<Op>;
+  Pipe pipe(op);
+  int warp = warpIndex();
+  releaseConsumers();
+  if (warp == Pipe::consumerWarps && electLane()) {
+    prefetchTensorMap(op.mapA);
+    prefetchTensorMap(op.mapB);
+    pipe.initializeBarriers();
+  }
+  __syncthreads();
+  if constexpr (Pipe::cluster > 1) {
+    arriveCluster</*Relaxed=*/true>();
+    waitForCluster();
+  }
+
+  if (warp >= Pipe::consumerWarps) {
+    if constexpr (Op::registers > 0)
+      shrinkRegisters<Op::groups * Op::teams == 2 ? 40 : 32>();
+    if (warp == Pipe::consumerWarps && electLane())
+      Producer<Op>(op, pipe).run();
+  } else {
+    if constexpr (Op::registers > 0)
+      growRegisters<Op::registers>();
+    Consumer<Op>(op, pipe, warp / 4).run();
+  }
+}
+
+} // namespace atlas

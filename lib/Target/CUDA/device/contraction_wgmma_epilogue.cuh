@@ -1,0 +1,247 @@
+// How the sums of contraction_wgmma.cuh leave their registers.
+//
+// wgmma gives a thread two neighbouring columns in every eight. For vectors of
+// eight, B's tensor map deals out each 32 lines so that a thread's four pairs
+// are neighbours, which costs nothing. The epilogue's results go to memory from
+// Op::finish, or come back from it and leave through slabs of shared memory and
+// the copy engine, which frees the threads sooner and can transpose. Op has:
+//
+//   wholeM, wholeN whether every tile lies inside the sums along that axis
+//   lookahead      the registers that fetched values may take
+//   slabs          each warp group's number of slabs; 0 if Op::finish stores
+//   slabColumns    a slab is 64 rows by this many columns, of a narrow type
+//   slabAxis       the axis along which the output is contiguous
+//   mapOut, boxOut(b, m, n)   the output's tensor map, and a slab's Box in it
+//   padding        floats added to each row of a split's partial sums
+#pragma once
+
+#include "contraction.cuh"
+#include "wgmma.cuh"
+
+namespace atlas {
+
+/// Coordinates in a tensor map.
+template <int Rank>
+struct Box {
+  int at[Rank];
+};
+
+/// Named barriers: one for each team's turn, then one for each warp group.
+inline constexpr int turnBarrier = 1, groupBarrier = 3;
+
+/// A warp group's sums, in blocks of 64 rows.
+template <typename Op>
+struct GroupSums {
+  static constexpr int rows = Op::tileM / Op::groups, blocks = rows / 64;
+  float values[blocks][Op::tileN / 2];
+
+  /// The first of this thread's two rows in each block; the other is 8 below.
+  static ATLAS_DEVICE int threadRow() {
+    return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
+  }
+};
+
+/// A warp group's ring of slabs.
+template <typename Op>
+class Slabs {
+  int group;
+  u32 next = 0;
+
+  static ATLAS_DEVICE bool isLeader() { return threadIdx.x % 128 == 0; }
+
+public:
+  ATLAS_DEVICE explicit Slabs(int group) : group(group) {}
+
+  /// Waits for a slab that the copy engine has done with.
+  ATLAS_DEVICE u8 *acquire() const {
+    if (isLeader())
+      waitForStoreSources<Op::slabs - 1>();
+    syncThreads(groupBarrier + group, 128);
+    return sharedMemory() + Op::scratchOffset +
+           (group * Op::slabs + next) * 64 * Op::slabColumns * 2;
+  }
+
+  ATLAS_DEVICE void send(const Op &op, const u8 *slab, Tile at) {
+    fenceSharedForAsync();
+    syncThreads(groupBarrier + group, 128);
+    if (isLeader()) {
+      storeBox(op.mapOut, sharedAddress(slab), op.boxOut(at.b, at.m, at.n).at);
+      commitStores();
+    }
+    next = (next + 1) % Op::slabs;
+  }
+
+  ATLAS_DEVICE void drain() const {
+    if (Op::slabs > 0 && isLeader())
+      waitForStoreSources<0>();
+  }
+};
+
+/// The epilogue of a warp group's sums, a vector (a piece) at a time. Pieces
+/// alternate between the thread's two rows, and go left to right. Loads run
+/// some pieces ahead; constructing the epilogue issues the first ones.
+template <typename Op>
+class RegisterEpilogue {
+  using Sums = GroupSums<Op>;
+  using Fetched = typename Op::Fetched;
+  static constexpr int width = Op::output.width;
+  static constexpr int perBlock = Op::tileN / 2 / width;
+  static constexpr int pieces = Sums::blocks * perBlock;
+  static constexpr int ahead =
+      smaller(pieces, ceilDiv<int>(4 * Op::lookahead, sizeof(Fetched)));
+  static_assert(width == 1 || width == 2 || width == 8);
+
+  const Op &op;
+  Tile tile;
+  Fetched fetched[pieces];
+
+  ATLAS_DEVICE int rowOf(int piece) const {
+    return tile.m + Sums::threadRow() + piece / perBlock * 64 + piece % 2 * 8;
+  }
+
+  ATLAS_DEVICE int columnOf(int piece) const {
+    int run = piece % perBlock / 2, quad = threadIdx.x % 4;
+    return tile.n + (width == 1 ? quad * 2 + (run / 2 * 8 + run % 2)
+                                : quad * width + run * 4 * width);
+  }
+
+  ATLAS_DEVICE int clampedRow(int piece) const {
+    return Op::wholeM ? rowOf(piece) : smaller(rowOf(piece), op.rows() - 1);
+  }
+
+  ATLAS_DEVICE int clampedColumn(int piece) const {
+    return Op::wholeN ? columnOf(piece)
+                      : smaller(columnOf(piece), op.columns() - width);
+  }
+
+  ATLAS_DEVICE void fetch(int piece) {
+    if (piece < pieces)
+      fetched[piece] =
+          op.fetch(tile.b, clampedRow(piece), clampedColumn(piece));
+  }
+
+  static ATLAS_DEVICE Vec<float, width> sumsOf(const Sums &sums, int piece) {
+    Vec<float, width> result;
+#pragma unroll
+    for (int i = 0; i < width; ++i) {
+      int inRow = piece % perBlock / 2 * width + i;
+      result[i] = sums.values[piece / perBlock]
+                             [inRow / 2 * 4 + piece % 2 * 2 + inRow % 2];
+    }
+    return result;
+  }
+
+  ATLAS_DEVICE auto resultOf(const Sums &sums, int piece) {
+    fetch(piece + ahead);
+    return op.finish(tile.b, clampedRow(piece), clampedColumn(piece),
+                     sumsOf(sums, piece), fetched[piece]);
+  }
+
+  /// Writes the eight results a thread that start at `piece`, which is the
+  /// slab's `index`-th such group.
+  ATLAS_DEVICE void stage(const Sums &sums, int piece, u8 *slab, int index) {
+    constexpr int rowBytes = 2 * Op::slabColumns;
+    u32 lane = threadIdx.x % 32, top = threadIdx.x % 128 / 32 * 16;
+    if constexpr (width == 8) {
+      u32 offset = (Sums::threadRow() + index % 2 * 8) * rowBytes +
+                   index / 2 * 64 + lane % 4 * 16;
+      store(reinterpret_cast<u32 *>(slab + swizzle<rowBytes>(offset)),
+            bitCast<Vec<u32, 4>>(resultOf(sums, piece)));
+    } else {
+      Vec<u32, 4> pairs;
+#pragma unroll
+      for (int i = 0; i < 4; ++i)
+        pairs[i] = bitCast<u32>(resultOf(sums, piece + i));
+      u32 column = index * 16 + lane / 16 * 8;
+      u32 offset =
+          Op::slabAxis == Axis::N
+              ? swizzle<rowBytes>((top + lane % 16) * rowBytes + column * 2)
+              : swizzle<128>((column + lane % 8) * 128 +
+                             (top + (lane & 8)) * 2);
+      storeMatrices<Op::slabAxis == Axis::M>(sharedAddress(slab) + offset,
+                                             pairs);
+    }
+  }
+
+public:
+  ATLAS_DEVICE RegisterEpilogue(const Op &op, Tile tile) : op(op), tile(tile) {
+#pragma unroll
+    for (int piece = 0; piece < ahead; ++piece)
+      fetch(piece);
+  }
+
+  ATLAS_DEVICE void finish(const Sums &sums, Slabs<Op> &slabs) {
+    if constexpr (Op::slabs == 0) {
+#pragma unroll
+      for (int piece = 0; piece < pieces; ++piece) {
+        fetch(piece + ahead);
+        int m = rowOf(piece), n = columnOf(piece);
+        if ((Op::wholeM || m < op.rows()) && (Op::wholeN || n < op.columns()))
+          op.finish(tile.b, m, n, sumsOf(sums, piece), fetched[piece]);
+      }
+    } else {
+      constexpr int perSlab = Op::slabColumns / 2 / width;
+#pragma unroll
+      for (int first = 0; first < pieces; first += perSlab) {
+        u8 *slab = slabs.acquire();
+#pragma unroll
+        for (int i = 0; i < Op::slabColumns / 16; ++i)
+          stage(sums, first + i * 8 / width, slab, i);
+        slabs.send(op, slab,
+                   {tile.b, tile.m + first / perBlock * 64,
+                    tile.n + first % perBlock * 2 * width});
+      }
+    }
+  }
+};
+
+/// The epilogue of a tile whose k the cluster has shared out. Each block owns
+/// some rows: it is sent every block's part of them, and adds them in order.
+template <typename Op>
+class SplitEpilogue {
+  using Sums = GroupSums<Op>;
+  static constexpr int owned = Op::tileM / Op::splits;
+  static constexpr int pitch = Op::tileN + Op::padding;
+  static constexpr int threads = 128 * Op::groups;
+
+  SharedEpilogue<Op, owned, threads> epilogue;
+  u32 rank;
+
+public:
+  ATLAS_DEVICE SplitEpilogue(const Op &op, Tile tile, u32 rank)
+      : epilogue(op, {tile.b, tile.m + int(rank) * owned, tile.n}), rank(rank) {
+  }
+
+  /// The bytes that each block is sent.
+  static constexpr u32 bytes = Op::tileM * pitch * sizeof(float);
+
+  ATLAS_DEVICE void finish(const Sums &sums, int group, Barrier arrived) {
+    // This block's part takes the place of the ring, once that is idle.
+    float *part = reinterpret_cast<float *>(sharedMemory());
+    float *parts = part + Op::scratchOffset / sizeof(float);
+    syncThreads(groupBarrier, threads);
+    float *first = part + (group * Sums::rows + Sums::threadRow()) * pitch +
+                   threadIdx.x % 4 * 2;
+#pragma unroll
+    for (int i = 0; i < 2 * Sums::blocks; ++i)
+#pragma unroll
+      for (int j = 0; j < Op::tileN / 8; ++j) {
+        const float *pair = &sums.values[i / 2][4 * j + i % 2 * 2];
+        store<2>(first + (i / 2 * 64 + i % 2 * 8) * pitch + 8 * j,
+                 {pair[0], pair[1]});
+      }
+    fenceSharedForAsync();
+    syncThreads(groupBarrier, threads);
+    if (u32 owner = threadIdx.x; owner < Op::splits)
+      copyToBlock(owner, sharedAddress(parts + rank * owned * pitch),
+                  sharedAddress(part + owner * owned * pitch),
+                  bytes / Op::splits, arrived);
+    arrived.wait(0);
+    // No block may exit before its part has been read.
+    arriveCluster</*Relaxed=*/true>();
+    epilogue.template finish<pitch, Op::splits>(parts);
+    waitForCluster();
+  }
+};
+
+} // namespace atlas
