@@ -3,6 +3,10 @@ atlas_add_library(AtlasAnalysis
     Cost.cpp
     Indexing.cpp
     Target.cpp
+    Schedule/Contraction.cpp
+    Schedule/ContractionLayout.cpp
+    Schedule/ContractionTiles.cpp
+    Schedule/ContractionWgmma.cpp
     Schedule/Family.cpp
     Schedule/Loop.cpp
     Schedule/Operands.cpp

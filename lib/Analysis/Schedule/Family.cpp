@@ -10,6 +10,10 @@ namespace atlas {
 
 /// In order of preference. The loop takes any fusion without a reduction.
 static constexpr std::array families{
+    Family{"skinny", skinnySchedules},
+    Family{"wgmma", wgmmaSchedules},
+    Family{"mma", mmaSchedules},
+    Family{"fma", fmaSchedules},
     Family{"reduction", reductionSchedules},
     Family{"transpose", transposeSchedules},
     Family{"loop", loopSchedules},

@@ -1,14 +1,16 @@
 //===- Operands.cpp - What fusion may leave to an anchor's kernel ---------===//
 
 #include "atlas/Analysis/Indexing.h"
-#include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Analysis/Schedule/Contraction.h"
 
 using namespace mlir;
 
 namespace atlas {
 
 bool absorbsComputation(OpOperand &operand, const Target &target) {
-  return false;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
+         operand.getOperandNumber() == 0 && isVectorTimesMatrix(*c);
 }
 
 /// Whether every axis has a stride, and one of the last `dense` has stride 1.
@@ -25,8 +27,27 @@ static bool isStrided(Value value, size_t dense) {
          llvm::any_of(ArrayRef(index).take_back(dense), isDense);
 }
 
+/// Whether a large contraction on tensor cores would read this operand in small
+/// pieces, where it could read a dense copy in whole ones.
+static bool gainsFromCopy(OpOperand &operand, const Target &target) {
+  constexpr int64_t fewestProducts = 1 << 27, accessBytes = 16;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c) ||
+      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts)
+    return false;
+  Side side = operand.getOperandNumber() == 0 ? Side::A : Side::B;
+  VectorAccess access = c->access(side);
+  int64_t whole = accessBytes / c->elementBytes();
+  // Only narrow types are transposed on their way to the tensor cores.
+  bool isTransposedTf32 =
+      side == Side::A && access.axis != Axis::K && !isNarrow(c->element());
+  return (access.width < whole || isTransposedTf32) &&
+         shapeOf(operand.get()).back().isMultipleOf(whole);
+}
+
 bool readsInPlace(OpOperand &operand, const Target &target) {
-  return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1);
+  return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1) &&
+         !gainsFromCopy(operand, target);
 }
 
 } // namespace atlas

@@ -7,6 +7,8 @@ add_custom_command(OUTPUT DeviceHeaders.inc
 
 atlas_add_library(AtlasCUDA
   SOURCES
+    Contraction.cpp
+    ContractionWgmma.cpp
     DeviceHeaders.cpp
     DeviceHeaders.inc
     Emitter.cpp

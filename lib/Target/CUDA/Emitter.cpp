@@ -13,6 +13,10 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
   KernelWriter writer(fusion, name, target, checked);
   using Emit = CudaKernel (*)(KernelWriter &);
   Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
+                  .Case("skinny", emitSkinny)
+                  .Case("wgmma", emitWgmma)
+                  .Case("mma", emitMma)
+                  .Case("fma", emitFma)
                   .Case("loop", emitLoop)
                   .Case("reduction", emitReduction)
                   .Case("transpose", emitTranspose);

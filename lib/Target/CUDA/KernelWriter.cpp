@@ -197,6 +197,21 @@ void KernelWriter::addHook(const Hook &hook, HookBody body) {
   printHook(hook, function, "");
 }
 
+void KernelWriter::addIndexHook(const Hook &hook, StringRef type,
+                                function_ref<Index(ArrayRef<Expr>)> body) {
+  SmallVector<Value> results;
+  Function function =
+      build(hook, [&](ElementEmitter &emitter, ArrayRef<Expr> at, ValueRange) {
+        for (const Expr &coordinate : body(at))
+          results.push_back(emitter.emit(coordinate));
+        return Value();
+      });
+  Operation *exit = function.op->front().getTerminator();
+  exit->setOperands(results);
+  exit->setAttr("aggregate", UnitAttr::get(exit->getContext()));
+  printHook(hook, function, type);
+}
+
 int64_t KernelWriter::addSplitHook(const Hook &hook, StringRef fetch,
                                    StringRef fetched, bool withConstants,
                                    HookBody body) {

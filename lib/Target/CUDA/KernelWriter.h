@@ -96,6 +96,9 @@ public:
   /// `Index name() const`
   void addSize(llvm::StringRef name, const Expr &value);
   void addHook(const Hook &hook, HookBody body);
+  /// A hook that returns several indices, as a `type` initialised from them.
+  void addIndexHook(const Hook &hook, llvm::StringRef type,
+                    llvm::function_ref<Index(llvm::ArrayRef<Expr>)> body);
   /// A hook in two halves, so that a skeleton can start its loads early:
   ///
   ///   Fetched fetch(indices...)
@@ -159,6 +162,10 @@ mlir::Type laneType(mlir::Type scalar, int64_t lanes);
 // The families' emitters, a file each
 //===----------------------------------------------------------------------===//
 
+CudaKernel emitSkinny(KernelWriter &writer);
+CudaKernel emitWgmma(KernelWriter &writer);
+CudaKernel emitMma(KernelWriter &writer);
+CudaKernel emitFma(KernelWriter &writer);
 CudaKernel emitLoop(KernelWriter &writer);
 CudaKernel emitReduction(KernelWriter &writer);
 CudaKernel emitTranspose(KernelWriter &writer);

@@ -61,6 +61,10 @@ bool readsInPlace(mlir::OpOperand &operand, const Target &target);
 // The families, a file each
 //===----------------------------------------------------------------------===//
 
+Schedules skinnySchedules(FusionOp fusion, const Target &target);
+Schedules wgmmaSchedules(FusionOp fusion, const Target &target);
+Schedules mmaSchedules(FusionOp fusion, const Target &target);
+Schedules fmaSchedules(FusionOp fusion, const Target &target);
 Schedules reductionSchedules(FusionOp fusion, const Target &target);
 Schedules transposeSchedules(FusionOp fusion, const Target &target);
 Schedules loopSchedules(FusionOp fusion, const Target &target);

@@ -4,7 +4,7 @@
 // epilogue. A convolution is the same with pixels for m, output channels for n,
 // and taps by input channels for k. A skeleton takes a generated `Op` with:
 //
-//   Element                        the operands' type
+//   Element, Total                 the operands' type, and the epilogue's
 //   tileM, tileN, band             the tile of sums, and the order of tiles
 //   batches(), rows(), columns()   the extents of b, m and n
 //   output                         the Access of the epilogue's vectors
@@ -14,7 +14,7 @@
 // and with what its own header lists. Hooks are only called in bounds.
 #pragma once
 
-#include "memory.cuh"
+#include "math.cuh"
 
 namespace atlas {
 
@@ -26,8 +26,7 @@ struct Access {
   int width;
 };
 
-template <typename T>
-__host__ __device__ constexpr T smaller(T a, T b) {
+__host__ __device__ constexpr int smaller(int a, int b) {
   return b < a ? b : a;
 }
 
@@ -51,8 +50,7 @@ struct TileOrder {
     u32 batch = index / (down * across), inBatch = index % (down * across);
     u32 top = inBatch / (Op::band * across) * Op::band;
     u32 inBand = inBatch % (Op::band * across);
-    u32 height =
-        down % Op::band ? smaller<u32>(Op::band, down - top) : Op::band;
+    u32 height = down % Op::band ? smaller(Op::band, down - top) : Op::band;
     return {int(batch), int((top + inBand % height) * Height),
             int(inBand / height * Op::tileN)};
   }
@@ -101,6 +99,8 @@ struct Deal {
 ///   depth()                        the extent of k
 ///   a, b                           the Access of each operand
 ///   loadA(b, m, k), loadB(b, n, k) a vector of Element
+///   hasA(b, m, k)                  if present, false in a convolution's
+///   padding
 template <typename Op, Axis Side>
 struct Operand {
   static constexpr Access access = Side == Axis::M ? Op::a : Op::b;
@@ -121,15 +121,25 @@ struct Operand {
         first + line, Side == Axis::M ? op.rows() : op.columns());
   }
 
-  /// Zero past the end of k, which is walked in steps of TileK.
+  /// False where there are zeros: in padding, and past the end of k, which is
+  /// walked in steps of TileK.
+  template <int TileK>
+  ATLAS_DEVICE bool has(int line, int k) const {
+    bool inside = isInside<TileK>(k, op.depth());
+    if constexpr (Side == Axis::M && requires { op.hasA(0, 0, 0); })
+      return inside && op.hasA(batch, clamp(line), k);
+    else
+      return inside;
+  }
+
   template <int TileK>
   ATLAS_DEVICE Vector load(int line, int k) const {
-    if (!isInside<TileK>(k, op.depth()))
+    if (!has<TileK>(line, k))
       return {};
     if constexpr (Side == Axis::M)
-      return op.loadA(batch, clamp(line), k);
+      return toVec(op.loadA(batch, clamp(line), k));
     else
-      return op.loadB(batch, clamp(line), k);
+      return toVec(op.loadB(batch, clamp(line), k));
   }
 };
 
@@ -184,7 +194,7 @@ public:
 
 private:
   template <int Pitch, int Parts, typename Sum>
-  static ATLAS_DEVICE Vec<Sum, width> total(const Sum *first) {
+  static ATLAS_DEVICE auto total(const Sum *first) {
     Vec<Sum, width> result;
 #pragma unroll
     for (int part = 0; part < Parts; ++part, first += Rows * Pitch) {
@@ -197,7 +207,7 @@ private:
         result[i] = part ? result[i] + value : value;
       }
     }
-    return result;
+    return fromVec(convert<typename Op::Total>(result));
   }
 };
 

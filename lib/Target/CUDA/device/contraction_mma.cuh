@@ -8,7 +8,7 @@
 //   tileK, stages    the step along k (64 or 128 bytes), and the ring's length
 //   warpsM, warpsN   how the warps share the tile
 //   copyA, copyB     whether to use cp.async, with these in place of the loads:
-//   addressA(b, m, k), addressB(b, n, k)   a vector's address; null for zeros
+//   addressA(b, m, k), addressB(b, n, k)   a vector's address, if it has one
 //   padding          floats added to each row of sums in shared memory
 #pragma once
 
@@ -45,8 +45,6 @@ struct MmaOperand : Operand<Op, Side> {
   }
 
   ATLAS_DEVICE const Element *address(int line, int k) const {
-    if (!isInside<Op::tileK>(k, this->op.depth()))
-      return nullptr;
     if constexpr (Side == Axis::M)
       return this->op.addressA(this->batch, this->clamp(line), k);
     else
@@ -61,10 +59,10 @@ struct MmaOperand : Operand<Op, Side> {
       if (!at.dealt)
         continue;
       if constexpr (copied) {
-        const Element *source = address(at.row, k + at.column);
-        copyAsync<width * size>(sharedAddress(tile) +
-                                    offsetOf(at.row, at.column),
-                                source, source != nullptr);
+        copyAsync<width * size>(
+            sharedAddress(tile) + offsetOf(at.row, at.column),
+            address(at.row, k + at.column),
+            this->template has<Op::tileK>(at.row, k + at.column));
       } else {
         held[turn] = this->template load<Op::tileK>(at.row, k + at.column);
       }
@@ -160,7 +158,7 @@ ATLAS_DEVICE void contractWithMma(const Op &op) {
     return sharedMemory() + stage * (a.tileBytes + b.tileBytes);
   };
   auto tileB = [&](int stage) { return tileA(stage) + a.tileBytes; };
-  int steps = ceilDiv(op.depth(), Op::tileK);
+  int steps = ceilDiv<int>(op.depth(), Op::tileK);
 
   releaseConsumers();
   waitForProducers();

@@ -12,9 +12,8 @@
 //   stages, multicast, splits
 //   majorA, majorB       the operands' layouts
 //   constantB            whether B may be read early
-//   prefetchSteps        how many of its steps to bring into L2 meanwhile
+//   prefetchB            whether to bring the rest of it into L2 meanwhile
 //   steps()              the number of stages that k fills
-//   mapA, mapB           the tensor maps
 //   boxA(b, m, step), boxB(b, n, step)   a Box, or for A, Pixels
 //   bytesLoaded          what a stage's boxes hold; small matrices get small
 //   ones retreatM, retreatN   whether the last tiles move back inside the
@@ -26,16 +25,24 @@
 
 namespace atlas {
 
+/// The generated Op with the kernel's tensor maps.
+template <typename Op>
+struct WithMaps : Op {
+  const TensorMap *mapA, *mapB, *mapOut;
+};
+
 /// The arguments of loadPixels.
 struct Pixels {
-  int at[4];
-  int dw, dh;
+  Box<4> corner;
+  u16 dw, dh;
+
+  ATLAS_DEVICE Pixels(int c, int w, int h, int n, int dw, int dh)
+      : corner(c, w, h, n), dw(dw), dh(dh) {}
 };
 
 /// What the producer and the consumers agree on.
 template <typename Op>
 struct Pipeline {
-  static constexpr int tileK = 128 / sizeof(typename Op::Element);
   /// An MN-major tile is made of panels of 64 lines.
   static constexpr int panelBytes = 64 * 128;
   static constexpr int cluster = Op::multicast * Op::splits;
@@ -65,9 +72,9 @@ struct Pipeline {
     if constexpr (Op::multicast > 1)
       result.m += rank * Op::tileM;
     if constexpr (Op::retreatM)
-      result.m = smaller(result.m, max(op.rows() - Op::tileM, 0));
+      result.m = smaller(result.m, max(int(op.rows()) - Op::tileM, 0));
     if constexpr (Op::retreatN)
-      result.n = smaller(result.n, max(op.columns() - Op::tileN, 0));
+      result.n = smaller(result.n, max(int(op.columns()) - Op::tileN, 0));
     return result;
   }
 
@@ -104,11 +111,11 @@ class Producer {
 
   template <int Rank>
   ATLAS_DEVICE void copyA(u32 to, Barrier full, const Box<Rank> &box) const {
-    loadBox(to, op.mapA, full, box.at);
+    loadBox(to, *op.mapA, full, box.at);
   }
 
   ATLAS_DEVICE void copyA(u32 to, Barrier full, const Pixels &pixels) const {
-    loadPixels(to, op.mapA, full, pixels.at, pixels.dw, pixels.dh);
+    loadPixels(to, *op.mapA, full, pixels.corner.at, pixels.dw, pixels.dh);
   }
 
   ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
@@ -127,22 +134,21 @@ class Producer {
       auto box = op.boxB(tile.b, tile.n + line, pipe.firstStep + step);
       u32 to = pipe.tileB(stage) + line * 128;
       if constexpr (Op::multicast > 1)
-        multicastBox(to, op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
+        multicastBox(to, *op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
                      box.at);
       else
-        loadBox(to, op.mapB, pipe.full[stage], box.at);
+        loadBox(to, *op.mapB, pipe.full[stage], box.at);
     }
   }
 
   /// The blocks that need the same B take turns.
   ATLAS_DEVICE void prefetchB(Tile tile, int from) const {
-    int end = smaller(Op::prefetchSteps, pipe.steps);
 #pragma unroll 1
-    for (int step = from + tile.m / Op::tileM; step < end;
+    for (int step = from + tile.m / Op::tileM; step < pipe.steps;
          step += pipe.order.down)
 #pragma unroll
       for (int line = 0; line < Op::tileN; line += boxLinesB)
-        prefetchBox(op.mapB,
+        prefetchBox(*op.mapB,
                     op.boxB(tile.b, tile.n + line, pipe.firstStep + step).at);
   }
 
@@ -154,7 +160,7 @@ class Producer {
 #pragma unroll 1
     for (int step = 0; step < early; ++step)
       loadB(tile, step, step);
-    if constexpr (Op::prefetchSteps > 0)
+    if constexpr (Op::prefetchB)
       prefetchB(tile, early);
     waitForProducers();
 #pragma unroll 1
@@ -296,8 +302,8 @@ ATLAS_DEVICE void contractWithWgmma(const Op &op) {
   int warp = warpIndex();
   releaseConsumers();
   if (warp == Pipe::consumerWarps && electLane()) {
-    prefetchTensorMap(op.mapA);
-    prefetchTensorMap(op.mapB);
+    prefetchTensorMap(*op.mapA);
+    prefetchTensorMap(*op.mapB);
     pipe.initializeBarriers();
   }
   __syncthreads();

@@ -11,7 +11,7 @@
 //   slabs          each warp group's number of slabs; 0 if Op::finish stores
 //   slabColumns    a slab is 64 rows by this many columns, of a narrow type
 //   slabAxis       the axis along which the output is contiguous
-//   mapOut, boxOut(b, m, n)   the output's tensor map, and a slab's Box in it
+//   boxOut(b, m, n)  a slab's Box in the output's tensor map
 //   padding        floats added to each row of a split's partial sums
 #pragma once
 
@@ -24,6 +24,9 @@ namespace atlas {
 template <int Rank>
 struct Box {
   int at[Rank];
+
+  template <typename... Indices>
+  ATLAS_DEVICE Box(Indices... indices) : at{int(indices)...} {}
 };
 
 /// Named barriers: one for each team's turn, then one for each warp group.
@@ -65,7 +68,7 @@ public:
     fenceSharedForAsync();
     syncThreads(groupBarrier + group, 128);
     if (isLeader()) {
-      storeBox(op.mapOut, sharedAddress(slab), op.boxOut(at.b, at.m, at.n).at);
+      storeBox(*op.mapOut, sharedAddress(slab), op.boxOut(at.b, at.m, at.n).at);
       commitStores();
     }
     next = (next + 1) % Op::slabs;
@@ -120,7 +123,7 @@ class RegisterEpilogue {
           op.fetch(tile.b, clampedRow(piece), clampedColumn(piece));
   }
 
-  static ATLAS_DEVICE Vec<float, width> sumsOf(const Sums &sums, int piece) {
+  static ATLAS_DEVICE auto sumsOf(const Sums &sums, int piece) {
     Vec<float, width> result;
 #pragma unroll
     for (int i = 0; i < width; ++i) {
@@ -128,7 +131,7 @@ class RegisterEpilogue {
       result[i] = sums.values[piece / perBlock]
                              [inRow / 2 * 4 + piece % 2 * 2 + inRow % 2];
     }
-    return result;
+    return fromVec(result);
   }
 
   ATLAS_DEVICE auto resultOf(const Sums &sums, int piece) {

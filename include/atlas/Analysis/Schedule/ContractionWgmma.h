@@ -1,0 +1,57 @@
+//===- ContractionWgmma.h - The contraction family of sm_90a --------------===//
+//
+// The schedule's parameters; device/contraction_wgmma.cuh shows them at work.
+//
+//   tile_m, tile_n   the tile of sums
+//   groups           the warp groups that share a tile's rows
+//   teams            2 to work on two tiles in turn
+//   multicast        2 for pairs of blocks that share B's loads
+//   splits           the blocks that share out a tile's k
+//   stages           the steps that shared memory holds
+//   vector           the epilogue's width
+//   slabs            each group's buffers for the copy engine to store from
+//   batch_axes       see Contraction::batchAxes
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_ANALYSIS_SCHEDULE_CONTRACTIONWGMMA_H
+#define ATLAS_ANALYSIS_SCHEDULE_CONTRACTIONWGMMA_H
+
+#include "atlas/Analysis/Schedule/ContractionLayout.h"
+
+namespace atlas {
+
+/// A "wgmma" schedule, and the block that follows from it.
+struct WgmmaConfig {
+  int64_t tileM, tileN, groups, teams;
+  int64_t multicast = 1, splits = 1, stages = 0, vector = 1, slabs = 0;
+  int64_t batchAxes = 0;
+
+  static WgmmaConfig from(ScheduleAttr schedule);
+  ScheduleAttr toAttr(mlir::MLIRContext *context) const;
+
+  int64_t cluster() const { return multicast * splits; }
+  /// Whether B's lines are reordered to give each thread eight neighbours.
+  bool dealsColumns() const { return vector == 8 && splits == 1; }
+  int64_t slabColumns() const;
+
+  int64_t sumsPerThread() const { return tileM / groups * tileN / 128; }
+  /// The registers that consumers trade up to; 0 if they need no more.
+  int64_t tradedRegisters() const;
+  /// Those that the epilogue's early loads may take.
+  int64_t lookaheadRegisters() const;
+  int64_t threads() const;
+
+  /// Shared memory holds the stages, then slabs or partial sums, then barriers.
+  int64_t stageBytes() const { return (tileM + tileN) * wgmmaStepBytes; }
+  int64_t scratchOffset() const;
+  int64_t barrierOffset() const;
+  int64_t sharedBytes() const;
+
+  /// The blocks to launch: one for each multiprocessor at most, unless split.
+  Expr blocks(const Contraction &contraction, const Target &target) const;
+};
+
+} // namespace atlas
+
+#endif // ATLAS_ANALYSIS_SCHEDULE_CONTRACTIONWGMMA_H

@@ -1,0 +1,206 @@
+//===- ContractionTiles.cpp - Contractions that read through hooks --------===//
+//
+// The families that take any operand: "skinny", "mma" and "fma". Each block
+// computes one tile of sums.
+//
+//   tile_m, tile_n       the tile
+//   threads, vector      skinny: in a block, and what each reads at a time
+//   tile_k               mma and fma: the step along k
+//   warps_m, warps_n     mma: how the warps share the tile
+//   stages               mma: the steps that shared memory holds
+//   copy_a, copy_b       mma: whether an operand moves by cp.async
+//   thread_m, thread_n   fma: each thread's tile
+//
+//===----------------------------------------------------------------------===//
+
+#include "atlas/Analysis/Schedule/Contraction.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace atlas {
+
+Type fmaSumType(Type element) {
+  if (isa<FloatType>(element))
+    return element.isF64() ? element : Float32Type::get(element.getContext());
+  return IntegerType::get(element.getContext(),
+                          byteWidth(element) == 8 ? 64 : 32);
+}
+
+ContractionBlock ContractionBlock::of(const Contraction &contraction,
+                                      ScheduleAttr schedule) {
+  int64_t m = schedule["tile_m"], n = schedule["tile_n"];
+  int64_t k = schedule["tile_k"];
+  if (schedule.getFamily() == "skinny")
+    return {schedule["threads"], schedule["threads"] / 32 * m * n * 4};
+  // In both of the others, the sums take the operands' place at the end.
+  if (schedule.getFamily() == "mma")
+    return {
+        schedule["warps_m"] * schedule["warps_n"] * 32,
+        std::max(schedule["stages"] * (m + n) * k * contraction.elementBytes(),
+                 m * (n + tensorCorePadding) * 4)};
+  return {m / schedule["thread_m"] * n / schedule["thread_n"],
+          std::max(k * (m + n + 2 * fmaPadding), m * (n + fmaPadding)) *
+              byteWidth(fmaSumType(contraction.element()))};
+}
+
+/// The work of the busiest multiprocessor for each k, counted in products.
+/// Bringing in an element of an operand takes as long as `loadCost` of them.
+static double tileTime(const Contraction &c, const Target &target, int64_t m,
+                       int64_t n, double loadCost) {
+  int64_t waves = llvm::divideCeilSigned(c.tiles(m, n).upperBound(),
+                                         target.multiprocessors);
+  return double(waves) * (double(m * n) + loadCost * double(m + n));
+}
+
+//===----------------------------------------------------------------------===//
+// Skinny
+//===----------------------------------------------------------------------===//
+
+constexpr int64_t skinnyTileRows = 4;
+
+static bool canStream(const Contraction &c) {
+  return isa<FloatType>(c.element()) && !c.element().isF64() &&
+         c.access(Side::A).axis == Axis::K && c.access(Side::B).axis == Axis::K;
+}
+
+bool isVectorTimesMatrix(const Contraction &contraction) {
+  return contraction.rows().upperBound() <= skinnyTileRows &&
+         canStream(contraction);
+}
+
+Schedules skinnySchedules(FusionOp fusion, const Target &target) {
+  std::optional<Contraction> c = Contraction::of(fusion);
+  if (!c || target.isCpu())
+    return {};
+  // Beyond one tile of rows, the multiplications outlast the reading.
+  int64_t rows = c->rows().upperBound();
+  int64_t mostRows = skinnyTileRows * (c->suitsTensorCores(target) ? 1 : 4);
+  if (rows > mostRows || !canStream(*c))
+    return {};
+
+  int64_t width = std::min(c->access(Side::A).width, c->access(Side::B).width);
+  int64_t vectors = llvm::divideCeilSigned(c->depth().upperBound(), width);
+  int64_t threads = std::min<int64_t>(llvm::alignTo(vectors, 32), 256);
+  int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(rows), skinnyTileRows);
+  SmallVector<RankedSchedule> candidates;
+  for (int64_t tileN : {8, 4, 2})
+    candidates.push_back(
+        {c->tiles(tileM, tileN).upperBound() < target.multiprocessors / 2
+             ? double(tileN)
+             : 0,
+         ScheduleAttr::get(fusion.getContext(), "skinny",
+                           {{"tile_m", tileM},
+                            {"tile_n", tileN},
+                            {"threads", threads},
+                            {"vector", width}})});
+  return fastestFirst(candidates);
+}
+
+//===----------------------------------------------------------------------===//
+// mma.sync
+//===----------------------------------------------------------------------===//
+
+/// cp.async moves 4 bytes or more, and can't transpose what ldmatrix doesn't.
+static bool canCopy(const Contraction &c, Side side, const Target &target) {
+  VectorAccess access = c.access(side);
+  return target.capability >= 80 && access.isContiguous &&
+         access.width * c.elementBytes() >= 4 &&
+         (access.axis == Axis::K || isNarrow(c.element()));
+}
+
+Schedules mmaSchedules(FusionOp fusion, const Target &target) {
+  std::optional<Contraction> c = Contraction::of(fusion);
+  if (!c || !c->suitsTensorCores(target))
+    return {};
+  struct Tile {
+    int64_t m, n, warpsM, warpsN;
+  };
+  constexpr std::array<Tile, 9> tiles{{{128, 128, 2, 2},
+                                       {128, 64, 2, 2},
+                                       {64, 128, 2, 2},
+                                       {64, 64, 2, 2},
+                                       {64, 32, 2, 2},
+                                       {32, 64, 2, 2},
+                                       {32, 32, 2, 2},
+                                       {16, 64, 1, 4},
+                                       {16, 32, 1, 2}}};
+  constexpr double loadCost = 64;
+  constexpr int64_t mostVectors = 16, mostStages = 8;
+  bool copyA = canCopy(*c, Side::A, target),
+       copyB = canCopy(*c, Side::B, target);
+  int64_t widthA = c->access(Side::A).width, widthB = c->access(Side::B).width;
+  int64_t depth = c->depth().upperBound();
+
+  SmallVector<RankedSchedule> candidates;
+  for (Tile tile : tiles)
+    for (int64_t stepBytes : {128, 64}) {
+      int64_t tileK = stepBytes / c->elementBytes();
+      // Each vector that a thread moves in a step takes registers.
+      int64_t vectors = (tile.m / widthA + tile.n / widthB) * tileK /
+                        (32 * tile.warpsM * tile.warpsN);
+      int64_t registerVectors = vectors * (copyA && copyB ? 1 : 2);
+      int64_t stages = std::clamp<int64_t>(
+          std::min(target.blockSharedBytes / ((tile.m + tile.n) * stepBytes),
+                   llvm::divideCeilSigned(depth, tileK) + 1),
+          2, copyA || copyB ? mostStages : 2);
+      auto schedule = ScheduleAttr::get(fusion.getContext(), "mma",
+                                        {{"tile_m", tile.m},
+                                         {"tile_n", tile.n},
+                                         {"tile_k", tileK},
+                                         {"warps_m", tile.warpsM},
+                                         {"warps_n", tile.warpsN},
+                                         {"stages", stages},
+                                         {"copy_a", copyA},
+                                         {"copy_b", copyB}});
+      if (ContractionBlock::of(*c, schedule).sharedBytes >
+          target.blockSharedBytes)
+        continue;
+      double crowding = std::max(1.0, double(registerVectors) / mostVectors);
+      // A step's barrier takes about as long as a few more k.
+      auto work = double(llvm::divideCeilSigned(depth, tileK) * (tileK + 4));
+      candidates.push_back({tileTime(*c, target, tile.m, tile.n, loadCost) *
+                                work * crowding * crowding,
+                            schedule});
+    }
+  return fastestFirst(candidates);
+}
+
+//===----------------------------------------------------------------------===//
+// FMA
+//===----------------------------------------------------------------------===//
+
+Schedules fmaSchedules(FusionOp fusion, const Target &target) {
+  std::optional<Contraction> c = Contraction::of(fusion);
+  if (!c || target.isCpu() || c->element().isInteger(1))
+    return {};
+  struct Tile {
+    int64_t m, n, threadM, threadN;
+  };
+  constexpr std::array<Tile, 6> tiles{{{128, 64, 8, 4},
+                                       {64, 64, 4, 4},
+                                       {64, 32, 4, 2},
+                                       {32, 32, 2, 2},
+                                       {64, 16, 2, 2},
+                                       {16, 16, 1, 2}}};
+  constexpr double loadCost = 24;
+  SmallVector<RankedSchedule> candidates;
+  for (Tile tile : tiles) {
+    // Small tiles have so little work in a step that its latency shows.
+    int64_t tileK = tile.m + tile.n <= 64 ? 32 : 16;
+    auto schedule = ScheduleAttr::get(fusion.getContext(), "fma",
+                                      {{"tile_m", tile.m},
+                                       {"tile_n", tile.n},
+                                       {"tile_k", tileK},
+                                       {"thread_m", tile.threadM},
+                                       {"thread_n", tile.threadN}});
+    if (ContractionBlock::of(*c, schedule).sharedBytes <=
+        Target::lookup("portable")->blockSharedBytes)
+      candidates.push_back(
+          {tileTime(*c, target, tile.m, tile.n, loadCost), schedule});
+  }
+  return fastestFirst(candidates);
+}
+
+} // namespace atlas

@@ -1,0 +1,199 @@
+//===- Contraction.cpp - Contractions that read through hooks -------------===//
+//
+// What all the contraction families share, and the emitters of "skinny", "mma"
+// and "fma".
+//
+//===----------------------------------------------------------------------===//
+
+#include "Contraction.h"
+
+#include "llvm/Support/FormatVariadic.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace atlas {
+
+void addConstants(KernelWriter &writer, StringRef type,
+                  ArrayRef<ScheduleAttr::Parameter> constants) {
+  SmallVector<std::string> definitions;
+  for (auto [name, value] : constants)
+    definitions.push_back(type == "bool"
+                              ? formatv("{0} = {1}", name, value != 0).str()
+                              : formatv("{0} = {1}", name, value).str());
+  writer.addMember("static constexpr " + type + " " +
+                   llvm::join(definitions, ", ") + ";");
+}
+
+StringRef spell(Axis axis) {
+  return axis == Axis::M ? "Axis::M" : axis == Axis::N ? "Axis::N" : "Axis::K";
+}
+
+static void addAccess(KernelWriter &writer, StringRef name,
+                      VectorAccess access) {
+  writer.addMember(formatv("static constexpr Access {0}{{{1}, {2}};", name,
+                           spell(access.axis), access.width));
+}
+
+/// The type in which the epilogue takes the sums.
+static Type totalType(const Contraction &c) {
+  return computeType(elementTypeOf(c.op()->getResult(0)));
+}
+
+void addProblem(KernelWriter &writer, const Contraction &c,
+                int64_t tileHeight) {
+  // The tiles of one wave then cover a region that is roughly square.
+  constexpr int64_t bandRows = 2048;
+  ScheduleAttr schedule = writer.schedule();
+  writer.addMember("using Element = " + writer.typeName(c.element()) + ";");
+  writer.addMember("using Total = " + writer.typeName(totalType(c)) + ";");
+  addConstants(writer, "int",
+               {{"tileM", schedule["tile_m"]},
+                {"tileN", schedule["tile_n"]},
+                {"band", std::min<int64_t>(bandRows / tileHeight, 16)}});
+  writer.addSize("batches", c.batches());
+  writer.addSize("rows", c.rows());
+  writer.addSize("columns", c.columns());
+}
+
+void addEpilogue(KernelWriter &writer, const Contraction &c,
+                 VectorAccess access, bool stores) {
+  int64_t lanesM = access.axis == Axis::M ? access.width : 1;
+  int64_t lanesN = access.width / lanesM;
+  addAccess(writer, "output", access);
+  writer.addSplitHook(
+      {"finish",
+       {{"b", c.batches()},
+        {"m", c.rows(), lanesM},
+        {"n", c.columns(), lanesN}},
+       {{"sums", totalType(c), access.width}}},
+      "fetch", "Fetched", /*withConstants=*/true,
+      [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange sums) {
+        e.define(c.op()->getResult(0), sums[0]);
+        Index point =
+            c.point(at[0], at[1] + e.lane(lanesM), at[2] + e.lane(lanesN));
+        if (stores) {
+          e.storeResults(point);
+          return Value();
+        }
+        FusionOp fusion = writer.fusion();
+        Value result = e.storedElement(fusion.getYielded()[0],
+                                       fusion.getResultIndex(0, point));
+        return broadcastLanes(e.builder(), result, access.width);
+      });
+}
+
+/// Whether `index` is in `shape`; null if that is certain.
+static Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
+                          ArrayRef<Expr> shape) {
+  Value inside;
+  for (auto [coordinate, extent] : llvm::zip_equal(index, shape))
+    inside = e.emitBoth(inside, e.emitBoth(e.emitLess(-1, coordinate),
+                                           e.emitLess(coordinate, extent)));
+  return inside;
+}
+
+/// Adds an operand's Access, and a hook for its address or else for its value.
+static void addOperand(KernelWriter &writer, const Contraction &c, Side side,
+                       VectorAccess access, bool byAddress = false) {
+  bool isA = side == Side::A;
+  Value operand = c.operand(side);
+  int64_t lanesK = access.axis == Axis::K ? access.width : 1;
+  int64_t lanesLine = access.width / lanesK;
+  SmallVector<Hook::IndexParameter> parameters{
+      {"b", c.batches()},
+      {isA ? "m" : "n", c.lines(side), lanesLine},
+      {"k", c.depth(), lanesK}};
+  addAccess(writer, isA ? "a" : "b", access);
+
+  std::string name =
+      (byAddress ? "address" : "load") + std::string(isA ? "A" : "B");
+  writer.addHook({name, parameters}, [&](ElementEmitter &e, ArrayRef<Expr> at,
+                                         ValueRange) {
+    if (byAddress)
+      return emitAddress(
+          e, resolveViews(operand, c.index(side, at[0], at[1], at[2])));
+    Index index =
+        c.index(side, at[0], at[1] + e.lane(lanesLine), at[2] + e.lane(lanesK));
+    return broadcastLanes(e.builder(), e.storedElement(operand, index),
+                          access.width);
+  });
+  if (!isA || !isa<ConvOp>(c.op()))
+    return;
+  writer.addHook({"hasA", parameters}, [&](ElementEmitter &e, ArrayRef<Expr> at,
+                                           ValueRange) {
+    Value inside =
+        emitIsInside(e, c.index(side, at[0], at[1], at[2]), shapeOf(operand));
+    return inside ? inside
+                  : emitConstant(e.builder(), e.builder().getBoolAttr(true));
+  });
+}
+
+/// Starts a kernel of one of these families.
+static Contraction begin(KernelWriter &writer, StringRef header) {
+  Contraction c = Contraction::of(writer.fusion().getAnchor(), 0);
+  writer.include(header);
+  addProblem(writer, c, writer.schedule()["tile_m"]);
+  writer.addSize("depth", c.depth());
+  return c;
+}
+
+static CudaKernel finish(KernelWriter &writer, const Contraction &c,
+                         StringRef skeleton, Type tensorCoreType = {}) {
+  ScheduleAttr schedule = writer.schedule();
+  ContractionBlock block = ContractionBlock::of(c, schedule);
+  writer.addStatement(skeleton + "(op);");
+  return writer.finish(
+      {.grid = {c.tiles(schedule["tile_m"], schedule["tile_n"])},
+       .threads = block.threads,
+       .sharedBytes = block.sharedBytes,
+       .tensorCoreType = tensorCoreType});
+}
+
+CudaKernel emitSkinny(KernelWriter &writer) {
+  Contraction c = begin(writer, "contraction_skinny.cuh");
+  addConstants(writer, "int", {{"threads", writer.schedule()["threads"]}});
+  addConstants(writer, "bool", {{"constantB", c.isConstant(Side::B)}});
+  for (Side side : {Side::A, Side::B})
+    addOperand(writer, c, side, {Axis::K, writer.schedule()["vector"]});
+  addEpilogue(writer, c, {Axis::N, 1});
+  return finish(writer, c, "contractSkinny");
+}
+
+CudaKernel emitMma(KernelWriter &writer) {
+  ScheduleAttr schedule = writer.schedule();
+  Contraction c = begin(writer, "contraction_mma.cuh");
+  addConstants(writer, "int",
+               {{"tileK", schedule["tile_k"]},
+                {"stages", schedule["stages"]},
+                {"warpsM", schedule["warps_m"]},
+                {"warpsN", schedule["warps_n"]},
+                {"padding", tensorCorePadding}});
+  addConstants(writer, "bool",
+               {{"copyA", schedule["copy_a"]}, {"copyB", schedule["copy_b"]}});
+  addOperand(writer, c, Side::A, c.access(Side::A), schedule["copy_a"] != 0);
+  addOperand(writer, c, Side::B, c.access(Side::B), schedule["copy_b"] != 0);
+  addEpilogue(writer, c, c.outputAccess());
+  return finish(writer, c, "contractWithMma", c.element());
+}
+
+CudaKernel emitFma(KernelWriter &writer) {
+  ScheduleAttr schedule = writer.schedule();
+  Contraction c = begin(writer, "contraction_fma.cuh");
+  Type sum = fmaSumType(c.element());
+  writer.addMember("using Sum = " +
+                   (sum.isInteger() ? "Unsigned<" + writer.typeName(sum) + ">"
+                                    : writer.typeName(sum)) +
+                   ";");
+  addConstants(writer, "int",
+               {{"tileK", schedule["tile_k"]},
+                {"threadM", schedule["thread_m"]},
+                {"threadN", schedule["thread_n"]},
+                {"padding", fmaPadding}});
+  for (Side side : {Side::A, Side::B})
+    addOperand(writer, c, side, c.access(side));
+  addEpilogue(writer, c, c.outputAccess());
+  return finish(writer, c, "contractWithFma");
+}
+
+} // namespace atlas

@@ -1,0 +1,34 @@
+//===- Contraction.h - The hooks that contractions share ------------------===//
+//
+// device/contraction.cuh says what each of them means.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_TARGET_CUDA_CONTRACTION_H
+#define ATLAS_LIB_TARGET_CUDA_CONTRACTION_H
+
+#include "KernelWriter.h"
+#include "atlas/Analysis/Schedule/Contraction.h"
+
+namespace atlas {
+
+/// Adds `static constexpr` members of one type to `Op`.
+void addConstants(KernelWriter &writer, llvm::StringRef type,
+                  llvm::ArrayRef<ScheduleAttr::Parameter> constants);
+
+/// The device code's spelling: `Axis::N`.
+llvm::StringRef spell(Axis axis);
+
+/// Adds the types, the tile and the extents. Tiles are numbered in bands, as
+/// rows of blocks `tileHeight` high.
+void addProblem(KernelWriter &writer, const Contraction &contraction,
+                int64_t tileHeight);
+
+/// Adds `fetch` and `finish`. Unless `stores` is set, `finish` returns the
+/// fusion's one result.
+void addEpilogue(KernelWriter &writer, const Contraction &contraction,
+                 VectorAccess access, bool stores = true);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_TARGET_CUDA_CONTRACTION_H
