@@ -7,6 +7,9 @@ atlas_add_library(AtlasAnalysis
     Schedule/ContractionLayout.cpp
     Schedule/ContractionTiles.cpp
     Schedule/ContractionWgmma.cpp
+    Schedule/CpuContraction.cpp
+    Schedule/CpuLoop.cpp
+    Schedule/CpuNest.cpp
     Schedule/Family.cpp
     Schedule/Loop.cpp
     Schedule/Operands.cpp

@@ -1,2 +1,3 @@
 add_subdirectory(Codegen)
 add_subdirectory(CUDA)
+add_subdirectory(CPU)

@@ -17,6 +17,12 @@ static constexpr std::array families{
     Family{"reduction", reductionSchedules},
     Family{"transpose", transposeSchedules},
     Family{"loop", loopSchedules},
+    Family{"cpu_attention", cpuAttentionSchedules},
+    Family{"cpu_depthwise", cpuDepthwiseSchedules},
+    Family{"cpu_dot", cpuDotSchedules},
+    Family{"cpu_product", cpuProductSchedules},
+    Family{"cpu_reduction", cpuReductionSchedules},
+    Family{"cpu_loop", cpuLoopSchedules},
 };
 
 Schedules candidateSchedules(FusionOp fusion, const Target &target) {

@@ -69,6 +69,13 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target);
 Schedules transposeSchedules(FusionOp fusion, const Target &target);
 Schedules loopSchedules(FusionOp fusion, const Target &target);
 
+Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target);
+Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target);
+Schedules cpuDotSchedules(FusionOp fusion, const Target &target);
+Schedules cpuProductSchedules(FusionOp fusion, const Target &target);
+Schedules cpuReductionSchedules(FusionOp fusion, const Target &target);
+Schedules cpuLoopSchedules(FusionOp fusion, const Target &target);
+
 /// The most elements, a power of two, that one thread should move together:
 /// they divide `extent`, and make at most 16 bytes of the narrowest large
 /// tensor of `fusion`.

@@ -1,0 +1,163 @@
+//===- Emitter.cpp - Fusions as machine code for the CPU ------------------===//
+//
+// Each fusion becomes a module of its own, and then an object, in parallel with
+// the others. The objects are linked in the fusions' order, so the image
+// doesn't depend on the threads.
+//
+//===----------------------------------------------------------------------===//
+
+#include "atlas/Target/CPU/Emitter.h"
+
+#include "KernelEmitter.h"
+#include "Lowering.h"
+#include "MachineCode.h"
+#include "mlir/Conversion/LLVMCommon/MemRefBuilder.h"
+#include "mlir/Conversion/LLVMCommon/TypeConverter.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/IR/Threading.h"
+#include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
+#include "mlir/Target/LLVMIR/Export.h"
+#include "llvm/ADT/StringSwitch.h"
+#include "llvm/IR/LLVMContext.h"
+#include "llvm/IR/Module.h"
+
+using namespace mlir;
+
+namespace atlas::cpu {
+
+/// A kernel's own name might be that of a function that it calls.
+constexpr llvm::StringLiteral entryName = "atlas_kernel";
+
+using FamilyEmitter = void (*)(KernelEmitter &, FusionOp);
+
+static FamilyEmitter emitterFor(ScheduleAttr schedule) {
+  return llvm::StringSwitch<FamilyEmitter>(schedule ? schedule.getFamily() : "")
+      .Case("cpu_attention", emitAttentionKernel)
+      .Case("cpu_depthwise", emitDepthwiseKernel)
+      .Case("cpu_dot", emitDotKernel)
+      .Case("cpu_loop", emitLoopKernel)
+      .Case("cpu_product", emitProductKernel)
+      .Case("cpu_reduction", emitReductionKernel)
+      .Default(nullptr);
+}
+
+static void loadDialects(MLIRContext &context) {
+  loadCodegenDialects(context);
+  registerBuiltinDialectTranslation(context);
+  registerLLVMDialectTranslation(context);
+  context.loadDialect<LLVM::LLVMDialect>();
+}
+
+/// `address` as a one-dimensional memref. Loads and stores need no more of its
+/// descriptor than that.
+static Value asMemRef(CodeBuilder &b, Value address, Type type) {
+  auto descriptor = MemRefDescriptor::poison(
+      b, b.getLoc(), LLVMTypeConverter(b.getContext()).convertType(type));
+  descriptor.setAlignedPtr(b, b.getLoc(), address);
+  return b.create<UnrealizedConversionCastOp>(type, Value(descriptor))
+      .getResult(0);
+}
+
+static Value asIndex(CodeBuilder &b, Value integer) {
+  return b.create<arith::IndexCastOp>(b.getIndexType(), integer);
+}
+
+/// Reads the fusion's environment from the launch's slots.
+static Values loadEnvironment(CodeBuilder &b, FusionOp fusion, Value slots) {
+  Type pointer = slots.getType(), word = b.getI64Type();
+  Values environment;
+  for (int32_t i = 0; Type type : ElementEmitter::environmentTypes(fusion)) {
+    Value slot = b.create<LLVM::GEPOp>(pointer, word, slots,
+                                       ArrayRef<LLVM::GEPArg>{i++});
+    environment.push_back(
+        type.isIndex()
+            ? asIndex(b, b.create<LLVM::LoadOp>(word, slot))
+            : asMemRef(b, b.create<LLVM::LoadOp>(pointer, slot), type));
+  }
+  return environment;
+}
+
+/// Builds the entry point, and says in `kernel` how to launch it.
+static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
+                                         CpuKernel &kernel) {
+  CodeBuilder b(fusion.getLoc(), fusion.getContext());
+  OwningOpRef<ModuleOp> module = b.create<ModuleOp>();
+  b.setInsertionPointToStart(module->getBody());
+  Type pointer = b.getType<LLVM::LLVMPointerType>(), word = b.getI64Type();
+  auto entry = b.create<LLVM::LLVMFuncOp>(
+      entryName, LLVM::LLVMFunctionType::get(b.getType<LLVM::LLVMVoidType>(),
+                                             {pointer, word, word, pointer}));
+  b.setInsertionPointToStart(entry.addEntryBlock(b));
+  KernelEmitter::Call call{
+      asIndex(b, entry.getArgument(1)), asIndex(b, entry.getArgument(2)),
+      asMemRef(b, entry.getArgument(3),
+               MemRefType::get(ShapedType::kDynamic, b.getF32Type()))};
+  KernelEmitter emitter(b, fusion,
+                        loadEnvironment(b, fusion, entry.getArgument(0)), call,
+                        checked);
+  emitterFor(fusion.getScheduleAttr())(emitter, fusion);
+  b.create<LLVM::ReturnOp>(ValueRange());
+
+  for (unsigned i : llvm::seq(fusion.getNumOperands() + fusion.getNumResults()))
+    kernel.arguments.emplace_back(BufferArgument{i});
+  for (const Expr &dimension : dimensionsOf(fusion))
+    kernel.arguments.emplace_back(SizeArgument{dimension, 64});
+  kernel.grid = {emitter.taskCount()};
+  kernel.scratchBytes = emitter.scratchBytes();
+  return module;
+}
+
+static LogicalResult compileKernel(FusionOp fusion, bool checked,
+                                   const InstructionSet &set, CpuKernel &kernel,
+                                   std::string &object) {
+  if (!emitterFor(fusion.getScheduleAttr()))
+    return emitError(fusion.getLoc(), "the fusion has no schedule for the CPU");
+  OwningOpRef<ModuleOp> module = buildModule(fusion, checked, kernel);
+  if (failed(lowerToLLVM(*module)))
+    return failure();
+  llvm::LLVMContext context;
+  std::unique_ptr<llvm::Module> translated =
+      translateModuleToLLVMIR(*module, context);
+  if (!translated)
+    return failure();
+  if (auto error = compileToObject(*translated, set.name).moveInto(object))
+    return emitError(fusion.getLoc(), "cannot compile the kernel '")
+           << kernel.name << "': " << llvm::toString(std::move(error));
+  return success();
+}
+
+} // namespace atlas::cpu
+
+namespace atlas {
+
+FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
+                                     ArrayRef<std::string> names,
+                                     bool checked) {
+  const cpu::InstructionSet &set = cpu::InstructionSet::standard();
+  CpuProgram program;
+  if (fusions.empty())
+    return program;
+  program.features.assign(set.features.begin(), set.features.end());
+  program.kernels.resize(fusions.size());
+  MLIRContext &context = *fusions.front()->getContext();
+  cpu::loadDialects(context);
+
+  std::vector<std::string> objects(fusions.size());
+  if (failed(
+          failableParallelForEachN(&context, 0, fusions.size(), [&](size_t i) {
+            program.kernels[i].name = names[i];
+            return cpu::compileKernel(fusions[i], checked, set,
+                                      program.kernels[i], objects[i]);
+          })))
+    return failure();
+  for (auto [i, kernel] : llvm::enumerate(program.kernels))
+    if (auto error = cpu::linkInto(program, objects[i], cpu::entryName)
+                         .moveInto(kernel.entry))
+      return emitError(fusions[i]->getLoc(), "cannot link the kernel '")
+             << kernel.name << "': " << llvm::toString(std::move(error));
+  return program;
+}
+
+} // namespace atlas

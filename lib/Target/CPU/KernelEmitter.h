@@ -1,0 +1,142 @@
+//===- KernelEmitter.h - What every CPU kernel is written with ------------===//
+//
+// The element emitter, with tasks, loops that leave no remainder behind, and
+// matrices in the thread's scratch memory. A whole kernel for a vector:
+//
+//   e.forEachTask({ceilDiv(size, 4096)}, [&](ArrayRef<Expr> task) {
+//     Block block = e.block(task[0] * 4096, 4096, size);
+//     e.sweep(block.count, {8, 1}, [&](const Expr &i) {  // vectors, then
+//     scalars
+//       e.storeResults({block.first + i});
+//     });
+//   });
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_TARGET_CPU_KERNELEMITTER_H
+#define ATLAS_LIB_TARGET_CPU_KERNELEMITTER_H
+
+#include "atlas/Analysis/Schedule/Cpu.h"
+#include "atlas/Target/Codegen/ElementEmitter.h"
+
+namespace atlas::cpu {
+
+using Values = llvm::SmallVector<mlir::Value>;
+
+/// Part of an axis.
+struct Block {
+  Expr first, count;
+};
+
+/// The part of a sweep that is taken `lanes` at a time.
+struct Stage {
+  Expr first, limit;
+  int64_t lanes;
+};
+
+/// The stages that cover [0, count) with each of `widths` in turn, less those
+/// that are certainly empty. The widths are falling powers of two.
+llvm::SmallVector<Stage, 3> stagesOf(const Expr &count,
+                                     llvm::ArrayRef<int64_t> widths);
+
+inline Expr roundUp(const Expr &value, int64_t unit) {
+  return ceilDiv(value, unit) * unit;
+}
+
+/// Rows of f32 in scratch memory.
+struct Matrix {
+  int64_t start, stride, rows;
+};
+
+class KernelEmitter : public ElementEmitter {
+public:
+  /// What the entry point is given, besides the fusion's environment.
+  struct Call {
+    /// The range of tasks, as `index` values.
+    Value begin, end;
+    /// A `memref<?xf32>`.
+    Value scratch;
+  };
+  using Body = llvm::function_ref<void(const Expr &)>;
+
+  KernelEmitter(CodeBuilder &builder, FusionOp fusion,
+                mlir::ValueRange environment, const Call &call, bool checked);
+
+  /// Gives the kernel a task for each index of `grid`. Call it once.
+  void forEachTask(llvm::ArrayRef<Expr> grid,
+                   llvm::function_ref<void(Coordinates)> body);
+  Expr taskCount() const { return tasks; }
+  int64_t scratchBytes() const;
+
+  /// `size` elements of an axis of `extent`, or as many as are left. `first` is
+  /// a multiple of `size`, below `extent`.
+  Block block(const Expr &first, int64_t size, const Expr &extent);
+  /// `value`, which is in [0, most], computed here once and for all.
+  Expr pin(const Expr &value, int64_t most, int64_t multipleOf = 1);
+  /// `position`, or where that is past `count` elements, the last of them.
+  Expr clampBelow(const Expr &position, const Expr &count);
+
+  /// emitFor, but with no loop where there is certainly one step or none.
+  Values loop(const Expr &first, const Expr &limit, int64_t step,
+              mlir::ValueRange initial, LoopBody body);
+  void loop(const Expr &first, const Expr &limit, int64_t step, Body body);
+  /// Calls `body` on each stage of [0, count). Its argument has the lane.
+  void sweep(const Expr &count, llvm::ArrayRef<int64_t> widths, Body body);
+  /// Either body, or only the one that is certain.
+  void ifLess(const Expr &lhs, const Expr &rhs, llvm::function_ref<void()> then,
+              llvm::function_ref<void()> otherwise = nullptr);
+
+  /// Uninitialised. Rows are exactly `stride` apart.
+  Matrix allocate(int64_t rows, int64_t stride);
+  /// With rows that start on cache lines, in different sets, and that have room
+  /// for a vector beyond their ends.
+  Matrix allocatePadded(int64_t rows, int64_t columns);
+  Value read(const Matrix &matrix, const Expr &row, const Expr &column);
+  void write(const Matrix &matrix, const Expr &row, const Expr &column,
+             Value value);
+  /// Zeroes the rows [first, limit), through the vector that holds the last of
+  /// `columns`.
+  void clear(const Matrix &matrix, const Expr &first, const Expr &limit,
+             const Expr &columns);
+
+  /// An f32, or a vector of it.
+  Value real(double value, int64_t lanes = 1);
+  /// `x * y + z`, rounded once, with the lanes of `z`.
+  Value multiplyAdd(Value x, Value y, Value z);
+  /// Combines the lanes of `value` into a scalar, half against half.
+  Value foldLanes(ReduceKind kind, mlir::Type element, Value value);
+
+  /// Where a convolution reads.
+  struct Tap {
+    /// The input's coordinates, less the channel.
+    Index pixel;
+    /// Whether that is no padding; null if it never is.
+    Value isInside;
+  };
+  /// For the result's `pixel` and the element `window` of the filter's window.
+  Tap tapOf(ConvOp conv, Coordinates pixel, Coordinates window);
+  /// Runs `then` if `condition` holds, as a null one does, or else `otherwise`.
+  void branch(Value condition, llvm::function_ref<void()> then,
+              llvm::function_ref<void()> otherwise);
+
+private:
+  Call call;
+  Expr tasks;
+  int64_t scratchElements = 0;
+  int64_t registerLanes;
+};
+
+//===----------------------------------------------------------------------===//
+// The families' kernels, a file each
+//===----------------------------------------------------------------------===//
+
+void emitLoopKernel(KernelEmitter &e, FusionOp fusion);
+void emitReductionKernel(KernelEmitter &e, FusionOp fusion);
+void emitProductKernel(KernelEmitter &e, FusionOp fusion);
+void emitDotKernel(KernelEmitter &e, FusionOp fusion);
+void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion);
+void emitAttentionKernel(KernelEmitter &e, FusionOp fusion);
+
+} // namespace atlas::cpu
+
+#endif // ATLAS_LIB_TARGET_CPU_KERNELEMITTER_H

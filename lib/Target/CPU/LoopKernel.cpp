@@ -1,0 +1,42 @@
+//===- LoopKernel.cpp - Any fusion, a vector at a time --------------------===//
+
+#include "KernelEmitter.h"
+
+using namespace mlir;
+
+namespace atlas::cpu {
+
+void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
+  ScheduleAttr schedule = fusion.getScheduleAttr();
+  int64_t height = schedule["rows"], width = schedule["columns"];
+  LoopNest nest = LoopNest::of(fusion);
+  Shape grid{nest.outer.extent(), ceilDiv(nest.rows.extent(), height),
+             ceilDiv(nest.columns.extent(), width)};
+  e.forEachTask(grid, [&](ArrayRef<Expr> task) {
+    Block rows = e.block(task[1] * height, height, nest.rows.extent());
+    Block columns = e.block(task[2] * width, width, nest.columns.extent());
+    Index point(fusion.getDomain().size());
+    nest.outer.place(task[0], point);
+    auto eachRow = [&](function_ref<void()> body) {
+      e.loop(0, rows.count, 1, [&](const Expr &row) {
+        nest.rows.place(rows.first + row, point);
+        body();
+      });
+    };
+    auto eachVector = [&](function_ref<void()> body) {
+      e.sweep(columns.count, {schedule["vector"], 1}, [&](const Expr &column) {
+        nest.columns.place(columns.first + column, point);
+        body();
+      });
+    };
+    auto store = [&] { e.storeResults(point); };
+    // The lanes of a crossing read lie in a cache line each. Going down the
+    // rows uses those lines up before any others are fetched.
+    if (nest.crosses)
+      eachVector([&] { eachRow(store); });
+    else
+      eachRow([&] { eachVector(store); });
+  });
+}
+
+} // namespace atlas::cpu
