@@ -75,6 +75,13 @@ static void eraseUnusedOps(Block &body) {
       op.erase();
 }
 
+static bool hasDynamicInput(ModuleOp module) {
+  auto function = cast<func::FuncOp>(module.getBody()->front());
+  return llvm::any_of(function.getArgumentTypes(), [](Type type) {
+    return !cast<ShapedType>(type).hasStaticShape();
+  });
+}
+
 static void importModel(ModuleOp module, Graph &graph, StringRef path,
                         const ImportOptions &options) {
   TensorBuilder &builder = graph.builder;
@@ -118,6 +125,10 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef path,
   } catch (const std::exception &exception) { // from libonnx
     refusal.message = exception.what();
   }
+  if (!builderError.empty() && importer::hasDynamicInput(*module))
+    refusal.notes.push_back(
+        "sizes must agree whatever the dimensions' values; if "
+        "they don't here, fix those with --dim NAME=N");
   InFlightDiagnostic error =
       emitError(graph.builder.getLocation(), refusal.message + builderError);
   for (const std::string &note : refusal.notes)
