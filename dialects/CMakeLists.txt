@@ -24,4 +24,6 @@ generate(Dialect/Attributes.cpp.inc AtlasDialect.td -gen-attrdef-defs)
 generate(Dialect/Ops.h.inc AtlasOps.td -gen-op-decls)
 generate(Dialect/Ops.cpp.inc AtlasOps.td -gen-op-defs)
 
+generate(Transforms/Passes.h.inc Passes.td -gen-pass-decls -name Atlas)
+
 add_custom_target(AtlasTableGen DEPENDS ${generated})

@@ -1,1 +1,7 @@
 add_subdirectory(atlas-run)
+if(ATLAS_BUILD_COMPILER)
+  foreach(tool atlas-compile atlas-opt)
+    add_executable(${tool} ${tool}/main.cpp)
+    target_link_libraries(${tool} PRIVATE Atlas::Compiler)
+  endforeach()
+endif()

@@ -2,6 +2,7 @@ atlas_add_library(AtlasAnalysis
   SOURCES
     Cost.cpp
     Indexing.cpp
+    Plan.cpp
     Target.cpp
     Schedule/Contraction.cpp
     Schedule/ContractionLayout.cpp

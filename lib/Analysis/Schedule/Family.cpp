@@ -25,6 +25,11 @@ static constexpr std::array families{
     Family{"cpu_loop", cpuLoopSchedules},
 };
 
+bool isFamily(StringRef name) {
+  return llvm::any_of(families,
+                      [&](const Family &f) { return f.name == name; });
+}
+
 Schedules candidateSchedules(FusionOp fusion, const Target &target) {
   Schedules schedules;
   for (const Family &family : families)

@@ -261,12 +261,7 @@ std::string KernelWriter::comment() const {
                                                   ValueRange(op.getResults()))))
     os << "// " << name << ": " << elementTypeOf(tensor)
        << toString(shapeOf(tensor)) << '\n';
-  os << "// " << schedule().getFamily() << " schedule:";
-  llvm::ListSeparator comma(",");
-  for (NamedAttribute entry : schedule().getParameters())
-    os << comma << ' ' << entry.getName().getValue() << ' '
-       << schedule()[entry.getName()];
-  return text + '\n';
+  return text + "// schedule: " + formatSchedule(schedule()) + '\n';
 }
 
 std::string KernelWriter::declareEnvironment(unsigned position,

@@ -36,7 +36,8 @@ struct Family {
   ExtraMemory (*extraMemory)(FusionOp, ScheduleAttr) = nullptr;
 };
 
-/// Every family's candidates, the preferred family's first. It is never empty.
+bool isFamily(llvm::StringRef name);
+/// Every family's candidates, the preferred family's first.
 Schedules candidateSchedules(FusionOp fusion, const Target &target);
 /// The memory that the fusion's own schedule needs.
 ExtraMemory extraMemory(FusionOp fusion);

@@ -1,0 +1,110 @@
+//===- Passes.td - The passes, in the pipeline's order --------------------===//
+
+#ifndef ATLAS_PASSES_TD
+#define ATLAS_PASSES_TD
+
+include "mlir/Pass/PassBase.td"
+
+class Atlas_Pass<string name> : Pass<"atlas-" # name, "::mlir::func::FuncOp"> {
+  let dependentDialects = ["::atlas::AtlasDialect"];
+}
+
+def Atlas_TargetOption : Option<"target", "target", "std::string",
+    "\"sm_90\"", "The target, as atlas-compile spells it">;
+
+def SimplifyPass : Atlas_Pass<"simplify"> {
+  let summary = "Compose views, and remove ops that do nothing";
+  let description = [{
+    Every rewrite is exact. Elementwise ops move ahead of broadcasts, empty
+    tensors vanish, equal ops merge, and wide concatenations become trees.
+  }];
+}
+
+def FoldConstantsPass : Atlas_Pass<"fold-constants"> {
+  let summary = "Evaluate ops on constants";
+  let description = [{
+    The CPU back end does the arithmetic, so folding and kernels can't disagree.
+    Views of a constant are free and stay, as does an op that would turn a little
+    data into a lot.
+  }];
+}
+
+def MergeMatmulsPass : Atlas_Pass<"merge-matmuls"> {
+  let summary = "Merge matmuls of one input by several weights";
+  let description = [{
+    The weights and biases are concatenated, and the results become slices. A
+    matmul with an epilogue of its own is left alone, unless it has so few rows
+    that its launch is the greater cost.
+  }];
+}
+
+def PrecisionPass : Atlas_Pass<"precision"> {
+  let summary = "Choose each op's precision";
+  let description = [{
+    `tf32` keeps the model's types and allows TF32. `fp32` widens narrow tensors
+    and allows no approximation. `fp16` and `bf16` narrow the operands of `f32`
+    contractions, and the other uses of those tensors; sums, statistics and masks
+    stay `f32`, as does a contraction with a weight that would overflow. Outside
+    `fp32`, functions whose results only reach narrow tensors become `approximate`.
+  }];
+  let options = [Option<"precision", "precision", "std::string", "\"tf32\"",
+                        "tf32, fp32, fp16 or bf16">];
+}
+
+def LayoutPass : Atlas_Pass<"layout"> {
+  let summary = "Keep tensors in the order that their producer wrote them";
+  let description = [{
+    Transposes sink through the ops that can work in any order, until they cancel
+    or reach an op that reads them in place. So a network of convolutions is
+    channels-last from end to end.
+  }];
+}
+
+def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
+  let summary = "Reduce few long rows in two steps";
+  let description = [{
+    A row belongs to one block, so a few long ones would leave the device idle.
+    Partial sums of narrow tensors are `f32`.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
+def FusePass : Atlas_Pass<"fuse"> {
+  let summary = "Group ops into fusions, one launch each";
+  let description = [{
+    An op joins its producer's kernel where it needs only the elements at hand
+    there. Otherwise it is computed again in each consumer, or stored, whichever
+    is estimated to take less time.
+  }];
+  let options = [Atlas_TargetOption,
+                 Option<"remarks", "remarks", "bool", "false",
+                        "Say why an op didn't join its producer">];
+}
+
+def TilePass : Atlas_Pass<"tile"> {
+  let summary = "Give each fusion a schedule";
+  let description = [{
+    A fusion gets its best candidate. One that has a schedule keeps it, provided
+    that it is a candidate. `schedule` lists preferences, such as
+    `reduction:team=64,vector=8;loop`; a fusion gets its best candidate among
+    those that match one.
+  }];
+  let options = [Atlas_TargetOption,
+                 Option<"schedule", "schedule", "std::string", "",
+                        "Schedules to prefer">];
+}
+
+def PlanPass : Atlas_Pass<"plan"> {
+  let summary = "Place tensors in the workspace, and order the launches";
+  let description = [{
+    The function gets `atlas.workspace`, its size in bytes;
+    `atlas.workspace_bound`, the peak of live, aligned bytes over the launch
+    order; and `atlas.state`. Dynamic tensors get room for their largest size.
+  }];
+}
+
+def VerifyPlanPass : Atlas_Pass<"verify-plan"> {
+  let summary = "Check that no order of the launches can corrupt a tensor";
+}
+
+#endif // ATLAS_PASSES_TD

@@ -1,0 +1,45 @@
+//===- Plan.h - Reading a planned function --------------------------------===//
+
+#ifndef ATLAS_ANALYSIS_PLAN_H
+#define ATLAS_ANALYSIS_PLAN_H
+
+#include "atlas/Dialect/Ops.h"
+#include "llvm/ADT/BitVector.h"
+
+namespace atlas {
+
+/// The integer attributes that planning puts on the function.
+constexpr llvm::StringLiteral workspaceAttribute = "atlas.workspace";
+constexpr llvm::StringLiteral workspaceBoundAttribute = "atlas.workspace_bound";
+constexpr llvm::StringLiteral stateAttribute = "atlas.state";
+
+/// Every buffer of the workspace starts at a multiple of this.
+constexpr int64_t bufferAlignment = 256;
+
+/// A buffer that a fusion writes, in the order of its `buffers` attribute.
+struct WrittenBuffer {
+  /// Aligned, and enough for the largest shape.
+  int64_t bytes;
+  /// Null for scratch memory and counters.
+  mlir::Value result;
+  bool isCounters = false;
+};
+
+llvm::SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion);
+
+/// Which launches are certain to have finished before each one starts.
+class LaunchOrder {
+public:
+  /// Adds the next launch. Returns the fewest of `after` that imply the rest.
+  llvm::SmallVector<int64_t> add(llvm::ArrayRef<int64_t> after);
+  bool precedes(int64_t first, int64_t second) const {
+    return first < second && ancestors[second].test(first);
+  }
+
+private:
+  std::vector<llvm::BitVector> ancestors;
+};
+
+} // namespace atlas
+
+#endif // ATLAS_ANALYSIS_PLAN_H

@@ -1,0 +1,47 @@
+//===- Passes.h - The passes and their pipeline ---------------------------===//
+//
+// Each pass is documented in dialects/Passes.td.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_TRANSFORMS_PASSES_H
+#define ATLAS_TRANSFORMS_PASSES_H
+
+#include "atlas/Analysis/Target.h"
+#include "atlas/Dialect/Ops.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace atlas {
+
+#define GEN_PASS_DECL
+#include "atlas/Transforms/Passes.h.inc"
+
+struct PipelineOptions {
+  std::string target = "sm_90";
+  std::string precision = "tf32";
+  std::string schedule;
+  bool remarks = false;
+};
+
+/// A named run of passes on a `func.func`.
+struct Stage {
+  llvm::StringRef name;
+  /// The stages before the first that depends on the target are run only once.
+  bool dependsOnTarget;
+  void (*addPasses)(mlir::OpPassManager &, const PipelineOptions &);
+};
+
+/// The whole pipeline, in order.
+llvm::ArrayRef<Stage> pipelineStages();
+
+/// Registers each pass, and all of them as `atlas-pipeline`.
+void registerPasses();
+
+/// The target that a pass's option names. If there is none, reports that at
+/// `op` and returns null.
+const Target *findTarget(mlir::Operation *op, llvm::StringRef name);
+
+} // namespace atlas
+
+#endif // ATLAS_TRANSFORMS_PASSES_H

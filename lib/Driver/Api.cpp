@@ -1,0 +1,57 @@
+//===- Api.cpp - The entry points of libatlas_compiler --------------------===//
+
+#include "atlas/compiler.h"
+
+#include "Compile.h"
+#include "Registry.h"
+#include "atlas/Transforms/Passes.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+
+using namespace atlas;
+
+/// A stream that has failed would end the process when it is destroyed.
+static bool finish(llvm::raw_fd_ostream &stream) {
+  stream.flush();
+  bool written = !stream.has_error();
+  stream.clear_error();
+  return written;
+}
+
+static int runCompiler(llvm::ArrayRef<llvm::StringRef> words) {
+  llvm::Expected<Options> options = parseOptions(words);
+  if (!options) {
+    llvm::errs() << "atlas-compile: error: "
+                 << llvm::toString(options.takeError())
+                 << "\n  note: atlas-compile --help lists the flags\n";
+    return 2;
+  }
+  if (options->help)
+    printHelp(llvm::outs());
+  else if (options->version)
+    llvm::outs() << "atlas-compile " ATLAS_VERSION "\n";
+  else if (failed(compile(*options, llvm::outs(), llvm::errs())))
+    return 1;
+  return 0;
+}
+
+int atlas_compile_main(int argc, char **argv) {
+  int status =
+      runCompiler(llvm::SmallVector<llvm::StringRef>(argv + 1, argv + argc));
+  if (!finish(llvm::outs())) {
+    llvm::errs()
+        << "atlas-compile: error: cannot write to the standard output\n";
+    status = 1;
+  }
+  finish(llvm::errs());
+  return status;
+}
+
+int atlas_opt_main(int argc, char **argv) {
+  mlir::DialectRegistry registry;
+  registerDialects(registry);
+  registerPasses();
+  mlir::registerCSEPass();
+  return mlir::asMainReturnCode(
+      mlir::MlirOptMain(argc, argv, "Runs ATLAS's passes\n", registry));
+}

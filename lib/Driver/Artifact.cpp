@@ -1,0 +1,304 @@
+//===- Artifact.cpp - Variants as an .atlas file --------------------------===//
+
+#include "Artifact.h"
+
+#include "atlas/Analysis/Cost.h"
+#include "atlas/Analysis/Plan.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+fb::ElementType artifactType(Type element) {
+  using enum fb::ElementType;
+  if (!element)
+    return Undefined;
+  if (isNarrow(element))
+    return element.isF16() ? F16 : BF16;
+  if (!element.isInteger())
+    return element.isF32() ? F32 : F64;
+  bool isUnsigned = element.isUnsignedInteger();
+  switch (element.getIntOrFloatBitWidth()) {
+  case 1:
+    return Bool;
+  case 8:
+    return isUnsigned ? U8 : I8;
+  case 16:
+    return isUnsigned ? U16 : I16;
+  case 32:
+    return isUnsigned ? U32 : I32;
+  default:
+    return isUnsigned ? U64 : I64;
+  }
+}
+
+ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants) {
+  module.name = name;
+  module.compiler_version = ATLAS_VERSION;
+  addSignature(variants.front().function.get());
+  for (const Variant &variant : variants)
+    module.variants.push_back(convert(variant));
+}
+
+void ArtifactContents::addSignature(func::FuncOp function) {
+  auto describe = [&](Type type, Attribute name, const Twine &otherwise) {
+    auto tensor = std::make_unique<fb::TensorT>();
+    auto text = dyn_cast_if_present<StringAttr>(name);
+    tensor->name = text ? text.str() : otherwise.str();
+    tensor->type = artifactType(cast<ShapedType>(type).getElementType());
+    tensor->shape = convert(shapeOf(type));
+    return tensor;
+  };
+  for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
+    module.inputs.push_back(describe(
+        type, function.getArgAttr(i, nameAttribute), "input_" + Twine(i)));
+  for (auto [i, type] : llvm::enumerate(function.getResultTypes()))
+    module.outputs.push_back(describe(
+        type, function.getResultAttr(i, nameAttribute), "output_" + Twine(i)));
+}
+
+//===----------------------------------------------------------------------===//
+// Sizes
+//===----------------------------------------------------------------------===//
+
+void ArtifactContents::append(const Atom &atom,
+                              std::vector<fb::SizeInstruction> &program) {
+  using enum fb::SizeOpcode;
+  if (atom.kind == Atom::Dimension) {
+    auto &known = module.dimensions;
+    auto found =
+        llvm::find_if(known, [&](auto &d) { return d->name == atom.name; });
+    program.emplace_back(Dimension, found - known.begin());
+    if (found == known.end()) {
+      fb::DimensionT &added =
+          *known.emplace_back(std::make_unique<fb::DimensionT>());
+      added.name = atom.name;
+      added.min = atom.lowerBound;
+      added.max = atom.upperBound;
+    }
+    return;
+  }
+  assert(atom.kind != Atom::Index && "a size depends on an index");
+  bool divides = atom.kind == Atom::FloorDiv || atom.kind == Atom::Mod;
+  append(atom.lhs, program);
+  append(divides ? max(atom.rhs, 1) : atom.rhs, program);
+  if (divides)
+    program.emplace_back(atom.kind == Atom::Mod ? Mod : FloorDiv, 0);
+  else
+    program.emplace_back(atom.kind == Atom::Min ? Min : Max, 0);
+}
+
+void ArtifactContents::append(const Expr &size,
+                              std::vector<fb::SizeInstruction> &program) {
+  using enum fb::SizeOpcode;
+  // Neutral operands are left out, so that a bare dimension is one instruction.
+  bool hasSum = size.constantTerm() != 0 || size.isConstant();
+  if (hasSum)
+    program.emplace_back(Constant, size.constantTerm());
+  for (const Term &term : size.terms()) {
+    bool hasProduct = term.coefficient != 1;
+    if (hasProduct)
+      program.emplace_back(Constant, term.coefficient);
+    for (const AtomRef &factor : term.factors) {
+      append(*factor, program);
+      if (std::exchange(hasProduct, true))
+        program.emplace_back(Mul, 0);
+    }
+    if (std::exchange(hasSum, true))
+      program.emplace_back(Add, 0);
+  }
+}
+
+std::unique_ptr<fb::SizeT> ArtifactContents::convert(const Expr &size) {
+  auto result = std::make_unique<fb::SizeT>();
+  if (size.isConstant())
+    result->constant = size.constantTerm();
+  else
+    append(size, result->program);
+  return result;
+}
+
+std::vector<std::unique_ptr<fb::SizeT>>
+ArtifactContents::convert(ArrayRef<Expr> sizes) {
+  std::vector<Owned<fb::SizeT>> result;
+  for (const Expr &size : sizes)
+    result.push_back(convert(size));
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Launches
+//===----------------------------------------------------------------------===//
+
+std::unique_ptr<fb::BufferRefT>
+ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
+  auto reference = std::make_unique<fb::BufferRefT>();
+  reference->offset = convert(offset);
+  if (buffer >= fusion.getNumOperands()) {
+    auto place = cast<BufferAttr>(
+        fusion.getBuffersAttr()[buffer - fusion.getNumOperands()]);
+    if (place.getKind() == BufferKind::Output) {
+      reference->kind = fb::BufferKind::Output;
+      reference->index = place.getPosition();
+    } else {
+      reference->kind = place.getKind() == BufferKind::State
+                            ? fb::BufferKind::State
+                            : fb::BufferKind::Workspace;
+      reference->offset = convert(offset + place.getPosition());
+    }
+    return reference;
+  }
+
+  Value input = fusion.getOperand(buffer);
+  if (auto argument = dyn_cast<BlockArgument>(input)) {
+    reference->kind = fb::BufferKind::Input;
+    reference->index = argument.getArgNumber();
+    return reference;
+  }
+  if (auto producer = input.getDefiningOp<FusionOp>())
+    return locate(producer,
+                  producer.getNumOperands() +
+                      cast<OpResult>(input).getResultNumber(),
+                  offset);
+
+  auto constant = input.getDefiningOp<ConstantOp>();
+  auto [entry, isNew] =
+      constantNumbers.try_emplace(constant.getValue(), constants.size());
+  if (isNew) {
+    auto resource = dyn_cast<DenseResourceElementsAttr>(constant.getValue());
+    ArrayRef<char> bytes = constantData.emplace_back(constant).bytes();
+    constants.push_back({resource ? resource.getRawHandle().getKey().str()
+                                  : "constant_" + std::to_string(entry->second),
+                         std::as_bytes(std::span(bytes.data(), bytes.size()))});
+  }
+  reference->kind = fb::BufferKind::Constant;
+  reference->index = entry->second;
+  return reference;
+}
+
+std::unique_ptr<fb::ArgT>
+ArtifactContents::convert(FusionOp fusion, const KernelArgument &argument) {
+  auto result = std::make_unique<fb::ArgT>();
+  if (const auto *buffer = std::get_if<BufferArgument>(&argument)) {
+    result->value.Set(std::move(*locate(fusion, buffer->buffer)));
+  } else if (const auto *size = std::get_if<SizeArgument>(&argument)) {
+    fb::ScalarArgT scalar;
+    scalar.value = convert(size->value);
+    scalar.bits = size->bits;
+    result->value.Set(std::move(scalar));
+  } else {
+    const auto &from = std::get<TensorMapArgument>(argument);
+    fb::TensorMapArgT map;
+    map.base = locate(fusion, from.buffer, from.byteOffset);
+    map.type = artifactType(from.element);
+    map.round_to_tf32 = from.roundToTf32;
+    map.extents = convert(ArrayRef(from.extents));
+    map.strides = convert(ArrayRef(from.byteStrides));
+    map.box = ArrayRef(from.box).vec();
+    map.element_strides = ArrayRef(from.elementStrides).vec();
+    map.swizzle_bytes = from.swizzleBytes;
+    map.l2_promotion_bytes = from.l2PromotionBytes;
+    map.lower_corner = ArrayRef(from.lowerCorner).vec();
+    map.upper_corner = ArrayRef(from.upperCorner).vec();
+    result->value.Set(std::move(map));
+  }
+  return result;
+}
+
+std::unique_ptr<fb::LaunchT>
+ArtifactContents::convert(FusionOp fusion, const KernelInterface &kernel) {
+  auto launch = std::make_unique<fb::LaunchT>();
+  launch->grid = convert(ArrayRef(kernel.grid));
+  for (const KernelArgument &argument : kernel.arguments)
+    launch->args.push_back(convert(fusion, argument));
+  for (StringRef node : nodeNames(fusion.getLoc()))
+    launch->nodes.push_back(node.str());
+  launch->flops = convert(contractionFlops(fusion));
+  launch->bytes = convert(trafficBytes(fusion));
+  launch->tensor_core_type = artifactType(kernel.tensorCoreType);
+  return launch;
+}
+
+//===----------------------------------------------------------------------===//
+// Code
+//===----------------------------------------------------------------------===//
+
+template <typename Code>
+static void addKernel(fb::VariantT &variant, const std::string &name,
+                      Code code) {
+  fb::KernelT &kernel =
+      *variant.kernels.emplace_back(std::make_unique<fb::KernelT>());
+  kernel.name = name;
+  kernel.code.Set(std::move(code));
+}
+
+static void addCudaCode(fb::VariantT &to, const Variant &from) {
+  fb::CudaCodeT code;
+  code.capability = from.target->capability;
+  code.exact = from.target->isHopper();
+  code.options = nvrtcOptions();
+  code.dependent_launch = true;
+  for (const DeviceHeader &header : deviceHeadersOf(from.cuda)) {
+    auto &file =
+        *code.headers.emplace_back(std::make_unique<fb::SourceFileT>());
+    file.name = header.name;
+    file.text = header.text;
+  }
+  to.code.Set(std::move(code));
+  for (auto [number, kernel] : llvm::enumerate(from.cuda)) {
+    fb::CudaKernelT entry;
+    entry.source = kernel.source;
+    if (!from.binaries.empty())
+      entry.cubin = from.binaries[number].cubin;
+    entry.threads = kernel.threads;
+    entry.shared_bytes = kernel.sharedBytes;
+    entry.cluster = kernel.cluster;
+    addKernel(to, kernel.name, std::move(entry));
+  }
+}
+
+static fb::CpuCodeT cpuCode(const CpuProgram &program) {
+  fb::CpuCodeT code;
+  code.image = program.image;
+  code.features = program.features;
+  for (const CpuProgram::Import &import : program.imports) {
+    auto &entry =
+        *code.imports.emplace_back(std::make_unique<fb::CpuImportT>());
+    entry.name = import.name;
+    entry.slot = import.slot;
+  }
+  return code;
+}
+
+std::unique_ptr<fb::VariantT>
+ArtifactContents::convert(const Variant &variant) {
+  auto result = std::make_unique<fb::VariantT>();
+  result->target = variant.target->name;
+  result->workspace_bytes = convert(Expr(variant.planned(workspaceAttribute)));
+  result->state_bytes = convert(Expr(variant.planned(stateAttribute)));
+  if (variant.target->isCpu())
+    result->code.Set(cpuCode(variant.cpu));
+  else
+    addCudaCode(*result, variant);
+  for (const CpuKernel &kernel : variant.cpu.kernels) {
+    fb::CpuKernelT entry;
+    entry.entry = kernel.entry;
+    entry.scratch_bytes = convert(kernel.scratchBytes);
+    addKernel(*result, kernel.name, std::move(entry));
+  }
+
+  result->plan = std::make_unique<fb::RegionT>();
+  for (size_t position = 0; FusionOp fusion : variant.launches) {
+    Owned<fb::LaunchT> launch = convert(fusion, variant.kernelOf(position));
+    launch->kernel = variant.kernelOfLaunch[position++];
+    fb::StepT &step =
+        *result->plan->steps.emplace_back(std::make_unique<fb::StepT>());
+    step.action.Set(std::move(*launch));
+    llvm::append_range(step.after,
+                       fusion.getAfter().value_or(ArrayRef<int64_t>()));
+  }
+  return result;
+}
+
+} // namespace atlas

@@ -1,0 +1,47 @@
+//===- Artifact.h - Variants as an .atlas file ----------------------------===//
+
+#ifndef ATLAS_LIB_DRIVER_ARTIFACT_H
+#define ATLAS_LIB_DRIVER_ARTIFACT_H
+
+#include "Variant.h"
+#include "atlas/Dialect/Constants.h"
+#include "runtime/format/Writer.h"
+
+#include <deque>
+
+namespace atlas {
+
+/// An artifact's contents, ready for runtime/format/Writer.h. It refers to the
+/// weights where they lie, so the MLIR context must outlive it.
+class ArtifactContents {
+public:
+  /// The variants share a signature.
+  ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants);
+
+  fb::ModuleT module;
+  std::vector<rt::ConstantData> constants;
+
+private:
+  template <typename T>
+  using Owned = std::unique_ptr<T>;
+
+  void addSignature(mlir::func::FuncOp function);
+  Owned<fb::VariantT> convert(const Variant &variant);
+  Owned<fb::LaunchT> convert(FusionOp fusion, const KernelInterface &kernel);
+  Owned<fb::ArgT> convert(FusionOp fusion, const KernelArgument &argument);
+  Owned<fb::BufferRefT> locate(FusionOp fusion, unsigned buffer,
+                               const Expr &offset = 0);
+  Owned<fb::SizeT> convert(const Expr &size);
+  std::vector<Owned<fb::SizeT>> convert(llvm::ArrayRef<Expr> sizes);
+  void append(const Expr &size, std::vector<fb::SizeInstruction> &program);
+  void append(const Atom &atom, std::vector<fb::SizeInstruction> &program);
+
+  llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
+  std::deque<ConstantData> constantData;
+};
+
+fb::ElementType artifactType(mlir::Type element);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DRIVER_ARTIFACT_H

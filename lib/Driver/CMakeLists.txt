@@ -1,0 +1,33 @@
+atlas_add_library(AtlasDriver
+  SOURCES
+    Api.cpp
+    Artifact.cpp
+    Compile.cpp
+    Listings.cpp
+    Loading.cpp
+    LocalGpu.cpp
+    Options.cpp
+    Progress.cpp
+    Registry.cpp
+    Variant.cpp
+  LINK
+    AtlasCPU
+    AtlasCUDA
+    AtlasImport
+    AtlasTransforms
+    AtlasRuntimeCore
+    Atlas::Runtime
+    MLIROptLib
+    MLIRParser)
+set_source_files_properties(Api.cpp Artifact.cpp PROPERTIES
+  COMPILE_DEFINITIONS ATLAS_VERSION="${PROJECT_VERSION}")
+
+# The shared library is the driver and all that it needs, behind the C API.
+file(CONFIGURE OUTPUT Empty.cpp CONTENT "")
+add_library(atlas_compiler SHARED ${CMAKE_CURRENT_BINARY_DIR}/Empty.cpp)
+add_library(Atlas::Compiler ALIAS atlas_compiler)
+target_include_directories(atlas_compiler PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(atlas_compiler PRIVATE AtlasDriver)
+target_link_options(atlas_compiler PRIVATE
+  LINKER:--undefined=atlas_compile_main LINKER:--no-undefined
+  LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

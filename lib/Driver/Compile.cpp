@@ -1,0 +1,211 @@
+//===- Compile.cpp - From a model's file to an artifact or a listing ------===//
+
+#include "Compile.h"
+
+#include "Artifact.h"
+#include "Listings.h"
+#include "Loading.h"
+#include "Registry.h"
+#include "atlas/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "runtime/support/File.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/Path.h"
+
+#include <map>
+
+using namespace mlir;
+
+namespace atlas {
+
+/// `model.onnx: error: node 'projection': the inner extents differ`
+static void printDiagnostic(raw_ostream &os, StringRef model,
+                            const Diagnostic &diagnostic) {
+  Location location = diagnostic.getLocation();
+  os << model;
+  if (auto place = location->findInstanceOf<FileLineColLoc>();
+      place && place.getLine())
+    os << ':' << place.getLine() << ':' << place.getColumn();
+  DiagnosticSeverity severity = diagnostic.getSeverity();
+  os << (severity == DiagnosticSeverity::Error     ? ": error: "
+         : severity == DiagnosticSeverity::Warning ? ": warning: "
+                                                   : ": remark: ");
+  if (SmallVector<StringRef> nodes = nodeNames(location); !nodes.empty())
+    os << "node '" << nodes.front() << "': ";
+  os << diagnostic << '\n';
+  for (const Diagnostic &note : diagnostic.getNotes())
+    os << "  note: " << note << '\n';
+}
+
+namespace {
+class Compilation {
+public:
+  Compilation(const Options &options, raw_ostream &out, raw_ostream &errors);
+  LogicalResult run();
+
+private:
+  LogicalResult runStages(func::FuncOp function,
+                          const PipelineOptions &pipeline,
+                          bool dependsOnTarget);
+  FailureOr<Variant> lower(const Target &target);
+  LogicalResult list(Variant &variant, raw_ostream &os);
+  LogicalResult writeListing();
+  LogicalResult writeArtifact();
+  LogicalResult check(const rt::Status &status) {
+    if (status.ok())
+      return success();
+    return emitError(UnknownLoc::get(&context), status.message());
+  }
+
+  const Options &options;
+  raw_ostream &out;
+  MLIRContext context{MLIRContext::Threading::DISABLED};
+  Progress progress;
+  LoadedModel model;
+  /// The model after the stages that all targets share, by precision.
+  std::map<std::string, OwningOpRef<func::FuncOp>> prepared;
+};
+} // namespace
+
+Compilation::Compilation(const Options &options, raw_ostream &out,
+                         raw_ostream &errors)
+    : options(options), out(out), progress(options.quiet) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  context.appendDialectRegistry(registry);
+  context.loadAllAvailableDialects();
+  context.printOpOnDiagnostic(false);
+  context.getDiagEngine().registerHandler([&](Diagnostic &diagnostic) {
+    printDiagnostic(errors, options.model, diagnostic);
+  });
+}
+
+LogicalResult Compilation::runStages(func::FuncOp function,
+                                     const PipelineOptions &pipeline,
+                                     bool dependsOnTarget) {
+  StringRef done = "import";
+  for (const Stage &stage : pipelineStages()) {
+    if (std::exchange(done, stage.name) == options.lastStage)
+      break;
+    if (stage.dependsOnTarget != dependsOnTarget)
+      continue;
+    progress.report("running the " + stage.name + " stage");
+    auto passes = PassManager::on<func::FuncOp>(&context);
+    stage.addPasses(passes, pipeline);
+    if (failed(passes.run(function)))
+      return failure();
+  }
+  return success();
+}
+
+FailureOr<Variant> Compilation::lower(const Target &target) {
+  PipelineOptions pipeline{target.name.str(), options.precision,
+                           options.schedule, options.remarks};
+  if (pipeline.precision == "auto")
+    pipeline.precision = target.tensorFlopsPerSecond > 0 ? "fp16" : "tf32";
+  OwningOpRef<func::FuncOp> &shared = prepared[pipeline.precision];
+  if (!shared) {
+    shared = model.function->clone();
+    if (failed(runStages(*shared, pipeline, /*dependsOnTarget=*/false)))
+      return failure();
+  }
+  Variant variant{&target, shared->clone()};
+  if (failed(runStages(*variant.function, pipeline, /*dependsOnTarget=*/true)))
+    return failure();
+  if (options.listing == Listing::Mlir)
+    return variant;
+  progress.report("emitting kernels for " + target.name);
+  if (failed(emitKernels(variant, options.checked)))
+    return failure();
+  return variant;
+}
+
+LogicalResult Compilation::list(Variant &variant, raw_ostream &os) {
+  switch (options.listing) {
+  case Listing::Ptx: {
+    StringRef architecture = variant.target->architecture;
+    if (failed(compileCuda(
+            variant, architecture.empty() ? "sm_75" : architecture, progress)))
+      return failure();
+    printPtxListing(os, variant);
+    break;
+  }
+  case Listing::Cuda:
+    printCudaListing(os, variant);
+    break;
+  case Listing::Plan:
+    printPlanListing(os, variant);
+    break;
+  case Listing::Dot:
+    printDotListing(os, variant);
+    break;
+  default: {
+    // A file gets the weights, so that it can be compiled; a terminal doesn't.
+    OpPrintingFlags flags;
+    if (options.output.empty())
+      flags.elideLargeResourceString(0);
+    variant.function->print(os, flags);
+    os << '\n';
+  }
+  }
+  return success();
+}
+
+LogicalResult Compilation::writeListing() {
+  FailureOr<Variant> variant = lower(*options.targets.front());
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  if (failed(variant) ||
+      failed(list(*variant, options.output.empty() ? out : os)))
+    return failure();
+  if (options.output.empty())
+    return success();
+  rt::Bytes bytes = std::as_bytes(std::span(text));
+  return check(rt::writeFileAtomically(options.output, {&bytes, 1}));
+}
+
+LogicalResult Compilation::writeArtifact() {
+  std::vector<Variant> variants;
+  for (const Target *target : options.targets) {
+    FailureOr<Variant> variant = lower(*target);
+    if (failed(variant) ||
+        (!target->architecture.empty() &&
+         failed(compileCuda(*variant, target->architecture, progress))))
+      return failure();
+    variants.push_back(std::move(*variant));
+  }
+  progress.report("writing " + options.output);
+  ArtifactContents contents(llvm::sys::path::stem(options.model), variants);
+  if (failed(check(rt::writeArtifactFile(options.output, contents.module,
+                                         contents.constants))))
+    return failure();
+
+  llvm::sys::fs::file_status written;
+  llvm::sys::fs::status(options.output, written);
+  Summary summary{options.model,     options.output,     model.nodes,
+                  written.getSize(), progress.seconds(), variants};
+  if (options.json)
+    summary.printJson(out);
+  else if (!options.quiet)
+    summary.print(out);
+  return success();
+}
+
+LogicalResult Compilation::run() {
+  if (llvm::sys::fs::equivalent(options.model, options.output))
+    return emitError(UnknownLoc::get(&context),
+                     "the output would replace the model");
+  progress.report("reading " + options.model);
+  FailureOr<LoadedModel> loaded = loadModel(context, options);
+  if (failed(loaded))
+    return failure();
+  model = std::move(*loaded);
+  return options.listing == Listing::None ? writeArtifact() : writeListing();
+}
+
+LogicalResult compile(const Options &options, raw_ostream &out,
+                      raw_ostream &errors) {
+  return Compilation(options, out, errors).run();
+}
+
+} // namespace atlas

@@ -1,0 +1,28 @@
+//===- Listings.h - What atlas-compile prints -----------------------------===//
+
+#ifndef ATLAS_LIB_DRIVER_LISTINGS_H
+#define ATLAS_LIB_DRIVER_LISTINGS_H
+
+#include "Variant.h"
+
+namespace atlas {
+
+void printCudaListing(llvm::raw_ostream &os, const Variant &variant);
+void printPtxListing(llvm::raw_ostream &os, const Variant &variant);
+void printPlanListing(llvm::raw_ostream &os, const Variant &variant);
+void printDotListing(llvm::raw_ostream &os, const Variant &variant);
+
+struct Summary {
+  llvm::StringRef model, output;
+  int64_t nodes;
+  uint64_t artifactBytes;
+  double seconds;
+  llvm::ArrayRef<Variant> variants;
+
+  void print(llvm::raw_ostream &os) const;
+  void printJson(llvm::raw_ostream &os) const;
+};
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DRIVER_LISTINGS_H

@@ -1,0 +1,63 @@
+//===- Loading.cpp - Reads a model of either kind -------------------------===//
+
+#include "Loading.h"
+
+#include "atlas/Dialect/Ops.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Parser/Parser.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
+                                       const Options &options) {
+  const ImportOptions &import = options.import;
+  if (import.shapes.empty() && import.dimensions.empty() &&
+      import.bindings.empty())
+    return parseSourceFile<ModuleOp>(options.model, &context);
+  emitError(
+      UnknownLoc::get(&context),
+      "--shape, --dim and --bind are for ONNX models; an .mlir file states "
+      "its own shapes");
+  return nullptr;
+}
+
+/// What MLIR's verifier allows, but a model may not have.
+static LogicalResult checkModel(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock() ||
+      !llvm::all_of(function.getArgumentTypes(), isValidTensor))
+    return function.emitError("the function must be one block, of tensors");
+  for (Operation &op : function.front().without_terminator()) {
+    if (!isa<AtlasDialect>(op.getDialect()) || isa<YieldOp>(op))
+      return op.emitError("only ops of the atlas dialect can be compiled");
+    auto weight = op.getAttrOfType<DenseResourceElementsAttr>("value");
+    if (weight && !weight.getRawHandle().getBlob())
+      return op.emitError("the file has no data for the weight '")
+             << weight.getRawHandle().getKey() << "'";
+  }
+  return success();
+}
+
+FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
+  OwningOpRef<ModuleOp> module =
+      StringRef(options.model).ends_with(".mlir")
+          ? parseMlir(context, options)
+          : importOnnx(context, options.model, options.import);
+  if (!module)
+    return failure();
+  auto functions = module->getOps<func::FuncOp>();
+  if (!llvm::hasSingleElement(functions))
+    return emitError(UnknownLoc::get(&context),
+                     "the file must hold one function");
+  func::FuncOp function = *functions.begin();
+  if (failed(checkModel(function)))
+    return failure();
+  function->remove();
+  auto nodes = module.get()->getAttrOfType<IntegerAttr>(nodeCountAttribute);
+  return LoadedModel{function,
+                     nodes ? nodes.getInt()
+                           : std::ssize(function.front().getOperations()) - 1};
+}
+
+} // namespace atlas

@@ -1,0 +1,21 @@
+//===- Loading.h - Reads a model of either kind ---------------------------===//
+
+#ifndef ATLAS_LIB_DRIVER_LOADING_H
+#define ATLAS_LIB_DRIVER_LOADING_H
+
+#include "Options.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace atlas {
+
+struct LoadedModel {
+  mlir::OwningOpRef<mlir::func::FuncOp> function;
+  int64_t nodes = 0;
+};
+
+mlir::FailureOr<LoadedModel> loadModel(mlir::MLIRContext &context,
+                                       const Options &options);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DRIVER_LOADING_H

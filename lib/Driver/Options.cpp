@@ -1,0 +1,227 @@
+//===- Options.cpp - The command line of atlas-compile --------------------===//
+
+#include "Options.h"
+
+#include "LocalGpu.h"
+#include "atlas/Transforms/Passes.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/Path.h"
+
+#include <array>
+
+using llvm::ArrayRef;
+using llvm::Error;
+using llvm::StringRef;
+
+namespace atlas {
+
+static Error misuse(const llvm::Twine &message) {
+  return llvm::createStringError(message);
+}
+
+static Error oneOf(StringRef value, ArrayRef<StringRef> choices) {
+  if (llvm::is_contained(choices, value))
+    return Error::success();
+  return misuse("'" + value + "' is not one of " + llvm::join(choices, ", "));
+}
+
+static Error setTargets(Options &options, StringRef list) {
+  llvm::SmallVector<StringRef> names{"cuda"};
+  for (const Target &target : Target::all())
+    names.push_back(target.name);
+  options.targets.clear();
+  for (StringRef name : llvm::split(list, ',')) {
+    llvm::SmallVector<const Target *> targets{Target::lookup(name)};
+    if (name == "cuda")
+      targets = localCudaTargets();
+    else if (!targets.front())
+      return oneOf(name, names);
+    for (const Target *target : targets)
+      if (!llvm::is_contained(options.targets, target))
+        options.targets.push_back(target);
+  }
+  return Error::success();
+}
+
+static Error setPrecision(Options &options, StringRef value) {
+  options.precision = value;
+  return oneOf(value, {"tf32", "fp32", "fp16", "bf16", "auto"});
+}
+
+static Error setListing(Options &options, StringRef value) {
+  static constexpr std::array<StringRef, 5> names{"mlir", "cuda", "ptx", "plan",
+                                                  "dot"};
+  options.listing =
+      static_cast<Listing>(llvm::find(names, value) - names.begin() + 1);
+  return oneOf(value, names);
+}
+
+static Error setLastStage(Options &options, StringRef value) {
+  llvm::SmallVector<StringRef> names{"import"};
+  for (const Stage &stage : pipelineStages())
+    names.push_back(stage.name);
+  options.lastStage = value;
+  return oneOf(value, names);
+}
+
+static bool parseExtent(StringRef digits, int64_t &extent) {
+  return !digits.getAsInteger(10, extent) && extent >= 0 &&
+         extent <= maxElements;
+}
+
+// A name may hold '=', so shapes and bounds are split off at the last one.
+static Error addShape(Options &options, StringRef value) {
+  auto [name, extents] = value.rsplit('=');
+  std::vector<int64_t> &shape = options.import.shapes[name.str()] = {};
+  bool valid = value.contains('=') && !name.empty();
+  if (!extents.empty())
+    for (StringRef digits : llvm::split(extents, 'x'))
+      valid &= parseExtent(digits, shape.emplace_back());
+  return valid ? Error::success()
+               : misuse("'" + value + "' is not of the form INPUT=1x3x224x224");
+}
+
+static Error addDimension(Options &options, StringRef value) {
+  auto [name, bounds] = value.rsplit('=');
+  auto [low, high] = bounds.split(':');
+  DimensionRange &range = options.import.dimensions[name.str()];
+  if (name.empty() || !parseExtent(low, range.min) ||
+      !parseExtent(bounds.contains(':') ? high : low, range.max))
+    return misuse("'" + value + "' is not of the form NAME=8 or NAME=1:512");
+  if (range.min > range.max)
+    return misuse("the range of '" + name + "' is empty: " + bounds);
+  return Error::success();
+}
+
+static Error addBinding(Options &options, StringRef value) {
+  auto [name, file] = value.split('=');
+  options.import.bindings[name.str()] = file;
+  if (name.empty() || file.empty())
+    return misuse("'" + value + "' is not of the form INPUT=FILE");
+  return Error::success();
+}
+
+template <std::string Options::*Field>
+static Error setText(Options &options, StringRef value) {
+  options.*Field = value;
+  return value.empty() ? misuse("the value is empty") : Error::success();
+}
+
+template <bool Options::*Field>
+static Error enable(Options &options, StringRef) {
+  options.*Field = true;
+  return Error::success();
+}
+
+namespace {
+struct Flag {
+  StringRef name;
+  /// Empty for a flag that takes no value.
+  StringRef value;
+  StringRef help;
+  Error (*apply)(Options &, StringRef);
+};
+} // namespace
+
+static constexpr std::array flags{
+    Flag{"-o", "FILE", "where to write (default: the model's name with .atlas)",
+         setText<&Options::output>},
+    Flag{"--target", "LIST",
+         "of cpu, cuda, portable, sm_75, sm_80... (default: cuda,cpu)",
+         setTargets},
+    Flag{"--precision", "P", "tf32 (default), fp32, fp16, bf16 or auto",
+         setPrecision},
+    Flag{"--shape", "INPUT=1x3x8", "fix an input's shape", addShape},
+    Flag{"--dim", "NAME=8|1:512", "fix or bound a named dimension",
+         addDimension},
+    Flag{"--bind", "INPUT=FILE", "freeze an input as a constant", addBinding},
+    Flag{"--checked", "", "assert every index in the generated kernels",
+         enable<&Options::checked>},
+    Flag{"--schedule", "LIST", "prefer schedules, as in reduction:team=64;loop",
+         setText<&Options::schedule>},
+    Flag{"--emit", "WHAT", "print mlir, cuda, ptx, plan or dot instead",
+         setListing},
+    Flag{"--stop-after", "STAGE", "with --emit mlir: import, simplify... plan",
+         setLastStage},
+    Flag{"--remarks", "", "say why ops were not fused",
+         enable<&Options::remarks>},
+    Flag{"--json", "", "print the summary as JSON", enable<&Options::json>},
+    Flag{"--quiet", "", "print no summary and no progress",
+         enable<&Options::quiet>},
+    Flag{"--version", "", "print the version", enable<&Options::version>},
+    Flag{"--help", "", "print this text", enable<&Options::help>},
+};
+
+void printHelp(llvm::raw_ostream &os) {
+  os << "usage: atlas-compile MODEL.onnx|MODEL.mlir [flags]\n\n";
+  for (const Flag &flag : flags)
+    os << llvm::formatv("  {0,-21} {1}\n", (flag.name + " " + flag.value).str(),
+                        flag.help);
+}
+
+/// Takes one flag, and its value, off the front of `words`.
+static Error parseFlag(Options &options, ArrayRef<StringRef> &words) {
+  StringRef word = words.consume_front();
+  auto [name, value] = word == "-h"
+                           ? std::pair<StringRef, StringRef>("--help", "")
+                           : word.split('=');
+  const auto *flag = llvm::find_if(
+      flags, [&](const Flag &known) { return known.name == name; });
+  if (flag == flags.end())
+    return misuse("unknown flag '" + name + "'");
+  if (flag->value.empty() && word.contains('='))
+    return misuse(name + " takes no value");
+  if (!flag->value.empty() && !word.contains('=')) {
+    if (words.empty())
+      return misuse(name + " needs a value: " + flag->value);
+    value = words.consume_front();
+  }
+  if (Error error = flag->apply(options, value))
+    return misuse(name + ": " + llvm::toString(std::move(error)));
+  return Error::success();
+}
+
+/// Fills in the defaults, and checks the flags against each other.
+static Error complete(Options &options) {
+  if (options.model.empty())
+    return misuse("no model was given");
+  if (options.lastStage != "plan" && options.listing != Listing::Mlir)
+    return misuse("--stop-after needs --emit mlir");
+  if (options.json && options.listing != Listing::None)
+    return misuse("--json and --emit exclude each other");
+  if (options.targets.empty())
+    llvm::cantFail(setTargets(options, "cuda,cpu"));
+  if (options.output.empty() && options.listing == Listing::None)
+    options.output = (llvm::sys::path::stem(options.model) + ".atlas").str();
+
+  // A listing is of one target: the first that has such a thing.
+  if (options.listing == Listing::Cuda || options.listing == Listing::Ptx)
+    llvm::erase_if(options.targets, std::mem_fn(&Target::isCpu));
+  if (options.targets.empty())
+    return misuse("--emit cuda and --emit ptx need a GPU target");
+  if (options.listing != Listing::None)
+    options.targets.resize(1);
+  return Error::success();
+}
+
+llvm::Expected<Options> parseOptions(ArrayRef<StringRef> words) {
+  Options options;
+  while (!words.empty()) {
+    if (words.front().starts_with("-")) {
+      if (Error error = parseFlag(options, words))
+        return error;
+    } else if (options.model.empty()) {
+      options.model = words.consume_front();
+    } else {
+      return misuse("more than one model was given: '" + options.model +
+                    "' and '" + words.front() + "'");
+    }
+  }
+  if (!options.help && !options.version)
+    if (Error error = complete(options))
+      return error;
+  return options;
+}
+
+} // namespace atlas

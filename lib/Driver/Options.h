@@ -1,0 +1,37 @@
+//===- Options.h - The command line of atlas-compile ----------------------===//
+
+#ifndef ATLAS_LIB_DRIVER_OPTIONS_H
+#define ATLAS_LIB_DRIVER_OPTIONS_H
+
+#include "atlas/Analysis/Target.h"
+#include "atlas/Import/Onnx.h"
+#include "llvm/Support/Error.h"
+
+namespace atlas {
+
+enum class Listing : uint8_t { None, Mlir, Cuda, Ptx, Plan, Dot };
+
+struct Options {
+  std::string model, output;
+  llvm::SmallVector<const Target *> targets;
+  std::string precision = "tf32";
+  ImportOptions import;
+  bool checked = false;
+  /// See the tile pass.
+  std::string schedule;
+
+  Listing listing = Listing::None;
+  /// For Listing::Mlir: "import", or one of the pipeline's stages.
+  std::string lastStage = "plan";
+  bool json = false, remarks = false, quiet = false;
+  bool help = false, version = false;
+};
+
+/// An error is one of usage.
+llvm::Expected<Options> parseOptions(llvm::ArrayRef<llvm::StringRef> words);
+
+void printHelp(llvm::raw_ostream &os);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DRIVER_OPTIONS_H

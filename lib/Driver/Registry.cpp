@@ -1,0 +1,74 @@
+//===- Registry.cpp - The dialects, and constant folding's evaluator ------===//
+
+#include "Registry.h"
+
+#include "Artifact.h"
+#include "atlas/Target/Codegen/ElementEmitter.h"
+#include "atlas/Transforms/Evaluator.h"
+#include "atlas/Transforms/Passes.h"
+#include "atlas/runtime.hpp"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static LogicalResult run(func::FuncOp function,
+                         std::span<const std::byte> artifact,
+                         ArrayRef<ArrayRef<char>> arguments,
+                         ArrayRef<MutableArrayRef<char>> results) {
+  std::vector<atlas_tensor> inputs;
+  for (auto [type, bytes] :
+       llvm::zip_equal(function.getArgumentTypes(), arguments)) {
+    auto tensor = cast<RankedTensorType>(type);
+    inputs.push_back(
+        {bytes.data(), ATLAS_HOST_MEMORY,
+         static_cast<atlas_type>(artifactType(tensor.getElementType())),
+         tensor.getShape().size(), tensor.getShape().data()});
+  }
+  std::vector<atlas_buffer> outputs;
+  for (MutableArrayRef<char> bytes : results)
+    outputs.push_back({bytes.data(), ATLAS_HOST_MEMORY, bytes.size()});
+  try {
+    runtime::Context(runtime::Model(artifact, "cpu")).run(inputs, outputs);
+    return success();
+  } catch (const runtime::Error &error) {
+    return emitError(function.getLoc(), "cannot fold constants: ")
+           << error.what();
+  }
+}
+
+namespace {
+struct CpuEvaluator final : Evaluator {
+  using Evaluator::Evaluator;
+
+  LogicalResult
+  evaluate(func::FuncOp function, ArrayRef<ArrayRef<char>> arguments,
+           ArrayRef<MutableArrayRef<char>> results) const override {
+    Variant variant{Target::lookup("cpu"), function.clone()};
+    auto passes = PassManager::on<func::FuncOp>(function.getContext());
+    for (const Stage &stage : pipelineStages())
+      if (stage.dependsOnTarget)
+        stage.addPasses(passes, {.target = "cpu"});
+    if (failed(passes.run(*variant.function)) ||
+        failed(emitKernels(variant, /*checked=*/false)))
+      return failure();
+
+    ArtifactContents contents("constants", variant);
+    auto artifact = rt::writeArtifact(contents.module, contents.constants);
+    if (!artifact.ok())
+      return emitError(function.getLoc(), artifact.status().message());
+    return run(function, *artifact, arguments, results);
+  }
+};
+} // namespace
+
+void registerDialects(DialectRegistry &registry) {
+  registry.insert<AtlasDialect, func::FuncDialect>();
+  registry.addExtension(+[](MLIRContext *context, AtlasDialect *dialect) {
+    dialect->addInterfaces<CpuEvaluator>();
+    loadCodegenDialects(*context);
+  });
+}
+
+} // namespace atlas

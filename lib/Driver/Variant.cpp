@@ -1,0 +1,118 @@
+//===- Variant.cpp - A model compiled for one target ----------------------===//
+
+#include "Variant.h"
+
+#include "atlas/Analysis/Schedule/Family.h"
+#include "runtime/nvrtc/Nvrtc.h"
+#include "runtime/support/System.h"
+#include "llvm/ADT/SetVector.h"
+#include "llvm/Support/Regex.h"
+#include "llvm/Support/ThreadPool.h"
+
+#include <atomic>
+#include <map>
+
+using namespace mlir;
+
+namespace atlas {
+
+LogicalResult emitKernels(Variant &variant, bool checked) {
+  SmallVector<FusionOp> distinct;
+  SmallVector<std::string> names;
+  std::map<std::pair<std::string, const void *>, unsigned> numbers;
+  for (FusionOp fusion : variant.function->getOps<FusionOp>()) {
+    auto [entry, isNew] = numbers.try_emplace(
+        {fingerprint(fusion), fusion.getScheduleAttr().getAsOpaquePointer()},
+        distinct.size());
+    if (isNew) {
+      // The number also keeps a name like `exp` clear of the C library's.
+      names.push_back(describeFusion(fusion) + "_" +
+                      std::to_string(distinct.size()));
+      distinct.push_back(fusion);
+    }
+    variant.launches.push_back(fusion);
+    variant.kernelOfLaunch.push_back(entry->second);
+  }
+
+  if (!variant.target->isCpu()) {
+    for (auto [fusion, name] : llvm::zip_equal(distinct, names))
+      variant.cuda.push_back(
+          emitCudaKernel(fusion, name, *variant.target, checked));
+    return success();
+  }
+  FailureOr<CpuProgram> program = emitCpuProgram(distinct, names, checked);
+  if (succeeded(program))
+    variant.cpu = std::move(*program);
+  return program;
+}
+
+std::vector<std::string> nvrtcOptions() { return {"--std=c++20"}; }
+
+/// The number that `pattern` captures in ptxas's report; 0 if it isn't there.
+static int64_t reported(StringRef log, StringRef pattern) {
+  SmallVector<StringRef> groups;
+  int64_t number = 0;
+  if (llvm::Regex(pattern).match(log, &groups))
+    groups[1].getAsInteger(10, number);
+  return number;
+}
+
+static rt::Status compileKernel(const rt::Nvrtc &nvrtc,
+                                const CudaKernel &kernel,
+                                StringRef architecture, CudaBinary &binary) {
+  rt::Nvrtc::Input input{
+      kernel.name, kernel.source, {}, nvrtcOptions(), architecture.str()};
+  for (const DeviceHeader &header : deviceHeadersOf(kernel))
+    input.headers.push_back({header.name.str(), header.text.str()});
+  input.options.emplace_back("--ptxas-options=--verbose");
+  ATLAS_ASSIGN(rt::Nvrtc::Output output, nvrtc.compile(input));
+  binary = {std::move(output.cubin), std::move(output.ptx),
+            reported(output.log, "Used ([0-9]+) registers"),
+            reported(output.log, "([0-9]+) bytes spill stores"),
+            StringRef(output.log).contains("serialized")};
+  return {};
+}
+
+LogicalResult compileCuda(Variant &variant, StringRef architecture,
+                          Progress &progress) {
+  Location nowhere = UnknownLoc::get(variant.function->getContext());
+  rt::Result<const rt::Nvrtc *> nvrtc = rt::Nvrtc::get();
+  if (!nvrtc.ok()) {
+    InFlightDiagnostic error = emitError(nowhere, nvrtc.status().message());
+    error.attachNote()
+        << "--target portable,cpu needs no NVRTC on this machine";
+    return error;
+  }
+
+  size_t count = variant.cuda.size();
+  variant.binaries.resize(count);
+  std::vector<rt::Status> statuses(count);
+  std::atomic<size_t> started = 0;
+  llvm::DefaultThreadPool pool(
+      llvm::hardware_concurrency(rt::availableProcessors()));
+  for (size_t kernel = 0; kernel < count; ++kernel)
+    pool.async([&, kernel] {
+      progress.report("compiling for " + variant.target->name + ": kernel " +
+                      Twine(++started) + " of " + Twine(count));
+      statuses[kernel] = compileKernel(**nvrtc, variant.cuda[kernel],
+                                       architecture, variant.binaries[kernel]);
+    });
+  pool.wait();
+  for (auto [fusion, kernel] :
+       llvm::zip_equal(variant.launches, variant.kernelOfLaunch))
+    if (!statuses[kernel].ok())
+      return emitError(fusion.getLoc(), statuses[kernel].message());
+  return success();
+}
+
+SmallVector<StringRef> nodeNames(Location location) {
+  SetVector<StringRef> names;
+  location->walk([&](Location part) {
+    if (auto name = dyn_cast<NameLoc>(part))
+      names.insert(name.getName());
+    return WalkResult::advance();
+  });
+  return llvm::to_vector(names);
+}
+
+} // namespace atlas

@@ -1,0 +1,62 @@
+//===- Variant.h - A model compiled for one target ------------------------===//
+
+#ifndef ATLAS_LIB_DRIVER_VARIANT_H
+#define ATLAS_LIB_DRIVER_VARIANT_H
+
+#include "Progress.h"
+#include "atlas/Target/CPU/Emitter.h"
+#include "atlas/Target/CUDA/Emitter.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace atlas {
+
+/// What NVRTC made of a kernel.
+struct CudaBinary {
+  std::vector<uint8_t> cubin;
+  std::string ptx;
+  int64_t registers = 0, spillBytes = 0;
+  /// Whether ptxas had to make the kernel's wgmma instructions run one by one.
+  bool serialized = false;
+};
+
+struct Variant {
+  const Target *target;
+  mlir::OwningOpRef<mlir::func::FuncOp> function;
+
+  /// The fusions in order, and the kernel of each. Equal fusions share one.
+  llvm::SmallVector<FusionOp> launches = {};
+  llvm::SmallVector<unsigned> kernelOfLaunch = {};
+
+  CpuProgram cpu = {};
+  std::vector<CudaKernel> cuda = {};
+  std::vector<CudaBinary> binaries = {};
+
+  size_t kernelCount() const {
+    return target->isCpu() ? cpu.kernels.size() : cuda.size();
+  }
+  const KernelInterface &kernelOf(size_t launch) const {
+    if (target->isCpu())
+      return cpu.kernels[kernelOfLaunch[launch]];
+    return cuda[kernelOfLaunch[launch]];
+  }
+  /// One of the integer attributes of Analysis/Plan.h.
+  int64_t planned(llvm::StringRef attribute) const {
+    return function.get()->getAttrOfType<mlir::IntegerAttr>(attribute).getInt();
+  }
+};
+
+/// Emits the kernels of a planned function: CUDA source, or CPU code.
+mlir::LogicalResult emitKernels(Variant &variant, bool checked);
+
+/// What NVRTC needs for every kernel, less the architecture.
+std::vector<std::string> nvrtcOptions();
+/// Fills in the binaries, for an architecture as NVRTC spells it.
+mlir::LogicalResult compileCuda(Variant &variant, llvm::StringRef architecture,
+                                Progress &progress);
+
+/// The names of the model's nodes that went into `location`.
+llvm::SmallVector<llvm::StringRef> nodeNames(mlir::Location location);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DRIVER_VARIANT_H

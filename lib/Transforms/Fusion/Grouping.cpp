@@ -1,0 +1,372 @@
+//===- Grouping.cpp - Decides which ops share a kernel --------------------===//
+
+#include "Grouping.h"
+
+#include "../Rewriting.h"
+#include "atlas/Analysis/Cost.h"
+#include "atlas/Analysis/Indexing.h"
+#include "atlas/Analysis/Schedule/Family.h"
+
+using namespace mlir;
+
+namespace atlas {
+namespace {
+
+// These bound a kernel's code and its arguments, and keep the pass linear.
+constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 8;
+constexpr size_t mostGroupOps = 256, mostGroupInputs = 48;
+
+/// An op with the floating ops behind it, as far as stored tensors and members.
+struct Tree {
+  SetVector<Operation *> ops;
+  SetVector<Value> leaves;
+  /// The instructions and the loaded bytes for one element.
+  int64_t instructions = 0, bytes = 0;
+};
+
+/// Nothing, or the reason for a refusal.
+using Refusal = std::optional<StringRef>;
+
+class Grouper {
+public:
+  Grouper(const Target &target, bool remarks)
+      : target(target), remarks(remarks) {}
+  Grouping run(func::FuncOp function);
+
+private:
+  bool floats(Value value) const;
+  Group *groupOf(Value value) const;
+  Tree treeOf(Operation *op) const;
+
+  void findStoredValues(func::FuncOp function);
+  void place(Operation *op);
+  bool isFree(Operation *op, const Tree &tree) const;
+  bool isBetterLeftToConsumer(Operation *op, const Tree &tree) const;
+  bool isCheaperToRepeat(Operation *op, const Tree &tree) const;
+
+  bool tryJoin(Operation *op, const Tree &tree);
+  Refusal checkJoin(Operation *op, const Tree &tree, Group &group,
+                    Index &index) const;
+  std::optional<Index> forwardIndex(Operation *op, const Tree &tree,
+                                    const Group &group) const;
+  bool readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
+                   const Group &group) const;
+  void join(Operation *op, const Tree &tree, Group &group, Index index);
+  void startGroup(Operation *op, const Tree &tree);
+
+  const Target &target;
+  bool remarks;
+  Grouping result;
+  /// What anchors and the caller need in memory.
+  DenseSet<Value> stored;
+  unsigned nextOrder = 0;
+};
+
+} // namespace
+
+/// Whether an op that has been placed is computed where it is read.
+bool Grouper::floats(Value value) const {
+  Operation *op = value.getDefiningOp();
+  return op && !groupOf(value) && (!isa<ConstantOp>(op) || matchSplat(value));
+}
+
+Group *Grouper::groupOf(Value value) const {
+  auto found = result.members.find(value);
+  return found == result.members.end() ? nullptr : found->second.group;
+}
+
+Tree Grouper::treeOf(Operation *op) const {
+  Tree tree;
+  tree.ops.insert(op);
+  for (size_t next = 0; next < tree.ops.size(); ++next)
+    for (Value operand : tree.ops[next]->getOperands()) {
+      if (floats(operand))
+        tree.ops.insert(operand.getDefiningOp());
+      else
+        tree.leaves.insert(operand);
+    }
+
+  // Ops that pick their own index share nothing that they read.
+  constexpr int64_t ceiling = 1 << 20;
+  DenseMap<Value, int64_t> reads{{op->getResult(0), 1}}, shared;
+  SmallVector<Operation *> ops(tree.ops.getArrayRef());
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
+  auto timesRead = [&](Value value) {
+    return std::min(reads[value] + shared[value], ceiling);
+  };
+  for (Operation *part : ops) {
+    int64_t times = timesRead(part->getResult(0));
+    tree.instructions += times * std::min(elementCost(part), ceiling);
+    for (Value operand : part->getOperands()) {
+      if (isElementwise(part))
+        shared[operand] = std::max(shared[operand], times);
+      else
+        reads[operand] += times * std::min(readsPerElement(part), ceiling);
+    }
+  }
+  int64_t size =
+      std::max<int64_t>(elementCount(op->getResult(0)).upperBound(), 1);
+  for (Value leaf : tree.leaves)
+    if (elementCount(leaf).upperBound() * 16 >= size) // The rest stay in cache.
+      tree.bytes += timesRead(leaf) * byteWidth(elementTypeOf(leaf));
+  return tree;
+}
+
+//===----------------------------------------------------------------------===//
+// Floating or storing
+//===----------------------------------------------------------------------===//
+
+void Grouper::findStoredValues(func::FuncOp function) {
+  for (Operation &op : function.getOps()) {
+    if (isa<MaterializeOp>(op))
+      stored.insert(op.getResult(0));
+    for (OpOperand &operand : op.getOpOperands()) {
+      if (isa<func::ReturnOp>(op))
+        stored.insert(operand.get());
+      else if (isAnchor(&op) && !absorbsComputation(operand, target))
+        stored.insert(readsInPlace(operand, target) ? stripViews(operand.get())
+                                                    : operand.get());
+    }
+  }
+}
+
+/// Whether computing `op` where it is read can't be worse than loading it.
+bool Grouper::isFree(Operation *op, const Tree &tree) const {
+  constexpr int64_t fewInstructions = 8;
+  auto cast = dyn_cast<CastOp>(op);
+  bool widens = cast && byteWidth(elementTypeOf(cast)) >
+                            byteWidth(elementTypeOf(cast.getInput()));
+  return isView(op) || (widens && !floats(cast.getInput())) ||
+         (tree.leaves.empty() && tree.instructions <= fewInstructions);
+}
+
+/// Whether joining its producer would store `op` to no purpose: its one
+/// consumer could compute it from one tensor, which is stored in any case, or
+/// is an anchor's result that only a reduction waits for.
+bool Grouper::isBetterLeftToConsumer(Operation *op, const Tree &tree) const {
+  SetVector<Operation *> consumers;
+  forEachConsumer(op->getResult(0),
+                  [&](OpOperand &use) { consumers.insert(use.getOwner()); });
+  auto computed = llvm::filter_to_vector(
+      tree.leaves, [&](Value leaf) { return groupOf(leaf) != nullptr; });
+  if (consumers.size() != 1 || computed.size() != 1)
+    return false;
+  if (isa<ReduceOp>(consumers.front()))
+    return true;
+  bool isShared = false;
+  forEachConsumer(computed.front(), [&](OpOperand &use) {
+    isShared |= !tree.ops.contains(use.getOwner());
+  });
+  return isShared && isElementwise(consumers.front());
+}
+
+bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
+  // In units of the time that a byte of memory traffic takes.
+  constexpr double instructionTime = 0.1, cachedByteTime = 0.5;
+  double launchTime = 1.5e-6 * target.bytesPerSecond;
+
+  Value value = op->getResult(0);
+  auto sizeOf = [](Value tensor) {
+    return static_cast<double>(elementCount(tensor).upperBound());
+  };
+  double size = sizeOf(value), reads = 0;
+  DenseSet<std::pair<Operation *, Value>> counted;
+  forEachConsumer(value, [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (!counted.insert({user, use.get()}).second)
+      return;
+    bool picks = isa<GatherOp, PoolOp>(user);
+    reads += sizeOf(picks ? user->getResult(0) : use.get()) *
+             static_cast<double>(readsPerElement(user));
+  });
+  auto instructions = static_cast<double>(tree.instructions);
+  auto loaded = static_cast<double>(tree.bytes);
+  auto width = static_cast<double>(byteWidth(elementTypeOf(value)));
+  double repeating =
+      reads * (instructions * instructionTime + loaded * cachedByteTime);
+  double storing = launchTime + reads * width * cachedByteTime +
+                   size * (instructions * instructionTime + loaded + width);
+  return reads <= size || repeating <= storing;
+}
+
+void Grouper::place(Operation *op) {
+  Value value = op->getResult(0);
+  if (isa<ConstantOp>(op) && !matchSplat(value))
+    return;
+  Tree tree = treeOf(op);
+  if (isAnchor(op))
+    return startGroup(op, tree);
+
+  bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
+                  tree.ops.size() <= mostFloatingOps * (isView(op) ? 2 : 1) &&
+                  (tree.leaves.size() <= mostFloatingInputs || isView(op));
+  if (mayFloat && isFree(op, tree))
+    return;
+  bool isCheap = mayFloat && isCheaperToRepeat(op, tree);
+  if (isCheap && isBetterLeftToConsumer(op, tree))
+    return;
+  if (!tryJoin(op, tree) && !isCheap)
+    startGroup(op, tree);
+}
+
+//===----------------------------------------------------------------------===//
+// Joining a group
+//===----------------------------------------------------------------------===//
+
+/// The domain of a group that `op` would start.
+static Shape domainOf(Operation *op) {
+  return shapeOf(isa<ReduceOp>(op) ? op->getOperand(0) : op->getResult(0));
+}
+
+static bool keepsIndex(Operation *op) {
+  return isElementwise(op) || isa<MaterializeOp>(op);
+}
+
+/// The element of `op` that belongs with a point of `group`, if `op` is made
+/// from one of its members by elementwise ops and rearrangements.
+std::optional<Index> Grouper::forwardIndex(Operation *op, const Tree &tree,
+                                           const Group &group) const {
+  DenseSet<Operation *> tried;
+  auto indexOf = [&](auto &self, Operation *part) -> std::optional<Index> {
+    if (!(keepsIndex(part) || isRearrangement(part)) ||
+        !tried.insert(part).second)
+      return std::nullopt;
+    for (Value operand : part->getOperands()) {
+      std::optional<Index> index;
+      if (groupOf(operand) == &group)
+        index = result.members.at(operand).index;
+      else if (!tree.leaves.contains(operand))
+        index = self(self, operand.getDefiningOp());
+      if (index)
+        return keepsIndex(part) ? *index : resultIndex(part, *index);
+    }
+    return std::nullopt;
+  };
+  return indexOf(indexOf, op);
+}
+
+/// Whether `op`, reading its operands at `index`, reads the members of `group`
+/// only at their own indices.
+bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
+                          const Group &group) const {
+  // An access with no index stands for one that isn't known.
+  using Read = std::pair<Value, std::optional<Index>>;
+  SmallVector<Read> reads;
+  auto follow = [&](Operation *reader, std::optional<Index> at) {
+    if (at && isView(reader))
+      at = inputIndex(reader, *at);
+    else if (!keepsIndex(reader) && !isa<ReduceOp>(reader))
+      at.reset();
+    for (Value operand : reader->getOperands())
+      if (!llvm::is_contained(reads, Read(operand, at)))
+        reads.emplace_back(operand, at);
+  };
+  follow(op, Index(index));
+  for (size_t next = 0; next < reads.size(); ++next) {
+    auto [value, at] = reads[next];
+    if (groupOf(value) == &group && at != result.members.at(value).index)
+      return false;
+    if (!tree.leaves.contains(value))
+      follow(value.getDefiningOp(), at);
+  }
+  return true;
+}
+
+/// On success, sets `index` to that at which `op` reads its operands.
+Refusal Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
+                           Index &index) const {
+  if (group.ops.size() + tree.ops.size() > mostGroupOps ||
+      group.inputs.size() + tree.leaves.size() > mostGroupInputs)
+    return "the kernel would be too large";
+  // A group that nothing reads yet can wait for the op's other inputs.
+  if (group.hasReaders && llvm::any_of(tree.leaves, [&](Value leaf) {
+        return groupOf(leaf) && groupOf(leaf)->order > group.order;
+      }))
+    return "another of its inputs is computed later";
+
+  auto reduce = dyn_cast<ReduceOp>(op);
+  if (reduce && isAnchor(group.leader))
+    return "a contraction's epilogue doesn't hold whole rows";
+  if (reduce && group.leader &&
+      cast<ReduceOp>(group.leader).getAxes() != reduce.getAxes())
+    return "the producer reduces other axes";
+
+  SmallVector<Index, 2> candidates;
+  if (domainOf(op) == group.domain)
+    candidates.push_back(identityIndex(group.domain));
+  if (std::optional<Index> forward = forwardIndex(op, tree, group))
+    candidates.push_back(*forward);
+  for (const Index &candidate : candidates)
+    if (readsInStep(op, candidate, tree, group)) {
+      index = candidate;
+      return std::nullopt;
+    }
+  return "it needs elements that other threads of the producer compute";
+}
+
+bool Grouper::tryJoin(Operation *op, const Tree &tree) {
+  SmallVector<Group *> producers;
+  for (Value leaf : tree.leaves)
+    if (Group *group = groupOf(leaf);
+        group && !llvm::is_contained(producers, group))
+      producers.push_back(group);
+  llvm::sort(producers, [](Group *a, Group *b) { return a->order > b->order; });
+
+  SmallVector<StringRef> reasons;
+  for (Group *group : producers) {
+    Index index;
+    Refusal refusal = checkJoin(op, tree, *group, index);
+    if (!refusal) {
+      join(op, tree, *group, index);
+      return true;
+    }
+    reasons.push_back(*refusal);
+  }
+  if (remarks && !reasons.empty())
+    emitRemark(op->getLoc())
+        << op->getName().stripDialect()
+        << " is not fused with its producer: " << reasons.front();
+  return false;
+}
+
+void Grouper::join(Operation *op, const Tree &tree, Group &group, Index index) {
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    for (int64_t axis : llvm::reverse(reduce.getAxes()))
+      index.erase(index.begin() + axis);
+  if (!group.leader && (isAnchor(op) || isa<ReduceOp>(op)))
+    group.leader = op;
+  group.ops.insert_range(tree.ops);
+  for (Value leaf : tree.leaves) {
+    Group *producer = groupOf(leaf);
+    if (producer == &group)
+      continue;
+    group.inputs.insert(leaf);
+    if (!producer)
+      continue;
+    producer->hasReaders = true;
+    if (producer->order > group.order)
+      group.order = nextOrder++;
+  }
+  result.members[op->getResult(0)] = {&group, std::move(index)};
+}
+
+void Grouper::startGroup(Operation *op, const Tree &tree) {
+  Group &group = result.groups.emplace_back();
+  group.domain = domainOf(op);
+  group.order = nextOrder++;
+  join(op, tree, group, identityIndex(group.domain));
+}
+
+Grouping Grouper::run(func::FuncOp function) {
+  findStoredValues(function);
+  for (Operation *op : opsOf(function))
+    place(op);
+  return std::move(result);
+}
+
+Grouping groupOps(func::FuncOp function, const Target &target, bool remarks) {
+  return Grouper(target, remarks).run(function);
+}
+
+} // namespace atlas

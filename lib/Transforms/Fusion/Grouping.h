@@ -1,0 +1,64 @@
+//===- Grouping.h - Decides which ops share a kernel ----------------------===//
+//
+// One sweep over the function gives each op one of two fates.
+//
+// A *member* is computed in one group, at one index for each point of the
+// group's domain, and is stored if another group needs it. Anchors and
+// reductions are members. An op can join a group if it reads that group's
+// members only at their own indices, so that it finds them in registers.
+//
+// A *floating* op is computed afresh wherever it is read, at whatever index.
+// Views float, and so does whatever else is cheaper to repeat than to store.
+//
+//   %m = matmul %x, %w             starts group 0, at (d0, d1)
+//   %b = broadcast %bias           floats
+//   %a = add %m, %b                joins group 0, at (d0, d1)
+//   %s = reduce sum %a [1]         needs other points: starts group 1, at (d0)
+//   %y = div %a, broadcast %s      joins group 1, and loads %a
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_TRANSFORMS_FUSION_GROUPING_H
+#define ATLAS_LIB_TRANSFORMS_FUSION_GROUPING_H
+
+#include "atlas/Transforms/Passes.h"
+#include "llvm/ADT/SetVector.h"
+
+#include <deque>
+
+namespace atlas {
+
+struct Group {
+  Shape domain;
+  /// The anchor, or the first reduction; null for a plain loop.
+  mlir::Operation *leader = nullptr;
+  /// The members, and the floating ops that they read through.
+  llvm::SetVector<mlir::Operation *> ops;
+  /// The stored tensors that those read.
+  llvm::SetVector<mlir::Value> inputs;
+  /// A group's inputs come from groups of a lower order.
+  unsigned order = 0;
+  bool hasReaders = false;
+};
+
+struct Member {
+  Group *group = nullptr;
+  Index index;
+};
+
+struct Grouping {
+  std::deque<Group> groups;
+  llvm::DenseMap<mlir::Value, Member> members;
+};
+
+/// Each value that `function` returns must be a distinct op's result. With
+/// `remarks`, says why an op didn't join its producer.
+Grouping groupOps(mlir::func::FuncOp function, const Target &target,
+                  bool remarks);
+
+/// Replaces the function's ops by a fusion for each group.
+void outlineGroups(mlir::func::FuncOp function, Grouping &grouping);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_TRANSFORMS_FUSION_GROUPING_H

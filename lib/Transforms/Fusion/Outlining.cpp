@@ -1,0 +1,109 @@
+//===- Outlining.cpp - Turns groups of ops into fusions -------------------===//
+
+#include "Grouping.h"
+
+#include "../Rewriting.h"
+#include "mlir/IR/IRMapping.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+/// A statistic is stored as it was computed, in f32, so that whether it
+/// overflows doesn't depend on what was fused. Anchors and the caller need its
+/// own type.
+static Type storedElement(Value value, const Group &group) {
+  Type element = elementTypeOf(value);
+  bool widens = isNarrow(element) && isa_and_present<ReduceOp>(group.leader) &&
+                elementCount(value) != product(group.domain);
+  forEachConsumer(value, [&](OpOperand &use) {
+    widens &= !isAnchor(use.getOwner()) && !isa<func::ReturnOp>(use.getOwner());
+  });
+  return widens ? Float32Type::get(value.getContext()) : element;
+}
+
+static ArrayAttr mapsOf(const Group &group, ArrayRef<Value> results,
+                        const Grouping &grouping) {
+  MLIRContext *context = results.front().getContext();
+  SmallVector<Attribute> maps;
+  for (Value result : results) {
+    // A loop with one result runs in the order that it is stored.
+    Shape shape = shapeOf(result);
+    maps.push_back(!group.leader && results.size() == 1
+                       ? MapAttr::get(context, shape, identityIndex(shape))
+                       : MapAttr::get(context, group.domain,
+                                      grouping.members.at(result).index));
+  }
+  return ArrayAttr::get(context, maps);
+}
+
+/// Builds the fusion of `group`. `outlined` maps stored values to the results
+/// of earlier fusions, and learns of this one's.
+static void outline(OpBuilder &builder, const Group &group,
+                    ArrayRef<Value> results, const Grouping &grouping,
+                    IRMapping &outlined) {
+  SmallVector<Operation *> ops(group.ops.getArrayRef());
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  SmallVector<Location> locations;
+  for (Operation *op : ops)
+    if (!isView(op) && op->getNumOperands() > 0)
+      locations.push_back(op->getLoc());
+  Location location =
+      locations.empty() ? ops.back()->getLoc() : builder.getFusedLoc(locations);
+
+  auto inputs = llvm::map_to_vector(group.inputs, [&](Value input) {
+    return outlined.lookupOrDefault(input);
+  });
+  auto types = llvm::map_to_vector(results, [&](Value result) -> Type {
+    return tensorType(shapeOf(result), storedElement(result, group));
+  });
+  auto fusion = FusionOp::create(builder, location, types, inputs,
+                                 mapsOf(group, results, grouping), nullptr,
+                                 nullptr, nullptr);
+  outlined.map(results, fusion.getResults());
+
+  Block &body = fusion.getRegion().emplaceBlock();
+  TensorBuilder b(OpBuilder::atBlockEnd(&body), location);
+  IRMapping inside;
+  for (auto [original, input] : llvm::zip_equal(group.inputs, inputs))
+    inside.map(original,
+               b.cast(body.addArgument(input.getType(), input.getLoc()),
+                      elementTypeOf(original), /*relaxed=*/true));
+  for (Operation *op : ops)
+    b.clone(*op, inside);
+  SmallVector<Value> yielded;
+  for (auto [result, type] : llvm::zip_equal(results, types))
+    yielded.push_back(b.cast(inside.lookup(result), getElementTypeOrSelf(type),
+                             /*relaxed=*/true));
+  YieldOp::create(b, location, yielded);
+}
+
+void outlineGroups(func::FuncOp function, Grouping &grouping) {
+  Operation *exit = function.front().getTerminator();
+  DenseSet<Value> needed(exit->operand_begin(), exit->operand_end());
+  for (const Group &group : grouping.groups)
+    needed.insert_range(group.inputs);
+  DenseMap<const Group *, SmallVector<Value>> results;
+  for (Operation *op : opsOf(function))
+    if (Value value = op->getResult(0);
+        needed.contains(value) && grouping.members.contains(value))
+      results[grouping.members[value].group].push_back(value);
+
+  // The fusions are built aside, since adding to a block upsets its numbering.
+  auto groups = llvm::to_vector(llvm::make_pointer_range(grouping.groups));
+  llvm::sort(groups, [](Group *a, Group *b) { return a->order < b->order; });
+  Block fusions;
+  OpBuilder builder(function.getContext());
+  builder.setInsertionPointToEnd(&fusions);
+  IRMapping outlined;
+  for (const Group *group : groups)
+    outline(builder, *group, results[group], grouping, outlined);
+  function.front().getOperations().splice(exit->getIterator(),
+                                          fusions.getOperations());
+  for (OpOperand &result : exit->getOpOperands())
+    result.set(outlined.lookup(result.get()));
+  eraseUnusedOps(function);
+}
+
+} // namespace atlas

@@ -1,0 +1,110 @@
+//===- MergeMatmuls.cpp - One matmul for several weights ------------------===//
+
+#include "Rewriting.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_MERGEMATMULSPASS
+#include "atlas/Transforms/Passes.h.inc"
+
+namespace {
+/// `result = input x weight`, plus a constant `bias` for each column, if any.
+struct Projection {
+  MatmulOp matmul;
+  Value bias, result;
+};
+} // namespace
+
+static Projection matchProjection(MatmulOp matmul) {
+  Projection plain{matmul, {}, matmul};
+  auto add = matmul->hasOneUse() ? dyn_cast<BinaryOp>(*matmul->user_begin())
+                                 : BinaryOp();
+  if (!add || add.getKind() != BinaryKind::Add)
+    return plain;
+  Value other = add.getLhs() == plain.result ? add.getRhs() : add.getLhs();
+  auto broadcast = other.getDefiningOp<BroadcastOp>();
+  if (!broadcast || !isConstantView(other) ||
+      llvm::any_of(broadcast.getAxes(),
+                   [&](int64_t axis) { return axis != rankOf(add) - 1; }))
+    return plain;
+  return {matmul, broadcast.getInput(), add};
+}
+
+static bool isWorthMerging(const Projection &projection) {
+  constexpr int64_t fewRows = 16, alignment = 8;
+  Shape shape = shapeOf(projection.result);
+  // A slice has to start where vectors and the copy engine can read it.
+  if (!shape.back().isMultipleOf(alignment))
+    return false;
+  bool hasEpilogue = false;
+  forEachConsumer(projection.result, [&](OpOperand &use) {
+    hasEpilogue |=
+        isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
+  });
+  return !hasEpilogue ||
+         product(ArrayRef(shape).drop_back()).upperBound() <= fewRows;
+}
+
+/// A copy, where `b` inserts, of a view of a constant that may come later.
+static Value copyConstant(TensorBuilder &b, Value view) {
+  Operation *constant = stripViews(view).getDefiningOp();
+  constant->moveBefore(&constant->getBlock()->front());
+  return replayViews(b, view, constant->getResult(0));
+}
+
+static void merge(ArrayRef<Projection> projections) {
+  MatmulOp first = projections.front().matmul;
+  TensorBuilder b(first);
+  Type element = elementTypeOf(first);
+  SmallVector<Value> weights, biases;
+  SmallVector<Location> locations;
+  for (Projection projection : projections) {
+    weights.push_back(copyConstant(b, projection.matmul.getRhs()));
+    Value bias = projection.bias ? copyConstant(b, projection.bias)
+                                 : b.scalar(element, -0.0);
+    biases.push_back(b.broadcastTo(bias, shapeOf(projection.result).back()));
+    locations.append({projection.matmul.getLoc(), projection.result.getLoc()});
+  }
+
+  b.setLocation(b.getFusedLoc(locations));
+  Value merged = b.matmul(first.getLhs(), b.concat(weights, 1), element);
+  merged.getDefiningOp<MatmulOp>().setTf32(first.getTf32());
+  if (llvm::any_of(projections, [](auto &p) { return p.bias != nullptr; }))
+    merged = b.add(merged, b.concat(biases, 0));
+
+  Expr start = 0;
+  for (Projection projection : projections) {
+    Expr columns = shapeOf(projection.result).back();
+    b.setLocation(projection.result.getLoc());
+    projection.result.replaceAllUsesWith(
+        b.sliceAxis(merged, rankOf(merged) - 1, start, columns));
+    start += columns;
+  }
+}
+
+namespace {
+struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
+  void runOnOperation() override {
+    // Projections merge if they share an input, a result type and a precision.
+    llvm::MapVector<std::tuple<Value, Type, unsigned>, SmallVector<Projection>>
+        siblings;
+    for (MatmulOp matmul : getOperation().getOps<MatmulOp>()) {
+      if (rankOf(matmul.getRhs()) != 2 || !isConstantView(matmul.getRhs()))
+        continue;
+      if (Projection found = matchProjection(matmul); isWorthMerging(found))
+        siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32()}]
+            .push_back(found);
+    }
+    for (auto &[key, projections] : siblings)
+      if (projections.size() > 1)
+        merge(projections);
+    eraseUnusedOps(getOperation());
+  }
+};
+} // namespace
+
+} // namespace atlas

@@ -1,0 +1,87 @@
+//===- Pipeline.cpp - The order of the passes -----------------------------===//
+
+#include "atlas/Transforms/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_REGISTRATION
+#include "atlas/Transforms/Passes.h.inc"
+
+static void addFolding(OpPassManager &passes) {
+  passes.addPass(createSimplifyPass());
+  passes.addPass(createFoldConstantsPass());
+  passes.addPass(createSimplifyPass());
+}
+
+static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
+  addFolding(passes);
+  passes.addPass(createMergeMatmulsPass());
+}
+
+static void addPrecision(OpPassManager &passes,
+                         const PipelineOptions &options) {
+  passes.addPass(createPrecisionPass({options.precision}));
+}
+
+static void addLayout(OpPassManager &passes, const PipelineOptions &) {
+  passes.addPass(createLayoutPass());
+  passes.addPass(createSimplifyPass());
+  addFolding(passes);
+}
+
+static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createSplitReductionsPass({options.target}));
+  passes.addPass(createFusePass({options.target, options.remarks}));
+}
+
+static void addTile(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createTilePass({options.target, options.schedule}));
+}
+
+static void addPlan(OpPassManager &passes, const PipelineOptions &) {
+  passes.addPass(createPlanPass());
+  passes.addPass(createVerifyPlanPass());
+}
+
+ArrayRef<Stage> pipelineStages() {
+  static constexpr std::array stages{Stage{"simplify", false, addSimplify},
+                                     Stage{"precision", false, addPrecision},
+                                     Stage{"layout", false, addLayout},
+                                     Stage{"fuse", true, addFuse},
+                                     Stage{"tile", true, addTile},
+                                     Stage{"plan", true, addPlan}};
+  return stages;
+}
+
+namespace {
+struct NamedPipelineOptions : PassPipelineOptions<NamedPipelineOptions> {
+  Option<std::string> target{*this, "target", llvm::cl::init("sm_90")};
+  Option<std::string> precision{*this, "precision", llvm::cl::init("tf32")};
+};
+} // namespace
+
+void registerPasses() {
+  registerAtlasPasses();
+  PassPipelineRegistration<NamedPipelineOptions>(
+      "atlas-pipeline", "Every pass, from imported ops to a launch plan",
+      [](OpPassManager &passes, const NamedPipelineOptions &options) {
+        OpPassManager &nested = passes.nest<func::FuncOp>();
+        for (const Stage &stage : pipelineStages())
+          stage.addPasses(nested, {options.target, options.precision});
+      });
+}
+
+const Target *findTarget(Operation *op, StringRef name) {
+  const Target *target = Target::lookup(name);
+  if (!target)
+    emitError(op->getLoc(), "unknown target '") << name << "'";
+  return target;
+}
+
+} // namespace atlas

@@ -1,0 +1,207 @@
+//===- Precision.cpp - Chooses each op's precision ------------------------===//
+
+#include "Rewriting.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_PRECISIONPASS
+#include "atlas/Transforms/Passes.h.inc"
+
+/// The operands that an anchor multiplies.
+static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
+  return anchor->getOpOperands().take_front(isa<AttentionOp>(anchor) ? 3 : 2);
+}
+
+static Value castAfter(Value value, Type element) {
+  TensorBuilder b(OpBuilder(value.getContext()), value.getLoc());
+  b.setInsertionPointAfterValue(value);
+  return b.cast(value, element, /*relaxed=*/true);
+}
+
+//===----------------------------------------------------------------------===//
+// Strict fp32
+//===----------------------------------------------------------------------===//
+
+/// Gives every narrow value of `block` a wide one to stand in for it.
+static void widenBlock(Block &block) {
+  Type wide = Float32Type::get(block.getParentOp()->getContext());
+  auto standIn = [&](Value value) {
+    if (!isNarrow(elementTypeOf(value)))
+      return;
+    Value widened = castAfter(value, wide);
+    value.replaceAllUsesExcept(widened, widened.getDefiningOp());
+  };
+  SmallVector<Operation *> ops(
+      llvm::make_pointer_range(block.without_terminator()));
+  SmallVector<Type> resultTypes(block.getTerminator()->getOperandTypes());
+  bool isFunction = isa<func::FuncOp>(block.getParentOp());
+  for (BlockArgument argument : block.getArguments()) {
+    if (isFunction)
+      standIn(argument);
+    else if (isNarrow(elementTypeOf(argument)))
+      argument.setType(tensorType(shapeOf(argument), wide));
+  }
+
+  for (Operation *op : ops) {
+    Value result = op->getResult(0);
+    auto conversion = dyn_cast<CastOp>(op);
+    if (isa<ConstantOp>(op) || (conversion && !conversion.getRelaxed()))
+      standIn(result);
+    else if (isNarrow(elementTypeOf(result)))
+      result.setType(tensorType(shapeOf(result), wide));
+    for (Region &region : op->getRegions())
+      llvm::for_each(region, widenBlock);
+  }
+  for (auto [use, type] :
+       llvm::zip_equal(block.getTerminator()->getOpOperands(), resultTypes))
+    use.set(castAfter(use.get(), getElementTypeOrSelf(type)));
+}
+
+//===----------------------------------------------------------------------===//
+// fp16 and bf16
+//===----------------------------------------------------------------------===//
+
+/// Whether `value` is made of constants, one of which is finite but too large.
+static bool wouldOverflow(Value value, FloatType narrow) {
+  Operation *op = stripViews(value).getDefiningOp();
+  if (isa_and_present<ConcatOp, MaterializeOp>(op))
+    return llvm::any_of(op->getOperands(), [&](Value part) {
+      return isConstantView(part) && wouldOverflow(part, narrow);
+    });
+  auto constant = dyn_cast_if_present<ConstantOp>(op);
+  if (!constant)
+    return false;
+  float largest =
+      APFloat::getLargest(narrow.getFloatSemantics()).convertToFloat();
+  ConstantData data(constant);
+  const char *bytes = data.bytes().data();
+  for (int64_t offset = 0; offset < data.size(); ++offset) {
+    float element = 0;
+    std::memcpy(&element, bytes + offset * sizeof element, sizeof element);
+    if (std::abs(element) > largest && std::isfinite(element))
+      return true;
+  }
+  return false;
+}
+
+static void narrowContractions(func::FuncOp function, FloatType narrow) {
+  llvm::MapVector<Value, Value> narrowed;
+  for (Operation *op : opsOf(function)) {
+    if (!isAnchor(op) || !elementTypeOf(op->getOperand(0)).isF32() ||
+        llvm::any_of(factorsOf(op), [&](OpOperand &factor) {
+          return wouldOverflow(factor.get(), narrow);
+        }))
+      continue;
+    TensorBuilder b(op);
+    for (OpOperand &factor : factorsOf(op)) {
+      Value source = stripViews(factor.get());
+      Value &stored = narrowed[source];
+      if (!stored)
+        stored = castAfter(source, narrow);
+      factor.set(replayViews(b, factor.get(), stored));
+    }
+  }
+  // An activation is stored once, narrow, for all its users but the caller.
+  for (auto [source, stored] : narrowed) {
+    if (!source.getDefiningOp() || isConstantView(source))
+      continue;
+    Operation *cast = stored.getDefiningOp();
+    source.replaceUsesWithIf(
+        castAfter(stored, elementTypeOf(source)), [&](OpOperand &use) {
+          return use.getOwner() != cast && !isa<func::ReturnOp>(use.getOwner());
+        });
+  }
+  eraseUnusedOps(function);
+}
+
+//===----------------------------------------------------------------------===//
+// Approximations
+//===----------------------------------------------------------------------===//
+
+/// Whether a small error in an operand can become a step in the result.
+static bool isDiscontinuous(Operation *op) {
+  if (auto unary = dyn_cast<UnaryOp>(op))
+    return llvm::is_contained(
+        {UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round}, unary.getKind());
+  if (auto binary = dyn_cast<BinaryOp>(op))
+    return binary.getKind() == BinaryKind::Rem;
+  return isa<CastOp, CompareOp>(op) &&
+         elementTypeOf(op->getResult(0)).isInteger();
+}
+
+/// Whether it can become a much larger relative error.
+static bool amplifiesError(Operation *op) {
+  if (auto unary = dyn_cast<UnaryOp>(op))
+    return !llvm::is_contained(
+        {UnaryKind::Neg, UnaryKind::Abs, UnaryKind::Sqrt, UnaryKind::Rsqrt},
+        unary.getKind());
+  auto binary = dyn_cast<BinaryOp>(op);
+  return (binary && binary.getKind() == BinaryKind::Pow) || isAnchor(op);
+}
+
+static void allowApproximations(func::FuncOp function) {
+  // The values that are rounded to a narrow type before their error matters.
+  DenseSet<Value> coarse;
+  auto tolerates = [&](Operation *user, Value value) {
+    if (isDiscontinuous(user))
+      return false;
+    if (isa<YieldOp>(user)) // Scores become the weights of a product.
+      return isNarrow(elementTypeOf(user->getParentOp()->getOperand(0)));
+    if (user->getNumResults() != 1 || isAnchor(user))
+      return isNarrow(elementTypeOf(value));
+    return coarse.contains(user->getResult(0)) &&
+           (isNarrow(elementTypeOf(value)) || !amplifiesError(user));
+  };
+  SmallVector<Operation *> ops;
+  function.walk([&](Operation *op) {
+    if (op->getNumResults() == 1)
+      ops.push_back(op);
+  });
+  for (Operation *op : llvm::reverse(ops)) {
+    Value result = op->getResult(0);
+    Type element = elementTypeOf(result);
+    auto isTolerant = [&](Operation *user) { return tolerates(user, result); };
+    bool rounds = isa<CastOp>(op) && isNarrow(element) &&
+                  llvm::none_of(result.getUsers(), isDiscontinuous);
+    if (!(isNarrow(element) || element.isF32()) ||
+        !(rounds || llvm::all_of(result.getUsers(), isTolerant)))
+      continue;
+    coarse.insert(result);
+    if (auto unary = dyn_cast<UnaryOp>(op))
+      unary.setApproximate(true);
+    if (auto binary = dyn_cast<BinaryOp>(op))
+      binary.setApproximate(binary.getKind() == BinaryKind::Div);
+  }
+}
+
+namespace {
+struct PrecisionPass : impl::PrecisionPassBase<PrecisionPass> {
+  using PrecisionPassBase::PrecisionPassBase;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    Builder types(&getContext());
+    if (function.isExternal())
+      return;
+    if (precision == "fp32")
+      return widenBlock(function.front());
+    if (precision == "fp16" || precision == "bf16") {
+      narrowContractions(function, precision == "fp16" ? types.getF16Type()
+                                                       : types.getBF16Type());
+    } else if (precision != "tf32") {
+      function.emitError("unknown precision '") << precision << "'";
+      return signalPassFailure();
+    }
+    for (Operation *op : opsOf(function))
+      if (isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32())
+        op->setAttr("tf32", types.getUnitAttr());
+    allowApproximations(function);
+  }
+};
+} // namespace
+
+} // namespace atlas

@@ -1,0 +1,47 @@
+//===- Rewriting.h - What several passes need -----------------------------===//
+
+#ifndef ATLAS_LIB_TRANSFORMS_REWRITING_H
+#define ATLAS_LIB_TRANSFORMS_REWRITING_H
+
+#include "atlas/Dialect/Builders.h"
+#include "atlas/Dialect/Constants.h"
+#include "atlas/Transforms/Passes.h"
+
+namespace atlas {
+
+using Permutation = llvm::SmallVector<int64_t, 4>;
+
+/// `list[permutation[0]], list[permutation[1]]...`
+template <typename List>
+auto permute(const List &list, llvm::ArrayRef<int64_t> permutation) {
+  return llvm::map_to_vector<4>(permutation,
+                                [&](int64_t axis) { return list[axis]; });
+}
+
+/// The positions of `values`, from that of the least to that of the greatest.
+/// For a permutation, that is its inverse.
+Permutation sortingOrder(llvm::ArrayRef<int64_t> values);
+
+/// The ops of `function`, less its return, as a list that rewriting won't
+/// upset.
+llvm::SmallVector<mlir::Operation *> opsOf(mlir::func::FuncOp function);
+
+void eraseUnusedOps(mlir::func::FuncOp function);
+
+/// Whether `value` is a view of a constant.
+inline bool isConstantView(mlir::Value value) {
+  return stripViews(value).getDefiningOp<ConstantOp>();
+}
+
+/// Calls `visit` on each use of `value`, or of a view of it, that isn't a view.
+void forEachConsumer(mlir::Value value,
+                     llvm::function_ref<void(mlir::OpOperand &)> visit);
+
+/// Applies the views that lead from `stripViews(view)` to `view` to `base`,
+/// which may have another element type.
+mlir::Value replayViews(TensorBuilder &builder, mlir::Value view,
+                        mlir::Value base);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_TRANSFORMS_REWRITING_H
