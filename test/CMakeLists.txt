@@ -1,3 +1,4 @@
+add_subdirectory(StandIn)
 add_subdirectory(Runtime)
 if(ATLAS_BUILD_COMPILER)
   add_subdirectory(numeric)

@@ -28,4 +28,34 @@ add_executable(atlas-gpu-tests HopperTest.cpp)
 target_link_libraries(atlas-gpu-tests PRIVATE AtlasRuntimeTesting)
 add_test(NAME runtime-gpu COMMAND atlas-gpu-tests)
 set_tests_properties(runtime-gpu PROPERTIES
+  SKIP_REGULAR_EXPRESSION "SKIPPED . CudaTest"
   ENVIRONMENT ATLAS_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
+
+# Runs anywhere: its GPU is the stand-in.
+add_executable(atlas-runtime-tests
+  ArrayFileTest.cpp
+  CacheTest.cpp
+  ContextTest.cpp
+  CpuTest.cpp
+  FormatTest.cpp
+  StandInTest.cpp
+  ToolTest.cpp)
+target_link_libraries(atlas-runtime-tests
+  PRIVATE AtlasRuntimeTesting AtlasRun AtlasStandIn AtlasStandInDriver)
+target_compile_definitions(atlas-runtime-tests
+  PRIVATE ATLAS_RUN="$<TARGET_FILE:atlas-run>"
+  ARTIFACTS="${CMAKE_CURRENT_SOURCE_DIR}/artifacts")
+add_dependencies(atlas-runtime-tests atlas-run)
+add_test(NAME runtime COMMAND atlas-runtime-tests)
+
+add_executable(atlas-api-from-c api_from_c.c)
+target_compile_options(atlas-api-from-c PRIVATE -std=c99 -pedantic-errors)
+target_link_libraries(atlas-api-from-c PRIVATE Atlas::Runtime)
+add_test(NAME runtime-c-api COMMAND atlas-api-from-c
+  ${CMAKE_CURRENT_SOURCE_DIR}/artifacts/version1.atlas)
+
+if(NOT CMAKE_BUILD_TYPE MATCHES "Deb")
+  add_test(NAME runtime-library COMMAND ${CMAKE_COMMAND}
+    -DLIBRARY=$<TARGET_FILE:atlas_runtime> -DNM=${CMAKE_NM}
+    -DREADELF=${CMAKE_READELF} -P ${CMAKE_CURRENT_SOURCE_DIR}/CheckLibrary.cmake)
+endif()

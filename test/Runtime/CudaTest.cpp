@@ -14,7 +14,7 @@ TEST_F(CudaTest, RunsABranchingPlanAtEverySize) {
   EXPECT_TRUE(model.info().jit);
   Context context(model);
   for (size_t n : {5, 4096, 0, 129, 5})
-    EXPECT_EQ(run(model, context, ramp(n, 3)), ramp(n, 28, 9)) << n;
+    EXPECT_EQ(runFloats(model, context, ramp(n, 3)), ramp(n, 28, 9)) << n;
 }
 
 TEST_F(CudaTest, SwitchesDoNotChangeTheResult) {
@@ -23,7 +23,7 @@ TEST_F(CudaTest, SwitchesDoNotChangeTheResult) {
     for (const char *noPdl : {"0", "1"}) {
       ScopedVariable graph("ATLAS_NO_GRAPH", noGraph);
       ScopedVariable pdl("ATLAS_NO_PDL", noPdl);
-      EXPECT_EQ(run(b, "cuda", ramp(1000)), ramp(1000, 1, 9));
+      EXPECT_EQ(runFloats(b, "cuda", ramp(1000)), ramp(1000, 1, 9));
     }
   }
 }
@@ -58,7 +58,7 @@ TEST_F(CudaTest, ThreadsShareAModel) {
     threads.emplace_back([&, id] {
       Context context(model);
       for (int turn = 0; turn < 10; ++turn)
-        EXPECT_EQ(run(model, context, ramp(200 + id, turn)),
+        EXPECT_EQ(runFloats(model, context, ramp(200 + id, turn)),
                   ramp(200 + id, 9 * turn + 1, 9));
     });
 }
@@ -74,10 +74,10 @@ TEST_F(CudaTest, StateStartsAtZeroAndSurvivesGrowth) {
   b.copy(total, y, n * 4, {launchAdd(b, total, x, total, n)});
   Model model(b.bytes(), "cuda");
   Context context(model);
-  EXPECT_EQ(run(model, context, {1, 2}), (Floats{1, 2}));
-  EXPECT_EQ(run(model, context, {1, 2, 3}), (Floats{2, 4, 3}));
+  EXPECT_EQ(runFloats(model, context, {1, 2}), (Floats{1, 2}));
+  EXPECT_EQ(runFloats(model, context, {1, 2, 3}), (Floats{2, 4, 3}));
   Context fresh(model);
-  EXPECT_EQ(run(model, fresh, {7}), Floats{7});
+  EXPECT_EQ(runFloats(model, fresh, {7}), Floats{7});
 }
 
 TEST_F(CudaTest, BarriersShufflesAndSharedMemoryWork) {
@@ -102,7 +102,7 @@ TEST_F(CudaTest, BarriersShufflesAndSharedMemoryWork) {
   })",
                               96, 96 * 4);
   b.launch(kernel, {2}, {x, y});
-  EXPECT_EQ(run(b, "cuda", ramp(192)), (Floats{4560, 13776}));
+  EXPECT_EQ(runFloats(b, "cuda", ramp(192)), (Floats{4560, 13776}));
 }
 
 TEST_F(CudaTest, ShufflesStayWithinTheirSegments) {
@@ -120,7 +120,7 @@ TEST_F(CudaTest, ShufflesStayWithinTheirSegments) {
   })",
                               8);
   b.launch(kernel, {1}, {x, y});
-  EXPECT_EQ(run(b, "cuda", ramp(8)),
+  EXPECT_EQ(runFloats(b, "cuda", ramp(8)),
             (Floats{1, 1, 1, 1, 5, 5, 5, 5, 0, 0, 1, 2, 4, 4, 5, 6,
                     2, 3, 2, 3, 6, 7, 6, 7, 0, 1, 2, 3, 1, 0, 3, 2}));
 }
@@ -165,11 +165,11 @@ TEST_F(CudaTest, RefusesWhatTheCardCannotDo) {
   EXPECT_ERROR(Model(makeDiamond().bytes(), "cuda:99"), "no device cuda:99");
   ModuleBuilder b = makeDiamond();
   b.launchAt(0).grid.push_back(rt::makeSize(70000));
-  EXPECT_ERROR(run(b, "cuda", {1}),
+  EXPECT_ERROR(runFloats(b, "cuda", {1}),
                "kernel 'add': a grid of 1 x 70000 x 1 blocks");
   b = makeDiamond();
   b.workspace(int64_t{1} << 50);
-  EXPECT_ERROR(run(b, "cuda", {1}), "workspace: cannot allocate");
+  EXPECT_ERROR(runFloats(b, "cuda", {1}), "workspace: cannot allocate");
 }
 
 /// A failed assertion spoils the process's context, so a child takes it.
@@ -184,7 +184,7 @@ TEST_F(CudaTest, ReportsAFailedAssertion) {
   b.launch(kernel, {1}, {x});
   auto runAndExit = [&] {
     try {
-      run(b, "cuda", {1});
+      runFloats(b, "cuda", {1});
     } catch (const runtime::Error &error) {
       _exit(error.code());
     }

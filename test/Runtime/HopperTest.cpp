@@ -72,7 +72,7 @@ TEST_F(HopperTest, UsesItsOwnCubinsAndCompilesOlderSource) {
     Model model(b.bytes(), "cuda");
     Context context(model);
     EXPECT_EQ(model.info().jit != 0, jit);
-    EXPECT_EQ(run(model, context, ramp(777)), ramp(777, 1, 9));
+    EXPECT_EQ(runFloats(model, context, ramp(777)), ramp(777, 1, 9));
   }
 }
 
@@ -105,7 +105,7 @@ TEST_F(HopperTest, AnEarlyConsumerWaitsForEveryProducer) {
     Model model(b.bytes(), "cuda");
     Context context(model);
     for (float value : ramp(50, 1))
-      ASSERT_EQ(run(model, context, {value}), Floats{4 * value});
+      ASSERT_EQ(runFloats(model, context, {value}), Floats{4 * value});
   }
 }
 
@@ -128,7 +128,7 @@ TEST_F(HopperTest, LaunchesClusters) {
       Floats firstBlocks;
       for (uint32_t i = 0; i < 32; ++i)
         firstBlocks.push_back(i - i % blocks);
-      EXPECT_EQ(run(b, "cuda", {0}), firstBlocks);
+      EXPECT_EQ(runFloats(b, "cuda", {0}), firstBlocks);
     }
   }
 }
@@ -147,9 +147,9 @@ TEST_F(HopperTest, CopiesATileAcrossTheEdge) {
   b.launch(kernel, {1}, {tensorMap(x, {8, rows}, {32}, {4, 2}), y});
   Model model(b.bytes(), "cuda");
   Context context(model);
-  EXPECT_EQ(run(model, context, ramp(24), {3, 8}),
+  EXPECT_EQ(runFloats(model, context, ramp(24), {3, 8}),
             (Floats{12, 13, 14, 15, 20, 21, 22, 23}));
-  EXPECT_EQ(run(model, context, ramp(16), {2, 8}),
+  EXPECT_EQ(runFloats(model, context, ramp(16), {2, 8}),
             (Floats{12, 13, 14, 15, 0, 0, 0, 0}));
 }
 
@@ -167,7 +167,7 @@ TEST_F(HopperTest, CopiesAnIm2colColumn) {
   fb::TensorMapArgT map = tensorMap(x, {4, 3, 2, 1}, {16, 48, 96}, {4, 6});
   map.lower_corner = map.upper_corner = {-1, -1};
   b.launch(kernel, {1}, {map, y});
-  EXPECT_EQ(run(b, "cuda", ramp(24, 1)),
+  EXPECT_EQ(runFloats(b, "cuda", ramp(24, 1)),
             (Floats{0, 0, 0, 0, 1,  2,  3,  4,  5,  6,  7,  8,
                     0, 0, 0, 0, 13, 14, 15, 16, 17, 18, 19, 20}));
 }

@@ -69,8 +69,8 @@ Floats ramp(size_t count, float first, float step) {
   return values;
 }
 
-Floats run(const Model &model, Context &context, const Floats &input,
-           runtime::Shape shape) {
+Floats runFloats(const Model &model, Context &context, const Floats &input,
+                 runtime::Shape shape) {
   if (shape.empty())
     shape = {std::ssize(input)};
   atlas_tensor tensor = {input.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32,
@@ -85,11 +85,11 @@ Floats run(const Model &model, Context &context, const Floats &input,
   return output;
 }
 
-Floats run(ModuleBuilder &builder, const std::string &device,
-           const Floats &input, const runtime::Shape &shape) {
+Floats runFloats(ModuleBuilder &builder, const std::string &device,
+                 const Floats &input, const runtime::Shape &shape) {
   Model model(builder.bytes(), device);
   Context context(model);
-  return run(model, context, input, shape);
+  return runFloats(model, context, input, shape);
 }
 
 } // namespace atlas::test

@@ -63,10 +63,10 @@ Floats ramp(size_t count, float first = 0, float step = 1);
 
 /// Runs a model of one float input and one float output on host buffers. The
 /// shape defaults to that of a vector.
-Floats run(const Model &model, Context &context, const Floats &input,
-           runtime::Shape shape = {});
-Floats run(ModuleBuilder &builder, const std::string &device,
-           const Floats &input, const runtime::Shape &shape = {});
+Floats runFloats(const Model &model, Context &context, const Floats &input,
+                 runtime::Shape shape = {});
+Floats runFloats(ModuleBuilder &builder, const std::string &device,
+                 const Floats &input, const runtime::Shape &shape = {});
 
 } // namespace atlas::test
 

@@ -1,0 +1,222 @@
+//===- StandInTest.cpp - The CUDA path, seen from the driver's side -------===//
+
+#include "CudaModels.h"
+
+#include "runtime/cuda/VariantChoice.h"
+#include "test/StandIn/Control.h"
+
+#include <cmath>
+
+namespace atlas::test {
+namespace {
+
+using Lines = std::vector<std::string>;
+
+Lines traceOf(const std::string &prefix, const std::function<void()> &body) {
+  standin::takeTrace();
+  body();
+  Lines lines = standin::takeTrace();
+  std::erase_if(lines, [&](auto &line) { return !line.starts_with(prefix); });
+  return lines;
+}
+
+Lines traceOfRun(const std::string &prefix, ModuleBuilder b) {
+  return traceOf(prefix, [&] { runFloats(b, "cuda", {1}); });
+}
+
+//===----------------------------------------------------------------------===//
+// The runtime
+//===----------------------------------------------------------------------===//
+
+TEST(Graph, JoinsKernelsProgrammaticallyOnHopper) {
+  ScopedVariable card("ATLAS_STANDIN_CAPABILITY", "90");
+  EXPECT_EQ(traceOfRun("edge", makeDiamond()),
+            (Lines{"edge 0 -> 1 programmatic", "edge 0 -> 2 programmatic",
+                   "edge 0 -> 3", "edge 2 -> 4 programmatic",
+                   "edge 1 -> 4 programmatic", "edge 4 -> 5 programmatic",
+                   "edge 3 -> 5", "edge 5 -> 6 programmatic"}));
+}
+
+TEST(Graph, UsesPlainEdgesWhereKernelsDoNotWait) {
+  Lines plain = {"edge 0 -> 1", "edge 0 -> 2", "edge 0 -> 3"};
+  {
+    ScopedVariable card("ATLAS_STANDIN_CAPABILITY", "89");
+    EXPECT_EQ(traceOfRun("edge 0", makeDiamond()), plain);
+  }
+  ScopedVariable card("ATLAS_STANDIN_CAPABILITY", "90");
+  ModuleBuilder b = makeDiamond();
+  b.variant().code.AsCudaCode()->dependent_launch = false;
+  EXPECT_EQ(traceOfRun("edge 0", std::move(b)), plain);
+  ScopedVariable off("ATLAS_NO_PDL", "1");
+  EXPECT_EQ(traceOfRun("edge 0", makeDiamond()), plain);
+}
+
+TEST(Graph, CanBeTurnedOff) {
+  ScopedVariable off("ATLAS_NO_GRAPH", "1");
+  EXPECT_EQ(traceOfRun("launch", makeDiamond()), Lines(6, "launch add"));
+}
+
+TEST(Graph, IsBuiltOnceForEachShape) {
+  Model model(makeDiamond().bytes(), "cuda");
+  Context context(model);
+  auto runBoth = [&] {
+    runFloats(model, context, ramp(64));
+    runFloats(model, context, ramp(8));
+  };
+  EXPECT_EQ(traceOf("instantiate", runBoth).size(), 2U);
+  EXPECT_EQ(traceOf("", runBoth), Lines(2, "replay"));
+}
+
+TEST(Loading, UploadsOnlyTheConstantsInUse) {
+  EXPECT_EQ(traceOf("", [] { Model(makeDiamond().bytes(), "cuda"); }),
+            Lines{"allocate 16384"});
+}
+
+TEST(Loading, CompilesSourceWhenTheDriverRefusesACubin) {
+  ModuleBuilder b = makeDiamond(70);
+  b.variant().kernels[0]->code.AsCudaKernel()->cubin.assign(64, 0);
+  EXPECT_TRUE(Model(b.bytes(), "cuda").info().jit);
+}
+
+TEST(Loading, OnlyAutoFallsBackToTheCpu) {
+  ModuleBuilder b = makeDiamond(90, true);
+  b.cpuVariant();
+  Model model(b.bytes(), "auto");
+  EXPECT_STREQ(model.info().device, "cpu");
+  EXPECT_TRUE(contains(model.info().fallback_reason,
+                       "'sm_90' needs exactly capability 9.0"));
+  EXPECT_ERROR(Model(b.bytes(), "cuda"), "no code for Stand-in GPU");
+}
+
+TEST(Loading, RanksVariants) {
+  ModuleBuilder b;
+  for (auto [capability, sharedBytes] :
+       {std::pair(0, 0), {75, 0}, {80, 90000}, {90, 200000}}) {
+    b.cudaVariant(capability, capability == 90);
+    b.cudaKernel("k", "", 32, sharedBytes);
+    b.variant().kernels[0]->code.AsCudaKernel()->cubin.resize(capability);
+  }
+  auto best = [&](int capability, int sharedBytes) {
+    auto ranked = rt::rankVariants(
+        b.module, {.capability = capability, .sharedBytes = sharedBytes});
+    return ranked->front().variant->target +
+           (ranked->front().fromSource ? " source" : " cubin");
+  };
+  EXPECT_EQ(best(90, 232448), "sm_90 cubin");
+  EXPECT_EQ(best(89, 101376), "sm_80 cubin");
+  EXPECT_EQ(best(120, 101376), "sm_80 source");
+  EXPECT_EQ(best(86, 65536), "sm_75 source");
+  EXPECT_EQ(best(75, 65536), "sm_75 cubin");
+  EXPECT_EQ(best(61, 49152), "portable source");
+}
+
+TEST(Launches, PassTensorMapsAndClusters) {
+  ScopedVariable card("ATLAS_STANDIN_CAPABILITY", "90");
+  ModuleBuilder b;
+  Size n = b.dimension("n", 1, 8);
+  b.input("x", {n});
+  b.output("y", {0});
+  addCudaVariant(b, 90, true);
+  Buffer base = b.workspace(4096);
+  fb::TensorMapArgT tiled = tensorMap(base, {32, n + 2}, {128}, {32, 8});
+  tiled.round_to_tf32 = true;
+  tiled.swizzle_bytes = 128;
+  fb::TensorMapArgT im2col = tensorMap(base, {8, 5, n}, {16, 80}, {8, 64});
+  im2col.type = fb::ElementType::F16;
+  im2col.lower_corner = {-1};
+  im2col.upper_corner = {-2};
+  fb::TensorMapArgT empty = tensorMap(base, {n + -1}, {}, {4});
+  b.launch(addKernel(b, "maps", "(Map, Map, Map) {}", 1, 100 << 10, 2), {4},
+           {tiled, im2col, empty});
+  EXPECT_EQ(traceOfRun("map", b),
+            (Lines{"map type 11 extents 32x3 strides 128 swizzle 3 box 32x8",
+                   "map type 6 extents 8x5x1 strides 16x80 swizzle 0 im2col "
+                   "8x64 from -1 to -2"}));
+  EXPECT_EQ(traceOfRun("cluster", b), Lines{"cluster 0 of 2"});
+
+  b.launchAt(0).args[0]->value.AsTensorMapArg()->strides[0] = rt::makeSize(130);
+  EXPECT_ERROR(runFloats(b, "cuda", {1}),
+               "kernel 'maps': tensor map with extents [32, 3], strides [130]");
+}
+
+TEST(Faults, EachDriverCallCanFailWithoutALeak) {
+  ModuleBuilder b = makeDiamond();
+  b.state(Size::dimension(0));
+  std::vector<std::byte> artifact = b.bytes();
+  Model(artifact, "cuda"); // Starts the driver, which happens only once.
+  long call = 1;
+  for (bool failed = true; failed; ++call) {
+    standin::failAt(call);
+    std::string error = errorOf([&] {
+      Model model(artifact, "cuda");
+      Context context(model);
+      EXPECT_EQ(runFloats(model, context, ramp(3)), ramp(3, 1, 9));
+      EXPECT_EQ(runFloats(model, context, ramp(9)), ramp(9, 1, 9));
+      failed = !standin::failAt(0);
+    });
+    EXPECT_EQ(static_cast<bool>(contains(error, "injected failure")), failed)
+        << "call " << call << ": " << error;
+    ASSERT_EQ(standin::liveObjects(), 0U) << "call " << call;
+  }
+  EXPECT_GT(call, 80);
+}
+
+TEST(Faults, AContextRecoversFromAFailedRun) {
+  Model model(makeDiamond().bytes(), "cuda");
+  for (long call = 1;; ++call) {
+    Context context(model);
+    runFloats(model, context, ramp(2));
+    standin::failAt(call);
+    errorOf([&] { runFloats(model, context, ramp(50)); });
+    if (standin::failAt(0))
+      break;
+    EXPECT_EQ(runFloats(model, context, ramp(50)), ramp(50, 1, 9))
+        << "call " << call;
+  }
+}
+
+//===----------------------------------------------------------------------===//
+// The stand-in itself: it must catch planted bugs
+//===----------------------------------------------------------------------===//
+
+/// Runs one block of 64 threads from x[64] to y[64].
+Floats runBody(const std::string &body) {
+  ModuleBuilder b;
+  Buffer x = b.input("x", {64});
+  Buffer y = b.output("y", {64});
+  addCudaVariant(b);
+  std::string definition =
+      "(const float *x, float *y) { int i = threadIdx.x; " + body + "}";
+  b.launch(addKernel(b, "planted", definition, 64, 16), {1}, {x, y});
+  return runFloats(b, "cuda", ramp(64));
+}
+
+TEST(StandInDeathTest, CatchesBadAccesses) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_DEATH(runBody("y[i] = x[i + 1];"), "heap-buffer-overflow");
+  EXPECT_DEATH(runBody("sharedMemory()[i] = 0;"), "heap-buffer-overflow");
+  EXPECT_DEATH(runBody("__shared__ float s[63]; s[i] = x[i]; y[i] = s[i / 2];"),
+               "global-buffer-overflow");
+  EXPECT_DEATH(runBody("y[i] = load<4>(x + i % 4)[0];"), "misaligned address");
+  EXPECT_DEATH(runBody("store(y + i % 4, splat<2>(1.f));"), "misaligned");
+}
+
+TEST(StandIn, PoisonsWhatNothingWrote) {
+  EXPECT_TRUE(std::isnan(runBody("")[0]));
+  EXPECT_TRUE(std::isnan(
+      runBody("__shared__ float s[64]; s[i] = x[i]; y[i] = s[63 - i];")[0]));
+}
+
+TEST(StandIn, ReportsADeadlock) {
+  EXPECT_ERROR(runBody("if (i % 2) __syncwarp(); __syncthreads();"),
+               "a kernel faulted");
+}
+
+TEST(StandIn, ExposesAMissingEdge) {
+  ModuleBuilder b = makeDiamond();
+  b.variant().plan->steps[4]->after = {1};
+  EXPECT_TRUE(std::isnan(runFloats(b, "cuda", {1})[0]));
+}
+
+} // namespace
+} // namespace atlas::test

@@ -1,0 +1,291 @@
+//===- Device.cpp - Devices, contexts, memory, streams and events ---------===//
+
+#include "Device.h"
+#include "Control.h"
+#include "Scheduler.h"
+
+#include <chrono>
+#include <cstdio>
+#include <cstring>
+
+using namespace standin;
+
+struct CUctx_st {};
+struct CUstream_st {};
+struct CUevent_st {
+  std::chrono::steady_clock::time_point time;
+};
+
+namespace {
+
+constexpr size_t MemoryBytes = size_t{16} << 30;
+
+void *pointerTo(CUdeviceptr address) {
+  return reinterpret_cast<void *>(address);
+}
+
+std::optional<int> attributeValue(CUdevice_attribute attribute) {
+  auto capability = static_cast<int>(setting("ATLAS_STANDIN_CAPABILITY", 70));
+  switch (attribute) {
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR:
+    return capability / 10;
+  case CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR:
+    return capability % 10;
+  case CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN:
+    return (capability >= 90 ? 227 : 48) << 10;
+  case CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT:
+    return 1;
+  case CU_DEVICE_ATTRIBUTE_CLOCK_RATE:
+  case CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE:
+    return 1'000'000;
+  case CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH:
+    return 64;
+  default:
+    return std::nullopt;
+  }
+}
+
+} // namespace
+
+namespace standin {
+
+long setting(const char *variable, long otherwise) {
+  const char *text = std::getenv(variable);
+  long value = text ? std::atol(text) : 0;
+  return value > 0 ? value : otherwise;
+}
+
+Device &Device::get() {
+  static Device device;
+  return device;
+}
+
+bool Device::holds(CUdeviceptr address, size_t bytes) const {
+  auto next = allocations.upper_bound(address);
+  if (next == allocations.begin())
+    return false;
+  auto [start, size] = *std::prev(next);
+  return address + bytes <= start + size;
+}
+
+CUresult Device::copy(CUdeviceptr to, CUdeviceptr from, size_t bytes) const {
+  if (!holds(to, bytes) || !holds(from, bytes))
+    return CUDA_ERROR_INVALID_VALUE;
+  std::memcpy(pointerTo(to), pointerTo(from), bytes);
+  return CUDA_SUCCESS;
+}
+
+void Device::run(const Launch &launch) {
+  if (fault == CUDA_SUCCESS)
+    fault = execute(launch);
+}
+
+bool failAt(long call) {
+  std::scoped_lock lock(Device::get().mutex);
+  return std::exchange(Device::get().callsUntilFailure, call) > 0;
+}
+
+size_t liveObjects() {
+  Device &device = Device::get();
+  std::scoped_lock lock(device.mutex);
+  return device.objects + device.allocations.size() + device.contextReferences +
+         Device::contextDepth;
+}
+
+std::vector<std::string> takeTrace() {
+  std::scoped_lock lock(Device::get().mutex);
+  return std::exchange(Device::get().trace, {});
+}
+
+} // namespace standin
+
+//===----------------------------------------------------------------------===//
+// The driver and its device
+//===----------------------------------------------------------------------===//
+
+CUresult cuInit(unsigned) {
+  return enter(Call::Query, [](Device &) {});
+}
+
+CUresult cuDriverGetVersion(int *version) {
+  return enter(Call::Query, [&](Device &) { *version = CUDA_VERSION; });
+}
+
+CUresult cuGetErrorName(CUresult error, const char **name) {
+#define NAMED(error)                                                           \
+  {                                                                            \
+    error, #error                                                              \
+  }
+  static const std::map<CUresult, const char *> Names = {
+      NAMED(CUDA_ERROR_ILLEGAL_INSTRUCTION), NAMED(CUDA_ERROR_INVALID_CONTEXT),
+      NAMED(CUDA_ERROR_INVALID_IMAGE),       NAMED(CUDA_ERROR_INVALID_VALUE),
+      NAMED(CUDA_ERROR_LAUNCH_FAILED),       NAMED(CUDA_ERROR_NOT_FOUND),
+      NAMED(CUDA_ERROR_OUT_OF_MEMORY),       NAMED(CUDA_ERROR_UNKNOWN)};
+#undef NAMED
+  *name = Names.contains(error) ? Names.at(error) : nullptr;
+  return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+}
+
+CUresult cuGetErrorString(CUresult error, const char **text) {
+  *text = error == CUDA_ERROR_UNKNOWN ? "injected failure"
+                                      : "refused by the stand-in";
+  return CUDA_SUCCESS;
+}
+
+CUresult cuDeviceGetCount(int *count) {
+  return enter(Call::Query, [&](Device &) { *count = 1; });
+}
+
+CUresult cuDeviceGet(CUdevice *device, int ordinal) {
+  return enter(Call::Query, [&](Device &) { *device = ordinal; });
+}
+
+CUresult cuDeviceGetName(char *name, int length, CUdevice) {
+  return enter(Call::Query,
+               [&](Device &) { std::snprintf(name, length, "Stand-in GPU"); });
+}
+
+CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
+                              CUdevice) {
+  return enter(Call::Query, [&](Device &) {
+    std::optional<int> known = attributeValue(attribute);
+    *value = known.value_or(0);
+    return known ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The primary context
+//===----------------------------------------------------------------------===//
+
+CUresult cuDevicePrimaryCtxRetain(CUcontext *context, CUdevice) {
+  static CUctx_st primary;
+  return enter(Call::Query, [&](Device &device) {
+    *context = &primary;
+    ++device.contextReferences;
+  });
+}
+
+CUresult cuDevicePrimaryCtxRelease(CUdevice) {
+  Device &device = Device::get();
+  std::scoped_lock lock(device.mutex);
+  if (--device.contextReferences == 0)
+    device.fault = CUDA_SUCCESS;
+  return CUDA_SUCCESS;
+}
+
+CUresult cuCtxPushCurrent(CUcontext) {
+  return enter(Call::Query, [](Device &) { ++Device::contextDepth; });
+}
+
+CUresult cuCtxPopCurrent(CUcontext *) {
+  return enter(Call::Release, [](Device &) { --Device::contextDepth; });
+}
+
+//===----------------------------------------------------------------------===//
+// Memory
+//===----------------------------------------------------------------------===//
+
+/// Exactly as many bytes as asked for, so the sanitizer sees any overrun.
+CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
+  return enter(Call::Work, [&](Device &device) {
+    void *memory = nullptr;
+    if (bytes == 0)
+      return CUDA_ERROR_INVALID_VALUE;
+    if (bytes > MemoryBytes || posix_memalign(&memory, 256, bytes) != 0)
+      return CUDA_ERROR_OUT_OF_MEMORY;
+    std::memset(memory, Poison, bytes);
+    *address = reinterpret_cast<CUdeviceptr>(memory);
+    device.allocations[*address] = bytes;
+    device.note("allocate ", bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemFree(CUdeviceptr address) {
+  return enter(Call::Release, [&](Device &device) {
+    device.allocations.erase(address);
+    std::free(pointerTo(address));
+  });
+}
+
+CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
+                           CUstream) {
+  return enter(Call::Work, [&](Device &device) {
+    if (!device.holds(to, bytes))
+      return CUDA_ERROR_INVALID_VALUE;
+    std::memcpy(pointerTo(to), from, bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream) {
+  return enter(Call::Work, [&](Device &device) {
+    if (!device.holds(from, bytes))
+      return CUDA_ERROR_INVALID_VALUE;
+    std::memcpy(to, pointerTo(from), bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuMemcpyDtoDAsync(CUdeviceptr to, CUdeviceptr from, size_t bytes,
+                           CUstream) {
+  return enter(Call::Work,
+               [&](Device &device) { return device.copy(to, from, bytes); });
+}
+
+CUresult cuMemsetD8Async(CUdeviceptr to, unsigned char value, size_t bytes,
+                         CUstream) {
+  return enter(Call::Work, [&](Device &device) {
+    if (!device.holds(to, bytes))
+      return CUDA_ERROR_INVALID_VALUE;
+    std::memset(pointerTo(to), value, bytes);
+    return CUDA_SUCCESS;
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Streams and events
+//===----------------------------------------------------------------------===//
+
+CUresult cuStreamCreate(CUstream *stream, unsigned) {
+  return enter(Call::Work, [&](Device &device) {
+    return device.adopt(stream, new CUstream_st);
+  });
+}
+
+CUresult cuStreamDestroy(CUstream stream) {
+  return enter(Call::Release,
+               [&](Device &device) { return device.destroy(stream); });
+}
+
+CUresult cuStreamSynchronize(CUstream) {
+  return enter(Call::Work, [](Device &) {});
+}
+
+CUresult cuEventCreate(CUevent *event, unsigned) {
+  return enter(Call::Work, [&](Device &device) {
+    return device.adopt(event, new CUevent_st);
+  });
+}
+
+CUresult cuEventDestroy(CUevent event) {
+  return enter(Call::Release,
+               [&](Device &device) { return device.destroy(event); });
+}
+
+CUresult cuEventRecord(CUevent event, CUstream) {
+  return enter(Call::Work, [&](Device &) {
+    event->time = std::chrono::steady_clock::now();
+  });
+}
+
+// The runtime uses the function's first version, which cuda.h hides.
+#undef cuEventElapsedTime
+extern "C" [[gnu::visibility("default")]] CUresult
+cuEventElapsedTime(float *milliseconds, CUevent start, CUevent stop) {
+  return enter(Call::Work, [&](Device &) {
+    using Milliseconds = std::chrono::duration<float, std::milli>;
+    *milliseconds = Milliseconds(stop->time - start->time).count();
+  });
+}

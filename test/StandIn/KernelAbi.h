@@ -1,0 +1,64 @@
+//===- KernelAbi.h - Between the stand-in and its kernels -------*- C++ -*-===//
+//
+// The stand-in's NVRTC builds each kernel as a shared library that exports a
+// KernelInfo, and its "cubin" is an ImageHeader followed by that library.
+// Kernels include this file, so it includes nothing.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_TEST_STANDIN_KERNELABI_H
+#define ATLAS_TEST_STANDIN_KERNELABI_H
+
+/// The section of a library that holds its `__shared__` variables.
+#define STANDIN_SHARED_SECTION ".standin.shared"
+
+namespace standin {
+
+constexpr unsigned WarpSize = 32;
+
+/// Fills memory that nothing has written: NaN as a float, -1 as an integer.
+constexpr unsigned char Poison = 0xff;
+
+struct Index {
+  unsigned x, y, z;
+};
+
+/// What each lane brings to, or takes from, a meeting of its warp.
+struct Exchange {
+  unsigned long long value;
+  /// Going in, this lane's vote in bit 0. Coming out, every lane's.
+  unsigned votes;
+};
+
+/// The running thread's view of the device.
+struct Machine {
+  Index threadIndex, blockIndex, blockSize, gridSize;
+  unsigned char *dynamicShared;
+
+  /// Waits for the block. Returns how many threads passed `vote`.
+  int (*meetBlock)(bool vote);
+  /// Waits for the lanes in `mask`. Returns the value of lane `source`.
+  Exchange (*meetWarp)(unsigned mask, unsigned source, Exchange offer);
+  /// Ends the launch, as a failed assertion if `expression` is not null.
+  void (*abandon)(const char *expression, const char *file, unsigned line);
+};
+
+struct KernelInfo {
+  const char *name;
+  unsigned parameterCount;
+  const unsigned *parameterBytes;
+  /// Runs one thread.
+  void (*run)(const Machine *machine, void *const *parameters);
+};
+
+constexpr const char *KernelSymbol = "standinKernel";
+
+struct ImageHeader {
+  static constexpr unsigned long long Magic = 0x4e49444e41545321;
+  unsigned long long magic = Magic;
+  unsigned long long libraryBytes = 0;
+};
+
+} // namespace standin
+
+#endif // ATLAS_TEST_STANDIN_KERNELABI_H

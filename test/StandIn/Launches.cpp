@@ -1,0 +1,284 @@
+//===- Launches.cpp - Modules, launches, graphs and tensor maps -----------===//
+
+#include "Device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <deque>
+#include <numeric>
+#include <random>
+#include <variant>
+
+using namespace standin;
+
+struct CUfunc_st {
+  std::unique_ptr<Kernel> kernel;
+};
+
+struct CUmod_st {
+  CUfunc_st function;
+};
+
+struct CUgraphNode_st {
+  size_t index;
+  std::variant<Launch, CUDA_MEMCPY3D> action;
+  std::vector<size_t> after;
+};
+
+struct CUgraph_st {
+  std::deque<CUgraphNode_st> nodes;
+};
+
+struct CUgraphExec_st {
+  std::vector<CUgraphNode_st> nodesInOrder;
+};
+
+namespace {
+
+std::optional<Launch> makeLaunch(const CUDA_KERNEL_NODE_PARAMS &params) {
+  const Kernel &kernel = *params.func->kernel;
+  if (!params.gridDimX || !params.gridDimY || !params.gridDimZ ||
+      params.blockDimY != 1 || params.blockDimZ != 1 ||
+      params.sharedMemBytes > kernel.sharedLimit)
+    return std::nullopt;
+  Launch launch{&kernel,
+                {params.gridDimX, params.gridDimY, params.gridDimZ},
+                params.blockDimX,
+                params.sharedMemBytes};
+  for (unsigned i = 0; i < kernel.info().parameterCount; ++i)
+    launch.parameters.emplace_back(static_cast<char *>(params.kernelParams[i]),
+                                   kernel.info().parameterBytes[i]);
+  return launch;
+}
+
+/// The valid order that is furthest from the plan's: the last node as early as
+/// it can be, after only what it depends on, and so on down. A missing edge
+/// then usually gives a wrong result.
+std::vector<CUgraphNode_st> adversarialOrder(const CUgraph_st &graph) {
+  std::vector<size_t> urgency(graph.nodes.size());
+  std::iota(urgency.begin(), urgency.end(), 0);
+  if (long seed = setting("ATLAS_STANDIN_SEED", 0))
+    std::ranges::shuffle(urgency, std::mt19937(seed));
+
+  std::vector<CUgraphNode_st> order;
+  std::vector<bool> placed(graph.nodes.size());
+  auto place = [&](auto &self, std::vector<size_t> wanted) -> void {
+    std::ranges::sort(wanted, std::greater(),
+                      [&](size_t node) { return urgency[node]; });
+    for (size_t node : wanted) {
+      if (placed[node])
+        continue;
+      placed[node] = true;
+      self(self, graph.nodes[node].after);
+      order.push_back(graph.nodes[node]);
+    }
+  };
+  place(place, urgency); // As a list, it names every node once.
+  return order;
+}
+
+CUresult addEdge(Device &device, const CUgraphNode_st &from, CUgraphNode_st &to,
+                 CUgraphEdgeData data) {
+  bool programmatic = data.type == CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
+  bool joinsKernels = std::holds_alternative<Launch>(from.action) &&
+                      std::holds_alternative<Launch>(to.action);
+  if (std::ranges::count(to.after, from.index) != 0 ||
+      programmatic != (data.from_port != CU_GRAPH_KERNEL_NODE_PORT_DEFAULT) ||
+      (programmatic && !joinsKernels))
+    return CUDA_ERROR_INVALID_VALUE;
+  to.after.push_back(from.index);
+  device.note("edge ", from.index, " -> ", to.index,
+              programmatic ? " programmatic" : "");
+  return CUDA_SUCCESS;
+}
+
+template <typename T>
+std::string listed(const T *numbers, size_t count) {
+  std::string text;
+  for (size_t i = 0; i < count; ++i)
+    text += atlas::rt::concat(i == 0 ? "" : "x", numbers[i]);
+  return text;
+}
+
+/// No kernel here can use a tensor map, so this only checks and records it.
+CUresult noteTensorMap(CUtensorMapDataType type, unsigned rank, void *address,
+                       const cuuint64_t *extents, const cuuint64_t *strides,
+                       CUtensorMapSwizzle swizzle, const std::string &box) {
+  return enter(Call::Work, [&](Device &device) {
+    auto start = reinterpret_cast<CUdeviceptr>(address);
+    auto misaligned = [](cuuint64_t bytes) { return bytes % 16 != 0; };
+    if (!device.holds(start, 1) || misaligned(start) ||
+        std::any_of(strides, strides + rank - 1, misaligned) ||
+        std::count(extents, extents + rank, 0) != 0)
+      return CUDA_ERROR_INVALID_VALUE;
+    device.note("map type ", static_cast<int>(type), " extents ",
+                listed(extents, rank), " strides ", listed(strides, rank - 1),
+                " swizzle ", static_cast<int>(swizzle), " ", box);
+    return CUDA_SUCCESS;
+  });
+}
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Modules and plain launches
+//===----------------------------------------------------------------------===//
+
+CUresult cuModuleLoadData(CUmodule *module, const void *image) {
+  return enter(Call::Work, [&](Device &device) {
+    std::unique_ptr<Kernel> kernel = Kernel::load(image);
+    return kernel ? device.adopt(module, new CUmod_st{{std::move(kernel)}})
+                  : CUDA_ERROR_INVALID_IMAGE;
+  });
+}
+
+CUresult cuModuleUnload(CUmodule module) {
+  return enter(Call::Release,
+               [&](Device &device) { return device.destroy(module); });
+}
+
+CUresult cuModuleGetFunction(CUfunction *function, CUmodule module,
+                             const char *name) {
+  return enter(Call::Work, [&](Device &) {
+    if (std::strcmp(name, module->function.kernel->info().name) != 0)
+      return CUDA_ERROR_NOT_FOUND;
+    *function = &module->function;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuFuncSetAttribute(CUfunction function, CUfunction_attribute attribute,
+                            int value) {
+  return enter(Call::Work, [&](Device &) {
+    if (attribute == CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES)
+      function->kernel->sharedLimit = value;
+  });
+}
+
+CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
+                          void **parameters, void **) {
+  return enter(Call::Work, [&](Device &device) {
+    std::optional<Launch> launch =
+        makeLaunch({function, config->gridDimX, config->gridDimY,
+                    config->gridDimZ, config->blockDimX, config->blockDimY,
+                    config->blockDimZ, config->sharedMemBytes, parameters});
+    if (!launch)
+      return CUDA_ERROR_INVALID_VALUE;
+    device.note("launch ", function->kernel->info().name);
+    device.run(*launch);
+    return CUDA_SUCCESS;
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Graphs
+//===----------------------------------------------------------------------===//
+
+CUresult cuGraphCreate(CUgraph *graph, unsigned) {
+  return enter(Call::Work, [&](Device &device) {
+    return device.adopt(graph, new CUgraph_st);
+  });
+}
+
+CUresult cuGraphDestroy(CUgraph graph) {
+  return enter(Call::Release,
+               [&](Device &device) { return device.destroy(graph); });
+}
+
+// Edges come only through cuGraphAddDependencies.
+
+CUresult cuGraphAddKernelNode(CUgraphNode *node, CUgraph graph,
+                              const CUgraphNode *, size_t dependencies,
+                              const CUDA_KERNEL_NODE_PARAMS *params) {
+  return enter(Call::Work, [&](Device &) {
+    std::optional<Launch> launch = makeLaunch(*params);
+    if (!launch || dependencies != 0)
+      return CUDA_ERROR_INVALID_VALUE;
+    *node = &graph->nodes.emplace_back(graph->nodes.size(), *launch);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphAddMemcpyNode(CUgraphNode *node, CUgraph graph,
+                              const CUgraphNode *, size_t dependencies,
+                              const CUDA_MEMCPY3D *copy, CUcontext) {
+  return enter(Call::Work, [&](Device &) {
+    if (copy->Height != 1 || copy->Depth != 1 || dependencies != 0)
+      return CUDA_ERROR_INVALID_VALUE;
+    *node = &graph->nodes.emplace_back(graph->nodes.size(), *copy);
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
+                                       const CUkernelNodeAttrValue *value) {
+  return enter(Call::Work, [&](Device &device) {
+    if (id == CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION)
+      device.note("cluster ", node->index, " of ", value->clusterDim.x);
+  });
+}
+
+CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from,
+                                const CUgraphNode *to,
+                                const CUgraphEdgeData *data, size_t count) {
+  return enter(Call::Work, [&](Device &device) {
+    for (size_t i = 0; i < count; ++i)
+      if (CUresult error = addEdge(device, *from[i], *to[i], data[i]))
+        return error;
+    return CUDA_SUCCESS;
+  });
+}
+
+CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph,
+                            unsigned long long) {
+  return enter(Call::Work, [&](Device &device) {
+    device.note("instantiate");
+    return device.adopt(executable,
+                        new CUgraphExec_st{adversarialOrder(*graph)});
+  });
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec executable) {
+  return enter(Call::Release,
+               [&](Device &device) { return device.destroy(executable); });
+}
+
+CUresult cuGraphLaunch(CUgraphExec executable, CUstream) {
+  return enter(Call::Work, [&](Device &device) {
+    device.note("replay");
+    for (const CUgraphNode_st &node : executable->nodesInOrder) {
+      const auto *copy = std::get_if<CUDA_MEMCPY3D>(&node.action);
+      if (!copy)
+        device.run(std::get<Launch>(node.action));
+      else if (CUresult error = device.copy(copy->dstDevice, copy->srcDevice,
+                                            copy->WidthInBytes))
+        return error;
+    }
+    return CUDA_SUCCESS;
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// Tensor maps
+//===----------------------------------------------------------------------===//
+
+CUresult cuTensorMapEncodeTiled(
+    CUtensorMap *, CUtensorMapDataType type, cuuint32_t rank, void *address,
+    const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
+    const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+    CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return noteTensorMap(type, rank, address, extents, strides, swizzle,
+                       "box " + listed(box, rank));
+}
+
+CUresult cuTensorMapEncodeIm2col(
+    CUtensorMap *, CUtensorMapDataType type, cuuint32_t rank, void *address,
+    const cuuint64_t *extents, const cuuint64_t *strides, const int *lower,
+    const int *upper, cuuint32_t channels, cuuint32_t pixels,
+    const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
+    CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
+  return noteTensorMap(type, rank, address, extents, strides, swizzle,
+                       atlas::rt::concat("im2col ", channels, "x", pixels,
+                                         " from ", listed(lower, rank - 2),
+                                         " to ", listed(upper, rank - 2)));
+}

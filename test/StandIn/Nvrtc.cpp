@@ -1,0 +1,213 @@
+//===- Nvrtc.cpp - Stands in for libnvrtc ---------------------------------===//
+//
+// Compiles a kernel's source as host C++, with the sanitizers, into a shared
+// library; see KernelAbi.h. The program's name, less ".cu", names the kernel.
+//
+//===----------------------------------------------------------------------===//
+
+#include "KernelAbi.h"
+#include "Paths.h"
+
+#include "runtime/support/File.h"
+
+#include <array>
+#include <fcntl.h>
+#include <filesystem>
+#include <map>
+#include <spawn.h>
+#include <sys/wait.h>
+#include <unistd.h>
+#include <vector>
+
+#pragma GCC visibility push(default)
+#include <nvrtc.h>
+#pragma GCC visibility pop
+
+using namespace atlas::rt;
+
+struct _nvrtcProgram {
+  std::string name;
+  std::map<std::string, std::string> files;
+  std::string log;
+  std::string image;
+};
+
+namespace {
+
+constexpr std::array Capabilities = {70, 75, 80, 86, 89, 90};
+
+std::string replaced(std::string text, std::string_view from,
+                     std::string_view to) {
+  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos;
+       at += to.size())
+    text.replace(at, from.size(), to);
+  return text;
+}
+
+std::string adaptSource(std::string text) {
+  // Unrolling only costs compile time here.
+  text = replaced(text, "#pragma unroll", "// unroll");
+  // C++ has no place for `alignas` after the `static` that __shared__ becomes.
+  text = replaced(text, "__shared__ alignas(", "__shared__ __align__(");
+  return replaced(text, "*reinterpret_cast<", "*standin::alignedCast<");
+}
+
+/// The unnamed namespace gives `__shared__` variables internal linkage, without
+/// which AddressSanitizer would not guard them.
+std::string mainFile(const std::string &name) {
+  return concat("#include \"builtins.cuh\"\nnamespace {\n#include \"", name,
+                "\"\n}\nSTANDIN_EXPORT(", name.substr(0, name.rfind('.')),
+                ")\n");
+}
+
+std::vector<std::string> commandLine(const std::string &folder,
+                                     std::span<const char *const> options) {
+  std::vector<std::string> words = {
+      standin::HostCompiler,
+      "-std=c++20",
+      "-O1",
+      "-g1",
+      "-w",
+      "-march=native",
+      "-fno-strict-aliasing",
+      "-fno-exceptions",
+      "-fno-math-errno",
+      "-fsanitize=address,alignment",
+      "-fno-sanitize-recover=all",
+      "-shared",
+      "-fPIC",
+      "-fvisibility=hidden",
+      "-nostdlib++",
+      concat("-I", standin::SourceFolder),
+      concat("-I", standin::SourceFolder, "/device"),
+      "-I" + folder,
+      folder + "/main.cpp",
+      "-o",
+      folder + "/kernel.so"};
+  for (std::string_view option : options) {
+    if (option.starts_with("-D"))
+      words.emplace_back(option);
+    if (option.starts_with("--gpu-architecture="))
+      words.push_back(concat("-D__CUDA_ARCH__=",
+                             10 * std::atoi(&option[option.find('_') + 1])));
+  }
+  return words;
+}
+
+bool succeeds(std::vector<std::string> words, const std::string &logPath) {
+  std::vector<char *> arguments;
+  for (std::string &word : words)
+    arguments.push_back(word.data());
+  arguments.push_back(nullptr);
+  posix_spawn_file_actions_t actions;
+  posix_spawn_file_actions_init(&actions);
+  posix_spawn_file_actions_addopen(&actions, STDERR_FILENO, logPath.c_str(),
+                                   O_WRONLY | O_CREAT, 0600);
+  pid_t child = 0;
+  int status = -1;
+  if (posix_spawn(&child, arguments[0], &actions, nullptr, arguments.data(),
+                  environ) == 0)
+    waitpid(child, &status, 0);
+  posix_spawn_file_actions_destroy(&actions);
+  return status == 0;
+}
+
+Status writeText(const std::string &path, std::string_view text) {
+  return writeFileAtomically(path, std::array{asBytes(text)});
+}
+
+Status build(_nvrtcProgram &program, const std::string &folder,
+             std::span<const char *const> options) {
+  // Without the program's intrinsics.cuh, the include path finds the host's.
+  for (const auto &[name, text] : program.files)
+    if (name != "intrinsics.cuh")
+      ATLAS_TRY(writeText(concat(folder, "/", name), adaptSource(text)));
+  ATLAS_TRY(writeText(folder + "/main.cpp", mainFile(program.name)));
+  if (!succeeds(commandLine(folder, options), folder + "/log")) {
+    ATLAS_ASSIGN(Mapping log, Mapping::ofFile(folder + "/log"));
+    return failure(Code::Internal, standin::HostCompiler, " failed:\n",
+                   asText(log.bytes()));
+  }
+  ATLAS_ASSIGN(Mapping library, Mapping::ofFile(folder + "/kernel.so"));
+  standin::ImageHeader header{.libraryBytes = library.bytes().size()};
+  program.image = concat(asText(bytesOf(header)), asText(library.bytes()));
+  return {};
+}
+
+template <typename T>
+nvrtcResult give(T *place, auto value) {
+  *place = static_cast<T>(value);
+  return NVRTC_SUCCESS;
+}
+
+} // namespace
+
+/// No real release has this number, so no cache confuses their code.
+nvrtcResult nvrtcVersion(int *major, int *minor) {
+  *major = 1;
+  return give(minor, 0);
+}
+
+nvrtcResult nvrtcGetNumSupportedArchs(int *count) {
+  return give(count, Capabilities.size());
+}
+
+nvrtcResult nvrtcGetSupportedArchs(int *capabilities) {
+  std::ranges::copy(Capabilities, capabilities);
+  return NVRTC_SUCCESS;
+}
+
+const char *nvrtcGetErrorString(nvrtcResult) {
+  return "the stand-in's compilation failed";
+}
+
+nvrtcResult nvrtcCreateProgram(nvrtcProgram *program, const char *source,
+                               const char *name, int headerCount,
+                               const char *const *headers,
+                               const char *const *headerNames) {
+  *program = new _nvrtcProgram{name, {{name, source}}};
+  for (int i = 0; i < headerCount; ++i)
+    (*program)->files[headerNames[i]] = headers[i];
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcDestroyProgram(nvrtcProgram *program) {
+  delete std::exchange(*program, nullptr);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcCompileProgram(nvrtcProgram program, int optionCount,
+                                const char *const *options) {
+  std::error_code error;
+  std::string folder =
+      std::filesystem::temp_directory_path(error) / "atlas-standin-XXXXXX";
+  if (!mkdtemp(folder.data()))
+    return NVRTC_ERROR_INTERNAL_ERROR;
+  Status built = build(*program, folder, {options, options + optionCount});
+  std::filesystem::remove_all(folder, error);
+  program->log = built.message();
+  return built.ok() ? NVRTC_SUCCESS : NVRTC_ERROR_COMPILATION;
+}
+
+nvrtcResult nvrtcGetProgramLogSize(nvrtcProgram program, size_t *size) {
+  return give(size, program->log.size() + 1);
+}
+
+nvrtcResult nvrtcGetProgramLog(nvrtcProgram program, char *log) {
+  return give(std::ranges::copy(program->log, log).out, '\0');
+}
+
+nvrtcResult nvrtcGetCUBINSize(nvrtcProgram program, size_t *size) {
+  return give(size, program->image.size());
+}
+
+nvrtcResult nvrtcGetCUBIN(nvrtcProgram program, char *cubin) {
+  std::ranges::copy(program->image, cubin);
+  return NVRTC_SUCCESS;
+}
+
+nvrtcResult nvrtcGetPTXSize(nvrtcProgram, size_t *size) {
+  return give(size, 1);
+}
+
+nvrtcResult nvrtcGetPTX(nvrtcProgram, char *ptx) { return give(ptx, '\0'); }
