@@ -2,8 +2,11 @@ atlas_add_library(AtlasAnalysis
   SOURCES
     Cost.cpp
     Indexing.cpp
+    Masks.cpp
     Plan.cpp
     Target.cpp
+    Schedule/Attention.cpp
+    Schedule/AttentionCandidates.cpp
     Schedule/Contraction.cpp
     Schedule/ContractionLayout.cpp
     Schedule/ContractionTiles.cpp

@@ -2,6 +2,8 @@
 
 #include "atlas/Analysis/Schedule/Family.h"
 
+#include "atlas/Analysis/Schedule/Attention.h"
+
 #include <array>
 
 using namespace mlir;
@@ -10,6 +12,9 @@ namespace atlas {
 
 /// In order of preference. The loop takes any fusion without a reduction.
 static constexpr std::array families{
+    Family{"attention_wgmma", wgmmaAttentionSchedules, attentionExtraMemory},
+    Family{"attention_mma", mmaAttentionSchedules, attentionExtraMemory},
+    Family{"attention_simt", simtAttentionSchedules},
     Family{"skinny", skinnySchedules},
     Family{"wgmma", wgmmaSchedules},
     Family{"mma", mmaSchedules},

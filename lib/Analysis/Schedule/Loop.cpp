@@ -43,7 +43,8 @@ static int64_t loopWidth(FusionOp fusion) {
 }
 
 Schedules loopSchedules(FusionOp fusion, const Target &target) {
-  if (target.isCpu() || !fusion.getOps<ReduceOp>().empty())
+  if (target.isCpu() || !fusion.getOps<ReduceOp>().empty() ||
+      isa_and_present<AttentionOp>(fusion.getAnchor()))
     return {};
   int64_t points = product(fusion.getDomain()).upperBound();
   int64_t vector = loopWidth(fusion);

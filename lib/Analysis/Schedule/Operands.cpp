@@ -1,6 +1,7 @@
 //===- Operands.cpp - What fusion may leave to an anchor's kernel ---------===//
 
 #include "atlas/Analysis/Indexing.h"
+#include "atlas/Analysis/Schedule/Attention.h"
 #include "atlas/Analysis/Schedule/Contraction.h"
 
 using namespace mlir;
@@ -8,6 +9,8 @@ using namespace mlir;
 namespace atlas {
 
 bool absorbsComputation(OpOperand &operand, const Target &target) {
+  if (isa<AttentionOp>(operand.getOwner()) && !target.isCpu())
+    return attentionAbsorbsComputation(operand);
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
   return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
          operand.getOperandNumber() == 0 && isVectorTimesMatrix(*c);
@@ -46,6 +49,8 @@ static bool gainsFromCopy(OpOperand &operand, const Target &target) {
 }
 
 bool readsInPlace(OpOperand &operand, const Target &target) {
+  if (isa<AttentionOp>(operand.getOwner()))
+    return attentionReadsInPlace(operand);
   return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1) &&
          !gainsFromCopy(operand, target);
 }

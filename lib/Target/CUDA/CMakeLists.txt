@@ -7,6 +7,8 @@ add_custom_command(OUTPUT DeviceHeaders.inc
 
 atlas_add_library(AtlasCUDA
   SOURCES
+    Attention.cpp
+    AttentionScore.cpp
     Contraction.cpp
     ContractionWgmma.cpp
     DeviceHeaders.cpp

@@ -13,6 +13,9 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
   KernelWriter writer(fusion, name, target, checked);
   using Emit = CudaKernel (*)(KernelWriter &);
   Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
+                  .Case("attention_wgmma", emitWgmmaAttention)
+                  .Case("attention_mma", emitMmaAttention)
+                  .Case("attention_simt", emitSimtAttention)
                   .Case("skinny", emitSkinny)
                   .Case("wgmma", emitWgmma)
                   .Case("mma", emitMma)

@@ -1,0 +1,168 @@
+//===- AttentionScore.cpp - An attention's score function as code ---------===//
+
+#include "AttentionScore.h"
+
+#include "KernelWriter.h"
+#include "atlas/Dialect/Constants.h"
+
+#include <cmath>
+#include <numbers>
+
+using namespace mlir;
+
+namespace atlas {
+
+static Value multiply(CodeBuilder &b, Value value, double factor) {
+  if (factor == 1)
+    return value;
+  Value constant =
+      emitConstant(b, b.getF32FloatAttr(static_cast<float>(factor)));
+  return emitBinary(b, BinaryKind::Mul, b.getF32Type(), value,
+                    broadcastLanes(b, constant, laneCount(value)));
+}
+
+/// `value` as an f16 tensor and a constant factor, which is 1 if it has none.
+/// Only f16 leaves f32 the range and the precision to move factors freely.
+static std::pair<Value, double> splitFactor(Value value) {
+  auto product = value.getDefiningOp<BinaryOp>();
+  if (product && product.getKind() == BinaryKind::Mul &&
+      elementTypeOf(value).isF16())
+    for (unsigned side : {1, 0})
+      if (std::optional<double> factor = matchScalar(product.getOperand(side));
+          factor && std::isnormal(*factor))
+        return {product.getOperand(1 - side), *factor};
+  return {value, 1};
+}
+
+/// The weights that the kernel uses, and what its sums then lack.
+static std::pair<Value, double> splitDeferredFactor(AttentionOp op) {
+  Value score = op.getYieldedScore();
+  return op.getSoftmax() || !score ? std::pair(score, 1.0) : splitFactor(score);
+}
+
+namespace {
+
+class ScoreEmitter {
+public:
+  ScoreEmitter(ElementEmitter &emitter, AttentionOp op, ArrayRef<Expr> index,
+               Value products)
+      : emitter(emitter), b(emitter.builder()), op(op), index(index),
+        products(products) {}
+
+  /// The element of a value of the region, times `factor`.
+  Value emit(Value value, double factor = 1) {
+    constexpr double limit = 0x1p40;
+    bool canMove = std::abs(factor) < limit && std::abs(factor) > 1 / limit;
+    if (canMove && value.hasOneUse())
+      if (Value moved = moveFactorInto(value, factor))
+        return moved;
+    if (value == op.getScore().getArgument(0))
+      return multiply(b, products, factor * op.getScale().convertToDouble());
+    if (!elements.contains(value))
+      elements.insert({value, compute(value)});
+    return multiply(b, elements.at(value), factor);
+  }
+
+private:
+  /// Null if `factor` has to be applied to the value itself.
+  Value moveFactorInto(Value value, double factor) {
+    if (auto [input, own] = splitFactor(value); input != value)
+      return emit(input, factor * own);
+    if (auto cast = value.getDefiningOp<CastOp>();
+        cast && cast.getRelaxed() && !elementTypeOf(cast).isF64() &&
+        !elementTypeOf(cast.getInput()).isF64())
+      return emit(cast.getInput(), factor);
+    auto binary = value.getDefiningOp<BinaryOp>();
+    if (factor == 1 || !binary || !isLinear(value))
+      return {};
+    BinaryKind kind = binary.getKind();
+    if (factor < 0 && (kind == BinaryKind::Max || kind == BinaryKind::Min))
+      kind = kind == BinaryKind::Max ? BinaryKind::Min : BinaryKind::Max;
+    Value lhs = emitLanes(binary.getLhs(), factor);
+    return emitBinary(b, kind, elementTypeOf(value), lhs,
+                      emitLanes(binary.getRhs(), factor));
+  }
+
+  /// Whether a factor can go all the way to the region's arguments and
+  /// constants.
+  static bool isLinear(Value value) {
+    if (isa<BlockArgument>(value) || matchSplat(value))
+      return true;
+    if (auto cast = value.getDefiningOp<CastOp>())
+      return cast.getRelaxed() && isLinear(cast.getInput());
+    if (!value.hasOneUse() || !elementTypeOf(value).isF16())
+      return false;
+    auto binary = value.getDefiningOp<BinaryOp>();
+    return splitFactor(value).first != value ||
+           (binary &&
+            llvm::is_contained({BinaryKind::Add, BinaryKind::Sub,
+                                BinaryKind::Max, BinaryKind::Min},
+                               binary.getKind()) &&
+            isLinear(binary.getLhs()) && isLinear(binary.getRhs()));
+  }
+
+  Value emitLanes(Value value, double factor) {
+    return broadcastLanes(b, emit(value, factor), laneCount(products));
+  }
+
+  Value compute(Value value) {
+    if (auto argument = dyn_cast<BlockArgument>(value))
+      return emitter.element(op.getExtras()[argument.getArgNumber() - 1],
+                             index);
+    if (TypedAttr splat = matchSplat(value))
+      return emitConstant(b, splat);
+    if (auto unary = value.getDefiningOp<UnaryOp>())
+      if (Value result = approximate(unary))
+        return result;
+    SmallVector<Value> operands;
+    for (Value operand : value.getDefiningOp()->getOperands())
+      operands.push_back(emit(operand));
+    return emitElementwise(b, value.getDefiningOp(), operands);
+  }
+
+  /// The bare special-function instruction. That for an angle loses as much to
+  /// its range reduction as an f32 sum of that size has lost already.
+  Value approximate(UnaryOp unary) {
+    if (!unary.getApproximate() || !elementTypeOf(unary).isF16())
+      return {};
+    auto call = [&](StringRef function, double factor) {
+      Value argument = emit(unary.getInput(), factor);
+      return emitCall(emitter, function, argument.getType(), argument);
+    };
+    switch (unary.getKind()) {
+    case UnaryKind::Exp:
+      return call("approxExp2", std::numbers::log2e);
+    case UnaryKind::Sin:
+      return call("approxSin", 1);
+    case UnaryKind::Cos:
+      return call("approxCos", 1);
+    default:
+      return {};
+    }
+  }
+
+  ElementEmitter &emitter;
+  CodeBuilder &b;
+  AttentionOp op;
+  ArrayRef<Expr> index;
+  Value products;
+  DenseMap<Value, Value> elements;
+};
+
+} // namespace
+
+Value emitScore(ElementEmitter &emitter, AttentionOp op, ArrayRef<Expr> index,
+                Value products) {
+  CodeBuilder &b = emitter.builder();
+  Value weights = splitDeferredFactor(op).first;
+  if (!weights)
+    return multiply(b, products, op.getScale().convertToDouble());
+  Value score = ScoreEmitter(emitter, op, index, products).emit(weights);
+  return broadcastLanes(b, score, laneCount(products));
+}
+
+Value emitDeferredFactor(ElementEmitter &emitter, AttentionOp op, Value sums) {
+  return multiply(emitter.builder(), sums, splitDeferredFactor(op).second);
+}
+
+} // namespace atlas

@@ -1,0 +1,233 @@
+// The work between and after attention's two products, on tensor cores.
+//
+// `mma` and `wgmma` lay accumulators out alike: a warp has 16 rows, and element
+// 4j + 2h + c of lane 4g + t is row g + 8h, column 8j + 2t + c. A warp takes
+// Op::WarpKeys keys at a time, and holds Op::PaddedWidth columns of the result.
+// Op::Ragged is false if every tile of keys lies inside the problem.
+#pragma once
+
+#include "attention.cuh"
+#include "mma.cuh"
+
+namespace atlas {
+
+/// What the score hook loads for a lane's share of a tile.
+template <typename Op, bool = Op::Scored>
+struct ScoreInputs {};
+
+template <typename Op>
+struct ScoreInputs<Op, true> {
+  typename Op::ScoreReads fetched[Op::WarpKeys / 2 / Op::ScoreWidth];
+};
+
+/// A warp's 16 rows, and the state of their online softmax.
+template <typename Op>
+class WarpRows {
+public:
+  static constexpr int Scores = Op::WarpKeys / 2;
+  static constexpr int Outputs = Op::PaddedWidth / 2;
+
+  ATLAS_DEVICE WarpRows(const Op &op, int batch, int firstRow)
+      : op(op), batch(batch), firstRow(firstRow) {}
+
+  /// Starts the score hook's loads for the tile at `key`, to run beside the
+  /// product.
+  ATLAS_DEVICE ScoreInputs<Op> fetch(int key) const {
+    if constexpr (!Op::Scored)
+      return {};
+    else if (Op::Ragged && key + Op::WarpKeys > op.keys())
+      return fetchTile<true>(key);
+    else
+      return fetchTile<false>(key);
+  }
+
+  /// Turns the products for the tile at `key` into unnormalised weights. Call
+  /// rescale() before adding their share to the result.
+  ATLAS_DEVICE void weigh(float (&x)[Scores], int key,
+                          const ScoreInputs<Op> &inputs) {
+    if constexpr (Op::Scored)
+      score(x, key, inputs);
+    if ((Op::Causal || Op::Ragged) &&
+        key + Op::WarpKeys > visibleKeys(op, firstRow))
+      mask(x, key);
+    if constexpr (Op::Softmax) {
+      raiseMaximum(x);
+      exponentiate(x);
+    }
+  }
+
+  /// Brings the result so far to the scale of the latest weights.
+  ATLAS_DEVICE void rescale(float (&out)[Outputs]) const {
+    if (Op::Softmax && raised) {
+#pragma unroll
+      for (int i = 0; i < Outputs; ++i)
+        out[i] *= correction[half(i)];
+    }
+  }
+
+  /// Calls take(row, column, Vec<float, 4>, maximum, sum) over the result. The
+  /// lanes first trade pairs, so that four of them cover a whole sector.
+  template <typename Take>
+  ATLAS_DEVICE void drain(const float (&out)[Outputs], Take take) const {
+    bool odd = threadIdx.x & 1;
+    int column = (threadIdx.x & 2) * 2 + odd * 8;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float total = sum[h] + __shfl_xor_sync(~0u, sum[h], 1);
+      total += __shfl_xor_sync(~0u, total, 2);
+      Vec<float, 4> pieces[Outputs / 8];
+#pragma unroll
+      for (int i = 0; i < Outputs / 8; ++i)
+        pieces[i] = tradePairs(out + 8 * i + 2 * h, odd);
+      if (row(h) < op.rows()) {
+#pragma unroll
+        for (int i = 0; i < Outputs / 8; ++i)
+          take(row(h), 16 * i + column, pieces[i], maximum[h], total);
+      }
+    }
+  }
+
+  ATLAS_DEVICE void finish(const float (&out)[Outputs]) const {
+    drain(out, [&](int row, int column, Vec<float, 4> x, float, float total) {
+      finishColumns(op, batch, row, column, x, total);
+    });
+  }
+
+  /// The weight of a score that lies `difference` above the maximum.
+  static ATLAS_DEVICE float exponential(float difference) {
+    return approxExp2(Op::Scored ? difference * Log2E : difference);
+  }
+
+private:
+  static constexpr float Log2E = 1.4426950408889634f;
+
+  /// How far a score may exceed `maximum`. Weights up to 256 are as precise as
+  /// those up to 1, so after the first few tiles a rescaling is rare.
+  static constexpr float Slack = Op::Scored ? 8 / Log2E : 8;
+
+  /// What takes x to the unit of `maximum`. Plain products go to base 2 in the
+  /// instruction that subtracts. A hook's scores may hold a huge finite mask,
+  /// which only an exact subtraction survives.
+  static constexpr float Unit = Op::Scored ? 1.f : Op::Scale * Log2E;
+
+  static ATLAS_DEVICE int half(int i) { return i / 2 % 2; }
+  static ATLAS_DEVICE int keyOffset(int i) { return i / 4 * 8 + i % 2; }
+  static ATLAS_DEVICE int laneKey() { return threadIdx.x % 4 * 2; }
+
+  ATLAS_DEVICE int row(int h) const {
+    return firstRow + threadIdx.x % 32 / 4 + 8 * h;
+  }
+
+  ATLAS_DEVICE int rowInside(int h) const { return min(row(h), op.rows() - 1); }
+
+  /// Of the pairs at x and x + 4, even lanes collect the first and odd lanes
+  /// the second.
+  static ATLAS_DEVICE Vec<float, 4> tradePairs(const float *x, bool odd) {
+    Vec<float, 4> result;
+#pragma unroll
+    for (int c = 0; c < 2; ++c) {
+      float traded = __shfl_xor_sync(~0u, odd ? x[c] : x[4 + c], 1);
+      result[c] = odd ? traded : x[c];
+      result[2 + c] = odd ? x[4 + c] : traded;
+    }
+    return result;
+  }
+
+  template <bool Clamp>
+  ATLAS_DEVICE ScoreInputs<Op> fetchTile(int key) const {
+    ScoreInputs<Op> inputs;
+#pragma unroll
+    for (int i = 0; i < Scores; i += Op::ScoreWidth) {
+      int j = key + laneKey() + keyOffset(i);
+      inputs.fetched[i / Op::ScoreWidth] =
+          op.fetchScore(batch, rowInside(half(i)),
+                        Clamp ? min(j, op.keys() - Op::ScoreWidth) : j);
+    }
+    return inputs;
+  }
+
+  ATLAS_DEVICE void score(float (&x)[Scores], int key,
+                          const ScoreInputs<Op> &inputs) const {
+#pragma unroll
+    for (int i = 0; i < Scores; i += Op::ScoreWidth) {
+      Vec<float, Op::ScoreWidth> piece;
+#pragma unroll
+      for (int c = 0; c < Op::ScoreWidth; ++c)
+        piece[c] = x[i + c];
+      int j = key + laneKey() + keyOffset(i);
+      piece =
+          toVec(op.score(batch, rowInside(half(i)),
+                         Op::Ragged ? min(j, op.keys() - Op::ScoreWidth) : j,
+                         fromVec(piece), inputs.fetched[i / Op::ScoreWidth]));
+#pragma unroll
+      for (int c = 0; c < Op::ScoreWidth; ++c)
+        x[i + c] = piece[c];
+    }
+  }
+
+  ATLAS_DEVICE void mask(float (&x)[Scores], int key) const {
+#pragma unroll
+    for (int i = 0; i < Scores; ++i)
+      if (keyOffset(i) >= visibleKeys(op, row(half(i))) - key - laneKey())
+        x[i] = Op::Softmax ? -infinity<float>() : 0.f;
+  }
+
+  ATLAS_DEVICE void raiseMaximum(const float (&x)[Scores]) {
+    float top[4] = {x[0], x[1], x[2], x[3]};
+#pragma unroll
+    for (int i = 4; i < Scores; ++i)
+      top[i % 4] = fmaxf(top[i % 4], x[i]);
+    float tops[2] = {fmaxf(top[0], top[1]) * Unit,
+                     fmaxf(top[2], top[3]) * Unit};
+    raised = __any_sync(~0u, tops[0] > maximum[0] + Slack ||
+                                 tops[1] > maximum[1] + Slack);
+    if (!raised)
+      return;
+#pragma unroll
+    for (int h = 0; h < 2; ++h) {
+      float next = fmaxf(tops[h], maximum[h]);
+      next = fmaxf(next, __shfl_xor_sync(~0u, next, 1));
+      next = fmaxf(next, __shfl_xor_sync(~0u, next, 2));
+      correction[h] = exponential(maximum[h] - softmaxShift(next));
+      sum[h] *= correction[h];
+      maximum[h] = next;
+    }
+  }
+
+  ATLAS_DEVICE void exponentiate(float (&x)[Scores]) {
+#pragma unroll
+    for (int i = 0; i < Scores; ++i) {
+      x[i] = exponential(fmaf(x[i], Unit, -softmaxShift(maximum[half(i)])));
+      sum[half(i)] += x[i];
+    }
+  }
+
+  const Op &op;
+  int batch, firstRow;
+  float maximum[2] = {-infinity<float>(), -infinity<float>()};
+  /// Of this lane's weights alone.
+  float sum[2] = {};
+  float correction[2] = {};
+  bool raised = false;
+};
+
+/// How many keys or features one tensor-core instruction contracts.
+template <typename T>
+inline constexpr int StepLength = 32 / sizeof(T);
+
+/// The weights of one step's keys as the left operand of the second product.
+/// For TF32, positions t and t + 4 of a step stand for the keys 2t and 2t + 1.
+template <typename T, int Scores>
+ATLAS_DEVICE Vec<u32, 4> packWeights(const float (&x)[Scores], int step) {
+  Vec<u32, 4> a;
+#pragma unroll
+  for (int i = 0; i < 4; ++i) {
+    if constexpr (isNarrow<T>)
+      a[i] = roundPair<T>(x[8 * step + 2 * i], x[8 * step + 2 * i + 1]);
+    else
+      a[i] = roundToTF32(bitCast<u32>(x[4 * step + i % 2 * 2 + i / 2]));
+  }
+  return a;
+}
+
+} // namespace atlas

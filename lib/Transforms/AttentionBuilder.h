@@ -1,0 +1,18 @@
+//===- AttentionBuilder.h - A matched chain as an atlas.attention ---------===//
+
+#ifndef ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H
+#define ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H
+
+#include "ChainMatcher.h"
+#include "atlas/Analysis/Masks.h"
+
+namespace atlas {
+
+/// Builds the value of the chain's second product just before it, and changes
+/// nothing else. Scalar factors become the scale and masks the diagonal, where
+/// they can; what is left of the elementwise ops becomes the score region.
+mlir::Value buildAttention(const Chain &chain, MaskAnalysis &masks);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H

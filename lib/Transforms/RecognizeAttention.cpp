@@ -1,0 +1,109 @@
+//===- RecognizeAttention.cpp - Forming atlas.attention -------------------===//
+
+#include "AttentionBuilder.h"
+#include "ChainMatcher.h"
+#include "atlas/Transforms/Passes.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_RECOGNIZEATTENTION
+#include "atlas/Transforms/Passes.h.inc"
+
+/// The kernels hold a row's query and result on the chip.
+constexpr int64_t maxFeatures = 256;
+/// They count rows and keys in 32 bits.
+constexpr int64_t maxTokens = int64_t(1) << 30;
+
+/// Whether the kernels take the chain, and beat its two products.
+static bool isWorthFusing(Chain &chain) {
+  Type element = elementTypeOf(chain.second.getRhs());
+  if (!(isNarrow(element) || element.isF32()) ||
+      elementTypeOf(chain.first.getLhs()) != element)
+    return false;
+
+  Shape result = shapeOf(chain.second);
+  Expr rows = product(ArrayRef(result).drop_back()), width = result.back();
+  Expr keys = shapeOf(chain.second.getLhs()).back();
+  Expr depth = shapeOf(chain.first.getLhs()).back();
+  auto isWithin = [](const Expr &size, int64_t limit) {
+    return size.lowerBound() >= 1 && size.upperBound() <= limit;
+  };
+  if (!isWithin(depth, maxFeatures) || !isWithin(width, maxFeatures) ||
+      !isWithin(rows, maxTokens) || !isWithin(keys, maxTokens))
+    return false;
+
+  // Without a softmax, the gain is the middle matrix alone. It must outweigh
+  // the operands, and there must be rows enough to share out.
+  int64_t features = depth.upperBound() + width.upperBound();
+  return chain.softmax ||
+         std::min(rows.upperBound(), keys.upperBound()) >= 2 * features;
+}
+
+/// Drops the chains whose values are needed by anything but the others. Chains
+/// that share a middle matrix each compute it again.
+static void dropEscapingChains(std::vector<Chain> &chains) {
+  for (size_t dropped = 1; dropped != 0;) {
+    DenseSet<Operation *> inside;
+    DenseSet<OpOperand *> weights;
+    for (Chain &chain : chains) {
+      inside.insert_range(chain.interior);
+      weights.insert(&chain.second.getLhsMutable());
+    }
+    dropped = std::erase_if(chains, [&](const Chain &chain) {
+      return llvm::any_of(chain.interior, [&](Operation *op) {
+        return llvm::any_of(op->getUses(), [&](OpOperand &use) {
+          return !inside.contains(use.getOwner()) && !weights.contains(&use);
+        });
+      });
+    });
+  }
+}
+
+static std::vector<Chain> findChains(Block &body, bool softmax) {
+  std::vector<Chain> chains;
+  DenseSet<Operation *> seconds;
+  for (MatmulOp second : body.getOps<MatmulOp>()) {
+    std::optional<Chain> chain = matchChain(second);
+    if (!chain || chain->softmax != softmax || !isWorthFusing(*chain) ||
+        seconds.contains(chain->first))
+      continue;
+    seconds.insert(second);
+    chains.push_back(std::move(*chain));
+  }
+  dropEscapingChains(chains);
+  return chains;
+}
+
+static void eraseUnusedOps(Block &body) {
+  for (Operation &op :
+       llvm::make_early_inc_range(llvm::reverse(body.without_terminator())))
+    if (op.use_empty())
+      op.erase();
+}
+
+namespace {
+
+struct RecognizeAttention : impl::RecognizeAttentionBase<RecognizeAttention> {
+  using Base::Base;
+
+  void runOnOperation() override {
+    fuseChains(/*softmax=*/true);
+    if (withoutSoftmax)
+      fuseChains(/*softmax=*/false);
+  }
+
+  void fuseChains(bool softmax) {
+    Block &body = getOperation().front();
+    MaskAnalysis masks;
+    for (Chain &chain : findChains(body, softmax))
+      chain.second.getResult().replaceAllUsesWith(buildAttention(chain, masks));
+    eraseUnusedOps(body);
+  }
+};
+
+} // namespace
+} // namespace atlas

@@ -1,0 +1,227 @@
+"""Attention and other chained contractions: each must be right, and on a GPU be one kernel."""
+
+import numpy as np
+import pytest
+
+import harness
+from harness import build, draw_inputs, floats, ints, normal
+
+ON_GPU = pytest.mark.backends("cuda", "sm_80", "portable")
+TYPES = {"fp16": ("float16", np.float16), "bf16": ("float", np.float32)}
+TYPES |= dict.fromkeys(("tf32", "fp32"), ("float", np.float32))
+
+
+def attention(batch, rows, keys, depth, width, precision="fp16", mask=None, guard=False, transposed=""):
+    """softmax(q k^T / sqrt(depth) + mask) v. `transposed` names the operands that are stored as features by tokens."""
+    kind, dtype = TYPES[precision]
+    inputs, nodes = [], []
+    for name, tokens, features in (("q", rows, depth), ("k", keys, depth), ("v", keys, width)):
+        shape = (features, tokens) if name in transposed else (tokens, features)
+        inputs.append(f"{kind}[{batch},{shape[0]},{shape[1]}] {name}")
+        flips = (name in transposed) != (name == "k")
+        nodes.append(f"{name}t = Transpose<perm=[0,2,1]>({name})" if flips else f"{name}t = Identity({name})")
+    nodes.append("s = MatMul(qt, kt) t = Mul(s, scale)")
+    nodes.append("m = Identity(t)" if mask is None else "m = Add(t, mask)")
+    nodes.append("p = Softmax(m)")
+    nodes.append("n = IsNaN(p) w = Where(n, zero, p)" if guard else "w = Identity(p)")
+    constants = {"scale": dtype(depth**-0.5), "zero": dtype(0)}
+    if mask is not None:
+        constants["mask"] = mask.astype(dtype)
+    outputs = f"{kind}[{batch},{rows},{width}] y"
+    return build(f"({', '.join(inputs)}) => ({outputs}) {{ {' '.join(nodes)} y = MatMul(w, vt) }}", **constants)
+
+
+def causal(rows, keys, diagonal, fill=-np.inf):
+    return np.where(np.tri(rows, keys, diagonal, dtype=bool), 0, fill)
+
+
+def check(backend, model, precision, flags="", kernels=1, given=(), **dimensions):
+    artifact = backend.compile(model, f"--precision {precision} {flags}")
+    artifact.check(draw_inputs(model, given, **dimensions))
+    # Narrowing an fp32 model's inputs may take launches of its own.
+    if backend.name != "cpu" and precision != "bf16":
+        assert artifact.summary["kernels"] == kernels
+    return artifact
+
+
+@pytest.mark.parametrize("precision", TYPES)
+def test_precisions(backend, precision):
+    check(backend, attention(2, 70, 133, 40, 24, precision), precision)
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 2, 2, 1), (3, 5, 3, 7, 9), (1, 4, 300, 64, 64), (1, 18, 20, 256, 136)], ids=str)
+def test_extreme_shapes(backend, shape):
+    check(backend, attention(*shape), "fp16")
+
+
+@pytest.mark.parametrize("transposed", ["q", "k", "qkv"])
+def test_operand_layouts(backend, transposed):
+    check(backend, attention(2, 72, 88, 24, 40, transposed=transposed), "fp16")
+
+
+@pytest.mark.parametrize("diagonal", [0, 70, -20])
+@pytest.mark.parametrize("guard", [False, True])
+def test_causal(backend, diagonal, guard):
+    """Under a negative diagonal the first rows see nothing: they are NaN, or zero with the guard."""
+    check(backend, attention(3, 90, 160, 16, 16, mask=causal(90, 160, diagonal), guard=guard), "fp16")
+
+
+@pytest.mark.parametrize("precision", ["tf32", "fp32"])
+@pytest.mark.parametrize("diagonal", [0, -20])
+def test_finite_mask_is_not_infinite(backend, precision, diagonal):
+    """The rows that such a mask hides altogether give the mean of all the values."""
+    mask = causal(40, 70, diagonal, np.finfo(np.float32).min)
+    check(backend, attention(1, 40, 70, 8, 8, precision, mask), precision)
+
+
+@pytest.mark.parametrize("shape", [(33, 77), (1, 77), (2, 33, 77), (33, 1)], ids=str)
+def test_bias(backend, shape):
+    check(backend, attention(2, 33, 77, 16, 8, mask=normal(*shape, scale=3)), "fp16")
+
+
+def test_growing_maximum(backend):
+    """Each tile of keys outweighs all those before it, by more than f16 could hold."""
+    keys = np.linspace(-40, 40, 512)[None, :, None] + normal(1, 512, 16, scale=0.1)
+    queries = np.repeat(floats(1, -1, 0, 0.1), 8)[None, :, None] * np.ones(16)
+    check(backend, attention(1, 32, 512, 16, 16), "fp16", given=[queries, keys])
+
+
+@pytest.mark.parametrize("guard", [False, True])
+def test_undefined_rows_stay_apart(backend, guard):
+    queries = normal(1, 24, 8)
+    queries[0, 3, 1], queries[0, 17, 0] = np.nan, np.inf
+    check(backend, attention(1, 24, 80, 8, 8, guard=guard), "fp16", given=[queries])
+
+
+def test_packed_heads_with_padding_mask(backend):
+    """Heads are views of one projection, and go back into one row. The mask is an input, and lengths vary."""
+    model = build(
+        """(float16[b,n,3,2,16] x, bool[b,n] m) => (float16[b,n,32] y) {
+            t = Transpose<perm=[2,0,3,1,4]>(x) q = Gather(t, i0) k = Gather(t, i1) v = Gather(t, i2)
+            kt = Transpose<perm=[0,1,3,2]>(k) s = MatMul(q, kt) d = Div(s, four)
+            e = Unsqueeze(m, axes) h = Where(e, d, never) p = Softmax(h) o = MatMul(p, v)
+            r = Transpose<perm=[0,2,1,3]>(o) y = Reshape(r, shape) }""",
+        **{f"i{i}": np.int64(i) for i in range(3)},
+        four=np.float16(4),
+        never=np.float16(-np.inf),
+        axes=ints(1, 2),
+        shape=ints(0, 0, 32),
+    )
+    artifact = check(backend, model, "fp16", "--dim b=1:4 --dim n=1:300", b=2, n=67)
+    artifact.check(draw_inputs(model, b=1, n=1))
+    artifact.check(draw_inputs(model, b=1, n=130))
+
+
+def test_causal_ranges_with_dynamic_lengths(backend):
+    model = build(
+        """(float16[2,m,16] q, float16[2,16,n] k, float16[2,n,16] v) => (float16[2,m,16] y) {
+            qs = Shape(q) vs = Shape(v) rows = Gather(qs, one) keys = Gather(vs, one) past = Sub(keys, rows)
+            i = Range(past, keys, one) j = Range(zero, keys, one) column = Unsqueeze(i, axis) hidden = Greater(j, column)
+            s = MatMul(q, k) t = Where(hidden, never, s) p = Softmax(t) y = MatMul(p, v) }""",
+        zero=np.int64(0),
+        one=np.int64(1),
+        axis=ints(1),
+        never=np.float16(-np.inf),
+    )
+    artifact = check(backend, model, "fp16", "--dim m=1:200 --dim n=1:400", m=70, n=141)
+    artifact.check(draw_inputs(model, m=1, n=9))
+
+
+def test_grouped_queries(backend):
+    model = build(
+        """(float16[2,6,20,16] q, float16[2,2,1,50,16] k, float16[2,2,1,50,16] v) => (float16[2,6,20,16] y) {
+            ke = Expand(k, wide) kr = Reshape(ke, heads) ve = Expand(v, wide) vr = Reshape(ve, heads)
+            kt = Transpose<perm=[0,1,3,2]>(kr) s = MatMul(q, kt) t = Mul(s, scale) p = Softmax(t) y = MatMul(p, vr) }""",
+        wide=ints(2, 2, 3, 50, 16),
+        heads=ints(2, 6, 50, 16),
+        scale=np.float16(0.25),
+    )
+    check(backend, model, "fp16")
+
+
+def test_decoding_step(backend):
+    """The cache is joined to the new token, and the query rotated, as they are read."""
+    model = build(
+        """(float16[2,4,32] q, float16[2,255,32] pk, float16[2,1,32] k, float16[2,255,32] pv, float16[2,1,32] v)
+           => (float16[2,4,32] y) {
+            a, b = Split<axis=2, num_outputs=2>(q) n = Neg(b) r = Concat<axis=2>(n, a)
+            qc = Mul(q, cos) rs = Mul(r, sin) rotated = Add(qc, rs)
+            keys = Concat<axis=1>(pk, k) values = Concat<axis=1>(pv, v) kt = Transpose<perm=[0,2,1]>(keys)
+            s = MatMul(rotated, kt) p = Softmax(s) y = MatMul(p, values) }""",
+        cos=normal(32, scale=0.2, dtype=np.float16),
+        sin=normal(32, scale=0.2, dtype=np.float16),
+    )
+    check(backend, model, "fp16")
+
+
+def test_capped_scores_and_epilogue(backend):
+    model = build(
+        """(float16[40,16] q, float16[16,90] k, float16[90,16] v, float16[40,16] r) => (float16[16,40] y) {
+            s = MatMul(q, k) d = Div(s, cap) t = Tanh(d) c = Mul(t, cap) p = Softmax(c) o = MatMul(p, v)
+            a = Add(o, r) y = Transpose(a) }""",
+        cap=np.float16(3),
+    )
+    check(backend, model, "fp16")
+
+
+def test_weights_that_are_an_output_are_kept(backend):
+    backend.check(
+        """(float[9,8] q, float[8,11] k, float[11,8] v) => (float[9,8] y, float[9,11] p) {
+            s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }"""
+    )
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_gaussian_kernel(backend, precision):
+    kind, dtype = TYPES[precision]
+    model = build(
+        f"""({kind}[150,16] x, {kind}[150,8] v) => ({kind}[150,8] y) {{
+            square = Mul(x, x) column = ReduceSum(square, axis) row = Transpose(column) norms = Add(column, row)
+            xt = Transpose(x) dot = MatMul(x, xt) twice = Mul(dot, two) d = Sub(norms, twice) c = Max(d, zero)
+            e = Mul(c, rate) w = Exp(e) y = MatMul(w, v) }}""",
+        axis=ints(1),
+        two=dtype(2),
+        zero=dtype(0),
+        rate=dtype(-1 / 32),
+    )
+    check(backend, model, precision, kernels=2)
+
+
+def random_features(points, features):
+    return build(
+        f"""(float16[{points},16] x, float16[{points},8] v) => (float16[{points},8] y) {{
+            p = MatMul(x, w) a = Add(p, b) c = Cos(a) f = Mul(c, norm)
+            ft = Transpose(f) u = MatMul(ft, v) y = MatMul(f, u) }}""",
+        w=normal(16, features, scale=0.25, dtype=np.float16),
+        b=normal(features, scale=3, dtype=np.float16),
+        norm=np.float16(0.125),
+    )
+
+
+def test_random_features(backend):
+    """Two products share the features, one of them transposed, and each computes them again."""
+    check(backend, random_features(200, 72), "fp16", kernels=2)
+
+
+@ON_GPU
+def test_long_sum_is_repeatable(backend):
+    model = random_features(30001, 200)
+    artifact = check(backend, model, "fp16", kernels=2)
+    inputs = draw_inputs(model)
+    assert len({artifact.run(inputs)[0].tobytes() for _ in range(3)}) == 1
+
+
+@pytest.mark.backends("cuda", "sm_80")
+@pytest.mark.parametrize("seed", range(24))
+def test_random_shapes(backend, seed):
+    random = harness.random
+    random.seed(seed)
+    rows, keys = (int(2 ** random.uniform(1, limit)) for limit in (10, 12))
+    batch = int(2 ** random.uniform(0, np.log2(min(400, 8e6 / rows / keys))))
+    step = random.choice([1, 8, 8, 8])
+    depth, width = (step * int(2 ** random.uniform(1, np.log2(256 / step))) for _ in range(2))
+    mask = (None, causal(rows, keys, random.randint(-3, keys)), normal(rows, keys), normal(keys))[random.randint(4)]
+    precision = str(random.choice(["fp16", "fp16", "fp16", "bf16", "tf32"]))
+    transposed = "".join(name for name in "qkv" if random.rand() < 0.2)
+    model = attention(batch, rows, keys, depth, width, precision, mask, random.rand() < 0.5, transposed)
+    check(backend, model, precision)
