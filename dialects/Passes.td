@@ -29,6 +29,16 @@ def FoldConstantsPass : Atlas_Pass<"fold-constants"> {
   }];
 }
 
+def RecognizeAttentionPass : Atlas_Pass<"recognize-attention"> {
+  let summary = "Fuse matmul, softmax or elementwise ops, and matmul";
+  let description = [{
+    Scalar factors become the `atlas.attention`'s scale, causal masks its diagonal,
+    and other elementwise ops its score region. A chain stays as it is if something
+    else needs its middle matrix, if its keys or values are longer than 256, or if
+    it has no softmax and that matrix is small.
+  }];
+}
+
 def MergeMatmulsPass : Atlas_Pass<"merge-matmuls"> {
   let summary = "Merge matmuls of one input by several weights";
   let description = [{

@@ -1,5 +1,7 @@
 atlas_add_library(AtlasTransforms
   SOURCES
+    Attention/Builder.cpp
+    Attention/Matcher.cpp
     FoldConstants.cpp
     Fuse.cpp
     Fusion/Grouping.cpp
@@ -9,6 +11,7 @@ atlas_add_library(AtlasTransforms
     Pipeline.cpp
     Plan.cpp
     Precision.cpp
+    RecognizeAttention.cpp
     Rewriting.cpp
     Simplify.cpp
     SplitReductions.cpp

@@ -21,6 +21,8 @@ static void addFolding(OpPassManager &passes) {
 
 static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
   addFolding(passes);
+  passes.addPass(createRecognizeAttentionPass());
+  passes.addPass(createSimplifyPass());
   passes.addPass(createMergeMatmulsPass());
 }
 

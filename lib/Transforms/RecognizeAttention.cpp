@@ -1,16 +1,14 @@
 //===- RecognizeAttention.cpp - Forming atlas.attention -------------------===//
 
-#include "AttentionBuilder.h"
-#include "ChainMatcher.h"
-#include "atlas/Transforms/Passes.h"
-
-#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "Attention/Builder.h"
+#include "Attention/Matcher.h"
+#include "Rewriting.h"
 
 using namespace mlir;
 
 namespace atlas {
 
-#define GEN_PASS_DEF_RECOGNIZEATTENTION
+#define GEN_PASS_DEF_RECOGNIZEATTENTIONPASS
 #include "atlas/Transforms/Passes.h.inc"
 
 /// The kernels hold a row's query and result on the chip.
@@ -78,32 +76,21 @@ static std::vector<Chain> findChains(Block &body, bool softmax) {
   return chains;
 }
 
-static void eraseUnusedOps(Block &body) {
-  for (Operation &op :
-       llvm::make_early_inc_range(llvm::reverse(body.without_terminator())))
-    if (op.use_empty())
-      op.erase();
-}
-
 namespace {
-
-struct RecognizeAttention : impl::RecognizeAttentionBase<RecognizeAttention> {
-  using Base::Base;
-
+struct RecognizeAttentionPass : impl::RecognizeAttentionPassBase<RecognizeAttentionPass> {
   void runOnOperation() override {
-    fuseChains(/*softmax=*/true);
-    if (withoutSoftmax)
-      fuseChains(/*softmax=*/false);
-  }
-
-  void fuseChains(bool softmax) {
-    Block &body = getOperation().front();
+    func::FuncOp function = getOperation();
+    if (function.isExternal())
+      return;
     MaskAnalysis masks;
-    for (Chain &chain : findChains(body, softmax))
-      chain.second.getResult().replaceAllUsesWith(buildAttention(chain, masks));
-    eraseUnusedOps(body);
+    // Where two chains want one product, that with a softmax gains more.
+    for (bool softmax : {true, false}) {
+      for (Chain &chain : findChains(function.front(), softmax))
+        chain.second.getResult().replaceAllUsesWith(buildAttention(chain, masks));
+      eraseUnusedOps(function);
+    }
   }
 };
-
 } // namespace
+
 } // namespace atlas

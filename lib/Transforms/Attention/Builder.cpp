@@ -1,6 +1,6 @@
-//===- AttentionBuilder.cpp - A matched chain as an atlas.attention -------===//
+//===- Builder.cpp - A matched chain as an atlas.attention ----------------===//
 
-#include "AttentionBuilder.h"
+#include "Builder.h"
 
 #include "atlas/Dialect/Builders.h"
 #include "atlas/Dialect/Constants.h"

@@ -1,4 +1,4 @@
-//===- ChainMatcher.h - Finding matmul, elementwise ops, matmul -----------===//
+//===- Matcher.h - Finding matmul, elementwise ops, matmul ----------------===//
 //
 // A chain is read backwards from its second product:
 //
@@ -12,8 +12,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_LIB_TRANSFORMS_CHAINMATCHER_H
-#define ATLAS_LIB_TRANSFORMS_CHAINMATCHER_H
+#ifndef ATLAS_LIB_TRANSFORMS_ATTENTION_MATCHER_H
+#define ATLAS_LIB_TRANSFORMS_ATTENTION_MATCHER_H
 
 #include "atlas/Dialect/Ops.h"
 #include "llvm/ADT/SetVector.h"
@@ -46,4 +46,4 @@ bool regroupsBatches(mlir::Operation *op);
 
 } // namespace atlas
 
-#endif // ATLAS_LIB_TRANSFORMS_CHAINMATCHER_H
+#endif // ATLAS_LIB_TRANSFORMS_ATTENTION_MATCHER_H

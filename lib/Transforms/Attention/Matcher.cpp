@@ -1,6 +1,6 @@
-//===- ChainMatcher.cpp - Finding matmul, elementwise ops, matmul ---------===//
+//===- Matcher.cpp - Finding matmul, elementwise ops, matmul --------------===//
 
-#include "ChainMatcher.h"
+#include "Matcher.h"
 
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Dialect/Constants.h"

@@ -1,9 +1,9 @@
-//===- AttentionBuilder.h - A matched chain as an atlas.attention ---------===//
+//===- Builder.h - A matched chain as an atlas.attention ------------------===//
 
-#ifndef ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H
-#define ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H
+#ifndef ATLAS_LIB_TRANSFORMS_ATTENTION_BUILDER_H
+#define ATLAS_LIB_TRANSFORMS_ATTENTION_BUILDER_H
 
-#include "ChainMatcher.h"
+#include "Matcher.h"
 #include "atlas/Analysis/Masks.h"
 
 namespace atlas {
@@ -15,4 +15,4 @@ mlir::Value buildAttention(const Chain &chain, MaskAnalysis &masks);
 
 } // namespace atlas
 
-#endif // ATLAS_LIB_TRANSFORMS_ATTENTIONBUILDER_H
+#endif // ATLAS_LIB_TRANSFORMS_ATTENTION_BUILDER_H
