@@ -115,8 +115,17 @@ public:
                        depth - 1);
     if (auto constant = dyn_cast<ConstantOp>(op))
       return fromConstant(constant, index, keep);
-    if (auto compare = dyn_cast<CompareOp>(op))
-      return fromComparison(compare, index, keep);
+    if (auto compare = dyn_cast<CompareOp>(op)) {
+      CompareKind kind = compare.getKind();
+      if (kind != CompareKind::Eq && kind != CompareKind::Ne)
+        return fromOrdering(compare, index, keep);
+      if (matchScalar(compare.getRhs()) == 0)
+        return nonzero(compare.getLhs(), index,
+                       keep == (kind == CompareKind::Ne), depth - 1);
+    }
+    if (isa<CastOp, SelectOp>(op))
+      return nonzero(isa<CastOp>(op) ? op->getOperand(0) : value, index, keep,
+                     depth - 1);
     if (auto unary = dyn_cast<UnaryOp>(op))
       return condition(unary.getInput(), index, !keep, depth - 1);
     if (auto binary = dyn_cast<BinaryOp>(op);
@@ -151,6 +160,22 @@ public:
   }
 
 private:
+  /// The condition `value != 0`, where `value` is a choice of two scalars.
+  Mask nonzero(Value value, ArrayRef<Expr> index, bool keep, int depth) {
+    Operation *op = value.getDefiningOp();
+    if (isView(op))
+      return nonzero(op->getOperand(0), inputIndex(op, index), keep, depth);
+    auto select = dyn_cast_if_present<SelectOp>(op);
+    if (!select)
+      return {};
+    std::optional<double> onTrue = matchScalar(select.getOnTrue());
+    std::optional<double> onFalse = matchScalar(select.getOnFalse());
+    if (!onTrue || !onFalse || (*onTrue == 0) == (*onFalse == 0))
+      return {};
+    return condition(select.getCondition(), index, keep == (*onTrue != 0),
+                     depth);
+  }
+
   /// The mask that keeps where `margin` isn't negative.
   Mask fromMargin(const Expr &margin) const {
     if (margin.lowerBound() >= 0)
@@ -179,12 +204,11 @@ private:
     return mask;
   }
 
-  Mask fromComparison(CompareOp compare, ArrayRef<Expr> index,
-                      bool keep) const {
+  Mask fromOrdering(CompareOp compare, ArrayRef<Expr> index, bool keep) const {
     auto lhs = evaluateInteger(compare.getLhs(), index, maxDepth);
     auto rhs = evaluateInteger(compare.getRhs(), index, maxDepth);
     CompareKind kind = compare.getKind();
-    if (!lhs || !rhs || kind == CompareKind::Eq || kind == CompareKind::Ne)
+    if (!lhs || !rhs)
       return {};
     bool greater = kind == CompareKind::Gt || kind == CompareKind::Ge;
     bool strict = kind == CompareKind::Gt || kind == CompareKind::Lt;
