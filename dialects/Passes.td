@@ -97,11 +97,14 @@ def TilePass : Atlas_Pass<"tile"> {
     A fusion gets its best candidate. One that has a schedule keeps it, provided
     that it is a candidate. `schedule` lists preferences, such as
     `reduction:team=64,vector=8;loop`; a fusion gets its best candidate among
-    those that match one.
+    those that match one. Failing that, it gets the one that the `tuning` file has
+    for it.
   }];
   let options = [Atlas_TargetOption,
                  Option<"schedule", "schedule", "std::string", "",
-                        "Schedules to prefer">];
+                        "Schedules to prefer">,
+                 Option<"tuning", "tuning", "std::string", "",
+                        "A tuning file">];
 }
 
 def PlanPass : Atlas_Pass<"plan"> {

@@ -19,4 +19,5 @@ atlas_add_library(AtlasAnalysis
     Schedule/Operands.cpp
     Schedule/Reduction.cpp
     Schedule/Transpose.cpp
+    Schedule/Tuning.cpp
   LINK AtlasDialect)

@@ -33,12 +33,22 @@ fb::ElementType artifactType(Type element) {
   }
 }
 
-ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants) {
+ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants,
+                                   Weights weights)
+    : weights(weights) {
   module.name = name;
   module.compiler_version = ATLAS_VERSION;
   addSignature(variants.front().function.get());
   for (const Variant &variant : variants)
     module.variants.push_back(convert(variant));
+  if (weights == WeightsAsConstants)
+    return;
+  for (const rt::ConstantData &weight : constants) {
+    auto &input = *module.inputs.emplace_back(std::make_unique<fb::TensorT>());
+    input.name = "weight " + weight.name;
+    input.type = fb::ElementType::U8;
+    input.shape.push_back(convert(Expr(std::ssize(weight.bytes))));
+  }
 }
 
 void ArtifactContents::addSignature(func::FuncOp function) {
@@ -172,8 +182,9 @@ ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
                                   : "constant_" + std::to_string(entry->second),
                          std::as_bytes(std::span(bytes.data(), bytes.size()))});
   }
-  reference->kind = fb::BufferKind::Constant;
-  reference->index = entry->second;
+  bool isInput = weights == WeightsAsInputs;
+  reference->kind = isInput ? fb::BufferKind::Input : fb::BufferKind::Constant;
+  reference->index = entry->second + (isInput ? module.inputs.size() : 0);
   return reference;
 }
 

@@ -15,8 +15,12 @@ namespace atlas {
 /// weights where they lie, so the MLIR context must outlive it.
 class ArtifactContents {
 public:
-  /// The variants share a signature.
-  ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants);
+  enum Weights : uint8_t { WeightsAsConstants, WeightsAsInputs };
+
+  /// The variants share a signature. As inputs, the weights are arrays of bytes
+  /// that follow the model's own inputs, in the order of `constants`.
+  ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants,
+                   Weights weights = WeightsAsConstants);
 
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
@@ -36,6 +40,7 @@ private:
   void append(const Expr &size, std::vector<fb::SizeInstruction> &program);
   void append(const Atom &atom, std::vector<fb::SizeInstruction> &program);
 
+  Weights weights;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
   std::deque<ConstantData> constantData;
 };

@@ -9,6 +9,8 @@ atlas_add_library(AtlasDriver
     Options.cpp
     Progress.cpp
     Registry.cpp
+    TestBench.cpp
+    Tuner.cpp
     Variant.cpp
   LINK
     AtlasCPU

@@ -5,7 +5,9 @@
 #include "Artifact.h"
 #include "Listings.h"
 #include "Loading.h"
+#include "LocalGpu.h"
 #include "Registry.h"
+#include "Tuner.h"
 #include "atlas/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/File.h"
@@ -47,6 +49,8 @@ private:
   LogicalResult runStages(func::FuncOp function,
                           const PipelineOptions &pipeline,
                           bool dependsOnTarget);
+  LogicalResult chooseTunedTarget();
+  LogicalResult tuneAndSave(Variant &variant, StringRef existing);
   FailureOr<Variant> lower(const Target &target);
   LogicalResult list(Variant &variant, raw_ostream &os);
   LogicalResult writeListing();
@@ -57,11 +61,17 @@ private:
     return emitError(UnknownLoc::get(&context), status.message());
   }
 
+  LogicalResult writeText(const std::string &path, const std::string &text) {
+    rt::Bytes bytes = std::as_bytes(std::span(text));
+    return check(rt::writeFileAtomically(path, {&bytes, 1}));
+  }
+
   const Options &options;
   raw_ostream &out;
   MLIRContext context{MLIRContext::Threading::DISABLED};
   Progress progress;
   LoadedModel model;
+  const Target *tuned = nullptr;
   /// The model after the stages that all targets share, by precision.
   std::map<std::string, OwningOpRef<func::FuncOp>> prepared;
 };
@@ -98,9 +108,38 @@ LogicalResult Compilation::runStages(func::FuncOp function,
   return success();
 }
 
+LogicalResult Compilation::chooseTunedTarget() {
+  for (const Target *target : options.targets)
+    if (!tuned && runsLocally(*target))
+      tuned = target;
+  if (tuned)
+    return success();
+  InFlightDiagnostic error = emitError(
+      UnknownLoc::get(&context),
+      "--tune needs a GPU on this machine that runs one of the sm_ targets");
+  error.attachNote()
+      << "tune where there is one, and reuse its file with --tuning";
+  return error;
+}
+
+LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
+  TuningFile file;
+  if (!existing.empty())
+    if (llvm::Error error = TuningFile::read(existing).moveInto(file))
+      return emitError(UnknownLoc::get(&context),
+                       llvm::toString(std::move(error)));
+  if (failed(tune(*variant.function, *variant.target, file,
+                  {options.tuneSeconds, options.remarks}, progress)))
+    return failure();
+  return writeText(options.tuning, file.text());
+}
+
 FailureOr<Variant> Compilation::lower(const Target &target) {
   PipelineOptions pipeline{target.name.str(), options.precision,
-                           options.schedule, options.remarks};
+                           options.schedule, "", options.remarks};
+  // Tuning starts the file if there is none.
+  if (!options.tune || llvm::sys::fs::exists(options.tuning))
+    pipeline.tuning = options.tuning;
   if (pipeline.precision == "auto")
     pipeline.precision = target.tensorFlopsPerSecond > 0 ? "fp16" : "tf32";
   OwningOpRef<func::FuncOp> &shared = prepared[pipeline.precision];
@@ -114,6 +153,8 @@ FailureOr<Variant> Compilation::lower(const Target &target) {
     return failure();
   if (options.listing == Listing::Mlir)
     return variant;
+  if (&target == tuned && failed(tuneAndSave(variant, pipeline.tuning)))
+    return failure();
   progress.report("emitting kernels for " + target.name);
   if (failed(emitKernels(variant, options.checked)))
     return failure();
@@ -160,8 +201,7 @@ LogicalResult Compilation::writeListing() {
     return failure();
   if (options.output.empty())
     return success();
-  rt::Bytes bytes = std::as_bytes(std::span(text));
-  return check(rt::writeFileAtomically(options.output, {&bytes, 1}));
+  return writeText(options.output, text);
 }
 
 LogicalResult Compilation::writeArtifact() {
@@ -195,6 +235,8 @@ LogicalResult Compilation::run() {
   if (llvm::sys::fs::equivalent(options.model, options.output))
     return emitError(UnknownLoc::get(&context),
                      "the output would replace the model");
+  if (options.tune && failed(chooseTunedTarget()))
+    return failure();
   progress.report("reading " + options.model);
   FailureOr<LoadedModel> loaded = loadModel(context, options);
   if (failed(loaded))

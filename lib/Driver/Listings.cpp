@@ -3,6 +3,7 @@
 #include "Listings.h"
 
 #include "atlas/Analysis/Plan.h"
+#include "atlas/Analysis/Schedule/Tuning.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GraphWriter.h"

@@ -30,4 +30,11 @@ llvm::SmallVector<const Target *> localCudaTargets() {
   return {Target::lookup(capability > 80 ? "sm_80" : "portable")};
 }
 
+bool runsLocally(const Target &target) {
+  int capability = target.capability > 0 ? localCapability() : 0;
+  return capability > 0 &&
+         (target.isHopper() ? capability == target.capability
+                            : capability >= target.capability);
+}
+
 } // namespace atlas

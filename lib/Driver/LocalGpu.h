@@ -12,6 +12,10 @@ namespace atlas {
 /// none.
 llvm::SmallVector<const Target *> localCudaTargets();
 
+/// Whether this machine's first GPU can run the target's kernels. That is never
+/// so for portable source, which has no kernels until it is loaded.
+bool runsLocally(const Target &target);
+
 } // namespace atlas
 
 #endif // ATLAS_LIB_DRIVER_LOCALGPU_H

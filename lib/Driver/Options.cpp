@@ -102,6 +102,12 @@ static Error addBinding(Options &options, StringRef value) {
   return Error::success();
 }
 
+static Error setTuneSeconds(Options &options, StringRef value) {
+  if (value.getAsDouble(options.tuneSeconds) || !(options.tuneSeconds > 0))
+    return misuse("'" + value + "' is not a positive number");
+  return Error::success();
+}
+
 template <std::string Options::*Field>
 static Error setText(Options &options, StringRef value) {
   options.*Field = value;
@@ -140,11 +146,20 @@ static constexpr std::array flags{
          enable<&Options::checked>},
     Flag{"--schedule", "LIST", "prefer schedules, as in reduction:team=64;loop",
          setText<&Options::schedule>},
+    Flag{"--tune", "", "time candidate schedules on this machine's GPU",
+         enable<&Options::tune>},
+    Flag{
+        "--tuning", "FILE",
+        "reuse tuned schedules; --tune adds to it (default: beside the output)",
+        setText<&Options::tuning>},
+    Flag{"--tune-seconds", "N", "the time that --tune may take (default: 45)",
+         setTuneSeconds},
     Flag{"--emit", "WHAT", "print mlir, cuda, ptx, plan or dot instead",
          setListing},
     Flag{"--stop-after", "STAGE", "with --emit mlir: import, simplify... plan",
          setLastStage},
-    Flag{"--remarks", "", "say why ops were not fused",
+    Flag{"--remarks", "",
+         "say why ops were not fused, and what --tune measured",
          enable<&Options::remarks>},
     Flag{"--json", "", "print the summary as JSON", enable<&Options::json>},
     Flag{"--quiet", "", "print no summary and no progress",
@@ -194,6 +209,11 @@ static Error complete(Options &options) {
     llvm::cantFail(setTargets(options, "cuda,cpu"));
   if (options.output.empty() && options.listing == Listing::None)
     options.output = (llvm::sys::path::stem(options.model) + ".atlas").str();
+
+  if (options.tune && options.listing != Listing::None)
+    return misuse("--tune and --emit exclude each other");
+  if (options.tune && options.tuning.empty())
+    options.tuning = options.output + ".tuning";
 
   // A listing is of one target: the first that has such a thing.
   if (options.listing == Listing::Cuda || options.listing == Listing::Ptx)

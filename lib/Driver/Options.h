@@ -19,6 +19,9 @@ struct Options {
   bool checked = false;
   /// See the tile pass.
   std::string schedule;
+  bool tune = false;
+  std::string tuning;
+  double tuneSeconds = 45;
 
   Listing listing = Listing::None;
   /// For Listing::Mlir: "import", or one of the pipeline's stages.

@@ -25,9 +25,7 @@ LogicalResult emitKernels(Variant &variant, bool checked) {
         {fingerprint(fusion), fusion.getScheduleAttr().getAsOpaquePointer()},
         distinct.size());
     if (isNew) {
-      // The number also keeps a name like `exp` clear of the C library's.
-      names.push_back(describeFusion(fusion) + "_" +
-                      std::to_string(distinct.size()));
+      names.push_back(kernelName(fusion, distinct.size()));
       distinct.push_back(fusion);
     }
     variant.launches.push_back(fusion);
@@ -75,7 +73,9 @@ static rt::Status compileKernel(const rt::Nvrtc &nvrtc,
 
 LogicalResult compileCuda(Variant &variant, StringRef architecture,
                           Progress &progress) {
-  Location nowhere = UnknownLoc::get(variant.function->getContext());
+  if (variant.launches.empty())
+    return success();
+  Location nowhere = UnknownLoc::get(variant.launches.front().getContext());
   rt::Result<const rt::Nvrtc *> nvrtc = rt::Nvrtc::get();
   if (!nvrtc.ok()) {
     InFlightDiagnostic error = emitError(nowhere, nvrtc.status().message());

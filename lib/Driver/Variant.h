@@ -45,6 +45,11 @@ struct Variant {
   }
 };
 
+/// The number also keeps a name like `exp` clear of the C library's.
+inline std::string kernelName(FusionOp fusion, size_t number) {
+  return describeFusion(fusion) + "_" + std::to_string(number);
+}
+
 /// Emits the kernels of a planned function: CUDA source, or CPU code.
 mlir::LogicalResult emitKernels(Variant &variant, bool checked);
 

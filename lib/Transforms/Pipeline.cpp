@@ -43,7 +43,8 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {
-  passes.addPass(createTilePass({options.target, options.schedule}));
+  passes.addPass(
+      createTilePass({options.target, options.schedule, options.tuning}));
 }
 
 static void addPlan(OpPassManager &passes, const PipelineOptions &) {

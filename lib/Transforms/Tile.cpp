@@ -1,8 +1,8 @@
 //===- Tile.cpp - Gives each fusion a schedule ----------------------------===//
 
 #include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Analysis/Schedule/Tuning.h"
 #include "atlas/Transforms/Passes.h"
-#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
@@ -11,41 +11,69 @@ namespace atlas {
 #define GEN_PASS_DEF_TILEPASS
 #include "atlas/Transforms/Passes.h.inc"
 
-/// Reads `family:name=value,name=value;family...` as partial schedules.
-static FailureOr<Schedules> parsePreferences(Operation *op, StringRef text) {
+/// The best candidate that matches one of `preferences`, or null.
+static ScheduleAttr firstMatch(ArrayRef<ScheduleAttr> candidates,
+                               ArrayRef<ScheduleAttr> preferences) {
+  for (ScheduleAttr candidate : candidates)
+    for (ScheduleAttr preference : preferences)
+      if (matchesSchedule(candidate, preference))
+        return candidate;
+  return {};
+}
+
+namespace {
+class Tiler {
+public:
+  explicit Tiler(const Target &target) : target(target) {}
+
+  llvm::Error configure(MLIRContext *context, StringRef schedules,
+                        StringRef tuningPath);
+  LogicalResult tile(FusionOp fusion);
+
+private:
+  ScheduleAttr tunedSchedule(FusionOp fusion,
+                             ArrayRef<ScheduleAttr> candidates);
+
+  const Target &target;
   Schedules preferences;
+  TuningFile tuning;
+  /// By fingerprint.
+  llvm::StringMap<Schedules> knownCandidates;
+};
+} // namespace
+
+llvm::Error Tiler::configure(MLIRContext *context, StringRef schedules,
+                             StringRef tuningPath) {
   SmallVector<StringRef> entries;
-  text.split(entries, ';', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
-  for (StringRef entry : entries) {
-    auto [family, rest] = entry.split(':');
-    SmallVector<ScheduleAttr::Parameter> parameters;
-    for (StringRef setting; !rest.empty();) {
-      std::tie(setting, rest) = rest.split(',');
-      auto [name, digits] = setting.split('=');
-      if (name.empty() ||
-          digits.getAsInteger(10, parameters.emplace_back(name, 0).second))
-        return emitError(op->getLoc(), "the schedule '")
-               << entry << "' is not of the form family:name=value,name=value";
-    }
-    if (!isFamily(family))
-      return emitError(op->getLoc(), "there is no kernel family '")
-             << family << "'";
-    preferences.push_back(
-        ScheduleAttr::get(op->getContext(), family, parameters));
-  }
-  return preferences;
+  schedules.split(entries, ';', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
+  for (StringRef entry : entries)
+    if (auto error =
+            parseSchedule(context, entry).moveInto(preferences.emplace_back()))
+      return error;
+  return tuningPath.empty() ? llvm::Error::success()
+                            : TuningFile::read(tuningPath).moveInto(tuning);
 }
 
-static bool matches(ScheduleAttr schedule, ScheduleAttr preference) {
-  return schedule.getFamily() == preference.getFamily() &&
-         llvm::all_of(preference.getParameters(), [&](NamedAttribute entry) {
-           return schedule[entry.getName()] == preference[entry.getName()];
-         });
+ScheduleAttr Tiler::tunedSchedule(FusionOp fusion,
+                                  ArrayRef<ScheduleAttr> candidates) {
+  StringRef text = tuning.lookup(target, fusion);
+  if (text.empty())
+    return {};
+  std::optional<ScheduleAttr> tuned =
+      llvm::expectedToOptional(parseSchedule(fusion.getContext(), text));
+  ScheduleAttr match = tuned ? firstMatch(candidates, *tuned) : ScheduleAttr();
+  if (!match)
+    emitWarning(fusion.getLoc(), "the tuned schedule '")
+        << text
+        << "' doesn't fit, so the default is used; --tune measures it anew";
+  return match;
 }
 
-static LogicalResult tile(FusionOp fusion, const Target &target,
-                          ArrayRef<ScheduleAttr> candidates,
-                          ArrayRef<ScheduleAttr> preferences) {
+LogicalResult Tiler::tile(FusionOp fusion) {
+  auto [entry, isNew] = knownCandidates.try_emplace(fingerprint(fusion));
+  Schedules &candidates = entry->second;
+  if (isNew)
+    candidates = candidateSchedules(fusion, target);
   if (candidates.empty())
     return fusion.emitError("no kernel for ")
            << target.name << " can compute this";
@@ -56,14 +84,10 @@ static LogicalResult tile(FusionOp fusion, const Target &target,
            << given << " is not a schedule for this fusion on " << target.name
            << "; one is " << candidates.front();
   }
-  const auto *preferred =
-      llvm::find_if(candidates, [&](ScheduleAttr candidate) {
-        return llvm::any_of(preferences, [&](ScheduleAttr preference) {
-          return matches(candidate, preference);
-        });
-      });
-  fusion.setScheduleAttr(preferred == candidates.end() ? candidates.front()
-                                                       : *preferred);
+  ScheduleAttr chosen = firstMatch(candidates, preferences);
+  if (!chosen)
+    chosen = tunedSchedule(fusion, candidates);
+  fusion.setScheduleAttr(chosen ? chosen : candidates.front());
   return success();
 }
 
@@ -73,18 +97,17 @@ struct TilePass : impl::TilePassBase<TilePass> {
 
   void runOnOperation() override {
     const Target *device = findTarget(getOperation(), target);
-    FailureOr<Schedules> preferences =
-        parsePreferences(getOperation(), schedule);
-    if (!device || failed(preferences))
+    if (!device)
       return signalPassFailure();
-    llvm::StringMap<Schedules> known;
-    for (FusionOp fusion : getOperation().getOps<FusionOp>()) {
-      auto [entry, isNew] = known.try_emplace(fingerprint(fusion));
-      if (isNew)
-        entry->second = candidateSchedules(fusion, *device);
-      if (failed(tile(fusion, *device, entry->second, *preferences)))
-        return signalPassFailure();
+    Tiler tiler(*device);
+    if (llvm::Error error = tiler.configure(&getContext(), schedule, tuning)) {
+      emitError(UnknownLoc::get(&getContext()),
+                llvm::toString(std::move(error)));
+      return signalPassFailure();
     }
+    for (FusionOp fusion : getOperation().getOps<FusionOp>())
+      if (failed(tiler.tile(fusion)))
+        return signalPassFailure();
   }
 };
 } // namespace

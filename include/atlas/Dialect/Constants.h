@@ -28,6 +28,10 @@ mlir::ElementsAttr makeElements(mlir::RankedTensorType type,
 class ConstantData {
 public:
   explicit ConstantData(ConstantOp op);
+  /// Over bytes that outlive it.
+  ConstantData(mlir::Type element, llvm::ArrayRef<char> bytes)
+      : element(element), count(std::ssize(bytes) / byteWidth(element)),
+        mapped(bytes) {}
 
   int64_t size() const { return count; }
   /// Every element's bytes. They live as long as this object.

@@ -50,9 +50,6 @@ struct KernelInterface {
 /// A name that says what `fusion` does, such as `matmul_add_gelu`.
 std::string describeFusion(FusionOp fusion);
 
-/// `reduction:team=64,vector=8`, as `--schedule` takes it.
-std::string formatSchedule(ScheduleAttr schedule);
-
 /// The named dimensions that `fusion`'s shapes and attributes use, by name.
 Shape dimensionsOf(FusionOp fusion);
 

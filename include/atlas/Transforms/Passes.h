@@ -21,6 +21,7 @@ struct PipelineOptions {
   std::string target = "sm_90";
   std::string precision = "tf32";
   std::string schedule;
+  std::string tuning;
   bool remarks = false;
 };
 

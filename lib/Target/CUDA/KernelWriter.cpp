@@ -5,6 +5,7 @@
 #include "Printer.h"
 #include "SplitReads.h"
 #include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Analysis/Schedule/Tuning.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 

@@ -42,15 +42,6 @@ std::string describeFusion(FusionOp fusion) {
   return fusion.getOps<CastOp>().empty() ? "copy" : "cast";
 }
 
-std::string formatSchedule(ScheduleAttr schedule) {
-  std::string text = schedule.getFamily().str();
-  char separator = ':';
-  for (NamedAttribute entry : schedule.getParameters())
-    text += std::exchange(separator, ',') + entry.getName().str() + '=' +
-            std::to_string(schedule[entry.getName()]);
-  return text;
-}
-
 Shape dimensionsOf(FusionOp fusion) {
   std::map<std::string, Expr> found;
   auto collect = [&](ArrayRef<Expr> sizes) {
