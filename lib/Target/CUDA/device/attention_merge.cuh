@@ -112,8 +112,7 @@ private:
   static ATLAS_DEVICE void send(u32 owner, Vec<float, 4> *place,
                                 Vec<float, 4> x) {
     if constexpr (Op::Splits > 1)
-      storeToBlock(addressInBlock(sharedAddress(place), owner), x.lanes,
-                   addressInBlock(arrivals().address, owner));
+      storeToBlock(owner, sharedAddress(place), x, arrivals());
     else
       store(place->lanes, x);
   }

@@ -155,6 +155,30 @@ ATLAS_DEVICE void copyToBlock(u32 rank, u32 destination, u32 source, u32 bytes,
                : "memory");
 }
 
+/// Stores one, two or four words in the shared memory of the cluster's block
+/// `rank`, and counts their bytes on that block's barrier.
+template <typename T>
+ATLAS_DEVICE void storeToBlock(u32 rank, u32 destination, const T &value,
+                               Barrier barrier) {
+  auto words = bitCast<Vec<u32, sizeof(T) / 4>>(value);
+#define ATLAS_STORE(TYPE, WORDS)                                               \
+  asm volatile("st.async.shared::cluster.mbarrier::complete_tx::bytes" TYPE    \
+               " [%0], " WORDS ", [%1];"                                       \
+               :                                                               \
+               : "r"(addressInBlock(destination, rank)),                       \
+                 "r"(addressInBlock(barrier.address, rank)), "r"(words[0]),    \
+                 "r"(words[sizeof(T) > 4]), "r"(words[sizeof(T) / 16 * 2]),    \
+                 "r"(words[sizeof(T) / 16 * 3])                                \
+               : "memory")
+  if constexpr (sizeof(T) == 4)
+    ATLAS_STORE(".b32", "%2");
+  else if constexpr (sizeof(T) == 8)
+    ATLAS_STORE(".v2.b32", "{%2,%3}");
+  else
+    ATLAS_STORE(".v4.b32", "{%2,%3,%4,%5}");
+#undef ATLAS_STORE
+}
+
 //===----------------------------------------------------------------------===//
 // The copy engine. One thread issues a copy. Coordinates start at the innermost
 // dimension.
