@@ -70,6 +70,15 @@ def LayoutPass : Atlas_Pass<"layout"> {
   }];
 }
 
+def PackOperandsPass : Atlas_Pass<"pack-operands"> {
+  let summary = "Give contractions long, aligned runs along k";
+  let description = [{
+    Weights are stored with k contiguous. A convolution whose windows tile its
+    input, as a 1x1's do, becomes a matmul. One of a few channels reads a padded
+    copy of its input in which each block of `strides` pixels is one pixel.
+  }];
+}
+
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let summary = "Reduce few long rows in two steps";
   let description = [{

@@ -142,9 +142,15 @@ void Summary::print(raw_ostream &os) const {
 
 static llvm::json::Object describe(const Variant &variant) {
   llvm::json::Array kernels;
-  for (auto [kernel, binary] : llvm::zip(variant.cuda, variant.binaries))
+  SmallVector<std::string> schedules(variant.kernelCount());
+  for (auto [fusion, kernel] :
+       llvm::zip_equal(variant.launches, variant.kernelOfLaunch))
+    schedules[kernel] = formatSchedule(FusionOp(fusion).getScheduleAttr());
+  for (auto [kernel, binary, schedule] :
+       llvm::zip(variant.cuda, variant.binaries, schedules))
     kernels.push_back(
         llvm::json::Object{{"name", kernel.name},
+                           {"schedule", schedule},
                            {"registers", binary.registers},
                            {"spill_bytes", binary.spillBytes},
                            {"serialized_wgmma", binary.serialized}});

@@ -8,6 +8,7 @@ atlas_add_library(AtlasTransforms
     Fusion/Outlining.cpp
     Layout.cpp
     MergeMatmuls.cpp
+    PackOperands.cpp
     Pipeline.cpp
     Plan.cpp
     Precision.cpp

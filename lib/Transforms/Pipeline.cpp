@@ -34,6 +34,7 @@ static void addPrecision(OpPassManager &passes,
 static void addLayout(OpPassManager &passes, const PipelineOptions &) {
   passes.addPass(createLayoutPass());
   passes.addPass(createSimplifyPass());
+  passes.addPass(createPackOperandsPass());
   addFolding(passes);
 }
 

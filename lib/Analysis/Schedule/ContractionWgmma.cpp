@@ -165,10 +165,10 @@ int64_t Search::waves(const WgmmaConfig &config) const {
 }
 
 bool Search::canMulticast(const WgmmaConfig &config) const {
-  constexpr int64_t fewestSteps = 32;
-  // It saves power and L2's bandwidth, but ties two blocks to each other.
-  return config.tileN % 128 == 0 && columns >= config.tileN &&
-         config.splits == 1 && steps >= fewestSteps && waves(config) > 1;
+  // Each block loads whole panels, or whole runs of dealt lines.
+  return config.tileN % (layouts.b.isTransposed ? 128 : 64) == 0 &&
+         c.columns().lowerBound() >= config.tileN && config.splits == 1 &&
+         rows > config.tileM;
 }
 
 void Search::chooseEpilogue(WgmmaConfig &config) const {
@@ -259,7 +259,12 @@ double Search::time(const WgmmaConfig &config) const {
   double perTile = config.teams > 1 ? std::max(products, both / 2) : both;
   double busy = both + double(waves(config) - 1) * perTile;
   double memory = double(traffic) / target.bytesPerSecond * 1e6;
-  return launch + std::pow(std::pow(busy, 4) + std::pow(memory, 4), 0.25);
+  // Multicast saves power and L2's bandwidth, but ties two blocks together.
+  double pairing = config.multicast > 1 && (steps < 32 || waves(config) == 1)
+                       ? 0.05 * busy + 0.3
+                       : 0;
+  return launch + pairing +
+         std::pow(std::pow(busy, 4) + std::pow(memory, 4), 0.25);
 }
 
 Schedules Search::run() const {

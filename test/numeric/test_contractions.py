@@ -1,0 +1,277 @@
+"""Matmuls and convolutions, in every kernel family and on sizes that don't divide the tiles.
+
+Elements are -1, 0 or 1, so that every type holds every sum exactly: one lost or misplaced product fails a test.
+A model holds several independent problems, as starting the tools takes longer than running them.
+"""
+
+import re
+
+import numpy as np
+import pytest
+
+from harness import BFLOAT16, build, draw_inputs, normal, random, succeed
+
+DTYPES = {"float": np.float32, "float16": np.float16, "bfloat16": BFLOAT16, "double": np.float64}
+DTYPES |= {"int32": np.int32, "int64": np.int64}
+TENSOR_CORE_TYPES = ["float16", "bfloat16", "float"]
+on_tensor_cores = pytest.mark.backends("cuda", "sm_80")
+on_portable_kernels = pytest.mark.backends("stand_in", "portable")
+
+
+def signs(*shape):
+    return random.randint(-1, 2, size=shape)
+
+
+class Problems:
+    """Collects contractions into one model. An extent may be the name of a dimension."""
+
+    def __init__(self, element="float16"):
+        self.element = element
+        self.inputs, self.outputs, self.nodes, self.constants = [], [], [], {}
+
+    def tensor(self, *shape, constant=False):
+        name = f"t{len(self.inputs) + len(self.constants)}"
+        if constant:
+            self.constants[name] = signs(*shape).astype(DTYPES[self.element])
+        else:
+            self.inputs.append(f"{self.element}[{','.join(map(str, shape))}] {name}")
+        return name
+
+    def node(self, text):
+        name = f"v{len(self.nodes)}"
+        self.nodes.append(f"{name} = {text}")
+        return name
+
+    def permuted(self, shape, order, constant=False):
+        """A tensor of `shape` that is stored with its axes in `order`."""
+        stored = self.tensor(*(shape[axis] for axis in order), constant=constant)
+        return self.node(f"Transpose<perm={np.argsort(order).tolist()}>({stored})")
+
+    def matrix(self, *shape, transposed, constant=False):
+        order = list(range(len(shape)))
+        return self.permuted(shape, order[:-2] + order[:-3:-1] if transposed else order, constant)
+
+    def output(self, name):
+        self.outputs.append(f"{self.element}[] {name}")
+
+    def matmul(self, m, n, k, batch=(), shared=True, flip="", residual=False, weights=True, outputs=1):
+        """`flip` names which of a, b and the result y are stored transposed."""
+        a = self.matrix(*batch, m, k, transposed="a" in flip)
+        b = self.matrix(*(() if shared else batch), k, n, transposed="b" in flip, constant=weights)
+        y = self.node(f"MatMul({a}, {b})")
+        if outputs == 2:
+            self.output(self.node(f"Neg({y})"))
+        y = self.node(f"Add({y}, {self.tensor(n, constant=weights)})")
+        if residual:
+            y = self.node(f"Add({y}, {self.tensor(*batch, m, n)})")
+        if "y" in flip:
+            y = self.node(f"Transpose<perm={[*range(len(batch)), len(batch) + 1, len(batch)]}>({y})")
+        self.output(y)
+        return self
+
+    def conv(self, images, channels, size, filters, window, channels_last="xy", **attributes):
+        """`channels_last` names which of the input x and the result y are stored so."""
+        shape, last = (images, channels, *size), [0, *range(2, len(size) + 2), 1]
+        x = self.permuted(shape, last) if "x" in channels_last else self.tensor(*shape)
+        w = self.tensor(filters, channels // attributes.get("group", 1), *window, constant=True)
+        settings = ", ".join(f"{name}={value}" for name, value in {"kernel_shape": list(window), **attributes}.items())
+        y = self.node(f"Conv<{settings}>({x}, {w}, {self.tensor(filters, constant=True)})")
+        y = self.node(f"Relu({y})")
+        self.output(self.node(f"Transpose<perm={last}>({y})") if "y" in channels_last else y)
+        return self
+
+    def model(self):
+        text = f"({', '.join(self.inputs)}) => ({', '.join(self.outputs)}) {{ {' '.join(self.nodes)} }}"
+        return build(text, 22, **self.constants)
+
+    def check(self, backend, schedule=None, flags=(), sizes=({},)):
+        """Runs the model at each of `sizes`. Some kernel must have `schedule`, a family with some parameters."""
+        model = self.model()
+        artifact = backend.compile(model, [*flags, *(["--schedule", schedule] if schedule else [])])
+        if schedule and schedule.startswith("wgmma") and not is_hopper(artifact):
+            pytest.skip("wgmma needs an sm_90 GPU")
+        if schedule:
+            wanted = set(re.split("[:,]", schedule))
+            assert any(wanted <= used for used in schedules_of(artifact)), f"no kernel has the schedule {schedule}"
+        for dimensions in sizes:
+            shapes = [values.shape for values in draw_inputs(model, **dimensions)]
+            artifact.check([signs(*shape).astype(DTYPES[self.element]) for shape in shapes], tolerance=0)
+
+
+def schedules_of(artifact):
+    """Each kernel's family and parameters, as a set such as {"mma", "tile_m=64"...}."""
+    source = artifact.path.with_suffix(".onnx")
+    code = succeed("atlas-compile", source, "--target", artifact.summary["target"], "--emit", "cuda", *artifact.flags)
+    return [set(re.split("[:,]", schedule)) for schedule in re.findall(r"// schedule: (.*)", code)]
+
+
+def is_hopper(artifact):
+    return artifact.summary["target"] == "sm_90"
+
+
+def layouts(element):
+    """Every operand and the result in both layouts, with and without whole 16-byte accesses."""
+    problems = Problems(element)
+    problems.matmul(72, 40, 88, flip="a", residual=True).matmul(40, 72, 136, weights=False, outputs=2)
+    problems.matmul(24, 56, 40, batch=(2, 3), shared=False, flip="by", weights=False)
+    return problems.matmul(37, 19, 45, batch=(2,), flip="ay").matmul(21, 35, 50, weights=False, residual=True)
+
+
+def convolutions(element):
+    problems = Problems(element)
+    problems.conv(2, 24, (9, 7), 40, (3, 2), strides=[2, 1], pads=[1, 0, 2, 1], dilations=[1, 2])
+    problems.conv(1, 3, (11, 12), 10, (5, 5), channels_last="", strides=[2, 3], pads=[2, 2, 2, 2])
+    problems.conv(3, 16, (21,), 8, (4,), pads=[3, 0], strides=[2])
+    return problems.conv(1, 8, (4, 5, 3), 12, (2, 3, 2), pads=[1, 0, 1, 0, 1, 1])
+
+
+# The portable families.
+
+
+@on_portable_kernels
+@pytest.mark.parametrize("element", ["float", "float16", "double", "int32", "int64"])
+def test_fma_layouts(backend, element):
+    layouts(element).check(backend, "fma")
+
+
+@on_portable_kernels
+@pytest.mark.parametrize("tile", [(128, 64), (64, 64), (64, 32), (32, 32), (64, 16)])
+def test_fma_tiles(backend, tile):
+    Problems("float").matmul(131, 68, 52, residual=True).check(backend, "fma:tile_m={},tile_n={}".format(*tile))
+
+
+@on_portable_kernels
+def test_fma_convolutions(backend):
+    convolutions("float").check(backend, "fma")
+
+
+@pytest.mark.backends("stand_in", "cuda")
+def test_long_strict_sums_stay_accurate(backend):
+    """Summing these one after another would be several times worse."""
+    x, w = np.abs(normal(20, 8192)), np.abs(normal(8192, 8))
+    exact = x.astype(np.float64) @ w.astype(np.float64)
+    backend.check(
+        "(float[20,8192] x) => (float[] y) { y = MatMul(x, w) }", given=[x], w=w, expect=[exact], tolerance=5e-7
+    )
+
+
+@pytest.mark.backends("stand_in", "cuda")
+@pytest.mark.parametrize("element", ["float", "float16"])
+def test_skinny(backend, element):
+    problems = Problems(element).matmul(1, 1061, 2200, residual=True).matmul(3, 10, 37).matmul(13, 21, 128)
+    problems.matmul(2, 9, 64, batch=(3,), shared=False, flip="b", weights=False).check(backend, "skinny")
+
+
+@pytest.mark.backends("stand_in", "cuda")
+def test_skinny_computes_its_operand(backend):
+    text = """(float16[1,208] x) => (float16[] y) {
+        gate, up = Split<axis=1, num_outputs=2>(x) s = Sigmoid(gate) silu = Mul(gate, s) h = Mul(silu, up)
+        y = MatMul(h, w) }"""
+    assert backend.check(text, flags="", w=normal(104, 50, dtype=np.float16)).summary["kernels"] == 1
+
+
+# Tensor cores.
+
+
+@on_tensor_cores
+@pytest.mark.parametrize("element", TENSOR_CORE_TYPES)
+def test_tensor_core_layouts(backend, element):
+    layouts(element).check(backend, "mma" if backend.name == "sm_80" else None)
+
+
+@on_tensor_cores
+@pytest.mark.parametrize("element", TENSOR_CORE_TYPES)
+def test_tensor_core_convolutions(backend, element):
+    convolutions(element).check(backend, "mma")
+    convolutions(element).check(backend)
+
+
+@pytest.mark.backends("sm_80")
+@pytest.mark.parametrize("tile", [(128, 128), (128, 64), (64, 128), (64, 64), (32, 64), (16, 64), (16, 32)])
+def test_mma_tiles(backend, tile):
+    problems = Problems().matmul(200, 136, 520, flip="a", weights=False).matmul(131, 144, 328, residual=True)
+    problems.check(backend, "mma:tile_m={},tile_n={}".format(*tile))
+
+
+WGMMA_EDGES = [
+    "tile_m=64,tile_n=16", "tile_m=64,tile_n=96", "tile_m=128,tile_n=160", "tile_m=128,tile_n=256",
+    "tile_m=192,tile_n=128", "tile_m=256,tile_n=64", "splits=2,tile_m=128", "splits=4,tile_n=64", "splits=8",
+]  # fmt: skip
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("settings", WGMMA_EDGES)
+def test_wgmma_edges(backend, settings):
+    """Tiles that move back from an edge, that can't, and that are larger than the matrix."""
+    problems = Problems().matmul(275, 288, 1096, residual=True).matmul(45, 24, 1024).matmul(130, 77, 1032, outputs=2)
+    problems.matmul(264, 200, 1040, flip="ay", weights=False).matmul(72, 136, 1064, batch=(2,), flip="y")
+    problems.conv(2, 128, (12, 10), 96, (3, 3), channels_last="x", pads=[1] * 4).check(backend, "wgmma:" + settings)
+
+
+WGMMA_PERSISTENT = [
+    "teams=2,tile_m=128,tile_n=192", "teams=2,tile_m=64", "teams=2,multicast=2", "teams=1,multicast=2,tile_n=256",
+    "groups=3", "teams=1,groups=1",
+]  # fmt: skip
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("settings", WGMMA_PERSISTENT)
+def test_wgmma_blocks_take_several_tiles(backend, settings):
+    problems = Problems().matmul(2680, 2080, 2056).matmul(9001, 544, 72, residual=True)
+    problems.conv(3, 64, (80, 72), 256, (3, 3), channels_last="x", pads=[1] * 4).check(backend, "wgmma:" + settings)
+
+
+@pytest.mark.backends("stand_in", "cuda", "sm_80")
+def test_dynamic_sizes(backend):
+    problems = Problems().matmul("m", 96, 72, batch=("b",), residual=True).matmul(40, "m", 64, flip="b", weights=False)
+    problems.matmul(24, 32, "m", flip="a", weights=False)
+    problems.conv("b", 16, ("h", "w"), 32, (3, 3), strides=[2, 1], pads=[1] * 4)
+    flags = [f"--dim={bounds}" for bounds in ("b=1:3", "m=1:200", "h=1:12", "w=1:9")]
+    sizes = [dict(zip("bmhw", size)) for size in ((1, 1, 1, 1), (2, 67, 7, 4), (3, 200, 12, 9))]
+    problems.check(backend, flags=flags, sizes=sizes)
+
+
+@pytest.mark.backends("cpu", "cuda", "sm_80")
+def test_repacked_convolutions(backend):
+    """Stems, patches and 1x1 filters, large enough for their inputs to be rearranged."""
+    problems = Problems().conv(2, 3, (75, 70), 64, (7, 7), channels_last="y", strides=[2, 2], pads=[3] * 4)
+    problems.conv(1, 3, (100, 99), 64, (3, 3), channels_last="", pads=[1] * 4)
+    problems.conv(2, 3, (116, 112), 256, (16, 16), channels_last="y", strides=[16, 16])
+    problems.conv(2, 5, (64, 66), 448, (4, 2), strides=[4, 2]).conv(2, 72, (10, 12), 40, (1, 1), channels_last="")
+    problems.conv(2, 64, (9, 9), 32, (1, 1), strides=[2, 2]).check(backend)
+
+
+def random_extent():
+    """Tiny, odd, or a multiple of the widths that kernels care about."""
+    return int(random.choice([1, 1, 2, 8, 8, 32]) * random.randint(1, random.choice([4, 20])))
+
+
+@pytest.mark.backends("cuda", "sm_80", "portable")
+@pytest.mark.parametrize("seed", range(6))
+def test_random_shapes(backend, seed):
+    random.seed(seed)
+    problems = Problems(["float16", "float"][seed % 3 == 2])
+    for _ in range(6):
+        m, n, k = (random_extent() for _ in range(3))
+        batch = tuple(int(extent) for extent in random.randint(1, 4, random.randint(3)))
+        flip = "".join(letter for letter in "aby" if random.rand() < 0.3)
+        shared, residual, weights = random.rand(3) < 0.6
+        problems.matmul(m, n, k, batch, shared, flip, residual, weights)
+    for _ in range(4):
+        window, strides, dilations = (random.randint(1, most + 1, 2) for most in (4, 3, 2))
+        size = (window - 1) * dilations + random.randint(1, 20, 2)
+        problems.conv(
+            random.randint(1, 4), random_extent(), size.tolist(), random_extent(), window.tolist(),
+            random.choice(["xy", "x", "y", ""]), strides=strides.tolist(), dilations=dilations.tolist(),
+            pads=random.randint(0, 3, 4).tolist(),
+        )  # fmt: skip
+    problems.check(backend)
+
+
+@on_tensor_cores
+def test_runs_give_the_same_bits(backend):
+    """Real numbers this time, and a k long enough to be split."""
+    model = build("(float16[70,4096] x) => (float16[] y) { y = MatMul(x, w) }", w=normal(4096, 96, dtype=np.float16))
+    artifact, inputs = backend.compile(model, []), draw_inputs(model)
+    artifact.check(inputs)
+    assert len({artifact.run(inputs)[0].tobytes() for _ in range(3)}) == 1
