@@ -92,11 +92,9 @@ public:
   }
 
   Schedules best(StringRef family) {
-    constexpr size_t kept = 32;
     llvm::stable_sort(candidates, llvm::less_first());
     Schedules schedules;
-    for (auto &[time, schedule] :
-         MutableArrayRef(candidates).take_front(kept)) {
+    for (auto &[time, schedule] : candidates) {
       if (op.getDiagonal())
         schedule.section = chooseSection(schedule);
       schedules.push_back(schedule.toAttribute(op.getContext(), family));
