@@ -39,6 +39,15 @@ def RecognizeAttentionPass : Atlas_Pass<"recognize-attention"> {
   }];
 }
 
+def HoistSlicesPass : Atlas_Pass<"hoist-slices"> {
+  let summary = "Compute only the part of a tensor that is used";
+  let description = [{
+    Where every user takes the same slice, of half the elements or fewer, the slice
+    moves to the operands: through elementwise ops, views, reductions, and the rows
+    of matmuls and attention.
+  }];
+}
+
 def MergeMatmulsPass : Atlas_Pass<"merge-matmuls"> {
   let summary = "Merge matmuls of one input by several weights";
   let description = [{

@@ -6,6 +6,7 @@ atlas_add_library(AtlasTransforms
     Fuse.cpp
     Fusion/Grouping.cpp
     Fusion/Outlining.cpp
+    HoistSlices.cpp
     Layout.cpp
     MergeMatmuls.cpp
     PackOperands.cpp

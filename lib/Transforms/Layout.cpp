@@ -17,8 +17,22 @@ namespace atlas {
 #define GEN_PASS_DEF_LAYOUTPASS
 #include "atlas/Transforms/Passes.h.inc"
 
+/// Whether `value` is a matmul's result, at most a short epilogue later.
+static bool followsMatmul(Value value, int depth) {
+  Operation *op = value.getDefiningOp();
+  if (!op || depth == 0 || !(isElementwise(op) || isa<ReshapeOp>(op)))
+    return isa_and_present<MatmulOp>(op);
+  return llvm::any_of(op->getOperands(), [&](Value operand) {
+    return followsMatmul(operand, depth - 1);
+  });
+}
+
 /// The transpose that `op` should follow: that of its largest computed operand.
+/// An epilogue keeps its matmul's order, or one transposed residual would turn
+/// all those after it.
 static TransposeOp leadingTranspose(Operation *op) {
+  if (isElementwise(op) && followsMatmul(op->getResult(0), /*depth=*/5))
+    return {};
   TransposeOp leader;
   int64_t most = 0;
   for (Value operand : op->getOperands().take_front(
@@ -54,11 +68,46 @@ static Value sinkThroughReduce(TensorBuilder &b, ReduceOp op,
   return b.transpose(reduced, sortingOrder(sortingOrder(kept)));
 }
 
+/// A reshape turns runs of axes into other runs. It can come first if each run
+/// is one before the transpose too, as an image's rows and columns are when
+/// they become a sequence.
+static Value sinkThroughReshape(TensorBuilder &b, ReshapeOp op,
+                                TransposeOp leader) {
+  ArrayRef<int64_t> permutation = leader.getPermutation();
+  Shape from = shapeOf(leader), to = shapeOf(op);
+  // For each axis of the result, a number that sorts it into the new order.
+  SmallVector<int64_t> keys;
+  for (size_t axis = 0; keys.size() < to.size();) {
+    if (axis == from.size())
+      return {};
+    int64_t first = permutation[axis];
+    Expr taken = from[axis++], given = 1;
+    do {
+      if (given == 1 || given.upperBound() < taken.upperBound()) {
+        if (keys.size() == to.size())
+          return {};
+        given *= to[keys.size()];
+        keys.push_back(first * std::ssize(to) + std::ssize(keys));
+      } else {
+        if (axis == from.size() ||
+            permutation[axis] != permutation[axis - 1] + 1)
+          return {};
+        taken *= from[axis++];
+      }
+    } while (taken != given);
+  }
+  Permutation order = sortingOrder(keys);
+  return b.transpose(b.reshape(leader.getInput(), permute(to, order)),
+                     sortingOrder(order));
+}
+
 /// `op` with `leader` sunk through it, or null if it can't work in any order.
 static Value sink(Operation *op, TransposeOp leader) {
   TensorBuilder b(op);
   if (auto reduce = dyn_cast<ReduceOp>(op))
     return sinkThroughReduce(b, reduce, leader);
+  if (auto reshape = dyn_cast<ReshapeOp>(op))
+    return sinkThroughReshape(b, reshape, leader);
 
   ArrayRef<int64_t> permutation = leader.getPermutation();
   Permutation inverse = sortingOrder(permutation);

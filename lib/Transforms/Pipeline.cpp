@@ -23,6 +23,8 @@ static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
   addFolding(passes);
   passes.addPass(createRecognizeAttentionPass());
   passes.addPass(createSimplifyPass());
+  passes.addPass(createHoistSlicesPass());
+  passes.addPass(createSimplifyPass());
   passes.addPass(createMergeMatmulsPass());
 }
 

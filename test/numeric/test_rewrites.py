@@ -1,0 +1,62 @@
+"""Graphs that the passes rewrite: the results must stay the same."""
+
+import numpy as np
+import pytest
+
+from harness import ints, normal
+
+on_cpu = pytest.mark.backends("cpu")
+
+
+@on_cpu
+@pytest.mark.parametrize(("start", "end", "step"), [(11, 12, 1), (0, 1, 1), (3, 7, 1), (1, 12, 4), (9, 2, -3)], ids=str)
+def test_slice_of_a_causal_block(backend, start, end, step):
+    backend.check(
+        """(float[2,12,16] x) => (float[] y) {
+            split = Reshape(x, heads)
+            q = Transpose<perm=[0,2,1,3]>(split)
+            k = Transpose<perm=[0,2,3,1]>(split)
+            scores = MatMul(q, k)
+            masked = Add(scores, mask)
+            weights = Softmax(masked)
+            attended = MatMul(weights, q)
+            joined = Transpose<perm=[0,2,1,3]>(attended)
+            rows = Reshape(joined, flat)
+            projected = MatMul(rows, w)
+            back = Reshape(projected, tokens)
+            sum = Add(back, x)
+            normed = LayerNormalization(sum, scale)
+            y = Slice(normed, start, end, axis, step)
+        }""",
+        heads=ints(2, 12, 2, 8),
+        flat=ints(24, 16),
+        tokens=ints(2, 12, 16),
+        mask=np.triu(np.full((12, 12), -np.inf, np.float32), 1),
+        w=normal(16, 16),
+        scale=normal(16),
+        start=ints(start),
+        end=ints(end),
+        axis=ints(1),
+        step=ints(step),
+    )
+
+
+@on_cpu
+@pytest.mark.parametrize(("axis", "start", "end"), [(0, 1, 2), (1, 1, 3), (1, 0, 4), (1, 4, 8)])
+def test_slice_of_a_reshape(backend, axis, start, end):
+    backend.check(
+        "(float[6,4] x) => (float[] y) { e = Exp(x) r = Reshape(e, shape) y = Slice(r, start, end, axis) }",
+        shape=ints(3, 8),
+        start=ints(start),
+        end=ints(end),
+        axis=ints(axis),
+    )
+
+
+@on_cpu
+@pytest.mark.parametrize("shape", [(2, 6, 20), (12, 20), (2, 2, 3, 20), (2, 6, 1, 10, 2), (2, 120), (240, 1)], ids=str)
+def test_reshape_of_a_transpose(backend, shape):
+    backend.check(
+        "(float[2,4,5,6] x) => (float[] y) { t = Transpose<perm=[0,3,1,2]>(x) r = Reshape(t, shape) y = Softmax(r) }",
+        shape=ints(*shape),
+    )
