@@ -9,6 +9,7 @@
 | `portable` | portable           | the GPU, compiled on load                                  |
 
 `--backend cuda,sm_80` picks some for a run. `@pytest.mark.backends("cuda", "sm_80")` picks some for a test.
+`--sanitizer memcheck` runs the GPU back ends under that tool of compute-sanitizer, and fails a test on any report.
 """
 
 import ctypes
@@ -27,6 +28,7 @@ BACKENDS = ("cpu", "stand_in", *GPU_BACKENDS)
 
 def pytest_addoption(parser):
     parser.addoption("--backend", default=",".join(BACKENDS), help="a list of: " + ", ".join(BACKENDS))
+    parser.addoption("--sanitizer", choices=("memcheck", "racecheck", "synccheck", "initcheck"))
 
 
 def pytest_configure(config):
@@ -76,4 +78,9 @@ def backend(request, tmp_path):
     name = request.param
     if name == "stand_in":
         return harness.Backend(name, "portable", "cuda", tmp_path, STAND_IN)
+    if name in GPU_BACKENDS and (tool := request.config.getoption("sanitizer")):
+        runner = tmp_path / "sanitized-run"
+        runner.write_text(f'#!/bin/sh\nexec compute-sanitizer --tool {tool} --error-exitcode 1 atlas-run "$@" >&2\n')
+        runner.chmod(0o755)
+        return harness.Backend(name, name, "cuda", tmp_path, str(runner))
     return harness.Backend(name, name, "cpu" if name == "cpu" else "cuda", tmp_path)

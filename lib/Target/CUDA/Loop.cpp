@@ -13,7 +13,7 @@ CudaKernel emitLoop(KernelWriter &writer) {
   Expr vectors = floorDiv(product(domain), lanes);
   Expr blocks = ceilDiv(vectors, threads);
 
-  writer.addStatement("waitForProducers();\nreleaseConsumers();");
+  writer.addStatement("releaseConsumers();\nwaitForProducers();");
   writer.addCode([&](ElementEmitter &e) {
     Value thread = emitCall(e, "globalThread<Index>",
                             e.builder().getIndexType(), {}, "thread");

@@ -156,7 +156,7 @@ void ReductionEmitter::storeResults(ElementEmitter &e) {
 
 CudaKernel ReductionEmitter::emit() {
   writer.include("reduce.cuh");
-  writer.addStatement("waitForProducers();\nreleaseConsumers();");
+  writer.addStatement("releaseConsumers();\nwaitForProducers();");
   writer.addCode([&](ElementEmitter &e) {
     locateThread(e);
     for (ReduceOp op : fusion.getOps<ReduceOp>())

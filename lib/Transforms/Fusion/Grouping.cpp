@@ -13,7 +13,7 @@ namespace atlas {
 namespace {
 
 // These bound a kernel's code and its arguments, and keep the pass linear.
-constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 8;
+constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 16;
 constexpr size_t mostGroupOps = 256, mostGroupInputs = 48;
 
 /// An op with the floating ops behind it, as far as stored tensors and members.

@@ -27,8 +27,8 @@ ATLAS_DEVICE void transposeTile(const Op &op) {
     return top + row < op.rows() && left + column < op.columns();
   };
 
-  waitForProducers();
   releaseConsumers();
+  waitForProducers();
 #pragma unroll
   for (int first = 0; first < Side * Side; first += Threads * ReadLanes) {
     int position = first + threadIdx.x * ReadLanes;
