@@ -84,3 +84,10 @@ def backend(request, tmp_path):
         runner.chmod(0o755)
         return harness.Backend(name, name, "cuda", tmp_path, str(runner))
     return harness.Backend(name, name, "cpu" if name == "cpu" else "cuda", tmp_path)
+
+
+@pytest.fixture
+def model_cache(tmp_path, monkeypatch):
+    """Gives the Python package an empty cache, and returns its folder."""
+    monkeypatch.setenv("ATLAS_CACHE_DIR", str(tmp_path / "cache"))
+    return tmp_path / "cache" / "models"

@@ -1,0 +1,15 @@
+"""Compiles ONNX models to fused GPU or CPU code, and runs them.
+
+import atlas
+
+session = atlas.Session("model.onnx", precision="fp16", dims={"seq": (1, 512)})
+outputs = session.run(None, {"ids": ids})
+"""
+
+from atlas._compiler import CompileOptions, compile
+from atlas._errors import Error, ModelWarning
+from atlas._runtime import TensorInfo
+from atlas._session import Session
+
+__version__ = "0.1.0"
+__all__ = ["CompileOptions", "Error", "ModelWarning", "Session", "TensorInfo", "compile"]

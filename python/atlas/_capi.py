@@ -1,0 +1,121 @@
+"""atlas/runtime.h, for ctypes. A call through ctypes releases the GIL."""
+
+import ctypes
+import functools
+import typing
+from ctypes import POINTER, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from typing import Any
+
+from atlas import _install
+from atlas._errors import Code, Error
+
+HOST_MEMORY, DEVICE_MEMORY = 0, 1
+Extents = POINTER(c_int64)
+
+
+class Tensor(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("memory", c_int), ("type", c_int), ("rank", c_size_t), ("shape", Extents))
+
+
+class Buffer(ctypes.Structure):
+    _fields_ = (("data", c_void_p), ("memory", c_int), ("bytes", c_size_t))
+
+
+class ModelInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("compiler_version", c_char_p),
+        ("device", c_char_p),
+        ("device_name", c_char_p),
+        ("variant", c_char_p),
+        ("fallback_reason", c_char_p),
+        ("jit", c_int),
+        ("input_count", c_size_t),
+        ("output_count", c_size_t),
+        ("dimension_count", c_size_t),
+    )
+
+
+class TensorInfo(ctypes.Structure):
+    _fields_ = (
+        ("name", c_char_p),
+        ("type", c_int),
+        ("rank", c_size_t),
+        ("shape", Extents),
+        ("shape_text", POINTER(c_char_p)),
+    )
+
+
+class DimensionInfo(ctypes.Structure):
+    _fields_ = (("name", c_char_p), ("min", c_int64), ("max", c_int64))
+
+
+class Status(c_void_p):
+    """As a result type, it makes a function raise Error where it fails."""
+
+
+_HANDLE, _NEW_HANDLE = c_void_p, POINTER(c_void_p)
+_REQUEST = (_HANDLE, POINTER(Tensor), c_size_t, POINTER(Buffer), c_size_t)
+
+# Each function's name, less `atlas_`, with its result and then its parameters.
+_PROTOTYPES: dict[str, tuple[Any, ...]] = {
+    "status_get_code": (c_int, _HANDLE),
+    "status_get_message": (c_char_p, _HANDLE),
+    "status_free": (None, _HANDLE),
+    "type_name": (c_char_p, c_int),
+    "type_size": (c_size_t, c_int),
+    "model_load_file": (Status, c_char_p, c_char_p, _NEW_HANDLE),
+    "model_load_memory": (Status, c_char_p, c_size_t, c_char_p, _NEW_HANDLE),
+    "model_free": (None, _HANDLE),
+    "model_get_info": (POINTER(ModelInfo), _HANDLE),
+    "model_get_input": (POINTER(TensorInfo), _HANDLE, c_size_t),
+    "model_get_output": (POINTER(TensorInfo), _HANDLE, c_size_t),
+    "model_get_dimension": (POINTER(DimensionInfo), _HANDLE, c_size_t),
+    "model_bind_dimensions": (Status, _HANDLE, POINTER(Tensor), c_size_t, Extents),
+    "model_get_output_shape": (Status, _HANDLE, c_size_t, Extents, Extents),
+    "context_create": (Status, _HANDLE, _NEW_HANDLE),
+    "context_free": (None, _HANDLE),
+    "context_run": (Status, *_REQUEST),
+    "context_enqueue": (Status, *_REQUEST),
+    "context_get_stream": (c_void_p, _HANDLE),
+    "context_set_stream": (Status, _HANDLE, c_void_p),
+}
+
+
+def text(data: bytes) -> str:
+    """A model's names need not be UTF-8."""
+    return data.decode(errors="backslashreplace")
+
+
+def _raise_on_failure(status: Any, *_: Any) -> Any:
+    if status:
+        code = typing.get_args(Code)[api.status_get_code(status) - 1]
+        message = text(api.status_get_message(status))
+        api.status_free(status)
+        raise Error(message, code)
+
+
+@functools.cache
+def _library() -> ctypes.CDLL:
+    try:
+        return ctypes.CDLL(str(_install.runtime_library()))
+    except OSError as error:
+        raise Error(f"cannot load the runtime: {error}", "unavailable") from None
+
+
+class _Api:
+    """`api.model_free` is `atlas_model_free`. The library is loaded by the first call, not on import."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in _PROTOTYPES:
+            raise AttributeError(name)
+        function = _library()["atlas_" + name]
+        function.restype, *parameters = _PROTOTYPES[name]
+        function.argtypes = parameters
+        if function.restype is Status:
+            function.errcheck = _raise_on_failure
+        setattr(self, name, function)
+        return function
+
+
+api = _Api()

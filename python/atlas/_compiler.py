@@ -1,0 +1,141 @@
+"""Runs atlas-compile.
+
+The compiler gets a process of its own. So its LLVM never meets PyTorch's, its memory is given back, and Ctrl-C
+stops it.
+"""
+
+import dataclasses
+import json
+import operator
+import os
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+
+import numpy as np
+
+from atlas import _install
+from atlas._errors import Error, ModelWarning
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+
+class Serializable(Protocol):
+    """Such as onnx.ModelProto."""
+
+    def SerializeToString(self) -> bytes: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+
+
+class CompileOptions(TypedDict, total=False):
+    """The keyword arguments of Session and compile. Each is a flag of atlas-compile."""
+
+    precision: Literal["tf32", "fp32", "fp16", "bf16", "auto"] | str | None
+    dims: Mapping[str, int | str | tuple[int, int]] | None
+    """`{"batch": 8, "seq": (1, 512)}`"""
+    shapes: Mapping[str, Sequence[int]] | None
+    """`{"images": (1, 3, 224, 224)}`"""
+    bind: Mapping[str, Any] | None
+    """Arrays that freeze inputs as constants."""
+    target: str | Sequence[str] | None
+    checked: bool
+    tune: bool
+    tuning: str | os.PathLike[str] | None
+    flags: Sequence[str] | None
+    """Further words for the command line."""
+
+
+def read_source(model: ModelSource) -> Path | bytes:
+    if isinstance(model, str | os.PathLike):
+        if "\0" in os.fspath(model):
+            raise Error("the model's path has a null character")
+        return Path(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return bytes(model)
+    if hasattr(model, "SerializeToString"):
+        return model.SerializeToString()
+    raise Error(f"the model must be a path, bytes or an onnx.ModelProto, not a {type(model).__name__}")
+
+
+def _words(value: str | Iterable[str] | None) -> list[str]:
+    return [value] if isinstance(value, str) else [str(word) for word in value or ()]
+
+
+def _entries(options: Mapping[str, Any], name: str) -> Iterable[tuple[str, Any]]:
+    value = options.get(name) or {}
+    if not isinstance(value, Mapping):
+        raise Error(f"{name} must be a dict, not a {type(value).__name__}")
+    return value.items()
+
+
+def _extents(name: str, value: Any, separator: str) -> str:
+    if isinstance(value, str):
+        return value
+    try:
+        return separator.join(str(operator.index(extent)) for extent in (value if np.ndim(value) else [value]))
+    except (TypeError, ValueError):
+        raise Error(f"the size of '{name}' must be made of integers, but is {value!r}") from None
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    """All that an artifact depends on, but for the machine."""
+
+    source: Path | bytes
+    flags: tuple[str, ...]
+    bindings: Mapping[str, np.ndarray[Any, Any]]
+
+    @staticmethod
+    def describe(source: Path | bytes, options: CompileOptions) -> "Job":
+        if unknown := options.keys() - CompileOptions.__annotations__.keys():
+            raise Error(f"unknown option '{min(unknown)}'; there are: {', '.join(CompileOptions.__annotations__)}")
+        flags = [f"--{name}={value}" for name in ("precision", "tuning") if (value := options.get(name))]
+        flags += [f"--{name}" for name in ("checked", "tune") if options.get(name)]
+        flags += [f"--dim={name}={_extents(name, size, ':')}" for name, size in _entries(options, "dims")]
+        flags += [f"--shape={name}={_extents(name, size, 'x')}" for name, size in _entries(options, "shapes")]
+        if targets := _words(options.get("target")):
+            flags.append(f"--target={','.join(targets)}")
+        bindings = {name: np.asarray(array) for name, array in _entries(options, "bind")}
+        return Job(source, (*flags, *_words(options.get("flags"))), bindings)
+
+    def run(self, output: Path) -> tuple[dict[str, Any], str]:
+        """Writes the artifact. Returns the summary, and the compiler's warnings."""
+        try:
+            with tempfile.TemporaryDirectory(prefix="atlas-") as folder:
+                command = [str(_install.compiler()), *self._write_files(Path(folder)), *self.flags]
+                command += ["--json", "--quiet", "-o", str(output)]
+                result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
+        except (OSError, ValueError) as error:
+            raise Error(f"cannot run the compiler: {error}", "io_error") from None
+        log = result.stderr.decode(errors="backslashreplace").replace(folder + os.sep, "").strip()
+        if result.returncode < 0:
+            raise Error(f"the compiler ended on signal {-result.returncode}\n{log}".strip(), "internal_error")
+        if result.returncode:
+            raise Error(log, "compile_error" if result.returncode == 1 else "invalid_argument")
+        return json.loads(result.stdout), log
+
+    def _write_files(self, folder: Path) -> list[str]:
+        """Puts what is in memory where the compiler can read it. Returns the words that name the files."""
+        if isinstance(self.source, bytes):
+            (folder / "model.onnx").write_bytes(self.source)
+            words = [str(folder / "model.onnx")]
+        else:
+            words = [os.path.join(".", self.source) if str(self.source).startswith("-") else str(self.source)]
+        for number, (name, array) in enumerate(self.bindings.items()):
+            np.save(folder / f"{number}.npy", array, allow_pickle=False)
+            words.append(f"--bind={name}={folder / f'{number}.npy'}")
+        return words
+
+
+def compile(model: ModelSource, output: str | os.PathLike[str], **options: "Unpack[CompileOptions]") -> dict[str, Any]:
+    """Writes an .atlas file, as atlas-compile does, and returns the summary that its `--json` prints."""
+    summary, log = Job.describe(read_source(model), options).run(Path(output))
+    if log:
+        warnings.warn(log, ModelWarning, stacklevel=2)
+    return summary

@@ -1,0 +1,71 @@
+"""From a model of any kind to one that is loaded on a device."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+import re
+from pathlib import Path
+
+from atlas import _cache
+from atlas._compiler import CompileOptions, Job
+from atlas._errors import Error
+from atlas._runtime import Model
+
+_MAGIC = b"\x89ATLAS\r\n"
+
+
+def _is_artifact(source: Path | bytes) -> bool:
+    if isinstance(source, bytes):
+        return source.startswith(_MAGIC)
+    with contextlib.suppress(OSError), source.open("rb") as file:
+        if file.read(len(_MAGIC)) == _MAGIC:
+            return True
+    return source.suffix == ".atlas"
+
+
+def _capability(ordinal: int) -> int:
+    """Such as 90. Raises Error, with the reason, where there is no such GPU."""
+    try:
+        driver = ctypes.CDLL(os.environ.get("ATLAS_CUDA_DRIVER") or "libcuda.so.1")
+    except OSError:
+        raise Error("there is no NVIDIA driver", "unavailable") from None
+    major, minor = ctypes.c_int(), ctypes.c_int()
+    if (
+        driver.cuInit(0)
+        or driver.cuDeviceGetAttribute(ctypes.byref(major), 75, ordinal)
+        or driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, ordinal)
+    ):
+        raise Error(f"there is no GPU number {ordinal}", "unavailable")
+    return major.value * 10 + minor.value
+
+
+def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
+    """Compiles for one device alone, unless the job names its targets."""
+    machine = None if device == "cpu" else _capability(int(device.partition(":")[2] or 0))
+    if not any(flag.startswith("--target") for flag in job.flags):
+        job = dataclasses.replace(job, flags=(*job.flags, f"--target={device.partition(':')[0]}"))
+    return _cache.load(job, device, machine, cache)
+
+
+def load(source: Path | bytes, device: str, cache: Path | None, options: CompileOptions) -> tuple[Model, list[str]]:
+    """Returns the model, and what the caller should be warned of."""
+    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
+        raise Error(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
+    job, reason, log = Job.describe(source, options), None, ""
+    if _is_artifact(source):
+        if given := [name for name, value in options.items() if value]:
+            raise Error(f"'{given[0]}' is an option of compilation, but this model is already compiled")
+        model = Model(source, device)
+        reason = model.fallback_reason
+    elif device == "auto":
+        try:
+            model, log = _compile_for(job, "cuda", cache)
+        except Error as error:
+            if error.code not in ("unavailable", "out_of_memory"):
+                raise
+            reason = str(error)
+            model, log = _compile_for(job, "cpu", cache)
+    else:
+        model, log = _compile_for(job, device, cache)
+    return model, [note for note in (log, reason and f"running on the CPU: {reason}") if note]

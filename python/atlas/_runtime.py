@@ -1,0 +1,128 @@
+"""The C API's models and contexts, as objects that free themselves."""
+
+import ctypes
+import dataclasses
+import os
+import weakref
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from atlas import _capi
+from atlas._capi import api, text
+
+Shape = tuple[int, ...]
+_ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
+
+
+@dataclasses.dataclass(frozen=True)
+class TensorInfo:
+    """An input or an output. An extent is a number, or text such as "batch" or "past + 1"."""
+
+    name: str
+    shape: list[int | str]
+    dtype: str
+    """NumPy's name, such as "float32"."""
+
+    @property
+    def type(self) -> str:
+        """As ONNX Runtime spells it: "tensor(float)"."""
+        return f"tensor({_ONNX_SPELLINGS.get(self.dtype, self.dtype)})"
+
+
+class Operand(NamedTuple):
+    """A dense, row-major tensor, somewhere."""
+
+    address: int
+    memory: int
+    shape: Shape
+    owner: object
+    """Keeps the memory alive."""
+
+
+class Signature:
+    """The inputs or the outputs of a model."""
+
+    def __init__(self, entries: Sequence[_capi.TensorInfo]) -> None:
+        self.tensors = [self._describe(entry) for entry in entries]
+        self.types: list[int] = [entry.type for entry in entries]
+        self.positions = {tensor.name: position for position, tensor in enumerate(self.tensors)}
+
+    @staticmethod
+    def _describe(entry: _capi.TensorInfo) -> TensorInfo:
+        shape = [entry.shape[i] if entry.shape[i] >= 0 else text(entry.shape_text[i]) for i in range(entry.rank)]
+        return TensorInfo(text(entry.name), shape, text(api.type_name(entry.type)))
+
+
+def _own(owner: object, handle: ctypes.c_void_p, free: Any) -> None:
+    # At exit, another thread may still be running, and the driver may be gone.
+    weakref.finalize(owner, free, handle).atexit = False  # type: ignore[misc]
+
+
+class Model:
+    """An artifact, loaded for one device."""
+
+    def __init__(self, artifact: Path | bytes, device: str) -> None:
+        self.handle = handle = ctypes.c_void_p()
+        if isinstance(artifact, bytes):
+            api.model_load_memory(artifact, len(artifact), device.encode(), handle)
+        else:
+            api.model_load_file(os.fsencode(artifact), device.encode(), handle)
+        _own(self, handle, api.model_free)
+
+        info = api.model_get_info(handle).contents
+        self.device, self.device_name, self.variant = text(info.device), text(info.device_name), text(info.variant)
+        self.fallback_reason = text(info.fallback_reason) if info.fallback_reason else None
+        self.inputs = Signature([api.model_get_input(handle, i).contents for i in range(info.input_count)])
+        self.outputs = Signature([api.model_get_output(handle, i).contents for i in range(info.output_count)])
+        dimensions = (api.model_get_dimension(handle, i).contents for i in range(info.dimension_count))
+        self.dimensions = {text(entry.name): (entry.min, entry.max) for entry in dimensions}
+
+    def describe_inputs(self, operands: Sequence[Operand]) -> ctypes.Array[_capi.Tensor]:
+        tensors = (_capi.Tensor * len(operands))()
+        for tensor, kind, operand in zip(tensors, self.inputs.types, operands):
+            tensor.data, tensor.memory, tensor.type = operand.address, operand.memory, kind
+            tensor.rank = len(operand.shape)
+            tensor.shape = (ctypes.c_int64 * len(operand.shape))(*operand.shape)
+        return tensors
+
+    def describe_outputs(self, operands: Sequence[Operand]) -> ctypes.Array[_capi.Buffer]:
+        buffers = (_capi.Buffer * len(operands))()
+        for buffer, kind, operand in zip(buffers, self.outputs.types, operands):
+            size = api.type_size(kind)
+            for extent in operand.shape:
+                size *= extent
+            buffer.data, buffer.memory, buffer.bytes = operand.address, operand.memory, size
+        return buffers
+
+
+class Context:
+    """Runs a model, for one thread at a time."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.handle = ctypes.c_void_p()
+        api.context_create(model.handle, self.handle)
+        _own(self, self.handle, api.context_free)
+        self.own_stream: int = api.context_get_stream(self.handle) or 0
+        self._stream = self.own_stream
+
+    def use_stream(self, stream: int) -> None:
+        if stream != self._stream:
+            api.context_set_stream(self.handle, stream)
+            self._stream = stream
+
+    def output_shapes(self, inputs: ctypes.Array[_capi.Tensor]) -> list[Shape]:
+        """Checks the inputs' shapes too."""
+        model = self.model
+        dimensions = (ctypes.c_int64 * len(model.dimensions))()
+        api.model_bind_dimensions(model.handle, inputs, len(inputs), dimensions)
+        shapes = []
+        for position, tensor in enumerate(model.outputs.tensors):
+            shape = (ctypes.c_int64 * len(tensor.shape))()
+            api.model_get_output_shape(model.handle, position, dimensions, shape)
+            shapes.append(tuple(shape))
+        return shapes
+
+    def run(self, inputs: ctypes.Array[_capi.Tensor], outputs: ctypes.Array[_capi.Buffer], *, wait: bool) -> None:
+        (api.context_run if wait else api.context_enqueue)(self.handle, inputs, len(inputs), outputs, len(outputs))
