@@ -21,13 +21,15 @@ namespace atlas {
 // WgmmaConfig
 //===----------------------------------------------------------------------===//
 
-static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 10>
+static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 12>
     parameters{{{"tile_m", &WgmmaConfig::tileM},
                 {"tile_n", &WgmmaConfig::tileN},
                 {"groups", &WgmmaConfig::groups},
                 {"teams", &WgmmaConfig::teams},
                 {"multicast", &WgmmaConfig::multicast},
                 {"splits", &WgmmaConfig::splits},
+                {"resident", &WgmmaConfig::resident},
+                {"backward", &WgmmaConfig::backward},
                 {"stages", &WgmmaConfig::stages},
                 {"vector", &WgmmaConfig::vector},
                 {"slabs", &WgmmaConfig::slabs},
@@ -59,9 +61,11 @@ int64_t WgmmaConfig::tradedRegisters() const {
 
 int64_t WgmmaConfig::lookaheadRegisters() const {
   constexpr int64_t forTheRest = 40;
-  int64_t limit = tradedRegisters()     ? tradedRegisters()
-                  : groups * teams == 2 ? 168
-                                        : 232;
+  // Each quarter of a multiprocessor has 512 for every thread of its warps.
+  int64_t warps = llvm::divideCeilSigned(resident * threads(), 128);
+  int64_t limit = tradedRegisters()
+                      ? tradedRegisters()
+                      : std::min<int64_t>(512 / warps / 8 * 8, 232);
   return std::clamp<int64_t>(limit - sumsPerThread() - forTheRest, 8, 96);
 }
 
@@ -93,7 +97,7 @@ Expr WgmmaConfig::blocks(const Contraction &contraction,
                          const Target &target) const {
   Expr clusters = contraction.tiles(tileM * multicast, tileN);
   if (splits == 1)
-    clusters = min(clusters, target.multiprocessors / multicast);
+    clusters = min(clusters, target.multiprocessors * resident / multicast);
   return clusters * cluster();
 }
 
@@ -112,6 +116,7 @@ private:
   /// Fills in the epilogue and the stages; false if it can't be made legal.
   bool complete(WgmmaConfig &config) const;
   bool canMulticast(const WgmmaConfig &config) const;
+  bool mayWalkBackward(const WgmmaConfig &config) const;
   void chooseEpilogue(WgmmaConfig &config) const;
   int64_t tiles(const WgmmaConfig &config) const;
   /// The tiles of the busiest block.
@@ -171,6 +176,15 @@ bool Search::canMulticast(const WgmmaConfig &config) const {
          rows > config.tileM;
 }
 
+/// A kernel that reads more than it writes follows one that did the opposite,
+/// and L2 holds the end of what that one wrote.
+bool Search::mayWalkBackward(const WgmmaConfig &config) const {
+  return waves(config) > 1 && config.splits == 1 &&
+         traffic > target.l2Bytes / 2 &&
+         byteCount(c.operand(Side::A)).upperBound() >
+             batches * rows * columns * c.elementBytes();
+}
+
 void Search::chooseEpilogue(WgmmaConfig &config) const {
   if (config.splits > 1) {
     config.vector = outputAccess.width;
@@ -202,17 +216,24 @@ bool Search::complete(WgmmaConfig &config) const {
   if (config.sumsPerThread() > (isPlain ? mostPlainSums : mostSums) ||
       (layouts.b.isTransposed && config.tileN % 64 != 0) ||
       (config.multicast > 1 && !canMulticast(config)) ||
-      (config.teams > 1 && waves(config) == 1))
+      (config.teams > 1 && waves(config) == 1) ||
+      (config.resident > 1 &&
+       (config.teams > 1 ||
+        config.sumsPerThread() > (config.groups == 1 ? 64 : 32) ||
+        config.groups > 2)))
     return false;
-  if (config.splits > 1 &&
-      (config.teams > 1 || config.groups > 2 || waves(config) > 1 ||
-       layouts.steps().lowerBound() < 2 * config.splits))
+  if (config.splits > 1 && (config.teams > 1 || config.groups > 2 ||
+                            waves(config) > config.resident ||
+                            layouts.steps().lowerBound() < 2 * config.splits))
     return false;
   config.batchAxes = int64_t(c.batchAxes());
   chooseEpilogue(config);
   int64_t useful = llvm::divideCeilSigned(steps, config.splits) * waves(config);
   config.stages = std::min(useful, mostStages);
-  while (config.stages > 0 && config.sharedBytes() > target.blockSharedBytes)
+  constexpr int64_t reservedBytes = 1024;
+  int64_t room =
+      target.multiprocessorSharedBytes / config.resident - reservedBytes;
+  while (config.stages > 0 && config.sharedBytes() > room)
     --config.stages;
   return config.stages >= std::min<int64_t>(useful, 3);
 }
@@ -256,14 +277,15 @@ double Search::time(const WgmmaConfig &config) const {
   double products =
       stepTime(config) * double(llvm::divideCeilSigned(steps, config.splits));
   double epilogue = epilogueTime(config), both = products + epilogue;
-  double perTile = config.teams > 1 ? std::max(products, both / 2) : both;
+  double perTile =
+      config.teams * config.resident > 1 ? std::max(products, both / 2) : both;
   double busy = both + double(waves(config) - 1) * perTile;
   double memory = double(traffic) / target.bytesPerSecond * 1e6;
   // Multicast saves power and L2's bandwidth, but ties two blocks together.
   double pairing = config.multicast > 1 && (steps < 32 || waves(config) == 1)
                        ? 0.05 * busy + 0.3
                        : 0;
-  return launch + pairing +
+  return launch + pairing + (config.resident > 1 ? 0.01 : 0) +
          std::pow(std::pow(busy, 4) + std::pow(memory, 4), 0.25);
 }
 
@@ -279,14 +301,21 @@ Schedules Search::run() const {
                                                      {128, 1, 2}}};
   SmallVector<RankedSchedule> candidates;
   for (auto [tileM, groups, teams] : arrangements)
-    for (int64_t tileN : {16, 32, 64, 96, 128, 160, 192, 256})
+    for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256})
       for (auto [multicast, splits] :
-           {std::pair{2, 1}, {1, 1}, {1, 2}, {1, 4}, {1, 8}}) {
-        WgmmaConfig config{tileM, tileN, groups, teams, multicast, splits};
-        if ((groups < 3 || tileN <= 192) && complete(config))
-          candidates.push_back(
-              {time(config), config.toAttr(c.op()->getContext())});
-      }
+           {std::pair{2, 1}, {1, 1}, {1, 2}, {1, 4}, {1, 8}})
+        for (int64_t resident : {1, 2}) {
+          WgmmaConfig config{tileM,     tileN,  groups,  teams,
+                             multicast, splits, resident};
+          if ((groups == 3 && tileN > 192) || !complete(config))
+            continue;
+          MLIRContext *context = c.op()->getContext();
+          candidates.push_back({time(config), config.toAttr(context)});
+          if (!mayWalkBackward(config))
+            continue;
+          config.backward = 1;
+          candidates.push_back({time(config), config.toAttr(context)});
+        }
   return fastestFirst(candidates);
 }
 

@@ -246,9 +246,10 @@ void WgmmaEmitter::addParameters() {
                {{"bytesLoaded", linesLoaded * wgmmaStepBytes},
                 {"scratchOffset", config.scratchOffset()},
                 {"barrierOffset", config.barrierOffset()}});
-  addConstants(
-      writer, "bool",
-      {{"constantB", c.isConstant(Side::B)}, {"prefetchB", prefetches}});
+  addConstants(writer, "bool",
+               {{"constantB", c.isConstant(Side::B)},
+                {"prefetchB", prefetches},
+                {"backward", config.backward}});
   writer.addMember(formatv(
       "static constexpr Major majorA = Major::{0}, majorB = Major::{1};",
       isTransposed(Side::A) ? "MN" : "K", isTransposed(Side::B) ? "MN" : "K"));
@@ -280,7 +281,7 @@ CudaKernel WgmmaEmitter::emit() {
                         .threads = config.threads(),
                         .sharedBytes = config.sharedBytes(),
                         .cluster = config.cluster(),
-                        .leastBlocks = 1,
+                        .leastBlocks = config.resident,
                         .tensorCoreType = c.element()});
 }
 

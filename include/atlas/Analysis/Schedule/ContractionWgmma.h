@@ -7,6 +7,9 @@
 //   teams            2 to work on two tiles in turn
 //   multicast        2 for pairs of blocks that share B's loads
 //   splits           the blocks that share out a tile's k
+//   resident         2 to leave half of a multiprocessor to another block, of
+//                    this kernel or of the next
+//   backward         1 to take the tiles last to first
 //   stages           the steps that shared memory holds
 //   vector           the epilogue's width
 //   slabs            each group's buffers for the copy engine to store from
@@ -24,8 +27,8 @@ namespace atlas {
 /// A "wgmma" schedule, and the block that follows from it.
 struct WgmmaConfig {
   int64_t tileM, tileN, groups, teams;
-  int64_t multicast = 1, splits = 1, stages = 0, vector = 1, slabs = 0;
-  int64_t batchAxes = 0;
+  int64_t multicast = 1, splits = 1, resident = 1;
+  int64_t backward = 0, stages = 0, vector = 1, slabs = 0, batchAxes = 0;
 
   static WgmmaConfig from(ScheduleAttr schedule);
   ScheduleAttr toAttr(mlir::MLIRContext *context) const;
@@ -48,7 +51,7 @@ struct WgmmaConfig {
   int64_t barrierOffset() const;
   int64_t sharedBytes() const;
 
-  /// The blocks to launch: one for each multiprocessor at most, unless split.
+  /// The blocks to launch: no more than are resident at once, unless split.
   Expr blocks(const Contraction &contraction, const Target &target) const;
 };
 

@@ -7,18 +7,18 @@
 // either take tiles above one another and load half of B each (multicast), or
 // share out one tile's k (splits). Besides what contraction.cuh lists, Op has:
 //
-//   teams, groups        the teams, and the warp groups that share a tile's
-//   rows registers            what a consumer asks for; 0 to keep what it has
-//   stages, multicast, splits
-//   majorA, majorB       the operands' layouts
-//   constantB            whether B may be read early
-//   prefetchB            whether to bring the rest of it into L2 meanwhile
-//   steps()              the number of stages that k fills
-//   boxA(b, m, step), boxB(b, n, step)   a Box, or for A, Pixels
-//   bytesLoaded          what a stage's boxes hold; small matrices get small
-//   ones retreatM, retreatN   whether the last tiles move back inside the
-//   matrix scratchOffset, barrierOffset   what follows the ring in shared
-//   memory
+//   teams, groups          the teams, and the warp groups that share a tile
+//   registers              what a consumer asks for; 0 to keep what it has
+//   stages, multicast, splits, backward
+//   majorA, majorB         the operands' layouts
+//   constantB              whether B may be read early
+//   prefetchB              whether to bring the rest of it into L2 meanwhile
+//   steps()                the number of stages that k fills
+//   boxA(b, m, step)       a Box, or Pixels
+//   boxB(b, n, step)       a Box
+//   bytesLoaded            what a stage's boxes hold
+//   retreatM, retreatN     whether the last tiles move back inside the matrix
+//   scratchOffset, barrierOffset    what follows the ring in shared memory
 #pragma once
 
 #include "contraction_wgmma_epilogue.cuh"
@@ -68,7 +68,7 @@ struct Pipeline {
   /// to load one. So a tile that would hang over the edge moves back, and
   /// repeats some of its neighbour's results.
   ATLAS_DEVICE Tile tile(u32 index) const {
-    Tile result = order[index];
+    Tile result = order[Op::backward ? order.count - 1 - index : index];
     if constexpr (Op::multicast > 1)
       result.m += rank * Op::tileM;
     if constexpr (Op::retreatM)
