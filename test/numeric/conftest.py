@@ -15,7 +15,9 @@
 import ctypes
 import functools
 import shutil
+import tempfile
 import zlib
+from pathlib import Path
 
 import pytest
 
@@ -67,6 +69,14 @@ def has_gpu():
     return driver.cuInit(0) == 0 and driver.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value > 0
 
 
+@functools.cache
+def local_target():
+    """What `--target cuda` means here, which spares each compilation the opening of the GPU."""
+    with tempfile.TemporaryDirectory() as folder:
+        model = harness.build("(float[1] x) => (float[1] y) { y = Neg(x) }")
+        return harness.Backend("cuda", "cuda", "cuda", Path(folder)).compile(model).summary["target"]
+
+
 @pytest.fixture(autouse=True)
 def seed(request):
     """Makes a test's random numbers depend on its name alone."""
@@ -83,7 +93,9 @@ def backend(request, tmp_path):
         runner.write_text(f'#!/bin/sh\nexec compute-sanitizer --tool {tool} --error-exitcode 1 atlas-run "$@" >&2\n')
         runner.chmod(0o755)
         return harness.Backend(name, name, "cuda", tmp_path, str(runner))
-    return harness.Backend(name, name, "cpu" if name == "cpu" else "cuda", tmp_path)
+    if name == "cpu":
+        return harness.Backend(name, name, "cpu", tmp_path)
+    return harness.Backend(name, local_target() if name == "cuda" else name, "cuda", tmp_path, in_process=True)
 
 
 @pytest.fixture

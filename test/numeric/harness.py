@@ -19,6 +19,7 @@ import shlex
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 import onnx
@@ -26,6 +27,8 @@ import onnx.parser
 import onnxruntime
 from onnx import TensorProto, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
+
+import atlas
 
 TIMEOUT_S = 600
 NARROW_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
@@ -175,6 +178,23 @@ class Artifact:
     summary: dict
 
     def run(self, inputs, *flags):
+        if self.backend.in_process and not flags and not Backend.gpu_has_faulted:
+            return self.run_in_process(inputs)
+        return self.run_tool(inputs, *flags)
+
+    def run_in_process(self, inputs):
+        try:
+            session = atlas.Session(self.path, self.backend.device)
+            names = [declared.name for declared in session.get_inputs()]
+            outputs = session.run(None, dict(zip(names, map(np.asarray, inputs), strict=True)))
+        except atlas.Error as error:
+            Backend.gpu_has_faulted |= error.code in ("device_error", "assertion_failed")
+            raise ToolError(f"{self.path}: {error}") from None
+        declared = [helper.tensor_dtype_to_np_dtype(v.type.tensor_type.elem_type) for v in self.model.graph.output]
+        assert [values.dtype for values in outputs] == declared
+        return outputs
+
+    def run_tool(self, inputs, *flags):
         folder = self.backend.fresh_folder()
         command = [self.backend.runner, self.path, "--device", self.backend.device, "--output-dir", folder, *flags]
         for i, values in enumerate(inputs):
@@ -208,6 +228,9 @@ class Backend:
     folder: Path
     runner: str = "atlas-run"
     folders_made: int = 0
+    # Opening a GPU takes a second, so tests share their process's context, until a kernel's fault spoils it.
+    in_process: bool = False
+    gpu_has_faulted: ClassVar[bool] = False
 
     def fresh_folder(self):
         self.folders_made += 1
