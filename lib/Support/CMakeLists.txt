@@ -1,3 +1,4 @@
 atlas_add_library(AtlasSupport
   SOURCES Expr.cpp ExprDivision.cpp ExprText.cpp
-  LINK LLVMSupport)
+  # MLIRIR serves the dump methods that come with the precompiled header.
+  LINK LLVMSupport MLIRIR)

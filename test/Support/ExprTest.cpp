@@ -1,0 +1,112 @@
+//===- ExprTest.cpp - The forms that expressions simplify to --------------===//
+
+#include "atlas/Support/Expr.h"
+
+#include <gtest/gtest.h>
+
+#include <limits>
+
+namespace atlas {
+namespace {
+
+/// The simplified form of `text`, over d0 < n, d1 < 768 and d2 < 4.
+std::string simplified(llvm::StringRef text) {
+  std::optional<Expr> parsed =
+      Expr::parse(text, {Expr::dimension("n", 1, 32), 768, 4});
+  return parsed && text.empty() ? parsed->str() : "no expression";
+}
+
+TEST(Expr, PolynomialsAreCanonical) {
+  EXPECT_EQ(simplified("(d1 + 1) * (d1 - 1)"), "d1 * d1 - 1");
+  EXPECT_EQ(simplified("d2 * d1 - d1 * d2"), "0");
+  EXPECT_EQ(simplified("3 - d2 + 2 * (d1 + d2)"), "d1 * 2 + d2 + 3");
+  EXPECT_EQ(simplified("m[5:5] * 2"), "10");
+}
+
+TEST(Expr, DivisionRoundsDown) {
+  EXPECT_EQ(floorDiv(-7, 2), -4);
+  EXPECT_EQ(ceilDiv(-7, 2), -3);
+  EXPECT_EQ(mod(-7, 2), 1);
+}
+
+TEST(Expr, BoundsRemoveDivisions) {
+  EXPECT_EQ(simplified("floordiv(d0 * 768 + d1, 768)"), "d0");
+  EXPECT_EQ(simplified("mod(d0 * 768 + d1, 768)"), "d1");
+  EXPECT_EQ(simplified("floordiv(d1 * 4 + d2, 8)"), "floordiv(d1, 2)");
+  EXPECT_EQ(simplified("floordiv(d1 * n[1:32] + d0, n[1:32])"), "d1");
+  EXPECT_EQ(simplified("floordiv(d2 - 4, 4)"), "-1");
+  EXPECT_EQ(simplified("floordiv(d2 + 1, 4)"), "floordiv(d2 + 1, 4)");
+}
+
+TEST(Expr, NestedDivisionsMerge) {
+  EXPECT_EQ(simplified("floordiv(floordiv(d1, 4), 8)"), "floordiv(d1, 32)");
+  EXPECT_EQ(simplified("mod(mod(d1, 32), 8)"), "mod(d1, 8)");
+  EXPECT_EQ(simplified("mod(mod(d1, 12), 8)"), "mod(mod(d1, 12), 8)");
+  EXPECT_EQ(simplified("floordiv(d1, 64) * 64 + mod(d1, 64)"), "d1");
+}
+
+TEST(Expr, BoundsDecideMinAndMax) {
+  EXPECT_EQ(simplified("min(d0, n[1:32])"), "d0");
+  EXPECT_EQ(simplified("max(d2 - 3, 0)"), "0");
+  EXPECT_EQ(simplified("min(d1, d2) - min(d2, d1)"), "0");
+}
+
+TEST(Expr, ReshapesCancel) {
+  Shape shape{Expr::dimension("batch", 1, 8), Expr::dimension("seq", 1, 512),
+              12, 64};
+  Index index = identityIndex(shape);
+  EXPECT_TRUE(delinearize(linearize(index, shape), shape) == index);
+  Expr offset = Expr::index(0, product(shape));
+  EXPECT_EQ(linearize(delinearize(offset, shape), shape).str(), "d0");
+}
+
+TEST(Expr, ProvesOnlyWhatAlwaysHolds) {
+  Expr n = Expr::dimension("n", 1, 32), row = Expr::index(0, n);
+  EXPECT_TRUE(provablyLess(row, n));
+  EXPECT_FALSE(provablyLess(row + 1, n));
+  EXPECT_TRUE(provablyAtMost(row + 1, n));
+  EXPECT_TRUE((n * 24 + 8).isMultipleOf(8));
+  EXPECT_FALSE((n * 24 + 4).isMultipleOf(8));
+}
+
+TEST(Expr, BoundsSaturate) {
+  Expr large = Expr::dimension("large", 0, int64_t(1) << 40);
+  EXPECT_EQ((large * large).upperBound(), std::numeric_limits<int64_t>::max());
+  EXPECT_EQ((-large * large).lowerBound(), std::numeric_limits<int64_t>::min());
+}
+
+TEST(Expr, FindsStrides) {
+  Expr n = Expr::dimension("n", 1, 32);
+  Expr row = Expr::index(0, 8), column = Expr::index(1, n);
+  EXPECT_EQ((row * n * 2 + column).strideOf(row), n * 2);
+  EXPECT_EQ(column.strideOf(row), 0);
+  EXPECT_FALSE(floorDiv(row, 2).strideOf(row));
+  EXPECT_FALSE((row * row).strideOf(row));
+}
+
+TEST(Expr, DividesExactly) {
+  Expr n = Expr::dimension("n", 1, 32);
+  EXPECT_EQ(exactDiv((n + 1) * 12, n + 1), 12);
+  EXPECT_FALSE(exactDiv(n * 12 + 1, n));
+  EXPECT_FALSE(exactDiv(n, 0));
+}
+
+TEST(Expr, AnyNameSurvivesPrinting) {
+  for (const char *name :
+       {"past length + 1", "0", "d0", "mod", "%41", "größe"}) {
+    Expr dimension = Expr::dimension(name, 0, 9);
+    std::string printed = dimension.str(/*withBounds=*/true);
+    llvm::StringRef text = printed;
+    EXPECT_EQ(Expr::parse(text), dimension) << printed;
+  }
+}
+
+TEST(Expr, RefusesMalformedText) {
+  for (const char *text : {"", "n", "d3", "n[4:2]", "n[-1:2]", "1 +", "(1",
+                           "mod(1)", "99999999999999999999"})
+    EXPECT_EQ(simplified(text), "no expression") << text;
+  EXPECT_EQ(simplified(std::string(100000, '(')), "no expression");
+}
+
+} // namespace
+} // namespace atlas
