@@ -3,7 +3,7 @@
 #include "Registry.h"
 
 #include "Artifact.h"
-#include "atlas/Target/Codegen/ElementEmitter.h"
+#include "atlas/Target/CPU/Emitter.h"
 #include "atlas/Transforms/Evaluator.h"
 #include "atlas/Transforms/Passes.h"
 #include "atlas/runtime.hpp"
@@ -67,7 +67,7 @@ void registerDialects(DialectRegistry &registry) {
   registry.insert<AtlasDialect, func::FuncDialect>();
   registry.addExtension(+[](MLIRContext *context, AtlasDialect *dialect) {
     dialect->addInterfaces<CpuEvaluator>();
-    loadCodegenDialects(*context);
+    cpu::loadDialects(*context);
   });
 }
 

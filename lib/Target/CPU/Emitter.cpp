@@ -43,7 +43,7 @@ static FamilyEmitter emitterFor(ScheduleAttr schedule) {
       .Default(nullptr);
 }
 
-static void loadDialects(MLIRContext &context) {
+void loadDialects(MLIRContext &context) {
   loadCodegenDialects(context);
   registerBuiltinDialectTranslation(context);
   registerLLVMDialectTranslation(context);
@@ -142,7 +142,6 @@ FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
   program.features.assign(set.features.begin(), set.features.end());
   program.kernels.resize(fusions.size());
   MLIRContext &context = *fusions.front()->getContext();
-  cpu::loadDialects(context);
 
   std::vector<std::string> objects(fusions.size());
   if (failed(

@@ -32,6 +32,12 @@ mlir::FailureOr<CpuProgram> emitCpuProgram(llvm::ArrayRef<FusionOp> fusions,
                                            llvm::ArrayRef<std::string> names,
                                            bool checked);
 
+namespace cpu {
+/// Loads the dialects that emitCpuProgram needs. Constant folding calls that
+/// from within a pass, where it is too late to load any.
+void loadDialects(mlir::MLIRContext &context);
+} // namespace cpu
+
 } // namespace atlas
 
 #endif // ATLAS_TARGET_CPU_EMITTER_H
