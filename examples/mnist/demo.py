@@ -1,7 +1,7 @@
 """Compiles the classifier beside this file, runs it on held-out digits, and shows what happened."""
 
+import contextlib
 import json
-import shlex
 import subprocess
 import sys
 import tempfile
@@ -10,18 +10,17 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-HERE = Path(__file__).parent
-SHOWN_DIGITS, SHOWN_LINES = 5, 40
+HERE = Path(__file__).resolve().parent
+SHOWN_DIGITS, DIGITS_IN_A_ROW = 10, 5
 
 
 def heading(text: str) -> None:
-    print(f"\n=== {text}\n", flush=True)
+    print(f"\n\033[1m{text}\033[0m\n" if sys.stdout.isatty() else f"\n=== {text}\n", flush=True)
 
 
-def tool(*command: object, capture: bool = False) -> str:
-    words = [str(word) for word in command]
-    print(f"$ {shlex.join(words)}", flush=True)
-    result = subprocess.run(words, stdout=subprocess.PIPE if capture else None, text=True)
+def tool(command: str, capture: bool = False) -> str:
+    print(f"$ {command}", flush=True)
+    result = subprocess.run(command.split(), stdout=subprocess.PIPE if capture else None, text=True)
     if result.returncode:
         sys.exit(result.returncode)
     return result.stdout
@@ -34,44 +33,43 @@ def picture(pixels: NDArray[np.uint8]) -> list[str]:
 
 
 def show(pixels: NDArray[np.uint8], labels: NDArray[np.uint8], probabilities: NDArray[np.float32]) -> None:
-    columns = [
-        [*picture(digit), f"{row.argmax()} ({row.max():.1%})".center(14), f"label {label}".center(14)]
+    cards = [
+        [*picture(digit), f"{row.argmax()} ({row.max():.1%})", "" if row.argmax() == label else f"but it is {label}"]
         for digit, label, row in zip(pixels[:SHOWN_DIGITS], labels, probabilities)
     ]
-    for line in zip(*columns):
-        print(" ".join(line).rstrip())
-    print(f"\n{np.sum(probabilities.argmax(1) == labels)} of {len(labels)} held-out digits are right")
+    for first in range(0, len(cards), DIGITS_IN_A_ROW):
+        for line in zip(*cards[first : first + DIGITS_IN_A_ROW]):
+            print("  ".join(part.center(14) for part in line).rstrip())
+    print(f"{np.sum(probabilities.argmax(1) == labels)} of {len(labels)} held-out digits are right")
 
 
-def main() -> None:
+def demonstrate() -> None:
+    """Works in the current folder."""
     digits = np.load(HERE / "digits.npz")
     pixels, labels = digits["pixels"], digits["labels"]
-    compile_model = ["atlas-compile", HERE / "model.onnx", "--dim", f"batch={len(labels)}"]
-    with tempfile.TemporaryDirectory() as folder:
-        artifact, images = Path(folder, "mnist.atlas"), Path(folder, "images.npy")
-        np.save(images, pixels.astype(np.float32) / 255)
+    Path("mnist.onnx").symlink_to(HERE / "model.onnx")
+    np.save("images.npy", pixels.astype(np.float32) / 255)
+    compile_model = f"atlas-compile mnist.onnx --dim batch={len(labels)}"
 
-        heading("The fusions: one launch each")
-        tool(*compile_model, "--emit", "plan")
+    heading("1. Fuse the model's nodes into launches")
+    tool(f"{compile_model} --emit plan")
 
-        heading(f"The first {SHOWN_LINES} lines of the generated CUDA")
-        print("\n".join(tool(*compile_model, "--emit", "cuda", capture=True).splitlines()[:SHOWN_LINES]))
+    heading("2. Generate CUDA. This is the last kernel")
+    source = tool(f"{compile_model} --emit cuda", capture=True)
+    print(source[source.rindex("//===--") :], end="")
 
-        heading("Building it with NVRTC, and the CPU code with LLVM")
-        tool(*compile_model, "-o", artifact)
+    heading("3. Build the CUDA with NVRTC, and the CPU code with LLVM")
+    tool(compile_model)
 
-        heading("Running, on the GPU if there is one")
-        run = ["atlas-run", artifact, "--input", images]
-        tool(*run, "--output-dir", folder)
-        show(pixels, labels, np.load(Path(folder, "output_0.npy")))
+    heading("4. Run, on the GPU if there is one")
+    tool("atlas-run mnist.atlas --input images.npy --output-dir .")
+    show(pixels, labels, np.load("output_0.npy"))
 
-        heading("Timing")
-        figures = json.loads(tool(*run, "--bench", "--json", capture=True))
-        print(
-            f"{len(labels)} digits in {figures['latency_us']:.1f} us, "
-            f"with {figures['kernels']} launches, on {figures['device']}"
-        )
+    heading("5. Time it")
+    figures = json.loads(tool("atlas-run mnist.atlas --input images.npy --bench --json", capture=True))
+    print(f"{len(labels)} digits in {figures['latency_us']:.1f} us, on {figures['device']}")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as folder, contextlib.chdir(folder):
+        demonstrate()

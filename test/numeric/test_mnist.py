@@ -49,14 +49,18 @@ def test_one_artifact_serves_every_batch(backend):
         check_batch(artifact, batch)
 
 
-def test_model_is_trained():
+def digits_right_in_float64():
     digits = np.load(EXAMPLE / "digits.npz")
     predictions = probabilities_in_float64(onnx.load(EXAMPLE / "model.onnx"), digits["pixels"] / 255).argmax(1)
-    assert np.mean(predictions == digits["labels"]) > 0.9
+    return np.sum(predictions == digits["labels"])
+
+
+def test_model_is_trained():
+    assert digits_right_in_float64() > 0.9 * 64
 
 
 def test_demo():
     output = succeed(sys.executable, EXAMPLE / "demo.py")
     assert "__global__" in output
-    assert re.search(r"6\d of 64 held-out digits are right", output)
+    assert f"{digits_right_in_float64()} of 64 held-out digits are right" in output
     assert re.search(r"64 digits in [\d.]+ us", output)
