@@ -235,6 +235,11 @@ LogicalResult Compilation::run() {
   if (llvm::sys::fs::equivalent(options.model, options.output))
     return emitError(UnknownLoc::get(&context),
                      "the output would replace the model");
+  // A mistyped folder shouldn't cost the user a whole compile.
+  if (StringRef folder = llvm::sys::path::parent_path(options.output);
+      !folder.empty() && !llvm::sys::fs::is_directory(folder))
+    return emitError(UnknownLoc::get(&context), "cannot write ")
+           << options.output << ": there is no folder " << folder;
   if (options.tune && failed(chooseTunedTarget()))
     return failure();
   progress.report("reading " + options.model);

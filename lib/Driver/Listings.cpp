@@ -24,6 +24,12 @@ static std::string formatBytes(uint64_t bytes) {
                     : formatv("{0:f2} GB", size / 1e9);
 }
 
+/// `1 launch`, `2 launches`
+static std::string counted(uint64_t count, StringRef noun) {
+  StringRef plural = noun.ends_with("ch") ? "es" : "s";
+  return formatv("{0} {1}{2}", count, noun, count == 1 ? "" : plural);
+}
+
 static std::string describeTensor(Type type) {
   return formatv("{0}{1}", cast<ShapedType>(type).getElementType(),
                  toString(shapeOf(type)));
@@ -59,8 +65,9 @@ static void printLaunch(raw_ostream &os, const Variant &variant,
 }
 
 void printPlanListing(raw_ostream &os, const Variant &variant) {
-  os << formatv("{0}: {1} launches, workspace {2} bytes (lower bound {3})\n",
-                variant.target->name, variant.launches.size(),
+  os << formatv("{0}: {1}, workspace {2} bytes (lower bound {3})\n",
+                variant.target->name,
+                counted(variant.launches.size(), "launch"),
                 variant.planned(workspaceAttribute),
                 variant.planned(workspaceBoundAttribute));
   for (size_t position = 0; position < variant.launches.size(); ++position)
@@ -116,7 +123,7 @@ void Summary::print(raw_ostream &os) const {
     os << describeTensor(type) << '\n';
   };
   constexpr unsigned mostListed = 8;
-  os << formatv("{0}: {1} nodes\n", model, nodes);
+  os << formatv("{0}: {1}\n", model, counted(nodes, "node"));
   for (auto [i, type] :
        llvm::enumerate(function.getArgumentTypes().take_front(mostListed)))
     printTensor("input", function.getArgAttr(i, nameAttribute), type);
@@ -130,10 +137,10 @@ void Summary::print(raw_ostream &os) const {
     os << formatv("  and {0} more outputs\n",
                   function.getNumResults() - mostListed);
   for (const Variant &variant : variants)
-    os << formatv("  {0,-9} {1} launches of {2} kernels, workspace {3} (lower "
-                  "bound {4})\n",
-                  variant.target->name, variant.launches.size(),
-                  variant.kernelCount(),
+    os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4})\n",
+                  variant.target->name,
+                  counted(variant.launches.size(), "launch"),
+                  counted(variant.kernelCount(), "kernel"),
                   formatBytes(variant.planned(workspaceAttribute)),
                   formatBytes(variant.planned(workspaceBoundAttribute)));
   os << formatv("wrote {0} ({1}) in {2:f1} s\n", output,

@@ -41,7 +41,7 @@ static LogicalResult checkModel(func::FuncOp function) {
 
 FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
   OwningOpRef<ModuleOp> module =
-      StringRef(options.model).ends_with(".mlir")
+      StringRef(options.model).ends_with_insensitive(".mlir")
           ? parseMlir(context, options)
           : importOnnx(context, options.model, options.import);
   if (!module)

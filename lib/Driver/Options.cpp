@@ -203,6 +203,9 @@ static Error complete(Options &options) {
     return misuse("no model was given");
   if (options.lastStage != "plan" && options.listing != Listing::Mlir)
     return misuse("--stop-after needs --emit mlir");
+  if (options.output == "-")
+    return misuse(
+        "-o needs a file; --emit prints to the standard output without it");
   if (options.json && options.listing != Listing::None)
     return misuse("--json and --emit exclude each other");
   if (options.targets.empty())

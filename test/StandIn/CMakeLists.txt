@@ -39,6 +39,7 @@ add_dependencies(AtlasStandIn AtlasStandInDriver AtlasStandInNvrtc)
 
 add_executable(atlas-run-standin ${PROJECT_SOURCE_DIR}/tools/atlas-run/main.cpp)
 target_link_libraries(atlas-run-standin PRIVATE AtlasRun AtlasStandIn)
+add_dependencies(atlas-run-standin AtlasStandInDriver AtlasStandInNvrtc)
 
 # With this folder first on PATH, any script's atlas-run is the stand-in's.
 file(MAKE_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/bin)
