@@ -109,6 +109,16 @@ def FusePass : Atlas_Pass<"fuse"> {
                         "Say why an op didn't join its producer">];
 }
 
+def ChainRowsPass : Atlas_Pass<"chain-rows"> {
+  let summary = "Merge neighbouring fusions that work row by row";
+  let description = [{
+    Matmuls by small constants, reductions of the last axes and elementwise ops
+    become the stages of one fusion, marked `atlas.chain`, where that is estimated
+    to be faster than their launches. Each stage ends in an `atlas.materialize`.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
 def TilePass : Atlas_Pass<"tile"> {
   let summary = "Give each fusion a schedule";
   let description = [{

@@ -18,6 +18,8 @@ atlas_add_library(AtlasAnalysis
     Schedule/Loop.cpp
     Schedule/Operands.cpp
     Schedule/Reduction.cpp
+    Schedule/RowChain.cpp
+    Schedule/RowChainCandidates.cpp
     Schedule/Transpose.cpp
     Schedule/Tuning.cpp
   LINK AtlasDialect)

@@ -1,6 +1,6 @@
 //===- FusionOp.cpp - atlas.fusion ----------------------------------------===//
 
-#include "atlas/Dialect/Ops.h"
+#include "atlas/Dialect/Chain.h"
 
 using namespace mlir;
 
@@ -38,9 +38,19 @@ LogicalResult FusionOp::verifyRegions() {
     return emitError("needs a map for each result");
   for (auto [map, result] :
        llvm::zip_equal(getMaps().getAsRange<MapAttr>(), getResults()))
-    if (map.getDomain() != getDomain() ||
+    if ((map.getDomain() != getDomain() && !isChain(*this)) ||
         std::ssize(map.getIndex()) != rankOf(result))
       return emitError("the maps must go from one domain to the results");
+
+  if (getBuffers() && getBuffersAttr().size() < getNumResults())
+    return emitError("needs a buffer for each result");
+  if (isChain(*this)) {
+    if (!llvm::all_of(getYielded(), [](Value value) {
+          return value.getDefiningOp<MaterializeOp>();
+        }))
+      return emitError("a chain must yield the results of its stages");
+    return success();
+  }
 
   Operation *anchor = getAnchor();
   if (anchor && ArrayRef<Expr>(shapeOf(anchor->getResult(0))) != getDomain())
@@ -50,8 +60,6 @@ LogicalResult FusionOp::verifyRegions() {
     if (ArrayRef<Expr>(shapeOf(reduce.getInput())) != getDomain() ||
         reduce.getAxes() != (*reductions.begin()).getAxes())
       return emitError("the reductions must reduce the domain alike");
-  if (getBuffers() && getBuffersAttr().size() < getNumResults())
-    return emitError("needs a buffer for each result");
   return success();
 }
 

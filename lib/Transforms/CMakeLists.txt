@@ -2,6 +2,7 @@ atlas_add_library(AtlasTransforms
   SOURCES
     Attention/Builder.cpp
     Attention/Matcher.cpp
+    ChainRows.cpp
     FoldConstants.cpp
     Fuse.cpp
     Fusion/Grouping.cpp

@@ -43,6 +43,7 @@ static void addLayout(OpPassManager &passes, const PipelineOptions &) {
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
+  passes.addPass(createChainRowsPass({options.target}));
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {

@@ -3,6 +3,8 @@
 #include "atlas/Analysis/Schedule/Family.h"
 
 #include "atlas/Analysis/Schedule/Attention.h"
+#include "atlas/Analysis/Schedule/RowChain.h"
+#include "atlas/Dialect/Chain.h"
 
 #include <array>
 
@@ -12,6 +14,7 @@ namespace atlas {
 
 /// In order of preference. The loop takes any fusion without a reduction.
 static constexpr std::array families{
+    Family{"row_chain", rowChainSchedules},
     Family{"attention_wgmma", wgmmaAttentionSchedules, attentionExtraMemory},
     Family{"attention_mma", mmaAttentionSchedules, attentionExtraMemory},
     Family{"attention_simt", simtAttentionSchedules},
@@ -36,6 +39,9 @@ bool isFamily(StringRef name) {
 }
 
 Schedules candidateSchedules(FusionOp fusion, const Target &target) {
+  // The other families know of one domain alone.
+  if (isChain(fusion))
+    return rowChainSchedules(fusion, target);
   Schedules schedules;
   for (const Family &family : families)
     llvm::append_range(schedules, family.candidates(fusion, target));

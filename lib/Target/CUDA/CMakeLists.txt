@@ -18,6 +18,7 @@ atlas_add_library(AtlasCUDA
     Loop.cpp
     Printer.cpp
     Reduction.cpp
+    RowChain.cpp
     SplitReads.cpp
     Transpose.cpp
   LINK AtlasCodegen)

@@ -13,6 +13,7 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
   KernelWriter writer(fusion, name, target, checked);
   using Emit = CudaKernel (*)(KernelWriter &);
   Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
+                  .Case("row_chain", emitRowChain)
                   .Case("attention_wgmma", emitWgmmaAttention)
                   .Case("attention_mma", emitMmaAttention)
                   .Case("attention_simt", emitSimtAttention)

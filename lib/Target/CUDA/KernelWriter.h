@@ -158,6 +158,9 @@ mlir::Value emitAddress(ElementEmitter &emitter, const Access &access);
 /// two with `toVec` and `fromVec`.
 mlir::Type laneType(mlir::Type scalar, int64_t lanes);
 
+/// The struct of device/reduce.cuh that does a step of a reduction.
+llvm::StringRef combinerName(ReduceKind kind, mlir::Type element);
+
 //===----------------------------------------------------------------------===//
 // The families' emitters, a file each
 //===----------------------------------------------------------------------===//
@@ -169,6 +172,7 @@ CudaKernel emitFma(KernelWriter &writer);
 CudaKernel emitWgmmaAttention(KernelWriter &writer);
 CudaKernel emitMmaAttention(KernelWriter &writer);
 CudaKernel emitSimtAttention(KernelWriter &writer);
+CudaKernel emitRowChain(KernelWriter &writer);
 CudaKernel emitLoop(KernelWriter &writer);
 CudaKernel emitReduction(KernelWriter &writer);
 CudaKernel emitTranspose(KernelWriter &writer);

@@ -95,7 +95,7 @@ Value ReductionEmitter::forEachChunk(ElementEmitter &e, Value initial,
   return initial;
 }
 
-static StringRef combinerName(ReduceKind kind, Type element) {
+StringRef combinerName(ReduceKind kind, Type element) {
   bool isUnsigned = element.isUnsignedInteger() || element.isInteger(1);
   switch (kind) {
   case ReduceKind::Sum:

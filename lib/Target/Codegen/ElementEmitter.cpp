@@ -59,7 +59,9 @@ Value ElementEmitter::element(Value tensor, Coordinates index) {
   for (auto &[where, value] : elements[tensor])
     if (Coordinates(where) == index && isVisible(value, b))
       return value;
-  Value value = compute(tensor, index);
+  auto reader = readers.find(tensor);
+  Value value =
+      reader == readers.end() ? compute(tensor, index) : reader->second(index);
   elements[tensor].emplace_back(Index(index), value);
   return value;
 }

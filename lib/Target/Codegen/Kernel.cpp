@@ -2,6 +2,7 @@
 
 #include "atlas/Target/Kernel.h"
 
+#include "atlas/Dialect/Chain.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -27,7 +28,8 @@ std::string describeFusion(FusionOp fusion) {
   constexpr size_t mostWords = 6;
   SmallVector<std::string> words;
   for (Operation &op : fusion.getBody()->without_terminator()) {
-    if (isView(&op) || isa<CastOp>(op) || op.getNumOperands() == 0)
+    if (isView(&op) || isa<CastOp>(op) || op.getNumOperands() == 0 ||
+        (isa<MaterializeOp>(op) && isChain(fusion)))
       continue;
     std::string word = describeOp(&op);
     bool isMajor = isAnchor(&op) || isa<ReduceOp>(op);

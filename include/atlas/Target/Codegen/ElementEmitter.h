@@ -62,6 +62,11 @@ public:
   /// From now on, `tensor` is `value` at whatever index it is asked for. The
   /// fusion's maps see to it that there is only one.
   void define(Value tensor, Value value);
+  /// From now on, `reader` emits the elements of `tensor`.
+  using Reader = std::function<Value(Coordinates)>;
+  void provide(Value tensor, Reader reader) {
+    readers[tensor] = std::move(reader);
+  }
 
   /// Computes the results' elements for a point of the domain, and only then
   /// stores them. `wanted` may pick among the results.
@@ -129,6 +134,7 @@ private:
   llvm::SmallVector<Value> buffers;
   ElementOptions options;
   llvm::DenseMap<Value, Value> defined;
+  llvm::DenseMap<Value, Reader> readers;
   llvm::DenseMap<Value, llvm::SmallVector<std::pair<Index, Value>, 1>> elements;
 };
 

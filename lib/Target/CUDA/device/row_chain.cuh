@@ -1,0 +1,188 @@
+// The parts of a kernel that takes a few rows through several small layers.
+//
+// A stage's rows are held in shared memory for the later ones. A product's
+// weights are held in registers, all of them from the kernel's start, so that
+// no stage waits for global memory.
+#pragma once
+
+#include "reduce.cuh"
+
+namespace atlas {
+
+/// A stage's rows. Its threads put() their elements, and then all wait().
+template <typename T, int RowCount, int ColumnCount, int Pitch, int Offset>
+struct HeldRows {
+  using Element = T;
+  static constexpr int Rows = RowCount, Columns = ColumnCount;
+
+  static ATLAS_DEVICE T *data() {
+    return reinterpret_cast<T *>(sharedMemory() + Offset);
+  }
+
+  static ATLAS_DEVICE T *at(int row, int column) {
+    return data() + row * Pitch + column;
+  }
+
+  /// Products read whole steps of 64 bytes, so those end in zeros. The first
+  /// stage's wait() publishes them.
+  static ATLAS_DEVICE void prepare() {
+    constexpr int Step = 64 / sizeof(T);
+    constexpr int Padding = ceilDiv(Columns, Step) * Step - Columns;
+    if constexpr (Padding > 0)
+      for (int i = threadIdx.x; i < Rows * Padding; i += blockDim.x)
+        *at(i / Padding, Columns + i % Padding) = T{};
+  }
+
+  template <typename Value>
+  static ATLAS_DEVICE void put(int row, int column, Value value) {
+    store(at(row, column), toVec(value));
+  }
+
+  static ATLAS_DEVICE void wait() { __syncthreads(); }
+};
+
+/// A block's share of a product's weights: Shape::BlockColumns of its Columns.
+///
+/// The warps form a grid, ColumnWarps by DepthWarps. Each has Tiles of 16
+/// columns by Steps of 64 bytes. Of each such piece, lane 4g + t has the t-th
+/// 16 bytes of the columns g and g + 8. The depth warps' sums meet in shared
+/// memory.
+template <typename Shape>
+class RowProduct {
+protected:
+  using Operand = typename Shape::Operand;
+  using T = typename Operand::Element;
+  using Words = Vec<u32, 4>;
+  static constexpr int Rows = Operand::Rows, Depth = Operand::Columns;
+  static constexpr int Tiles = Shape::Tiles, Steps = Shape::Steps;
+  static constexpr int Chunk = 16 / sizeof(T), Step = 4 * Chunk;
+
+public:
+  /// `read(k, n)` gives the weights of column n from k on, up to 16 bytes.
+  template <typename Read>
+  ATLAS_DEVICE RowProduct(int rank, Read read) {
+    using Piece = decltype(toVec(read(0, 0)));
+    constexpr int Width = sizeof(Piece) / sizeof(T);
+    constexpr bool Ragged = Shape::DepthWarps * Steps * Step > Depth;
+    if (!isActive())
+      return;
+#pragma unroll
+    for (int i = 0; i < Tiles * 2 * Steps; ++i) {
+      int tile = i / Steps / 2, half = i / Steps % 2, step = i % Steps;
+      int n = min(rank * Shape::BlockColumns + column(tile) + 8 * half,
+                  Shape::Columns - 1);
+      Piece pieces[Chunk / Width] = {};
+#pragma unroll
+      for (int k = 0; k < Chunk; k += Width)
+        if (!Ragged || depth(step) + k < Depth)
+          pieces[k / Width] = toVec(read(depth(step) + k, n));
+      weights[tile][step][half] = bitCast<Words>(pieces);
+    }
+  }
+
+  /// Keeps the compiler from putting the loads off until they are needed.
+  ATLAS_DEVICE void pin() {
+#if __CUDA_ARCH__ >= 750
+#pragma unroll
+    for (int i = 0; i < Tiles * Steps * 8; ++i)
+      asm volatile(
+          ""
+          : "+r"(weights[i / 8 / Steps][i / 8 % Steps][i / 4 % 2][i % 4])
+          :
+          : "memory");
+#endif
+  }
+
+  /// N elements of the product, once it is multiplied, from one of the block's
+  /// columns on.
+  template <int N>
+  static ATLAS_DEVICE auto sum(int row, int column) {
+    Vec<float, N> total = load<N>(part(0, row, column));
+#pragma unroll
+    for (int warp = 1; warp < Shape::DepthWarps; ++warp)
+      total = total + load<N>(part(warp, row, column));
+    return fromVec(total);
+  }
+
+protected:
+  static ATLAS_DEVICE int depthWarp() {
+    return threadIdx.x / 32 / Shape::ColumnWarps;
+  }
+
+  static ATLAS_DEVICE bool isActive() {
+    return depthWarp() < Shape::DepthWarps;
+  }
+
+  /// Where this lane's weights of a tile, and of a step, start.
+  static ATLAS_DEVICE int column(int tile) {
+    return (threadIdx.x / 32 % Shape::ColumnWarps * Tiles + tile) * 16 +
+           threadIdx.x % 32 / 4;
+  }
+
+  static ATLAS_DEVICE int depth(int step) {
+    return (depthWarp() * Steps + step) * Step + threadIdx.x % 4 * Chunk;
+  }
+
+  /// The part of an operand's row that goes with this lane's weights.
+  static ATLAS_DEVICE Words operand(int row, int step) {
+    constexpr int Padded = ceilDiv(Depth, Step) * Step;
+    if (Shape::DepthWarps * Steps * Step > Padded && depth(step) >= Padded)
+      return {};
+    return bitCast<Words>(load<Chunk>(Operand::at(row, depth(step))));
+  }
+
+  static ATLAS_DEVICE float *part(int warp, int row, int column) {
+    constexpr int Pitch = Shape::ColumnWarps * Tiles * 16 + 4;
+    return reinterpret_cast<float *>(sharedMemory() + Shape::PartsOffset) +
+           (warp * Rows + row) * Pitch + column;
+  }
+
+  Words weights[Tiles][Steps][2];
+};
+
+/// The product in plain fp32 arithmetic.
+template <typename Shape>
+class PlainProduct : public RowProduct<Shape> {
+  using Base = RowProduct<Shape>;
+
+public:
+  using Base::Base;
+
+  ATLAS_DEVICE void multiply() const {
+    if (Base::isActive()) {
+#pragma unroll 2
+      for (int row = 0; row < Base::Rows; ++row)
+        multiplyRow(row);
+    }
+    __syncthreads();
+  }
+
+private:
+  static ATLAS_DEVICE auto widened(typename Base::Words words) {
+    return convert<float>(bitCast<Vec<typename Base::T, Base::Chunk>>(words));
+  }
+
+  ATLAS_DEVICE void multiplyRow(int row) const {
+    float sums[2 * Base::Tiles] = {};
+#pragma unroll
+    for (int step = 0; step < Base::Steps; ++step) {
+      auto x = widened(Base::operand(row, step));
+#pragma unroll
+      for (int i = 0; i < 2 * Base::Tiles; ++i) {
+        auto w = widened(this->weights[i / 2][step][i % 2]);
+#pragma unroll
+        for (int k = 0; k < Base::Chunk; ++k)
+          sums[i] += w[k] * x[k];
+      }
+    }
+#pragma unroll
+    for (int i = 0; i < 2 * Base::Tiles; ++i) {
+      float total = reduceLanes<Sum, 1, 4>(sums[i]);
+      if (threadIdx.x % 4 == 0)
+        *Base::part(Base::depthWarp(), row, Base::column(i / 2) + i % 2 * 8) =
+            total;
+    }
+  }
+};
+
+} // namespace atlas

@@ -1,0 +1,68 @@
+// A chain's product on tensor cores. It is computed transposed, with the
+// weights as `mma`'s A, so that eight rows fill an instruction. The order of k
+// within a step is whichever both operands' 16-byte loads give.
+#pragma once
+
+#include "mma.cuh"
+#include "row_chain.cuh"
+
+namespace atlas {
+
+template <typename Shape>
+class MmaProduct : public RowProduct<Shape> {
+  using Base = RowProduct<Shape>;
+  using T = typename Base::T;
+  using Words = typename Base::Words;
+  static constexpr int Groups = ceilDiv(Base::Rows, 8);
+
+public:
+  using Base::Base;
+
+  ATLAS_DEVICE void multiply() const {
+    if (Base::isActive()) {
+      float sums[Base::Tiles][Groups][4] = {};
+#pragma unroll
+      for (int step = 0; step < Base::Steps; ++step)
+        multiplyStep(sums, step);
+#pragma unroll
+      for (int i = 0; i < Base::Tiles * Groups * 4; ++i) {
+        int tile = i / 4 / Groups, group = i / 4 % Groups;
+        int row = 8 * group + threadIdx.x % 4 * 2 + i % 2;
+        if (Base::Rows % 8 == 0 || row < Base::Rows)
+          *Base::part(Base::depthWarp(), row,
+                      Base::column(tile) + i / 2 % 2 * 8) =
+              sums[tile][group][i % 4];
+      }
+    }
+    __syncthreads();
+  }
+
+private:
+  static ATLAS_DEVICE Words rounded(Words words) {
+    if constexpr (!isNarrow<T>) {
+#pragma unroll
+      for (u32 &word : words.lanes)
+        word = roundToTF32(word);
+    }
+    return words;
+  }
+
+  ATLAS_DEVICE void multiplyStep(float (&sums)[Base::Tiles][Groups][4],
+                                 int step) const {
+#pragma unroll
+    for (int group = 0; group < Groups; ++group) {
+      int row = (8 * group + threadIdx.x % 32 / 4) % Base::Rows;
+      Words x = rounded(Base::operand(row, step));
+#pragma unroll
+      for (int i = 0; i < 2 * Base::Tiles; ++i) {
+        int tile = i % Base::Tiles, k = i / Base::Tiles * 2;
+        const Words(&w)[2] = this->weights[tile][step];
+        mma<T>(sums[tile][group],
+               rounded({w[0][k], w[1][k], w[0][k + 1], w[1][k + 1]}), x[k],
+               x[k + 1]);
+      }
+    }
+  }
+};
+
+} // namespace atlas
