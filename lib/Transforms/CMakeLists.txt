@@ -11,6 +11,7 @@ atlas_add_library(AtlasTransforms
     Layout.cpp
     MergeMatmuls.cpp
     PackOperands.cpp
+    Parts.cpp
     Pipeline.cpp
     Plan.cpp
     Precision.cpp

@@ -6,6 +6,8 @@
 
 #include "Rewriting.h"
 
+#include "atlas/Analysis/Indexing.h"
+
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
 #include "mlir/Transforms/GreedyPatternRewriteDriver.h"
@@ -38,11 +40,40 @@ static Value zerosLike(TensorBuilder &b, Value model) {
 // Views
 //===----------------------------------------------------------------------===//
 
+/// One transpose in place of reshapes and transposes that only permute axes, as
+/// when an exporter merges the batch axes around a transpose.
+static Value asOneTranspose(TensorBuilder &b, Operation *op) {
+  constexpr int longestChain = 4;
+  Shape shape = shapeOf(op->getResult(0));
+  Index point = identityIndex(shape), index = inputIndex(op, point);
+  Value source = op->getOperand(0);
+  for (int length = 1;
+       length < longestChain && isRearrangement(source.getDefiningOp());
+       ++length) {
+    index = inputIndex(source.getDefiningOp(), index);
+    source = source.getDefiningOp()->getOperand(0);
+    if (!std::is_permutation(index.begin(), index.end(), point.begin(),
+                             point.end()))
+      continue;
+    // Axes of extent 1 all have the index 0, and keep their order.
+    Permutation permutation;
+    for (const Expr &variable : point)
+      for (auto [axis, coordinate] : llvm::enumerate(index))
+        if (coordinate == variable && !llvm::is_contained(permutation, axis)) {
+          permutation.push_back(static_cast<int64_t>(axis));
+          break;
+        }
+    if (permute(shapeOf(source), permutation) == shape)
+      return b.transpose(source, permutation);
+  }
+  return {};
+}
+
 static Value simplify(TensorBuilder &b, ReshapeOp op) {
   Value input = op.getInput();
   if (auto inner = input.getDefiningOp<ReshapeOp>())
     return b.reshape(inner.getInput(), shapeOf(op));
-  return input.getType() == op.getType() ? input : Value();
+  return input.getType() == op.getType() ? input : asOneTranspose(b, op);
 }
 
 static Value simplify(TensorBuilder &b, TransposeOp op) {
@@ -58,7 +89,7 @@ static Value simplify(TensorBuilder &b, TransposeOp op) {
     return b.broadcast(b.transpose(inner.getInput(), order), shapeOf(op),
                        permute(axes, order));
   }
-  return {};
+  return asOneTranspose(b, op);
 }
 
 static Value simplify(TensorBuilder &b, BroadcastOp op) {
