@@ -16,7 +16,7 @@ function(atlas_add_pytest folder)
       ${CMAKE_CURRENT_SOURCE_DIR}/${folder})
   set_tests_properties(${folder} PROPERTIES RUN_SERIAL ON TIMEOUT 3600
     ENVIRONMENT_MODIFICATION
-    "PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY};PYTHONPATH=path_list_prepend:${PROJECT_SOURCE_DIR}/python")
+    "PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endfunction()
 
 add_subdirectory(StandIn)
@@ -35,5 +35,6 @@ add_test(NAME lit COMMAND ${ATLAS_LIT} --succinct --verbose --no-progress-bar
   --xunit-xml-output ${reports}/lit.xml
   --param output=${CMAKE_CURRENT_BINARY_DIR}/lit ${CMAKE_CURRENT_SOURCE_DIR})
 
+atlas_add_pytest(docs)
 atlas_add_pytest(numeric)
 atlas_add_pytest(workloads)
