@@ -21,6 +21,10 @@ def Atlas_Dialect : Dialect {
     `atlas.cast` that isn't `relaxed`.
   }];
   let useDefaultAttributePrinterParser = 1;
+  let extraClassDeclaration = [{
+  private:
+    void addControlOps();
+  }];
 }
 
 def Atlas_Tensor : Type<CPred<"::atlas::isValidTensor($_self)">,

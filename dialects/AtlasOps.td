@@ -153,6 +153,19 @@ def Atlas_CastOp : Atlas_Op<"cast", [Atlas_Elementwise]> {
   let arguments = (ins Atlas_Tensor:$input, UnitAttr:$relaxed);
 }
 
+def Atlas_BitcastOp : Atlas_Op<"bitcast", [Atlas_Elementwise]> {
+  let summary = "The same bits as another element type";
+  let description = [{
+    The types have one width. Neither is Boolean, nor a narrow float, whose bits
+    exist only where it is stored.
+
+    ```mlir
+    %bits = atlas.bitcast %x : (tensor<8xf32>) -> tensor<8xi32>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input);
+}
+
 //===----------------------------------------------------------------------===//
 // Views
 //===----------------------------------------------------------------------===//
@@ -280,6 +293,47 @@ def Atlas_GatherOp : Atlas_Op<"gather"> {
                        I64Attr:$axis);
 }
 
+def Atlas_SearchOp : Atlas_Op<"search"> {
+  let summary = "A binary search";
+  let description = [{
+    `[B..., N], [B..., M] -> [B..., M]`: how many elements of its row of `sorted`
+    are less than each value, or with `inclusive` at most that. Both hold one
+    type of integer. If a row isn't sorted, the count is still from 0 to N.
+
+    Sorts, scatters and selections are made of this op and `atlas.gather`, so no
+    kernel writes to an address that depends on data.
+
+    ```mlir
+    %n = atlas.search %sorted, %values
+        : (tensor<2x100xi32>, tensor<2x7xi32>) -> tensor<2x7xi64>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$sorted, Atlas_Tensor:$values,
+                       UnitAttr:$inclusive);
+}
+
+def Atlas_DequantizeOp : Atlas_Op<"dequantize"> {
+  let summary = "Weights that are stored in 4 or 8 bits";
+  let description = [{
+    Element k of a row of the `[N, K]` result is `(code - zero) * scale`. The
+    codes are unsigned, in `[N, K * bits / 8]` bytes, the low half of a byte
+    first. The scales and zeros are `[N, G]`, each for K / G neighbours, and may be `f32` or narrow, as may the result. The op is never folded, so the
+    weights stay narrow in memory.
+
+    ```mlir
+    %w = atlas.dequantize %codes, %scales, %zeros {bits = 4}
+        : (tensor<16x32xui8>, tensor<16x2xf16>, tensor<16x2xf16>)
+        -> tensor<16x64xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$codes, Atlas_Tensor:$scales,
+                       Atlas_Tensor:$zeros, I64Attr:$bits);
+  let extraClassDeclaration = [{
+    /// K / G
+    int64_t getBlockSize();
+  }];
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions
 //===----------------------------------------------------------------------===//
@@ -329,8 +383,8 @@ def Atlas_MatmulOp : Atlas_Op<"matmul", [Atlas_Anchor]> {
   let description = [{
     `[B..., M, K] x [B..., K, N] -> [B..., M, N]`, or with one matrix on the
     right, `[M..., K] x [K, N] -> [M..., N]`. The operands share an element type;
-    where it is narrow, the result may be `f32`. With `tf32`, `f32` operands may
-    be cut to TF32.
+    where it is narrow, the result may be `f32`, and where it is `i8`, `i32`. With
+    `tf32`, `f32` operands may be cut to TF32.
 
     ```mlir
     %y = atlas.matmul %x, %w
@@ -463,7 +517,7 @@ def Atlas_FusionOp : Atlas_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
 def Atlas_YieldOp : Op<Atlas_Dialect, "yield", [Pure, Terminator]> {
   let summary = "The results of a region";
   let arguments = (ins Variadic<Atlas_Tensor>:$values);
-  let assemblyFormat = "$values attr-dict `:` type($values)";
+  let assemblyFormat = "attr-dict ($values^ `:` type($values))?";
 }
 
 #endif // ATLAS_OPS_TD

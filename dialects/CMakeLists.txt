@@ -23,6 +23,8 @@ generate(Dialect/Attributes.h.inc AtlasDialect.td -gen-attrdef-decls)
 generate(Dialect/Attributes.cpp.inc AtlasDialect.td -gen-attrdef-defs)
 generate(Dialect/Ops.h.inc AtlasOps.td -gen-op-decls)
 generate(Dialect/Ops.cpp.inc AtlasOps.td -gen-op-defs)
+generate(Dialect/ControlOps.h.inc ControlOps.td -gen-op-decls)
+generate(Dialect/ControlOps.cpp.inc ControlOps.td -gen-op-defs)
 
 generate(Transforms/Passes.h.inc Passes.td -gen-pass-decls -name Atlas)
 

@@ -148,4 +148,24 @@ def VerifyPlanPass : Atlas_Pass<"verify-plan"> {
   let summary = "Check that no order of the launches can corrupt a tensor";
 }
 
+def OutlineSegmentsPass : Atlas_Pass<"outline-segments"> {
+  let summary = "Cut a function with control flow into straight-line functions";
+  let description = [{
+    Each run of ops between two control ops becomes an `atlas.segment`, on whose
+    function the other passes run as they do on a whole model. Views and what is
+    computed from constants are copied into each segment that needs them. A
+    function without control flow is left as it is.
+  }];
+}
+
+def PlanSegmentsPass : Atlas_Pass<"plan-segments"> {
+  let summary = "Place the tensors that pass between segments";
+  let description = [{
+    Segments run one after another, so their own workspaces share the start of
+    the function's. The tensors between them come after that. A segment writes
+    straight to the output, the branch's result or the loop's variable that its
+    result becomes.
+  }];
+}
+
 #endif // ATLAS_PASSES_TD

@@ -28,12 +28,16 @@ int64_t elementCost(Operation *op) {
                binary.getKind())
                ? functionCost(binary.getApproximate())
                : 1;
-  return isa<PoolOp>(op) ? readsPerElement(op) : 1;
+  return isa<PoolOp, SearchOp>(op) ? readsPerElement(op) : 1;
 }
 
 int64_t readsPerElement(Operation *op) {
   if (auto pool = dyn_cast<PoolOp>(op))
     return product(Shape(pool.getWindow())).upperBound();
+  if (auto search = dyn_cast<SearchOp>(op))
+    return llvm::bit_width<uint64_t>(
+               shapeOf(search.getSorted()).back().upperBound()) +
+           1;
   return 1;
 }
 

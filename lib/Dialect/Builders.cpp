@@ -157,6 +157,12 @@ Value TensorBuilder::cast(Value x, Type element, bool relaxed) {
   return build<CastOp>(shapeOf(x), element, x, relaxed);
 }
 
+Value TensorBuilder::bitcast(Value x, Type element) {
+  if (!x || elementTypeOf(x) == element)
+    return x;
+  return build<BitcastOp>(shapeOf(x), element, x);
+}
+
 //===----------------------------------------------------------------------===//
 // Views
 //===----------------------------------------------------------------------===//
@@ -267,6 +273,24 @@ Value TensorBuilder::gather(Value x, Value indices, int64_t axis) {
   if (!shape)
     return fail(llvm::toString(shape.takeError()));
   return build<GatherOp>(*shape, elementTypeOf(x), x, indices, axis);
+}
+
+Value TensorBuilder::search(Value sorted, Value values, bool inclusive) {
+  if (!sorted || !values)
+    return {};
+  return build<SearchOp>(shapeOf(values), getI64Type(), sorted, values,
+                         inclusive);
+}
+
+Value TensorBuilder::dequantize(Value codes, Value scales, Value zeros,
+                                int64_t bits) {
+  if (!codes || !scales || !zeros)
+    return {};
+  Shape shape = shapeOf(codes);
+  if (!shape.empty() && bits == 4)
+    shape.back() *= 2;
+  return build<DequantizeOp>(shape, elementTypeOf(scales), codes, scales, zeros,
+                             bits);
 }
 
 //===----------------------------------------------------------------------===//

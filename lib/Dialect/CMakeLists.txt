@@ -3,6 +3,7 @@ atlas_add_library(AtlasDialect
     AttentionOp.cpp
     Builders.cpp
     Constants.cpp
+    ControlOps.cpp
     Dialect.cpp
     FusionOp.cpp
     ShapeRules.cpp

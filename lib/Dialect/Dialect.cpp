@@ -26,6 +26,7 @@ void AtlasDialect::initialize() {
 #define GET_OP_LIST
 #include "atlas/Dialect/Ops.cpp.inc"
       >();
+  addControlOps();
 }
 
 Value stripViews(Value value) {

@@ -114,6 +114,14 @@ LogicalResult CastOp::verify() {
   return verifyShape(*this, shapeOf(getInput()));
 }
 
+LogicalResult BitcastOp::verify() {
+  Type from = elementTypeOf(getInput()), to = elementTypeOf(*this);
+  if (from.getIntOrFloatBitWidth() != to.getIntOrFloatBitWidth() ||
+      isNarrow(from) || isNarrow(to) || to.isInteger(1))
+    return emitError("cannot read the bits of ") << from << " as " << to;
+  return verifyShape(*this, shapeOf(getInput()));
+}
+
 LogicalResult ReshapeOp::verify() {
   if (elementCount(getInput()) != elementCount(*this))
     return emitError("cannot reshape ")
@@ -185,6 +193,47 @@ LogicalResult GatherOp::verify() {
                                               getAxisAttr().getInt()))));
 }
 
+LogicalResult SearchOp::verify() {
+  Type element = elementTypeOf(getSorted());
+  if (!element.isSignlessInteger() || element.isInteger(1) ||
+      element != elementTypeOf(getValues()) ||
+      !elementTypeOf(*this).isSignlessInteger(64))
+    return emitError("needs one type of signed integer, and a result of i64");
+  Shape sorted = shapeOf(getSorted()), values = shapeOf(getValues());
+  if (sorted.empty() || values.empty() ||
+      ArrayRef(sorted).drop_back() != ArrayRef(values).drop_back())
+    return emitError("cannot search the rows of ")
+           << toString(sorted) << " for " << toString(values);
+  return verifyShape(*this, values);
+}
+
+int64_t DequantizeOp::getBlockSize() {
+  return getType().getDimSize(1) / getScales().getType().getDimSize(1);
+}
+
+LogicalResult DequantizeOp::verify() {
+  if (getBits() != 4 && getBits() != 8)
+    return emitError("a code must have 4 or 8 bits");
+  auto isReal = [](Value tensor) {
+    return elementTypeOf(tensor).isF32() || isNarrow(elementTypeOf(tensor));
+  };
+  if (!elementTypeOf(getCodes()).isUnsignedInteger(8) || !isReal(getScales()) ||
+      !isReal(getZeros()) || !isReal(*this))
+    return emitError("the codes must be ui8, and the rest f32 or narrow");
+  RankedTensorType codes = getCodes().getType(), scales = getScales().getType();
+  if (codes.getRank() != 2 || !codes.hasStaticShape() ||
+      codes.getNumElements() == 0)
+    return emitError("the codes must be a fixed matrix that isn't empty");
+  int64_t rows = codes.getDimSize(0);
+  int64_t depth = codes.getDimSize(1) * (getBits() == 4 ? 2 : 1);
+  if (scales.getRank() != 2 || scales.getDimSize(0) != rows ||
+      scales.getDimSize(1) < 1 || depth % scales.getDimSize(1) != 0 ||
+      shapeOf(getZeros()) != shapeOf(scales))
+    return emitError(
+        "the scales and zeros must cut each row into equal blocks");
+  return verifyShape(*this, Shape{rows, depth});
+}
+
 static LogicalResult verifyReduction(Operation *op, ReduceKind kind) {
   bool allowed = !elementTypeOf(op->getResult(0)).isInteger(1) ||
                  kind == ReduceKind::Max || kind == ReduceKind::Min;
@@ -215,7 +264,9 @@ static LogicalResult verifyContractionTypes(Operation *op) {
   Type result = elementTypeOf(op->getResult(0));
   if (lhs != rhs)
     return op->emitError("the element types differ: ") << lhs << " and " << rhs;
-  if (lhs.isInteger(1) || (result != lhs && !(isNarrow(lhs) && result.isF32())))
+  bool widens = (isNarrow(lhs) && result.isF32()) ||
+                (lhs.isSignlessInteger(8) && result.isSignlessInteger(32));
+  if (lhs.isInteger(1) || (result != lhs && !widens))
     return op->emitError("cannot contract ") << lhs << " into " << result;
   return success();
 }

@@ -101,7 +101,7 @@ LogicalResult Compilation::runStages(func::FuncOp function,
       continue;
     progress.report("running the " + stage.name + " stage");
     auto passes = PassManager::on<func::FuncOp>(&context);
-    stage.addPasses(passes, pipeline);
+    addStage(passes, stage, pipeline);
     if (failed(passes.run(function)))
       return failure();
   }

@@ -17,6 +17,9 @@ atlas_add_library(AtlasTransforms
     Precision.cpp
     RecognizeAttention.cpp
     Rewriting.cpp
+    Segments/Outline.cpp
+    Segments/Plan.cpp
+    Segments/Stage.cpp
     Simplify.cpp
     SplitReductions.cpp
     Tile.cpp

@@ -30,7 +30,8 @@ static Foldable findFoldable(func::FuncOp function) {
   Foldable foldable;
   for (Operation *op : opsOf(function)) {
     auto isFoldable = [&](Value value) { return foldable.contains(value); };
-    if (!isa<AtlasDialect>(op->getDialect()) || isa<FusionOp, SizeOp>(op) ||
+    if (!isa<AtlasDialect>(op->getDialect()) ||
+        isa<FusionOp, SizeOp, DequantizeOp>(op) ||
         !llvm::all_of(op->getOperands(), isFoldable))
       continue;
     bool isDynamic = false;

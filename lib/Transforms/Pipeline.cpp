@@ -80,7 +80,7 @@ void registerPasses() {
       [](OpPassManager &passes, const NamedPipelineOptions &options) {
         OpPassManager &nested = passes.nest<func::FuncOp>();
         for (const Stage &stage : pipelineStages())
-          stage.addPasses(nested, {options.target, options.precision});
+          addStage(nested, stage, {options.target, options.precision});
       });
 }
 

@@ -129,7 +129,7 @@ static bool isDiscontinuous(Operation *op) {
         {UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round}, unary.getKind());
   if (auto binary = dyn_cast<BinaryOp>(op))
     return binary.getKind() == BinaryKind::Rem;
-  return isa<CastOp, CompareOp>(op) &&
+  return isa<CastOp, BitcastOp, CompareOp>(op) &&
          elementTypeOf(op->getResult(0)).isInteger();
 }
 

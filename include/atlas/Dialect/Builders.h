@@ -61,6 +61,7 @@ public:
   Value mul(Value a, Value b) { return binary(BinaryKind::Mul, a, b); }
   Value div(Value a, Value b) { return binary(BinaryKind::Div, a, b); }
   Value cast(Value x, mlir::Type element, bool relaxed = false);
+  Value bitcast(Value x, mlir::Type element);
 
   Value reshape(Value x, Sizes shape);
   Value transpose(Value x, Axes permutation);
@@ -78,6 +79,9 @@ public:
   Value pad(Value x, Value fill, Sizes low, Sizes shape, Axes steps = {});
   Value concat(mlir::ValueRange inputs, int64_t axis);
   Value gather(Value x, Value indices, int64_t axis);
+  Value search(Value sorted, Value values, bool inclusive = false);
+  /// The result has the scales' element type.
+  Value dequantize(Value codes, Value scales, Value zeros, int64_t bits);
 
   /// `axes` may come in any order. `keepAxes` leaves them with extent 1.
   Value reduce(ReduceKind kind, Value x, Axes axes, bool keepAxes = false);

@@ -36,6 +36,10 @@ struct Stage {
 /// The whole pipeline, in order.
 llvm::ArrayRef<Stage> pipelineStages();
 
+/// Adds one of those, for a function that may have control flow.
+void addStage(mlir::OpPassManager &passes, const Stage &stage,
+              const PipelineOptions &options);
+
 /// Registers each pass, and all of them as `atlas-pipeline`.
 void registerPasses();
 

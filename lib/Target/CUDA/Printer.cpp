@@ -392,6 +392,9 @@ Text Printer::expression(Operation *op) {
         return infix(op, symbols.at(compare.getPredicate()),
                      Binding::Comparison);
       })
+      .Case([&](arith::BitcastOp) {
+        return call("bitCast<" + cudaType(type) + ">", op);
+      })
       .Case([&](CastOpInterface) { return conversion(op); })
       .Case([&](vector::BroadcastOp broadcast) -> Text {
         return {formatv("splat<{0}>({1})", broadcast.getType().getNumElements(),

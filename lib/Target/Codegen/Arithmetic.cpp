@@ -366,6 +366,10 @@ Value emitElementwise(CodeBuilder &b, Operation *op, ValueRange operands) {
                : emitRealUnary(b, unary.getKind(), operands[0], flags(unary));
   if (auto conversion = dyn_cast<CastOp>(op))
     return emitCast(b, conversion, operands[0]);
+  if (isa<BitcastOp>(op))
+    return b.createOrFold<arith::BitcastOp>(
+        shapedLike(operands[0], computeType(elementTypeOf(op->getResult(0)))),
+        operands[0]);
 
   SmallVector<Value, 3> x = matchLanes(b, operands);
   if (auto binary = dyn_cast<BinaryOp>(op))

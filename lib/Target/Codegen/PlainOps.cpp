@@ -37,6 +37,10 @@ Value ElementEmitter::compute(Value tensor, Coordinates index) {
       .Case([&](ConcatOp concat) { return computeConcat(concat, index, 0, 0); })
       .Case([&](PadOp pad) { return computePad(pad, index); })
       .Case([&](GatherOp gather) { return computeGather(gather, index); })
+      .Case([&](SearchOp search) { return computeSearch(search, index); })
+      .Case([&](DequantizeOp weights) {
+        return computeDequantize(weights, index);
+      })
       .Case([&](ReduceOp reduce) { return computeReduce(reduce, index); })
       .Case([&](PoolOp pool) { return computePool(pool, index); })
       .Case([&](MatmulOp matmul) { return computeMatmul(matmul, index); })
@@ -166,6 +170,86 @@ Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
       [&] { return emitIdentity(b, ReduceKind::Sum, elementTypeOf(op)); });
 }
 
+/// Builds the count from its highest bit down, so that every search takes the
+/// same steps.
+Value ElementEmitter::computeSearch(SearchOp op, Coordinates index) {
+  if (lanesOf(index) > 1)
+    return perLane(index,
+                   [&](Coordinates at) { return computeSearch(op, at); });
+
+  Expr extent = shapeOf(op.getSorted()).back();
+  int64_t bits = llvm::bit_width<uint64_t>(extent.upperBound());
+  Value zero = b.create<arith::ConstantIntOp>(0, 64);
+  if (bits == 0)
+    return zero;
+  Value wanted = element(op.getValues(), index), size = computeIndex(extent);
+  Value one = b.create<arith::ConstantIntOp>(1, 64);
+  auto step = [&](const Expr &round, ValueRange count) {
+    Value more = b.create<arith::AddIOp>(
+        count[0], b.create<arith::ShLIOp>(one, computeIndex(bits - 1 - round)));
+    auto probe = [&]() -> Value {
+      Index last(index);
+      last.back() =
+          variable(b.create<arith::IndexCastOp>(
+                       b.getIndexType(), b.create<arith::SubIOp>(more, one)),
+                   extent);
+      Value isBefore =
+          b.create<arith::CmpIOp>(op.getInclusive() ? arith::CmpIPredicate::sle
+                                                    : arith::CmpIPredicate::slt,
+                                  element(op.getSorted(), last), wanted);
+      return b.create<arith::SelectOp>(isBefore, more, count[0]);
+    };
+    Value fits = b.create<arith::CmpIOp>(arith::CmpIPredicate::sle, more, size);
+    return SmallVector<Value>{
+        emitIfElse(fits, b.getI64Type(), 1, probe, [&] { return count[0]; })};
+  };
+  return emitFor(0, bits, 1, 1, zero, step)[0];
+}
+
+Value ElementEmitter::computeCodes(DequantizeOp op, Coordinates index) {
+  if (op.getBits() == 8)
+    return element(op.getCodes(), index);
+  Type byte = elementTypeOf(op.getCodes());
+  auto nibble = [&](Value bytes, const Expr &half) {
+    Value shift =
+        b.createOrFold<arith::IndexCastOp>(b.getI8Type(), emit(half * 4));
+    return emitBinary(b, BinaryKind::And, byte,
+                      emitBinary(b, BinaryKind::Shr, byte, bytes, shift),
+                      b.create<arith::ConstantIntOp>(15, 8));
+  };
+  const Expr &row = index[0], &k = index[1];
+  int64_t lanes = lanesOf(k);
+  if (lanes == 1)
+    return nibble(element(op.getCodes(), {row, floorDiv(k, 2)}), mod(k, 2));
+  if (lanes == 2 || lanesOf(row) > 1 || !isContiguous(k))
+    return perLane(index, [&](Coordinates at) { return computeCodes(op, at); });
+
+  // Neighbours come from one load of half as many bytes.
+  Value bytes =
+      broadcastLanes(b,
+                     element(op.getCodes(), {row, floorDiv(atLane(k, 0), 2) +
+                                                      lane(lanes / 2)}),
+                     lanes / 2);
+  std::array halves{nibble(bytes, 0), nibble(bytes, 1)};
+  return perLane(lane(lanes), [&](Coordinates at) -> Value {
+    int64_t which = at[0].constantTerm();
+    return b.create<vector::ExtractOp>(halves[which % 2], which / 2);
+  });
+}
+
+Value ElementEmitter::computeDequantize(DequantizeOp op, Coordinates index) {
+  Value codes = computeCodes(op, index);
+  Type real = b.getF32Type(), type = real;
+  if (laneCount(codes) > 1)
+    type = VectorType::get(laneCount(codes), real);
+  Index block{index[0], floorDiv(index[1], op.getBlockSize())};
+  Value steps = b.create<arith::UIToFPOp>(type, codes);
+  steps = emitBinary(b, BinaryKind::Sub, real, steps,
+                     element(op.getZeros(), block));
+  return emitBinary(b, BinaryKind::Mul, real, steps,
+                    element(op.getScales(), block));
+}
+
 //===----------------------------------------------------------------------===//
 // Reductions and contractions
 //===----------------------------------------------------------------------===//
@@ -224,6 +308,18 @@ Value ElementEmitter::computePool(PoolOp op, Coordinates index) {
               });
 }
 
+/// One term of a contraction whose sums are of `type`.
+static Value emitProduct(CodeBuilder &b, Type type, Value lhs, Value rhs) {
+  Type sum = computeType(type);
+  for (Value *factor : {&lhs, &rhs}) {
+    auto lanes = dyn_cast<VectorType>(factor->getType());
+    if (getElementTypeOrSelf(*factor) != sum)
+      *factor = b.create<arith::ExtSIOp>(lanes ? Type(lanes.clone(sum)) : sum,
+                                         *factor);
+  }
+  return emitBinary(b, BinaryKind::Mul, type, lhs, rhs);
+}
+
 Value ElementEmitter::computeMatmul(MatmulOp op, Coordinates index) {
   Type type = elementTypeOf(op);
   return fold(ReduceKind::Sum, type, lanesOf(index),
@@ -231,8 +327,7 @@ Value ElementEmitter::computeMatmul(MatmulOp op, Coordinates index) {
                 Index left(index), right(index.take_back(rankOf(op.getRhs())));
                 left.back() = right.end()[-2] = k[0];
                 Value lhs = element(op.getLhs(), left);
-                return emitBinary(b, BinaryKind::Mul, type, lhs,
-                                  element(op.getRhs(), right));
+                return emitProduct(b, type, lhs, element(op.getRhs(), right));
               });
 }
 
@@ -241,19 +336,20 @@ Value ElementEmitter::computeConv(ConvOp op, Coordinates index) {
   Shape filter = shapeOf(op.getFilter());
   Expr group = floorDiv(index.back(),
                         floorDiv(filter.front(), op.getGroupsAttr().getInt()));
-  auto zero = [&] { return emitIdentity(b, ReduceKind::Sum, type); };
-  return fold(ReduceKind::Sum, type, lanesOf(index),
-              Coordinates(filter).drop_front(), [&](Coordinates tap) {
-                Index pixel{index.front()}, weight{index.back()};
-                llvm::append_range(
-                    pixel,
-                    windowPosition(op, index.drop_front().drop_back(), tap));
-                pixel.push_back(group * filter.back() + tap.back());
-                llvm::append_range(weight, tap);
-                Value input = elementOr(op.getInput(), pixel, zero);
-                return emitBinary(b, BinaryKind::Mul, type, input,
-                                  element(op.getFilter(), weight));
-              });
+  auto zero = [&] {
+    return emitIdentity(b, ReduceKind::Sum, elementTypeOf(op.getInput()));
+  };
+  return fold(
+      ReduceKind::Sum, type, lanesOf(index), Coordinates(filter).drop_front(),
+      [&](Coordinates tap) {
+        Index pixel{index.front()}, weight{index.back()};
+        llvm::append_range(
+            pixel, windowPosition(op, index.drop_front().drop_back(), tap));
+        pixel.push_back(group * filter.back() + tap.back());
+        llvm::append_range(weight, tap);
+        Value input = elementOr(op.getInput(), pixel, zero);
+        return emitProduct(b, type, input, element(op.getFilter(), weight));
+      });
 }
 
 } // namespace atlas

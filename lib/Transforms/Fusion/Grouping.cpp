@@ -176,7 +176,7 @@ bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
     Operation *user = use.getOwner();
     if (!counted.insert({user, use.get()}).second)
       return;
-    bool picks = isa<GatherOp, PoolOp>(user);
+    bool picks = isa<GatherOp, PoolOp, SearchOp>(user);
     reads += sizeOf(picks ? user->getResult(0) : use.get()) *
              static_cast<double>(readsPerElement(user));
   });

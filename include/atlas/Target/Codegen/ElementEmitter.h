@@ -105,6 +105,9 @@ private:
                       const Expr &start);
   Value computePad(PadOp op, Coordinates index);
   Value computeGather(GatherOp op, Coordinates index);
+  Value computeSearch(SearchOp op, Coordinates index);
+  Value computeCodes(DequantizeOp op, Coordinates index);
+  Value computeDequantize(DequantizeOp op, Coordinates index);
   Value computeReduce(ReduceOp op, Coordinates index);
   Value computePool(PoolOp op, Coordinates index);
   Value computeMatmul(MatmulOp op, Coordinates index);
