@@ -49,7 +49,9 @@ def test_precisions(backend, precision):
     check(backend, attention(2, 70, 133, 40, 24, precision), precision)
 
 
-@pytest.mark.parametrize("shape", [(1, 1, 2, 2, 1), (3, 5, 3, 7, 9), (1, 4, 300, 64, 64), (1, 18, 20, 256, 136)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(1, 1, 2, 2, 1), (3, 5, 3, 7, 9), (1, 4, 300, 64, 64), (1, 18, 20, 256, 136)], ids=str
+)
 def test_extreme_shapes(backend, shape):
     check(backend, attention(*shape), "fp16")
 
@@ -127,11 +129,15 @@ def test_causal_ranges_with_dynamic_lengths(backend):
     artifact.check(draw_inputs(model, m=1, n=9))
 
 
-def test_grouped_queries(backend):
+@pytest.mark.parametrize("rows", [2, 20])
+def test_grouped_queries(backend, rows):
+    """With few rows, the heads of a group are computed together."""
     model = build(
-        """(float16[2,6,20,16] q, float16[2,2,1,50,16] k, float16[2,2,1,50,16] v) => (float16[2,6,20,16] y) {
+        f"""(float16[2,6,{rows},16] q, float16[2,2,1,50,16] k, float16[2,2,1,50,16] v, float16[6,{rows},50] bias)
+            => (float16[2,6,{rows},16] y) {{
             ke = Expand(k, wide) kr = Reshape(ke, heads) ve = Expand(v, wide) vr = Reshape(ve, heads)
-            kt = Transpose<perm=[0,1,3,2]>(kr) s = MatMul(q, kt) t = Mul(s, scale) p = Softmax(t) y = MatMul(p, vr) }""",
+            kt = Transpose<perm=[0,1,3,2]>(kr) s = MatMul(q, kt) t = Mul(s, scale) a = Add(t, bias)
+            p = Softmax(a) y = MatMul(p, vr) }}""",
         wide=ints(2, 2, 3, 50, 16),
         heads=ints(2, 6, 50, 16),
         scale=np.float16(0.25),

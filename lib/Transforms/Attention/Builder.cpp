@@ -2,6 +2,7 @@
 
 #include "Builder.h"
 
+#include "atlas/Analysis/Indexing.h"
 #include "atlas/Dialect/Builders.h"
 #include "atlas/Dialect/Constants.h"
 
@@ -44,6 +45,17 @@ static Value transposeMatrices(TensorBuilder &builder, Value value) {
   return builder.transpose(value, axes);
 }
 
+/// Whether the matrices of `value` are equal in each run of `group` along its
+/// last batch axis.
+static bool repeatsInGroups(Value value, int64_t group) {
+  Shape shape = shapeOf(value);
+  shape.end()[-3] = floorDiv(shape.end()[-3], group);
+  Index index = identityIndex(shape);
+  Expr member = Expr::index(index.size(), group);
+  index.end()[-3] = index.end()[-3] * group + member;
+  return !resolveViews(value, index).offset().dependsOn(member);
+}
+
 namespace {
 
 class AttentionBuilder {
@@ -65,6 +77,13 @@ public:
     Value query = asOperand(lhs, scoreShape.end()[-2]);
     Value key = asOperand(rhs, scoreShape.back());
     Value value = asOperand(second.getRhs(), scoreShape.back());
+    if (int64_t group = findQueryGroup(key, value); group > 1) {
+      scoreShape.end()[-3] = floorDiv(scoreShape.end()[-3], group);
+      scoreShape.end()[-2] *= group;
+      query = asOperand(query, scoreShape.end()[-2]);
+      key = firstOfGroups(key, group);
+      value = firstOfGroups(value, group);
+    }
     std::unique_ptr<Block> region = buildRegion();
 
     Shape shape = scoreShape;
@@ -140,7 +159,8 @@ private:
   /// softmax. But beside an ordinary score, one near f32's limit weighs exactly
   /// 0.
   bool absorb(const Mask &mask, bool isOnlyMask) {
-    if (!mask.diagonal)
+    Expr lastKey = shapeOf(second.getLhs()).back() - 1;
+    if (!mask.diagonal || provablyAtMost(lastKey, *mask.diagonal))
       return mask.exact;
     bool vanishes = mask.fill == -std::numeric_limits<double>::infinity() ||
                     (mask.fill <= -1e30 && isOnlyMask && mask.exact &&
@@ -206,6 +226,30 @@ private:
         rankOf(second.getRhs()) == 2)
       scoreShape = {product(ArrayRef(scoreShape).drop_back()),
                     scoreShape.back()};
+  }
+
+  /// How many neighbouring heads share their keys and values, if they have so
+  /// few rows that reading those is the cost. Such heads too are more rows.
+  int64_t findQueryGroup(Value key, Value value) const {
+    constexpr int64_t fewRows = 16, largestGroup = 128;
+    if (diagonal || scoreShape.size() < 3)
+      return 1;
+    int64_t rows = scoreShape.end()[-2].upperBound();
+    int64_t heads = scoreShape.end()[-3].asConstant().value_or(1);
+    int64_t group = std::min(heads, rows == 1 ? largestGroup : fewRows / rows);
+    for (; group > 1; --group)
+      if (heads % group == 0 && repeatsInGroups(key, group) &&
+          repeatsInGroups(value, group))
+        return group;
+    return 1;
+  }
+
+  Value firstOfGroups(Value matrices, int64_t group) {
+    Shape shape = shapeOf(matrices);
+    SmallVector<int64_t> steps(shape.size(), 1);
+    shape.end()[-3] = scoreShape.end()[-3];
+    steps.end()[-3] = group;
+    return outer.slice(matrices, Shape(shape.size(), 0), shape, steps);
   }
 
   /// `matrices` with the scores' batch axes, and `tokens` rows in each.
