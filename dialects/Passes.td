@@ -88,6 +88,16 @@ def PackOperandsPass : Atlas_Pass<"pack-operands"> {
   }];
 }
 
+def MergeContractionsPass : Atlas_Pass<"merge-contractions"> {
+  let summary = "Merge what tensor cores compute better together";
+  let description = [{
+    Two matmuls that are summed become one, of their inputs side by side and their
+    weights joined, where the kernel can read both inputs in place. The narrow
+    groups of a convolution become wider ones, with block-diagonal filters.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let summary = "Reduce few long rows in two steps";
   let description = [{
@@ -115,6 +125,16 @@ def ChainRowsPass : Atlas_Pass<"chain-rows"> {
     Matmuls by small constants, reductions of the last axes and elementwise ops
     become the stages of one fusion, marked `atlas.chain`, where that is estimated
     to be faster than their launches. Each stage ends in an `atlas.materialize`.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
+def GroupLaunchesPass : Atlas_Pass<"group-launches"> {
+  let summary = "Give independent contractions one launch";
+  let description = [{
+    They become the parts of a fusion that holds fusions, whose blocks work through
+    all their tiles: small problems fill the gaps that large ones leave. Only
+    sm_90 has such a kernel.
   }];
   let options = [Atlas_TargetOption];
 }

@@ -11,6 +11,7 @@ atlas_add_library(AtlasAnalysis
     Schedule/ContractionLayout.cpp
     Schedule/ContractionTiles.cpp
     Schedule/ContractionWgmma.cpp
+    Schedule/ContractionWgmmaTime.cpp
     Schedule/CpuContraction.cpp
     Schedule/CpuLoop.cpp
     Schedule/CpuNest.cpp

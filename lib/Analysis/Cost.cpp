@@ -42,7 +42,9 @@ int64_t readsPerElement(Operation *op) {
 }
 
 Expr contractionFlops(FusionOp fusion) {
-  Expr products = 0;
+  Expr products = 0, ofParts = 0;
+  for (FusionOp part : fusion.getOps<FusionOp>())
+    ofParts += contractionFlops(part);
   for (Operation &op : *fusion.getBody()) {
     if (!isAnchor(&op))
       continue;
@@ -56,7 +58,7 @@ Expr contractionFlops(FusionOp fusion) {
       products += product(ArrayRef(result).drop_back()) * rhs.end()[-2] *
                   (lhs.back() + result.back());
   }
-  return products * 2;
+  return products * 2 + ofParts;
 }
 
 /// The bytes of `argument` that are read. Slices and gathers read a part.

@@ -24,7 +24,24 @@ Operation *FusionOp::getAnchor() {
 }
 
 bool FusionOp::isConstant(BlockArgument argument) {
-  return getOperand(argument.getArgNumber()).getDefiningOp<ConstantOp>();
+  Value input = getOperand(argument.getArgNumber());
+  if (auto whole = dyn_cast<FusionOp>((*this)->getParentOp()))
+    return whole.isConstant(cast<BlockArgument>(input));
+  return input.getDefiningOp<ConstantOp>();
+}
+
+/// A fusion may hold others, which then share its launch.
+static LogicalResult verifyParts(FusionOp whole) {
+  SmallVector<Value> results;
+  for (Operation &op : whole.getBody()->without_terminator()) {
+    if (!isa<FusionOp>(op) || isa<FusionOp>(whole->getParentOp()) ||
+        !llvm::all_of(op.getOperands(), llvm::IsaPred<BlockArgument>))
+      return whole.emitError("its parts must be independent fusions, one deep");
+    llvm::append_range(results, op.getResults());
+  }
+  if (!llvm::equal(results, whole.getYielded()))
+    return whole.emitError("must yield its parts' results, in order");
+  return success();
 }
 
 LogicalResult FusionOp::verifyRegions() {
@@ -36,6 +53,10 @@ LogicalResult FusionOp::verifyRegions() {
     return emitError("the body must yield the results, one at least");
   if (getMaps().size() != getNumResults())
     return emitError("needs a map for each result");
+  if (getBuffers() && getBuffersAttr().size() < getNumResults())
+    return emitError("needs a buffer for each result");
+  if (!body->getOps<FusionOp>().empty())
+    return verifyParts(*this);
   for (auto [map, result] :
        llvm::zip_equal(getMaps().getAsRange<MapAttr>(), getResults()))
     if ((map.getDomain() != getDomain() && !isChain(*this)) ||

@@ -7,8 +7,10 @@ atlas_add_library(AtlasTransforms
     Fuse.cpp
     Fusion/Grouping.cpp
     Fusion/Outlining.cpp
+    GroupLaunches.cpp
     HoistSlices.cpp
     Layout.cpp
+    MergeContractions.cpp
     MergeMatmuls.cpp
     PackOperands.cpp
     Parts.cpp

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "atlas/Analysis/Schedule/Contraction.h"
 #include "atlas/Dialect/Builders.h"
 #include "atlas/Transforms/Passes.h"
 
@@ -81,30 +82,44 @@ static Value moveLastAxis(TensorBuilder &b, Value x, int64_t position) {
 // Convolutions
 //===----------------------------------------------------------------------===//
 
-/// Whether the windows tile the input, without padding or overlap.
+static bool isPointwise(ConvOp conv) {
+  Shape filter = shapeOf(conv.getFilter());
+  return product(ArrayRef(filter).drop_front().drop_back()) == 1;
+}
+
+/// Whether the windows are single pixels of the input, or else tile it, without
+/// padding or overlap.
 static bool takesPatches(ConvOp conv) {
   Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
   Shape result = shapeOf(conv);
   for (auto [axis, stride, dilation, padding] : llvm::enumerate(
-           conv.getStrides(), conv.getDilations(), conv.getPadding()))
-    if (filter[axis + 1] != stride || padding != 0 ||
-        (dilation != 1 && stride != 1) ||
-        !provablyAtMost(result[axis + 1] * stride, input[axis + 1]))
+           conv.getStrides(), conv.getDilations(), conv.getPadding())) {
+    Expr taps = filter[axis + 1];
+    if (padding != 0 || (!isPointwise(conv) && taps != stride) ||
+        (dilation != 1 && taps != 1) ||
+        !provablyAtMost((result[axis + 1] - 1) * stride + taps,
+                        input[axis + 1]))
       return false;
+  }
   return true;
 }
 
 /// Such a convolution is a matmul with a row for each patch.
 static Value asMatmul(ConvOp conv) {
   TensorBuilder b(conv);
+  bool pointwise = isPointwise(conv);
   Shape used = shapeOf(conv);
   used.back() = shapeOf(conv.getInput()).back();
-  for (auto [axis, stride] : llvm::enumerate(conv.getStrides()))
-    used[axis + 1] *= stride;
-  Value rows = b.slice(conv.getInput(), Shape(used.size(), 0), used,
-                       SmallVector<int64_t>(used.size(), 1));
+  SmallVector<int64_t> steps(used.size(), 1);
+  for (auto [axis, stride] : llvm::enumerate(conv.getStrides())) {
+    if (pointwise)
+      steps[axis + 1] = stride;
+    else
+      used[axis + 1] *= stride;
+  }
+  Value rows = b.slice(conv.getInput(), Shape(used.size(), 0), used, steps);
   Value weights = conv.getFilter();
-  if (!allAre(conv.getStrides(), 1)) {
+  if (!pointwise) {
     int64_t patchAxis = std::ssize(used) - 1;
     rows = splitIntoBlocks(b, rows, conv.getStrides());
     // A channels-first image keeps its rows whole if k starts with the channel.
@@ -180,9 +195,9 @@ static Operation *rewrite(ConvOp conv) {
   constexpr int64_t longestStride = 8;
   ArrayRef<int64_t> strides = conv.getStrides();
   if (takesPatches(conv) &&
-      (allAre(strides, 1) || (isWorthRepacking(conv) &&
-                              (!hasWholeAccesses(conv) ||
-                               *llvm::max_element(strides) > longestStride))))
+      (isPointwise(conv) || (isWorthRepacking(conv) &&
+                             (!hasWholeAccesses(conv) ||
+                              *llvm::max_element(strides) > longestStride))))
     return replace(conv, asMatmul(conv)).getDefiningOp();
   if (suitsSpaceToDepth(conv))
     return replace(conv, spaceToDepth(conv)).getDefiningOp();
@@ -205,18 +220,27 @@ static bool isFoldable(Value value, DenseMap<Value, bool> &known) {
   return known[value] = foldable;
 }
 
-/// Has a constant operand stored with k, its last axis or the one before,
-/// contiguous.
-static void storeAlongK(OpOperand &operand, bool kIsLast) {
+/// The axis of an operand that kernels read in vectors: k, or the channels of a
+/// depthwise filter.
+static int64_t vectorAxis(OpOperand &operand) {
+  int64_t last = rankOf(operand.get()) - 1;
+  if (operand.getOperandNumber() == 0)
+    return last;
+  if (isa<MatmulOp>(operand.getOwner()))
+    return last - 1;
+  return isDepthwise(operand.getOwner()) ? 0 : last;
+}
+
+/// Has a constant operand stored with that axis contiguous.
+static void pack(OpOperand &operand) {
   Value value = operand.get();
   // A broadcast would be stored many times over.
   if (!provablyAtMost(elementCount(value), elementCount(stripViews(value))))
     return;
   TensorBuilder b(operand.getOwner());
-  auto orient = [&](Value x) {
-    return kIsLast ? x : moveLastAxis(b, x, rankOf(x) - 2);
-  };
-  operand.set(orient(b.materialize(orient(value))));
+  auto order = llvm::to_vector(llvm::seq(rankOf(value)));
+  std::swap(order[vectorAxis(operand)], order.back());
+  operand.set(b.transpose(b.materialize(b.transpose(value, order)), order));
 }
 
 namespace {
@@ -236,8 +260,7 @@ struct PackOperandsPass : impl::PackOperandsPassBase<PackOperandsPass> {
     for (Operation *op : contractions)
       for (OpOperand &operand : op->getOpOperands())
         if (isFoldable(operand.get(), foldable))
-          storeAlongK(operand,
-                      isa<ConvOp>(op) || operand.getOperandNumber() == 0);
+          pack(operand);
   }
 };
 

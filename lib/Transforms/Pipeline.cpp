@@ -41,12 +41,17 @@ static void addLayout(OpPassManager &passes, const PipelineOptions &) {
 }
 
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createMergeContractionsPass({options.target}));
+  addFolding(passes);
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
   passes.addPass(createChainRowsPass({options.target}));
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {
+  // Contractions that share a launch can't each have the schedule asked for.
+  if (options.schedule.empty())
+    passes.addPass(createGroupLaunchesPass({options.target}));
   passes.addPass(
       createTilePass({options.target, options.schedule, options.tuning}));
 }

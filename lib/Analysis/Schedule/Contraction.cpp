@@ -8,15 +8,21 @@ using namespace mlir;
 
 namespace atlas {
 
+bool isDepthwise(Operation *op) {
+  auto conv = dyn_cast_if_present<ConvOp>(op);
+  return conv && conv.getGroups() > 1 && shapeOf(conv.getFilter()).back() == 1;
+}
+
 Contraction::Contraction(Operation *op)
     : anchor(op), shape(shapeOf(op->getResult(0))) {
   if (isa<MatmulOp>(op) && rankOf(operand(Side::B)) > 2)
     batchAxisCount = mostBatchAxes();
+  if (auto conv = dyn_cast<ConvOp>(op); conv && !isDepthwise(op))
+    groupCount = int64_t(conv.getGroups());
 }
 
 std::optional<Contraction> Contraction::of(Operation *op) {
-  auto conv = dyn_cast<ConvOp>(op);
-  if (!(conv ? conv.getGroups() == 1 : isa<MatmulOp>(op)) ||
+  if (!isa<MatmulOp, ConvOp>(op) || isDepthwise(op) ||
       rankOf(op->getResult(0)) < 2)
     return std::nullopt;
   Contraction c(op);
@@ -76,9 +82,9 @@ Expr Contraction::tiles(int64_t tileM, int64_t tileN) const {
 }
 
 Index Contraction::point(const Expr &b, const Expr &m, const Expr &n) const {
-  Index index = delinearize(b, batchShape());
+  Index index = delinearize(batch(b), batchShape());
   index.append(delinearize(m, rowShape()));
-  index.push_back(n);
+  index.push_back(column(b, n));
   return index;
 }
 
@@ -95,10 +101,11 @@ Index Contraction::index(Side side, const Expr &b, const Expr &line,
   }
   Index tap = delinearize(k, ArrayRef(right).drop_front());
   if (side == Side::B) {
-    tap.insert(tap.begin(), line);
+    tap.insert(tap.begin(), column(b, line));
     return tap;
   }
-  Index index = point(b, line, tap.back());
+  Index index = point(b, line, 0);
+  index.back() = mod(b, groups()) * right.back() + tap.back();
   for (auto [axis, stride, dilation, padding] : llvm::enumerate(
            conv.getStrides(), conv.getDilations(), conv.getPadding()))
     index[axis + 1] = index[axis + 1] * stride + tap[axis] * dilation - padding;
@@ -123,7 +130,7 @@ Expr Contraction::vectorExtent(Side side, Axis axis) const {
     return axis == Axis::K ? depth() : lines(side);
   // All of a vector must be on the same side of the padding's edge.
   if (axis == Axis::K)
-    return side == Side::A ? shapeOf(operand(side)).back() : depth();
+    return side == Side::A ? shapeOf(operand(Side::B)).back() : depth();
   return side == Side::A ? 1 : columns();
 }
 

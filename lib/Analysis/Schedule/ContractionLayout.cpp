@@ -167,12 +167,7 @@ static PixelLayout describePixels(ConvOp conv, const Strided &input) {
   PixelLayout pixels{input.offset,
                      {input.extents.back(), 1, 1, input.extents[0]},
                      {0, 0, input.strides[0]},
-                     {1, 1},
-                     {1, 1},
-                     {1, 1},
-                     {1, 1},
-                     {0, 0},
-                     {0, 0}};
+                     {1, 1}};
   for (size_t i = 0; i < spatial; ++i) {
     size_t axis = spatial - 1 - i;
     pixels.extents[i + 1] = input.extents[axis + 1];
@@ -186,23 +181,31 @@ static PixelLayout describePixels(ConvOp conv, const Strided &input) {
   return pixels;
 }
 
-static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
-  constexpr int64_t mostStep = 8, mostOffset = 255;
-  std::optional<Strided> input = Strided::of(conv.getInput());
-  if (!input || input->strides.back() != 1 || rankOf(conv) > 4 ||
-      !isAligned(input->offset, elementBytes) ||
-      !elementCount(conv.getFilter()).isConstant())
-    return std::nullopt;
-  PixelLayout pixels = describePixels(conv, *input);
-  mergeWindowRows(pixels, elementBytes);
+/// Fills in the strides of axes of one pixel; false if any can't be used.
+static bool completeStrides(PixelLayout &pixels, int64_t elementBytes) {
   for (size_t i = 0; i < 3; ++i) {
     if (pixels.extents[i + 1] == 1)
       pixels.strides[i] =
           unusedStride(i == 0 ? pixels.extents[0]
                               : pixels.strides[i - 1] * pixels.extents[i]);
     if (!isValidStride(pixels.strides[i], elementBytes))
-      return std::nullopt;
+      return false;
   }
+  return isAligned(pixels.offset, elementBytes);
+}
+
+static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
+  constexpr int64_t mostStep = 8, mostOffset = 255;
+  std::optional<Strided> input = Strided::of(conv.getInput());
+  if (!input || input->strides.back() != 1 || rankOf(conv) > 4 ||
+
+      !elementCount(conv.getFilter()).isConstant())
+    return std::nullopt;
+  PixelLayout pixels = describePixels(conv, *input);
+  if (conv.getGroups() == 1)
+    mergeWindowRows(pixels, elementBytes);
+  if (!completeStrides(pixels, elementBytes))
+    return std::nullopt;
   for (size_t i = 0; i < 2; ++i) {
     if (pixels.steps[i] > mostStep ||
         (pixels.taps[i] - 1) * pixels.dilations[i] > mostOffset)
@@ -229,36 +232,99 @@ static std::optional<CopyLayouts> convLayouts(const Contraction &c) {
   if (!filter || filter->isTransposed)
     return std::nullopt;
   // A step must not run on from one tap's channels into the next one's.
-  Expr channels = pixels->extents[0];
+  Expr channels = floorDiv(pixels->extents[0], c.groups());
   int64_t taps = pixels->taps[0] * pixels->taps[1];
-  if (taps > 1 && !channels.isMultipleOf(wgmmaStepBytes / c.elementBytes())) {
+  int64_t step = wgmmaStepBytes / c.elementBytes();
+  if (c.groups() > 1 && !channels.isMultipleOf(step))
+    return std::nullopt;
+  if (taps > 1 && !channels.isMultipleOf(step)) {
     if (!isValidStride(channels, c.elementBytes()))
       return std::nullopt;
     filter->depth = channels;
     filter->batch = {{taps, channels, 1}};
   }
-  return CopyLayouts{c, std::nullopt, pixels, *filter};
+  Expr perTap = ceilDiv(channels, step);
+  return CopyLayouts{
+      c,
+      {{conv.getInput(), std::nullopt, pixels, perTap, perTap * taps}},
+      *filter};
 }
 
 //===----------------------------------------------------------------------===//
 // Both operands
 //===----------------------------------------------------------------------===//
 
+/// The rows of a matmul's operand as pixels, if they run through three axes at
+/// most.
+static std::optional<PixelLayout> rowsAsPixels(const Strided &tensor,
+                                               int64_t elementBytes) {
+  auto axes = tensor.merged(0, tensor.extents.size() - 1);
+  if (axes.size() < 2 || axes.size() > 3 || tensor.strides.back() != 1 ||
+      tensor.extents.back().lowerBound() < 1)
+    return std::nullopt;
+  axes.resize(3, {1, 0, 1});
+  PixelLayout pixels{
+      tensor.offset,
+      {tensor.extents.back(), axes[0].extent, axes[1].extent, axes[2].extent},
+      {axes[0].stride, axes[1].stride, axes[2].stride},
+      {axes[0].extent, axes[1].extent}};
+  return completeStrides(pixels, elementBytes) ? std::optional(pixels)
+                                               : std::nullopt;
+}
+
+static std::optional<SourceOfA> describeSource(const Contraction &c,
+                                               Value view) {
+  std::optional<Strided> strided = Strided::of(view);
+  if (!strided)
+    return std::nullopt;
+  Expr steps =
+      ceilDiv(strided->extents.back(), wgmmaStepBytes / c.elementBytes());
+  SourceOfA source{
+      view,
+      asMatrix(*strided, c.batchAxes(), rankOf(view) - 1, c.elementBytes()),
+      std::nullopt, steps, steps};
+  if (!source.matrix && c.batchAxes() == 0)
+    source.pixels = rowsAsPixels(*strided, c.elementBytes());
+  return source.matrix || source.pixels ? std::optional(source) : std::nullopt;
+}
+
+/// The pieces of A if it joins a few along k, at whole steps; else A itself.
+static SmallVector<Value> piecesOfA(const Contraction &c) {
+  constexpr size_t mostPieces = 4;
+  auto concat = c.operand(Side::A).getDefiningOp<ConcatOp>();
+  auto fillsSteps = [&](Value piece) {
+    Expr depth = shapeOf(piece).back();
+    return depth.isConstant() &&
+           depth.isMultipleOf(wgmmaStepBytes / c.elementBytes());
+  };
+  if (concat && int64_t(concat.getAxis()) == rankOf(concat) - 1 &&
+      concat.getInputs().size() <= mostPieces &&
+      llvm::all_of(concat.getInputs().drop_back(), fillsSteps))
+    return concat.getInputs();
+  return {c.operand(Side::A)};
+}
+
 static std::optional<CopyLayouts> matmulLayouts(const Contraction &c) {
-  std::optional<Strided> lhs = Strided::of(c.operand(Side::A));
   std::optional<Strided> rhs = Strided::of(c.operand(Side::B));
-  if (!lhs || !rhs)
+  if (!rhs)
     return std::nullopt;
   size_t rank = rhs->extents.size();
   std::swap(rhs->extents[rank - 2], rhs->extents[rank - 1]);
   std::swap(rhs->strides[rank - 2], rhs->strides[rank - 1]);
-  std::optional<MatrixLayout> a =
-      asMatrix(*lhs, c.batchAxes(), lhs->extents.size() - 1, c.elementBytes());
   std::optional<MatrixLayout> b =
       asMatrix(*rhs, rank - 2, rank - 1, c.elementBytes());
-  if (!a || !b)
+  if (!b)
     return std::nullopt;
-  return CopyLayouts{c, a, std::nullopt, *b};
+  CopyLayouts layouts{c, {}, *b};
+  for (Value piece : piecesOfA(c)) {
+    std::optional<SourceOfA> source = describeSource(c, piece);
+    if (!source)
+      return std::nullopt;
+    layouts.a.push_back(*source);
+    if (source->isTransposed() != layouts.a.front().isTransposed())
+      return std::nullopt;
+  }
+  return layouts;
 }
 
 std::optional<CopyLayouts> CopyLayouts::of(const Contraction &contraction) {
@@ -266,13 +332,11 @@ std::optional<CopyLayouts> CopyLayouts::of(const Contraction &contraction) {
                                        : matmulLayouts(contraction);
 }
 
-Expr CopyLayouts::stepsPerTap() const {
-  return ceilDiv(pixelsA ? pixelsA->extents[0] : contraction.depth(),
-                 wgmmaStepBytes / contraction.elementBytes());
-}
-
 Expr CopyLayouts::steps() const {
-  return stepsPerTap() * (pixelsA ? pixelsA->taps[0] * pixelsA->taps[1] : 1);
+  Expr total = 0;
+  for (const SourceOfA &source : a)
+    total += source.steps;
+  return total;
 }
 
 } // namespace atlas

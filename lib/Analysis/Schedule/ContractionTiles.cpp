@@ -1,8 +1,9 @@
 //===- ContractionTiles.cpp - Contractions that read through hooks --------===//
 //
-// The families that take any operand: "skinny", "mma" and "fma". Each block
+// The families that take any operand. In "skinny", "mma" and "fma" each block
 // computes one tile of sums.
 //
+//   run, vector          depthwise: a thread's pixels, and its channels
 //   tile_m, tile_n       the tile
 //   threads, vector      skinny: in a block, and what each reads at a time
 //   tile_k               mma and fma: the step along k
@@ -52,6 +53,57 @@ static double tileTime(const Contraction &c, const Target &target, int64_t m,
   int64_t waves = llvm::divideCeilSigned(c.tiles(m, n).upperBound(),
                                          target.multiprocessors);
   return double(waves) * (double(m * n) + loadCost * double(m + n));
+}
+
+//===----------------------------------------------------------------------===//
+// Depthwise
+//===----------------------------------------------------------------------===//
+
+Schedules depthwiseSchedules(FusionOp fusion, const Target &target) {
+  constexpr int64_t mostTaps = 64, mostSums = 32, mostPixelRegisters = 64;
+  if (target.isCpu() || !isDepthwise(fusion.getAnchor()) ||
+      !fusion.getOps<ReduceOp>().empty())
+    return {};
+  auto conv = cast<ConvOp>(fusion.getAnchor());
+  Shape filter = shapeOf(conv.getFilter()), result = shapeOf(conv);
+  Type element = elementTypeOf(conv.getInput());
+  int64_t taps = filter.end()[-2].upperBound(),
+          width = result.end()[-2].upperBound();
+  int64_t points = product(result).upperBound();
+  if (!isa<FloatType>(element) || element.isF64() ||
+      !product(filter).isConstant() || taps > mostTaps || points < 1 ||
+      points > 1 << 30 ||
+      taps * conv.getDilations().back() + conv.getStrides().back() >
+          16 * mostTaps)
+    return {};
+
+  SmallVector<RankedSchedule> candidates;
+  int64_t widest = vectorWidth(fusion, result.back());
+  for (int64_t vector = widest; vector >= std::max<int64_t>(widest / 4, 1);
+       vector /= 2)
+    for (int64_t run : {8, 7, 4, 2, 1}) {
+      // The pixels that a run loads, counting once those that its windows
+      // share.
+      int64_t loads =
+          std::min(run * taps, (run - 1) * conv.getStrides().back() +
+                                   (taps - 1) * conv.getDilations().back() + 1);
+      int64_t registers =
+          llvm::divideCeilSigned(loads * vector * byteWidth(element), 4);
+      if (run > 1 && (run * vector > mostSums ||
+                      registers > mostPixelRegisters || run > width))
+        continue;
+      // A load takes about 8 instructions, and one for each lane to widen it.
+      auto work = double((loads + taps) * (8 + vector) + run * taps * vector);
+      int64_t threads =
+          points / width / vector * llvm::divideCeilSigned(width, run);
+      constexpr int64_t busyThreads = 512;
+      candidates.push_back(
+          {work *
+               double(std::max(threads, target.multiprocessors * busyThreads)),
+           ScheduleAttr::get(fusion.getContext(), "depthwise",
+                             {{"vector", vector}, {"run", run}})});
+    }
+  return fastestFirst(candidates);
 }
 
 //===----------------------------------------------------------------------===//

@@ -1,14 +1,12 @@
 //===- ContractionWgmma.cpp - Choosing a schedule on sm_90a ---------------===//
 //
-// Every legal configuration is listed, and ranked by a small model of its time.
-// The model's constants are fitted to measurements on an H100.
+// Every legal configuration is listed, and ranked by its estimated time.
 //
 //===----------------------------------------------------------------------===//
 
 #include "atlas/Analysis/Schedule/ContractionWgmma.h"
 
-#include "atlas/Analysis/Cost.h"
-#include "atlas/Analysis/Indexing.h"
+#include "ContractionWgmmaTime.h"
 
 #include <cmath>
 #include <numeric>
@@ -21,7 +19,7 @@ namespace atlas {
 // WgmmaConfig
 //===----------------------------------------------------------------------===//
 
-static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 12>
+static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 11>
     parameters{{{"tile_m", &WgmmaConfig::tileM},
                 {"tile_n", &WgmmaConfig::tileN},
                 {"groups", &WgmmaConfig::groups},
@@ -29,7 +27,7 @@ static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 12>
                 {"multicast", &WgmmaConfig::multicast},
                 {"splits", &WgmmaConfig::splits},
                 {"resident", &WgmmaConfig::resident},
-                {"backward", &WgmmaConfig::backward},
+
                 {"stages", &WgmmaConfig::stages},
                 {"vector", &WgmmaConfig::vector},
                 {"slabs", &WgmmaConfig::slabs},
@@ -93,231 +91,16 @@ int64_t WgmmaConfig::sharedBytes() const {
   return barrierOffset() + (2 * stages + 1) * 8;
 }
 
-Expr WgmmaConfig::blocks(const Contraction &contraction,
-                         const Target &target) const {
-  Expr clusters = contraction.tiles(tileM * multicast, tileN);
+Expr WgmmaConfig::blocks(Expr clusterTiles, const Target &target) const {
   if (splits == 1)
-    clusters = min(clusters, target.multiprocessors * resident / multicast);
-  return clusters * cluster();
+    clusterTiles =
+        min(clusterTiles, target.multiprocessors * resident / multicast);
+  return clusterTiles * cluster();
 }
 
 //===----------------------------------------------------------------------===//
-// The search
+// One contraction
 //===----------------------------------------------------------------------===//
-
-namespace {
-
-class Search {
-public:
-  Search(const CopyLayouts &layouts, const Target &target);
-  Schedules run() const;
-
-private:
-  /// Fills in the epilogue and the stages; false if it can't be made legal.
-  bool complete(WgmmaConfig &config) const;
-  bool canMulticast(const WgmmaConfig &config) const;
-  bool mayWalkBackward(const WgmmaConfig &config) const;
-  void chooseEpilogue(WgmmaConfig &config) const;
-  int64_t tiles(const WgmmaConfig &config) const;
-  /// The tiles of the busiest block.
-  int64_t waves(const WgmmaConfig &config) const;
-
-  // In microseconds.
-  double stepTime(const WgmmaConfig &config) const;
-  double epilogueTime(const WgmmaConfig &config) const;
-  double time(const WgmmaConfig &config) const;
-
-  const CopyLayouts &layouts;
-  const Contraction &c;
-  const Target &target;
-  std::optional<MatrixLayout> output;
-  VectorAccess outputAccess;
-  int64_t batches, rows, columns, steps, traffic;
-  /// For each sum: the epilogue's instructions, and the bytes that it reads.
-  int64_t epilogueCost = 0, sideBytes = 0;
-};
-
-} // namespace
-
-Search::Search(const CopyLayouts &layouts, const Target &target)
-    : layouts(layouts), c(layouts.contraction), target(target),
-      output(outputLayout(c)), outputAccess(c.outputAccess()),
-      batches(c.batches().upperBound()), rows(c.rows().upperBound()),
-      columns(c.columns().upperBound()), steps(layouts.steps().upperBound()),
-      traffic(trafficBytes(c.fusion()).upperBound()) {
-  FusionOp fusion = c.fusion();
-  for (Operation &op : fusion.getBody()->without_terminator()) {
-    epilogueCost += elementCost(&op);
-    if (isa<GatherOp>(op))
-      sideBytes += 2 * byteWidth(elementTypeOf(op.getResult(0)));
-  }
-  for (const Access &read : pointwiseReads(fusion))
-    if (elementCount(read.tensor).upperBound() > std::max(rows, columns))
-      sideBytes += byteWidth(elementTypeOf(read.tensor));
-}
-
-int64_t Search::tiles(const WgmmaConfig &config) const {
-  return batches * config.multicast *
-         llvm::divideCeilSigned(rows, config.tileM * config.multicast) *
-         llvm::divideCeilSigned(columns, config.tileN);
-}
-
-int64_t Search::waves(const WgmmaConfig &config) const {
-  // Large clusters leave some of each GPC's multiprocessors unused.
-  int64_t usable = config.splits > 2 ? target.multiprocessors * 10 / 11
-                                     : target.multiprocessors;
-  return llvm::divideCeilSigned(tiles(config) * config.splits, usable);
-}
-
-bool Search::canMulticast(const WgmmaConfig &config) const {
-  // Each block loads whole panels, or whole runs of dealt lines.
-  return config.tileN % (layouts.b.isTransposed ? 128 : 64) == 0 &&
-         c.columns().lowerBound() >= config.tileN && config.splits == 1 &&
-         rows > config.tileM;
-}
-
-/// A kernel that reads more than it writes follows one that did the opposite,
-/// and L2 holds the end of what that one wrote.
-bool Search::mayWalkBackward(const WgmmaConfig &config) const {
-  return waves(config) > 1 && config.splits == 1 &&
-         traffic > target.l2Bytes / 2 &&
-         byteCount(c.operand(Side::A)).upperBound() >
-             batches * rows * columns * c.elementBytes();
-}
-
-void Search::chooseEpilogue(WgmmaConfig &config) const {
-  if (config.splits > 1) {
-    config.vector = outputAccess.width;
-    return;
-  }
-  bool alongN = outputAccess.axis == Axis::N;
-  bool canDeal = alongN && outputAccess.width == 8 && config.tileN % 32 == 0 &&
-                 c.columns().isMultipleOf(32) && !layouts.b.isTransposed &&
-                 layouts.b.batch.empty();
-  bool canPair = c.columns().isMultipleOf(2);
-  bool canStage = output && canPair;
-  // Storing from registers is best for small tiles, and where memory is the
-  // limit anyway.
-  bool prefersDirect = config.sumsPerThread() <= 32 ||
-                       (traffic > target.l2Bytes && steps <= 4) ||
-                       config.teams > 1;
-  config.slabs = canStage && !(canDeal && prefersDirect) ? 2 : 0;
-  if (canDeal && (config.slabs == 0 || sideBytes > 0))
-    config.vector = 8;
-  else
-    config.vector = canPair ? 2 : 1;
-}
-
-bool Search::complete(WgmmaConfig &config) const {
-  constexpr int64_t mostStages = 16, mostSums = 128, mostPlainSums = 192;
-  bool isPlain = sideBytes == 0 && c.columns().isMultipleOf(32) &&
-                 c.rows().lowerBound() >= config.tileM &&
-                 columns >= config.tileN && outputAccess.axis == Axis::N;
-  if (config.sumsPerThread() > (isPlain ? mostPlainSums : mostSums) ||
-      (layouts.b.isTransposed && config.tileN % 64 != 0) ||
-      (config.multicast > 1 && !canMulticast(config)) ||
-      (config.teams > 1 && waves(config) == 1) ||
-      (config.resident > 1 &&
-       (config.teams > 1 ||
-        config.sumsPerThread() > (config.groups == 1 ? 64 : 32) ||
-        config.groups > 2)))
-    return false;
-  if (config.splits > 1 && (config.teams > 1 || config.groups > 2 ||
-                            waves(config) > config.resident ||
-                            layouts.steps().lowerBound() < 2 * config.splits))
-    return false;
-  config.batchAxes = int64_t(c.batchAxes());
-  chooseEpilogue(config);
-  int64_t useful = llvm::divideCeilSigned(steps, config.splits) * waves(config);
-  config.stages = std::min(useful, mostStages);
-  constexpr int64_t reservedBytes = 1024;
-  int64_t room =
-      target.multiprocessorSharedBytes / config.resident - reservedBytes;
-  while (config.stages > 0 && config.sharedBytes() > room)
-    --config.stages;
-  return config.stages >= std::min<int64_t>(useful, 3);
-}
-
-double Search::stepTime(const WgmmaConfig &config) const {
-  constexpr double cyclesPerMicrosecond = 1780, loadLatency = 0.7;
-  constexpr double blockBytesPerCycle = 68, l2BytesPerCycle = 5600;
-  auto m = double(config.tileM), n = double(config.tileN);
-  auto loadedM = double(std::min(rows, config.tileM));
-  auto loadedN = double(std::min(columns, config.tileN));
-  auto blocks =
-      double(std::min(tiles(config) * config.splits, target.multiprocessors));
-  // A narrow wgmma waits for its A to come from shared memory.
-  double products = m / 16 * std::max(n / 2, 24 + n * 0.35);
-  double loads = (loadedM + loadedN) * wgmmaStepBytes / blockBytesPerCycle;
-  double l2 = blocks * (loadedM + loadedN / double(config.multicast)) *
-              wgmmaStepBytes / l2BytesPerCycle;
-  // What the loads take is not quite hidden by the products, and conversely.
-  double cycles = std::max({products, loads, l2}) +
-                  0.1 * std::min(products, std::max(loads, l2));
-  bool ringTurns = config.stages * config.splits < steps * waves(config);
-  return std::max(cycles / cyclesPerMicrosecond,
-                  ringTurns ? loadLatency / double(config.stages - 1) : 0);
-}
-
-double Search::epilogueTime(const WgmmaConfig &config) const {
-  double nanosecondsPerSum =
-      0.018 + 0.0035 * double(epilogueCost) + 0.02 * double(sideBytes);
-  if (config.splits == 1 && config.slabs == 0)
-    nanosecondsPerSum +=
-        config.vector == 8 ? 0.01 : 0.2 / double(config.vector);
-  if (config.groups == 1)
-    nanosecondsPerSum *= 1.6;
-  auto sums = double(config.tileM * config.tileN);
-  double time = 0.3 + nanosecondsPerSum * sums / double(config.splits) / 1000;
-  return config.splits > 1 ? time + 0.7 + sums / 10000 : time;
-}
-
-double Search::time(const WgmmaConfig &config) const {
-  constexpr double launch = 0.7;
-  double products =
-      stepTime(config) * double(llvm::divideCeilSigned(steps, config.splits));
-  double epilogue = epilogueTime(config), both = products + epilogue;
-  double perTile =
-      config.teams * config.resident > 1 ? std::max(products, both / 2) : both;
-  double busy = both + double(waves(config) - 1) * perTile;
-  double memory = double(traffic) / target.bytesPerSecond * 1e6;
-  // Multicast saves power and L2's bandwidth, but ties two blocks together.
-  double pairing = config.multicast > 1 && (steps < 32 || waves(config) == 1)
-                       ? 0.05 * busy + 0.3
-                       : 0;
-  return launch + pairing + (config.resident > 1 ? 0.01 : 0) +
-         std::pow(std::pow(busy, 4) + std::pow(memory, 4), 0.25);
-}
-
-Schedules Search::run() const {
-  struct Arrangement {
-    int64_t tileM, groups, teams;
-  };
-  constexpr std::array<Arrangement, 6> arrangements{{{64, 1, 1},
-                                                     {128, 2, 1},
-                                                     {192, 3, 1},
-                                                     {256, 2, 1},
-                                                     {64, 1, 2},
-                                                     {128, 1, 2}}};
-  SmallVector<RankedSchedule> candidates;
-  for (auto [tileM, groups, teams] : arrangements)
-    for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160, 192, 256})
-      for (auto [multicast, splits] :
-           {std::pair{2, 1}, {1, 1}, {1, 2}, {1, 4}, {1, 8}})
-        for (int64_t resident : {1, 2}) {
-          WgmmaConfig config{tileM,     tileN,  groups,  teams,
-                             multicast, splits, resident};
-          if ((groups == 3 && tileN > 192) || !complete(config))
-            continue;
-          MLIRContext *context = c.op()->getContext();
-          candidates.push_back({time(config), config.toAttr(context)});
-          if (!mayWalkBackward(config))
-            continue;
-          config.backward = 1;
-          candidates.push_back({time(config), config.toAttr(context)});
-        }
-  return fastestFirst(candidates);
-}
 
 /// The layouts with the fewest batch axes, and so the least waste at the edges.
 /// An output that is contiguous along m is worth a batch axis, though.
@@ -339,12 +122,222 @@ static std::optional<CopyLayouts> chooseLayouts(const Contraction &whole) {
   return first;
 }
 
-Schedules wgmmaSchedules(FusionOp fusion, const Target &target) {
+namespace {
+
+/// A fusion that the family can compute, and what its schedules depend on.
+struct Problem {
+  CopyLayouts layouts;
+  const Contraction &c() const { return layouts.contraction; }
+  WgmmaWork work = WgmmaWork::of(layouts);
+  std::optional<MatrixLayout> output = outputLayout(c());
+  VectorAccess outputAccess = c().outputAccess();
+  bool isStaticWidth = c().columns().isConstant();
+  int64_t fewestRows = c().rows().lowerBound();
+  int64_t fewestSteps = layouts.steps().lowerBound();
+
+  static std::optional<Problem> of(FusionOp fusion, const Target &target);
+  bool admits(const WgmmaConfig &config) const;
+  /// Keeps the slabs that `config` asks for only if they can be used.
+  WgmmaConfig withEpilogue(WgmmaConfig config) const;
+};
+
+} // namespace
+
+std::optional<Problem> Problem::of(FusionOp fusion, const Target &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
   if (!c || !target.isHopper() || !c->suitsTensorCores(target))
-    return {};
+    return std::nullopt;
   std::optional<CopyLayouts> layouts = chooseLayouts(*c);
-  return layouts ? Search(*layouts, target).run() : Schedules();
+  return layouts ? std::optional(Problem{*layouts}) : std::nullopt;
+}
+
+bool Problem::admits(const WgmmaConfig &config) const {
+  constexpr int64_t mostSums = 128, mostPlainSums = 192;
+  bool fillsTile = isStaticWidth && work.columns >= config.tileN;
+  bool isPlain = fillsTile && work.sideBytes == 0 && work.columns % 32 == 0 &&
+                 fewestRows >= config.tileM && outputAccess.axis == Axis::N;
+  // A block loads B in whole panels, or in whole runs of dealt lines.
+  int64_t unit = layouts.b.isTransposed ? 64 : config.multicast > 1 ? 32 : 8;
+  return config.sumsPerThread() <= (isPlain ? mostPlainSums : mostSums) &&
+         config.tileN % (unit * config.multicast) == 0 &&
+         (config.multicast == 1 || (fillsTile && work.rows > config.tileM)) &&
+         (config.splits == 1 || fewestSteps >= 2 * config.splits) &&
+         (c().groups() == 1 || (fillsTile && work.columns % config.tileN == 0));
+}
+
+WgmmaConfig Problem::withEpilogue(WgmmaConfig config) const {
+  config.batchAxes = int64_t(c().batchAxes());
+  if (config.splits > 1) {
+    config.slabs = 0;
+    config.vector = outputAccess.width;
+    return config;
+  }
+  bool alongN = outputAccess.axis == Axis::N;
+  bool canDeal = alongN && outputAccess.width == 8 && config.tileN % 32 == 0 &&
+                 c().columns().isMultipleOf(32) && !layouts.b.isTransposed &&
+                 layouts.b.batch.empty();
+  bool canPair = c().columns().isMultipleOf(2);
+  if (!output || !canPair)
+    config.slabs = 0;
+  if (canDeal && (config.slabs == 0 || work.sideBytes > 0))
+    config.vector = 8;
+  else
+    config.vector = canPair ? 2 : 1;
+  return config;
+}
+
+//===----------------------------------------------------------------------===//
+// The search
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// The schedules of one launch, which computes one problem or several.
+class Search {
+public:
+  Search(ArrayRef<FusionOp> fusions, const Target &target);
+  SmallVector<RankedSchedule> run(MLIRContext *context) const;
+
+private:
+  bool isLegal(const WgmmaConfig &config) const;
+  /// Fills in the epilogue and the stages, and estimates the time. None if too
+  /// few stages fit.
+  std::optional<double> complete(WgmmaConfig &config) const;
+  /// The tiles of the busiest multiprocessor.
+  int64_t waves(const WgmmaConfig &config) const;
+
+  SmallVector<Problem, 1> problems;
+  const Target &target;
+};
+
+} // namespace
+
+Search::Search(ArrayRef<FusionOp> fusions, const Target &target)
+    : target(target) {
+  for (FusionOp fusion : fusions)
+    if (std::optional<Problem> problem = Problem::of(fusion, target))
+      problems.push_back(*problem);
+  if (problems.size() < fusions.size())
+    problems.clear();
+}
+
+int64_t Search::waves(const WgmmaConfig &config) const {
+  int64_t blocks = 0;
+  for (const Problem &problem : problems)
+    blocks += problem.work.tiles(config) * config.splits;
+  return llvm::divideCeilSigned(blocks, usableMultiprocessors(config, target));
+}
+
+bool Search::isLegal(const WgmmaConfig &config) const {
+  bool isSimple = config.teams == 1 && config.groups <= 2;
+  return (config.groups < 3 || config.tileN <= 192) &&
+         (config.teams == 1 || waves(config) > 1) &&
+         (config.splits == 1 ||
+          (isSimple && waves(config) <= config.resident)) &&
+         (config.resident == 1 ||
+          (isSimple && config.sumsPerThread() * config.groups <= 64)) &&
+         (problems.size() == 1 || config.teams * config.splits == 1) &&
+         llvm::all_of(problems, [&](const Problem &problem) {
+           return problem.admits(config);
+         });
+}
+
+std::optional<double> Search::complete(WgmmaConfig &config) const {
+  constexpr int64_t mostStages = 16, reservedBytes = 1024;
+  SmallVector<WgmmaJob, 4> jobs;
+  int64_t steps = 0, slabs = 0;
+  for (const Problem &problem : problems) {
+    jobs.push_back({problem.work, problem.withEpilogue(config)});
+    steps = std::max(steps, problem.work.steps);
+    slabs = std::max(slabs, jobs.back().config.slabs);
+  }
+  config = jobs.front().config;
+  config.slabs = slabs;
+
+  int64_t useful = llvm::divideCeilSigned(steps, config.splits) * waves(config);
+  int64_t room =
+      target.multiprocessorSharedBytes / config.resident - reservedBytes;
+  config.stages = std::min(useful, mostStages);
+  while (config.stages > 0 && config.sharedBytes() > room)
+    --config.stages;
+  if (config.stages < std::min<int64_t>(useful, 3))
+    return std::nullopt;
+  for (WgmmaJob &job : jobs)
+    job.config.stages = config.stages;
+  return estimateWgmma(jobs, target);
+}
+
+/// Every shape of block and cluster that the device code supports.
+static SmallVector<WgmmaConfig, 0> allBlocks() {
+  struct Arrangement {
+    int64_t tileM, groups, teams;
+  };
+  constexpr std::array<Arrangement, 6> arrangements{{{64, 1, 1},
+                                                     {128, 2, 1},
+                                                     {192, 3, 1},
+                                                     {256, 2, 1},
+                                                     {64, 1, 2},
+                                                     {128, 1, 2}}};
+  SmallVector<WgmmaConfig, 0> blocks;
+  for (auto [tileM, groups, teams] : arrangements)
+    for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256})
+      for (auto [multicast, splits] :
+           {std::pair{1, 1}, {2, 1}, {1, 2}, {1, 4}, {1, 8}})
+        for (int64_t resident : {1, 2})
+          blocks.push_back(
+              {tileM, tileN, groups, teams, multicast, splits, resident});
+  return blocks;
+}
+
+SmallVector<RankedSchedule> Search::run(MLIRContext *context) const {
+  SmallVector<RankedSchedule> candidates;
+  for (const WgmmaConfig &block : allBlocks()) {
+    if (problems.empty() || !isLegal(block))
+      continue;
+
+    for (int64_t slabs : {0, 2}) {
+      WgmmaConfig config = block;
+      config.slabs = slabs;
+      std::optional<double> time = complete(config);
+      if (time && config.slabs == slabs)
+        candidates.push_back({*time, config.toAttr(context)});
+    }
+  }
+  return candidates;
+}
+
+static SmallVector<FusionOp, 4> partsOf(FusionOp fusion) {
+  SmallVector<FusionOp, 4> parts(fusion.getOps<FusionOp>());
+  if (parts.empty())
+    parts.push_back(fusion);
+  return parts;
+}
+
+Schedules wgmmaSchedules(FusionOp fusion, const Target &target) {
+  return fastestFirst(Search(partsOf(fusion), target).run(fusion.getContext()));
+}
+
+SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
+                                           const Target &target) {
+  WgmmaConfig block = WgmmaConfig::from(fusion.getScheduleAttr());
+  SmallVector<WgmmaProblem, 1> problems;
+  for (FusionOp part : partsOf(fusion))
+    if (std::optional<Problem> problem = Problem::of(part, target))
+      problems.push_back({problem->layouts, problem->withEpilogue(block)});
+  return problems;
+}
+
+bool mayShareLaunch(FusionOp fusion, const Target &target) {
+  std::optional<Problem> problem = Problem::of(fusion, target);
+  return problem && !isVectorTimesMatrix(problem->c());
+}
+
+double wgmmaTime(ArrayRef<FusionOp> fusions, const Target &target) {
+  double best = HUGE_VAL;
+  for (const RankedSchedule &candidate :
+       Search(fusions, target).run(FusionOp(fusions.front()).getContext()))
+    best = std::min(best, candidate.time);
+  return best;
 }
 
 } // namespace atlas

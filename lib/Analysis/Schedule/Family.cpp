@@ -18,6 +18,7 @@ static constexpr std::array families{
     Family{"attention_wgmma", wgmmaAttentionSchedules, attentionExtraMemory},
     Family{"attention_mma", mmaAttentionSchedules, attentionExtraMemory},
     Family{"attention_simt", simtAttentionSchedules},
+    Family{"depthwise", depthwiseSchedules},
     Family{"skinny", skinnySchedules},
     Family{"wgmma", wgmmaSchedules},
     Family{"mma", mmaSchedules},
@@ -42,6 +43,8 @@ Schedules candidateSchedules(FusionOp fusion, const Target &target) {
   // The other families know of one domain alone.
   if (isChain(fusion))
     return rowChainSchedules(fusion, target);
+  if (!fusion.getOps<FusionOp>().empty())
+    return wgmmaSchedules(fusion, target);
   Schedules schedules;
   for (const Family &family : families)
     llvm::append_range(schedules, family.candidates(fusion, target));

@@ -2,7 +2,7 @@
 
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Analysis/Schedule/Attention.h"
-#include "atlas/Analysis/Schedule/Contraction.h"
+#include "atlas/Analysis/Schedule/ContractionLayout.h"
 
 using namespace mlir;
 
@@ -46,6 +46,18 @@ static bool gainsFromCopy(OpOperand &operand, const Target &target) {
       side == Side::A && access.axis != Axis::K && !isNarrow(c->element());
   return (access.width < whole || isTransposedTf32) &&
          shapeOf(operand.get()).back().isMultipleOf(whole);
+}
+
+bool readsPieces(OpOperand &operand, const Target &target) {
+  if (!target.isHopper() || !isa<MatmulOp>(operand.getOwner()) ||
+      operand.getOperandNumber() != 0 ||
+      !operand.get().getDefiningOp<ConcatOp>() || !operand.get().hasOneUse())
+    return false;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c))
+    return false;
+  std::optional<CopyLayouts> layouts = CopyLayouts::of(*c);
+  return layouts && layouts->a.size() > 1;
 }
 
 bool readsInPlace(OpOperand &operand, const Target &target) {

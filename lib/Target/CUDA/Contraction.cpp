@@ -1,7 +1,7 @@
 //===- Contraction.cpp - Contractions that read through hooks -------------===//
 //
-// What all the contraction families share, and the emitters of "skinny", "mma"
-// and "fma".
+// What all the contraction families share, and the emitters of "skinny", "mma",
+// "fma" and "depthwise".
 //
 //===----------------------------------------------------------------------===//
 
@@ -40,17 +40,16 @@ static Type totalType(const Contraction &c) {
   return computeType(elementTypeOf(c.op()->getResult(0)));
 }
 
-void addProblem(KernelWriter &writer, const Contraction &c,
-                int64_t tileHeight) {
+void addProblem(KernelWriter &writer, const Contraction &c, int64_t tileM,
+                int64_t tileN, int64_t stacked) {
   // The tiles of one wave then cover a region that is roughly square.
   constexpr int64_t bandRows = 2048;
-  ScheduleAttr schedule = writer.schedule();
   writer.addMember("using Element = " + writer.typeName(c.element()) + ";");
   writer.addMember("using Total = " + writer.typeName(totalType(c)) + ";");
   addConstants(writer, "int",
-               {{"tileM", schedule["tile_m"]},
-                {"tileN", schedule["tile_n"]},
-                {"band", std::min<int64_t>(bandRows / tileHeight, 16)}});
+               {{"tileM", tileM},
+                {"tileN", tileN},
+                {"band", std::min<int64_t>(bandRows / (tileM * stacked), 16)}});
   writer.addSize("batches", c.batches());
   writer.addSize("rows", c.rows());
   writer.addSize("columns", c.columns());
@@ -83,14 +82,15 @@ void addEpilogue(KernelWriter &writer, const Contraction &c,
       });
 }
 
-/// Whether `index` is in `shape`; null if that is certain.
+/// Whether `index` is in `shape`.
 static Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
                           ArrayRef<Expr> shape) {
   Value inside;
   for (auto [coordinate, extent] : llvm::zip_equal(index, shape))
     inside = e.emitBoth(inside, e.emitBoth(e.emitLess(-1, coordinate),
                                            e.emitLess(coordinate, extent)));
-  return inside;
+  return inside ? inside
+                : emitConstant(e.builder(), e.builder().getBoolAttr(true));
 }
 
 /// Adds an operand's Access, and a hook for its address or else for its value.
@@ -120,20 +120,19 @@ static void addOperand(KernelWriter &writer, const Contraction &c, Side side,
   });
   if (!isA || !isa<ConvOp>(c.op()))
     return;
-  writer.addHook({"hasA", parameters}, [&](ElementEmitter &e, ArrayRef<Expr> at,
-                                           ValueRange) {
-    Value inside =
-        emitIsInside(e, c.index(side, at[0], at[1], at[2]), shapeOf(operand));
-    return inside ? inside
-                  : emitConstant(e.builder(), e.builder().getBoolAttr(true));
-  });
+  writer.addHook({"hasA", parameters},
+                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                   return emitIsInside(e, c.index(side, at[0], at[1], at[2]),
+                                       shapeOf(operand));
+                 });
 }
 
 /// Starts a kernel of one of these families.
 static Contraction begin(KernelWriter &writer, StringRef header) {
   Contraction c = Contraction::of(writer.fusion().getAnchor(), 0);
   writer.include(header);
-  addProblem(writer, c, writer.schedule()["tile_m"]);
+  addProblem(writer, c, writer.schedule()["tile_m"],
+             writer.schedule()["tile_n"]);
   writer.addSize("depth", c.depth());
   return c;
 }
@@ -194,6 +193,82 @@ CudaKernel emitFma(KernelWriter &writer) {
     addOperand(writer, c, side, c.access(side));
   addEpilogue(writer, c, c.outputAccess());
   return finish(writer, c, "contractWithFma");
+}
+
+/// Adds `has`, `pixel` and `weight`, for runs that reach `reach` along a line.
+static void addDepthwiseOperands(KernelWriter &writer, ConvOp conv,
+                                 const Expr &reach) {
+  int64_t lanes = writer.schedule()["vector"];
+  Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
+  Shape result = shapeOf(conv);
+  ArrayRef<Expr> lines = ArrayRef(result).drop_back(2);
+  ArrayRef<Expr> rows = ArrayRef(filter).drop_front().drop_back(2);
+  Hook::IndexParameter line{"line", product(lines)}, row{"row", product(rows)},
+      x{"x", reach}, tap{"tap", filter.end()[-2]}, n{"n", result.back(), lanes};
+
+  auto pixelAt = [&](ArrayRef<Expr> at, const Expr &channel) {
+    Index index = delinearize(at[0], lines);
+    for (auto [axis, offset] : llvm::enumerate(delinearize(at[1], rows)))
+      index[axis + 1] = index[axis + 1] * conv.getStrides()[axis] +
+                        offset * conv.getDilations()[axis] -
+                        conv.getPadding()[axis];
+    index.append({at[2] - conv.getPadding().back(), channel});
+    return index;
+  };
+  writer.addHook({"has", {line, row, x}},
+                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                   return emitIsInside(e, pixelAt(at, 0), input);
+                 });
+  writer.addHook({"pixel", {line, row, x, n}}, [&](ElementEmitter &e,
+                                                   ArrayRef<Expr> at,
+                                                   ValueRange) {
+    Expr channel =
+        floorDiv(at[3] + e.lane(lanes), floorDiv(result.back(), input.back()));
+    return broadcastLanes(
+        e.builder(), e.storedElement(conv.getInput(), pixelAt(at, channel)),
+        lanes);
+  });
+  writer.addHook({"weight", {row, tap, n}}, [&](ElementEmitter &e,
+                                                ArrayRef<Expr> at, ValueRange) {
+    Index index{at[2] + e.lane(lanes)};
+    index.append(delinearize(at[0], rows));
+    index.append({at[1], 0});
+    return broadcastLanes(e.builder(), e.storedElement(conv.getFilter(), index),
+                          lanes);
+  });
+}
+
+CudaKernel emitDepthwise(KernelWriter &writer) {
+  constexpr int64_t threads = 128, mostUnrolledTaps = 9;
+  auto conv = cast<ConvOp>(writer.fusion().getAnchor());
+  Contraction c = Contraction::of(conv, 0);
+  int64_t lanes = writer.schedule()["vector"], run = writer.schedule()["run"];
+  int64_t stride = conv.getStrides().back(),
+          dilation = conv.getDilations().back();
+  int64_t taps = shapeOf(conv.getFilter()).end()[-2].upperBound();
+  int64_t allTaps = c.depth().upperBound();
+  Shape result = shapeOf(conv);
+  Expr lines = product(ArrayRef(result).drop_back(2)), width = result.end()[-2];
+
+  writer.include("depthwise.cuh");
+  writer.addMember("using Element = " + writer.typeName(c.element()) + ";");
+  addConstants(writer, "int",
+               {{"run", run},
+                {"taps", taps},
+                {"stride", stride},
+                {"dilation", dilation}});
+  addConstants(
+      writer, "int",
+      {{"tapRows", allTaps / taps},
+       {"unrolled", allTaps <= mostUnrolledTaps ? allTaps / taps : 1}});
+  writer.addSize("lines", lines);
+  writer.addSize("width", width);
+  writer.addSize("columns", c.columns());
+  addDepthwiseOperands(writer, conv, (width + run) * stride + taps * dilation);
+  addEpilogue(writer, c, {Axis::N, lanes});
+  writer.addStatement("convolveDepthwise(op);");
+  Expr work = lines * ceilDiv(width, run) * floorDiv(c.columns(), lanes);
+  return writer.finish({.grid = {ceilDiv(work, threads)}, .threads = threads});
 }
 
 } // namespace atlas

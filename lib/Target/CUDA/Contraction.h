@@ -19,10 +19,10 @@ void addConstants(KernelWriter &writer, llvm::StringRef type,
 /// The device code's spelling: `Axis::N`.
 llvm::StringRef spell(Axis axis);
 
-/// Adds the types, the tile and the extents. Tiles are numbered in bands, as
-/// rows of blocks `tileHeight` high.
+/// Adds the types, the tile and the extents. Tiles are numbered in stacks of
+/// `stacked`, one above another.
 void addProblem(KernelWriter &writer, const Contraction &contraction,
-                int64_t tileHeight);
+                int64_t tileM, int64_t tileN, int64_t stacked = 1);
 
 /// Adds `fetch` and `finish`. Unless `stores` is set, `finish` returns the
 /// fusion's one result.

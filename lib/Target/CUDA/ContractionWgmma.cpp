@@ -11,35 +11,44 @@ using llvm::formatv;
 namespace atlas {
 namespace {
 
+/// Adds one problem's Op to a kernel.
 class WgmmaEmitter {
 public:
-  WgmmaEmitter(KernelWriter &writer, const WgmmaConfig &config,
-               const CopyLayouts &layouts)
-      : writer(writer), config(config), layouts(layouts),
-        c(layouts.contraction), tileK(wgmmaStepBytes / c.elementBytes()),
+  /// `suffix` sets the names of its tensor maps apart from other problems'.
+  WgmmaEmitter(KernelWriter &writer, const WgmmaProblem &problem,
+               std::string suffix)
+      : writer(writer), config(problem.config), layouts(problem.layouts),
+        c(layouts.contraction), suffix(std::move(suffix)),
+        tileK(wgmmaStepBytes / c.elementBytes()),
         output(config.slabs > 0 ? outputLayout(c) : std::nullopt) {}
 
-  CudaKernel emit();
+  /// Returns the tensor maps, as WithMaps takes them. `block` lays out shared
+  /// memory; only a kernel's first problem can load early.
+  std::string emit(const WgmmaConfig &block, bool isFirst);
 
 private:
   /// The lines of an operand that one box of a block holds.
   int64_t boxLines(Side side) const;
   bool isTransposed(Side side) const;
-  TensorMapArgument operandMap(Side side, const Expr &offset) const;
-  Hook boxHook(Side side) const;
+  TensorMapArgument operandMap(Value view, const Expr &offset) const;
+  Hook boxHook(StringRef name, Side side, const Expr &steps) const;
+  std::string addMap(const Twine &name, const TensorMapArgument &map);
 
-  void addParameters();
+  void addParameters(const WgmmaConfig &block, bool isFirst);
   void addEdges();
-  void addMatrixA(const MatrixLayout &layout);
-  void addPixelsA(const PixelLayout &pixels);
-  void addB();
-  void addDealtB();
-  void addOutput(const MatrixLayout &layout);
+  // These add a hook for boxes, and return the address of its tensor map.
+  std::string addMatrixA(const SourceOfA &source, StringRef name);
+  std::string addPixelsA(const SourceOfA &source, StringRef name);
+  std::string addA();
+  std::string addB();
+  std::string addDealtB();
+  std::string addOutput(const MatrixLayout &layout);
 
   KernelWriter &writer;
   const WgmmaConfig &config;
   const CopyLayouts &layouts;
   const Contraction &c;
+  std::string suffix;
   int64_t tileK;
   std::optional<MatrixLayout> output;
 };
@@ -84,7 +93,7 @@ static std::string boxType(size_t rank) { return formatv("Box<{0}>", rank); }
 
 bool WgmmaEmitter::isTransposed(Side side) const {
   return side == Side::B ? layouts.b.isTransposed
-                         : layouts.matrixA && layouts.matrixA->isTransposed;
+                         : layouts.a.front().isTransposed();
 }
 
 int64_t WgmmaEmitter::boxLines(Side side) const {
@@ -95,10 +104,10 @@ int64_t WgmmaEmitter::boxLines(Side side) const {
                   c.lines(side).upperBound());
 }
 
-TensorMapArgument WgmmaEmitter::operandMap(Side side,
+TensorMapArgument WgmmaEmitter::operandMap(Value view,
                                            const Expr &offset) const {
   TensorMapArgument map;
-  map.buffer = cast<BlockArgument>(stripViews(c.operand(side))).getArgNumber();
+  map.buffer = cast<BlockArgument>(stripViews(view)).getArgNumber();
   map.byteOffset = offset * c.elementBytes();
   map.element = c.element();
   map.roundToTf32 = c.element().isF32();
@@ -107,25 +116,35 @@ TensorMapArgument WgmmaEmitter::operandMap(Side side,
   return map;
 }
 
-Hook WgmmaEmitter::boxHook(Side side) const {
-  return {side == Side::A ? "boxA" : "boxB",
+Hook WgmmaEmitter::boxHook(StringRef name, Side side, const Expr &steps) const {
+  return {name,
           {{"b", c.batches()},
            {side == Side::A ? "m" : "n", c.lines(side) + overhang},
-           {"step", layouts.steps()}}};
+           {"step", steps}}};
 }
 
-void WgmmaEmitter::addMatrixA(const MatrixLayout &layout) {
-  TensorMapArgument map = operandMap(Side::A, layout.offset);
+std::string WgmmaEmitter::addMap(const Twine &name,
+                                 const TensorMapArgument &map) {
+  std::string parameter = ("map" + name + suffix).str();
+  writer.addTensorMap(parameter, map);
+  return "&" + parameter;
+}
+
+std::string WgmmaEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
+  const MatrixLayout &layout = *source.matrix;
+  TensorMapArgument map = operandMap(source.view, layout.offset);
   setMatrix(map, layout, boxLines(Side::A), tileK);
-  writer.addTensorMap("mapA", map);
-  writer.addIndexHook(boxHook(Side::A), boxType(map.box.size()),
-                      [&](ArrayRef<Expr> at) {
+  std::string hook = ("box" + name).str();
+  writer.addIndexHook(boxHook(hook, Side::A, source.steps),
+                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
                         return coordinates(layout, at[0], at[1], at[2] * tileK);
                       });
+  return addMap(name, map);
 }
 
-void WgmmaEmitter::addPixelsA(const PixelLayout &pixels) {
-  TensorMapArgument map = operandMap(Side::A, pixels.offset);
+std::string WgmmaEmitter::addPixelsA(const SourceOfA &source, StringRef name) {
+  const PixelLayout &pixels = *source.pixels;
+  TensorMapArgument map = operandMap(source.view, pixels.offset);
   map.extents = pixels.extents;
   for (const Expr &stride : pixels.strides)
     map.byteStrides.push_back(stride * c.elementBytes());
@@ -135,60 +154,86 @@ void WgmmaEmitter::addPixelsA(const PixelLayout &pixels) {
   map.lowerCorner.assign(pixels.lowerCorner.begin(), pixels.lowerCorner.end());
   map.upperCorner.assign(pixels.upperCorner.begin(), pixels.upperCorner.end());
   map.l2PromotionBytes = 128;
-  writer.addTensorMap("mapA", map);
 
-  writer.addIndexHook(boxHook(Side::A), "Pixels", [&](ArrayRef<Expr> at) {
-    auto [width, height] = pixels.outputs;
-    Expr row = floorDiv(at[1], width);
-    Expr tap = floorDiv(at[2], layouts.stepsPerTap());
-    return Index{mod(at[2], layouts.stepsPerTap()) * tileK,
-                 mod(at[1], width) * pixels.steps[0] + pixels.lowerCorner[0],
-                 mod(row, height) * pixels.steps[1] + pixels.lowerCorner[1],
-                 at[0] + floorDiv(row, height),
-                 mod(tap, pixels.taps[0]) * pixels.dilations[0],
-                 floorDiv(tap, pixels.taps[0]) * pixels.dilations[1]};
-  });
+  std::string hook = ("box" + name).str();
+  writer.addIndexHook(
+      boxHook(hook, Side::A, source.steps), "Pixels", [&](ArrayRef<Expr> at) {
+        auto [width, height] = pixels.outputs;
+        Expr row = floorDiv(at[1], width), perTap = source.stepsPerTap;
+        Expr tap = floorDiv(at[2], perTap);
+        return Index{
+            (mod(at[0], c.groups()) * perTap + mod(at[2], perTap)) * tileK,
+            mod(at[1], width) * pixels.steps[0] + pixels.lowerCorner[0],
+            mod(row, height) * pixels.steps[1] + pixels.lowerCorner[1],
+            c.batch(at[0]) + floorDiv(row, height),
+            mod(tap, pixels.taps[0]) * pixels.dilations[0],
+            floorDiv(tap, pixels.taps[0]) * pixels.dilations[1]};
+      });
+  return addMap(name, map);
 }
 
-void WgmmaEmitter::addB() {
+std::string WgmmaEmitter::addA() {
+  SmallVector<std::string> maps;
+  std::string choices;
+  int64_t first = 0;
+  for (auto [number, source] : llvm::enumerate(layouts.a)) {
+    std::string name = "A" + (number ? std::to_string(number) : "");
+    maps.push_back(source.matrix ? addMatrixA(source, name)
+                                 : addPixelsA(source, name));
+    std::string step = first ? formatv("step - {0}", first).str() : "step";
+    first += source.steps.upperBound();
+    if (number + 1 < layouts.a.size())
+      choices += formatv("  if (step < {0})\n  ", first);
+    choices +=
+        formatv("  return load({0}, box{1}(b, m, {2}));\n", number, name, step);
+  }
+  writer.addMember("\nATLAS_DEVICE void withBoxA(Index b, Index m, Index step, "
+                   "auto load) const {\n" +
+                   choices + "}");
+  return "{" + llvm::join(maps, ", ") + "}";
+}
+
+std::string WgmmaEmitter::addB() {
   const MatrixLayout &layout = layouts.b;
-  TensorMapArgument map = operandMap(Side::B, layout.offset);
+  TensorMapArgument map = operandMap(c.operand(Side::B), layout.offset);
   setMatrix(map, layout, boxLines(Side::B), tileK);
-  writer.addTensorMap("mapB", map);
-  writer.addIndexHook(
-      boxHook(Side::B), boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-        if (!layouts.pixelsA || layout.batch.empty())
-          return coordinates(layout, at[0], at[1], at[2] * tileK);
-        Expr perTap = layouts.stepsPerTap();
-        return coordinates(layout, floorDiv(at[2], perTap), at[1],
-                           mod(at[2], perTap) * tileK);
-      });
+  writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
+                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
+                        Expr line = c.column(at[0], at[1]);
+                        if (isa<MatmulOp>(c.op()) || layout.batch.empty())
+                          return coordinates(layout, at[0], line,
+                                             at[2] * tileK);
+                        Expr perTap = layouts.a.front().stepsPerTap;
+                        return coordinates(layout, floorDiv(at[2], perTap),
+                                           line, mod(at[2], perTap) * tileK);
+                      });
+  return addMap("B", map);
 }
 
 /// wgmma gives thread t of a quad the columns 8j + 2t + e of every 32, for j
 /// below 4 and e below 2. This map puts line 8t + 2j + e of B there.
-void WgmmaEmitter::addDealtB() {
+std::string WgmmaEmitter::addDealtB() {
   const MatrixLayout &layout = layouts.b;
   Expr line = layout.pitch * c.elementBytes();
-  TensorMapArgument map = operandMap(Side::B, layout.offset);
+  TensorMapArgument map = operandMap(c.operand(Side::B), layout.offset);
   map.extents = {layout.depth, 2, 4, 4, floorDiv(layout.lines, 32)};
   map.byteStrides = {line, line * 8, line * 2, line * 32};
   map.box = {uint32_t(tileK), 2, 4, 4, uint32_t(boxLines(Side::B) / 32)};
-  writer.addTensorMap("mapB", map);
-  writer.addIndexHook(
-      boxHook(Side::B), boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-        return Index{at[2] * tileK, 0, 0, 0, floorDiv(at[1], 32)};
-      });
+  writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
+                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
+                        return Index{at[2] * tileK, 0, 0, 0,
+                                     floorDiv(c.column(at[0], at[1]), 32)};
+                      });
+  return addMap("B", map);
 }
 
-void WgmmaEmitter::addOutput(const MatrixLayout &layout) {
+std::string WgmmaEmitter::addOutput(const MatrixLayout &layout) {
   FusionOp fusion = writer.fusion();
   TensorMapArgument map;
   map.buffer = fusion.getNumOperands();
   map.element = elementTypeOf(fusion.getResult(0));
   map.byteOffset = layout.offset * byteWidth(map.element);
   setMatrix(map, layout, panelLines, config.slabColumns());
-  writer.addTensorMap("mapOut", map);
   addConstants(writer, "int", {{"slabColumns", config.slabColumns()}});
   writer.addMember("static constexpr Axis slabAxis = " +
                    spell(layout.isTransposed ? Axis::M : Axis::N) + ";");
@@ -197,8 +242,10 @@ void WgmmaEmitter::addOutput(const MatrixLayout &layout) {
                         {"m", c.rows() + overhang},
                         {"n", c.columns() + overhang}}},
                       boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-                        return coordinates(layout, at[0], at[1], at[2]);
+                        return coordinates(layout, c.batch(at[0]), at[1],
+                                           c.column(at[0], at[2]));
                       });
+  return addMap("Out", map);
 }
 
 /// A tile can move back from an edge if its boxes and vectors stay aligned.
@@ -220,15 +267,16 @@ void WgmmaEmitter::addEdges() {
         dividesN || (retreatN && provablyAtMost(config.tileN, c.columns()))}});
 }
 
-void WgmmaEmitter::addParameters() {
+void WgmmaEmitter::addParameters(const WgmmaConfig &block, bool isFirst) {
   int64_t linesLoaded =
       (isTransposed(Side::A) ? config.tileM : boxLines(Side::A)) +
       (isTransposed(Side::B) ? config.tileN
                              : boxLines(Side::B) * config.multicast);
   // With few rows the time goes to B, which is not likely to be in L2.
   constexpr int64_t mostPrefetchBytes = 16 << 20, fewRows = 1024;
+  bool loadsEarly = isFirst && c.isConstant(Side::B);
   bool prefetches =
-      c.isConstant(Side::B) && c.rows().upperBound() <= fewRows &&
+      loadsEarly && c.rows().upperBound() <= fewRows &&
       byteCount(c.operand(Side::B)).upperBound() <= mostPrefetchBytes;
 
   addConstants(writer, "int",
@@ -244,54 +292,61 @@ void WgmmaEmitter::addParameters() {
                 {"padding", tensorCorePadding}});
   addConstants(writer, "int",
                {{"bytesLoaded", linesLoaded * wgmmaStepBytes},
-                {"scratchOffset", config.scratchOffset()},
-                {"barrierOffset", config.barrierOffset()}});
+                {"sources", std::ssize(layouts.a)},
+                {"scratchOffset", block.scratchOffset()},
+                {"barrierOffset", block.barrierOffset()}});
   addConstants(writer, "bool",
-               {{"constantB", c.isConstant(Side::B)},
-                {"prefetchB", prefetches},
-                {"backward", config.backward}});
+               {{"constantB", loadsEarly}, {"prefetchB", prefetches}});
   writer.addMember(formatv(
       "static constexpr Major majorA = Major::{0}, majorB = Major::{1};",
       isTransposed(Side::A) ? "MN" : "K", isTransposed(Side::B) ? "MN" : "K"));
 }
 
-CudaKernel WgmmaEmitter::emit() {
-  writer.include("contraction_wgmma.cuh");
-  addParameters();
+std::string WgmmaEmitter::emit(const WgmmaConfig &block, bool isFirst) {
+  addParameters(block, isFirst);
   addEdges();
-  addProblem(writer, c, config.tileM * config.multicast);
+  addProblem(writer, c, config.tileM, config.tileN, config.multicast);
   writer.addSize("steps", layouts.steps());
-  if (layouts.matrixA)
-    addMatrixA(*layouts.matrixA);
-  if (layouts.pixelsA)
-    addPixelsA(*layouts.pixelsA);
-  if (config.dealsColumns())
-    addDealtB();
-  else
-    addB();
-  if (output)
-    addOutput(*output);
+  std::string maps = addA();
+  maps += ", " + (config.dealsColumns() ? addDealtB() : addB());
+  maps += ", " + (output ? addOutput(*output) : "nullptr");
   Axis axis = config.splits > 1 ? c.outputAccess().axis : Axis::N;
   addEpilogue(writer, c, {axis, config.vector}, /*stores=*/!output);
-
-  writer.addStatement(
-      formatv("contractWithWgmma(WithMaps<Op>{{op, &mapA, &mapB, {0}});",
-              output ? "&mapOut" : "nullptr"));
-  return writer.finish({.grid = {config.blocks(c, writer.target())},
-                        .threads = config.threads(),
-                        .sharedBytes = config.sharedBytes(),
-                        .cluster = config.cluster(),
-                        .leastBlocks = config.resident,
-                        .tensorCoreType = c.element()});
+  return maps;
 }
 
 CudaKernel emitWgmma(KernelWriter &writer) {
-  WgmmaConfig config = WgmmaConfig::from(writer.schedule());
-  std::optional<CopyLayouts> layouts = CopyLayouts::of(
-      Contraction::of(writer.fusion().getAnchor(), config.batchAxes));
-  if (!layouts)
-    llvm_unreachable("tiling chooses wgmma only where there are layouts");
-  return WgmmaEmitter(writer, config, *layouts).emit();
+  WgmmaConfig block = WgmmaConfig::from(writer.schedule());
+  SmallVector<WgmmaProblem, 1> problems =
+      wgmmaProblems(writer.fusion(), writer.target());
+  writer.include("contraction_wgmma.cuh");
+  SmallVector<std::string> arguments;
+  Expr tiles = 0;
+  for (auto [number, problem] : llvm::enumerate(problems)) {
+    const Contraction &c = problem.layouts.contraction;
+    tiles += c.tiles(block.tileM * block.multicast, block.tileN);
+    std::string suffix, type = "Op", op = "op", maps;
+    auto fill = [&](KernelWriter &to) {
+      maps = WgmmaEmitter(to, problem, suffix).emit(block, number == 0);
+    };
+    if (c.fusion() == writer.fusion()) {
+      fill(writer);
+    } else {
+      suffix = "OfPart" + std::to_string(number);
+      type = "Part" + std::to_string(number);
+      op = writer.addPart(c.fusion(), type, fill);
+    }
+    arguments.push_back(formatv("WithMaps<{0}>{{{1}, {2}}", type, op, maps));
+  }
+  writer.addStatement("contractWithWgmma(" +
+                      llvm::join(arguments, ",\n                  ") + ");");
+  return writer.finish(
+      {.grid = {block.blocks(tiles, writer.target())},
+       .threads = block.threads(),
+       .sharedBytes = block.sharedBytes(),
+       .cluster = block.cluster(),
+       .leastBlocks = block.resident,
+       .tensorCoreType = problems.front().layouts.contraction.element()});
 }
 
 } // namespace atlas

@@ -17,6 +17,7 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
                   .Case("attention_wgmma", emitWgmmaAttention)
                   .Case("attention_mma", emitMmaAttention)
                   .Case("attention_simt", emitSimtAttention)
+                  .Case("depthwise", emitDepthwise)
                   .Case("skinny", emitSkinny)
                   .Case("wgmma", emitWgmma)
                   .Case("mma", emitMma)

@@ -21,7 +21,7 @@ static bool needsWideIndex(FusionOp fusion) {
   bool wide = false;
   fusion->walk([&](Operation *op) {
     // A chain's scores have no storage, and are never linearized.
-    if (op != fusion && op->getParentOp() != fusion)
+    if (op != fusion && !isa<FusionOp>(op->getParentOp()))
       return;
     for (Value value : op->getOperands())
       wide |= elementCount(value).upperBound() > limit;
@@ -283,6 +283,44 @@ std::string KernelWriter::declareEnvironment(unsigned position,
                  restricted ? "__restrict__ " : "", name);
 }
 
+std::string KernelWriter::defineStruct(StringRef name) const {
+  std::string text =
+      "struct " + name.str() + " {\n  using Index = ::Index;\n\n";
+  for (unsigned position = 0; position < environment.size(); ++position)
+    text += "  " + declareEnvironment(position, /*asParameter=*/false) + ";\n";
+  return text + "\n" + members + "};\n";
+}
+
+std::string KernelWriter::addPart(FusionOp part, StringRef name,
+                                  function_ref<void(KernelWriter &)> fill) {
+  KernelWriter inner(part, name, device, checked);
+  inner.wideIndex = wideIndex;
+  fill(inner);
+  declarations += (declarations.empty() ? "" : "\n") + inner.defineStruct(name);
+
+  // Where each name of the part's environment is in this one.
+  SmallVector<size_t> positions;
+  for (Value input : part.getInputs())
+    positions.push_back(cast<BlockArgument>(input).getArgNumber());
+  for (Value result : part.getResults())
+    positions.push_back(source.getNumOperands() +
+                        result.use_begin()->getOperandNumber());
+  Shape dimensions = dimensionsOf(source);
+  for (const Expr &dimension : dimensionsOf(part))
+    positions.push_back(environment.size() -
+                        (dimensions.end() - llvm::find(dimensions, dimension)));
+
+  llvm::append_range(extraParameters, inner.extraParameters);
+  for (KernelArgument &argument : inner.kernel.arguments)
+    if (auto *map = std::get_if<TensorMapArgument>(&argument)) {
+      map->buffer = positions[map->buffer];
+      kernel.arguments.push_back(argument);
+    }
+  auto names = llvm::map_range(
+      positions, [&](size_t position) { return environment[position]; });
+  return name.str() + "{" + llvm::join(names, ", ") + "}";
+}
+
 CudaKernel KernelWriter::finish(const LaunchShape &launch) {
   llvm::raw_string_ostream os(kernel.source);
   os << comment() << '\n';
@@ -297,13 +335,8 @@ CudaKernel KernelWriter::finish(const LaunchShape &launch) {
   for (unsigned position = 0; position < environment.size(); ++position)
     parameters.push_back(declareEnvironment(position, /*asParameter=*/true));
   llvm::append_range(parameters, extraParameters);
-  if (!members.empty()) {
-    os << "struct Op {\n  using Index = ::Index;\n\n";
-    for (unsigned position = 0; position < environment.size(); ++position)
-      os << "  " << declareEnvironment(position, /*asParameter=*/false)
-         << ";\n";
-    os << '\n' << members << "};\n\n";
-  }
+  if (!members.empty())
+    os << defineStruct("Op") << '\n';
 
   os << "extern \"C\" __global__ void __launch_bounds__(" << launch.threads;
   if (launch.leastBlocks > 0)

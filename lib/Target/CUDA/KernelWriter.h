@@ -115,6 +115,11 @@ public:
   /// Adds a kernel parameter, `const __grid_constant__ TensorMap name`.
   void addTensorMap(llvm::StringRef name, TensorMapArgument map);
 
+  /// For a fusion that holds others: `fill` adds the members, hooks and tensor
+  /// maps of `part`, which make a struct `name`. Returns an instance of that.
+  std::string addPart(FusionOp part, llvm::StringRef name,
+                      llvm::function_ref<void(KernelWriter &)> fill);
+
   /// Adds to the kernel's body, where `op`, the buffers, the tensor maps, and
   /// any `u8 *scratch` and `u32 *counters` are in scope.
   void addStatement(const llvm::Twine &text);
@@ -135,6 +140,7 @@ private:
   void printHook(const Hook &hook, Function &function, llvm::StringRef result,
                  llvm::StringRef extraParameter = "");
   std::string comment() const;
+  std::string defineStruct(llvm::StringRef name) const;
   std::string declareEnvironment(unsigned position, bool asParameter) const;
 
   FusionOp source;
@@ -165,6 +171,7 @@ llvm::StringRef combinerName(ReduceKind kind, mlir::Type element);
 // The families' emitters, a file each
 //===----------------------------------------------------------------------===//
 
+CudaKernel emitDepthwise(KernelWriter &writer);
 CudaKernel emitSkinny(KernelWriter &writer);
 CudaKernel emitWgmma(KernelWriter &writer);
 CudaKernel emitMma(KernelWriter &writer);

@@ -26,6 +26,8 @@ static std::string describeOp(Operation *op) {
 
 std::string describeFusion(FusionOp fusion) {
   constexpr size_t mostWords = 6;
+  if (auto parts = fusion.getOps<FusionOp>(); !parts.empty())
+    return "grouped_" + describeFusion(*parts.begin());
   SmallVector<std::string> words;
   for (Operation &op : fusion.getBody()->without_terminator()) {
     if (isView(&op) || isa<CastOp>(op) || op.getNumOperands() == 0 ||

@@ -39,6 +39,7 @@ private:
   Tree treeOf(Operation *op) const;
 
   void findStoredValues(func::FuncOp function);
+  void storePieces(Value concatenation);
   void place(Operation *op);
   bool isFree(Operation *op, const Tree &tree) const;
   bool isBetterLeftToConsumer(Operation *op, const Tree &tree) const;
@@ -59,6 +60,8 @@ private:
   Grouping result;
   /// What anchors and the caller need in memory.
   DenseSet<Value> stored;
+  /// The concatenations whose pieces an anchor reads where they are.
+  DenseSet<Value> readInPieces;
   unsigned nextOrder = 0;
 };
 
@@ -117,6 +120,12 @@ Tree Grouper::treeOf(Operation *op) const {
 // Floating or storing
 //===----------------------------------------------------------------------===//
 
+void Grouper::storePieces(Value concatenation) {
+  readInPieces.insert(concatenation);
+  for (Value piece : concatenation.getDefiningOp()->getOperands())
+    stored.insert(stripViews(piece));
+}
+
 void Grouper::findStoredValues(func::FuncOp function) {
   for (Operation &op : function.getOps()) {
     if (isa<MaterializeOp>(op))
@@ -124,6 +133,8 @@ void Grouper::findStoredValues(func::FuncOp function) {
     for (OpOperand &operand : op.getOpOperands()) {
       if (isa<func::ReturnOp>(op))
         stored.insert(operand.get());
+      else if (readsPieces(operand, target))
+        storePieces(operand.get());
       else if (isAnchor(&op) && !absorbsComputation(operand, target))
         stored.insert(readsInPlace(operand, target) ? stripViews(operand.get())
                                                     : operand.get());
@@ -192,7 +203,8 @@ bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
 
 void Grouper::place(Operation *op) {
   Value value = op->getResult(0);
-  if (isa<ConstantOp>(op) && !matchSplat(value))
+  if ((isa<ConstantOp>(op) && !matchSplat(value)) ||
+      readInPieces.contains(value))
     return;
   Tree tree = treeOf(op);
   if (isAnchor(op))

@@ -12,7 +12,8 @@
 //   c.depth();                      // 576
 //   c.index(Side::A, 0, m, k);      // image, y + k / 192 - 1, x + ..., k % 64
 //
-// docs/contractions.md describes the families and how one is chosen.
+// A grouped convolution is a batch, with the group as the last part of b.
+// docs/kernels.md describes the families and how one is chosen.
 //
 //===----------------------------------------------------------------------===//
 
@@ -35,10 +36,14 @@ struct VectorAccess {
   bool isContiguous = false;
 };
 
+/// Whether `op` is a convolution of several groups with one channel each. Its
+/// Contraction has one group, and no meaningful index into A.
+bool isDepthwise(mlir::Operation *op);
+
 class Contraction {
 public:
-  /// None unless `op` is a matmul or an ungrouped convolution, whose sizes are
-  /// positive and fit the kernels' 32-bit coordinates.
+  /// None unless `op` is a matmul or a convolution that is not depthwise, whose
+  /// sizes are positive and fit the kernels' 32-bit coordinates.
   static std::optional<Contraction> of(mlir::Operation *op);
   /// The same for a fusion's anchor, if it has just one.
   static std::optional<Contraction> of(FusionOp fusion);
@@ -56,14 +61,21 @@ public:
   int64_t elementBytes() const { return byteWidth(element()); }
 
   llvm::ArrayRef<Expr> batchShape() const;
-  Expr batches() const { return product(batchShape()); }
+  int64_t groups() const { return groupCount; }
+  Expr batches() const { return product(batchShape()) * groups(); }
   Expr rows() const { return product(rowShape()); }
-  Expr columns() const { return shape.back(); }
+  Expr columns() const { return floorDiv(shape.back(), groups()); }
   Expr depth() const;
   Expr lines(Side side) const { return side == Side::A ? rows() : columns(); }
   /// The number of tiles of the given size that cover the sums.
   Expr tiles(int64_t tileM, int64_t tileN) const;
 
+  /// The position of b in batchShape(), and that of n along the result's last
+  /// axis.
+  Expr batch(const Expr &b) const { return floorDiv(b, groups()); }
+  Expr column(const Expr &b, const Expr &n) const {
+    return mod(b, groups()) * columns() + n;
+  }
   /// The result's element for a sum.
   Index point(const Expr &b, const Expr &m, const Expr &n) const;
   /// An operand's element. In a convolution's padding it is out of bounds.
@@ -92,6 +104,7 @@ private:
   mlir::Operation *anchor;
   Shape shape;
   size_t batchAxisCount = 0;
+  int64_t groupCount = 1;
 };
 
 /// A schedule with an estimate of its time, in any one unit.

@@ -38,9 +38,10 @@ struct MatrixLayout {
   llvm::SmallVector<BatchAxis, 3> batch;
 };
 
-/// A convolution's input as the copy engine's im2col mode reads it. Pairs are
-/// {width, height}. Where a window's row is contiguous and has no padding, its
-/// pixels may count as the channels of a single, wider pixel.
+/// A convolution's input as the copy engine's im2col mode reads it, or rows
+/// that are not evenly spaced, as the pixels of a 1x1 filter. Pairs are {width,
+/// height}. Where a window's row is contiguous and has no padding, its pixels
+/// may count as the channels of a single, wider pixel.
 struct PixelLayout {
   using Pair = std::array<int64_t, 2>;
 
@@ -49,23 +50,33 @@ struct PixelLayout {
   Shape extents, strides;
   /// The result's width and height.
   std::array<Expr, 2> outputs;
-  Pair taps, steps, dilations, lowerCorner, upperCorner;
+  Pair taps{1, 1}, steps{1, 1}, dilations{1, 1};
+  Pair lowerCorner{}, upperCorner{};
+};
+
+/// A stored tensor that holds all of A, or some of its k.
+struct SourceOfA {
+  mlir::Value view;
+  /// One or the other.
+  std::optional<MatrixLayout> matrix;
+  std::optional<PixelLayout> pixels;
+  /// The steps that one tap of a convolution takes, and all its taps.
+  Expr stepsPerTap, steps;
+
+  bool isTransposed() const { return matrix && matrix->isTransposed; }
 };
 
 /// Both operands, with the contraction's axes grouped so that they fit.
 struct CopyLayouts {
   Contraction contraction;
-  /// A is one or the other.
-  std::optional<MatrixLayout> matrixA;
-  std::optional<PixelLayout> pixelsA;
+  /// Several if A is a concatenation along k. They are all transposed or none.
+  llvm::SmallVector<SourceOfA, 1> a;
   /// For a convolution whose taps end inside a step, the batch is the taps.
   MatrixLayout b;
 
   /// None if the copy engine can't feed wgmma with both.
   static std::optional<CopyLayouts> of(const Contraction &contraction);
 
-  /// The steps that one tap of a convolution takes, and all of k.
-  Expr stepsPerTap() const;
   Expr steps() const;
 };
 

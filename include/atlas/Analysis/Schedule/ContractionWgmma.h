@@ -9,7 +9,6 @@
 //   splits           the blocks that share out a tile's k
 //   resident         2 to leave half of a multiprocessor to another block, of
 //                    this kernel or of the next
-//   backward         1 to take the tiles last to first
 //   stages           the steps that shared memory holds
 //   vector           the epilogue's width
 //   slabs            each group's buffers for the copy engine to store from
@@ -28,7 +27,7 @@ namespace atlas {
 struct WgmmaConfig {
   int64_t tileM, tileN, groups, teams;
   int64_t multicast = 1, splits = 1, resident = 1;
-  int64_t backward = 0, stages = 0, vector = 1, slabs = 0, batchAxes = 0;
+  int64_t stages = 0, vector = 1, slabs = 0, batchAxes = 0;
 
   static WgmmaConfig from(ScheduleAttr schedule);
   ScheduleAttr toAttr(mlir::MLIRContext *context) const;
@@ -52,8 +51,25 @@ struct WgmmaConfig {
   int64_t sharedBytes() const;
 
   /// The blocks to launch: no more than are resident at once, unless split.
-  Expr blocks(const Contraction &contraction, const Target &target) const;
+  Expr blocks(Expr clusterTiles, const Target &target) const;
 };
+
+/// One contraction of a kernel.
+struct WgmmaProblem {
+  CopyLayouts layouts;
+  /// The kernel's, with an epilogue that suits this contraction.
+  WgmmaConfig config;
+};
+
+/// The contraction of a scheduled fusion, or one for each of its parts.
+llvm::SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
+                                                 const Target &target);
+
+/// Whether this family computes `fusion`, which may then be a part of another.
+bool mayShareLaunch(FusionOp fusion, const Target &target);
+/// The estimated microseconds of one launch for such fusions; infinite if no
+/// schedule suits them all.
+double wgmmaTime(llvm::ArrayRef<FusionOp> fusions, const Target &target);
 
 } // namespace atlas
 

@@ -58,10 +58,15 @@ bool absorbsComputation(mlir::OpOperand &operand, const Target &target);
 /// at full speed. If not, fusion stores a dense copy.
 bool readsInPlace(mlir::OpOperand &operand, const Target &target);
 
+/// Whether this operand is a concatenation of views of stored tensors, which
+/// the kernel reads where they are.
+bool readsPieces(mlir::OpOperand &operand, const Target &target);
+
 //===----------------------------------------------------------------------===//
 // The families, a file each
 //===----------------------------------------------------------------------===//
 
+Schedules depthwiseSchedules(FusionOp fusion, const Target &target);
 Schedules skinnySchedules(FusionOp fusion, const Target &target);
 Schedules wgmmaSchedules(FusionOp fusion, const Target &target);
 Schedules mmaSchedules(FusionOp fusion, const Target &target);

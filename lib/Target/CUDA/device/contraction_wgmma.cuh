@@ -5,16 +5,19 @@
 // and takes every gridDim-th tile. With two teams, they take its tiles in turn,
 // so that one's epilogue runs under the other's products. A cluster's blocks
 // either take tiles above one another and load half of B each (multicast), or
-// share out one tile's k (splits). Besides what contraction.cuh lists, Op has:
+// share out one tile's k (splits). A kernel may take several Ops with the same
+// ring and one team; their tiles are dealt to the blocks as one list. Besides
+// what contraction.cuh lists, Op has:
 //
 //   teams, groups          the teams, and the warp groups that share a tile
 //   registers              what a consumer asks for; 0 to keep what it has
-//   stages, multicast, splits, backward
+//   stages, multicast, splits
 //   majorA, majorB         the operands' layouts
 //   constantB              whether B may be read early
 //   prefetchB              whether to bring the rest of it into L2 meanwhile
 //   steps()                the number of stages that k fills
-//   boxA(b, m, step)       a Box, or Pixels
+//   sources                the tensors that A is read from, one after another
+//   withBoxA(b, m, step, f)   calls f with a source and its Box, or its Pixels
 //   boxB(b, n, step)       a Box
 //   bytesLoaded            what a stage's boxes hold
 //   retreatM, retreatN     whether the last tiles move back inside the matrix
@@ -28,7 +31,16 @@ namespace atlas {
 /// The generated Op with the kernel's tensor maps.
 template <typename Op>
 struct WithMaps : Op {
-  const TensorMap *mapA, *mapB, *mapOut;
+  const TensorMap *mapsA[Op::sources], *mapB, *mapOut;
+
+  ATLAS_DEVICE void prefetchMaps() const {
+#pragma unroll
+    for (const TensorMap *map : mapsA)
+      prefetchTensorMap(*map);
+    prefetchTensorMap(*mapB);
+    if constexpr (Op::slabs > 0)
+      prefetchTensorMap(*mapOut);
+  }
 };
 
 /// The arguments of loadPixels.
@@ -58,7 +70,12 @@ struct Pipeline {
   TileOrder<Op, Op::tileM * Op::multicast> order;
   int firstStep, steps;
 
-  ATLAS_DEVICE explicit Pipeline(const Op &op) : op(op), order(op) {
+  /// `tilesBefore` belong to the kernel's earlier Ops.
+  ATLAS_DEVICE explicit Pipeline(const Op &op, u32 tilesBefore = 0)
+      : op(op), order(op) {
+    if (tilesBefore > 0)
+      firstTile =
+          (firstTile + tileStride - tilesBefore % tileStride) % tileStride;
     u32 part = Op::splits > 1 ? rank : 0;
     firstStep = part * op.steps() / Op::splits;
     steps = (part + 1) * op.steps() / Op::splits - firstStep;
@@ -68,7 +85,7 @@ struct Pipeline {
   /// to load one. So a tile that would hang over the edge moves back, and
   /// repeats some of its neighbour's results.
   ATLAS_DEVICE Tile tile(u32 index) const {
-    Tile result = order[Op::backward ? order.count - 1 - index : index];
+    Tile result = order[index];
     if constexpr (Op::multicast > 1)
       result.m += rank * Op::tileM;
     if constexpr (Op::retreatM)
@@ -108,21 +125,27 @@ class Producer {
 
   const Op &op;
   const Pipe &pipe;
+  RingPosition<Op::stages> &ring;
 
   template <int Rank>
-  ATLAS_DEVICE void copyA(u32 to, Barrier full, const Box<Rank> &box) const {
-    loadBox(to, *op.mapA, full, box.at);
+  static ATLAS_DEVICE void copy(u32 to, const TensorMap &map, Barrier full,
+                                const Box<Rank> &box) {
+    loadBox(to, map, full, box.at);
   }
 
-  ATLAS_DEVICE void copyA(u32 to, Barrier full, const Pixels &pixels) const {
-    loadPixels(to, *op.mapA, full, pixels.corner.at, pixels.dw, pixels.dh);
+  static ATLAS_DEVICE void copy(u32 to, const TensorMap &map, Barrier full,
+                                const Pixels &pixels) {
+    loadPixels(to, map, full, pixels.corner.at, pixels.dw, pixels.dh);
   }
 
   ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
 #pragma unroll
     for (int line = 0; line < Op::tileM; line += boxLinesA)
-      copyA(pipe.tileA(stage) + line * 128, pipe.full[stage],
-            op.boxA(tile.b, tile.m + line, pipe.firstStep + step));
+      op.withBoxA(tile.b, tile.m + line, pipe.firstStep + step,
+                  [&](int source, const auto &box) {
+                    copy(pipe.tileA(stage) + line * 128, *op.mapsA[source],
+                         pipe.full[stage], box);
+                  });
   }
 
   /// Opens the stage: it announces the bytes of both operands.
@@ -155,8 +178,12 @@ class Producer {
   /// Fills the ring for the first tile, with a constant B ahead of the wait.
   /// Returns the number of steps loaded.
   ATLAS_DEVICE int start() const {
+    if (!Op::constantB || pipe.firstTile >= pipe.order.count) {
+      waitForProducers();
+      return 0;
+    }
     Tile tile = pipe.tile(pipe.firstTile);
-    int early = Op::constantB ? smaller(Op::stages, pipe.steps) : 0;
+    int early = smaller(Op::stages, pipe.steps);
 #pragma unroll 1
     for (int step = 0; step < early; ++step)
       loadB(tile, step, step);
@@ -170,11 +197,11 @@ class Producer {
   }
 
 public:
-  ATLAS_DEVICE Producer(const Op &op, const Pipe &pipe) : op(op), pipe(pipe) {}
+  ATLAS_DEVICE Producer(const Pipe &pipe, RingPosition<Op::stages> &ring)
+      : op(pipe.op), pipe(pipe), ring(ring) {}
 
   ATLAS_DEVICE void run() const {
     int step = start();
-    RingPosition<Op::stages> ring;
     ring.advance(step);
     for (u32 index = pipe.firstTile; index < pipe.order.count;
          index += pipe.tileStride, step = 0) {
@@ -186,7 +213,10 @@ public:
         loadA(tile, step, ring.stage);
       }
     }
-    // The block must outlive the arrivals that its neighbour sends it.
+  }
+
+  /// The block must outlive the arrivals that its neighbour sends it.
+  ATLAS_DEVICE void linger() const {
     if constexpr (Op::multicast > 1)
 #pragma unroll 1
       for (int i = 0; i < Op::stages; ++i, ring.advance())
@@ -201,8 +231,10 @@ class Consumer {
 
   const Op &op;
   const Pipe &pipe;
-  int team, group;
-  RingPosition<Op::stages> ring;
+  RingPosition<Op::stages> &ring;
+  int warpGroup = warpIndex() / 4;
+  int team = Op::teams > 1 ? warpGroup / Op::groups : 0;
+  int group = warpGroup % Op::groups;
 
   /// The operand at `address`, `slice` times 32 bytes along k.
   template <Major Layout>
@@ -263,9 +295,8 @@ class Consumer {
   }
 
 public:
-  ATLAS_DEVICE Consumer(const Op &op, const Pipe &pipe, int warpGroup)
-      : op(op), pipe(pipe), team(Op::teams > 1 ? warpGroup / Op::groups : 0),
-        group(warpGroup % Op::groups) {}
+  ATLAS_DEVICE Consumer(const Pipe &pipe, RingPosition<Op::stages> &ring)
+      : op(pipe.op), pipe(pipe), ring(ring) {}
 
   ATLAS_DEVICE void run() {
     waitForProducers();
@@ -275,7 +306,7 @@ public:
       accumulate(sums, pipe.firstTile);
       epilogue.finish(sums, group, pipe.partsArrived);
     } else {
-      Slabs<Op> slabs(team * Op::groups + group);
+      Slabs<Op> slabs(warpGroup);
       ring.advance(team * pipe.steps);
       for (u32 index = pipe.firstTile + team * pipe.tileStride;
            index < pipe.order.count; index += Op::teams * pipe.tileStride) {
@@ -293,17 +324,27 @@ public:
   }
 };
 
+/// Runs a Producer or a Consumer on each Op in turn.
+template <template <typename> class Role, typename Op, typename... More>
+ATLAS_DEVICE void play(RingPosition<Op::stages> &ring, u32 tilesBefore,
+                       const Op &op, const More &...more) {
+  Pipeline<Op> pipe(op, tilesBefore);
+  Role<Op>(pipe, ring).run();
+  if constexpr (sizeof...(More) > 0)
+    play<Role>(ring, tilesBefore + pipe.order.count, more...);
+}
+
 /// The consumers come first in the block; then the producer's warp, or its
 /// whole warp group if registers are traded.
-template <typename Op>
-ATLAS_DEVICE void contractWithWgmma(const Op &op) {
+template <typename Op, typename... More>
+ATLAS_DEVICE void contractWithWgmma(const Op &op, const More &...more) {
   using Pipe = Pipeline<Op>;
   Pipe pipe(op);
   int warp = warpIndex();
   releaseConsumers();
   if (warp == Pipe::consumerWarps && electLane()) {
-    prefetchTensorMap(*op.mapA);
-    prefetchTensorMap(*op.mapB);
+    op.prefetchMaps();
+    (more.prefetchMaps(), ...);
     pipe.initializeBarriers();
   }
   __syncthreads();
@@ -312,15 +353,18 @@ ATLAS_DEVICE void contractWithWgmma(const Op &op) {
     waitForCluster();
   }
 
+  RingPosition<Op::stages> ring;
   if (warp >= Pipe::consumerWarps) {
     if constexpr (Op::registers > 0)
       shrinkRegisters<Op::groups * Op::teams == 2 ? 40 : 32>();
-    if (warp == Pipe::consumerWarps && electLane())
-      Producer<Op>(op, pipe).run();
+    if (warp == Pipe::consumerWarps && electLane()) {
+      play<Producer>(ring, 0, op, more...);
+      Producer<Op>(pipe, ring).linger();
+    }
   } else {
     if constexpr (Op::registers > 0)
       growRegisters<Op::registers>();
-    Consumer<Op>(op, pipe, warp / 4).run();
+    play<Consumer>(ring, 0, op, more...);
   }
 }
 

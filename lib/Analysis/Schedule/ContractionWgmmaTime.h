@@ -1,0 +1,39 @@
+//===- ContractionWgmmaTime.h - How long a "wgmma" kernel takes -----------===//
+
+#ifndef ATLAS_LIB_ANALYSIS_SCHEDULE_CONTRACTIONWGMMATIME_H
+#define ATLAS_LIB_ANALYSIS_SCHEDULE_CONTRACTIONWGMMATIME_H
+
+#include "atlas/Analysis/Schedule/ContractionWgmma.h"
+
+namespace atlas {
+
+/// What the time of a contraction depends on, at its largest size.
+struct WgmmaWork {
+  int64_t batches, rows, columns, steps;
+  /// The bytes of all its tensors.
+  int64_t traffic;
+  /// For each sum: the epilogue's instructions, and the bytes that it reads.
+  int64_t epilogueCost = 0, sideBytes = 0;
+  /// Whether A is read as pixels, and whether the result is contiguous along m.
+  bool readsPixels = false, writesAlongM = false;
+
+  static WgmmaWork of(const CopyLayouts &layouts);
+  /// Counts those too that a cluster has beyond the last row.
+  int64_t tiles(const WgmmaConfig &config) const;
+};
+
+/// A contraction with its schedule.
+struct WgmmaJob {
+  WgmmaWork work;
+  WgmmaConfig config;
+};
+
+/// Large clusters leave some of each GPC's multiprocessors unused.
+int64_t usableMultiprocessors(const WgmmaConfig &config, const Target &target);
+
+/// The microseconds of a launch that does these jobs.
+double estimateWgmma(llvm::ArrayRef<WgmmaJob> jobs, const Target &target);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_ANALYSIS_SCHEDULE_CONTRACTIONWGMMATIME_H
