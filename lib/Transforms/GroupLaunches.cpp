@@ -74,8 +74,9 @@ static SmallVector<Batch> findBatches(func::FuncOp function,
   constexpr size_t mostOpen = 2;
   SmallVector<Batch> open, closed;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
-    auto *firstRead = llvm::stable_partition(
-        open, [&](const Batch &batch) { return !reads(fusion, batch); });
+    auto *firstRead = std::stable_partition(
+        open.begin(), open.end(),
+        [&](const Batch &batch) { return !reads(fusion, batch); });
     closed.append(firstRead, open.end());
     open.erase(firstRead, open.end());
     if (!mayShareLaunch(fusion, target))

@@ -65,8 +65,10 @@ static Value joinAlongK(TensorBuilder &b, MatmulOp first, MatmulOp second,
 static void shareSums(Operation *add, const Target &target) {
   SmallVector<Value> terms;
   collectTerms(add, terms);
-  auto *others = llvm::stable_partition(
-      terms, [](Value term) { return asProjection(term) != nullptr; });
+  auto *others =
+      std::stable_partition(terms.begin(), terms.end(), [](Value term) {
+        return asProjection(term) != nullptr;
+      });
   if (others - terms.begin() < 2)
     return;
   MatmulOp first = asProjection(terms[0]), second = asProjection(terms[1]);

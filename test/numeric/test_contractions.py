@@ -9,6 +9,7 @@ import re
 import numpy as np
 import pytest
 
+import atlas
 from harness import BFLOAT16, build, draw_inputs, normal, random, succeed
 
 DTYPES = {"float": np.float32, "float16": np.float16, "bfloat16": BFLOAT16, "double": np.float64}
@@ -84,7 +85,7 @@ class Problems:
         text = f"({', '.join(self.inputs)}) => ({', '.join(self.outputs)}) {{ {' '.join(self.nodes)} }}"
         return build(text, 22, **self.constants)
 
-    def check(self, backend, schedule=None, flags=(), sizes=({},)):
+    def check(self, backend, schedule=None, flags=(), sizes=({},), repeats=0):
         """Runs the model at each of `sizes`. Some kernel must have `schedule`, a family with some parameters."""
         model = self.model()
         artifact = backend.compile(model, [*flags, *(["--schedule", schedule] if schedule else [])])
@@ -96,6 +97,12 @@ class Problems:
         for dimensions in sizes:
             shapes = [values.shape for values in draw_inputs(model, **dimensions)]
             artifact.check([signs(*shape).astype(DTYPES[self.element]) for shape in shapes], tolerance=0)
+        if repeats:
+            session, inputs = atlas.Session(artifact.path, backend.device), draw_inputs(model)
+            feeds = {declared.name: values for declared, values in zip(session.get_inputs(), inputs, strict=True)}
+            results = {b"".join(y.tobytes() for y in session.run(None, feeds)) for _ in range(repeats)}
+            assert len(results) == 1, "runs on the same real numbers gave different bits"
+        return artifact.summary
 
 
 def schedules_of(artifact):
@@ -210,7 +217,7 @@ def test_wgmma_edges(backend, settings):
 
 WGMMA_PERSISTENT = [
     "teams=2,tile_m=128,tile_n=192", "teams=2,tile_m=64", "teams=2,multicast=2", "teams=1,multicast=2,tile_n=256",
-    "groups=3", "teams=1,groups=1",
+    "groups=3", "teams=1,groups=1", "teams=2,slabs=2", "resident=2",
 ]  # fmt: skip
 
 
@@ -241,6 +248,57 @@ def test_repacked_convolutions(backend):
     problems.conv(2, 64, (9, 9), 32, (1, 1), strides=[2, 2]).check(backend)
 
 
+@pytest.mark.backends("stand_in", "cuda", "sm_80")
+@pytest.mark.parametrize("element", ["float16", "float"])
+def test_depthwise_convolutions(backend, element):
+    problems = Problems(element).conv(2, 24, (9, 13), 24, (3, 3), group=24, pads=[1] * 4)
+    problems.conv(1, 6, (12, 11), 12, (5, 4), channels_last="", group=6, strides=[2, 2], pads=[2, 1, 0, 3])
+    problems.conv(3, 5, (19,), 5, (4,), group=5, pads=[6, 0], dilations=[2])
+    problems.conv(1, 8, (3, 4, 9), 8, (2, 3, 2), group=8, pads=[1, 1, 0, 0, 1, 1]).check(backend, "depthwise")
+
+
+@pytest.mark.backends("stand_in", "cuda", "sm_80")
+def test_grouped_convolutions(backend):
+    """Groups that are widened for the tensor cores, that fill whole steps, and that do neither."""
+    problems = Problems().conv(2, 128, (7, 9), 128, (3, 3), group=32, pads=[1] * 4)
+    problems.conv(2, 128, (8, 8), 96, (2, 3), channels_last="x", group=2, strides=[2, 1])
+    problems.conv(1, 18, (6, 5), 15, (3, 1), channels_last="", group=3, pads=[1, 0, 1, 0]).check(backend)
+
+
+@on_tensor_cores
+@pytest.mark.parametrize("schedule", [None, "wgmma:splits=2", "mma"])
+def test_summed_matmuls(backend, schedule):
+    """A shortcut's strided 1x1 convolution joins the block's last one, and its rows are not evenly spaced."""
+    problems = Problems()
+    x, h = (problems.permuted(shape, [0, 2, 3, 1]) for shape in ((3, 136, 13, 9), (3, 128, 7, 5)))
+    left = problems.node(f"Conv<strides=[2,2]>({x}, {problems.tensor(72, 136, 1, 1, constant=True)})")
+    right = problems.node(
+        f"Conv({h}, {problems.tensor(72, 128, 1, 1, constant=True)}, {problems.tensor(72, constant=True)})"
+    )
+    problems.output(problems.node(f"Add({left}, {right})"))
+    summary = problems.check(backend, schedule)
+    assert summary["kernels"] == (1 if summary["target"] == "sm_90" else 2)
+
+
+@on_tensor_cores
+def test_concatenated_operand(backend):
+    problems = Problems()
+    joined = problems.node(f"Concat<axis=1>({', '.join(problems.tensor(75, k) for k in (64, 128, 24))})")
+    problems.output(problems.node(f"MatMul({joined}, {problems.tensor(216, 40, constant=True)})"))
+    summary = problems.check(backend)
+    assert summary["kernels"] == (1 if summary["target"] == "sm_90" else 2)
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("images", [1, 30])
+def test_independent_problems_share_a_launch(backend, images):
+    problems = Problems()
+    for size, result in (((25, 24), "x"), ((13, 12), "xy"), ((7, 5), "x")):
+        problems.conv("n", 64, size, 128, (3, 3), channels_last=result, pads=[1] * 4)
+    summary = problems.check(backend, flags=[f"--dim=n=1:{images}"], sizes=[{"n": 1}, {"n": images}])
+    assert summary["kernels"] == (1 if summary["target"] == "sm_90" else 3)
+
+
 def random_extent():
     """Tiny, odd, or a multiple of the widths that kernels care about."""
     return int(random.choice([1, 1, 2, 8, 8, 32]) * random.randint(1, random.choice([4, 20])))
@@ -265,13 +323,19 @@ def test_random_shapes(backend, seed):
             random.choice(["xy", "x", "y", ""]), strides=strides.tolist(), dilations=dilations.tolist(),
             pads=random.randint(0, 3, 4).tolist(),
         )  # fmt: skip
-    problems.check(backend)
+    problems.check(backend, repeats=100)
 
 
 @on_tensor_cores
-def test_runs_give_the_same_bits(backend):
-    """Real numbers this time, and a k long enough to be split."""
-    model = build("(float16[70,4096] x) => (float16[] y) { y = MatMul(x, w) }", w=normal(4096, 96, dtype=np.float16))
-    artifact, inputs = backend.compile(model, []), draw_inputs(model)
-    artifact.check(inputs)
-    assert len({artifact.run(inputs)[0].tobytes() for _ in range(3)}) == 1
+@pytest.mark.parametrize("seed", range(2))
+def test_huge_random_shapes(backend, seed):
+    """One extent is huge and the others are small, so that the reference is quick and k may be split."""
+    random.seed(seed)
+    problems = Problems()
+    for huge in range(3):
+        extents = [int(random.randint(5, 40) * random.choice([1, 8])) for _ in range(3)]
+        extents[huge] = int(random.randint(1000, 3000) * random.choice([7, 8]))
+        problems.matmul(*extents)
+    size = random.randint(100, 200, 2).tolist()
+    problems.conv(2, 8 * random.randint(1, 10), size, random.randint(8, 70), (3, 3), pads=[1] * 4)
+    problems.check(backend, repeats=100)

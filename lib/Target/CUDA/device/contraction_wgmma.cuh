@@ -127,25 +127,28 @@ class Producer {
   const Pipe &pipe;
   RingPosition<Op::stages> &ring;
 
-  template <int Rank>
-  static ATLAS_DEVICE void copy(u32 to, const TensorMap &map, Barrier full,
-                                const Box<Rank> &box) {
-    loadBox(to, map, full, box.at);
-  }
+  /// Loads a box of one of A's sources.
+  struct CopyA {
+    const Op &op;
+    u32 to;
+    Barrier full;
 
-  static ATLAS_DEVICE void copy(u32 to, const TensorMap &map, Barrier full,
-                                const Pixels &pixels) {
-    loadPixels(to, map, full, pixels.corner.at, pixels.dw, pixels.dh);
-  }
+    template <int Rank>
+    ATLAS_DEVICE void operator()(int source, const Box<Rank> &box) const {
+      loadBox(to, *op.mapsA[source], full, box.at);
+    }
+
+    ATLAS_DEVICE void operator()(int source, const Pixels &pixels) const {
+      loadPixels(to, *op.mapsA[source], full, pixels.corner.at, pixels.dw,
+                 pixels.dh);
+    }
+  };
 
   ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
 #pragma unroll
     for (int line = 0; line < Op::tileM; line += boxLinesA)
       op.withBoxA(tile.b, tile.m + line, pipe.firstStep + step,
-                  [&](int source, const auto &box) {
-                    copy(pipe.tileA(stage) + line * 128, *op.mapsA[source],
-                         pipe.full[stage], box);
-                  });
+                  CopyA{op, pipe.tileA(stage) + line * 128, pipe.full[stage]});
   }
 
   /// Opens the stage: it announces the bytes of both operands.
