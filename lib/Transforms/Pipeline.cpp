@@ -41,8 +41,11 @@ static void addLayout(OpPassManager &passes, const PipelineOptions &) {
 }
 
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
-  passes.addPass(createMergeContractionsPass({options.target}));
-  addFolding(passes);
+  // Folding itself compiles through this stage, for the CPU.
+  if (options.target != "cpu") {
+    passes.addPass(createMergeContractionsPass({options.target}));
+    addFolding(passes);
+  }
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
   passes.addPass(createChainRowsPass({options.target}));

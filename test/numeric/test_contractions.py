@@ -290,10 +290,10 @@ def test_concatenated_operand(backend):
 
 
 @pytest.mark.backends("cuda")
-@pytest.mark.parametrize("images", [1, 30])
-def test_independent_problems_share_a_launch(backend, images):
+@pytest.mark.parametrize(("images", "last"), [(1, "x"), (40, "xy")])
+def test_independent_problems_share_a_launch(backend, images, last):
     problems = Problems()
-    for size, result in (((25, 24), "x"), ((13, 12), "xy"), ((7, 5), "x")):
+    for size, result in (((25, 24), "x"), ((13, 12), "xy"), ((7, 5), last)):
         problems.conv("n", 64, size, 128, (3, 3), channels_last=result, pads=[1] * 4)
     summary = problems.check(backend, flags=[f"--dim=n=1:{images}"], sizes=[{"n": 1}, {"n": images}])
     assert summary["kernels"] == (1 if summary["target"] == "sm_90" else 3)
