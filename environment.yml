@@ -18,6 +18,7 @@ dependencies:
   - cuda-nvrtc-dev=13.0
   - cuda-driver-dev=13.0
   - cuda-cudart-dev=13.0
+  - cuda-nvtx-dev=13.0
   - cuda-nvdisasm=13.0
   - cuda-cuobjdump=13.0
   # Build

@@ -11,7 +11,9 @@ find_package(Threads REQUIRED)
 add_library(AtlasRuntimeSupport STATIC
   support/File.cpp
   support/Hash.cpp
+  support/Json.cpp
   support/Memory.cpp
+  support/Notes.cpp
   support/System.cpp)
 target_include_directories(AtlasRuntimeSupport PUBLIC ${PROJECT_SOURCE_DIR})
 target_include_directories(AtlasRuntimeSupport SYSTEM
@@ -43,10 +45,18 @@ target_link_libraries(AtlasNvrtc PUBLIC AtlasRuntimeSupport)
 
 # All of the runtime but its C API, for the library and its unit tests.
 add_library(AtlasRuntimeCore STATIC
+  core/Allocator.cpp
   core/BoundPlan.cpp
   core/Context.cpp
+  core/Device.cpp
+  core/MemoryPool.cpp
+  core/Meter.cpp
   core/Model.cpp
+  core/Nvtx.cpp
+  core/Placement.cpp
+  core/Request.cpp
   core/Shapes.cpp
+  core/Trace.cpp
   cpu/CodeImage.cpp
   cpu/CpuExecutor.cpp
   cpu/CpuProgram.cpp
@@ -58,9 +68,19 @@ add_library(AtlasRuntimeCore STATIC
   cuda/Gpu.cpp
   cuda/Jit.cpp
   cuda/KernelCache.cpp
+  cuda/Pools.cpp
   cuda/Recording.cpp
+  cuda/Staging.cpp
+  cuda/Stopwatch.cpp
   cuda/TensorMap.cpp
-  cuda/VariantChoice.cpp)
+  cuda/VariantChoice.cpp
+  serving/BatchRunner.cpp
+  serving/Batcher.cpp
+  serving/Recovery.cpp
+  serving/Rows.cpp
+  serving/TilePlan.cpp
+  serving/TiledRun.cpp
+  serving/Tiles.cpp)
 target_include_directories(AtlasRuntimeCore PUBLIC include)
 target_include_directories(AtlasRuntimeCore SYSTEM
   PUBLIC ${ATLAS_CUDA_INCLUDE_DIR})
@@ -72,11 +92,16 @@ add_library(AtlasSelfContained INTERFACE)
 target_link_options(AtlasSelfContained INTERFACE -static-libstdc++
   -static-libgcc $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-debug>)
 
-add_library(atlas_runtime SHARED core/Api.cpp)
+add_library(atlas_runtime SHARED
+  api/Contexts.cpp
+  api/Library.cpp
+  api/Measurement.cpp
+  api/Models.cpp
+  api/Serving.cpp)
 add_library(Atlas::Runtime ALIAS atlas_runtime)
 target_include_directories(atlas_runtime PUBLIC include)
-target_compile_definitions(atlas_runtime
-  PRIVATE ATLAS_RUNTIME_VERSION="${PROJECT_VERSION}")
+set_source_files_properties(api/Library.cpp PROPERTIES
+  COMPILE_DEFINITIONS ATLAS_RUNTIME_VERSION="${PROJECT_VERSION}")
 target_link_libraries(atlas_runtime PRIVATE AtlasRuntimeCore AtlasSelfContained)
 # The library is never unloaded, because its worker threads never end.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

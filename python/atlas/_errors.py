@@ -11,6 +11,7 @@ Code = Literal[
     "device_error",
     "assertion_failed",
     "internal_error",
+    "busy",
     "compile_error",
 ]
 

@@ -2,22 +2,15 @@
 
 #include "runtime/arrays/Array.h"
 #include "runtime/arrays/Failure.h"
+#include "runtime/support/Floats.h"
 
 #include <algorithm>
-#include <bit>
-#include <cmath>
 #include <cstdio>
 #include <cstring>
 #include <random>
 
 namespace atlas::run {
 namespace {
-
-/// To nearest, ties to even.
-uint16_t roundToBFloat16(float value) {
-  auto bits = std::bit_cast<uint32_t>(value);
-  return std::isnan(value) ? 0x7fc0 : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
-}
 
 bool isFloat(atlas_type type) {
   return type == ATLAS_FLOAT16 || type == ATLAS_BFLOAT16 ||
@@ -76,17 +69,17 @@ atlas_buffer Array::asOutput() const {
 
 float Array::floatAt(size_t index) const {
   if (elementType == ATLAS_FLOAT16)
-    return as<_Float16>()[index];
+    return as<rt::Float16>()[index];
   if (elementType == ATLAS_BFLOAT16)
-    return std::bit_cast<float>(uint32_t{as<uint16_t>()[index]} << 16);
+    return static_cast<float>(as<rt::BFloat16>()[index]);
   return as<float>()[index];
 }
 
 void Array::setFloat(size_t index, float value) {
   if (elementType == ATLAS_FLOAT16)
-    as<_Float16>()[index] = static_cast<_Float16>(value);
+    as<rt::Float16>()[index] = static_cast<rt::Float16>(value);
   else if (elementType == ATLAS_BFLOAT16)
-    as<uint16_t>()[index] = roundToBFloat16(value);
+    as<rt::BFloat16>()[index] = rt::BFloat16(value);
   else if (elementType == ATLAS_FLOAT64)
     as<double>()[index] = value;
   else
@@ -118,14 +111,14 @@ std::string Array::textAt(size_t index) const {
 }
 
 std::string Array::summary() const {
-  constexpr size_t Shown = 10;
+  constexpr size_t shown = 10;
   std::string text = concat(atlas_type_name(elementType), "[");
   for (size_t axis = 0; axis < extents.size(); ++axis)
     text += concat(axis == 0 ? "" : ", ", extents[axis]);
   text += "]";
-  for (size_t i = 0; i < std::min(count(), Shown); ++i)
+  for (size_t i = 0; i < std::min(count(), shown); ++i)
     text += concat(i == 0 ? " = " : " ", textAt(i));
-  return count() > Shown ? text + " ..." : text;
+  return count() > shown ? text + " ..." : text;
 }
 
 } // namespace atlas::run

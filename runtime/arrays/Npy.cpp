@@ -17,14 +17,14 @@
 namespace atlas::run {
 namespace {
 
-constexpr std::string_view Magic = "\x93NUMPY";
+constexpr std::string_view magic = "\x93NUMPY";
 
 struct TypeCode {
   std::string_view code;
   atlas_type type;
 };
 
-constexpr TypeCode TypeCodes[] = {
+constexpr TypeCode typeCodes[] = {
     {"b1", ATLAS_BOOL},    {"i1", ATLAS_INT8},    {"i2", ATLAS_INT16},
     {"i4", ATLAS_INT32},   {"i8", ATLAS_INT64},   {"u1", ATLAS_UINT8},
     {"u2", ATLAS_UINT16},  {"u4", ATLAS_UINT32},  {"u8", ATLAS_UINT64},
@@ -105,8 +105,8 @@ private:
     std::string_view code = description;
     if (code.find_first_of("<>|=") == 0)
       code.remove_prefix(1);
-    const TypeCode *found = std::ranges::find(TypeCodes, code, &TypeCode::code);
-    if (found == std::end(TypeCodes))
+    const TypeCode *found = std::ranges::find(typeCodes, code, &TypeCode::code);
+    if (found == std::end(typeCodes))
       fail("the element type '", description, "' is not supported");
     header.type = found->type;
     header.bigEndian = description.starts_with('>');
@@ -144,7 +144,7 @@ rt::Bytes consume(rt::Bytes &file, size_t count) {
 Header consumeHeader(rt::Bytes &file) {
   if (!looksLikeNpy(file))
     fail("not a .npy file");
-  consume(file, Magic.size());
+  consume(file, magic.size());
   auto version = std::to_integer<unsigned>(consume(file, 2)[0]);
   if (version < 1 || version > 3)
     fail("version ", version, " of the .npy format is not supported");
@@ -183,7 +183,7 @@ void swapByteOrder(const Array &array) {
 } // namespace
 
 bool looksLikeNpy(rt::Bytes file) {
-  return rt::asText(file).starts_with(Magic);
+  return rt::asText(file).starts_with(magic);
 }
 
 Array parseNpy(rt::Bytes file) {
@@ -205,21 +205,21 @@ Array parseNpy(rt::Bytes file) {
 std::string npyHeader(const Array &array) {
   std::string text =
       concat("{'descr': '", atlas_type_size(array.type()) == 1 ? "|" : "<",
-             std::ranges::find(TypeCodes, array.type(), &TypeCode::type)->code,
+             std::ranges::find(typeCodes, array.type(), &TypeCode::type)->code,
              "', 'fortran_order': False, 'shape': (");
   for (int64_t extent : array.shape())
     text += concat(extent, ", ");
   text += "), }";
 
   // Spaces and a newline put the elements on a 64-byte boundary.
-  constexpr size_t Prefix = Magic.size() + 4;
-  size_t length = rt::alignUp(Prefix + text.size() + 1, 64) - Prefix;
+  constexpr size_t prefix = magic.size() + 4;
+  size_t length = rt::alignUp(prefix + text.size() + 1, 64) - prefix;
   if (length > UINT16_MAX)
     fail("the array has too many axes for a .npy file");
   text.resize(length - 1, ' ');
   std::string versionAndLength = {1, 0, static_cast<char>(length),
                                   static_cast<char>(length >> 8)};
-  return concat(Magic, versionAndLength, text, "\n");
+  return concat(magic, versionAndLength, text, "\n");
 }
 
 } // namespace atlas::run

@@ -2,8 +2,8 @@
 //
 // A Program is one variant of an artifact, loaded on one device: the device's
 // half of a Model. An Executor is an ordered queue of work on that device: the
-// device's half of a Context. Everything else, from checking shapes to staging
-// host buffers, is written once above them.
+// device's half of a Context. Everything else, from checking shapes to
+// recovering from a shortage of memory, is written once above them.
 //
 //===----------------------------------------------------------------------===//
 
@@ -15,18 +15,43 @@
 namespace atlas::rt {
 
 /// Every buffer that a kernel sees starts on a multiple of this.
-inline constexpr size_t BufferAlignment = 16;
+inline constexpr size_t bufferAlignment = 16;
+
+inline Address addressOf(const void *data) {
+  return reinterpret_cast<Address>(data);
+}
+
+inline std::byte *pointerTo(Address address) {
+  return reinterpret_cast<std::byte *>(address);
+}
+
+/// The copies that bring one run's host buffers to the device and back.
+struct Transfers {
+  struct Copy {
+    Address host;
+    Address device;
+    size_t bytes;
+  };
+
+  std::vector<Copy> inputs;
+  std::vector<Copy> outputs;
+  /// Whether another run may be enqueued before this one is waited for.
+  bool pipelined = false;
+};
 
 /// Work may still be going on when a call returns, until synchronize().
 class Executor {
 public:
-  /// Waits for the queue, and frees whatever is still allocated.
-  virtual ~Executor() = default;
+  /// Runs with host buffers that may be under way at once.
+  static constexpr size_t laneCount = 2;
 
-  /// Memory on a 256-byte boundary.
-  virtual Result<Address> allocate(size_t bytes) = 0;
-  /// Waits for the queue first.
-  virtual Status deallocate(Address address) = 0;
+  struct GraphCounts {
+    uint64_t built = 0;
+    uint64_t updated = 0;
+  };
+
+  /// Waits for the queue.
+  virtual ~Executor() = default;
 
   virtual Status upload(Address to, const void *from, size_t bytes) = 0;
   virtual Status download(void *to, Address from, size_t bytes) = 0;
@@ -36,13 +61,41 @@ public:
   virtual Status enqueue(const BoundPlan &plan, const Addresses &addresses) = 0;
   virtual Status synchronize() = 0;
 
+  /// Waits after a failure, whose own status is the one to report.
+  void abandon() noexcept {
+    (void)catchExceptions([&] { return synchronize(); });
+  }
+
+  /// Whether kernels can use host memory in place.
+  virtual bool sharesHostMemory() const = 0;
+
+  // A run with host buffers calls these three in order, around its steps. The
+  // device's side of its copies must be memory that belongs to its lane.
+  virtual Result<size_t> takeLane() { return 0; }
+  virtual Status stageIn(const Transfers &transfers);
+  virtual Status stageOut(const Transfers &transfers);
+
   /// The mean time of back-to-back runs, in microseconds.
   virtual Result<double> time(const BoundPlan &plan, const Addresses &addresses,
                               size_t runs) = 0;
 
-  /// Whether kernels can use host memory in place.
-  virtual bool sharesHostMemory() const = 0;
-  virtual void *nativeStream() const = 0;
+  /// Runs the steps one by one, and waits. Gives the microseconds from the
+  /// call to the first step's start, and then to each step's end.
+  virtual Result<std::vector<double>> timeSteps(const BoundPlan &plan,
+                                                const Addresses &addresses) = 0;
+
+  /// As enqueue(), and adds the run's time to timedSeconds(), which waits.
+  virtual Status enqueueTimed(const BoundPlan &plan,
+                              const Addresses &addresses) = 0;
+  virtual Result<double> timedSeconds() = 0;
+
+  // Only a GPU has streams, graphs and pinned buffers.
+  virtual void *nativeStream() const { return nullptr; }
+  virtual Status setNativeStream(void *stream) { return {}; }
+  virtual Status setCachedGraphs(size_t count) { return {}; }
+  virtual Status dropGraphs() { return {}; }
+  virtual void dropStaging() {}
+  virtual GraphCounts graphCounts() const { return {}; }
 };
 
 /// A device's nominal rates a second; 0 where they are unknown.
@@ -59,6 +112,7 @@ public:
     std::string deviceName;
     const fb::VariantT *variant = nullptr;
     bool jit = false;
+    atlas_device_profile profile{};
   };
 
   virtual ~Program() = default;
@@ -66,9 +120,25 @@ public:
   virtual const Description &describe() const = 0;
   virtual PeakRates peakRates(fb::ElementType tensorCoreType) const = 0;
 
+  virtual MemoryPool &devicePool() const = 0;
+  /// Of host memory that the device can copy directly.
+  virtual MemoryPool &pinnedPool() const = 0;
+
   /// The program must outlive the executor.
   virtual Result<std::unique_ptr<Executor>> createExecutor() const = 0;
 };
+
+inline Status Executor::stageIn(const Transfers &transfers) {
+  for (auto [host, device, bytes] : transfers.inputs)
+    ATLAS_TRY(upload(device, pointerTo(host), bytes));
+  return {};
+}
+
+inline Status Executor::stageOut(const Transfers &transfers) {
+  for (auto [host, device, bytes] : transfers.outputs)
+    ATLAS_TRY(download(pointerTo(host), device, bytes));
+  return {};
+}
 
 } // namespace atlas::rt
 

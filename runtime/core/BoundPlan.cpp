@@ -12,19 +12,19 @@ namespace {
 
 /// Keeps only the edges that no path implies: each costs time on a GPU.
 void removeImpliedEdges(std::vector<BoundStep> &steps) {
-  constexpr size_t Bits = 64;
+  constexpr size_t bits = 64;
   std::vector<std::vector<uint64_t>> ancestors(steps.size());
   for (size_t i = 0; i < steps.size(); ++i) {
     std::vector<uint64_t> &reached = ancestors[i];
-    reached.resize(i / Bits + 1);
+    reached.resize(i / bits + 1);
     // Latest first, because only a later step can imply an earlier one.
     std::vector<uint32_t> candidates = std::exchange(steps[i].after, {});
     std::ranges::sort(candidates, std::greater());
     for (uint32_t earlier : candidates) {
-      if (reached[earlier / Bits] >> earlier % Bits & 1)
+      if (reached[earlier / bits] >> earlier % bits & 1)
         continue;
       steps[i].after.push_back(earlier);
-      reached[earlier / Bits] |= uint64_t{1} << earlier % Bits;
+      reached[earlier / bits] |= uint64_t{1} << earlier % bits;
       for (size_t word = 0; word < ancestors[earlier].size(); ++word)
         reached[word] |= ancestors[earlier][word];
     }
@@ -41,6 +41,8 @@ public:
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindSteps());
     removeImpliedEdges(plan.steps);
+    for (const BoundStep &step : plan.steps)
+      plan.work += step.work;
     return std::move(plan);
   }
 
@@ -141,7 +143,11 @@ Status Binder::addLaunch(const fb::LaunchT &launch) {
   if (const auto *cpu = variant.kernels[launch.kernel]->code.AsCpuKernel()) {
     ATLAS_ASSIGN(bound.scratchBytes, count(cpu->scratch_bytes));
   }
-  plan.steps.push_back({std::move(bound)});
+  ATLAS_ASSIGN(double flops, count(launch.flops));
+  ATLAS_ASSIGN(double bytes, count(launch.bytes));
+  bool onTensorCores = launch.tensor_core_type != fb::ElementType::Undefined;
+  Work work{1, flops, onTensorCores ? flops : 0, bytes};
+  plan.steps.push_back({std::move(bound), {}, work});
   return {};
 }
 
@@ -151,7 +157,8 @@ Status Binder::addCopy(const fb::CopyT &copy) {
     return {};
   ATLAS_ASSIGN(BoundBuffer source, bindBuffer(*copy.source, bytes));
   ATLAS_ASSIGN(BoundBuffer destination, bindBuffer(*copy.destination, bytes));
-  plan.steps.push_back({BoundCopy{source, destination, bytes}});
+  Work work{.bytes = 2 * static_cast<double>(bytes)};
+  plan.steps.push_back({BoundCopy{source, destination, bytes}, {}, work});
   return {};
 }
 
@@ -227,8 +234,12 @@ BoundPlan BoundPlan::repeat(const BoundStep &step, size_t count) {
   return plan;
 }
 
-size_t BoundPlan::countLaunches() const {
-  return std::ranges::count_if(steps, &BoundStep::asLaunch);
+Work &Work::operator+=(const Work &other) {
+  launches += other.launches;
+  flops += other.flops;
+  tensorCoreFlops += other.tensorCoreFlops;
+  bytes += other.bytes;
+  return *this;
 }
 
 uint64_t BoundPlan::nextId() {

@@ -10,15 +10,13 @@
 #ifndef ATLAS_RUNTIME_CORE_BOUNDPLAN_H
 #define ATLAS_RUNTIME_CORE_BOUNDPLAN_H
 
+#include "runtime/core/MemoryPool.h"
 #include "runtime/core/Shapes.h"
 
 #include <array>
 #include <variant>
 
 namespace atlas::rt {
-
-/// An address in the device's memory.
-using Address = uintptr_t;
 
 struct BoundBuffer {
   fb::BufferKind kind;
@@ -62,10 +60,21 @@ struct BoundCopy {
   int64_t bytes;
 };
 
+/// The least that some steps must do.
+struct Work {
+  Work &operator+=(const Work &other);
+
+  uint64_t launches = 0;
+  double flops = 0;
+  double tensorCoreFlops = 0;
+  double bytes = 0;
+};
+
 struct BoundStep {
   std::variant<BoundLaunch, BoundCopy> action;
   /// Indices into BoundPlan.steps. None follows from the others.
   std::vector<uint32_t> after;
+  Work work;
 
   const BoundLaunch *asLaunch() const {
     return std::get_if<BoundLaunch>(&action);
@@ -80,11 +89,11 @@ struct BoundPlan {
   /// A plan of one step, `count` times in a chain.
   static BoundPlan repeat(const BoundStep &step, size_t count);
 
-  size_t countLaunches() const;
-
   /// No two plans share one, so executors may key their caches on it.
   uint64_t id = nextId();
   std::vector<BoundStep> steps;
+  /// Of all the steps.
+  Work work;
   std::vector<int64_t> inputBytes;
   std::vector<int64_t> outputBytes;
   int64_t workspaceBytes = 0;

@@ -10,23 +10,17 @@
 #ifndef ATLAS_RUNTIME_CORE_CONTEXT_H
 #define ATLAS_RUNTIME_CORE_CONTEXT_H
 
-#include "runtime/core/Model.h"
+#include "runtime/core/Meter.h"
+#include "runtime/core/Placement.h"
 #include "runtime/support/LruCache.h"
 
 namespace atlas::rt {
-
-/// The caller's side of a run.
-struct Request {
-  std::span<const atlas_tensor> inputs;
-  std::span<const atlas_buffer> outputs;
-};
 
 struct StepProfile {
   /// Null for a copy.
   const fb::LaunchT *launch = nullptr;
   double microseconds = 0;
-  int64_t flops = 0;
-  int64_t bytes = 0;
+  Work work;
 };
 
 class Context {
@@ -34,52 +28,49 @@ public:
   Context(std::shared_ptr<const Model> model,
           std::unique_ptr<Executor> executor);
 
-  Status enqueue(const Request &request);
+  /// Does not wait. If the caller will, the run is not `pipelined`, and spares
+  /// itself the events that let copies overlap.
+  Status enqueue(const Request &request, bool pipelined);
+
   Result<atlas_timing> time(const Request &request, size_t runs);
   Result<std::vector<StepProfile>> profile(const Request &request);
 
+  /// An address of 0 goes back to the context's own.
+  Status setWorkspace(Arena memory);
+  Status setCachedPlans(size_t count);
+  /// Gives up all that a later run can make again.
+  Status releaseMemory();
+
+  Result<atlas_counters> counters();
+
   const std::shared_ptr<const Model> &model() const { return owner; }
   Executor &executor() const { return *queue; }
+  Allocator &allocator() { return memory; }
+  Meter &meter() { return instruments; }
 
 private:
-  /// Device memory that grows on demand.
-  struct Arena {
-    Address address = 0;
-    size_t capacity = 0;
-  };
-
-  /// The bytes of one of the caller's buffers.
-  struct Extent {
-    Address begin;
-    Address end;
-    const fb::TensorT *tensor;
-    bool isOutput;
-  };
-
   /// Checks a request, fills in `addresses` and uploads host inputs.
-  Result<const BoundPlan *> prepare(const Request &request);
-  Status checkBuffers(const Request &request, const BoundPlan &plan);
-  Status checkOverlap();
-  Result<Address> place(const void *data, atlas_memory memory, size_t bytes,
-                        Arena &staging);
-  Status downloadOutputs(const Request &request, const BoundPlan &plan);
-  bool needsStaging(const void *data, atlas_memory memory) const;
+  Result<const BoundPlan *> prepare(const Request &request, bool pipelined);
+  /// Enqueues a plan's steps, at `addresses`.
+  Status launch(const BoundPlan &plan);
 
-  Status reserve(Arena &arena, size_t bytes);
+  Result<Address> reserveWorkspace(size_t bytes);
   Status reserveState(size_t bytes);
   Result<StepProfile> profileStep(const BoundStep &step);
 
   std::shared_ptr<const Model> owner;
+  Allocator memory;
   std::unique_ptr<Executor> queue;
-  LruCache<std::vector<int64_t>, BoundPlan, 16> plans;
+  Placement placement{*queue, memory};
+  Meter instruments{*owner, *queue};
+  LruCache<std::vector<int64_t>, BoundPlan> plans;
   Arena workspace;
+  Arena callersWorkspace;
   Arena state;
-  std::vector<Arena> stagedInputs;
-  std::vector<Arena> stagedOutputs;
 
   // Of the current run.
   std::vector<int64_t> dimensions;
-  std::vector<Extent> extents;
+  BufferChecker checker;
   Addresses addresses;
 };
 

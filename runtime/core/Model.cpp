@@ -5,28 +5,7 @@
 #include "runtime/cpu/CpuProgram.h"
 #include "runtime/cuda/CudaProgram.h"
 
-#include <charconv>
-
 namespace atlas::rt {
-namespace {
-
-/// The N of "cuda:N".
-std::optional<int> parseCudaOrdinal(std::string_view device) {
-  constexpr std::string_view Prefix = "cuda:";
-  if (device == "cuda")
-    return 0;
-  if (!device.starts_with(Prefix))
-    return std::nullopt;
-  int ordinal = 0;
-  const char *last = device.data() + device.size();
-  auto [end, error] =
-      std::from_chars(device.data() + Prefix.size(), last, ordinal);
-  if (error != std::errc() || end != last || ordinal < 0)
-    return std::nullopt;
-  return ordinal;
-}
-
-} // namespace
 
 Result<std::unique_ptr<Program>> Model::loadOnBestDevice() {
   auto gpu = CudaProgram::load(artifact, 0);
@@ -45,12 +24,11 @@ Result<std::unique_ptr<Program>> Model::loadOnBestDevice() {
 Result<std::unique_ptr<Program>> Model::loadProgram(std::string_view device) {
   if (device == "auto")
     return loadOnBestDevice();
-  if (device == "cpu")
-    return CpuProgram::load(artifact);
-  if (std::optional<int> ordinal = parseCudaOrdinal(device))
-    return CudaProgram::load(artifact, *ordinal);
-  return failure(Code::InvalidArgument, "unknown device '", device,
-                 "'; use auto, cpu, cuda or cuda:N");
+  Result<DeviceName> name = DeviceName::parse(device);
+  if (!name.ok())
+    return failure(Code::InvalidArgument, name.status().message(), ", or auto");
+  return name->gpu ? CudaProgram::load(artifact, *name->gpu)
+                   : CpuProgram::load(artifact);
 }
 
 Result<std::shared_ptr<const Model>> Model::load(Artifact artifact,

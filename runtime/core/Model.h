@@ -21,6 +21,10 @@ public:
   const Program &program() const { return *loaded; }
   const fb::VariantT &variant() const { return *loaded->describe().variant; }
 
+  const atlas_device_profile &profile() const {
+    return loaded->describe().profile;
+  }
+
   /// Why "auto" chose the CPU; empty if it did not.
   const std::string &fallbackReason() const { return reason; }
 

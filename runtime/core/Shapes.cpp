@@ -10,7 +10,7 @@
 namespace atlas::rt {
 namespace {
 
-constexpr int64_t Unbound = -1;
+constexpr int64_t unbound = -1;
 
 template <typename Range, typename Format>
 std::string bracketed(const Range &range, Format format) {
@@ -59,7 +59,7 @@ Status bindFrom(const fb::ModuleT &module, const fb::TensorT &declared,
                 const atlas_tensor &given, std::span<int64_t> dimensions) {
   for (size_t axis = 0; axis < given.rank; ++axis) {
     std::optional<size_t> index = asDimension(declared.shape[axis].get());
-    if (!index || dimensions[*index] != Unbound)
+    if (!index || dimensions[*index] != unbound)
       continue;
     ATLAS_TRY(checkBound(*module.dimensions[*index], given.shape[axis])
                   .within("input '", declared.name, "'"));
@@ -85,22 +85,28 @@ Status checkExtents(const fb::ModuleT &module, const fb::TensorT &declared,
 
 } // namespace
 
-Status bindDimensions(const fb::ModuleT &module,
-                      std::span<const atlas_tensor> inputs,
-                      std::span<int64_t> dimensions) {
+Status checkTypesAndRanks(const fb::ModuleT &module,
+                          std::span<const atlas_tensor> inputs) {
   if (inputs.size() != module.inputs.size())
     return failure(Code::InvalidArgument, "the model has ",
                    module.inputs.size(), " inputs, not ", inputs.size());
-  std::ranges::fill(dimensions, Unbound);
-  for (size_t i = 0; i < inputs.size(); ++i) {
+  for (size_t i = 0; i < inputs.size(); ++i)
     ATLAS_TRY(checkTypeAndRank(module, *module.inputs[i], inputs[i]));
+  return {};
+}
+
+Status bindDimensions(const fb::ModuleT &module,
+                      std::span<const atlas_tensor> inputs,
+                      std::span<int64_t> dimensions) {
+  ATLAS_TRY(checkTypesAndRanks(module, inputs));
+  std::ranges::fill(dimensions, unbound);
+  for (size_t i = 0; i < inputs.size(); ++i)
     ATLAS_TRY(bindFrom(module, *module.inputs[i], inputs[i], dimensions));
-  }
   for (size_t i = 0; i < dimensions.size(); ++i) {
     const fb::DimensionT &dimension = *module.dimensions[i];
     if (dimension.min == dimension.max)
       dimensions[i] = dimension.min;
-    if (dimensions[i] == Unbound)
+    if (dimensions[i] == unbound)
       return failure(Code::InvalidArtifact, "no input gives dimension '",
                      dimension.name, "' its value");
   }

@@ -14,6 +14,9 @@ namespace atlas::rt {
 /// A value for each of Module.dimensions.
 using Dimensions = std::span<const int64_t>;
 
+Status checkTypesAndRanks(const fb::ModuleT &module,
+                          std::span<const atlas_tensor> inputs);
+
 /// Checks the inputs' types and shapes, and reads the dimensions off them.
 Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,

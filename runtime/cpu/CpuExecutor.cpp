@@ -4,18 +4,29 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "runtime/core/Nvtx.h"
 #include "runtime/cpu/CpuProgram.h"
 #include "runtime/cpu/ThreadPool.h"
 
 #include <chrono>
 #include <cstdio>
 #include <cstring>
-#include <unordered_map>
 
 namespace atlas::rt {
 namespace {
 
-void *pointerTo(Address address) { return reinterpret_cast<void *>(address); }
+/// Measures from its construction.
+class Timer {
+public:
+  double microseconds() const {
+    return std::chrono::duration<double, std::micro>(Clock::now() - start)
+        .count();
+  }
+
+private:
+  using Clock = std::chrono::steady_clock;
+  Clock::time_point start = Clock::now();
+};
 
 /// One launch. After a failed index check, the remaining tasks are skipped.
 class KernelJob final : public ThreadPool::Job {
@@ -54,23 +65,8 @@ class CpuExecutor final : public Executor {
 public:
   explicit CpuExecutor(const CpuProgram &program) : program(program) {}
 
-  Result<Address> allocate(size_t bytes) override {
-    HostBuffer buffer;
-    ATLAS_TRY(buffer.reserve(bytes));
-    auto address = reinterpret_cast<Address>(buffer.data());
-    allocations.emplace(address, std::move(buffer));
-    return address;
-  }
-
-  Status deallocate(Address address) override {
-    if (allocations.erase(address) == 0)
-      return failure(Code::InvalidArgument,
-                     "the memory does not belong to this context");
-    return {};
-  }
-
   Status upload(Address to, const void *from, size_t bytes) override {
-    return download(pointerTo(to), reinterpret_cast<Address>(from), bytes);
+    return download(pointerTo(to), addressOf(from), bytes);
   }
 
   Status download(void *to, Address from, size_t bytes) override {
@@ -89,9 +85,7 @@ public:
 
   Status enqueue(const BoundPlan &plan, const Addresses &addresses) override {
     for (const BoundStep &step : plan.steps)
-      ATLAS_TRY(std::visit(
-          [&](const auto &action) { return perform(action, addresses); },
-          step.action));
+      ATLAS_TRY(perform(step, addresses));
     return {};
   }
 
@@ -99,18 +93,41 @@ public:
 
   Result<double> time(const BoundPlan &plan, const Addresses &addresses,
                       size_t runs) override {
-    auto start = std::chrono::steady_clock::now();
+    Timer timer;
     for (size_t i = 0; i < runs; ++i)
       ATLAS_TRY(enqueue(plan, addresses));
-    std::chrono::duration<double, std::micro> elapsed =
-        std::chrono::steady_clock::now() - start;
-    return elapsed.count() / static_cast<double>(runs);
+    return timer.microseconds() / static_cast<double>(runs);
   }
 
+  Result<std::vector<double>> timeSteps(const BoundPlan &plan,
+                                        const Addresses &addresses) override {
+    Timer timer;
+    std::vector<double> times = {0};
+    for (const BoundStep &step : plan.steps) {
+      ATLAS_TRY(perform(step, addresses));
+      times.push_back(timer.microseconds());
+    }
+    return times;
+  }
+
+  Status enqueueTimed(const BoundPlan &plan,
+                      const Addresses &addresses) override {
+    ATLAS_ASSIGN(double microseconds, time(plan, addresses, 1));
+    seconds += 1e-6 * microseconds;
+    return {};
+  }
+
+  Result<double> timedSeconds() override { return seconds; }
+
   bool sharesHostMemory() const override { return true; }
-  void *nativeStream() const override { return nullptr; }
 
 private:
+  Status perform(const BoundStep &step, const Addresses &addresses) {
+    return std::visit(
+        [&](const auto &action) { return perform(action, addresses); },
+        step.action);
+  }
+
   Status perform(const BoundCopy &step, const Addresses &addresses) {
     return copy(addresses.resolve(step.destination, program.constants()),
                 addresses.resolve(step.source, program.constants()),
@@ -118,6 +135,7 @@ private:
   }
 
   Status perform(const BoundLaunch &launch, const Addresses &addresses) {
+    NvtxRange range(launch.source, *program.describe().variant);
     args.clear();
     for (const BoundArg &arg : launch.args) {
       const auto *buffer = std::get_if<BoundBuffer>(&arg);
@@ -125,7 +143,7 @@ private:
                                   *buffer, program.constants()))
                             : std::get<int64_t>(arg));
     }
-    size_t stride = alignUp(launch.scratchBytes, HostBuffer::Alignment);
+    size_t stride = alignUp(launch.scratchBytes, HostBuffer::alignment);
     size_t total = 0;
     if (__builtin_mul_overflow(stride, pool.size(), &total))
       total = SIZE_MAX;
@@ -136,12 +154,16 @@ private:
     KernelJob job(program.code(), *kernel.code.AsCpuKernel(), args.data(),
                   scratch.data(), stride);
     pool.run(job, launch.grid[0]);
-    return job.outcome().within("kernel '", kernel.name, "'");
+    if (Status outcome = job.outcome(); !outcome.ok())
+      return outcome.within(
+          "kernel '", kernel.name, "', of ",
+          labelOf(launch.source, *program.describe().variant));
+    return {};
   }
 
   const CpuProgram &program;
   ThreadPool &pool = ThreadPool::shared();
-  std::unordered_map<Address, HostBuffer> allocations;
+  double seconds = 0;
   std::vector<int64_t> args;
   HostBuffer scratch;
 };

@@ -2,10 +2,21 @@
 
 #include "runtime/cpu/CpuProgram.h"
 
+#include "runtime/core/Device.h"
 #include "runtime/cpu/Features.h"
 
 namespace atlas::rt {
 namespace {
+
+class HostSource final : public MemoryPool::Source {
+  Result<Address> obtain(size_t bytes) override {
+    HostBuffer buffer;
+    ATLAS_TRY(buffer.reserve(bytes));
+    return addressOf(buffer.release());
+  }
+
+  void giveBack(Address address) override { std::free(pointerTo(address)); }
+};
 
 std::string missingFeatures(const fb::CpuCodeT &code) {
   std::string list;
@@ -43,7 +54,10 @@ Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module) {
 Result<std::unique_ptr<Program>> CpuProgram::load(const Artifact &artifact) {
   ATLAS_ASSIGN(const fb::VariantT *variant, chooseVariant(artifact.module()));
   auto program = std::make_unique<CpuProgram>();
-  program->description = {"cpu", cpuName(), variant};
+  program->description = {"cpu", cpuName(), variant, false, cpuProfile()};
+  ATLAS_ASSIGN(program->pool,
+               MemoryPool::open("cpu", cpuProfile().idle_pool_bytes,
+                                [] { return std::make_unique<HostSource>(); }));
   ATLAS_ASSIGN(program->image, CodeImage::load(*variant->code.AsCpuCode()));
   for (size_t i = 0; i < artifact.module().constants.size(); ++i)
     program->constantAddresses.push_back(

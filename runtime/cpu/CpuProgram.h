@@ -17,6 +17,8 @@ public:
 
   const Description &describe() const override { return description; }
   PeakRates peakRates(fb::ElementType) const override { return {}; }
+  MemoryPool &devicePool() const override { return *pool; }
+  MemoryPool &pinnedPool() const override { return *pool; }
   Result<std::unique_ptr<Executor>> createExecutor() const override;
 
   const CodeImage &code() const { return image; }
@@ -24,6 +26,7 @@ public:
 
 private:
   Description description;
+  std::shared_ptr<MemoryPool> pool;
   CodeImage image;
   std::vector<Address> constantAddresses;
 };

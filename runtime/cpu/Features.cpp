@@ -27,17 +27,17 @@ struct Feature {
   SavedState state;
 };
 
-constexpr uint32_t Extended = 0x80000001;
+constexpr uint32_t extended = 0x80000001;
 
 // clang-format off
-constexpr Feature Features[] = {
+constexpr Feature features[] = {
     {"sse",         1, 0, Edx, 25, None}, {"sse2",       1, 0, Edx, 26, None},
     {"sse3",        1, 0, Ecx,  0, None}, {"ssse3",      1, 0, Ecx,  9, None},
     {"sse4.1",      1, 0, Ecx, 19, None}, {"sse4.2",     1, 0, Ecx, 20, None},
     {"cx16",        1, 0, Ecx, 13, None}, {"movbe",      1, 0, Ecx, 22, None},
     {"popcnt",      1, 0, Ecx, 23, None}, {"xsave",      1, 0, Ecx, 26, None},
     {"bmi",         7, 0, Ebx,  3, None}, {"bmi2",       7, 0, Ebx,  8, None},
-    {"sahf", Extended, 0, Ecx,  0, None}, {"lzcnt", Extended, 0, Ecx, 5, None},
+    {"sahf", extended, 0, Ecx,  0, None}, {"lzcnt", extended, 0, Ecx, 5, None},
     {"avx",         1, 0, Ecx, 28, Ymm},  {"avx2",       7, 0, Ebx,  5, Ymm},
     {"fma",         1, 0, Ecx, 12, Ymm},  {"f16c",       1, 0, Ecx, 29, Ymm},
     {"avxvnni",     7, 1, Eax,  4, Ymm},  {"avx512f",    7, 0, Ebx, 16, Zmm},
@@ -72,8 +72,8 @@ bool isHidden(std::string_view name) {
 } // namespace
 
 bool hasCpuFeature(std::string_view name) {
-  const Feature *feature = std::ranges::find(Features, name, &Feature::name);
-  if (feature == std::end(Features) || isHidden(name))
+  const Feature *feature = std::ranges::find(features, name, &Feature::name);
+  if (feature == std::end(features) || isHidden(name))
     return false;
   uint32_t word = cpuid(feature->leaf, feature->subleaf)[feature->word];
   return (word >> feature->bit & 1) &&

@@ -18,11 +18,11 @@ template <typename Predicate>
 bool spinUntil(Predicate done) {
   using Clock = std::chrono::steady_clock;
   constexpr std::chrono::microseconds Patience(300);
-  constexpr int PausesPerClockRead = 64;
+  constexpr int pausesPerClockRead = 64;
   if (done())
     return true;
   for (auto deadline = Clock::now() + Patience; Clock::now() < deadline;) {
-    for (int i = 0; i < PausesPerClockRead; ++i) {
+    for (int i = 0; i < pausesPerClockRead; ++i) {
       if (done())
         return true;
       __builtin_ia32_pause();
@@ -32,10 +32,10 @@ bool spinUntil(Predicate done) {
 }
 
 unsigned sharedPoolSize() {
-  constexpr long Most = 1024;
+  constexpr long most = 1024;
   long wanted =
       std::strtol(environment("ATLAS_NUM_THREADS").c_str(), nullptr, 10);
-  return wanted > 0 ? std::min(wanted, Most) : availableProcessors();
+  return wanted > 0 ? std::min(wanted, most) : availableProcessors();
 }
 
 } // namespace

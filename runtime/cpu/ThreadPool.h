@@ -44,9 +44,9 @@ public:
   void run(Job &job, int64_t count);
 
 private:
-  static constexpr size_t CacheLinePair = 128;
+  static constexpr size_t cacheLinePair = 128;
 
-  struct alignas(CacheLinePair) Share {
+  struct alignas(cacheLinePair) Share {
     std::atomic<int64_t> next;
     int64_t end = 0;
   };
@@ -59,11 +59,11 @@ private:
   std::atomic<bool> stopping;
 
   /// Changes whenever there is news for the workers.
-  alignas(CacheLinePair) std::atomic<uint32_t> epoch;
+  alignas(cacheLinePair) std::atomic<uint32_t> epoch;
   std::atomic<Job *> current;
   /// Workers that may be using `current`.
-  alignas(CacheLinePair) std::atomic<unsigned> active;
-  alignas(CacheLinePair) std::atomic_flag busy;
+  alignas(cacheLinePair) std::atomic<unsigned> active;
+  alignas(cacheLinePair) std::atomic_flag busy;
 };
 
 } // namespace atlas::rt

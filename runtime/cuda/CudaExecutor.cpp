@@ -1,16 +1,20 @@
 //===- CudaExecutor.cpp - Runs plans on a CUDA stream ---------------------===//
 //
-// A run's addresses are baked into its recording, so the executor keeps the
-// recordings of the last few pairs of a plan and its addresses. Callers that
-// reuse or alternate their buffers pay for one graph launch a run.
+// A run's addresses are baked into its graph, so the executor keeps the graphs
+// of the last few pairs of a plan and its addresses. Callers that reuse or
+// alternate their buffers pay for one graph launch a run. Once the cache is
+// full, a new pair takes over the oldest graph of the same structure, and
+// patches the nodes that differ.
 //
 //===----------------------------------------------------------------------===//
 
 #include "runtime/cuda/Recording.h"
+#include "runtime/cuda/Staging.h"
+#include "runtime/cuda/Stopwatch.h"
 #include "runtime/support/LruCache.h"
 #include "runtime/support/System.h"
 
-#include <unordered_map>
+#include <chrono>
 
 /// Makes the program's context current until the function returns.
 #define ENTER_CONTEXT()                                                        \
@@ -22,114 +26,249 @@ namespace {
 
 class CudaExecutor final : public Executor {
 public:
-  explicit CudaExecutor(const CudaProgram &program) : program(program) {}
+  explicit CudaExecutor(const CudaProgram &program)
+      : program(program), owned(std::in_place, program) {}
 
   ~CudaExecutor() override {
     Gpu::Scope scope(program.gpu());
-    if (stream.get())
-      Driver::get().cuStreamSynchronize(stream.get());
-    recordings.clear();
-    allocations.clear();
-    stream.reset();
+    if (owned->stream.get())
+      Driver::get().cuStreamSynchronize(stream);
+    owned.reset();
   }
 
   Status createStream() {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuStreamCreate, stream.receive(), CU_STREAM_NON_BLOCKING);
-  }
-
-  Result<Address> allocate(size_t bytes) override {
-    ENTER_CONTEXT();
-    ATLAS_ASSIGN(DeviceMemory memory, allocateDeviceMemory(bytes));
-    Address address = memory.get();
-    allocations.emplace(address, std::move(memory));
-    return address;
-  }
-
-  Status deallocate(Address address) override {
-    if (!allocations.contains(address))
-      return failure(Code::InvalidArgument,
-                     "the memory does not belong to this context");
-    ENTER_CONTEXT();
-    ATLAS_TRY(ATLAS_CUDA(cuStreamSynchronize, stream.get()));
-    recordings.clear();
-    allocations.erase(address);
+    ATLAS_TRY(ATLAS_CUDA(cuStreamCreate, owned->stream.receive(),
+                         CU_STREAM_NON_BLOCKING));
+    stream = owned->stream.get();
     return {};
   }
 
+  // These two may touch what an earlier run has yet to deliver.
   Status upload(Address to, const void *from, size_t bytes) override {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuMemcpyHtoDAsync, to, from, bytes, stream.get());
+    ATLAS_TRY(owned->staging.finish(stream));
+    return ATLAS_CUDA(cuMemcpyHtoDAsync, to, from, bytes, stream);
   }
 
   Status download(void *to, Address from, size_t bytes) override {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuMemcpyDtoHAsync, to, from, bytes, stream.get());
+    ATLAS_TRY(owned->staging.finish(stream));
+    return ATLAS_CUDA(cuMemcpyDtoHAsync, to, from, bytes, stream);
   }
 
   Status copy(Address to, Address from, size_t bytes) override {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuMemcpyDtoDAsync, to, from, bytes, stream.get());
+    return ATLAS_CUDA(cuMemcpyDtoDAsync, to, from, bytes, stream);
   }
 
   Status zero(Address to, size_t bytes) override {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuMemsetD8Async, to, 0, bytes, stream.get());
+    return ATLAS_CUDA(cuMemsetD8Async, to, 0, bytes, stream);
   }
 
   Status enqueue(const BoundPlan &plan, const Addresses &addresses) override {
     ENTER_CONTEXT();
+    // A graph cannot be launched into the caller's capture, but its steps can.
+    ATLAS_ASSIGN(bool captured, isCapturing(stream));
+    if (captured) {
+      ATLAS_ASSIGN(Recording steps, Recording::make(program, plan, addresses));
+      return steps.replay(stream);
+    }
     ATLAS_ASSIGN(const Recording *recording, record(plan, addresses));
-    return recording->replay(stream.get());
+    return recording->replay(stream);
   }
 
   Status synchronize() override {
     ENTER_CONTEXT();
-    return ATLAS_CUDA(cuStreamSynchronize, stream.get());
+    Status outcome = owned->staging.finish(stream);
+    outcome.update(ATLAS_CUDA(cuStreamSynchronize, stream));
+    return outcome;
+  }
+
+  bool sharesHostMemory() const override { return false; }
+
+  Result<size_t> takeLane() override {
+    ENTER_CONTEXT();
+    ATLAS_ASSIGN(bool captured, isCapturing(stream));
+    if (captured)
+      return failure(Code::InvalidArgument,
+                     "a run on a capturing stream takes only device buffers");
+    return owned->staging.takeLane(stream);
+  }
+
+  Status stageIn(const Transfers &transfers) override {
+    ENTER_CONTEXT();
+    return owned->staging.stageIn(transfers, stream);
+  }
+
+  Status stageOut(const Transfers &transfers) override {
+    ENTER_CONTEXT();
+    return owned->staging.stageOut(transfers, stream);
   }
 
   Result<double> time(const BoundPlan &plan, const Addresses &addresses,
                       size_t runs) override {
     ENTER_CONTEXT();
     ATLAS_ASSIGN(const Recording *recording, record(plan, addresses));
-    Event start;
-    Event stop;
-    ATLAS_TRY(ATLAS_CUDA(cuEventCreate, start.receive(), CU_EVENT_DEFAULT));
-    ATLAS_TRY(ATLAS_CUDA(cuEventCreate, stop.receive(), CU_EVENT_DEFAULT));
-    ATLAS_TRY(ATLAS_CUDA(cuEventRecord, start.get(), stream.get()));
+    Marks marks;
+    ATLAS_TRY(marks.reserve(2));
+    ATLAS_TRY(marks.mark(stream));
     for (size_t i = 0; i < runs; ++i)
-      ATLAS_TRY(recording->replay(stream.get()));
-    ATLAS_TRY(ATLAS_CUDA(cuEventRecord, stop.get(), stream.get()));
-    ATLAS_TRY(ATLAS_CUDA(cuStreamSynchronize, stream.get()));
-    float milliseconds = 0;
-    ATLAS_TRY(
-        ATLAS_CUDA(eventElapsedTime, &milliseconds, start.get(), stop.get()));
-    return 1e3 * milliseconds / static_cast<double>(runs);
+      ATLAS_TRY(recording->replay(stream));
+    ATLAS_TRY(marks.mark(stream));
+    ATLAS_ASSIGN(double microseconds, marks.microseconds(0, 1));
+    return microseconds / static_cast<double>(runs);
   }
 
-  bool sharesHostMemory() const override { return false; }
-  void *nativeStream() const override { return stream.get(); }
+  Result<std::vector<double>> timeSteps(const BoundPlan &plan,
+                                        const Addresses &addresses) override {
+    auto called = std::chrono::steady_clock::now();
+    ENTER_CONTEXT();
+    ATLAS_TRY(checkAddresses(addresses));
+    ATLAS_ASSIGN(Recording steps, Recording::make(program, plan, addresses));
+    Marks marks;
+    ATLAS_TRY(marks.reserve(plan.steps.size() + 1));
+    std::chrono::duration<double, std::micro> start =
+        std::chrono::steady_clock::now() - called;
+    ATLAS_TRY(marks.mark(stream));
+    for (size_t i = 0; i < plan.steps.size(); ++i) {
+      ATLAS_TRY(steps.launchStep(i, stream));
+      ATLAS_TRY(marks.mark(stream));
+    }
+    std::vector<double> times;
+    for (size_t i = 0; i < marks.size(); ++i) {
+      ATLAS_ASSIGN(double elapsed, marks.microseconds(0, i));
+      times.push_back(start.count() + elapsed);
+    }
+    return times;
+  }
+
+  Status enqueueTimed(const BoundPlan &plan,
+                      const Addresses &addresses) override {
+    ENTER_CONTEXT();
+    ATLAS_ASSIGN(const Recording *recording, record(plan, addresses));
+    ATLAS_TRY(owned->stopwatch.start(stream));
+    ATLAS_TRY(recording->replay(stream));
+    return owned->stopwatch.stop(stream);
+  }
+
+  Result<double> timedSeconds() override {
+    ENTER_CONTEXT();
+    return owned->stopwatch.totalSeconds();
+  }
+
+  void *nativeStream() const override { return stream; }
+
+  Status setNativeStream(void *native) override {
+    auto *next = static_cast<CUstream>(native);
+    if (next == stream)
+      return {};
+    ENTER_CONTEXT();
+    // No event may cross into a capture, or out of one.
+    ATLAS_ASSIGN(bool leaves, isCapturing(stream));
+    ATLAS_ASSIGN(bool enters, isCapturing(next));
+    if (!leaves && !enters) {
+      Event &handover = owned->handover;
+      if (!handover.get())
+        ATLAS_TRY(ATLAS_CUDA(cuEventCreate, handover.receive(),
+                             CU_EVENT_DISABLE_TIMING));
+      ATLAS_TRY(ATLAS_CUDA(cuEventRecord, handover.get(), stream));
+      ATLAS_TRY(ATLAS_CUDA(cuStreamWaitEvent, next, handover.get(), 0));
+    }
+    stream = next;
+    return {};
+  }
+
+  Status setCachedGraphs(size_t count) override {
+    ENTER_CONTEXT();
+    owned->recordings.setCapacity(count);
+    return {};
+  }
+
+  Status dropGraphs() override {
+    ENTER_CONTEXT();
+    owned->recordings.clear();
+    return {};
+  }
+
+  void dropStaging() override { owned->staging.release(); }
+
+  GraphCounts graphCounts() const override { return counts; }
 
 private:
   using Key = std::pair<uint64_t, Addresses>;
+
+  /// What must be destroyed while the context is current.
+  struct Objects {
+    explicit Objects(const CudaProgram &program)
+        : staging(program),
+          recordings(program.describe().profile.cached_plans) {}
+
+    Stream stream;
+    Event handover;
+    Staging staging;
+    Stopwatch stopwatch;
+    LruCache<Key, Recording> recordings;
+  };
+
+  Result<bool> isCapturing(CUstream candidate) const {
+    CUstreamCaptureStatus status = CU_STREAM_CAPTURE_STATUS_NONE;
+    if (candidate != owned->stream.get())
+      ATLAS_TRY(ATLAS_CUDA(cuStreamIsCapturing, candidate, &status));
+    return status != CU_STREAM_CAPTURE_STATUS_NONE;
+  }
+
+  /// A kernel that follows a wrong pointer takes the process's GPU with it.
+  Status checkAddresses(const Addresses &addresses) const {
+    const fb::ModuleT &module = program.module();
+    for (size_t i = 0; i < module.inputs.size(); ++i)
+      ATLAS_TRY(program.gpu()
+                    .checkReach(addresses.inputs[i])
+                    .within("input '", module.inputs[i]->name, "'"));
+    for (size_t i = 0; i < module.outputs.size(); ++i)
+      ATLAS_TRY(program.gpu()
+                    .checkReach(addresses.outputs[i])
+                    .within("output '", module.outputs[i]->name, "'"));
+    return {};
+  }
 
   Result<Recording *> record(const BoundPlan &plan,
                              const Addresses &addresses) {
     key.first = plan.id;
     key.second = addresses;
-    return recordings.get(
-        key, [&] { return Recording::make(program, plan, addresses, form); });
+    return owned->recordings.get(key,
+                                 [&] { return recordAnew(plan, addresses); });
+  }
+
+  Result<Recording> recordAnew(const BoundPlan &plan,
+                               const Addresses &addresses) {
+    ATLAS_TRY(checkAddresses(addresses));
+    ATLAS_ASSIGN(Recording recording,
+                 Recording::make(program, plan, addresses));
+    if (!usesGraphs || plan.steps.empty())
+      return recording;
+    std::optional<Recording> spare = owned->recordings.recycle(
+        [&](const Recording &old) { return old.hasStructureOf(recording); });
+    // The driver refuses some patches, such as a copy to another kind of
+    // memory.
+    if (spare && recording.takeGraphOf(std::move(*spare)).ok()) {
+      ++counts.updated;
+      return recording;
+    }
+    ATLAS_TRY(recording.instantiate());
+    ++counts.built;
+    return recording;
   }
 
   const CudaProgram &program;
-  Recording::Form form = environmentFlag("ATLAS_NO_GRAPH")
-                             ? Recording::Form::Launches
-                             : Recording::Form::Graph;
-  Stream stream;
-  std::unordered_map<Address, DeviceMemory> allocations;
-  LruCache<Key, Recording, 16> recordings;
+  bool usesGraphs = !environmentFlag("ATLAS_NO_GRAPH");
+  std::optional<Objects> owned;
+  /// The executor's own, or the caller's.
+  CUstream stream = nullptr;
   /// A member, so that its vectors keep their storage between runs.
   Key key;
+  GraphCounts counts;
 };
 
 } // namespace

@@ -12,7 +12,7 @@
 namespace atlas::rt {
 namespace {
 
-constexpr uint32_t LargestPortableCluster = 8;
+constexpr uint32_t largestPortableCluster = 8;
 
 /// The indices of the constants that a variant's plan names, with repeats.
 std::vector<uint32_t> usedConstants(const fb::VariantT &variant) {
@@ -43,10 +43,14 @@ Result<std::unique_ptr<Program>> CudaProgram::load(const Artifact &artifact,
       }))
     return failure(Code::Unavailable, "the artifact has no CUDA code; add cuda "
                                       "to atlas-compile's --target");
-  auto program = std::make_unique<CudaProgram>();
+  auto program = std::make_unique<CudaProgram>(artifact.module());
   ATLAS_TRY(program->card.open(ordinal));
-  program->description.device = concat("cuda:", ordinal);
-  program->description.deviceName = program->card.properties().name;
+  const GpuProperties &facts = program->card.properties();
+  Description &description = program->description;
+  description.device = DeviceName{ordinal}.text();
+  description.deviceName = facts.name;
+  description.profile = gpuProfile(facts.capability, facts.memoryBytes);
+  ATLAS_ASSIGN(program->pools, GpuPools::open(ordinal, description.profile));
 
   Gpu::Scope scope(program->card);
   ATLAS_TRY(scope.status());
@@ -58,7 +62,6 @@ Result<std::unique_ptr<Program>> CudaProgram::load(const Artifact &artifact,
 CudaProgram::~CudaProgram() {
   Gpu::Scope scope(card);
   kernels.clear();
-  constantMemory.reset();
 }
 
 /// A choice can still prove unavailable: its cubins may be too new for the
@@ -114,7 +117,7 @@ Status CudaProgram::loadKernel(const fb::KernelT &kernel,
     ATLAS_TRY(ATLAS_CUDA(cuFuncSetAttribute, function,
                          CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,
                          static_cast<int>(cuda.shared_bytes)));
-  if (cuda.cluster > LargestPortableCluster)
+  if (cuda.cluster > largestPortableCluster)
     ATLAS_TRY(ATLAS_CUDA(cuFuncSetAttribute, function,
                          CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED,
                          1));
@@ -136,14 +139,15 @@ Status CudaProgram::uploadConstants(const Artifact &artifact) {
   for (uint32_t index : used) {
     Placement placement{total, artifact.constant(index)};
     if (blobs.emplace(module.constants[index]->blob, placement).second)
-      total += alignUp(placement.contents.size(), BlobAlignment);
+      total += alignUp(placement.contents.size(), blobAlignment);
   }
   ATLAS_ASSIGN(constantMemory,
-               allocateDeviceMemory(std::max(total, BlobAlignment)));
+               pools.device->allocate(std::max(total, blobAlignment),
+                                      /*reusable=*/false));
   constantAddresses.resize(module.constants.size());
   for (uint32_t index : used)
-    constantAddresses[index] =
-        constantMemory.get() + blobs.at(module.constants[index]->blob).offset;
+    constantAddresses[index] = constantMemory.address() +
+                               blobs.at(module.constants[index]->blob).offset;
 
   Stream stream;
   ATLAS_TRY(
@@ -151,7 +155,7 @@ Status CudaProgram::uploadConstants(const Artifact &artifact) {
   for (const auto &[blob, placement] : blobs)
     if (!placement.contents.empty())
       ATLAS_TRY(ATLAS_CUDA(
-          cuMemcpyHtoDAsync, constantMemory.get() + placement.offset,
+          cuMemcpyHtoDAsync, constantMemory.address() + placement.offset,
           placement.contents.data(), placement.contents.size(), stream.get()));
   return ATLAS_CUDA(cuStreamSynchronize, stream.get());
 }

@@ -3,6 +3,7 @@
 #ifndef ATLAS_RUNTIME_CUDA_CUDAPROGRAM_H
 #define ATLAS_RUNTIME_CUDA_CUDAPROGRAM_H
 
+#include "runtime/cuda/Pools.h"
 #include "runtime/cuda/VariantChoice.h"
 #include "runtime/format/Artifact.h"
 
@@ -13,14 +14,18 @@ public:
   /// Loads the best variant that the card can run, and its constants.
   static Result<std::unique_ptr<Program>> load(const Artifact &artifact,
                                                int ordinal);
+  explicit CudaProgram(const fb::ModuleT &module) : source(module) {}
   ~CudaProgram() override;
 
   const Description &describe() const override { return description; }
   PeakRates peakRates(fb::ElementType tensorCoreType) const override {
     return card.properties().peakRates(tensorCoreType);
   }
+  MemoryPool &devicePool() const override { return *pools.device; }
+  MemoryPool &pinnedPool() const override { return *pools.pinned; }
   Result<std::unique_ptr<Executor>> createExecutor() const override;
 
+  const fb::ModuleT &module() const { return source; }
   const Gpu &gpu() const { return card; }
   CUfunction function(size_t kernel) const { return kernels[kernel].function; }
   std::span<const Address> constants() const { return constantAddresses; }
@@ -39,10 +44,12 @@ private:
   Status loadKernel(const fb::KernelT &kernel, std::span<const uint8_t> image);
   Status uploadConstants(const Artifact &artifact);
 
+  const fb::ModuleT &source;
   Gpu card;
+  GpuPools pools;
   Description description;
   std::vector<LoadedKernel> kernels;
-  DeviceMemory constantMemory;
+  MemoryPool::Block constantMemory;
   std::vector<Address> constantAddresses;
   bool dependentLaunch = false;
 };

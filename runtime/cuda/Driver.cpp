@@ -8,7 +8,7 @@ namespace atlas::rt {
 namespace {
 
 /// The first to have graph edges with data.
-constexpr int OldestDriver = 12030;
+constexpr int oldestDriver = 12030;
 
 Driver table;
 
@@ -22,7 +22,7 @@ Status openDriver() {
   ATLAS_TRY(library->bind("cuDriverGetVersion", getVersion));
   if (getVersion(&table.version) != CUDA_SUCCESS)
     return failure(Code::Unavailable, "the NVIDIA driver does not work");
-  if (table.version < OldestDriver)
+  if (table.version < oldestDriver)
     return failure(Code::Unavailable, "the NVIDIA driver serves CUDA ",
                    table.release(), ", and ATLAS needs 12.3 or later");
 
@@ -74,12 +74,12 @@ std::string Driver::release() const {
 }
 
 Status Driver::explain(CUresult result, const char *function) const {
-  constexpr const char *Lost = "; this process cannot use the GPU again";
+  constexpr const char *lost = "; this process cannot use the GPU again";
   if (result == CUDA_ERROR_ASSERT)
     return failure(Code::AssertionFailed,
                    "an index check failed in a kernel, which printed the "
                    "details on stderr",
-                   Lost);
+                   lost);
   const char *name = nullptr;
   const char *text = nullptr;
   cuGetErrorName(result, &name);
@@ -87,16 +87,20 @@ Status Driver::explain(CUresult result, const char *function) const {
   std::string cause = name && text ? concat(text, " (", name, ")")
                                    : concat("error ", static_cast<int>(result));
   if (isKernelFault(result))
-    return failure(Code::DeviceError, "a kernel faulted: ", cause, Lost,
+    return failure(Code::DeviceError, "a kernel faulted: ", cause, lost,
                    "; atlas-compile --checked finds bad indices");
   return failure(classify(result), function, " failed: ", cause);
 }
 
-Result<DeviceMemory> allocateDeviceMemory(size_t bytes) {
-  DeviceMemory memory;
-  ATLAS_TRY(ATLAS_CUDA(cuMemAlloc, memory.receive(), bytes)
-                .within("cannot allocate ", bytes, " bytes on the GPU"));
-  return memory;
+Result<PointerFacts> describePointer(CUdeviceptr address) {
+  PointerFacts facts;
+  CUpointer_attribute attributes[] = {CU_POINTER_ATTRIBUTE_MEMORY_TYPE,
+                                      CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL,
+                                      CU_POINTER_ATTRIBUTE_IS_MANAGED};
+  void *values[] = {&facts.memoryType, &facts.ordinal, &facts.managed};
+  ATLAS_TRY(ATLAS_CUDA(cuPointerGetAttributes, std::size(values), attributes,
+                       values, address));
+  return facts;
 }
 
 } // namespace atlas::rt

@@ -25,9 +25,11 @@
   X(cuDeviceGetName)                                                           \
   X(cuDevicePrimaryCtxRelease)                                                 \
   X(cuDevicePrimaryCtxRetain)                                                  \
+  X(cuDeviceTotalMem)                                                          \
   X(cuEventCreate)                                                             \
   X(cuEventDestroy)                                                            \
   X(cuEventRecord)                                                             \
+  X(cuEventSynchronize)                                                        \
   X(cuFuncSetAttribute)                                                        \
   X(cuGetErrorName)                                                            \
   X(cuGetErrorString)                                                          \
@@ -37,6 +39,8 @@
   X(cuGraphCreate)                                                             \
   X(cuGraphDestroy)                                                            \
   X(cuGraphExecDestroy)                                                        \
+  X(cuGraphExecKernelNodeSetParams)                                            \
+  X(cuGraphExecMemcpyNodeSetParams)                                            \
   X(cuGraphInstantiate)                                                        \
   X(cuGraphKernelNodeSetAttribute)                                             \
   X(cuGraphLaunch)                                                             \
@@ -44,6 +48,9 @@
   X(cuLaunchKernelEx)                                                          \
   X(cuMemAlloc)                                                                \
   X(cuMemFree)                                                                 \
+  X(cuMemFreeHost)                                                             \
+  X(cuMemGetInfo)                                                              \
+  X(cuMemHostAlloc)                                                            \
   X(cuMemcpyDtoDAsync)                                                         \
   X(cuMemcpyDtoHAsync)                                                         \
   X(cuMemcpyHtoDAsync)                                                         \
@@ -51,9 +58,12 @@
   X(cuModuleGetFunction)                                                       \
   X(cuModuleLoadData)                                                          \
   X(cuModuleUnload)                                                            \
+  X(cuPointerGetAttributes)                                                    \
   X(cuStreamCreate)                                                            \
   X(cuStreamDestroy)                                                           \
+  X(cuStreamIsCapturing)                                                       \
   X(cuStreamSynchronize)                                                       \
+  X(cuStreamWaitEvent)                                                         \
   X(cuTensorMapEncodeIm2col)                                                   \
   X(cuTensorMapEncodeTiled)
 
@@ -123,14 +133,20 @@ private:
   Handle handle{};
 };
 
-using DeviceMemory = Owned<CUdeviceptr, &Driver::cuMemFree>;
 using Event = Owned<CUevent, &Driver::cuEventDestroy>;
 using Graph = Owned<CUgraph, &Driver::cuGraphDestroy>;
 using GraphExec = Owned<CUgraphExec, &Driver::cuGraphExecDestroy>;
 using Module = Owned<CUmodule, &Driver::cuModuleUnload>;
 using Stream = Owned<CUstream, &Driver::cuStreamDestroy>;
 
-Result<DeviceMemory> allocateDeviceMemory(size_t bytes);
+struct PointerFacts {
+  /// A CUmemorytype; 0 for memory that the driver does not know.
+  unsigned memoryType = 0;
+  int ordinal = 0;
+  unsigned managed = 0;
+};
+
+Result<PointerFacts> describePointer(CUdeviceptr address);
 
 } // namespace atlas::rt
 

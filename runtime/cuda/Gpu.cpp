@@ -16,15 +16,15 @@ struct Throughput {
   int fp16;
 };
 
-constexpr Throughput Throughputs[] = {
+constexpr Throughput throughputs[] = {
     {70, 128, 0, 1024},     {75, 128, 0, 1024},   {80, 128, 1024, 2048},
     {86, 256, 512, 1024},   {89, 256, 512, 1024}, {90, 256, 2048, 4096},
     {100, 256, 4096, 8192}, {120, 256, 512, 1024}};
 
 int operationsPerCycle(int capability, fb::ElementType tensorCoreType) {
   const Throughput *rates =
-      std::ranges::find(Throughputs, capability, &Throughput::capability);
-  if (rates == std::end(Throughputs))
+      std::ranges::find(throughputs, capability, &Throughput::capability);
+  if (rates == std::end(throughputs))
     return 0;
   switch (tensorCoreType) {
   case fb::ElementType::Undefined:
@@ -53,7 +53,7 @@ Gpu::~Gpu() {
     Driver::get().cuDevicePrimaryCtxRelease(device);
 }
 
-Status Gpu::open(int ordinal) {
+Status Gpu::identify(int ordinal) {
   ATLAS_TRY(Driver::load());
   int count = 0;
   ATLAS_TRY(ATLAS_CUDA(cuDeviceGetCount, &count));
@@ -61,8 +61,26 @@ Status Gpu::open(int ordinal) {
     return failure(Code::Unavailable, "there is no device cuda:", ordinal,
                    "; the driver sees ", count);
   ATLAS_TRY(ATLAS_CUDA(cuDeviceGet, &device, ordinal));
-  ATLAS_TRY(readProperties());
+  index = ordinal;
+  return readProperties();
+}
+
+Status Gpu::open(int ordinal) {
+  ATLAS_TRY(identify(ordinal));
   return ATLAS_CUDA(cuDevicePrimaryCtxRetain, &primary, device);
+}
+
+Status Gpu::checkReach(Address address) const {
+  ATLAS_ASSIGN(PointerFacts pointer, describePointer(address));
+  if (pointer.memoryType == 0)
+    return failure(Code::InvalidArgument,
+                   "it is marked as device memory, but the driver does not "
+                   "know its address");
+  if (pointer.memoryType == CU_MEMORYTYPE_DEVICE && !pointer.managed &&
+      pointer.ordinal != index)
+    return failure(Code::InvalidArgument, "it is on cuda:", pointer.ordinal,
+                   ", but the model is on cuda:", index);
+  return {};
 }
 
 Status Gpu::readProperties() {
@@ -83,7 +101,7 @@ Status Gpu::readProperties() {
   for (auto [value, attribute] : queries)
     ATLAS_TRY(ATLAS_CUDA(cuDeviceGetAttribute, value, attribute, device));
   facts.capability = major * 10 + minor;
-  return {};
+  return ATLAS_CUDA(cuDeviceTotalMem, &facts.memoryBytes, device);
 }
 
 Gpu::Scope::Scope(const Gpu &gpu)

@@ -20,6 +20,7 @@ struct GpuProperties {
   int multiprocessors = 0;
   /// The most that a block can opt in to.
   int sharedBytes = 0;
+  size_t memoryBytes = 0;
   int clockKilohertz = 0;
   int memoryKilohertz = 0;
   int memoryBusBits = 0;
@@ -34,7 +35,13 @@ public:
   Gpu(const Gpu &) = delete;
   ~Gpu();
 
+  /// Reads the card's properties, which takes no context.
+  Status identify(int ordinal);
+  /// That, and starts its context.
   Status open(int ordinal);
+
+  /// Fails unless the card's kernels can use the memory at `address`.
+  Status checkReach(Address address) const;
 
   const GpuProperties &properties() const { return facts; }
   CUcontext context() const { return primary; }
@@ -57,6 +64,7 @@ public:
 private:
   Status readProperties();
 
+  int index = 0;
   CUdevice device = 0;
   CUcontext primary = nullptr;
   GpuProperties facts;

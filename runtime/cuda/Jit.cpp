@@ -14,7 +14,7 @@
 namespace atlas::rt {
 namespace {
 
-constexpr uint64_t CacheBytes = uint64_t{1} << 30;
+constexpr uint64_t cacheBytes = uint64_t{1} << 30;
 
 /// The latest capability that NVRTC knows and the card can run.
 Result<int> chooseCapability(const Nvrtc &nvrtc, const fb::CudaCodeT &code,
@@ -106,7 +106,7 @@ Result<JitCode> compileVariant(const fb::VariantT &variant, int capability) {
     return {};
   }));
   if (cacheGrew)
-    cache.trim(CacheBytes);
+    cache.trim(cacheBytes);
   return result;
 }
 

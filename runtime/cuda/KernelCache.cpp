@@ -15,7 +15,7 @@ namespace fs = std::filesystem;
 namespace atlas::rt {
 namespace {
 
-constexpr const char *Extension = ".atlas-kernel";
+constexpr const char *extension = ".atlas-kernel";
 
 /// Covers the key too, so that a file under the wrong name is a miss.
 uint64_t entryChecksum(const std::string &key, Bytes code) {
@@ -34,7 +34,7 @@ KernelCache KernelCache::fromEnvironment() {
 }
 
 std::string KernelCache::pathOf(const std::string &key) const {
-  return concat(folder, "/", key, Extension);
+  return concat(folder, "/", key, extension);
 }
 
 std::optional<std::vector<uint8_t>>
@@ -71,7 +71,7 @@ void KernelCache::trim(uint64_t bytes) const {
        !listing && file != end; file.increment(listing)) {
     std::error_code error;
     uint64_t size = file->file_size(error);
-    if (!error && file->path().extension() == Extension)
+    if (!error && file->path().extension() == extension)
       entries.emplace_back(file->last_write_time(error), size, file->path());
   }
   std::ranges::sort(entries, std::greater());

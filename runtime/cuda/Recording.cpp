@@ -2,9 +2,11 @@
 
 #include "runtime/cuda/Recording.h"
 
+#include "runtime/core/Nvtx.h"
 #include "runtime/cuda/TensorMap.h"
 
 #include <algorithm>
+#include <cstring>
 
 namespace atlas::rt {
 
@@ -64,6 +66,27 @@ std::optional<CUlaunchAttribute> Recording::Kernel::cluster() const {
   return attribute;
 }
 
+bool Recording::Kernel::operator==(const Kernel &other) const {
+  auto grid = [](const CUDA_KERNEL_NODE_PARAMS &node) {
+    return std::tuple(node.gridDimX, node.gridDimY, node.gridDimZ);
+  };
+  auto sameMap = [](const CUtensorMap &a, const CUtensorMap &b) {
+    return std::memcmp(&a, &b, sizeof a) == 0;
+  };
+  return source == other.source && grid(launch) == grid(other.launch) &&
+         words == other.words && std::ranges::equal(maps, other.maps, sameMap);
+}
+
+CUDA_MEMCPY3D Recording::Copy::box() const {
+  CUDA_MEMCPY3D box{};
+  box.srcMemoryType = box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
+  box.srcDevice = from;
+  box.dstDevice = to;
+  box.WidthInBytes = bytes;
+  box.Height = box.Depth = 1;
+  return box;
+}
+
 Status Recording::append(const BoundLaunch &launch,
                          const Addresses &addresses) {
   Kernel kernel;
@@ -74,29 +97,29 @@ Status Recording::append(const BoundLaunch &launch,
   if (status.ok())
     status = kernel.setArgs(launch, addresses, program->constants());
   ATLAS_TRY(status.within("kernel '", kernel.source->name, "'"));
-  commands.emplace_back(std::move(kernel));
+  commands.push_back({std::move(kernel), launch.source});
   return {};
 }
 
 Status Recording::append(const BoundCopy &copy, const Addresses &addresses) {
-  commands.emplace_back(
-      Copy{addresses.resolve(copy.destination, program->constants()),
-           addresses.resolve(copy.source, program->constants()),
-           static_cast<size_t>(copy.bytes)});
+  commands.push_back(
+      {Copy{addresses.resolve(copy.destination, program->constants()),
+            addresses.resolve(copy.source, program->constants()),
+            static_cast<size_t>(copy.bytes)}});
   return {};
 }
 
 Result<Recording> Recording::make(const CudaProgram &program,
                                   const BoundPlan &plan,
-                                  const Addresses &addresses, Form form) {
+                                  const Addresses &addresses) {
   Recording recording(program);
   recording.commands.reserve(plan.steps.size());
-  for (const BoundStep &step : plan.steps)
+  for (const BoundStep &step : plan.steps) {
     ATLAS_TRY(std::visit(
         [&](const auto &action) { return recording.append(action, addresses); },
         step.action));
-  if (form == Form::Graph && !plan.steps.empty())
-    ATLAS_TRY(recording.instantiate(plan));
+    recording.commands.back().after = step.after;
+  }
   return recording;
 }
 
@@ -104,40 +127,32 @@ Result<Recording> Recording::make(const CudaProgram &program,
 // As a graph
 //===----------------------------------------------------------------------===//
 
-Status Recording::addNode(CUgraph graph, const Kernel &kernel,
-                          CUgraphNode &node) const {
-  Status status = ATLAS_CUDA(cuGraphAddKernelNode, &node, graph, nullptr, 0,
-                             &kernel.launch);
+Status Recording::addNode(const Kernel &kernel, CUgraphNode &node) const {
+  Status status = ATLAS_CUDA(cuGraphAddKernelNode, &node, graph.get(), nullptr,
+                             0, &kernel.launch);
   if (auto cluster = kernel.cluster(); cluster && status.ok())
     status = ATLAS_CUDA(cuGraphKernelNodeSetAttribute, node, cluster->id,
                         &cluster->value);
   return status.within("kernel '", kernel.source->name, "'");
 }
 
-Status Recording::addNode(CUgraph graph, const Copy &copy,
-                          CUgraphNode &node) const {
-  CUDA_MEMCPY3D box{};
-  box.srcMemoryType = box.dstMemoryType = CU_MEMORYTYPE_DEVICE;
-  box.srcDevice = copy.from;
-  box.dstDevice = copy.to;
-  box.WidthInBytes = copy.bytes;
-  box.Height = box.Depth = 1;
-  return ATLAS_CUDA(cuGraphAddMemcpyNode, &node, graph, nullptr, 0, &box,
+Status Recording::addNode(const Copy &copy, CUgraphNode &node) const {
+  CUDA_MEMCPY3D box = copy.box();
+  return ATLAS_CUDA(cuGraphAddMemcpyNode, &node, graph.get(), nullptr, 0, &box,
                     program->gpu().context());
 }
 
-Status Recording::addEdges(CUgraph graph, const BoundPlan &plan,
-                           std::span<const CUgraphNode> nodes) const {
+Status Recording::addEdges() const {
   std::vector<CUgraphNode> from;
   std::vector<CUgraphNode> to;
   std::vector<CUgraphEdgeData> kinds;
-  for (size_t i = 0; i < plan.steps.size(); ++i) {
-    for (uint32_t earlier : plan.steps[i].after) {
+  for (size_t i = 0; i < commands.size(); ++i) {
+    for (uint32_t earlier : commands[i].after) {
       from.push_back(nodes[earlier]);
       to.push_back(nodes[i]);
       CUgraphEdgeData &kind = kinds.emplace_back();
-      if (program->launchesEarly() && plan.steps[i].asLaunch() &&
-          plan.steps[earlier].asLaunch()) {
+      if (program->launchesEarly() && commands[i].source &&
+          commands[earlier].source) {
         kind.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         kind.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
@@ -145,24 +160,56 @@ Status Recording::addEdges(CUgraph graph, const BoundPlan &plan,
   }
   if (kinds.empty())
     return {};
-  return ATLAS_CUDA(cuGraphAddDependencies, graph, from.data(), to.data(),
+  return ATLAS_CUDA(cuGraphAddDependencies, graph.get(), from.data(), to.data(),
                     kinds.data(), kinds.size());
 }
 
-Status Recording::instantiate(const BoundPlan &plan) {
-  Graph graph;
+Status Recording::instantiate() {
   ATLAS_TRY(ATLAS_CUDA(cuGraphCreate, graph.receive(), 0));
-  std::vector<CUgraphNode> nodes;
-  for (const auto &command : commands)
+  for (const Command &command : commands) {
+    // A profiler gives a graph's node the range in which it was made.
+    NvtxRange range(command.source, *program->describe().variant);
     ATLAS_TRY(std::visit(
         [&](const auto &action) {
-          return addNode(graph.get(), action, nodes.emplace_back());
+          return addNode(action, nodes.emplace_back());
         },
-        command));
-  ATLAS_TRY(addEdges(graph.get(), plan, nodes));
-  ATLAS_TRY(
-      ATLAS_CUDA(cuGraphInstantiate, executable.receive(), graph.get(), 0));
-  commands.clear();
+        command.action));
+  }
+  ATLAS_TRY(addEdges());
+  return ATLAS_CUDA(cuGraphInstantiate, executable.receive(), graph.get(), 0);
+}
+
+//===----------------------------------------------------------------------===//
+// As another recording's graph
+//===----------------------------------------------------------------------===//
+
+bool Recording::hasStructureOf(const Recording &other) const {
+  return std::ranges::equal(commands, other.commands,
+                            [](const Command &a, const Command &b) {
+                              return a.source == b.source && a.after == b.after;
+                            });
+}
+
+Status Recording::patch(const Kernel &kernel, CUgraphNode node) const {
+  return ATLAS_CUDA(cuGraphExecKernelNodeSetParams, executable.get(), node,
+                    &kernel.launch);
+}
+
+Status Recording::patch(const Copy &copy, CUgraphNode node) const {
+  CUDA_MEMCPY3D box = copy.box();
+  return ATLAS_CUDA(cuGraphExecMemcpyNodeSetParams, executable.get(), node,
+                    &box, program->gpu().context());
+}
+
+Status Recording::takeGraphOf(Recording old) {
+  for (size_t i = 0; i < commands.size(); ++i)
+    if (commands[i].action != old.commands[i].action)
+      ATLAS_TRY(std::visit(
+          [&](const auto &action) { return old.patch(action, old.nodes[i]); },
+          commands[i].action));
+  graph = std::move(old.graph);
+  nodes = std::move(old.nodes);
+  executable = std::move(old.executable);
   return {};
 }
 
@@ -194,12 +241,17 @@ Status Recording::launch(const Copy &copy, CUstream stream) const {
   return ATLAS_CUDA(cuMemcpyDtoDAsync, copy.to, copy.from, copy.bytes, stream);
 }
 
+Status Recording::launchStep(size_t index, CUstream stream) const {
+  NvtxRange range(commands[index].source, *program->describe().variant);
+  return std::visit([&](const auto &action) { return launch(action, stream); },
+                    commands[index].action);
+}
+
 Status Recording::replay(CUstream stream) const {
   if (executable.get())
     return ATLAS_CUDA(cuGraphLaunch, executable.get(), stream);
-  for (const auto &command : commands)
-    ATLAS_TRY(std::visit(
-        [&](const auto &action) { return launch(action, stream); }, command));
+  for (size_t i = 0; i < commands.size(); ++i)
+    ATLAS_TRY(launchStep(i, stream));
   return {};
 }
 

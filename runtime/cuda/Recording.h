@@ -17,13 +17,23 @@ namespace atlas::rt {
 
 class Recording {
 public:
-  enum class Form : uint8_t { Graph, Launches };
-
+  /// It refers to the artifact, but not to `plan`.
   static Result<Recording> make(const CudaProgram &program,
                                 const BoundPlan &plan,
-                                const Addresses &addresses, Form form);
+                                const Addresses &addresses);
 
+  Status instantiate();
+
+  /// Whether the two have the same kernels and copies, joined alike.
+  bool hasStructureOf(const Recording &other) const;
+
+  /// Instantiates by patching the graph of a recording of the same structure.
+  /// Launches of that graph that are already enqueued are not affected.
+  Status takeGraphOf(Recording old);
+
+  /// Launches the graph or, if there is none, each step in turn.
   Status replay(CUstream stream) const;
+  Status launchStep(size_t index, CUstream stream) const;
 
 private:
   struct Kernel {
@@ -39,12 +49,23 @@ private:
                    std::span<const Address> constants);
     /// The attribute that groups its blocks, if they form clusters.
     std::optional<CUlaunchAttribute> cluster() const;
+    bool operator==(const Kernel &other) const;
   };
 
   struct Copy {
     CUdeviceptr to;
     CUdeviceptr from;
     size_t bytes;
+
+    CUDA_MEMCPY3D box() const;
+    bool operator==(const Copy &) const = default;
+  };
+
+  struct Command {
+    std::variant<Kernel, Copy> action;
+    /// Null for a copy.
+    const fb::LaunchT *source = nullptr;
+    std::vector<uint32_t> after;
   };
 
   explicit Recording(const CudaProgram &program) : program(&program) {}
@@ -52,18 +73,21 @@ private:
   Status append(const BoundLaunch &launch, const Addresses &addresses);
   Status append(const BoundCopy &copy, const Addresses &addresses);
 
-  Status addNode(CUgraph graph, const Kernel &kernel, CUgraphNode &node) const;
-  Status addNode(CUgraph graph, const Copy &copy, CUgraphNode &node) const;
-  Status addEdges(CUgraph graph, const BoundPlan &plan,
-                  std::span<const CUgraphNode> nodes) const;
-  Status instantiate(const BoundPlan &plan);
+  Status addNode(const Kernel &kernel, CUgraphNode &node) const;
+  Status addNode(const Copy &copy, CUgraphNode &node) const;
+  Status addEdges() const;
+
+  Status patch(const Kernel &kernel, CUgraphNode node) const;
+  Status patch(const Copy &copy, CUgraphNode node) const;
 
   Status launch(const Kernel &kernel, CUstream stream) const;
   Status launch(const Copy &copy, CUstream stream) const;
 
   const CudaProgram *program;
-  /// Empty once there is a graph.
-  std::vector<std::variant<Kernel, Copy>> commands;
+  std::vector<Command> commands;
+  /// Kept because its nodes name the executable's.
+  Graph graph;
+  std::vector<CUgraphNode> nodes;
   GraphExec executable;
 };
 

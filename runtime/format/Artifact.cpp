@@ -18,22 +18,22 @@ Status damaged(const Parts &...how) {
 
 /// Returns a header whose ranges lie within `file`.
 Result<Header> readHeader(Bytes file) {
-  if (!asText(file).starts_with({Magic.data(), Magic.size()}))
+  if (!asText(file).starts_with({fileMagic.data(), fileMagic.size()}))
     return failure(Code::InvalidArtifact,
                    "not an ATLAS artifact; atlas-compile makes one");
   Header header;
   if (file.size() < sizeof header)
     return damaged("it is truncated within its header");
   std::memcpy(&header, file.data(), sizeof header);
-  if (header.version > FormatVersion)
+  if (header.version > formatVersion)
     return failure(Code::InvalidArtifact, "the artifact has format version ",
                    header.version, ", and this runtime reads up to version ",
-                   FormatVersion, "; use a newer runtime");
+                   formatVersion, "; use a newer runtime");
   if (header.version == 0 || header.headerChecksum != header.computeChecksum())
     return damaged("the header's checksum does not match");
   if (header.metadataBytes >= FLATBUFFERS_MAX_BUFFER_SIZE ||
       header.dataOffset !=
-          alignUp(sizeof header + header.metadataBytes, DataAlignment) ||
+          alignUp(sizeof header + header.metadataBytes, dataAlignment) ||
       header.dataBytes > UINT64_MAX - header.dataOffset)
     return damaged("the header is inconsistent");
   if (uint64_t total = header.dataOffset + header.dataBytes;

@@ -22,7 +22,7 @@ public:
 
   const fb::ModuleT &module() const { return *metadata; }
 
-  /// The contents of Module.constants[index], aligned to BlobAlignment.
+  /// The contents of Module.constants[index], aligned to blobAlignment.
   Bytes constant(size_t index) const {
     const fb::Blob &blob = metadata->blobs[metadata->constants[index]->blob];
     return data.subspan(blob.offset(), blob.bytes());

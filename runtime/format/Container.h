@@ -2,8 +2,8 @@
 //
 //   0            Header
 //   64           the metadata: a FlatBuffer whose root is fb::Module
-//                zeros, up to a multiple of DataAlignment
-//   dataOffset   the blobs, each on a multiple of BlobAlignment
+//                zeros, up to a multiple of dataAlignment
+//   dataOffset   the blobs, each on a multiple of blobAlignment
 //
 // Integers are little-endian. One of three checksums covers every byte. A
 // mapped file's weights can be used where they lie.
@@ -20,18 +20,18 @@
 
 namespace atlas::rt {
 
-inline constexpr uint32_t FormatVersion = 1;
-inline constexpr uint64_t DataAlignment = 4096;
-inline constexpr uint64_t BlobAlignment = 256;
+inline constexpr uint32_t formatVersion = 1;
+inline constexpr uint64_t dataAlignment = 4096;
+inline constexpr uint64_t blobAlignment = 256;
 
 /// As in PNG, the first and last bytes expose a transfer in text mode.
-inline constexpr std::array<char, 8> Magic = {'\x89', 'A', 'T',  'L',
-                                              'A',    'S', '\r', '\n'};
+inline constexpr std::array<char, 8> fileMagic = {'\x89', 'A', 'T',  'L',
+                                                  'A',    'S', '\r', '\n'};
 
 struct Header {
   /// These two fields keep their places in every version.
-  std::array<char, 8> magic = Magic;
-  uint32_t version = FormatVersion;
+  std::array<char, 8> magic = fileMagic;
+  uint32_t version = formatVersion;
 
   uint32_t reserved = 0;
   uint64_t metadataBytes = 0;

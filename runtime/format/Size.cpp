@@ -10,7 +10,7 @@ namespace {
 
 using Opcode = fb::SizeOpcode;
 
-constexpr size_t MaxStackDepth = 64;
+constexpr size_t maxStackDepth = 64;
 
 bool isLeaf(Opcode opcode) {
   return opcode == Opcode::Constant || opcode == Opcode::Dimension;
@@ -106,7 +106,7 @@ Status validateSize(const fb::SizeT *size, size_t dimensionCount) {
     if (!isLeaf(opcode) && depth < 2)
       return failure(Code::InvalidArtifact, "a size lacks an operand");
     depth = isLeaf(opcode) ? depth + 1 : depth - 1;
-    if (depth > MaxStackDepth)
+    if (depth > maxStackDepth)
       return failure(Code::InvalidArtifact, "a size is nested too deeply");
   }
   if (depth != 1)
@@ -118,7 +118,7 @@ Result<int64_t> evaluate(const fb::SizeT *size,
                          std::span<const int64_t> dimensions) {
   if (!size || size->program.empty())
     return size ? size->constant : 0;
-  std::array<int64_t, MaxStackDepth> stack{};
+  std::array<int64_t, maxStackDepth> stack{};
   size_t depth = 0;
   for (const fb::SizeInstruction &instruction : size->program) {
     if (instruction.opcode() == Opcode::Constant) {

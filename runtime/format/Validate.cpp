@@ -34,6 +34,7 @@ public:
 
   Status checkData(uint64_t dataBytes) const;
   Status checkSignature() const;
+  Status checkBatchDimension() const;
   Status checkVariant(const fb::VariantT &variant) const;
 
 private:
@@ -60,7 +61,7 @@ Status Validator::checkData(uint64_t dataBytes) const {
     ATLAS_TRY(require(fits(blob.offset(), blob.bytes(), dataBytes),
                       "a blob lies outside the data section"));
     ATLAS_TRY(
-        require(blob.offset() % BlobAlignment == 0, "a blob is misaligned"));
+        require(blob.offset() % blobAlignment == 0, "a blob is misaligned"));
   }
   for (const auto &constant : module.constants)
     ATLAS_TRY(checkIndex("blob", constant->blob, module.blobs.size())
@@ -94,6 +95,18 @@ Status Validator::checkSignature() const {
     ATLAS_TRY(checkTensor(*input).within("input '", input->name, "'"));
   for (const auto &output : module.outputs)
     ATLAS_TRY(checkTensor(*output).within("output '", output->name, "'"));
+  return checkBatchDimension();
+}
+
+Status Validator::checkBatchDimension() const {
+  if (module.batch_dimension == -1)
+    return {};
+  auto batch = static_cast<size_t>(module.batch_dimension);
+  ATLAS_TRY(checkIndex("dimension", batch, module.dimensions.size()));
+  for (const auto &output : module.outputs)
+    ATLAS_TRY(require(!output->shape.empty() &&
+                          asDimension(output->shape[0].get()) == batch,
+                      "output '", output->name, "' has no rows"));
   return {};
 }
 

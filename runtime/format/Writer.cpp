@@ -13,8 +13,8 @@ namespace {
 
 /// The zeros that take `size` to a multiple of `alignment`.
 Bytes padding(uint64_t size, uint64_t alignment) {
-  static constexpr std::array<std::byte, DataAlignment> Zeros{};
-  return Bytes(Zeros).first(alignUp(size, alignment) - size);
+  static constexpr std::array<std::byte, dataAlignment> zeros{};
+  return Bytes(zeros).first(alignUp(size, alignment) - size);
 }
 
 struct ContentHash {
@@ -33,11 +33,11 @@ public:
     fb::FinishModuleBuffer(builder, fb::Module::Pack(builder, &module));
     header.metadataBytes = builder.GetSize();
     uint64_t metadataEnd = sizeof header + header.metadataBytes;
-    header.dataOffset = alignUp(metadataEnd, DataAlignment);
+    header.dataOffset = alignUp(metadataEnd, dataAlignment);
     ranges = {
         bytesOf(header),
         std::as_bytes(std::span(builder.GetBufferPointer(), builder.GetSize())),
-        padding(metadataEnd, DataAlignment)};
+        padding(metadataEnd, dataAlignment)};
 
     header.metadataChecksum = checksum(pieces().subspan(1));
     header.dataChecksum = checksum(data);
@@ -62,8 +62,8 @@ private:
       if (isNew) {
         module.blobs.emplace_back(header.dataBytes, bytes.size());
         data.push_back(bytes);
-        data.push_back(padding(bytes.size(), BlobAlignment));
-        header.dataBytes += alignUp(bytes.size(), BlobAlignment);
+        data.push_back(padding(bytes.size(), blobAlignment));
+        header.dataBytes += alignUp(bytes.size(), blobAlignment);
       }
       auto constant = std::make_unique<fb::ConstantT>();
       constant->name = name;

@@ -11,9 +11,11 @@ namespace atlas::rt {
 
 /// Searches in order of recency, so a repeated key costs one comparison, and a
 /// hit allocates nothing.
-template <typename Key, typename Value, size_t Capacity>
+template <typename Key, typename Value>
 class LruCache {
 public:
+  explicit LruCache(size_t capacity) : capacity(capacity) {}
+
   /// The value for `key`. On a miss, `make` returns it as a Result<Value>. The
   /// pointer lasts until the value is evicted.
   template <typename Make>
@@ -26,14 +28,36 @@ public:
     }
     ATLAS_ASSIGN(Value value, make());
     entries.emplace_front(key, std::move(value));
-    if (entries.size() > Capacity)
-      entries.pop_back();
+    setCapacity(capacity);
     return &entries.front().second;
+  }
+
+  /// If the cache is full, gives up the oldest value that `suits` accepts.
+  template <typename Predicate>
+  std::optional<Value> recycle(Predicate suits) {
+    if (entries.size() < capacity)
+      return std::nullopt;
+    for (auto entry = entries.end(); entry != entries.begin();) {
+      if (suits((--entry)->second)) {
+        std::optional<Value> value = std::move(entry->second);
+        entries.erase(entry);
+        return value;
+      }
+    }
+    return std::nullopt;
+  }
+
+  /// At least 1.
+  void setCapacity(size_t count) {
+    capacity = count;
+    while (entries.size() > capacity)
+      entries.pop_back();
   }
 
   void clear() { entries.clear(); }
 
 private:
+  size_t capacity;
   std::list<std::pair<Key, Value>> entries;
 };
 

@@ -14,10 +14,10 @@ Status HostBuffer::reserve(size_t bytes) {
 
   // Large tensors sit on huge pages, where the system lends them, to spare the
   // TLB.
-  constexpr size_t HugePage = size_t{2} << 20;
-  bool huge = bytes >= HugePage;
+  constexpr size_t hugePage = size_t{2} << 20;
+  bool huge = bytes >= hugePage;
   void *address = nullptr;
-  if (posix_memalign(&address, huge ? HugePage : Alignment,
+  if (posix_memalign(&address, huge ? hugePage : alignment,
                      std::max<size_t>(bytes, 1)) != 0)
     return failure(Code::OutOfMemory, "cannot allocate ", bytes,
                    " bytes of host memory");

@@ -35,12 +35,15 @@ constexpr uint64_t alignUp(uint64_t value, uint64_t alignment) {
 /// Uninitialised host memory that starts on a 256-byte boundary.
 class HostBuffer {
 public:
-  static constexpr size_t Alignment = 256;
+  static constexpr size_t alignment = 256;
 
   /// Makes room for `bytes`. Growing discards the contents.
   Status reserve(size_t bytes);
 
   std::byte *data() const { return memory.get(); }
+
+  /// Hands the memory to the caller, who passes it to std::free.
+  std::byte *release() { return memory.release(); }
 
 private:
   struct Free {

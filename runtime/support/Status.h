@@ -18,6 +18,7 @@
 #include <cassert>
 #include <concepts>
 #include <cstdint>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -35,7 +36,8 @@ enum class Code : uint8_t {
   IoError,
   DeviceError,
   AssertionFailed,
-  Internal
+  Internal,
+  Busy
 };
 
 namespace detail {
@@ -64,6 +66,12 @@ public:
   Code code() const { return kind; }
   const std::string &message() const { return text; }
 
+  /// Keeps the first failure of several steps that must all be tried.
+  void update(Status next) {
+    if (ok())
+      *this = std::move(next);
+  }
+
   /// Says where a failure happened: "where: message". Success stays success.
   template <typename... Parts>
   Status within(const Parts &...where) const {
@@ -78,6 +86,27 @@ private:
 template <typename... Parts>
 Status failure(Code code, const Parts &...message) {
   return {code, concat(message...)};
+}
+
+/// Its message is short enough to need no memory.
+inline Status outOfMemory() noexcept {
+  return {Code::OutOfMemory, "out of memory"};
+}
+
+/// The outcome of `body`, which returns a Status but may also throw.
+template <typename Body>
+Status catchExceptions(Body &&body) noexcept {
+  try {
+    try {
+      return body();
+    } catch (const std::bad_alloc &) {
+      return outOfMemory();
+    } catch (const std::exception &error) {
+      return failure(Code::Internal, error.what());
+    }
+  } catch (const std::bad_alloc &) {
+    return outOfMemory();
+  }
 }
 
 /// A value, or the reason that there is none.

@@ -69,6 +69,20 @@ unsigned availableProcessors() {
   return std::max(count, 1U);
 }
 
+HostMemory queryHostMemory() {
+  HostMemory memory;
+  std::ifstream file("/proc/meminfo");
+  size_t kibibytes = 0;
+  for (std::string key, unit;
+       file >> key >> kibibytes && std::getline(file, unit);) {
+    if (key == "MemTotal:")
+      memory.total = kibibytes << 10;
+    if (key == "MemAvailable:")
+      memory.available = kibibytes << 10;
+  }
+  return memory;
+}
+
 Result<SharedLibrary> SharedLibrary::open(const std::string &name) {
   void *handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
   if (!handle)

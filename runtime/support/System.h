@@ -17,6 +17,14 @@ bool environmentFlag(const char *name);
 /// of the control group and its ancestors.
 unsigned availableProcessors();
 
+struct HostMemory {
+  size_t total = 0;
+  /// Free, or held by caches that the system would drop.
+  size_t available = 0;
+};
+
+HostMemory queryHostMemory();
+
 /// A library from dlopen. It stays loaded until the process ends, because
 /// NVIDIA's libraries keep threads and exit handlers.
 class SharedLibrary {

@@ -45,7 +45,7 @@ target_link_libraries(atlas-runtime-tests
 target_compile_definitions(atlas-runtime-tests
   PRIVATE ATLAS_RUN="$<TARGET_FILE:atlas-run>"
   ARTIFACTS="${CMAKE_CURRENT_SOURCE_DIR}/artifacts")
-add_dependencies(atlas-runtime-tests atlas-run)
+add_dependencies(atlas-runtime-tests atlas-run AtlasStandInNvrtc)
 add_test(NAME runtime COMMAND atlas-runtime-tests)
 
 add_executable(atlas-api-from-c api_from_c.c)

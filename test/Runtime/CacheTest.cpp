@@ -11,7 +11,7 @@ namespace atlas::test {
 namespace {
 
 using rt::KernelCache;
-const std::vector<uint8_t> Code = {1, 2, 3, 4, 5};
+const std::vector<uint8_t> sampleCode = {1, 2, 3, 4, 5};
 
 ino_t inodeOf(const std::string &path) {
   struct stat info{};
@@ -23,8 +23,8 @@ TEST(Cache, AnyDamageIsAMiss) {
   TemporaryFolder folder;
   KernelCache cache(folder.path());
   EXPECT_FALSE(cache.find("key"));
-  cache.store("key", Code);
-  EXPECT_EQ(cache.find("key"), Code);
+  cache.store("key", sampleCode);
+  EXPECT_EQ(cache.find("key"), sampleCode);
 
   std::string entry = readFile(folder / "key.atlas-kernel");
   for (size_t i = 0; i < entry.size(); ++i) {
@@ -61,7 +61,7 @@ TEST(Cache, TrimsTheOldestEntriesAndNothingElse) {
   KernelCache cache(folder.path());
   folder.write("notes.txt", std::string(100, 'x'));
   for (const char *key : {"old", "used"}) {
-    cache.store(key, Code);
+    cache.store(key, sampleCode);
     std::filesystem::last_write_time(folder / key + ".atlas-kernel",
                                      std::chrono::file_clock::now() -
                                          std::chrono::hours(1));

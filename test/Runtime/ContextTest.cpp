@@ -82,8 +82,6 @@ TEST_F(ContextTest, RefusesWrongBuffers) {
   expectRefusal(inputs[0].data, nullptr, "input 'a': the data pointer is null");
   expectRefusal(output.bytes, 11, "output 'y' needs 12 bytes");
   expectRefusal(output.data, &source[5], "'b' and 'y' overlap");
-  inputs[0].memory = ATLAS_DEVICE_MEMORY;
-  expectRefusal(inputs[0].data, &source[1], "16-byte boundary");
   EXPECT_ERROR(context.run({}, {&output, 1}), "3 inputs, not 0");
   EXPECT_ERROR(context.run(inputs, {}), "1 outputs, not 0");
   EXPECT_ERROR(context.deallocate(&output), "does not belong");

@@ -29,25 +29,26 @@ TEST_F(CudaTest, SwitchesDoNotChangeTheResult) {
 }
 
 TEST_F(CudaTest, RunsOnAlternatingDeviceBuffers) {
-  constexpr int64_t N = 300;
-  constexpr size_t Bytes = N * sizeof(float);
+  constexpr int64_t length = 300;
+  constexpr size_t byteCount = length * sizeof(float);
   Model model(makeDiamond().bytes(), "cuda");
   Context context(model);
   std::vector<atlas_tensor> inputs;
   std::vector<atlas_buffer> outputs;
   // More sets than the context keeps graphs for.
   for (int set = 0; set < 20; ++set) {
-    void *x = context.allocate(Bytes);
-    context.upload(x, ramp(N, set).data(), Bytes);
-    inputs.push_back({x, ATLAS_DEVICE_MEMORY, ATLAS_FLOAT32, 1, &N});
-    outputs.push_back({context.allocate(Bytes), ATLAS_DEVICE_MEMORY, Bytes});
+    void *x = context.allocate(byteCount);
+    context.upload(x, ramp(length, set).data(), byteCount);
+    inputs.push_back({x, ATLAS_DEVICE_MEMORY, ATLAS_FLOAT32, 1, &length});
+    outputs.push_back(
+        {context.allocate(byteCount), ATLAS_DEVICE_MEMORY, byteCount});
   }
   for (int turn = 0; turn < 40; ++turn)
     context.enqueue({&inputs[turn % 20], 1}, {&outputs[turn % 20], 1});
   for (int set = 0; set < 20; ++set) {
-    Floats y(N);
-    context.download(y.data(), outputs[set].data, Bytes);
-    EXPECT_EQ(y, ramp(N, 9 * set + 1, 9));
+    Floats y(length);
+    context.download(y.data(), outputs[set].data, byteCount);
+    EXPECT_EQ(y, ramp(length, 9 * set + 1, 9));
   }
 }
 

@@ -57,7 +57,7 @@ TEST(Container, StoresIdenticalConstantsOnceAndAligned) {
   EXPECT_TRUE(artifact->constant(1).empty());
   const auto *three =
       reinterpret_cast<const float *>(artifact->constant(2).data());
-  EXPECT_EQ(reinterpret_cast<uintptr_t>(three) % rt::BlobAlignment, 0U);
+  EXPECT_EQ(reinterpret_cast<uintptr_t>(three) % rt::blobAlignment, 0U);
   EXPECT_EQ(*three, 3);
 }
 

@@ -64,12 +64,14 @@ TEST(Graph, IsBuiltOnceForEachShape) {
     runFloats(model, context, ramp(8));
   };
   EXPECT_EQ(traceOf("instantiate", runBoth).size(), 2U);
-  EXPECT_EQ(traceOf("", runBoth), Lines(2, "replay"));
+  EXPECT_EQ(traceOf("", runBoth),
+            (Lines{"upload 256 pinned", "replay", "download 256 pinned",
+                   "upload 32 pinned", "replay", "download 32 pinned"}));
 }
 
 TEST(Loading, UploadsOnlyTheConstantsInUse) {
   EXPECT_EQ(traceOf("", [] { Model(makeDiamond().bytes(), "cuda"); }),
-            Lines{"allocate 16384"});
+            (Lines{"allocate 16384", "upload 16384 pageable"}));
 }
 
 TEST(Loading, CompilesSourceWhenTheDriverRefusesACubin) {

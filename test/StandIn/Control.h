@@ -5,6 +5,8 @@
 //   ATLAS_STANDIN_CAPABILITY  the card to play; by default 70, for which only
 //                             portable code fits
 //   ATLAS_STANDIN_FAIL_AT     failAt(), from the start of the process
+//   ATLAS_STANDIN_MEMORY      the card's bytes; by default 16 GiB
+//   ATLAS_STANDIN_VERSION     the driver's, such as 12020 for CUDA 12.2
 //   ATLAS_STANDIN_SEED        run each graph's nodes in a random valid order
 //
 //===----------------------------------------------------------------------===//

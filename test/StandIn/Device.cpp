@@ -18,7 +18,42 @@ struct CUevent_st {
 
 namespace {
 
-constexpr size_t MemoryBytes = size_t{16} << 30;
+using Ranges = std::map<CUdeviceptr, size_t>;
+
+size_t memoryBytes() { return setting("ATLAS_STANDIN_MEMORY", 16L << 30); }
+
+size_t freeBytes(const Device &device) {
+  size_t left = memoryBytes();
+  for (auto [address, bytes] : device.allocations)
+    left -= std::min(left, bytes);
+  return left;
+}
+
+bool anyHolds(const Ranges &ranges, CUdeviceptr address, size_t bytes) {
+  auto next = ranges.upper_bound(address);
+  if (next == ranges.begin())
+    return false;
+  auto [start, size] = *std::prev(next);
+  return address + bytes <= start + size;
+}
+
+/// Exactly as many bytes as asked for, so the sanitizer sees any overrun.
+CUresult allocate(Ranges &ranges, void *&memory, size_t bytes) {
+  if (bytes == 0)
+    return CUDA_ERROR_INVALID_VALUE;
+  if (posix_memalign(&memory, 256, bytes) != 0)
+    return CUDA_ERROR_OUT_OF_MEMORY;
+  std::memset(memory, poisonByte, bytes);
+  ranges[reinterpret_cast<CUdeviceptr>(memory)] = bytes;
+  return CUDA_SUCCESS;
+}
+
+/// Says "pinned" or "pageable".
+const char *kindOf(const Device &device, const void *host, size_t bytes) {
+  return anyHolds(device.pinned, reinterpret_cast<CUdeviceptr>(host), bytes)
+             ? "pinned"
+             : "pageable";
+}
 
 void *pointerTo(CUdeviceptr address) {
   return reinterpret_cast<void *>(address);
@@ -61,11 +96,7 @@ Device &Device::get() {
 }
 
 bool Device::holds(CUdeviceptr address, size_t bytes) const {
-  auto next = allocations.upper_bound(address);
-  if (next == allocations.begin())
-    return false;
-  auto [start, size] = *std::prev(next);
-  return address + bytes <= start + size;
+  return anyHolds(allocations, address, bytes);
 }
 
 CUresult Device::copy(CUdeviceptr to, CUdeviceptr from, size_t bytes) const {
@@ -88,8 +119,8 @@ bool failAt(long call) {
 size_t liveObjects() {
   Device &device = Device::get();
   std::scoped_lock lock(device.mutex);
-  return device.objects + device.allocations.size() + device.contextReferences +
-         Device::contextDepth;
+  return device.objects + device.allocations.size() + device.pinned.size() +
+         device.contextReferences + Device::contextDepth;
 }
 
 std::vector<std::string> takeTrace() {
@@ -108,7 +139,9 @@ CUresult cuInit(unsigned) {
 }
 
 CUresult cuDriverGetVersion(int *version) {
-  return enter(Call::Query, [&](Device &) { *version = CUDA_VERSION; });
+  return enter(Call::Query, [&](Device &) {
+    *version = static_cast<int>(setting("ATLAS_STANDIN_VERSION", CUDA_VERSION));
+  });
 }
 
 CUresult cuGetErrorName(CUresult error, const char **name) {
@@ -116,13 +149,13 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
   {                                                                            \
     error, #error                                                              \
   }
-  static const std::map<CUresult, const char *> Names = {
+  static const std::map<CUresult, const char *> names = {
       NAMED(CUDA_ERROR_ILLEGAL_INSTRUCTION), NAMED(CUDA_ERROR_INVALID_CONTEXT),
       NAMED(CUDA_ERROR_INVALID_IMAGE),       NAMED(CUDA_ERROR_INVALID_VALUE),
       NAMED(CUDA_ERROR_LAUNCH_FAILED),       NAMED(CUDA_ERROR_NOT_FOUND),
       NAMED(CUDA_ERROR_OUT_OF_MEMORY),       NAMED(CUDA_ERROR_UNKNOWN)};
 #undef NAMED
-  *name = Names.contains(error) ? Names.at(error) : nullptr;
+  *name = names.contains(error) ? names.at(error) : nullptr;
   return *name ? CUDA_SUCCESS : CUDA_ERROR_INVALID_VALUE;
 }
 
@@ -143,6 +176,10 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
 CUresult cuDeviceGetName(char *name, int length, CUdevice) {
   return enter(Call::Query,
                [&](Device &) { std::snprintf(name, length, "Stand-in GPU"); });
+}
+
+CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {
+  return enter(Call::Query, [&](Device &) { *bytes = memoryBytes(); });
 }
 
 CUresult cuDeviceGetAttribute(int *value, CUdevice_attribute attribute,
@@ -186,19 +223,50 @@ CUresult cuCtxPopCurrent(CUcontext *) {
 // Memory
 //===----------------------------------------------------------------------===//
 
-/// Exactly as many bytes as asked for, so the sanitizer sees any overrun.
+CUresult cuMemGetInfo(size_t *free, size_t *total) {
+  return enter(Call::Work, [&](Device &device) {
+    *free = freeBytes(device);
+    *total = memoryBytes();
+  });
+}
+
+CUresult cuPointerGetAttributes(unsigned count, CUpointer_attribute *attributes,
+                                void **values, CUdeviceptr address) {
+  return enter(Call::Query, [&](Device &device) {
+    unsigned type = 0;
+    if (device.holds(address, 1))
+      type = CU_MEMORYTYPE_DEVICE;
+    if (anyHolds(device.pinned, address, 1))
+      type = CU_MEMORYTYPE_HOST;
+    for (unsigned i = 0; i < count; ++i)
+      *static_cast<unsigned *>(values[i]) =
+          attributes[i] == CU_POINTER_ATTRIBUTE_MEMORY_TYPE ? type : 0;
+  });
+}
+
 CUresult cuMemAlloc(CUdeviceptr *address, size_t bytes) {
   return enter(Call::Work, [&](Device &device) {
-    void *memory = nullptr;
-    if (bytes == 0)
-      return CUDA_ERROR_INVALID_VALUE;
-    if (bytes > MemoryBytes || posix_memalign(&memory, 256, bytes) != 0)
+    if (bytes > freeBytes(device))
       return CUDA_ERROR_OUT_OF_MEMORY;
-    std::memset(memory, Poison, bytes);
+    void *memory = nullptr;
+    CUresult result = allocate(device.allocations, memory, bytes);
     *address = reinterpret_cast<CUdeviceptr>(memory);
-    device.allocations[*address] = bytes;
     device.note("allocate ", bytes);
-    return CUDA_SUCCESS;
+    return result;
+  });
+}
+
+CUresult cuMemHostAlloc(void **memory, size_t bytes, unsigned) {
+  return enter(Call::Work, [&](Device &device) {
+    device.note("pin ", bytes);
+    return allocate(device.pinned, *memory, bytes);
+  });
+}
+
+CUresult cuMemFreeHost(void *memory) {
+  return enter(Call::Release, [&](Device &device) {
+    device.pinned.erase(reinterpret_cast<CUdeviceptr>(memory));
+    std::free(memory);
   });
 }
 
@@ -214,6 +282,7 @@ CUresult cuMemcpyHtoDAsync(CUdeviceptr to, const void *from, size_t bytes,
   return enter(Call::Work, [&](Device &device) {
     if (!device.holds(to, bytes))
       return CUDA_ERROR_INVALID_VALUE;
+    device.note("upload ", bytes, " ", kindOf(device, from, bytes));
     std::memcpy(pointerTo(to), from, bytes);
     return CUDA_SUCCESS;
   });
@@ -223,6 +292,7 @@ CUresult cuMemcpyDtoHAsync(void *to, CUdeviceptr from, size_t bytes, CUstream) {
   return enter(Call::Work, [&](Device &device) {
     if (!device.holds(from, bytes))
       return CUDA_ERROR_INVALID_VALUE;
+    device.note("download ", bytes, " ", kindOf(device, to, bytes));
     std::memcpy(to, pointerTo(from), bytes);
     return CUDA_SUCCESS;
   });
@@ -260,6 +330,19 @@ CUresult cuStreamDestroy(CUstream stream) {
 }
 
 CUresult cuStreamSynchronize(CUstream) {
+  return enter(Call::Work, [](Device &) {});
+}
+
+CUresult cuStreamIsCapturing(CUstream, CUstreamCaptureStatus *status) {
+  return enter(Call::Work,
+               [&](Device &) { *status = CU_STREAM_CAPTURE_STATUS_NONE; });
+}
+
+CUresult cuStreamWaitEvent(CUstream, CUevent, unsigned) {
+  return enter(Call::Work, [](Device &device) { device.note("wait"); });
+}
+
+CUresult cuEventSynchronize(CUevent) {
   return enter(Call::Work, [](Device &) {});
 }
 

@@ -34,8 +34,8 @@ struct Device {
 
   template <typename... Parts>
   void note(const Parts &...parts) {
-    constexpr size_t Longest = 4096;
-    if (trace.size() < Longest)
+    constexpr size_t longest = 4096;
+    if (trace.size() < longest)
       trace.push_back(atlas::rt::concat(parts...));
   }
 
@@ -55,6 +55,7 @@ struct Device {
 
   std::mutex mutex;
   std::map<CUdeviceptr, size_t> allocations;
+  std::map<CUdeviceptr, size_t> pinned;
   size_t objects = 0;
   size_t contextReferences = 0;
   CUresult fault = CUDA_SUCCESS;

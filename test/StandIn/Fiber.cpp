@@ -29,9 +29,9 @@ standinSwitchStack:
 namespace standin {
 namespace {
 
-constexpr size_t StackBytes = 256 << 10;
-constexpr size_t GuardBytes = 4096;
-constexpr size_t SavedRegisters = 6;
+constexpr size_t stackBytes = 256 << 10;
+constexpr size_t guardBytes = 4096;
+constexpr size_t savedRegisters = 6;
 
 /// The driver's lock lets only one thread in at a time.
 struct {
@@ -49,23 +49,23 @@ void arriveInFiber(void *fakeStack) {
 } // namespace
 
 Fiber::Fiber(void (*body)()) : body(body) {
-  void *pages = mmap(nullptr, StackBytes, PROT_READ | PROT_WRITE,
+  void *pages = mmap(nullptr, stackBytes, PROT_READ | PROT_WRITE,
                      MAP_PRIVATE | MAP_ANONYMOUS | MAP_STACK, -1, 0);
   if (pages == MAP_FAILED)
     throw std::bad_alloc();
-  mprotect(pages, GuardBytes, PROT_NONE);
+  mprotect(pages, guardBytes, PROT_NONE);
   stack = static_cast<std::byte *>(pages);
 
   // The first switch returns into start(), whose own return address is null.
-  auto **frame = reinterpret_cast<void **>(stack + StackBytes) - 2;
+  auto **frame = reinterpret_cast<void **>(stack + stackBytes) - 2;
   frame[0] = reinterpret_cast<void *>(&start);
-  stackPointer = frame - SavedRegisters;
+  stackPointer = frame - savedRegisters;
 }
 
 Fiber::~Fiber() {
   // Frames that never returned have left their red zones behind.
-  __asan_unpoison_memory_region(stack, StackBytes);
-  munmap(stack, StackBytes);
+  __asan_unpoison_memory_region(stack, stackBytes);
+  munmap(stack, stackBytes);
 }
 
 void Fiber::start() {
@@ -76,7 +76,7 @@ void Fiber::start() {
 void Fiber::resume() {
   void *fakeStack = nullptr;
   resumer.fiber = this;
-  __sanitizer_start_switch_fiber(&fakeStack, stack, StackBytes);
+  __sanitizer_start_switch_fiber(&fakeStack, stack, stackBytes);
   standinSwitchStack(&resumer.stackPointer, stackPointer);
   __sanitizer_finish_switch_fiber(fakeStack, nullptr, nullptr);
 }

@@ -37,7 +37,7 @@ Elf64_Shdr findSection(const char *elf, std::string_view name) {
 std::unique_ptr<Kernel> Kernel::load(const void *image) {
   const auto *bytes = static_cast<const char *>(image);
   auto header = readAt<ImageHeader>(bytes, 0);
-  if (header.magic != ImageHeader::Magic)
+  if (header.magic != ImageHeader::signature)
     return nullptr;
   const char *elf = bytes + sizeof header;
 
@@ -54,7 +54,7 @@ std::unique_ptr<Kernel> Kernel::load(const void *image) {
     return nullptr;
   }
   kernel->exported =
-      static_cast<const KernelInfo *>(dlsym(kernel->library, KernelSymbol));
+      static_cast<const KernelInfo *>(dlsym(kernel->library, kernelSymbol));
 
   link_map *map = nullptr;
   dlinfo(kernel->library, RTLD_DI_LINKMAP, &map);

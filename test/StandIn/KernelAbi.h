@@ -14,10 +14,10 @@
 
 namespace standin {
 
-constexpr unsigned WarpSize = 32;
+constexpr unsigned warpThreads = 32;
 
 /// Fills memory that nothing has written: NaN as a float, -1 as an integer.
-constexpr unsigned char Poison = 0xff;
+constexpr unsigned char poisonByte = 0xff;
 
 struct Index {
   unsigned x, y, z;
@@ -51,11 +51,11 @@ struct KernelInfo {
   void (*run)(const Machine *machine, void *const *parameters);
 };
 
-constexpr const char *KernelSymbol = "standinKernel";
+constexpr const char *kernelSymbol = "standinKernel";
 
 struct ImageHeader {
-  static constexpr unsigned long long Magic = 0x4e49444e41545321;
-  unsigned long long magic = Magic;
+  static constexpr unsigned long long signature = 0x4e49444e41545321;
+  unsigned long long magic = signature;
   unsigned long long libraryBytes = 0;
 };
 

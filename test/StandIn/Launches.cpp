@@ -92,6 +92,16 @@ CUresult addEdge(Device &device, const CUgraphNode_st &from, CUgraphNode_st &to,
   return CUDA_SUCCESS;
 }
 
+CUresult patch(Device &device, CUgraphExec_st &executable,
+               const CUgraphNode_st &node, decltype(node.action) action) {
+  if (action.index() != node.action.index())
+    return CUDA_ERROR_INVALID_VALUE;
+  std::ranges::find(executable.nodesInOrder, node.index, &CUgraphNode_st::index)
+      ->action = std::move(action);
+  device.note("patch ", node.index);
+  return CUDA_SUCCESS;
+}
+
 template <typename T>
 std::string listed(const T *numbers, size_t count) {
   std::string text;
@@ -235,6 +245,24 @@ CUresult cuGraphInstantiate(CUgraphExec *executable, CUgraph graph,
     device.note("instantiate");
     return device.adopt(executable,
                         new CUgraphExec_st{adversarialOrder(*graph)});
+  });
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable,
+                                        CUgraphNode node,
+                                        const CUDA_KERNEL_NODE_PARAMS *params) {
+  return enter(Call::Work, [&](Device &device) {
+    std::optional<Launch> launch = makeLaunch(*params);
+    return launch ? patch(device, *executable, *node, *launch)
+                  : CUDA_ERROR_INVALID_VALUE;
+  });
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec executable,
+                                        CUgraphNode node,
+                                        const CUDA_MEMCPY3D *copy, CUcontext) {
+  return enter(Call::Work, [&](Device &device) {
+    return patch(device, *executable, *node, *copy);
   });
 }
 

@@ -34,7 +34,7 @@ struct _nvrtcProgram {
 
 namespace {
 
-constexpr std::array Capabilities = {70, 75, 80, 86, 89, 90};
+constexpr std::array known = {70, 75, 80, 86, 89, 90};
 
 std::string replaced(std::string text, std::string_view from,
                      std::string_view to) {
@@ -63,7 +63,7 @@ std::string mainFile(const std::string &name) {
 std::vector<std::string> commandLine(const std::string &folder,
                                      std::span<const char *const> options) {
   std::vector<std::string> words = {
-      standin::HostCompiler,
+      standin::hostCompiler,
       "-std=c++20",
       "-O1",
       "-g1",
@@ -78,8 +78,8 @@ std::vector<std::string> commandLine(const std::string &folder,
       "-fPIC",
       "-fvisibility=hidden",
       "-nostdlib++",
-      concat("-I", standin::SourceFolder),
-      concat("-I", standin::SourceFolder, "/device"),
+      concat("-I", standin::sourceFolder),
+      concat("-I", standin::sourceFolder, "/device"),
       "-I" + folder,
       folder + "/main.cpp",
       "-o",
@@ -125,7 +125,7 @@ Status build(_nvrtcProgram &program, const std::string &folder,
   ATLAS_TRY(writeText(folder + "/main.cpp", mainFile(program.name)));
   if (!succeeds(commandLine(folder, options), folder + "/log")) {
     ATLAS_ASSIGN(Mapping log, Mapping::ofFile(folder + "/log"));
-    return failure(Code::Internal, standin::HostCompiler, " failed:\n",
+    return failure(Code::Internal, standin::hostCompiler, " failed:\n",
                    asText(log.bytes()));
   }
   ATLAS_ASSIGN(Mapping library, Mapping::ofFile(folder + "/kernel.so"));
@@ -149,11 +149,11 @@ nvrtcResult nvrtcVersion(int *major, int *minor) {
 }
 
 nvrtcResult nvrtcGetNumSupportedArchs(int *count) {
-  return give(count, Capabilities.size());
+  return give(count, known.size());
 }
 
 nvrtcResult nvrtcGetSupportedArchs(int *capabilities) {
-  std::ranges::copy(Capabilities, capabilities);
+  std::ranges::copy(known, capabilities);
   return NVRTC_SUCCESS;
 }
 

@@ -25,7 +25,7 @@ struct Thread {
 
 /// Unlike memset, this may cross the sanitizer's red zones.
 void poison(void *start, size_t bytes) {
-  asm volatile("rep stosb" : "+D"(start), "+c"(bytes) : "a"(Poison) : "memory");
+  asm volatile("rep stosb" : "+D"(start), "+c"(bytes) : "a"(poisonByte) : "memory");
 }
 
 class Scheduler {
@@ -101,7 +101,7 @@ int Scheduler::meetBlock(bool vote) {
 }
 
 Exchange Scheduler::meetWarp(unsigned mask, unsigned source, Exchange offer) {
-  if (!(mask >> active->machine.threadIndex.x % WarpSize & 1))
+  if (!(mask >> active->machine.threadIndex.x % warpThreads & 1))
     active->fail(CUDA_ERROR_ILLEGAL_INSTRUCTION, "it is not in its own mask");
   Thread &thread = self();
   thread.mask = mask;
@@ -193,11 +193,11 @@ void Scheduler::runBlock() {
   for (Thread &thread : threads)
     thread.state = State::Ready;
 
-  size_t warps = (threads.size() + WarpSize - 1) / WarpSize;
+  size_t warps = (threads.size() + warpThreads - 1) / warpThreads;
   for (bool released = true; released && result == CUDA_SUCCESS;) {
     for (size_t i = 0; i < warps; ++i) {
-      auto rest = std::span(threads).subspan(inOrder(i, warps) * WarpSize);
-      runWarp(rest.first(std::min<size_t>(rest.size(), WarpSize)));
+      auto rest = std::span(threads).subspan(inOrder(i, warps) * warpThreads);
+      runWarp(rest.first(std::min<size_t>(rest.size(), warpThreads)));
     }
     lastVotes = std::exchange(votes, 0);
     released = false;

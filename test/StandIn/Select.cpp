@@ -7,10 +7,10 @@
 #include <sys/resource.h>
 
 [[gnu::constructor]] static void selectStandIn() {
-  std::string folder = standin::BuildFolder;
+  std::string folder = standin::buildFolder;
   setenv("ATLAS_CUDA_DRIVER", (folder + "/libcuda.so.1").c_str(), 0);
   setenv("ATLAS_NVRTC", (folder + "/libnvrtc.so.13").c_str(), 0);
-  setenv("ATLAS_CACHE_DIR", (folder + "/cache/" + standin::Fingerprint).c_str(),
+  setenv("ATLAS_CACHE_DIR", (folder + "/cache/" + standin::fingerprint).c_str(),
          0);
 
   // Each loaded kernel keeps a file open.

@@ -11,12 +11,12 @@ namespace {
 /// The benchmark's method, by which ATLAS's peers are timed too.
 atlas_timing measureLatency(runtime::Context &context, runtime::Inputs inputs,
                             runtime::Outputs outputs) {
-  constexpr double RoundMicroseconds = 20'000;
-  constexpr double ClockResolution = 0.01;
+  constexpr double roundMicroseconds = 20'000;
+  constexpr double clockResolution = 0.01;
   auto round = [&](size_t runs) { return context.time(inputs, outputs, runs); };
   round(3);
-  double estimate = std::max(round(5).microseconds, ClockResolution);
-  auto runs = static_cast<size_t>(std::max(3.0, RoundMicroseconds / estimate));
+  double estimate = std::max(round(5).microseconds, clockResolution);
+  auto runs = static_cast<size_t>(std::max(3.0, roundMicroseconds / estimate));
   std::array<atlas_timing, 9> rounds{};
   std::ranges::generate(rounds, [&] { return round(runs); });
   std::ranges::sort(rounds, {}, &atlas_timing::microseconds);

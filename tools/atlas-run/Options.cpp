@@ -7,7 +7,7 @@
 
 namespace atlas::run {
 
-const char HelpText[] = R"(usage: atlas-run MODEL.atlas [options]
+const char helpText[] = R"(usage: atlas-run MODEL.atlas [options]
 
 Runs a compiled model.
 
@@ -58,14 +58,14 @@ void addDimension(Options &options, const std::string &value) {
     misuse("--dim sets '", value.substr(0, equals), "' twice");
 }
 
-const std::map<std::string_view, bool Options::*> Switches = {
+const std::map<std::string_view, bool Options::*> switches = {
     {"--bench", &Options::bench}, {"--profile", &Options::profile},
     {"--json", &Options::json},   {"--help", &Options::help},
     {"-h", &Options::help},       {"--version", &Options::version}};
 
 using Setter = void (*)(Options &, const std::string &);
 
-const std::map<std::string_view, Setter> Setters = {
+const std::map<std::string_view, Setter> setters = {
     {"--device", setDevice},
     {"--dim", addDimension},
     {"--input",
@@ -80,14 +80,14 @@ const std::map<std::string_view, Setter> Setters = {
 void applyFlag(Options &options, const std::string &word,
                std::span<const char *const> &words) {
   std::string flag = word.substr(0, word.find('='));
-  if (auto found = Switches.find(flag); found != Switches.end()) {
+  if (auto found = switches.find(flag); found != switches.end()) {
     if (flag != word)
       misuse(flag, " takes no value");
     options.*found->second = true;
     return;
   }
-  auto setter = Setters.find(flag);
-  if (setter == Setters.end())
+  auto setter = setters.find(flag);
+  if (setter == setters.end())
     misuse("unknown option '", flag, "'");
   std::string value;
   if (flag != word)

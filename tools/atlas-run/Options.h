@@ -30,7 +30,7 @@ struct Options {
   bool version = false;
 };
 
-extern const char HelpText[];
+extern const char helpText[];
 
 } // namespace atlas::run
 

@@ -2,6 +2,7 @@
 
 #include "Report.h"
 #include "runtime/arrays/Failure.h"
+#include "runtime/support/Json.h"
 
 #include <algorithm>
 #include <cstdio>
@@ -10,6 +11,7 @@
 namespace atlas::run {
 namespace {
 
+namespace json = rt::json;
 using Kernels = std::span<const atlas_kernel_info>;
 
 template <typename... Values>
@@ -52,12 +54,12 @@ std::string rateCells(Rate rate, int decimals) {
 
 /// The first few; JSON has them all.
 std::string nodeList(const atlas_kernel_info &kernel) {
-  constexpr size_t Shown = 4;
+  constexpr size_t shown = 4;
   std::string text;
-  for (size_t i = 0; i < std::min(kernel.node_count, Shown); ++i)
+  for (size_t i = 0; i < std::min(kernel.node_count, shown); ++i)
     text += concat(i == 0 ? "" : ", ", kernel.nodes[i]);
-  if (kernel.node_count > Shown)
-    text += concat(" and ", kernel.node_count - Shown, " more");
+  if (kernel.node_count > shown)
+    text += concat(" and ", kernel.node_count - shown, " more");
   return text;
 }
 
@@ -87,54 +89,22 @@ std::string profileTable(Kernels kernels) {
 // JSON
 //===----------------------------------------------------------------------===//
 
-std::string quoted(std::string_view text) {
-  std::string json = "\"";
-  for (char c : text) {
-    if (c == '"' || c == '\\')
-      json += {'\\', c};
-    else if (static_cast<unsigned char>(c) < ' ')
-      json += format("\\u%04x", c);
-    else
-      json += c;
-  }
-  return json + "\"";
-}
-
-std::string number(double value) { return format("%.7g", value); }
-
 std::string limit(Rate rate) {
-  return rate.peak > 0 ? number(rate.peak) : "null";
-}
-
-template <typename Element>
-std::string jsonArray(std::span<Element> elements, auto toJson) {
-  std::string json;
-  for (const auto &element : elements)
-    json += concat(json.empty() ? "" : ", ", toJson(element));
-  return concat("[", json, "]");
-}
-
-using Members = std::vector<std::pair<const char *, std::string>>;
-
-std::string jsonObject(const Members &members) {
-  std::string json;
-  for (const auto &[key, value] : members)
-    json += concat(json.empty() ? "" : ", ", quoted(key), ": ", value);
-  return concat("{", json, "}");
+  return rate.peak > 0 ? json::number(rate.peak) : "null";
 }
 
 std::string kernelAsJson(const atlas_kernel_info &kernel) {
-  return jsonObject(
-      {{"name", quoted(kernel.name)},
-       {"time_us", number(kernel.microseconds)},
+  return json::object(
+      {{"name", json::string(kernel.name)},
+       {"time_us", json::number(kernel.microseconds)},
        {"bytes", concat(kernel.bytes)},
        {"flops", concat(kernel.flops)},
-       {"gb_per_s", number(bandwidthOf(kernel).achieved)},
+       {"gb_per_s", json::number(bandwidthOf(kernel).achieved)},
        {"peak_gb_per_s", limit(bandwidthOf(kernel))},
-       {"tflop_per_s", number(arithmeticOf(kernel).achieved)},
+       {"tflop_per_s", json::number(arithmeticOf(kernel).achieved)},
        {"peak_tflop_per_s", limit(arithmeticOf(kernel))},
-       {"nodes",
-        jsonArray(std::span(kernel.nodes, kernel.node_count), quoted)}});
+       {"nodes", json::array(std::span(kernel.nodes, kernel.node_count),
+                             json::string)}});
 }
 
 } // namespace
@@ -152,16 +122,17 @@ std::string reportAsText(const atlas_model_info &model,
 
 std::string reportAsJson(const atlas_model_info &model,
                          const Measurements &measured) {
-  Members members = {{"device", quoted(model.device)},
-                     {"device_name", quoted(model.device_name)},
-                     {"variant", quoted(model.variant)},
-                     {"jit", model.jit ? "true" : "false"},
-                     {"kernels", concat(measured.latency.launches)},
-                     {"latency_us", number(measured.latency.microseconds)}};
+  json::Members members = {
+      {"device", json::string(model.device)},
+      {"device_name", json::string(model.device_name)},
+      {"variant", json::string(model.variant)},
+      {"jit", model.jit ? "true" : "false"},
+      {"kernels", concat(measured.latency.launches)},
+      {"latency_us", json::number(measured.latency.microseconds)}};
   if (measured.profile)
-    members.emplace_back("profile",
-                         jsonArray(measured.profile->kernels(), kernelAsJson));
-  return jsonObject(members) + "\n";
+    members.emplace_back(
+        "profile", json::array(measured.profile->kernels(), kernelAsJson));
+  return json::object(members) + "\n";
 }
 
 } // namespace atlas::run

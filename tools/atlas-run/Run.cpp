@@ -62,7 +62,7 @@ std::string summarize(const runtime::Model &model,
 
 std::string execute(const Options &options) {
   if (options.help)
-    return HelpText;
+    return helpText;
   if (options.version)
     return concat("atlas-run ", atlas_runtime_version(), "\n");
 

@@ -13,7 +13,9 @@
 |*
 |* A function that can fail returns NULL on success, and otherwise a status that
 |* the caller frees. The *_info structures belong to the handle that they came
-|* from, and later versions only add fields to their ends.
+|* from. A structure that starts with `size` is the caller's, who sets that
+field
+|* to its sizeof. Later versions only add fields to the ends of both kinds.
 |*
 \*===----------------------------------------------------------------------===*/
 
@@ -58,12 +60,93 @@ typedef enum atlas_status_code {
   ATLAS_DEVICE_ERROR = 6,
   /** A kernel compiled with --checked found an index out of bounds. */
   ATLAS_ASSERTION_FAILED = 7,
-  ATLAS_INTERNAL_ERROR = 8
+  ATLAS_INTERNAL_ERROR = 8,
+  /** A batcher's queue is full. Try again later, or shed the request. */
+  ATLAS_BUSY = 9
 } atlas_status_code;
 
 ATLAS_API atlas_status_code atlas_status_get_code(const atlas_status *status);
 ATLAS_API const char *atlas_status_get_message(const atlas_status *status);
 ATLAS_API void atlas_status_free(atlas_status *status);
+
+/**
+ * Notes say what the runtime did to avoid a failure, such as splitting a batch.
+ * They go to stderr, unless `handler` is not NULL. It is called on any thread,
+ * one call at a time, and must not call the runtime.
+ */
+typedef void (*atlas_note_handler)(void *user, const char *note);
+ATLAS_API void atlas_set_note_handler(atlas_note_handler handler, void *user);
+
+/*===----------------------------------------------------------------------===*\
+|* Devices
+\*===----------------------------------------------------------------------===*/
+
+/** Defaults that suit a device. */
+typedef struct atlas_device_profile {
+  size_t size;
+  /** "cpu", "small", "6gb", "12gb", "24gb" or "40gb". */
+  const char *name;
+  /** What `atlas-compile --precision auto` means on the device. */
+  const char *precision;
+  /** The most rows that a batcher merges. */
+  int64_t batch_rows;
+  /** The side of a tile, in pixels. */
+  int64_t tile_size;
+  /** The plans, and the CUDA graphs, that a context keeps. */
+  size_t cached_plans;
+  /** The most unused memory that the device's pool keeps. */
+  size_t idle_pool_bytes;
+  /** The most pinned memory that one run's host buffers pass through. */
+  size_t staging_bytes;
+} atlas_device_profile;
+
+typedef struct atlas_device_properties {
+  size_t size;
+  char name[256];
+  /** The compute capability, 90 for 9.0; 0 for the CPU. */
+  int capability;
+  /** Multiprocessors, or the threads that the CPU offers this process. */
+  int processors;
+  size_t total_bytes;
+  size_t free_bytes;
+  /** Nonzero if it has tensor cores for the type. */
+  int fp16;
+  int bf16;
+  int tf32;
+} atlas_device_properties;
+
+/** What the runtime holds on a device, for all models and contexts together. */
+typedef struct atlas_memory_usage {
+  size_t size;
+  size_t used_bytes;
+  size_t peak_used_bytes;
+  /** Unused, and kept for reuse. */
+  size_t idle_bytes;
+  size_t limit_bytes;
+} atlas_memory_usage;
+
+/** Where there is no usable driver, it writes 0, and the status says why. */
+ATLAS_API atlas_status *atlas_count_gpus(size_t *count);
+
+/* In these five, `device` is "cpu", "cuda" or "cuda:N". */
+
+ATLAS_API atlas_status *
+atlas_device_get_properties(const char *device,
+                            atlas_device_properties *properties);
+ATLAS_API atlas_status *atlas_device_get_profile(const char *device,
+                                                 atlas_device_profile *profile);
+ATLAS_API atlas_status *atlas_device_get_memory(const char *device,
+                                                atlas_memory_usage *usage);
+
+/**
+ * Caps used and idle memory together; SIZE_MAX lifts the cap. Memory already in
+ * use stays. A GPU's weights count; the CPU's are the artifact's own pages.
+ */
+ATLAS_API atlas_status *atlas_device_set_memory_limit(const char *device,
+                                                      size_t bytes);
+
+/** Hands idle memory, pinned memory included, back to the system. */
+ATLAS_API atlas_status *atlas_device_release_memory(const char *device);
 
 /*===----------------------------------------------------------------------===*\
 |* Tensors
@@ -96,8 +179,7 @@ ATLAS_API const char *atlas_type_name(atlas_type type);
 typedef enum atlas_memory {
   /** Any address of this process. It is copied where the device needs that. */
   ATLAS_HOST_MEMORY = 0,
-  /** Memory of the model's device, on a 16-byte boundary. It is used in place.
-   */
+  /** The model's device. It is used in place if on a 16-byte boundary. */
   ATLAS_DEVICE_MEMORY = 1
 } atlas_memory;
 
@@ -139,6 +221,13 @@ typedef struct atlas_model_info {
   size_t input_count;
   size_t output_count;
   size_t dimension_count;
+  /**
+   * The named dimension that leads every output, if the compiler has proved
+   * that each of its rows depends only on the inputs' same row. Otherwise it is
+   * NULL, and `batch_refusal` says why.
+   */
+  const char *batch_dimension;
+  const char *batch_refusal;
 } atlas_model_info;
 
 typedef struct atlas_tensor_info {
@@ -204,6 +293,11 @@ ATLAS_API atlas_status *atlas_model_get_output_shape(const atlas_model *model,
                                                      const int64_t *dimensions,
                                                      int64_t *shape);
 
+/** The workspace that a run needs, given every named dimension's value. */
+ATLAS_API atlas_status *
+atlas_model_get_workspace_bytes(const atlas_model *model,
+                                const int64_t *dimensions, size_t *bytes);
+
 /*===----------------------------------------------------------------------===*\
 |* Contexts
 \*===----------------------------------------------------------------------===*/
@@ -219,6 +313,10 @@ ATLAS_API void atlas_context_free(atlas_context *context);
 /**
  * Runs the model and waits for it. Inputs and outputs go in the model's order.
  * After ATLAS_INVALID_ARGUMENT nothing has run, and the context is usable.
+ *
+ * Short of memory, it drops its cached graphs, then splits the batch if the
+ * model has a batch_dimension, then tiles if that is allowed. Each step makes a
+ * note. If none helps, it gives ATLAS_OUT_OF_MEMORY, and stays usable.
  */
 ATLAS_API atlas_status *atlas_context_run(atlas_context *context,
                                           const atlas_tensor *inputs,
@@ -227,8 +325,10 @@ ATLAS_API atlas_status *atlas_context_run(atlas_context *context,
                                           size_t output_count);
 
 /**
- * As atlas_context_run, but on a GPU it may return before the work is done. The
- * buffers are in use until atlas_context_synchronize returns.
+ * As atlas_context_run, but on a GPU it may return before the work is done.
+ * Device buffers are used in the stream's order. Host buffers are in use until
+ * atlas_context_synchronize returns, and their copies overlap the kernels of
+ * the runs enqueued before and after.
  */
 ATLAS_API atlas_status *atlas_context_enqueue(atlas_context *context,
                                               const atlas_tensor *inputs,
@@ -239,14 +339,45 @@ ATLAS_API atlas_status *atlas_context_enqueue(atlas_context *context,
 ATLAS_API atlas_status *atlas_context_synchronize(atlas_context *context);
 
 /**
- * The CUstream that the context's work goes to; NULL on the CPU. It does not
- * wait for the default stream: order other work against it with events.
+ * The CUstream that the context's work goes to; NULL on the CPU. At first it is
+ * the context's own, which does not wait for the default stream.
  */
 ATLAS_API void *atlas_context_get_stream(const atlas_context *context);
+
+/**
+ * Sends later work to `stream`, a CUstream or cudaStream_t of the card's
+ * primary context, after the context's earlier work. NULL is the default
+ * stream. The stream must last until another is set, or the context is freed.
+ * On the CPU this does nothing.
+ */
+ATLAS_API atlas_status *atlas_context_set_stream(atlas_context *context,
+                                                 void *stream);
+
+/**
+ * Makes later runs use the caller's device memory, on a 256-byte boundary, as
+ * their workspace. Its contents don't matter between runs. NULL goes back to
+ * the context's own.
+ */
+ATLAS_API atlas_status *atlas_context_set_workspace(atlas_context *context,
+                                                    void *data, size_t bytes);
+
+/** How many plans, and CUDA graphs, to keep; at first, as the profile says. */
+ATLAS_API atlas_status *atlas_context_set_cached_plans(atlas_context *context,
+                                                       size_t count);
+
+/**
+ * Waits, drops the cached graphs, and returns the workspace and the staging
+ * buffers to the device's pool. The state, and the caller's allocations, stay.
+ */
+ATLAS_API atlas_status *atlas_context_release_memory(atlas_context *context);
 
 /** Device memory, for callers that don't use CUDA themselves. */
 ATLAS_API atlas_status *atlas_context_allocate(atlas_context *context,
                                                size_t bytes, void **data);
+/** Host memory that the device reads and writes with no staging copy. */
+ATLAS_API atlas_status *atlas_context_allocate_pinned(atlas_context *context,
+                                                      size_t bytes,
+                                                      void **data);
 ATLAS_API atlas_status *atlas_context_deallocate(atlas_context *context,
                                                  void *data);
 
@@ -259,8 +390,183 @@ ATLAS_API atlas_status *atlas_context_download(atlas_context *context,
                                                size_t bytes);
 
 /*===----------------------------------------------------------------------===*\
+|* Tiled inference
+\*===----------------------------------------------------------------------===*/
+
+typedef enum atlas_window {
+  ATLAS_HANN_WINDOW = 0,
+  ATLAS_LINEAR_WINDOW = 1,
+  /** Overlapping tiles count equally. */
+  ATLAS_NO_WINDOW = 2
+} atlas_window;
+
+/**
+ * How to cut an image into overlapping tiles, and blend their results. The
+ * image is the first input of rank 3 or more. Inputs of its height and width
+ * are cut with it, and the rest are passed whole. Every output must be a
+ * floating-point image, at any scale. Only a pointwise model gives the untiled
+ * result.
+ */
+typedef struct atlas_tiling {
+  size_t size;
+  /** 0 means the size that the model was compiled for, or else the profile's.
+   */
+  int64_t tile_size;
+  /** The share of a tile that its neighbour covers: at least 0, and below 1. */
+  double overlap;
+  atlas_window window;
+  /** Nonzero if images end in [height, width, channels], not [height, width].
+   */
+  int channels_last;
+} atlas_tiling;
+
+#define ATLAS_DEFAULT_TILING                                                   \
+  {sizeof(atlas_tiling), 0, 0.125, ATLAS_HANN_WINDOW, 0}
+
+/** The extents of an output of atlas_context_run_tiled. Data are ignored. */
+ATLAS_API atlas_status *atlas_model_get_tiled_output_shape(
+    const atlas_model *model, const atlas_tiling *tiling,
+    const atlas_tensor *inputs, size_t input_count, size_t index,
+    int64_t *shape);
+
+/** As atlas_context_run, for an image that may exceed the model's shapes. */
+ATLAS_API atlas_status *
+atlas_context_run_tiled(atlas_context *context, const atlas_tiling *tiling,
+                        const atlas_tensor *inputs, size_t input_count,
+                        const atlas_buffer *outputs, size_t output_count);
+
+/** Lets ordinary runs tile when they are short of memory. NULL forbids it. */
+ATLAS_API atlas_status *atlas_context_allow_tiling(atlas_context *context,
+                                                   const atlas_tiling *tiling);
+
+/*===----------------------------------------------------------------------===*\
+|* Batching
+\*===----------------------------------------------------------------------===*/
+
+/**
+ * Merges concurrent requests along the model's batch_dimension. They merge when
+ * their other dimensions, their inputs without rows and their kinds of memory
+ * are the same. Any number of threads may share a batcher.
+ */
+typedef struct atlas_batcher atlas_batcher;
+
+typedef struct atlas_batcher_options {
+  size_t size;
+  /** A batch starts once it has this many rows; 0 means the profile's... */
+  int64_t max_rows;
+  /** ...or once its oldest request has waited this long for others. */
+  int64_t max_delay_microseconds;
+  /** The most requests that may wait; 0 means 16 times max_rows. */
+  size_t queue_capacity;
+  /** Threads, each with a context; 0 means 2 on a GPU and 1 on the CPU. */
+  size_t workers;
+} atlas_batcher_options;
+
+#define ATLAS_DEFAULT_BATCHER_OPTIONS                                          \
+  {sizeof(atlas_batcher_options), 0, 1000, 0, 0}
+
+/** `options` may be NULL. The model must have a batch_dimension. */
+ATLAS_API atlas_status *
+atlas_batcher_create(const atlas_model *model,
+                     const atlas_batcher_options *options,
+                     atlas_batcher **batcher);
+
+/** Serves the requests that are waiting, first. */
+ATLAS_API void atlas_batcher_free(atlas_batcher *batcher);
+
+/**
+ * As atlas_context_run, but it gives ATLAS_BUSY at once if the queue is full.
+ * Whatever writes a device input must have finished.
+ */
+ATLAS_API atlas_status *atlas_batcher_run(atlas_batcher *batcher,
+                                          const atlas_tensor *inputs,
+                                          size_t input_count,
+                                          const atlas_buffer *outputs,
+                                          size_t output_count);
+
+/**
+ * Takes the outcome of a request, NULL or a status to free, on a worker's
+ * thread. It may submit more, but must not wait for the batcher or free it.
+ */
+typedef void (*atlas_completion)(void *user, atlas_status *status);
+
+/**
+ * As atlas_batcher_run, without waiting. If it succeeds, `done` is called once,
+ * and the buffers are in use until then. Shapes are copied.
+ */
+ATLAS_API atlas_status *
+atlas_batcher_submit(atlas_batcher *batcher, const atlas_tensor *inputs,
+                     size_t input_count, const atlas_buffer *outputs,
+                     size_t output_count, atlas_completion done, void *user);
+
+typedef struct atlas_batcher_counters {
+  size_t size;
+  /** Those that workers have taken, and the rows and batches that they made. */
+  uint64_t requests;
+  uint64_t rows;
+  uint64_t batches;
+  /** Requests that got ATLAS_BUSY. */
+  uint64_t refused;
+  /** Requests that are waiting now. */
+  size_t queued;
+} atlas_batcher_counters;
+
+ATLAS_API atlas_status *
+atlas_batcher_get_counters(atlas_batcher *batcher,
+                           atlas_batcher_counters *counters);
+
+/*===----------------------------------------------------------------------===*\
 |* Measurement
 \*===----------------------------------------------------------------------===*/
+
+/** Totals since a context was made. Each part of a split run counts as a run.
+ */
+typedef struct atlas_counters {
+  size_t size;
+  uint64_t runs;
+  uint64_t launches;
+  /** The least arithmetic and memory traffic that the runs' kernels needed. */
+  double flops;
+  double bytes;
+  /** The share of `flops` in kernels that use tensor cores, from 0 to 1. */
+  double tensor_core_share;
+  /** These three cover the runs that atlas_context_set_timing had timed. */
+  double device_seconds;
+  double flops_per_second;
+  double bytes_per_second;
+  /** Copies of runs' host buffers. */
+  uint64_t uploaded_bytes;
+  uint64_t downloaded_bytes;
+  /** The device memory that the context holds. Weights are the model's. */
+  size_t memory_bytes;
+  size_t peak_memory_bytes;
+  uint64_t allocations;
+  /** CUDA graphs made, and those patched for other addresses or sizes. */
+  uint64_t graphs_built;
+  uint64_t graphs_updated;
+  /** Runs that found too little memory at first. */
+  uint64_t shortages;
+} atlas_counters;
+
+/** Waits for the runs that are being timed. */
+ATLAS_API atlas_status *atlas_context_get_counters(atlas_context *context,
+                                                   atlas_counters *counters);
+
+/** Times later runs by the device's clock, at two CUDA events a run. */
+ATLAS_API atlas_status *atlas_context_set_timing(atlas_context *context,
+                                                 int enabled);
+
+/**
+ * Starts to record every run of the process, and each of its steps. Meanwhile a
+ * run launches its steps one by one, and waits for them.
+ */
+ATLAS_API atlas_status *atlas_trace_start(void);
+
+/**
+ * Ends the trace, and writes it as JSON for Perfetto; a NULL path discards it.
+ * If the file cannot be written, the trace goes on, so that none of it is lost.
+ */
+ATLAS_API atlas_status *atlas_trace_stop(const char *path);
 
 typedef struct atlas_timing {
   /** The mean of the runs, by the device's clock. */

@@ -13,6 +13,7 @@
 
 #include "atlas/runtime.h"
 
+#include <future>
 #include <memory>
 #include <span>
 #include <stdexcept>
@@ -54,6 +55,15 @@ inline void check(atlas_status *status) {
                 atlas_status_get_message(status));
 }
 
+/// The structure that `get` fills in.
+template <typename Sized, typename Key>
+Sized query(atlas_status *(*get)(Key, Sized *), Key key) {
+  Sized result{};
+  result.size = sizeof result;
+  check(get(key, &result));
+  return result;
+}
+
 template <typename Info>
 const Info &found(const Info *info) {
   if (!info)
@@ -62,6 +72,45 @@ const Info &found(const Info *info) {
 }
 
 } // namespace detail
+
+inline constexpr atlas_tiling defaultTiling = ATLAS_DEFAULT_TILING;
+inline constexpr atlas_batcher_options defaultBatcherOptions =
+    ATLAS_DEFAULT_BATCHER_OPTIONS;
+
+/// Throws if there is no usable driver.
+inline size_t countGpus() {
+  size_t count = 0;
+  detail::check(atlas_count_gpus(&count));
+  return count;
+}
+
+class Device {
+public:
+  /// "cpu", "cuda" or "cuda:N".
+  explicit Device(std::string name) : text(std::move(name)) {}
+
+  const std::string &name() const { return text; }
+
+  atlas_device_properties properties() const {
+    return detail::query(atlas_device_get_properties, text.c_str());
+  }
+  atlas_device_profile profile() const {
+    return detail::query(atlas_device_get_profile, text.c_str());
+  }
+  atlas_memory_usage memory() const {
+    return detail::query(atlas_device_get_memory, text.c_str());
+  }
+
+  void setMemoryLimit(size_t bytes) const {
+    detail::check(atlas_device_set_memory_limit(text.c_str(), bytes));
+  }
+  void releaseMemory() const {
+    detail::check(atlas_device_release_memory(text.c_str()));
+  }
+
+private:
+  std::string text;
+};
 
 class Model {
 public:
@@ -113,6 +162,21 @@ public:
     return shape;
   }
 
+  Shape tiledOutputShape(size_t index, Inputs inputs,
+                         const atlas_tiling &tiling = defaultTiling) const {
+    Shape shape(output(index).rank);
+    detail::check(atlas_model_get_tiled_output_shape(
+        get(), &tiling, inputs.data(), inputs.size(), index, shape.data()));
+    return shape;
+  }
+
+  size_t workspaceBytes(const Dimensions &dimensions) const {
+    size_t bytes = 0;
+    detail::check(
+        atlas_model_get_workspace_bytes(get(), checked(dimensions), &bytes));
+    return bytes;
+  }
+
 private:
   const int64_t *checked(const Dimensions &dimensions) const {
     if (dimensions.size() != info().dimension_count)
@@ -161,10 +225,45 @@ public:
 
   void synchronize() { detail::check(atlas_context_synchronize(get())); }
 
+  void runTiled(Inputs inputs, Outputs outputs,
+                const atlas_tiling &tiling = defaultTiling) {
+    detail::check(atlas_context_run_tiled(get(), &tiling, inputs.data(),
+                                          inputs.size(), outputs.data(),
+                                          outputs.size()));
+  }
+
+  void allowTiling(const atlas_tiling &tiling = defaultTiling) {
+    detail::check(atlas_context_allow_tiling(get(), &tiling));
+  }
+
+  void forbidTiling() {
+    detail::check(atlas_context_allow_tiling(get(), nullptr));
+  }
+
+  void setStream(void *stream) {
+    detail::check(atlas_context_set_stream(get(), stream));
+  }
+
+  void setWorkspace(void *data, size_t bytes) {
+    detail::check(atlas_context_set_workspace(get(), data, bytes));
+  }
+
+  void setCachedPlans(size_t count) {
+    detail::check(atlas_context_set_cached_plans(get(), count));
+  }
+
+  void releaseMemory() { detail::check(atlas_context_release_memory(get())); }
+
   /// The memory lasts until deallocate(), or the context's end.
   void *allocate(size_t bytes) {
     void *data = nullptr;
     detail::check(atlas_context_allocate(get(), bytes, &data));
+    return data;
+  }
+
+  void *allocatePinned(size_t bytes) {
+    void *data = nullptr;
+    detail::check(atlas_context_allocate_pinned(get(), bytes, &data));
     return data;
   }
 
@@ -178,6 +277,14 @@ public:
 
   void download(void *host, const void *device, size_t bytes) {
     detail::check(atlas_context_download(get(), host, device, bytes));
+  }
+
+  atlas_counters counters() {
+    return detail::query(atlas_context_get_counters, get());
+  }
+
+  void setTiming(bool enabled) {
+    detail::check(atlas_context_set_timing(get(), enabled));
   }
 
   atlas_timing time(Inputs inputs, Outputs outputs, size_t runs) {
@@ -198,6 +305,73 @@ public:
 
 private:
   detail::Owner<atlas_context, atlas_context_free> handle;
+};
+
+class Batcher {
+public:
+  explicit Batcher(const Model &model, const atlas_batcher_options &options =
+                                           defaultBatcherOptions) {
+    atlas_batcher *batcher = nullptr;
+    detail::check(atlas_batcher_create(model.get(), &options, &batcher));
+    handle.reset(batcher);
+  }
+
+  atlas_batcher *get() const { return handle.get(); }
+
+  void run(Inputs inputs, Outputs outputs) const {
+    detail::check(atlas_batcher_run(get(), inputs.data(), inputs.size(),
+                                    outputs.data(), outputs.size()));
+  }
+
+  /// Throws at once if the request is wrong, or the queue is full. The buffers
+  /// are in use until the future is ready.
+  [[nodiscard]] std::future<void> submit(Inputs inputs, Outputs outputs) const {
+    auto promise = std::make_unique<std::promise<void>>();
+    std::future<void> future = promise->get_future();
+    detail::check(atlas_batcher_submit(get(), inputs.data(), inputs.size(),
+                                       outputs.data(), outputs.size(), complete,
+                                       promise.get()));
+    (void)promise.release();
+    return future;
+  }
+
+  atlas_batcher_counters counters() const {
+    return detail::query(atlas_batcher_get_counters, get());
+  }
+
+private:
+  static void complete(void *user, atlas_status *status) {
+    std::unique_ptr<std::promise<void>> promise(
+        static_cast<std::promise<void> *>(user));
+    try {
+      detail::check(status);
+      promise->set_value();
+    } catch (...) {
+      promise->set_exception(std::current_exception());
+    }
+  }
+
+  detail::Owner<atlas_batcher, atlas_batcher_free> handle;
+};
+
+/// Records the process's runs from its construction until write(), or its end.
+class Trace {
+public:
+  Trace() { detail::check(atlas_trace_start()); }
+  Trace(const Trace &) = delete;
+  Trace &operator=(const Trace &) = delete;
+  ~Trace() {
+    if (recording)
+      atlas_status_free(atlas_trace_stop(nullptr));
+  }
+
+  void write(const std::string &path) {
+    detail::check(atlas_trace_stop(path.c_str()));
+    recording = false;
+  }
+
+private:
+  bool recording = true;
 };
 
 } // namespace atlas::runtime

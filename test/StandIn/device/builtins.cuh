@@ -28,7 +28,7 @@
 #define memset __builtin_memset
 
 using size_t = decltype(sizeof 0);
-constexpr int warpSize = standin::WarpSize;
+constexpr int warpSize = standin::warpThreads;
 extern "C" int printf(const char *, ...);
 
 namespace standin {

@@ -1,0 +1,62 @@
+//===- Allocator.h - The memory that one context holds ----------*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CORE_ALLOCATOR_H
+#define ATLAS_RUNTIME_CORE_ALLOCATOR_H
+
+#include "runtime/core/Backend.h"
+
+#include <unordered_map>
+
+namespace atlas::rt {
+
+/// Memory that grows on demand.
+struct Arena {
+  Address address = 0;
+  size_t capacity = 0;
+};
+
+/// Borrows from the device's pools for the work of one executor, which must be
+/// destroyed, and so be idle, before the allocator is.
+class Allocator {
+public:
+  enum class Kind : uint8_t { Device, Pinned };
+
+  /// Pinned memory counts only among `allocations`.
+  struct Counts {
+    size_t bytes = 0;
+    size_t peakBytes = 0;
+    uint64_t allocations = 0;
+  };
+
+  Allocator(const Program &program, Executor &executor)
+      : program(program), executor(executor) {}
+
+  Result<Address> allocate(size_t bytes, Kind kind = Kind::Device);
+  /// Waits for the executor first.
+  Status deallocate(Address address);
+
+  /// Makes room for `bytes`. Growing discards the contents.
+  Status reserve(Arena &arena, size_t bytes, Kind kind = Kind::Device) {
+    return bytes <= arena.capacity ? Status() : grow(arena, bytes, kind);
+  }
+  Status release(Arena &arena);
+
+  const Counts &counts() const { return totals; }
+
+private:
+  struct Loan {
+    MemoryPool::Block block;
+    size_t countedBytes;
+  };
+
+  Status grow(Arena &arena, size_t bytes, Kind kind);
+
+  const Program &program;
+  Executor &executor;
+  std::unordered_map<Address, Loan> loans;
+  Counts totals;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_ALLOCATOR_H

@@ -1,0 +1,62 @@
+//===- Placement.h - Where kernels find the caller's tensors ----*- C++ -*-===//
+//
+// A buffer that is on the device, and aligned, is used in place. Any other gets
+// a stand-in on the device, and a copy before or after the run. There is a set
+// of stand-ins for each of the executor's lanes, so that one run's copies can
+// overlap another's kernels.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CORE_PLACEMENT_H
+#define ATLAS_RUNTIME_CORE_PLACEMENT_H
+
+#include "runtime/core/Allocator.h"
+#include "runtime/core/Request.h"
+
+namespace atlas::rt {
+
+class Placement {
+public:
+  Placement(Executor &executor, Allocator &allocator)
+      : executor(executor), allocator(allocator) {}
+
+  /// Fills in the addresses of a checked request's inputs and outputs, and
+  /// enqueues the copies that come before the run.
+  Status place(const Request &request, const BoundPlan &plan, bool pipelined,
+               Addresses &addresses);
+
+  /// Enqueues the copies that come after it.
+  Status collect();
+
+  /// Gives up the stand-ins.
+  Status release();
+
+  /// Those of the last request placed.
+  const Transfers &transfers() const { return hostCopies; }
+
+private:
+  /// Between a misaligned device buffer and its stand-in.
+  struct DeviceCopy {
+    Address to;
+    Address from;
+    size_t bytes;
+  };
+
+  Result<Address> locate(Address data, atlas_memory memory, size_t bytes,
+                         size_t tensor, bool isOutput);
+
+  Executor &executor;
+  Allocator &allocator;
+  /// An arena for each input and then each output: a set for each lane, and a
+  /// last set for buffers that cross no bus.
+  std::array<std::vector<Arena>, Executor::laneCount + 1> standIns;
+
+  // Of the current run.
+  std::optional<size_t> lane;
+  Transfers hostCopies;
+  std::vector<DeviceCopy> copiesAfter;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_PLACEMENT_H

@@ -1,0 +1,48 @@
+//===- Request.h - The caller's side of a run -------------------*- C++ -*-===//
+
+#ifndef ATLAS_RUNTIME_CORE_REQUEST_H
+#define ATLAS_RUNTIME_CORE_REQUEST_H
+
+#include "runtime/core/Backend.h"
+
+namespace atlas::rt {
+
+struct Request {
+  std::span<const atlas_tensor> inputs;
+  std::span<const atlas_buffer> outputs;
+};
+
+/// The bytes that each of a request's tensors takes.
+struct TensorBytes {
+  static Result<TensorBytes> evaluate(const fb::ModuleT &module,
+                                      Dimensions dimensions);
+
+  std::vector<int64_t> inputs;
+  std::vector<int64_t> outputs;
+};
+
+/// Checks that buffers exist, are large enough and don't overlap. After its
+/// first use it allocates nothing.
+class BufferChecker {
+public:
+  /// The request must have the right number of inputs.
+  Status check(const fb::ModuleT &module, const Request &request,
+               std::span<const int64_t> inputBytes,
+               std::span<const int64_t> outputBytes);
+
+private:
+  struct Extent {
+    Address begin;
+    Address end;
+    const fb::TensorT *tensor;
+    bool isOutput;
+  };
+
+  Status checkOverlap();
+
+  std::vector<Extent> extents;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_REQUEST_H

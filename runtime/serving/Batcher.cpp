@@ -1,0 +1,191 @@
+//===- Batcher.cpp - Merges concurrent requests ---------------------------===//
+
+#include "runtime/serving/Batcher.h"
+
+#include <algorithm>
+#include <future>
+
+namespace atlas::rt {
+
+//===----------------------------------------------------------------------===//
+// Starting and stopping
+//===----------------------------------------------------------------------===//
+
+Status Batcher::chooseLimits(atlas_batcher_options &options) const {
+  constexpr int64_t longestDelay = 3'600'000'000;
+  constexpr size_t mostWorkers = 256;
+  constexpr int64_t largestBatch = 1 << 20;
+  constexpr size_t queuedBatches = 16;
+  const fb::ModuleT &module = model->module();
+  if (module.batch_dimension < 0)
+    return failure(
+        Code::InvalidArgument,
+        "the model's requests cannot be merged: ", whyNoBatch(module));
+  const fb::DimensionT &batch = *module.dimensions[module.batch_dimension];
+  int64_t mostRows = std::min(batch.max, largestBatch);
+  if (options.max_rows < 0 || options.max_rows > mostRows)
+    return failure(Code::InvalidArgument, "max_rows is ", options.max_rows,
+                   ", but '", batch.name, "' goes up to ", mostRows);
+  if (options.max_delay_microseconds < 0 ||
+      options.max_delay_microseconds > longestDelay)
+    return failure(Code::InvalidArgument,
+                   "the delay must be between 0 and an hour");
+  if (options.workers > mostWorkers)
+    return failure(Code::InvalidArgument, "there may be at most ", mostWorkers,
+                   " workers");
+  if (options.max_rows == 0)
+    options.max_rows = std::min(model->profile().batch_rows, mostRows);
+  if (options.queue_capacity == 0)
+    options.queue_capacity = queuedBatches * options.max_rows;
+  // On a GPU, one worker copies while the other's kernels run.
+  if (options.workers == 0)
+    options.workers = model->variant().code.AsCudaCode() ? 2 : 1;
+  return {};
+}
+
+Status Batcher::start(atlas_batcher_options options) {
+  constexpr size_t mostPlans = 256;
+  ATLAS_TRY(chooseLimits(options));
+  limits = options;
+  // A graph for each size of batch.
+  size_t plans = std::max(std::min<size_t>(limits.max_rows, mostPlans),
+                          model->profile().cached_plans);
+  for (size_t i = 0; i < limits.workers; ++i) {
+    ATLAS_ASSIGN(auto executor, model->program().createExecutor());
+    BatchRunner &runner =
+        runners.emplace_back(model, std::move(executor), limits.max_rows);
+    ATLAS_TRY(runner.context().setCachedPlans(plans));
+    workers.emplace_back([this, &runner] {
+      for (Jobs batch = takeBatch(); !batch.empty(); batch = takeBatch())
+        serve(runner, batch);
+    });
+  }
+  return {};
+}
+
+Batcher::~Batcher() {
+  {
+    std::scoped_lock lock(mutex);
+    stopping = true;
+  }
+  changed.notify_all();
+  for (std::thread &worker : workers)
+    worker.join();
+}
+
+//===----------------------------------------------------------------------===//
+// The clients' side
+//===----------------------------------------------------------------------===//
+
+Status Batcher::submit(const Request &request, Completion done) {
+  const fb::ModuleT &module = model->module();
+  ATLAS_ASSIGN(CheckedRequest checked, CheckedRequest::make(module, request));
+  int64_t rows = checked.rows;
+  Jobs job;
+  job.push_back({std::move(checked), std::move(done),
+                 Clock::now() +
+                     std::chrono::microseconds(limits.max_delay_microseconds)});
+
+  std::scoped_lock lock(mutex);
+  if (totals.queued >= limits.queue_capacity) {
+    ++totals.refused;
+    return failure(Code::Busy, "the batcher's queue is full, with ",
+                   totals.queued, " requests");
+  }
+  auto group = std::ranges::find_if(groups, [&](const Group &candidate) {
+    return canMerge(module, candidate.jobs.front().request,
+                    job.front().request);
+  });
+  if (group == groups.end())
+    group = groups.emplace(group);
+  group->jobs.splice(group->jobs.end(), job);
+  group->rows += rows;
+  ++totals.queued;
+  if (group->jobs.size() == 1 || group->rows >= limits.max_rows)
+    changed.notify_one();
+  return {};
+}
+
+Status Batcher::run(const Request &request) {
+  // Shared, since the worker may still be in set_value when the wait ends.
+  auto outcome = std::make_shared<std::promise<Status>>();
+  std::future<Status> future = outcome->get_future();
+  ATLAS_TRY(submit(request, [outcome](Status status) {
+    outcome->set_value(std::move(status));
+  }));
+  return future.get();
+}
+
+atlas_batcher_counters Batcher::counters() {
+  std::scoped_lock lock(mutex);
+  return totals;
+}
+
+//===----------------------------------------------------------------------===//
+// The workers' side
+//===----------------------------------------------------------------------===//
+
+Batcher::Jobs Batcher::takeFrom(std::list<Group>::iterator group) {
+  Jobs batch;
+  int64_t rows = 0;
+  // A request that is larger than a batch runs alone.
+  do {
+    rows += group->jobs.front().request.rows;
+    batch.splice(batch.end(), group->jobs, group->jobs.begin());
+  } while (!group->jobs.empty() &&
+           rows + group->jobs.front().request.rows <= limits.max_rows);
+  group->rows -= rows;
+  if (group->jobs.empty())
+    groups.erase(group);
+  totals.queued -= batch.size();
+  totals.requests += batch.size();
+  totals.rows += rows;
+  ++totals.batches;
+  if (!groups.empty())
+    changed.notify_one();
+  return batch;
+}
+
+Batcher::Jobs Batcher::takeBatch() {
+  std::unique_lock lock(mutex);
+  while (!groups.empty() || !stopping) {
+    if (groups.empty()) {
+      changed.wait(lock);
+      continue;
+    }
+    Clock::time_point now = Clock::now();
+    auto urgency = [&](const Group &group) {
+      Clock::time_point deadline = group.jobs.front().deadline;
+      bool ready = stopping || group.rows >= limits.max_rows || deadline <= now;
+      return std::pair(!ready, deadline);
+    };
+    auto next = std::ranges::min_element(groups, {}, urgency);
+    auto [mustWait, deadline] = urgency(*next);
+    if (!mustWait)
+      return takeFrom(next);
+    changed.wait_until(lock, deadline);
+  }
+  return {};
+}
+
+void Batcher::serve(BatchRunner &runner, Jobs &batch) {
+  auto guarded = [&](auto body) {
+    Status outcome = catchExceptions(body);
+    if (!outcome.ok())
+      runner.context().executor().abandon();
+    return outcome;
+  };
+  auto runMerged = [&] {
+    std::vector<const CheckedRequest *> requests;
+    for (const Job &job : batch)
+      requests.push_back(&job.request);
+    return runner.runMerged(requests);
+  };
+  bool merged = batch.size() > 1 && guarded(runMerged).ok();
+  // After a failure each runs alone, so that one's bad data fails no other.
+  for (Job &job : batch)
+    job.done(merged ? Status()
+                    : guarded([&] { return runner.runAlone(job.request); }));
+}
+
+} // namespace atlas::rt

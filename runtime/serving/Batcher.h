@@ -1,0 +1,76 @@
+//===- Batcher.h - Merges concurrent requests -------------------*- C++ -*-===//
+//
+// Requests that can merge wait in one group. A group is ready when it has a
+// full batch, or when its oldest request has waited long enough, and an idle
+// worker takes a batch from the ready group that has waited longest. So under
+// load, when no worker is idle, batches grow by themselves.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_SERVING_BATCHER_H
+#define ATLAS_RUNTIME_SERVING_BATCHER_H
+
+#include "runtime/serving/BatchRunner.h"
+
+#include <chrono>
+#include <condition_variable>
+#include <thread>
+
+namespace atlas::rt {
+
+class Batcher {
+public:
+  /// Called once, on a worker's thread. It must not throw.
+  using Completion = std::function<void(Status)>;
+
+  explicit Batcher(std::shared_ptr<const Model> model)
+      : model(std::move(model)) {}
+  /// Serves what is waiting, first.
+  ~Batcher();
+
+  Status start(atlas_batcher_options options);
+
+  /// On a failure, `done` is never called.
+  Status submit(const Request &request, Completion done);
+  Status run(const Request &request);
+
+  atlas_batcher_counters counters();
+
+private:
+  using Clock = std::chrono::steady_clock;
+
+  struct Job {
+    CheckedRequest request;
+    Completion done;
+    Clock::time_point deadline;
+  };
+
+  /// A list, so that a worker takes jobs without allocating.
+  using Jobs = std::list<Job>;
+
+  struct Group {
+    Jobs jobs;
+    int64_t rows = 0;
+  };
+
+  Status chooseLimits(atlas_batcher_options &options) const;
+  /// Waits for a batch; it is empty once the batcher has stopped.
+  Jobs takeBatch();
+  Jobs takeFrom(std::list<Group>::iterator group);
+  void serve(BatchRunner &runner, Jobs &batch);
+
+  std::shared_ptr<const Model> model;
+  atlas_batcher_options limits{};
+  std::list<BatchRunner> runners;
+  std::vector<std::thread> workers;
+
+  std::mutex mutex;
+  std::condition_variable changed;
+  std::list<Group> groups;
+  atlas_batcher_counters totals{sizeof totals};
+  bool stopping = false;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_SERVING_BATCHER_H
