@@ -88,6 +88,7 @@ static std::optional<Expr> evaluateInteger(Value value, ArrayRef<Expr> index,
 static Mask intersect(const Mask &a, const Mask &b) {
   Mask both = a.diagonal ? a : b;
   both.exact = a.exact && b.exact;
+  both.rowsAlike = a.rowsAlike && b.rowsAlike;
   if (a.diagonal && b.diagonal)
     both.diagonal = min(*a.diagonal, *b.diagonal);
   return both;
@@ -107,6 +108,25 @@ public:
 
   Mask condition(Value value, ArrayRef<Expr> index, bool keep,
                  int depth = maxDepth) {
+    return noteRows(analyzeCondition(value, index, keep, depth), index);
+  }
+
+  Mask bias(Value value, ArrayRef<Expr> index) {
+    return noteRows(analyzeBias(value, index), index);
+  }
+
+private:
+  Mask noteRows(Mask mask, ArrayRef<Expr> index) const {
+    const Expr &row = point.end()[-2];
+    mask.rowsAlike |= mask.exact || row.isConstant() ||
+                      llvm::none_of(index, [&](const Expr &coordinate) {
+                        return coordinate.dependsOn(row);
+                      });
+    return mask;
+  }
+
+  Mask analyzeCondition(Value value, ArrayRef<Expr> index, bool keep,
+                        int depth) {
     Operation *op = value.getDefiningOp();
     if (!op || depth == 0)
       return {};
@@ -135,7 +155,7 @@ public:
     return {};
   }
 
-  Mask bias(Value value, ArrayRef<Expr> index) {
+  Mask analyzeBias(Value value, ArrayRef<Expr> index) {
     Operation *op = value.getDefiningOp();
     if (isView(op))
       return bias(op->getOperand(0), inputIndex(op, index));
@@ -159,7 +179,6 @@ public:
     return mask;
   }
 
-private:
   /// The condition `value != 0`, where `value` is a choice of two scalars.
   Mask nonzero(Value value, ArrayRef<Expr> index, bool keep, int depth) {
     Operation *op = value.getDefiningOp();

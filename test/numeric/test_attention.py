@@ -129,6 +129,40 @@ def test_causal_ranges_with_dynamic_lengths(backend):
     artifact.check(draw_inputs(model, m=1, n=9))
 
 
+@pytest.mark.parametrize(
+    ("precision", "fill", "causal"),
+    [
+        ("fp16", -65504, True),
+        ("fp16", -np.inf, True),
+        ("tf32", np.finfo(np.float32).min, True),
+        ("fp16", -65504, False),
+    ],
+)
+def test_padded_batch(backend, precision, fill, causal):
+    """As transformers exports it. Under a finite fill, a row that sees only padding weighs the later keys too."""
+    kind, dtype = TYPES[precision]
+    model = build(
+        f"""({kind}[4,2,m,16] q, {kind}[4,2,16,n] k, {kind}[4,2,n,16] v, bool[4,n] real) => ({kind}[4,2,m,16] y) {{
+            qs = Shape(q) vs = Shape(v) rows = Gather(qs, two) keys = Gather(vs, two) past = Sub(keys, rows)
+            i = Range(past, keys, one) j = Range(zero, keys, one) column = Unsqueeze(i, axis)
+            seen = {"LessOrEqual(j, column)" if causal else "GreaterOrEqual(column, past)"}
+            wide = Unsqueeze(real, axes) kept = And(seen, wide) bias = Where(kept, nothing, fill)
+            s = MatMul(q, k) t = Add(s, bias) p = Softmax(t) u = IsNaN(p) w = Where(u, nothing, p) y = MatMul(w, v) }}""",
+        **{name: np.int64(value) for value, name in enumerate(("zero", "one", "two"))},
+        axis=ints(1),
+        axes=ints(1, 2),
+        nothing=dtype(0),
+        fill=dtype(fill),
+    )
+    artifact = backend.compile(model, f"--precision {precision} --dim m=1:300 --dim n=1:300")
+    assert artifact.summary["kernels"] == 1 or backend.name == "cpu"
+    for rows, keys in ((150, 171), (1, 140)):
+        position = np.arange(keys)
+        real = np.stack([position >= 0, position < 70, position >= 100, position % 50 != 0])
+        *operands, _ = draw_inputs(model, m=rows, n=keys)
+        artifact.check([operands[0] * dtype(0.25), *operands[1:], real])
+
+
 @pytest.mark.parametrize("rows", [2, 20])
 def test_grouped_queries(backend, rows):
     """With few rows, the heads of a group are computed together."""

@@ -27,6 +27,8 @@ struct Mask {
   std::optional<Expr> diagonal;
   /// Whether everything else is kept. With no diagonal, the mask does nothing.
   bool exact = false;
+  /// Whether the rest is the same in every row, as padding is.
+  bool rowsAlike = false;
   /// What an additive mask holds where the diagonal drops.
   double fill = -std::numeric_limits<double>::infinity();
 };

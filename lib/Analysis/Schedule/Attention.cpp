@@ -2,7 +2,9 @@
 
 #include "atlas/Analysis/Schedule/Attention.h"
 
+#include "atlas/Analysis/Cost.h"
 #include "atlas/Analysis/Indexing.h"
+#include "atlas/Dialect/Constants.h"
 
 using namespace mlir;
 
@@ -62,10 +64,23 @@ static bool isExtra(OpOperand &operand) {
   return operand.getOperandNumber() >= 3;
 }
 
+/// Whether `value` is made of positions, sizes and scalars in a few steps.
+static bool needsNoMemory(Value value, int depth = 4) {
+  Operation *op = stripViews(value).getDefiningOp();
+  if (isa_and_present<IotaOp, SizeOp>(op) || matchSplat(value))
+    return true;
+  return depth > 0 && isElementwise(op) && elementCost(op) == 1 &&
+         llvm::all_of(op->getOperands(), [&](Value operand) {
+           return needsNoMemory(operand, depth - 1);
+         });
+}
+
 bool attentionAbsorbsComputation(OpOperand &operand) {
+  if (isExtra(operand))
+    return needsNoMemory(operand.get());
   // With one warp's worth of rows, each key and value is read just once.
   auto op = cast<AttentionOp>(operand.getOwner());
-  return !isExtra(operand) && shapeOf(op).end()[-2].upperBound() <= 16;
+  return shapeOf(op).end()[-2].upperBound() <= 16;
 }
 
 bool attentionReadsInPlace(OpOperand &operand) {
@@ -91,7 +106,15 @@ std::optional<AttentionProblem> AttentionProblem::of(FusionOp fusion) {
   return std::nullopt;
 }
 
+std::optional<Expr> AttentionProblem::diagonal() const {
+  if (auto masked = op->getAttrOfType<SizesAttr>("mask_diagonal"))
+    return masked.getValues().front();
+  return op.getCausalOffset();
+}
+
 int64_t AttentionProblem::extraRegisters(int64_t warpKeys) const {
+  if (hasKeyMask())
+    return llvm::divideCeilSigned(warpKeys, 32) + 4;
   int64_t registers = 0;
   for (Value extra : op.getExtras()) {
     Index index = identityIndex(shapeOf(extra));

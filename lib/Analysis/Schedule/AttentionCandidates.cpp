@@ -36,7 +36,7 @@ public:
   /// The keys that a work item of `rows` rows sees, if it starts at `first`.
   int64_t visibleKeys(int64_t first, int64_t rows) {
     int64_t keys = problem.keys.upperBound();
-    std::optional<Expr> diagonal = op.getCausalOffset();
+    std::optional<Expr> diagonal = problem.diagonal();
     return diagonal ? std::clamp<int64_t>(first + rows + diagonal->upperBound(),
                                           1, keys)
                     : keys;
@@ -95,7 +95,7 @@ public:
     llvm::stable_sort(candidates, llvm::less_first());
     Schedules schedules;
     for (auto &[time, schedule] : candidates) {
-      if (op.getDiagonal())
+      if (problem.diagonal())
         schedule.section = chooseSection(schedule);
       schedules.push_back(schedule.toAttribute(op.getContext(), family));
     }
@@ -132,11 +132,17 @@ private:
            mergeTime(schedule);
   }
 
-  static double mergeTime(const AttentionSchedule &schedule) {
+  double mergeTime(const AttentionSchedule &schedule) const {
     if (schedule.parts() == 1)
       return 0;
-    double meeting = schedule.splits == 1 ? 250 : schedule.cluster ? 500 : 2000;
-    return meeting + 25 * static_cast<double>(schedule.parts());
+    double adding = 25 * static_cast<double>(schedule.parts());
+    if (schedule.splits == 1)
+      return 250 + adding;
+    constexpr double bytesPerNanosecond = 28;
+    int64_t bytes = std::min(schedule.rows, problem.rows.upperBound()) *
+                    schedule.keyWarps * problem.paddedWidth() * 4;
+    return (schedule.cluster ? 300 : 2000) + 2 * adding +
+           static_cast<double>(bytes) / bytesPerNanosecond;
   }
 
   /// The largest section whose keys and values stay in L2; for persistent
@@ -246,11 +252,11 @@ static Pace wgmmaPace(const Ranking &ranking,
   double compute = ranking.computeTime(schedule.keys);
   double work = std::max(groups * compute, ranking.fillTime(schedule));
   // Fewer than three groups on a multiprocessor leave gaps unless they overlap.
-  if (!schedule.overlap)
-    work *= groups * static_cast<double>(schedule.resident) < 3 ? 1.2 : 1.04;
+  if (!schedule.overlap && groups * static_cast<double>(schedule.resident) < 3)
+    work *= 1.2;
   if (schedule.rows > 64 && !schedule.turns)
     work *= 1.05;
-  return {.tileWork = work + 20 * groups,
+  return {.tileWork = work + 50 * groups,
           .itemWork = 250 * groups,
           .tileLatency =
               std::max(work, compute * (schedule.overlap ? 1.4 : 1.6)) + 100,
@@ -383,7 +389,7 @@ Schedules simtAttentionSchedules(FusionOp fusion, const Target &target) {
     return {};
   AttentionSchedule schedule{
       .keys = 64,
-      .section = problem->op.getDiagonal() ? problem->batches.upperBound() : 0,
+      .section = problem->diagonal() ? problem->batches.upperBound() : 0,
       .columns =
           std::min<int64_t>(llvm::PowerOf2Ceil(problem->paddedWidth()), 128)};
   // Tall tiles reuse more, where there are rows enough to fill them and the

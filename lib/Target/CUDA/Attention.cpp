@@ -31,6 +31,13 @@ static Value emitInt(ElementEmitter &e, const Expr &value) {
   return b.createOrFold<arith::IndexCastOp>(b.getI32Type(), e.emit(value));
 }
 
+/// Whether a key mask, which has one step but for casts, is a sum.
+static bool addsToProducts(Value score) {
+  while (auto cast = score.getDefiningOp<CastOp>())
+    score = cast.getInput();
+  return score.getDefiningOp<BinaryOp>();
+}
+
 namespace {
 
 class AttentionEmitter {
@@ -108,15 +115,17 @@ private:
          {"keys", problem.keys},
          {"depth", problem.depth},
          {"width", problem.width},
-         {"diagonal", op.getCausalOffset().value_or(0)}}};
+         {"diagonal", problem.diagonal().value_or(0)}}};
     for (auto &[name, size] : sizes)
       writer.addHook({name, {}}, [&](ElementEmitter &e, ArrayRef<Expr>,
                                      ValueRange) { return emitInt(e, size); });
     writer.addMember(formatv("static constexpr float Scale = {0:e8}f;",
-                             isScored() ? 1 : op.getScale().convertToDouble()));
+                             op.getScale().convertToDouble()));
     addFlags({{"Softmax", op.getSoftmax()},
               {"ZeroUndefined", op.getZeroUndefined()},
-              {"Causal", op.getDiagonal().has_value()},
+              {"Causal", problem.diagonal().has_value()},
+              {"KeyMask", problem.hasKeyMask()},
+              {"MaskHasDiagonal", problem.diagonal() && !op.getDiagonal()},
               {"Scored", isScored()},
               {"QueryTransposed", problem.operands[0].transposed},
               {"KeyTransposed", problem.operands[1].transposed},
@@ -140,7 +149,7 @@ private:
          {"MergeOffset", block.mergeOffset}});
     // A causal item's split may reach past the keys, however many there are.
     bool isWhole = problem.keys.isMultipleOf(schedule.keys * schedule.splits) &&
-                   (schedule.splits == 1 || !op.getDiagonal());
+                   (schedule.splits == 1 || !problem.diagonal());
     addFlags({{"Cluster", schedule.cluster}, {"Ragged", !isWhole}});
   }
 
@@ -218,9 +227,23 @@ private:
                    });
   }
 
+  void addKeyMask() {
+    addFlags({{"MaskSelects", !addsToProducts(op.getYieldedScore())}});
+    writer.addHook(
+        {"maskOf", {{"batch", problem.batches}, {"key", problem.keys}}},
+        [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+          CodeBuilder &b = e.builder();
+          return emitScore(e, op,
+                           matrixIndex(op, at[0], problem.rows - 1, at[1]),
+                           emitConstant(b, b.getF32FloatAttr(0)));
+        });
+  }
+
   void addScoreHooks(int64_t lanes) {
     if (!isScored())
       return;
+    if (problem.hasKeyMask())
+      addKeyMask();
     addIntegers({{"ScoreWidth", lanes}});
     Hook hook = {"score",
                  {{"batch", problem.batches},

@@ -2,6 +2,7 @@
 
 #include "Builder.h"
 
+#include "../Rewriting.h"
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Dialect/Builders.h"
 #include "atlas/Dialect/Constants.h"
@@ -68,6 +69,7 @@ public:
     if (chain.softmax)
       absorbMasks();
     absorbScoreScales();
+    bool isKeyMask = chain.softmax && products != chain.scores && findKeyMask();
     chooseScoreShape();
 
     Value lhs = absorbScale(first.getLhs());
@@ -82,6 +84,7 @@ public:
       scoreShape.end()[-2] *= group;
       query = asOperand(query, scoreShape.end()[-2]);
       key = firstOfGroups(key, group);
+      isKeyMask = false;
       value = firstOfGroups(value, group);
     }
     std::unique_ptr<Block> region = buildRegion();
@@ -100,6 +103,12 @@ public:
         first.getTf32() && second.getTf32());
     if (region)
       attention.getScore().push_back(region.release());
+    if (isKeyMask && scoreShape.size() == shapeOf(second).size()) {
+      attention->setAttr("key_mask", outer.getUnitAttr());
+      if (maskDiagonal)
+        attention->setAttr("mask_diagonal",
+                           SizesAttr::get(outer.getContext(), *maskDiagonal));
+    }
     return outer.reshape(attention, shapeOf(second));
   }
 
@@ -171,6 +180,34 @@ private:
     return mask.exact;
   }
 
+  /// Whether all that is left between the products and the scores is one mask,
+  /// of keys alone but for a diagonal.
+  bool findKeyMask() {
+    std::optional<Mask> found;
+    for (Value value = chain.scores; value != products;) {
+      std::optional<Scaled> step = matchScalingStep(value);
+      if (step && step->factor == 1) {
+        value = step->input;
+        continue;
+      }
+      auto [unmasked, mask] = matchMask(value.getDefiningOp());
+      if (!unmasked || !mask.rowsAlike || mask.fill == 0 || found)
+        return false;
+      found = mask;
+      value = unmasked;
+    }
+    Expr lastKey = shapeOf(second.getLhs()).back() - 1;
+    if (!found || !found->diagonal || provablyAtMost(lastKey, *found->diagonal))
+      return found.has_value();
+    if (diagonal)
+      return provablyAtMost(*diagonal, *found->diagonal);
+    // In f16, scores themselves would overflow before they outweighed the fill.
+    double vanishing = elementTypeOf(first).isF16() ? -65504 : -1e30;
+    if (found->fill <= vanishing)
+      maskDiagonal = found->diagonal;
+    return maskDiagonal.has_value();
+  }
+
   /// One step towards the products, over an op that at most scales them.
   std::optional<Scaled> matchScalingStep(Value value) const {
     Operation *op = value.getDefiningOp();
@@ -222,8 +259,8 @@ private:
   /// Batches that share their keys and values are just more rows.
   void chooseScoreShape() {
     scoreShape = shapeOf(second.getLhs());
-    if (!diagonal && !chain.transposed && rankOf(first.getRhs()) == 2 &&
-        rankOf(second.getRhs()) == 2)
+    if (!diagonal && !maskDiagonal && !chain.transposed &&
+        rankOf(first.getRhs()) == 2 && rankOf(second.getRhs()) == 2)
       scoreShape = {product(ArrayRef(scoreShape).drop_back()),
                     scoreShape.back()};
   }
@@ -232,7 +269,7 @@ private:
   /// few rows that reading those is the cost. Such heads too are more rows.
   int64_t findQueryGroup(Value key, Value value) const {
     constexpr int64_t fewRows = 16, largestGroup = 128;
-    if (diagonal || scoreShape.size() < 3)
+    if (diagonal || maskDiagonal || scoreShape.size() < 3)
       return 1;
     int64_t rows = scoreShape.end()[-2].upperBound();
     int64_t heads = scoreShape.end()[-3].asConstant().value_or(1);
@@ -305,6 +342,14 @@ private:
         operands.push_back(moveIntoRegion(operand, transposed));
       return inner.rebuild(op, operands, scoreShape, element);
     }
+    if (Operation *source = stripViews(value).getDefiningOp();
+        isSpreadMask(source)) {
+      SmallVector<Value> operands;
+      for (Value operand : source->getOperands())
+        operands.push_back(
+            moveIntoRegion(replayViews(outer, value, operand), transposed));
+      return inner.rebuild(source, operands, scoreShape, element);
+    }
     extras.push_back(outer.reshape(
         transposed ? transposeMatrices(outer, value) : value, scoreShape));
     return block->addArgument(extras.back().getType(), value.getLoc());
@@ -320,6 +365,21 @@ private:
             }));
   }
 
+  /// Whether `op` makes a mask out of smaller ones, and would otherwise be
+  /// stored for all the heads and layers that share it.
+  static bool isSpreadMask(Operation *op, int depth = 4) {
+    auto binary = dyn_cast_if_present<BinaryOp>(op);
+    bool isLogic = isa_and_present<SelectOp>(op) ||
+                   (binary && elementTypeOf(binary).isInteger(1));
+    if (!isLogic || depth == 0)
+      return false;
+    return llvm::all_of(op->getOperands(), [&](Value operand) {
+      Value source = stripViews(operand);
+      return elementCount(source) != elementCount(operand) ||
+             isSpreadMask(source.getDefiningOp(), depth - 1);
+    });
+  }
+
   const Chain &chain;
   MatmulOp first, second;
   MaskAnalysis &masks;
@@ -329,7 +389,7 @@ private:
   /// The value that the region's first argument stands for.
   Value products;
   double scale = 1;
-  std::optional<Expr> diagonal;
+  std::optional<Expr> diagonal, maskDiagonal;
   /// The results of absorbed masks, and their unmasked operands.
   DenseMap<Value, Value> bypassed;
   Shape scoreShape;

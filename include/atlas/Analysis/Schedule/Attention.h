@@ -67,6 +67,11 @@ struct AttentionProblem {
   /// None if the fusion's anchor isn't an attention.
   static std::optional<AttentionProblem> of(FusionOp fusion);
 
+  /// The diagonal after which keys are left out, or mostly can be.
+  std::optional<Expr> diagonal() const;
+  /// Whether the score function needs one value for each key, and no more.
+  bool hasKeyMask() const { return op->hasAttr("key_mask"); }
+
   mlir::Type element() const { return elementTypeOf(operands[0].tensor); }
   /// Whole tensor-core steps that cover the depth and the width.
   int64_t paddedDepth() const { return llvm::alignTo(depth.upperBound(), 16); }

@@ -17,6 +17,11 @@
 //     fetchScore(b, i, j)         makes all the loads, and returns a ScoreReads
 //     score(b, i, j, x, reads)    maps products to scores
 //   Scale                       else the positive factor that does so
+//   KeyMask                     the hooks just add maskOf(b, j) to the scaled
+//                               products or, if MaskSelects, put it in their
+//                               place unless it is 0
+//   MaskHasDiagonal             the diagonal too is the hooks' doing, and only
+//                               makes the scores after it very low
 //   epilogue(b, i, n, x)        takes OutputWidth columns of the result
 //
 // Each of query, key and value is a matrix of tokens by features. It is
@@ -62,15 +67,6 @@ struct Operand {
   }
 };
 
-/// How many keys `row` sees; perhaps fewer than none.
-template <typename Op>
-ATLAS_DEVICE int visibleKeys(const Op &op, int row) {
-  if constexpr (Op::Causal)
-    return min(op.keys(), row + op.diagonal() + 1);
-  else
-    return op.keys();
-}
-
 /// What to subtract from a row's scores, given their maximum so far. While all
 /// of them are masked, subtracting the maximum itself would give NaN.
 ATLAS_DEVICE float softmaxShift(float maximum) {
@@ -101,10 +97,32 @@ ATLAS_DEVICE void finishColumns(const Op &op, int batch, int row, int column,
 }
 
 /// A block's piece of work: RowTile rows against a run of tiles of KeyTile
-/// keys.
+/// keys. The rows leave out the keys after `diagonal`, if the Op is Causal.
 struct WorkItem {
-  int batch, row, key, tiles;
+  int batch, row, diagonal, key, tiles;
 };
+
+/// How many keys a row of the item sees; perhaps fewer than none.
+template <typename Op>
+ATLAS_DEVICE int visibleKeys(const Op &op, const WorkItem &item, int row) {
+  if constexpr (Op::Causal)
+    return min(op.keys(), row + item.diagonal + 1);
+  else
+    return op.keys();
+}
+
+/// Very low scores weigh nothing only in a row that has an ordinary one. With
+/// padding at either end, most rows keep their first key or their last.
+template <typename Op>
+ATLAS_DEVICE int findDiagonal(const Op &op, int batch, int row) {
+  if constexpr (Op::MaskHasDiagonal) {
+    int last = min(row + op.diagonal(), op.keys() - 1);
+    float first = op.maskOf(batch, 0), own = op.maskOf(batch, max(last, 0));
+    if (last < 0 || (first != 0.f && own != 0.f))
+      return op.keys();
+  }
+  return op.diagonal();
+}
 
 template <typename Op>
 ATLAS_DEVICE int countWorkItems(const Op &op) {
@@ -131,12 +149,14 @@ ATLAS_DEVICE WorkItem findWorkItem(const Op &op, u32 index, int split) {
     batch = first + within % size;
     rowTile = descending ? rowTiles - 1 - within / size : within / size;
   }
-  int row = rowTile * Op::RowTile;
-  int tiles =
-      ceilDiv(max(visibleKeys(op, row + Op::RowTile - 1), 1), Op::KeyTile);
+  WorkItem item{int(batch), int(rowTile * Op::RowTile)};
+  item.diagonal = findDiagonal(op, item.batch, item.row);
+  int tiles = ceilDiv(max(visibleKeys(op, item, item.row + Op::RowTile - 1), 1),
+                      Op::KeyTile);
   int share = ceilDiv(tiles, Op::Splits);
-  return {int(batch), row, split * share * Op::KeyTile,
-          max(min(share, tiles - split * share), 1)};
+  item.key = split * share * Op::KeyTile;
+  item.tiles = max(min(share, tiles - split * share), 1);
+  return item;
 }
 
 } // namespace atlas

@@ -205,19 +205,22 @@ ATLAS_DEVICE void attendToTile(WarpRows<Op> &rows,
 /// Op::Stages is 2, or 1 if no work item has more than one tile.
 template <typename Op>
 ATLAS_DEVICE void mmaAttention(const Op &op, MergeMemory memory = {}) {
+  prepareToMerge<Op>();
+  releaseConsumers();
+  waitForProducers();
   WorkItem item =
       findWorkItem(op, blockIdx.x / Op::Splits, blockIdx.x % Op::Splits);
   int keyWarp = threadIdx.x / 32 % Op::KeyWarps;
   int row = threadIdx.x / 32 / Op::KeyWarps * 16;
-  WarpRows<Op> rows(op, item.batch, item.row + row);
+  WarpRows<Op> rows(op, item, item.row + row);
   float out[Op::PaddedWidth / 2] = {};
-  int end =
-      item.row + row < op.rows() ? visibleKeys(op, item.row + row + 15) : 0;
+  int end = item.row + row < op.rows()
+                ? visibleKeys(op, item, item.row + row + 15)
+                : 0;
   int tiles = Op::Stages == 1 ? 1 : item.tiles;
-  prepareToMerge<Op>();
-  releaseConsumers();
-  waitForProducers();
 
+  int column = keyWarp * Op::WarpKeys;
+  rows.probe(item.key + column);
   fillFirstTiles(op, item);
 #pragma unroll 1
   for (int tile = 0; tile < tiles; ++tile) {
@@ -226,7 +229,6 @@ ATLAS_DEVICE void mmaAttention(const Op &op, MergeMemory memory = {}) {
     __syncthreads();
     if (tile + 1 < tiles)
       fillKeysAndValues(op, item, tile + 1);
-    int column = keyWarp * Op::WarpKeys;
     int key = item.key + tile * Op::KeyTile + column;
     if (key < end)
       attendToTile(rows, out, tile % Op::Stages, row, column, key);

@@ -11,8 +11,8 @@
 
 namespace atlas {
 
-/// What the score hook loads for a lane's share of a tile.
-template <typename Op, bool = Op::Scored>
+/// What the score hook loads ahead for a lane's share of a tile.
+template <typename Op, bool = Op::Scored && !Op::KeyMask>
 struct ScoreInputs {};
 
 template <typename Op>
@@ -27,13 +27,24 @@ public:
   static constexpr int Scores = Op::WarpKeys / 2;
   static constexpr int Outputs = Op::PaddedWidth / 2;
 
-  ATLAS_DEVICE WarpRows(const Op &op, int batch, int firstRow)
-      : op(op), batch(batch), firstRow(firstRow) {}
+  ATLAS_DEVICE WarpRows(const Op &op, const WorkItem &item, int firstRow)
+      : op(op), item(item), firstRow(firstRow) {}
+
+  /// Reads the key mask for the tile at `key`, ahead of its weigh().
+  ATLAS_DEVICE void probe(int key) {
+    if constexpr (Op::KeyMask) {
+#pragma unroll
+      for (int i = 0; i < MaskValues; ++i)
+        keyMask[i] =
+            op.maskOf(item.batch,
+                      min(key + 32 * i + int(threadIdx.x % 32), op.keys() - 1));
+    }
+  }
 
   /// Starts the score hook's loads for the tile at `key`, to run beside the
   /// product.
   ATLAS_DEVICE ScoreInputs<Op> fetch(int key) const {
-    if constexpr (!Op::Scored)
+    if constexpr (!Op::Scored || Op::KeyMask)
       return {};
     else if (Op::Ragged && key + Op::WarpKeys > op.keys())
       return fetchTile<true>(key);
@@ -45,14 +56,17 @@ public:
   /// rescale() before adding their share to the result.
   ATLAS_DEVICE void weigh(float (&x)[Scores], int key,
                           const ScoreInputs<Op> &inputs) {
-    if constexpr (Op::Scored)
+    bool scored = Op::Scored;
+    if constexpr (Op::KeyMask)
+      scored = applyKeyMask(x, key);
+    else if constexpr (Op::Scored)
       score(x, key, inputs);
     if ((Op::Causal || Op::Ragged) &&
-        key + Op::WarpKeys > visibleKeys(op, firstRow))
+        key + Op::WarpKeys > visibleKeys(op, item, firstRow))
       mask(x, key);
     if constexpr (Op::Softmax) {
-      raiseMaximum(x);
-      exponentiate(x);
+      raiseMaximum(x, scored ? 1.f : PlainUnit);
+      exponentiate(x, key, scored);
     }
   }
 
@@ -89,7 +103,7 @@ public:
 
   ATLAS_DEVICE void finish(const float (&out)[Outputs]) const {
     drain(out, [&](int row, int column, Vec<float, 4> x, float, float total) {
-      finishColumns(op, batch, row, column, x, total);
+      finishColumns(op, item.batch, row, column, x, total);
     });
   }
 
@@ -100,15 +114,15 @@ public:
 
 private:
   static constexpr float Log2E = 1.4426950408889634f;
+  static constexpr int MaskValues = ceilDiv(Op::WarpKeys, 32);
 
   /// How far a score may exceed `maximum`. Weights up to 256 are as precise as
   /// those up to 1, so after the first few tiles a rescaling is rare.
   static constexpr float Slack = Op::Scored ? 8 / Log2E : 8;
 
-  /// What takes x to the unit of `maximum`. Plain products go to base 2 in the
-  /// instruction that subtracts. A hook's scores may hold a huge finite mask,
-  /// which only an exact subtraction survives.
-  static constexpr float Unit = Op::Scored ? 1.f : Op::Scale * Log2E;
+  /// What takes a plain product to the unit of `maximum`: that of the hook's
+  /// scores if there is one, else base 2.
+  static constexpr float PlainUnit = Op::Scale * (Op::Scored ? 1.f : Log2E);
 
   static ATLAS_DEVICE int half(int i) { return i / 2 % 2; }
   static ATLAS_DEVICE int keyOffset(int i) { return i / 4 * 8 + i % 2; }
@@ -140,7 +154,7 @@ private:
     for (int i = 0; i < Scores; i += Op::ScoreWidth) {
       int j = key + laneKey() + keyOffset(i);
       inputs.fetched[i / Op::ScoreWidth] =
-          op.fetchScore(batch, rowInside(half(i)),
+          op.fetchScore(item.batch, rowInside(half(i)),
                         Clamp ? min(j, op.keys() - Op::ScoreWidth) : j);
     }
     return inputs;
@@ -154,31 +168,63 @@ private:
 #pragma unroll
       for (int c = 0; c < Op::ScoreWidth; ++c)
         piece[c] = x[i + c];
-      int j = key + laneKey() + keyOffset(i);
-      piece =
-          toVec(op.score(batch, rowInside(half(i)),
-                         Op::Ragged ? min(j, op.keys() - Op::ScoreWidth) : j,
-                         fromVec(piece), inputs.fetched[i / Op::ScoreWidth]));
+      int row = rowInside(half(i)), j = key + laneKey() + keyOffset(i);
+      if (Op::Ragged)
+        j = min(j, op.keys() - Op::ScoreWidth);
+      typename Op::ScoreReads reads;
+      if constexpr (Op::KeyMask)
+        reads = op.fetchScore(item.batch, row, j);
+      else
+        reads = inputs.fetched[i / Op::ScoreWidth];
+      piece = toVec(op.score(item.batch, row, j, fromVec(piece), reads));
 #pragma unroll
       for (int c = 0; c < Op::ScoreWidth; ++c)
         x[i + c] = piece[c];
     }
   }
 
+  /// Returns false, and leaves the products unscaled, if no key is masked.
+  ATLAS_DEVICE bool applyKeyMask(float (&x)[Scores], int key) const {
+    if constexpr (Op::MaskHasDiagonal) {
+      if (item.diagonal != op.diagonal()) {
+        score(x, key, {});
+        return true;
+      }
+    }
+    bool masks = false;
+#pragma unroll
+    for (float value : keyMask)
+      masks |= value != 0.f;
+    if (!__any_sync(~0u, masks))
+      return false;
+#pragma unroll
+    for (int i = 0; i < Scores; ++i) {
+      if (half(i) == 1)
+        continue;
+      float value = __shfl_sync(~0u, keyMask[keyOffset(i) / 32],
+                                keyOffset(i) % 32 + laneKey());
+#pragma unroll
+      for (int j = i; j < i + 4; j += 2)
+        x[j] = Op::MaskSelects && value != 0.f ? value
+                                               : fmaf(x[j], Op::Scale, value);
+    }
+    return true;
+  }
+
   ATLAS_DEVICE void mask(float (&x)[Scores], int key) const {
 #pragma unroll
     for (int i = 0; i < Scores; ++i)
-      if (keyOffset(i) >= visibleKeys(op, row(half(i))) - key - laneKey())
+      if (keyOffset(i) >= visibleKeys(op, item, row(half(i))) - key - laneKey())
         x[i] = Op::Softmax ? -infinity<float>() : 0.f;
   }
 
-  ATLAS_DEVICE void raiseMaximum(const float (&x)[Scores]) {
+  ATLAS_DEVICE void raiseMaximum(const float (&x)[Scores], float unit) {
     float top[4] = {x[0], x[1], x[2], x[3]};
 #pragma unroll
     for (int i = 4; i < Scores; ++i)
       top[i % 4] = fmaxf(top[i % 4], x[i]);
-    float tops[2] = {fmaxf(top[0], top[1]) * Unit,
-                     fmaxf(top[2], top[3]) * Unit};
+    float tops[2] = {fmaxf(top[0], top[1]) * unit,
+                     fmaxf(top[2], top[3]) * unit};
     raised = __any_sync(~0u, tops[0] > maximum[0] + Slack ||
                                  tops[1] > maximum[1] + Slack);
     if (!raised)
@@ -194,16 +240,35 @@ private:
     }
   }
 
-  ATLAS_DEVICE void exponentiate(float (&x)[Scores]) {
+  /// Plain products lose the maximum in the instruction that scales them. A
+  /// hook's scores may hold a huge finite mask, which only an exact subtraction
+  /// survives.
+  ATLAS_DEVICE void exponentiate(float (&x)[Scores], int key, bool scored) {
+    float shift[2] = {softmaxShift(maximum[0]), softmaxShift(maximum[1])};
+    if (scored) {
+#pragma unroll
+      for (int i = 0; i < Scores; ++i)
+        x[i] -= shift[half(i)];
+    }
+    if constexpr (Op::Scored) {
+#pragma unroll
+      for (float &value : shift)
+        value = scored ? 0.f : fmaxf(value, -1e38f) * Log2E;
+    }
+    probe(key + Op::KeyTile);
+    float factor = scored ? Log2E : Op::Scale * Log2E;
 #pragma unroll
     for (int i = 0; i < Scores; ++i) {
-      x[i] = exponential(fmaf(x[i], Unit, -softmaxShift(maximum[half(i)])));
+      x[i] = approxExp2(fmaf(x[i], factor, -shift[half(i)]));
       sum[half(i)] += x[i];
     }
   }
 
   const Op &op;
-  int batch, firstRow;
+  const WorkItem &item;
+  int firstRow;
+  /// The next tile's mask, spread over the lanes.
+  float keyMask[MaskValues];
   float maximum[2] = {-infinity<float>(), -infinity<float>()};
   /// Of this lane's weights alone.
   float sum[2] = {};

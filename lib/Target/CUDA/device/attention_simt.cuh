@@ -122,7 +122,7 @@ private:
   }
 
   ATLAS_DEVICE float score(float product, int row, int key) const {
-    if (row >= op.rows() || key >= visibleKeys(op, row))
+    if (row >= op.rows() || key >= visibleKeys(op, item, row))
       return Op::Softmax ? -infinity<float>() : 0.f;
     if constexpr (Op::Scored)
       return op.score(item.batch, row, key, product,

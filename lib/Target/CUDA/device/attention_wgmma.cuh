@@ -137,7 +137,8 @@ public:
   }
 
   ATLAS_DEVICE void run(const WorkItem &item, MergeMemory memory) {
-    Rows rows(op, item.batch, item.row + 16 * warp);
+    Rows rows(op, item, item.row + 16 * warp);
+    rows.probe(item.key);
 #pragma unroll
     for (float &x : out)
       x = 0.f;
