@@ -98,6 +98,15 @@ def MergeContractionsPass : Atlas_Pass<"merge-contractions"> {
   let options = [Atlas_TargetOption];
 }
 
+def PackPanelsPass : Atlas_Pass<"pack-panels"> {
+  let summary = "Store weights in the order that the CPU's kernels read them";
+  let description = [{
+    The right operand of a matmul or a convolution is stored in panels of 16
+    columns, each a run of memory, and a depthwise filter with its channels
+    innermost. The pipeline runs this for the CPU alone, and then folds.
+  }];
+}
+
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let summary = "Reduce few long rows in two steps";
   let description = [{

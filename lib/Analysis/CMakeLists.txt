@@ -14,6 +14,7 @@ atlas_add_library(AtlasAnalysis
     Schedule/ContractionWgmmaTime.cpp
     Schedule/CpuContraction.cpp
     Schedule/CpuLoop.cpp
+    Schedule/CpuMatrices.cpp
     Schedule/CpuNest.cpp
     Schedule/Family.cpp
     Schedule/Loop.cpp

@@ -72,8 +72,9 @@ private:
   Progress progress;
   LoadedModel model;
   const Target *tuned = nullptr;
-  /// The model after the stages that all targets share, by precision.
-  std::map<std::string, OwningOpRef<func::FuncOp>> prepared;
+  /// The model after the stages that targets share, by precision and by whether
+  /// it is for the CPU.
+  std::map<std::pair<std::string, bool>, OwningOpRef<func::FuncOp>> prepared;
 };
 } // namespace
 
@@ -142,7 +143,8 @@ FailureOr<Variant> Compilation::lower(const Target &target) {
     pipeline.tuning = options.tuning;
   if (pipeline.precision == "auto")
     pipeline.precision = target.tensorFlopsPerSecond > 0 ? "fp16" : "tf32";
-  OwningOpRef<func::FuncOp> &shared = prepared[pipeline.precision];
+  OwningOpRef<func::FuncOp> &shared =
+      prepared[{pipeline.precision, target.isCpu()}];
   if (!shared) {
     shared = model.function->clone();
     if (failed(runStages(*shared, pipeline, /*dependsOnTarget=*/false)))

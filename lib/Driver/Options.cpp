@@ -2,6 +2,7 @@
 
 #include "Options.h"
 
+#include "LocalCpu.h"
 #include "LocalGpu.h"
 #include "atlas/Transforms/Passes.h"
 #include "llvm/ADT/StringExtras.h"
@@ -27,7 +28,7 @@ static Error oneOf(StringRef value, ArrayRef<StringRef> choices) {
 }
 
 static Error setTargets(Options &options, StringRef list) {
-  llvm::SmallVector<StringRef> names{"cuda"};
+  llvm::SmallVector<StringRef> names{"cuda", "cpu", "cpu_native"};
   for (const Target &target : Target::all())
     names.push_back(target.name);
   options.targets.clear();
@@ -35,6 +36,11 @@ static Error setTargets(Options &options, StringRef list) {
     llvm::SmallVector<const Target *> targets{Target::lookup(name)};
     if (name == "cuda")
       targets = localCudaTargets();
+    else if (name == "cpu_native")
+      targets = {localCpuTarget()};
+    else if (name == "cpu")
+      targets = llvm::filter_to_vector(llvm::make_pointer_range(Target::all()),
+                                       std::mem_fn(&Target::isCpu));
     else if (!targets.front())
       return oneOf(name, names);
     for (const Target *target : targets)
@@ -134,7 +140,7 @@ static constexpr std::array flags{
     Flag{"-o", "FILE", "where to write (default: the model's name with .atlas)",
          setText<&Options::output>},
     Flag{"--target", "LIST",
-         "of cpu, cuda, portable, sm_75, sm_80... (default: cuda,cpu)",
+         "of cpu, cpu_native, cuda, portable, sm_80... (default: cuda,cpu)",
          setTargets},
     Flag{"--precision", "P", "tf32 (default), fp32, fp16, bf16 or auto",
          setPrecision},

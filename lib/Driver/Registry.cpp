@@ -3,6 +3,7 @@
 #include "Registry.h"
 
 #include "Artifact.h"
+#include "LocalCpu.h"
 #include "atlas/Target/CPU/Emitter.h"
 #include "atlas/Transforms/Evaluator.h"
 #include "atlas/Transforms/Passes.h"
@@ -45,11 +46,13 @@ struct CpuEvaluator final : Evaluator {
   LogicalResult
   evaluate(func::FuncOp function, ArrayRef<ArrayRef<char>> arguments,
            ArrayRef<MutableArrayRef<char>> results) const override {
-    Variant variant{Target::lookup("cpu"), function.clone()};
+    // One instruction set for nearly all machines, so that they get the same
+    // bits.
+    Variant variant{localCpuTarget("cpu_avx2"), function.clone()};
     auto passes = PassManager::on<func::FuncOp>(function.getContext());
     for (const Stage &stage : pipelineStages())
       if (stage.dependsOnTarget)
-        stage.addPasses(passes, {.target = "cpu"});
+        stage.addPasses(passes, {.target = variant.target->name.str()});
     if (failed(passes.run(*variant.function)) ||
         failed(emitKernels(variant, /*checked=*/false)))
       return failure();

@@ -38,7 +38,16 @@ LogicalResult emitKernels(Variant &variant, bool checked) {
           emitCudaKernel(fusion, name, *variant.target, checked));
     return success();
   }
-  FailureOr<CpuProgram> program = emitCpuProgram(distinct, names, checked);
+  llvm::DefaultThreadPool pool(
+      llvm::hardware_concurrency(rt::availableProcessors()));
+  MLIRContext *context = variant.function->getContext();
+  bool lendsPool = !context->isMultithreadingEnabled();
+  if (lendsPool)
+    context->setThreadPool(pool);
+  FailureOr<CpuProgram> program =
+      emitCpuProgram(distinct, names, *variant.target, checked);
+  if (lendsPool)
+    context->disableMultithreading();
   if (succeeded(program))
     variant.cpu = std::move(*program);
   return program;

@@ -14,6 +14,7 @@ atlas_add_library(AtlasTransforms
     MergeMatmuls.cpp
     PackOperands.cpp
     Parts.cpp
+    PackPanels.cpp
     Pipeline.cpp
     Plan.cpp
     Precision.cpp

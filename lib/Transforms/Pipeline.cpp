@@ -13,6 +13,11 @@ namespace atlas {
 #define GEN_PASS_REGISTRATION
 #include "atlas/Transforms/Passes.h.inc"
 
+static bool isForCpu(const PipelineOptions &options) {
+  const Target *target = Target::lookup(options.target);
+  return target && target->isCpu();
+}
+
 static void addFolding(OpPassManager &passes) {
   passes.addPass(createSimplifyPass());
   passes.addPass(createFoldConstantsPass());
@@ -33,16 +38,20 @@ static void addPrecision(OpPassManager &passes,
   passes.addPass(createPrecisionPass({options.precision}));
 }
 
-static void addLayout(OpPassManager &passes, const PipelineOptions &) {
+static void addLayout(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createLayoutPass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createPackOperandsPass());
   addFolding(passes);
+  if (isForCpu(options)) {
+    passes.addPass(createPackPanelsPass());
+    addFolding(passes);
+  }
 }
 
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   // Folding itself compiles through this stage, for the CPU.
-  if (options.target != "cpu") {
+  if (!isForCpu(options)) {
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
   }

@@ -46,7 +46,7 @@ Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module) {
                                       "to atlas-compile's --target");
   return failure(Code::Unavailable, "this processor (", cpuName(),
                  ") cannot run the artifact's CPU code", refusals,
-                 "; compile the model on this machine");
+                 "; compile the model with --target cpu");
 }
 
 } // namespace

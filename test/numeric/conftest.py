@@ -94,7 +94,7 @@ def backend(request, tmp_path):
         runner.chmod(0o755)
         return harness.Backend(name, name, "cuda", tmp_path, str(runner))
     if name == "cpu":
-        return harness.Backend(name, name, "cpu", tmp_path)
+        return harness.Backend(name, "cpu_native", "cpu", tmp_path)
     return harness.Backend(name, local_target() if name == "cuda" else name, "cuda", tmp_path, in_process=True)
 
 

@@ -31,12 +31,13 @@ struct Target {
   /// With dense f16 operands.
   double tensorFlopsPerSecond = 0;
 
-  bool isCpu() const { return name == "cpu"; }
+  bool isCpu() const { return name.starts_with("cpu"); }
   /// Whether there are TMA, wgmma and clusters: sm_90a.
   bool isHopper() const { return capability == 90; }
 
   static llvm::ArrayRef<Target> all();
-  /// Null if there is no such target.
+  /// Null if there is no such target. `cpu` is the first of the CPU's, which
+  /// come best first.
   static const Target *lookup(llvm::StringRef name);
 };
 

@@ -28,7 +28,8 @@ struct PipelineOptions {
 /// A named run of passes on a `func.func`.
 struct Stage {
   llvm::StringRef name;
-  /// The stages before the first that depends on the target are run only once.
+  /// The stages before the first that depends on the target are run once for
+  /// all GPUs, and once for all CPUs.
   bool dependsOnTarget;
   void (*addPasses)(mlir::OpPassManager &, const PipelineOptions &);
 };

@@ -6,20 +6,25 @@
 // `cpu_product` is the general matmul and convolution.
 //
 //   tile_rows, tile_vectors   the RegisterTile
-//   depth                     of the blocks that are packed and multiplied
+//   depth                     of the blocks that are multiplied
+//
+// `cpu_winograd` is for a large 3x3 convolution with unit strides and packed
+// weights. It has the same parameters, but a row for each patch of 2x2 pixels.
 //
 // `cpu_dot` is for a matmul with few rows or few columns, whose operands both
 // run along the depth. Nothing is packed.
 //
 //   tile_rows, tile_columns   dot products that are taken together
 //
-// `cpu_depthwise` is for a convolution whose filters read one channel each.
-// Its rows are pixels, and its columns all the channels.
+// `cpu_depthwise` is for a convolution whose filters read one channel each. Its
+// rows are runs of neighbouring pixels, and its columns all the channels.
 //
-//   unroll                    registers of channels that are filled at once
+//   pixels                    in a run
 //
-// `cpu_attention` has a RegisterTile too. A task takes `rows` queries.
+// `cpu_attention` has a RegisterTile for its scores. A task takes `rows`
+// queries.
 //
+//   value_vectors             the tile's width for the second product
 //   keys                      whose scores are held at once
 //
 //===----------------------------------------------------------------------===//
@@ -34,71 +39,7 @@ using llvm::divideCeilSigned;
 
 namespace atlas::cpu {
 
-//===----------------------------------------------------------------------===//
-// Contractions as matrices
-//===----------------------------------------------------------------------===//
-
-std::optional<Contraction> Contraction::of(FusionOp fusion) {
-  Contraction self;
-  self.op = fusion.getAnchor();
-  if (!isa_and_present<MatmulOp, ConvOp>(self.op) ||
-      !fusion.getOps<ReduceOp>().empty())
-    return std::nullopt;
-  Type element = elementTypeOf(self.lhs());
-  Shape result = shapeOf(self.result()), rhs = shapeOf(self.rhs());
-  self.columns = result.pop_back_val();
-  if (ConvOp conv = self.asConv()) {
-    self.batchShape = {conv.getGroupsAttr().getInt()};
-    self.rowShape = result;
-    self.columns = floorDiv(self.columns, self.batchShape.front());
-    self.depth = product(ArrayRef(rhs).drop_front());
-  } else {
-    self.batchShape.assign(rhs.begin(), rhs.end() - 2);
-    self.rowShape.assign(result.begin() + self.batchShape.size(), result.end());
-    self.depth = rhs.end()[-2];
-  }
-  self.batches = product(self.batchShape);
-  self.rows = product(self.rowShape);
-  if (!(element.isF32() || isNarrow(element)) || self.depth.upperBound() == 0 ||
-      elementCount(self.result()).upperBound() == 0)
-    return std::nullopt;
-  return self;
-}
-
-Index Contraction::lhsIndex(const Expr &batch, const Expr &row,
-                            const Expr &k) const {
-  return resultIndex(batch, row, k);
-}
-
-Index Contraction::rhsIndex(const Expr &batch, const Expr &k,
-                            const Expr &column) const {
-  if (asConv()) {
-    Index index = delinearize(k, ArrayRef<Expr>(shapeOf(rhs())).drop_front());
-    index.insert(index.begin(), batch * columns + column);
-    return index;
-  }
-  Index index = delinearize(batch, batchShape);
-  index.append({k, column});
-  return index;
-}
-
-Index Contraction::resultIndex(const Expr &batch, const Expr &row,
-                               const Expr &column) const {
-  Index index = asConv() ? Index() : delinearize(batch, batchShape);
-  llvm::append_range(index, delinearize(row, rowShape));
-  index.push_back(asConv() ? batch * columns + column : column);
-  return index;
-}
-
-bool Contraction::lhsRunsAlongDepth() const {
-  Index at = identityIndex({batches, rows, depth});
-  return runsAlong(lhs(), lhsIndex(at[0], at[1], at[2]), at[2]);
-}
-
-bool Contraction::rhsRunsAlongDepth() const {
-  Index at = identityIndex({batches, depth, columns});
-  return runsAlong(rhs(), rhsIndex(at[0], at[1], at[2]), at[1]);
-}
+static double real(int64_t value) { return static_cast<double>(value); }
 
 /// The least multiple of `unit` that covers `extent` in `parts` blocks.
 static int64_t evenBlock(int64_t extent, int64_t parts, int64_t unit) {
@@ -111,14 +52,55 @@ static int64_t blockUpTo(int64_t extent, int64_t most, int64_t unit) {
   return evenBlock(extent, divideCeilSigned(extent, most), unit);
 }
 
-RegisterTile RegisterTile::choose(int64_t rows, int64_t columns) {
-  // Three quarters of the registers accumulate; the operands take the rest.
-  const InstructionSet &set = InstructionSet::standard();
-  int64_t accumulators = set.registers * 3 / 4;
-  int64_t vectors = rows <= accumulators / 4 ? 4 : 2;
-  while (vectors > 1 && columns <= vectors / 2 * set.lanes)
-    vectors /= 2;
-  return {blockUpTo(rows, accumulators / vectors, 1), vectors, set.lanes};
+/// The value in [1, most] with the least `cost`; on a tie, the greatest.
+static int64_t cheapest(int64_t most, function_ref<double(int64_t)> cost) {
+  int64_t best = most;
+  for (int64_t value = most - 1; value > 0; --value)
+    if (cost(value) < cost(best))
+      best = value;
+  return best;
+}
+
+//===----------------------------------------------------------------------===//
+// Register tiles
+//===----------------------------------------------------------------------===//
+
+/// Each row and each vector may need an address register.
+constexpr int64_t mostTileRows = 8, mostTileVectors = 8;
+
+/// The cycles that `tile` takes for one step of the depth of a whole product.
+static double stepCycles(const RegisterTile &tile, int64_t rows,
+                         int64_t columns) {
+  // A core starts two products and two loads a cycle.
+  constexpr double latency = 4, elementsFromL2 = 6, crowding = 0.1;
+  double loads = real(tile.rows + tile.vectors);
+  double cycles = std::max({real(tile.rows * tile.vectors) / 2, loads / 2,
+                            latency, real(tile.columns()) / elementsFromL2});
+  return (cycles + crowding * loads) * real(divideCeilSigned(rows, tile.rows)) *
+         real(divideCeilSigned(columns, tile.columns()));
+}
+
+/// The best tile of `height` rows.
+static RegisterTile tileOfHeight(const InstructionSet &set, int64_t height,
+                                 int64_t columns) {
+  // Registers also hold a row of the right operand, an element of the left one,
+  // and without an FMA, a product.
+  int64_t most = (set.registers - (set.hasFma ? 1 : 2)) / (height + 1);
+  most =
+      std::min({most, mostTileVectors, divideCeilSigned(columns, set.lanes)});
+  int64_t vectors = cheapest(std::max<int64_t>(most, 1), [&](int64_t count) {
+    return stepCycles({height, count, set.lanes}, height, columns);
+  });
+  return {height, vectors, set.lanes};
+}
+
+RegisterTile RegisterTile::choose(const InstructionSet &set, int64_t rows,
+                                  int64_t columns) {
+  int64_t height =
+      cheapest(std::clamp<int64_t>(rows, 1, mostTileRows), [&](int64_t count) {
+        return stepCycles(tileOfHeight(set, count, columns), rows, columns);
+      });
+  return tileOfHeight(set, height, columns);
 }
 
 RegisterTile RegisterTile::of(ScheduleAttr schedule) {
@@ -130,49 +112,85 @@ RegisterTile RegisterTile::of(ScheduleAttr schedule) {
 //===----------------------------------------------------------------------===//
 
 /// The time that `tasks` of `cycles` each take, in proportion to their mean
-/// over machines of 2 to 16 cores, each weighted so as to count alike.
+/// over machines of 1 to 16 cores, of which the small ones count most.
 static double expectedTime(int64_t tasks, double cycles) {
-  constexpr double handOverCycles = 4000;
-  double rounds = 0;
+  constexpr double handOverCycles = 300;
+  double time = real(tasks);
   for (int64_t cores : {2, 4, 8, 16})
-    rounds += static_cast<double>(divideCeilSigned(tasks, cores) * cores);
-  return rounds * (cycles + handOverCycles);
+    time += real(divideCeilSigned(tasks, cores)) * 2;
+  return time * (cycles + handOverCycles);
 }
 
-/// The rows and columns of a task. Every task packs its own operands, so large
-/// blocks waste less, but small ones share out better.
-static std::pair<int64_t, int64_t> chooseBlock(const Contraction &product,
-                                               const RegisterTile &tile) {
-  // The packed rows and the totals stay in a 512 KiB L2.
-  constexpr int64_t mostRows = 256, mostColumns = 256, mostSplits = 16;
-  // In cycles an element, with its trip from memory.
-  constexpr double lhsPacking = 0.4, rhsPacking = 0.8;
-  int64_t m = product.rows.upperBound(), n = product.columns.upperBound();
-  auto depth = static_cast<double>(product.depth.upperBound());
+namespace {
+/// A product that is to be cut into tasks, at its largest.
+struct Workload {
+  int64_t batches, rows, columns, depth;
+  /// How many such products a task computes.
+  int64_t repeats = 1;
+  /// In cycles an element: fetching or packing each operand, and adding a
+  /// block's product to the totals.
+  double lhsCost = 0.05, rhsCost = 0.1, totalCost = 0.2;
+  /// Of a task, so that they stay in L2.
+  int64_t mostTotals = 1 << 15;
+};
 
-  std::pair<int64_t, int64_t> best;
+struct Blocks {
+  int64_t rows, columns, depth;
+};
+} // namespace
+
+/// Every task fetches its own operands, so large blocks waste less, but small
+/// ones share out better.
+static Blocks chooseBlocks(const Workload &work, const RegisterTile &tile) {
+  constexpr int64_t mostRows = 512, mostColumns = 512, mostSplits = 16;
+  // Two blocks of the right operand, one on its way, take a quarter of the L2
+  // that is usual with vectors of this width.
+  int64_t blockElements = 2048 * tile.lanes;
+  Blocks best{};
   double bestTime = std::numeric_limits<double>::infinity();
-  for (int64_t down : llvm::seq(mostSplits)) {
-    int64_t rows =
-        evenBlock(m, divideCeilSigned(m, mostRows) + down, tile.rows);
-    for (int64_t along : llvm::seq(mostSplits)) {
-      int64_t columns = evenBlock(n, divideCeilSigned(n, mostColumns) + along,
-                                  tile.columns());
-      auto height = static_cast<double>(rows);
-      auto width = static_cast<double>(columns);
-      double time = expectedTime(
-          product.batches.upperBound() * divideCeilSigned(m, rows) *
-              divideCeilSigned(n, columns),
-          depth * (height * width / static_cast<double>(2 * tile.lanes) +
-                   height * lhsPacking + width * rhsPacking));
-      if (time < bestTime)
-        bestTime = time, best = {rows, columns};
+  for (int64_t columns = tile.columns();
+       columns < std::min(work.columns, mostColumns) + tile.columns();
+       columns += tile.columns()) {
+    int64_t depth = blockUpTo(work.depth, blockElements / columns, tile.lanes);
+    int64_t fewest = divideCeilSigned(
+        work.rows, std::min(mostRows, work.mostTotals / columns));
+    for (int64_t parts : llvm::seq(fewest, fewest + mostSplits)) {
+      int64_t rows = evenBlock(work.rows, parts, tile.rows);
+      int64_t tasks = work.batches * divideCeilSigned(work.rows, rows) *
+                      divideCeilSigned(work.columns, columns);
+      double area = real(rows * columns);
+      double step = area / real(2 * tile.lanes) + real(rows) * work.lhsCost +
+                    real(columns) * work.rhsCost +
+                    area * work.totalCost / real(depth);
+      double time = expectedTime(tasks, step * real(work.depth * work.repeats));
+      if (time < bestTime) {
+        bestTime = time;
+        best = {rows, columns, depth};
+      }
     }
   }
   return best;
 }
 
+static Schedules blockedSchedule(FusionOp fusion, const Target &target,
+                                 StringRef family, const Workload &work) {
+  auto tile =
+      RegisterTile::choose(InstructionSet::of(target), work.rows, work.columns);
+  Blocks blocks = chooseBlocks(work, tile);
+  return {ScheduleAttr::get(fusion.getContext(), family,
+                            {{"vector", tile.lanes},
+                             {"tile_rows", tile.rows},
+                             {"tile_vectors", tile.vectors},
+                             {"rows", blocks.rows},
+                             {"columns", blocks.columns},
+                             {"depth", blocks.depth}})};
+}
+
 } // namespace atlas::cpu
+
+//===----------------------------------------------------------------------===//
+// The families
+//===----------------------------------------------------------------------===//
 
 namespace atlas {
 
@@ -182,41 +200,67 @@ static std::optional<cpu::Contraction> contractionOf(FusionOp fusion,
 }
 
 Schedules cpuProductSchedules(FusionOp fusion, const Target &target) {
-  // A packed panel of the right operand takes half of a 32 KiB L1.
-  constexpr int64_t panelElements = 4096;
+  constexpr double copying = 0.3, transposing = 0.5;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product)
     return {};
-  auto tile = cpu::RegisterTile::choose(product->rows.upperBound(),
-                                        product->columns.upperBound());
-  auto [rows, columns] = cpu::chooseBlock(*product, tile);
-  int64_t depth = cpu::blockUpTo(
-      product->depth.upperBound(),
-      panelElements / std::max(tile.columns(), 2 * tile.lanes), tile.lanes);
-  return {ScheduleAttr::get(fusion.getContext(), "cpu_product",
-                            {{"vector", tile.lanes},
-                             {"tile_rows", tile.rows},
-                             {"tile_vectors", tile.vectors},
-                             {"rows", rows},
-                             {"columns", columns},
-                             {"depth", depth}})};
+  cpu::Workload work{product->batches.upperBound(), product->rows.upperBound(),
+                     product->columns.upperBound(),
+                     product->depth.upperBound()};
+  if (!product->lhsIsAsGoodAsPacked())
+    work.lhsCost = product->lhsRunsAlongRows() ? transposing : copying;
+  if (!product->rhsIsAsGoodAsPacked())
+    work.rhsCost = product->rhsRunsAlongDepth() ? transposing : copying;
+  return cpu::blockedSchedule(fusion, target, "cpu_product", work);
+}
+
+Schedules cpuWinogradSchedules(FusionOp fusion, const Target &target) {
+  // With less, forming the operands costs more than the products that it saves.
+  constexpr int64_t fewestPatches = 36, fewestChannels = 32;
+  std::optional<cpu::Contraction> product = contractionOf(fusion, target);
+  if (!product || !product->asConv() || product->batches != 1)
+    return {};
+  ConvOp conv = product->asConv();
+  Shape filter = shapeOf(conv.getFilter());
+  std::array<int64_t, 2> ones{1, 1};
+  if (!llvm::equal(conv.getStrides(), ones) ||
+      !llvm::equal(conv.getDilations(), ones) || filter[1] != 3 ||
+      filter[2] != 3 || !filter[3].isConstant() || !product->rhsPanels() ||
+      shapeOf(conv.getInput())[1].lowerBound() == 0 ||
+      shapeOf(conv.getInput())[2].lowerBound() == 0)
+    return {};
+  cpu::Workload work{
+      .batches = 1,
+      .rows = atlas::product(cpu::winogradPatches(conv)).upperBound(),
+      .columns = filter[0].upperBound(),
+      .depth = filter[3].upperBound(),
+      .repeats = 16,
+      .lhsCost = 0.5,
+      .rhsCost = 0.6,
+      .totalCost = 0.4,
+      .mostTotals = 1 << 15};
+  if (work.rows < fewestPatches ||
+      std::min(work.columns, work.depth) < fewestChannels)
+    return {};
+  return cpu::blockedSchedule(fusion, target, "cpu_winograd", work);
 }
 
 Schedules cpuDotSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t mostThin = 4, taskElements = 1 << 15, mostInTask = 256;
-  const cpu::InstructionSet &set = cpu::InstructionSet::standard();
+  constexpr int64_t taskElements = 1 << 15, mostInTask = 256, mostDots = 8;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product || product->asConv())
     return {};
+  const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   int64_t m = product->rows.upperBound(), n = product->columns.upperBound();
   int64_t depth = product->depth.upperBound(), thin = std::min(m, n);
-  if (thin > mostThin || depth < 2 * set.lanes ||
+  if (thin > cpu::mostDotProducts || depth < 2 * set.lanes ||
       !product->lhsRunsAlongDepth() || !product->rhsRunsAlongDepth())
     return {};
-  int64_t together = std::min(set.registers / 2 / thin, std::max(m, n));
-  int64_t block = llvm::alignTo(
-      std::clamp(taskElements / depth, set.lanes, mostInTask), set.lanes);
-  block = static_cast<int64_t>(llvm::alignTo(block, together));
+  int64_t together =
+      std::min({set.registers / 2 / thin, mostDots, std::max(m, n)});
+  int64_t block = cpu::evenBlock(
+      std::clamp(taskElements / depth, set.lanes, mostInTask), 1, set.lanes);
+  block = cpu::evenBlock(block, 1, together);
   bool isFlat = m <= n;
   return {ScheduleAttr::get(fusion.getContext(), "cpu_dot",
                             {{"vector", set.lanes},
@@ -227,40 +271,57 @@ Schedules cpuDotSchedules(FusionOp fusion, const Target &target) {
 }
 
 Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target) {
-  // A task packs its filters, and needs this many pixels to earn that back.
-  constexpr int64_t mostPixels = 512, unroll = 4;
+  constexpr int64_t taskElements = 1 << 13, mostChannels = 256;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
-  int64_t lanes = cpu::InstructionSet::standard().lanes;
-  if (!product || !product->asConv() || product->batches == 1 ||
-      shapeOf(product->rhs()).back() != 1 ||
-      product->columns.upperBound() > lanes)
+  if (!product || !product->isDepthwise() ||
+      shapeOf(product->lhs()).end()[-2].lowerBound() == 0)
     return {};
+  const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
+  Shape image = shapeOf(product->result());
+  int64_t channels = cpu::blockUpTo(image.pop_back_val().upperBound(),
+                                    mostChannels, cpu::panelColumns);
+  // A run loads about two pixels more than it computes.
+  int64_t width = image.back().upperBound();
+  int64_t pixels = cpu::cheapest(set.registers / 4, [&](int64_t count) {
+    return cpu::real(divideCeilSigned(width, count) * (count + 2));
+  });
   return {ScheduleAttr::get(
       fusion.getContext(), "cpu_depthwise",
-      {{"vector", lanes},
-       {"unroll", unroll},
-       {"rows", cpu::blockUpTo(product->rows.upperBound(), mostPixels, 1)},
-       {"columns", 2 * unroll * lanes}})};
+      {{"vector", set.lanes},
+       {"pixels", pixels},
+       {"rows", divideCeilSigned(taskElements, pixels * channels)},
+       {"columns", channels}})};
 }
 
 Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t mostQueries = 144, fewestQueries = 48, mostKeys = 256;
+  // A task packs all the keys and values, which takes many queries to pay for.
+  constexpr int64_t mostQueries = 384, fewestQueries = 128, mostKeys = 256;
   constexpr int64_t wantedTasks = 16;
   auto attention = dyn_cast_if_present<AttentionOp>(fusion.getAnchor());
   if (!target.isCpu() || !attention)
     return {};
+  const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   Shape scores = attention.getScoreShape();
   int64_t keys = scores.pop_back_val().upperBound();
   int64_t queries = scores.back().upperBound();
+  int64_t width = shapeOf(attention).back().upperBound();
+  int64_t depth = shapeOf(attention.getQuery()).back().upperBound();
+  int64_t height = cpu::cheapest(cpu::mostTileRows, [&](int64_t count) {
+    auto cycles = [&](int64_t columns, int64_t steps) {
+      return cpu::real(steps) *
+             stepCycles(tileOfHeight(set, count, columns), queries, columns);
+    };
+    return cycles(keys, depth) + cycles(width, keys);
+  });
+  cpu::RegisterTile tile = tileOfHeight(set, height, keys);
   int64_t most = std::clamp(product(scores).upperBound() / wantedTasks,
                             fewestQueries, mostQueries);
-  auto tile = cpu::RegisterTile::choose(
-      queries, std::max(keys, shapeOf(attention).back().upperBound()));
   return {ScheduleAttr::get(
       fusion.getContext(), "cpu_attention",
       {{"vector", tile.lanes},
        {"tile_rows", tile.rows},
        {"tile_vectors", tile.vectors},
+       {"value_vectors", tileOfHeight(set, height, width).vectors},
        {"rows", cpu::blockUpTo(queries, most, tile.rows)},
        {"keys", cpu::blockUpTo(keys, mostKeys, tile.columns())}})};
 }

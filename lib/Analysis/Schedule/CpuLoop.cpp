@@ -43,8 +43,8 @@ static int64_t powerOfTwoBelow(int64_t value) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
 }
 
-static int64_t lanesFor(const cpu::AxisGroup &group) {
-  return std::min(cpu::InstructionSet::standard().lanes,
+static int64_t lanesFor(const cpu::AxisGroup &group, const Target &target) {
+  return std::min(cpu::InstructionSet::of(target).lanes,
                   powerOfTwoBelow(largestExtent(group)));
 }
 
@@ -54,7 +54,8 @@ Schedules cpuLoopSchedules(FusionOp fusion, const Target &target) {
   if (!target.isCpu() || !fusion.getOps<ReduceOp>().empty())
     return {};
   auto nest = cpu::LoopNest::of(fusion);
-  int64_t vector = lanesFor(nest.columns), points = pointsInTask(fusion);
+  int64_t vector = lanesFor(nest.columns, target),
+          points = pointsInTask(fusion);
   int64_t columns = std::max(powerOfTwoBelow(points), vector);
   int64_t rows = std::max<int64_t>(points / largestExtent(nest.columns), 1);
   if (nest.crosses)
@@ -71,7 +72,7 @@ Schedules cpuReductionSchedules(FusionOp fusion, const Target &target) {
     return {};
   auto nest = cpu::ReductionNest::of(fusion);
   const cpu::AxisGroup &run = nest.across ? nest.innerKept : nest.innerReduced;
-  int64_t vector = lanesFor(run);
+  int64_t vector = lanesFor(run, target);
   bool isLong = largestExtent(run) >= 2 * mostUnroll * vector;
   int64_t unroll = nest.isDense && isLong ? mostUnroll : 1;
   int64_t length =

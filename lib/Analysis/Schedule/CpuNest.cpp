@@ -6,12 +6,18 @@ using namespace mlir;
 
 namespace atlas::cpu {
 
-const InstructionSet &InstructionSet::standard() {
+const InstructionSet &InstructionSet::of(const Target &target) {
   static constexpr llvm::StringLiteral features[] = {
-      "avx",   "avx2",   "bmi",  "bmi2", "cx16",   "f16c",   "fma",  "lzcnt",
-      "movbe", "popcnt", "sahf", "sse3", "sse4.1", "sse4.2", "ssse3"};
-  static constexpr InstructionSet set{"x86-64-v3", features, 8, 16};
-  return set;
+      "avx",      "avx2",     "bmi",      "bmi2",    "cx16",
+      "f16c",     "fma",      "lzcnt",    "movbe",   "popcnt",
+      "sahf",     "sse3",     "sse4.1",   "sse4.2",  "ssse3",
+      "avx512bw", "avx512cd", "avx512dq", "avx512f", "avx512vl"};
+  static constexpr InstructionSet avx512{"x86-64-v4", features, 16, 32, true},
+      avx2{"x86-64-v3", {features, std::size(features) - 5}, 8, 16, true},
+      sse2{"x86-64", {}, 4, 16, false};
+  if (target.name == "cpu_avx512")
+    return avx512;
+  return target.name == "cpu_avx2" ? avx2 : sse2;
 }
 
 namespace {

@@ -28,6 +28,7 @@ static constexpr std::array families{
     Family{"loop", loopSchedules},
     Family{"cpu_attention", cpuAttentionSchedules},
     Family{"cpu_depthwise", cpuDepthwiseSchedules},
+    Family{"cpu_winograd", cpuWinogradSchedules},
     Family{"cpu_dot", cpuDotSchedules},
     Family{"cpu_product", cpuProductSchedules},
     Family{"cpu_reduction", cpuReductionSchedules},

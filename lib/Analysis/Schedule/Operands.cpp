@@ -63,6 +63,9 @@ bool readsPieces(OpOperand &operand, const Target &target) {
 bool readsInPlace(OpOperand &operand, const Target &target) {
   if (isa<AttentionOp>(operand.getOwner()))
     return attentionReadsInPlace(operand);
+  // Such as weights that were packed in panels.
+  if (target.isCpu() && stripViews(operand.get()).getDefiningOp<ConstantOp>())
+    return true;
   return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1) &&
          !gainsFromCopy(operand, target);
 }

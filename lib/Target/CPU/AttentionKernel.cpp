@@ -1,7 +1,8 @@
 //===- AttentionKernel.cpp - Attention, a block of scores at a time -------===//
 //
-// A task owns some queries. For each block of keys it computes their scores,
-// turns them into weights in place, and adds the weighted values to its totals.
+// A task owns some queries, and packs the keys and values a block at a time.
+// For each tile of queries it computes their scores, turns them into weights in
+// place, and adds the weighted values to its totals.
 //
 // The softmax is the online one: weights are taken against the greatest score
 // so far, and what has been added up is scaled down whenever that grows. The
@@ -33,14 +34,19 @@ private:
 
   void startTask();
   void addKeys(const Block &keys);
-  void finishScores(const Expr &row, const Block &keys);
-  Value score(const Expr &row, const Expr &column, const Block &keys);
-  Value greatestScore(const Expr &row, const Expr &count);
-  void weigh(const Expr &row, const Expr &count);
+  void addToTile(const Block &rows, const Block &keys);
+  // `slot` is the row of `scores` that belongs to the task's query `row`.
+  void finishScores(const Expr &row, const Expr &slot, const Block &keys);
+  Value score(const Expr &row, const Expr &slot, const Expr &column,
+              const Block &keys);
+  Value greatestScore(const Expr &row, const Expr &slot, const Expr &count);
+  void weigh(const Expr &row, const Expr &slot, const Expr &count);
   void storeRow(const Expr &row);
 
   /// How many of all the keys the query `query` sees.
   Expr keysSeenBy(const Expr &query);
+  /// How many of a block of keys the task's query `row` sees.
+  Expr keysSeenBy(const Expr &row, const Block &keys);
   /// An index into an operand or the result, in the task's batch.
   Index at(const Expr &row, const Expr &column) const;
   Value greater(Value x, Value y);
@@ -54,7 +60,8 @@ private:
   AttentionOp op;
   int64_t lanes;
   Expr allKeys, depth, width;
-  BlockProduct blocks;
+  RegisterTile keyTile, valueTile;
+  Panels packedKeys, packedValues;
   Matrix packedQueries, scores, totals, statistics;
 
   // The task.
@@ -76,11 +83,14 @@ AttentionKernel::AttentionKernel(KernelEmitter &e, ScheduleAttr schedule,
     : e(e), b(e.builder()), schedule(schedule), op(op),
       lanes(schedule["vector"]), allKeys(op.getScoreShape().back()),
       depth(shapeOf(op.getQuery()).back()), width(shapeOf(op).back()),
-      blocks(e, RegisterTile::of(schedule),
-             std::max(depth.upperBound(), schedule["keys"])),
-      packedQueries(blocks.allocate(schedule["rows"], depth.upperBound())),
-      scores(blocks.allocate(schedule["rows"], schedule["keys"])),
-      totals(blocks.allocate(schedule["rows"], width.upperBound())),
+      keyTile(RegisterTile::of(schedule)),
+      valueTile{keyTile.rows, schedule["value_vectors"], lanes},
+      packedKeys(e, depth.upperBound(), schedule["keys"]),
+      packedValues(e, schedule["keys"], width.upperBound()),
+      packedQueries(e.allocatePadded(schedule["rows"], depth.upperBound())),
+      scores(e.allocatePadded(keyTile.rows, schedule["keys"])),
+      totals(e.allocatePadded(
+          schedule["rows"], roundUp(width, valueTile.columns()).upperBound())),
       statistics(e.allocate(schedule["rows"], StatisticCount)) {}
 
 Index AttentionKernel::at(const Expr &row, const Expr &column) const {
@@ -94,6 +104,13 @@ Expr AttentionKernel::keysSeenBy(const Expr &query) {
   if (!diagonal)
     return allKeys;
   return min(max(query + *diagonal + 1, 0), allKeys);
+}
+
+Expr AttentionKernel::keysSeenBy(const Expr &row, const Block &keys) {
+  if (!op.getCausalOffset())
+    return keys.count;
+  Expr seen = keysSeenBy(queries.first + row) - keys.first;
+  return e.pin(min(max(seen, 0), keys.count), schedule["keys"]);
 }
 
 void AttentionKernel::emit() {
@@ -116,13 +133,14 @@ void AttentionKernel::emit() {
 }
 
 void AttentionKernel::startTask() {
-  RegisterTile tile = RegisterTile::of(schedule);
-  blocks.packRows(packedQueries, queries.count, depth,
-                  [&](const Expr &row, const Expr &k) {
-                    return e.element(op.getQuery(), at(queries.first + row, k));
-                  });
-  e.clear(totals, 0, roundUp(queries.count, tile.rows),
-          roundUp(width, tile.columns()));
+  e.loop(0, queries.count, 1, [&](const Expr &row) {
+    e.sweep(depth, [&](const Expr &k) {
+      e.write(packedQueries, row, k,
+              e.element(op.getQuery(), at(queries.first + row, k)));
+    });
+  });
+  e.clear(totals, 0, roundUp(queries.count, valueTile.rows),
+          roundUp(width, valueTile.columns()));
   if (op.getSoftmax())
     e.loop(0, queries.count, 1, [&](const Expr &row) {
       e.write(statistics, row, Greatest, e.real(-infinity));
@@ -137,20 +155,51 @@ void AttentionKernel::addKeys(const Block &keys) {
   auto value = [&](const Expr &k, const Expr &column) {
     return e.element(op.getValue(), at(keys.first + k, column));
   };
-  blocks.multiply(packedQueries, {key, runsAlongAxis(op.getKey(), 1)}, scores,
-                  {queries.count, keys.count, depth}, /*depthBefore=*/0);
-  e.loop(0, queries.count, 1, [&](const Expr &row) {
-    finishScores(row, keys);
-    if (op.getSoftmax())
-      weigh(row, keys.count);
+  if (runsAlongAxis(op.getKey(), 1))
+    packedKeys.packColumns(depth, keys.count, key);
+  else
+    packedKeys.packRows(depth, keys.count, key);
+  if (runsAlongAxis(op.getValue(), 2))
+    packedValues.packColumns(keys.count, width, value);
+  else
+    packedValues.packRows(keys.count, width, value);
+  e.loop(0, queries.count, keyTile.rows, [&](const Expr &row) {
+    Block rows = e.block(row, keyTile.rows, queries.count);
+    addToTile(rows,
+              {keys.first, keysSeenBy(rows.first + rows.count - 1, keys)});
   });
-  blocks.multiply(scores, {value, runsAlongAxis(op.getValue(), 2)}, totals,
-                  {queries.count, width, keys.count}, /*depthBefore=*/1);
 }
 
-Value AttentionKernel::score(const Expr &row, const Expr &column,
-                             const Block &keys) {
-  Value scaled = binary(BinaryKind::Mul, e.read(scores, row, column),
+void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
+  BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, depth})
+      .multiplyRows(
+          rows.first,
+          [&](const Expr &slot, const Expr &k) {
+            return e.read(packedQueries, rows.first + slot, k);
+          },
+          [&](const Expr &column, ValueRange vectors) {
+            storeTile(e, keyTile, scores, 0, column, vectors);
+          });
+  e.loop(0, rows.count, 1, [&](const Expr &slot) {
+    finishScores(rows.first + slot, slot, keys);
+    if (op.getSoftmax())
+      weigh(rows.first + slot, slot, keys.count);
+  });
+  BlockProduct(e, valueTile, packedValues, {queries.count, width, keys.count})
+      .multiplyRows(
+          rows.first,
+          [&](const Expr &slot, const Expr &k) {
+            return e.read(scores, slot, k);
+          },
+          [&](const Expr &column, ValueRange vectors) {
+            storeTile(e, valueTile, totals, rows.first, column, vectors,
+                      /*accumulate=*/true);
+          });
+}
+
+Value AttentionKernel::score(const Expr &row, const Expr &slot,
+                             const Expr &column, const Block &keys) {
+  Value scaled = binary(BinaryKind::Mul, e.read(scores, slot, column),
                         e.real(op.getScale().convertToDouble()));
   Value yielded = op.getYieldedScore();
   if (!yielded)
@@ -167,17 +216,14 @@ Value AttentionKernel::score(const Expr &row, const Expr &column,
 
 /// Turns a row's products into scores. Those of the keys that it leaves out,
 /// and the rest of the last vector, get no weight.
-void AttentionKernel::finishScores(const Expr &row, const Block &keys) {
-  Expr seen = keys.count;
-  if (op.getCausalOffset())
-    seen =
-        e.pin(min(max(keysSeenBy(queries.first + row) - keys.first, 0), seen),
-              schedule["keys"]);
-  e.sweep(seen, {lanes, 1}, [&](const Expr &column) {
-    e.write(scores, row, column, score(row, column, keys));
+void AttentionKernel::finishScores(const Expr &row, const Expr &slot,
+                                   const Block &keys) {
+  Expr seen = keysSeenBy(row, keys);
+  e.sweep(seen, [&](const Expr &column) {
+    e.write(scores, slot, column, score(row, slot, column, keys));
   });
   e.loop(seen, roundUp(keys.count, lanes), lanes, [&](const Expr &column) {
-    e.write(scores, row, column + e.lane(lanes),
+    e.write(scores, slot, column + e.lane(lanes),
             e.real(op.getSoftmax() ? -infinity : 0));
   });
 }
@@ -189,18 +235,20 @@ Value AttentionKernel::greater(Value x, Value y) {
       b.create<arith::CmpFOp>(CmpFPredicate::OGT, x, y), x, y);
 }
 
-Value AttentionKernel::greatestScore(const Expr &row, const Expr &count) {
+Value AttentionKernel::greatestScore(const Expr &row, const Expr &slot,
+                                     const Expr &count) {
   Value before = broadcastLanes(b, e.read(statistics, row, Greatest), lanes);
   Values greatest = e.loop(
       0, count, lanes, before, [&](const Expr &column, ValueRange carried) {
         return Values{
-            greater(e.read(scores, row, column + e.lane(lanes)), carried[0])};
+            greater(e.read(scores, slot, column + e.lane(lanes)), carried[0])};
       });
   return e.foldLanes(ReduceKind::Max, b.getF32Type(), greatest[0]);
 }
 
-void AttentionKernel::weigh(const Expr &row, const Expr &count) {
-  Value greatest = greatestScore(row, count);
+void AttentionKernel::weigh(const Expr &row, const Expr &slot,
+                            const Expr &count) {
+  Value greatest = greatestScore(row, slot, count);
   // While every score is minus infinity, the weights must be 0, and not NaN.
   Value base = greater(greatest, e.real(std::numeric_limits<float>::lowest()));
   auto weightOf = [&](Value score) -> Value {
@@ -210,8 +258,8 @@ void AttentionKernel::weigh(const Expr &row, const Expr &count) {
       e.loop(0, count, lanes, e.real(0, lanes),
              [&](const Expr &first, ValueRange carried) {
                Expr column = first + e.lane(lanes);
-               Value weight = weightOf(e.read(scores, row, column));
-               e.write(scores, row, column, weight);
+               Value weight = weightOf(e.read(scores, slot, column));
+               e.write(scores, slot, column, weight);
                return Values{binary(BinaryKind::Add, carried[0], weight)};
              });
   Value decay = weightOf(e.read(statistics, row, Greatest));
@@ -236,7 +284,7 @@ void AttentionKernel::storeRow(const Expr &row) {
             ? b.create<arith::CmpFOp>(CmpFPredicate::OGT, sum, e.real(0))
             : e.emitLess(0, allKeys);
   }
-  e.sweep(width, {lanes, 1}, [&](const Expr &column) {
+  e.sweep(width, [&](const Expr &column) {
     Value result = e.read(totals, row, column);
     if (sum)
       result = binary(BinaryKind::Div, result, sum);

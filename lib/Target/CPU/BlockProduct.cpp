@@ -3,160 +3,102 @@
 #include "BlockProduct.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Vector/IR/VectorOps.h"
 
 using namespace mlir;
 
 namespace atlas::cpu {
 
+/// The outer products in one step of the inner loop.
+constexpr int64_t unroll = 2;
+
 BlockProduct::BlockProduct(KernelEmitter &e, const RegisterTile &tile,
-                           int64_t mostDepth)
-    : e(e), tile(tile), panel(e.allocate(mostDepth, tile.columns())) {}
+                           Panels rhs, Extents extents)
+    : e(e), tile(tile), rhs(std::move(rhs)), extents(std::move(extents)) {}
 
-Matrix BlockProduct::allocate(int64_t rows, int64_t columns) {
-  return e.allocatePadded(roundUp(rows, tile.rows).constantTerm(),
-                          roundUp(columns, tile.columns()).constantTerm());
+void BlockProduct::prefetch(const Panels &panels) {
+  if (panels.isPacked())
+    next = panels;
 }
 
-//===----------------------------------------------------------------------===//
-// Packing
-//===----------------------------------------------------------------------===//
-
-void BlockProduct::packRows(const Matrix &lhs, const Expr &rows,
-                            const Expr &depth, MatrixElement element) {
-  e.loop(0, rows, 1, [&](const Expr &row) {
-    e.sweep(depth, {tile.lanes, 1},
-            [&](const Expr &k) { e.write(lhs, row, k, element(row, k)); });
-  });
-  padRows(lhs, rows, depth);
-}
-
-void BlockProduct::padRows(const Matrix &lhs, const Expr &rows,
-                           const Expr &depth) {
-  e.clear(lhs, rows, roundUp(rows, tile.rows), depth);
-}
-
-void BlockProduct::packAlongColumns(MatrixElement rhs, const Block &columns,
-                                    const Expr &depth) {
-  e.ifLess(columns.count, tile.columns(),
-           [&] { e.clear(panel, 0, depth, tile.columns()); });
-  auto copy = [&](int64_t lanes) {
-    e.loop(0, depth, 1, [&](const Expr &k) {
-      e.sweep(lanes > 1 ? lanes : columns.count, {lanes},
-              [&](const Expr &column) {
-                e.write(panel, k, column, rhs(k, columns.first + column));
-              });
-    });
+/// The tiles of a column take its panels in turn, and each fetches a slice.
+/// With fewer tiles than panels, the processor's own prefetching is as good.
+BlockProduct::Prefetch BlockProduct::prefetchFor(const Expr &row,
+                                                 const Expr &column) {
+  int64_t panels = llvm::divideCeilSigned(tile.columns(), panelColumns);
+  int64_t slices = ceilDiv(extents.rows, tile.rows).upperBound() / panels;
+  if (!next || slices == 0)
+    return nullptr;
+  int64_t inStep = llvm::divideCeilSigned(panelColumns, slices);
+  int64_t inLine = cacheLineBytes / next->elementBytes();
+  Expr number = floorDiv(row, tile.rows);
+  Expr panel = column + mod(number, panels) * panelColumns;
+  Expr first = floorDiv(number, panels) * extents.depth * inStep;
+  return [=, this](const Expr &k) {
+    for (int64_t line = 0; line < inStep * unroll; line += inLine)
+      next->prefetch(panel, first + k * inStep + line);
   };
-  e.ifLess(
-      columns.count, tile.columns(), [&] { copy(1); },
-      [&] { copy(tile.columns()); });
 }
 
-/// Transposes a square of vectors, by swapping ever smaller blocks across its
-/// diagonal.
-static void transpose(CodeBuilder &b, MutableArrayRef<Value> rows) {
-  int64_t lanes = std::ssize(rows);
-  for (int64_t side = lanes / 2; side > 0; side /= 2) {
-    SmallVector<int64_t> upper, lower;
-    for (int64_t lane = 0; lane < lanes; ++lane) {
-      upper.push_back(lane & side ? lanes + lane - side : lane);
-      lower.push_back(upper.back() + side);
+Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
+                                  ArrayRef<Expr> columns,
+                                  const Prefetch &prefetch) {
+  auto addOuterProduct = [&](const Expr &k, Values &totals) {
+    Values right;
+    for (const Expr &column : columns)
+      right.push_back(rhs.read(k, column));
+    for (Value *total = totals.begin(); const Expr &row : rows) {
+      Value left = broadcastLanes(e.builder(), lhs(row, k), tile.lanes);
+      for (Value vector : right) {
+        *total = e.multiplyAdd(left, vector, *total);
+        ++total;
+      }
     }
-    for (int64_t row = 0; row < lanes; ++row) {
-      if (row & side)
-        continue;
-      Value first = rows[row], second = rows[row + side];
-      rows[row] = b.create<vector::ShuffleOp>(first, second, upper);
-      rows[row + side] = b.create<vector::ShuffleOp>(first, second, lower);
-    }
-  }
+  };
+  Values totals(tile.rows * tile.vectors, e.real(0, tile.lanes));
+  int64_t step = extents.depth.isMultipleOf(unroll) ? unroll : 1;
+  return e.loop(0, extents.depth, step, totals,
+                [&](const Expr &k, ValueRange carried) {
+                  if (prefetch)
+                    prefetch(k);
+                  Values sums = carried;
+                  for (int64_t i = 0; i < step; ++i)
+                    addOuterProduct(k + i, sums);
+                  return sums;
+                });
 }
 
-/// Past the last column, this repeats it.
-void BlockProduct::packAlongDepth(MatrixElement rhs, const Block &columns,
-                                  const Expr &depth) {
-  CodeBuilder &b = e.builder();
-  e.loop(0, tile.columns(), tile.lanes, [&](const Expr &first) {
-    Index sources;
-    for (int64_t column = 0; column < tile.lanes; ++column)
-      sources.push_back(columns.first +
-                        e.clampBelow(first + column, columns.count));
-    e.sweep(depth, {tile.lanes, 1}, [&](const Expr &k) {
-      int64_t lanes = e.lanesOf(k);
-      Values square;
-      for (const Expr &source : sources)
-        square.push_back(broadcastLanes(b, rhs(k, source), lanes));
-      if (lanes == 1)
-        square = {b.create<vector::FromElementsOp>(
-            VectorType::get(tile.lanes, b.getF32Type()), square)};
-      else
-        transpose(b, square);
-      for (int64_t row = 0; row < lanes; ++row)
-        e.write(panel, e.atLane(k, row), first + e.lane(tile.lanes),
-                square[row]);
-    });
+void BlockProduct::multiplyRows(const Expr &row, const Elements &lhs,
+                                TileSink sink) {
+  Index rows{0};
+  for (int64_t i = 1; i < tile.rows; ++i)
+    rows.push_back(e.clampBelow(row + i, extents.rows) - row);
+  e.loop(0, extents.columns, tile.columns(), [&](const Expr &column) {
+    Index columns{column};
+    for (int64_t j = 1; j < tile.vectors; ++j)
+      columns.push_back(
+          e.clampBelow(column + j * tile.lanes, extents.columns, tile.lanes));
+    sink(column, multiplyTile(lhs, rows, columns, prefetchFor(row, column)));
   });
 }
 
-//===----------------------------------------------------------------------===//
-// Multiplying
-//===----------------------------------------------------------------------===//
-
-Values BlockProduct::multiplyTile(const Matrix &lhs, const Expr &row,
-                                  const Expr &depth) {
-  Values zeros(tile.rows * tile.vectors, e.real(0, tile.lanes));
-  return e.loop(0, depth, 1, zeros, [&](const Expr &k, ValueRange totals) {
-    Values right, next;
-    for (int64_t j = 0; j < tile.vectors; ++j)
-      right.push_back(e.read(panel, k, j * tile.lanes + e.lane(tile.lanes)));
-    for (int64_t i = 0; i < tile.rows; ++i) {
-      Value left =
-          broadcastLanes(e.builder(), e.read(lhs, row + i, k), tile.lanes);
-      for (Value vector : right)
-        next.push_back(e.multiplyAdd(left, vector, totals[next.size()]));
-    }
-    return next;
-  });
-}
-
-void BlockProduct::storeTile(const Matrix &totals, const Expr &row,
-                             const Expr &column, ValueRange tileValues,
-                             bool accumulate) {
-  for (int64_t n = 0; Value value : tileValues) {
+void storeTile(KernelEmitter &e, const RegisterTile &tile, const Matrix &matrix,
+               const Expr &row, const Expr &column, ValueRange vectors,
+               bool accumulate) {
+  for (int64_t n = 0; Value value : vectors) {
     Expr i = row + n / tile.vectors;
     Expr j = column + n++ % tile.vectors * tile.lanes + e.lane(tile.lanes);
     if (accumulate)
-      value = e.builder().create<arith::AddFOp>(e.read(totals, i, j), value);
-    e.write(totals, i, j, value);
+      value = e.builder().create<arith::AddFOp>(e.read(matrix, i, j), value);
+    e.write(matrix, i, j, value);
   }
 }
 
-void BlockProduct::multiply(const Matrix &lhs, const RightOperand &rhs,
-                            const Matrix &totals, const Extents &extents,
-                            const Expr &depthBefore) {
-  e.loop(0, extents.columns, tile.columns(), [&](const Expr &column) {
-    Block columns = e.block(column, tile.columns(), extents.columns);
-    if (rhs.runsAlongDepth)
-      packAlongDepth(rhs.element, columns, extents.depth);
-    else
-      packAlongColumns(rhs.element, columns, extents.depth);
-    e.loop(0, extents.rows, tile.rows, [&](const Expr &row) {
-      Values tileValues = multiplyTile(lhs, row, extents.depth);
-      e.ifLess(
-          0, depthBefore,
-          [&] { storeTile(totals, row, column, tileValues, true); },
-          [&] { storeTile(totals, row, column, tileValues, false); });
-    });
-  });
-}
-
 void emitEpilogue(KernelEmitter &e, const Contraction &product,
-                  const Matrix &totals, const Expr &batch, const Block &rows,
-                  const Block &columns, int64_t lanes) {
+                  const Elements &totals, const Expr &batch, const Block &rows,
+                  const Block &columns) {
   e.loop(0, rows.count, 1, [&](const Expr &row) {
-    e.sweep(columns.count, {lanes, 1}, [&](const Expr &column) {
-      e.define(product.result(), e.read(totals, row, column));
+    e.sweep(columns.count, [&](const Expr &column) {
+      e.define(product.result(), totals(row, column));
       e.storeResults(
           product.resultIndex(batch, rows.first + row, columns.first + column));
     });

@@ -1,85 +1,73 @@
 //===- BlockProduct.h - The inner loops of a matrix product ---------------===//
 //
-// Multiplies a block of rows, which lies in scratch memory (and so in L2), by a
-// right operand of which only the elements are known. That operand is packed a
-// panel at a time, as wide as the register tile, into L1. All the rows then
-// stream past the panel:
+// A tile of the result stays in registers for a whole block of the depth. For
+// each k it gains the outer product of a column of the left operand, broadcast
+// an element at a time, and a row of the right operand's panels:
 //
-//                    panel
-//                   +-----+
-//             depth |     |        for each k, the tile gains the outer product
-//                   +-----+        of a column of `lhs`, an element broadcast
-//                   at
-//        +-------+  +-----+----+   a time, and a row of the panel
-//   tile |  lhs  |  | tile|    |
-//   rows +-------+  +-----+    |
-//        |       |  |  totals  |
-//        +-------+  +----------+
+//                      +---+---+---+---+
+//                depth |    panels     |      in L2; the next block's are
+//                      +---+---+---+---+      prefetched meanwhile
+//        +---------+   +-------+-------+
+//   tile |  left   |   | tile  |  ->   |      a few rows, in L1
+//   rows +---------+   +-------+-------+
+//        |    |    |
+//        +----v----+
 //
-// Packing goes through the element emitter, so it is also where views are
-// followed and narrow floats widen. Edges are padded to whole tiles there, and
-// the inner loop has no special case.
+// A tile that hangs over an edge repeats the last row or vector, so the inner
+// loop has no special case. Nothing may be made of what it computes there.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_TARGET_CPU_BLOCKPRODUCT_H
 #define ATLAS_LIB_TARGET_CPU_BLOCKPRODUCT_H
 
-#include "KernelEmitter.h"
+#include "Panels.h"
 
 namespace atlas::cpu {
-
-/// The element of a matrix at a row and a column, of which one may use the
-/// lane.
-using MatrixElement =
-    llvm::function_ref<mlir::Value(const Expr &, const Expr &)>;
 
 class BlockProduct {
 public:
   struct Extents {
     Expr rows, columns, depth;
   };
-  struct RightOperand {
-    MatrixElement element;
-    /// Whether its neighbours in memory lie along the depth.
-    bool runsAlongDepth;
-  };
+  /// Takes a tile's first column, and its vectors, row by row.
+  using TileSink = llvm::function_ref<void(const Expr &, mlir::ValueRange)>;
 
-  BlockProduct(KernelEmitter &e, const RegisterTile &tile, int64_t mostDepth);
+  BlockProduct(KernelEmitter &e, const RegisterTile &tile, Panels rhs,
+               Extents extents);
 
-  /// Room for an operand or a result, rounded up to whole tiles.
-  Matrix allocate(int64_t rows, int64_t columns);
-  /// Fills `lhs` from `element`, and pads it.
-  void packRows(const Matrix &lhs, const Expr &rows, const Expr &depth,
-                MatrixElement element);
-  /// Zeroes what lies between the first `rows` rows and a whole tile.
-  void padRows(const Matrix &lhs, const Expr &rows, const Expr &depth);
+  /// Spreads a prefetch of `next`, which has the same extents, over the tiles.
+  void prefetch(const Panels &next);
 
-  /// Adds `lhs` times `rhs` to `totals`. Where `depthBefore` is 0, it replaces
-  /// them instead.
-  void multiply(const Matrix &lhs, const RightOperand &rhs,
-                const Matrix &totals, const Extents &extents,
-                const Expr &depthBefore);
+  /// Computes the tiles that start at `row`. `lhs` gives the elements of their
+  /// rows, counted from that one.
+  void multiplyRows(const Expr &row, const Elements &lhs, TileSink sink);
 
 private:
-  void packAlongColumns(MatrixElement rhs, const Block &columns,
-                        const Expr &depth);
-  void packAlongDepth(MatrixElement rhs, const Block &columns,
-                      const Expr &depth);
-  /// The tile's vectors, row by row.
-  Values multiplyTile(const Matrix &lhs, const Expr &row, const Expr &depth);
-  void storeTile(const Matrix &totals, const Expr &row, const Expr &column,
-                 mlir::ValueRange tileValues, bool accumulate);
+  /// Asks for the share of the next block that belongs to a step. May be null.
+  using Prefetch = std::function<void(const Expr &)>;
+
+  Prefetch prefetchFor(const Expr &row, const Expr &column);
+  Values multiplyTile(const Elements &lhs, llvm::ArrayRef<Expr> rows,
+                      llvm::ArrayRef<Expr> columns, const Prefetch &prefetch);
 
   KernelEmitter &e;
   RegisterTile tile;
-  Matrix panel;
+  Panels rhs;
+  Extents extents;
+  std::optional<Panels> next;
 };
 
-/// Runs the fusion's epilogue on a block of its contraction, held in `totals`.
+/// Writes a tile's vectors to `matrix`, or with `accumulate`, adds them.
+void storeTile(KernelEmitter &e, const RegisterTile &tile, const Matrix &matrix,
+               const Expr &row, const Expr &column, mlir::ValueRange vectors,
+               bool accumulate = false);
+
+/// Runs the fusion's epilogue on a block of its contraction. `totals` counts
+/// rows and columns from the block's first.
 void emitEpilogue(KernelEmitter &e, const Contraction &product,
-                  const Matrix &totals, const Expr &batch, const Block &rows,
-                  const Block &columns, int64_t lanes);
+                  const Elements &totals, const Expr &batch, const Block &rows,
+                  const Block &columns);
 
 } // namespace atlas::cpu
 

@@ -11,8 +11,10 @@ atlas_add_library(AtlasCPU
     Linker.cpp
     LoopKernel.cpp
     Lowering.cpp
+    Panels.cpp
     ProductKernel.cpp
     ReductionKernel.cpp
+    WinogradKernel.cpp
   LINK
     AtlasCodegen
     MLIRArithToLLVM

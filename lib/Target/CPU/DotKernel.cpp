@@ -74,8 +74,10 @@ void emitDotKernel(KernelEmitter &e, FusionOp fusion) {
           e.write(totals, row + n / along, column + n % along, dots[n]);
       });
     });
-    emitEpilogue(e, *product, totals, task[0], rows, columns,
-                 schedule["vector"]);
+    auto total = [&](const Expr &row, const Expr &column) {
+      return e.read(totals, row, column);
+    };
+    emitEpilogue(e, *product, total, task[0], rows, columns);
   });
 }
 

@@ -40,6 +40,7 @@ static FamilyEmitter emitterFor(ScheduleAttr schedule) {
       .Case("cpu_loop", emitLoopKernel)
       .Case("cpu_product", emitProductKernel)
       .Case("cpu_reduction", emitReductionKernel)
+      .Case("cpu_winograd", emitWinogradKernel)
       .Default(nullptr);
 }
 
@@ -81,6 +82,7 @@ static Values loadEnvironment(CodeBuilder &b, FusionOp fusion, Value slots) {
 
 /// Builds the entry point, and says in `kernel` how to launch it.
 static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
+                                         const InstructionSet &set,
                                          CpuKernel &kernel) {
   CodeBuilder b(fusion.getLoc(), fusion.getContext());
   OwningOpRef<ModuleOp> module = b.create<ModuleOp>();
@@ -96,7 +98,7 @@ static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
                MemRefType::get(ShapedType::kDynamic, b.getF32Type()))};
   KernelEmitter emitter(b, fusion,
                         loadEnvironment(b, fusion, entry.getArgument(0)), call,
-                        checked);
+                        set, checked);
   emitterFor(fusion.getScheduleAttr())(emitter, fusion);
   b.create<LLVM::ReturnOp>(ValueRange());
 
@@ -114,8 +116,8 @@ static LogicalResult compileKernel(FusionOp fusion, bool checked,
                                    std::string &object) {
   if (!emitterFor(fusion.getScheduleAttr()))
     return emitError(fusion.getLoc(), "the fusion has no schedule for the CPU");
-  OwningOpRef<ModuleOp> module = buildModule(fusion, checked, kernel);
-  if (failed(lowerToLLVM(*module)))
+  OwningOpRef<ModuleOp> module = buildModule(fusion, checked, set, kernel);
+  if (failed(lowerToLLVM(*module, set.hasFma)))
     return failure();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated =
@@ -134,8 +136,8 @@ namespace atlas {
 
 FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
                                      ArrayRef<std::string> names,
-                                     bool checked) {
-  const cpu::InstructionSet &set = cpu::InstructionSet::standard();
+                                     const Target &target, bool checked) {
+  const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   CpuProgram program;
   if (fusions.empty())
     return program;

@@ -4,6 +4,7 @@
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
+#include "mlir/Dialect/MemRef/IR/MemRef.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
@@ -14,14 +15,14 @@ using namespace mlir;
 namespace atlas::cpu {
 
 /// The f32 elements in a cache line.
-constexpr int64_t lineElements = 16;
+constexpr int64_t lineElements = cacheLineBytes / sizeof(float);
 
 KernelEmitter::KernelEmitter(CodeBuilder &builder, FusionOp fusion,
                              ValueRange environment, const Call &call,
-                             bool checked)
+                             const InstructionSet &set, bool checked)
     : ElementEmitter(builder, fusion, environment,
                      {.checked = checked, .alignedVectors = false}),
-      call(call), registerLanes(fusion.getScheduleAttr()["vector"]) {}
+      call(call), set(set), registerLanes(fusion.getScheduleAttr()["vector"]) {}
 
 //===----------------------------------------------------------------------===//
 // Tasks and blocks
@@ -59,10 +60,12 @@ Expr KernelEmitter::pin(const Expr &value, int64_t most, int64_t multipleOf) {
                             : variable(emit(value), most + 1, multipleOf);
 }
 
-Expr KernelEmitter::clampBelow(const Expr &position, const Expr &count) {
+Expr KernelEmitter::clampBelow(const Expr &position, const Expr &count,
+                               int64_t unit) {
   if (provablyLess(position, count))
     return position;
-  return pin(min(position, count - 1), count.upperBound() - 1);
+  Expr last = floorDiv(count - 1, unit) * unit;
+  return pin(min(position, last), last.upperBound(), unit);
 }
 
 //===----------------------------------------------------------------------===//
@@ -104,6 +107,16 @@ void KernelEmitter::sweep(const Expr &count, ArrayRef<int64_t> widths,
   for (const Stage &stage : stagesOf(count, widths))
     loop(stage.first, stage.limit, stage.lanes,
          [&](const Expr &position) { body(position + lane(stage.lanes)); });
+}
+
+void KernelEmitter::sweep(const Expr &count, Body body) {
+  int64_t widest = registerLanes;
+  while (widest > 1 && widest > count.upperBound())
+    widest /= 2;
+  int64_t narrowest = widest;
+  while (!count.isMultipleOf(narrowest))
+    narrowest /= 2;
+  sweep(count, {widest, narrowest}, body);
 }
 
 void KernelEmitter::branch(Value condition, function_ref<void()> then,
@@ -168,6 +181,12 @@ void KernelEmitter::clear(const Matrix &matrix, const Expr &first,
   });
 }
 
+void KernelEmitter::prefetch(Value buffer, const Expr &offset) {
+  builder().create<memref::PrefetchOp>(buffer, emit(offset), /*isWrite=*/false,
+                                       /*localityHint=*/2,
+                                       /*isDataCache=*/true);
+}
+
 //===----------------------------------------------------------------------===//
 // Arithmetic
 //===----------------------------------------------------------------------===//
@@ -182,7 +201,9 @@ Value KernelEmitter::multiplyAdd(Value x, Value y, Value z) {
   CodeBuilder &b = builder();
   x = broadcastLanes(b, x, laneCount(z));
   y = broadcastLanes(b, y, laneCount(z));
-  return b.create<math::FmaOp>(x, y, z);
+  if (set.hasFma)
+    return b.create<math::FmaOp>(x, y, z);
+  return b.create<arith::AddFOp>(b.create<arith::MulFOp>(x, y), z);
 }
 
 Value KernelEmitter::foldLanes(ReduceKind kind, Type element, Value value) {

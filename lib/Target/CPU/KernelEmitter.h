@@ -5,8 +5,7 @@
 //
 //   e.forEachTask({ceilDiv(size, 4096)}, [&](ArrayRef<Expr> task) {
 //     Block block = e.block(task[0] * 4096, 4096, size);
-//     e.sweep(block.count, {8, 1}, [&](const Expr &i) {  // vectors, then
-//     scalars
+//     e.sweep(block.count, [&](const Expr &i) { // Vectors, then scalars.
 //       e.storeResults({block.first + i});
 //     });
 //   });
@@ -22,6 +21,8 @@
 namespace atlas::cpu {
 
 using Values = llvm::SmallVector<mlir::Value>;
+
+constexpr int64_t cacheLineBytes = 64;
 
 /// Part of an axis.
 struct Block {
@@ -60,7 +61,10 @@ public:
   using Body = llvm::function_ref<void(const Expr &)>;
 
   KernelEmitter(CodeBuilder &builder, FusionOp fusion,
-                mlir::ValueRange environment, const Call &call, bool checked);
+                mlir::ValueRange environment, const Call &call,
+                const InstructionSet &set, bool checked);
+
+  const InstructionSet &instructionSet() const { return set; }
 
   /// Gives the kernel a task for each index of `grid`. Call it once.
   void forEachTask(llvm::ArrayRef<Expr> grid,
@@ -73,8 +77,9 @@ public:
   Block block(const Expr &first, int64_t size, const Expr &extent);
   /// `value`, which is in [0, most], computed here once and for all.
   Expr pin(const Expr &value, int64_t most, int64_t multipleOf = 1);
-  /// `position`, or where that is past `count` elements, the last of them.
-  Expr clampBelow(const Expr &position, const Expr &count);
+  /// `position`, or where that is past `count` elements, the last of them. With
+  /// a `unit`, positions are multiples of that.
+  Expr clampBelow(const Expr &position, const Expr &count, int64_t unit = 1);
 
   /// emitFor, but with no loop where there is certainly one step or none.
   Values loop(const Expr &first, const Expr &limit, int64_t step,
@@ -82,6 +87,9 @@ public:
   void loop(const Expr &first, const Expr &limit, int64_t step, Body body);
   /// Calls `body` on each stage of [0, count). Its argument has the lane.
   void sweep(const Expr &count, llvm::ArrayRef<int64_t> widths, Body body);
+  /// The same in whole registers, and then in the widest vectors that divide
+  /// `count`.
+  void sweep(const Expr &count, Body body);
   /// Either body, or only the one that is certain.
   void ifLess(const Expr &lhs, const Expr &rhs, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise = nullptr);
@@ -99,9 +107,14 @@ public:
   void clear(const Matrix &matrix, const Expr &first, const Expr &limit,
              const Expr &columns);
 
+  /// The memref that matrices lie in.
+  Value scratch() const { return call.scratch; }
+  /// Starts an element of a memref on its way to L2. It need not exist.
+  void prefetch(Value buffer, const Expr &offset);
+
   /// An f32, or a vector of it.
   Value real(double value, int64_t lanes = 1);
-  /// `x * y + z`, rounded once, with the lanes of `z`.
+  /// `x * y + z`, with the lanes of `z`; rounded once where there is an FMA.
   Value multiplyAdd(Value x, Value y, Value z);
   /// Combines the lanes of `value` into a scalar, half against half.
   Value foldLanes(ReduceKind kind, mlir::Type element, Value value);
@@ -121,6 +134,7 @@ public:
 
 private:
   Call call;
+  const InstructionSet &set;
   Expr tasks;
   int64_t scratchElements = 0;
   int64_t registerLanes;
@@ -135,6 +149,7 @@ void emitReductionKernel(KernelEmitter &e, FusionOp fusion);
 void emitProductKernel(KernelEmitter &e, FusionOp fusion);
 void emitDotKernel(KernelEmitter &e, FusionOp fusion);
 void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion);
+void emitWinogradKernel(KernelEmitter &e, FusionOp fusion);
 void emitAttentionKernel(KernelEmitter &e, FusionOp fusion);
 
 } // namespace atlas::cpu

@@ -24,7 +24,7 @@ void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
       });
     };
     auto eachVector = [&](function_ref<void()> body) {
-      e.sweep(columns.count, {schedule["vector"], 1}, [&](const Expr &column) {
+      e.sweep(columns.count, [&](const Expr &column) {
         nest.columns.place(columns.first + column, point);
         body();
       });

@@ -21,6 +21,7 @@
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/Transforms/LoweringPatterns.h"
 #include "mlir/Transforms/DialectConversion.h"
@@ -137,9 +138,28 @@ static void expand(Operation *op) {
   }
 }
 
-LogicalResult lowerToLLVM(ModuleOp module) {
+/// An f64 holds the product of two f32 exactly, which is what the functions'
+/// range reductions count on.
+static void emulateFma(math::FmaOp op) {
+  if (!getElementTypeOrSelf(op.getType()).isF32())
+    return;
+  CodeBuilder b(op.getLoc(), op);
+  auto vector = dyn_cast<VectorType>(op.getType());
+  Type wide = vector ? vector.clone(b.getF64Type()) : Type(b.getF64Type());
+  auto terms = llvm::map_to_vector(op->getOperands(), [&](Value x) -> Value {
+    return b.create<arith::ExtFOp>(wide, x);
+  });
+  Value sum = b.create<arith::AddFOp>(
+      b.create<arith::MulFOp>(terms[0], terms[1]), terms[2]);
+  op.replaceAllUsesWith(Value(b.create<arith::TruncFOp>(op.getType(), sum)));
+  op.erase();
+}
+
+LogicalResult lowerToLLVM(ModuleOp module, bool hasFma) {
   MLIRContext *context = module.getContext();
   module.walk(expand);
+  if (!hasFma)
+    module.walk(emulateFma);
   retypeBFloat(module);
 
   LLVMTypeConverter converter(context);

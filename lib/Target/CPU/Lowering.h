@@ -9,7 +9,7 @@ namespace atlas::cpu {
 
 /// Leaves nothing in `module` but ops of the LLVM dialect. A failed `cf.assert`
 /// calls `atlas_index_failure` with its message.
-mlir::LogicalResult lowerToLLVM(mlir::ModuleOp module);
+mlir::LogicalResult lowerToLLVM(mlir::ModuleOp module, bool hasFma);
 
 } // namespace atlas::cpu
 

@@ -1,9 +1,11 @@
 //===- ProductKernel.cpp - Matmuls and convolutions -----------------------===//
 //
-// A task owns a block of the result. For each block of the depth it packs its
-// rows of the left operand and adds their product to its totals, and at the end
-// it runs the epilogue on those. A convolution differs only in how its rows are
-// packed: each is the window of one pixel.
+// A task owns a block of the result, and adds to its totals the product of each
+// block of the depth. A tile goes through the epilogue as soon as it is whole.
+//
+// Operands are read where they lie if they can be. A convolution differs only
+// in that its rows are always packed, a tile's at a time: each is the window of
+// one pixel.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,26 +21,30 @@ public:
   ProductKernel(KernelEmitter &e, ScheduleAttr schedule,
                 const Contraction &product)
       : e(e), schedule(schedule), product(product),
-        blocks(e, RegisterTile::of(schedule), schedule["depth"]),
-        lhs(blocks.allocate(schedule["rows"], schedule["depth"])),
-        totals(blocks.allocate(schedule["rows"], schedule["columns"])) {}
+        tile(RegisterTile::of(schedule)) {}
 
   void emit();
 
 private:
-  void addProduct(const Block &depth);
-  void packWindows(ConvOp conv, const Block &depth);
-  void packWindow(ConvOp conv, const Expr &row, const Block &depth);
+  void addProduct();
+  Panels rightOperand(const std::optional<Panels> &stored);
+  Panels nextBlock(const Panels &stored);
+  /// The left operand's block, with rows and depth counted from its first.
+  Elements leftOperand();
+  /// The same for the rows of one tile.
+  Elements leftRows(const Elements &left, const Block &tileRows);
+  void packWindow(const Matrix &to, const Expr &row, const Expr &pixelNumber);
+  void finishTile(const Block &tileRows, const Expr &column,
+                  ValueRange vectors);
 
   KernelEmitter &e;
   ScheduleAttr schedule;
   const Contraction &product;
-  BlockProduct blocks;
-  Matrix lhs, totals;
+  RegisterTile tile;
 
-  // The task.
+  // The task, and the block of the depth.
   Expr batch;
-  Block rows, columns;
+  Block rows, columns, depth;
 };
 
 } // namespace
@@ -51,50 +57,147 @@ void ProductKernel::emit() {
     batch = task[0];
     rows = e.block(task[1] * height, height, product.rows);
     columns = e.block(task[2] * width, width, product.columns);
-    e.ifLess(product.depth, 1,
-             [&] { e.clear(totals, 0, rows.count, columns.count); });
-    e.loop(0, product.depth, schedule["depth"], [&](const Expr &k) {
-      addProduct(e.block(k, schedule["depth"], product.depth));
+    // A depth that is empty at run time still has a block, to give the zeros.
+    int64_t step = schedule["depth"];
+    e.loop(0, max(product.depth, 1), step, [&](const Expr &k) {
+      depth = e.block(k, step, product.depth);
+      if (product.depth.lowerBound() == 0)
+        depth = {k, e.pin(min(product.depth - k, step), step)};
+      addProduct();
     });
-    emitEpilogue(e, product, totals, batch, rows, columns, schedule["vector"]);
   });
 }
 
-void ProductKernel::addProduct(const Block &depth) {
-  auto left = [&](const Expr &row, const Expr &k) {
-    return e.element(product.lhs(), product.lhsIndex(batch, rows.first + row,
-                                                     depth.first + k));
-  };
-  auto right = [&](const Expr &k, const Expr &column) {
+void ProductKernel::addProduct() {
+  // Less than this is likely to be in L2 already.
+  constexpr int64_t fewestPrefetchedBytes = 1 << 15;
+  std::optional<Panels> stored = Panels::of(e, product, batch);
+  BlockProduct block(e, tile, rightOperand(stored),
+                     {rows.count, columns.count, depth.count});
+  if (stored && byteCount(product.rhs()).upperBound() >= fewestPrefetchedBytes)
+    block.prefetch(nextBlock(*stored));
+  Elements left = leftOperand();
+  e.loop(0, rows.count, tile.rows, [&](const Expr &row) {
+    Block tileRows = e.block(row, tile.rows, rows.count);
+    block.multiplyRows(tileRows.first, leftRows(left, tileRows),
+                       [&](const Expr &column, ValueRange vectors) {
+                         finishTile(tileRows, column, vectors);
+                       });
+  });
+}
+
+void ProductKernel::finishTile(const Block &tileRows, const Expr &column,
+                               ValueRange vectors) {
+  // With one block of depth, a tile's totals are needed only for a moment.
+  bool isWhole = provablyAtMost(product.depth, schedule["depth"]);
+  Matrix totals = isWhole ? e.allocate(tile.rows, tile.columns())
+                          : e.allocate(schedule["rows"], schedule["columns"]);
+  Expr top = isWhole ? 0 : tileRows.first, left = isWhole ? 0 : column;
+  e.ifLess(
+      0, depth.first,
+      [&] { storeTile(e, tile, totals, top, left, vectors, true); },
+      [&] { storeTile(e, tile, totals, top, left, vectors, false); });
+  e.ifLess(product.depth - 1, depth.first + schedule["depth"], [&] {
+    Block tileColumns = e.block(column, tile.columns(), columns.count);
+    emitEpilogue(e, product,
+                 [&](const Expr &i, const Expr &j) {
+                   return e.read(totals, top + i, left + j);
+                 },
+                 batch, {rows.first + tileRows.first, tileRows.count},
+                 {columns.first + tileColumns.first, tileColumns.count});
+  });
+}
+
+//===----------------------------------------------------------------------===//
+// The right operand
+//===----------------------------------------------------------------------===//
+
+Panels ProductKernel::rightOperand(const std::optional<Panels> &stored) {
+  if (stored && product.rhsIsAsGoodAsPacked())
+    return stored->from(depth.first, columns.first);
+  Panels packed(e, schedule["depth"], schedule["columns"]);
+  auto element = [&](const Expr &k, const Expr &column) {
     return e.element(product.rhs(), product.rhsIndex(batch, depth.first + k,
                                                      columns.first + column));
   };
-  if (ConvOp conv = product.asConv())
-    packWindows(conv, depth);
+  if (stored && stored->isPacked())
+    packed.packVectors(
+        depth.count, columns.count, [&](const Expr &k, const Expr &column) {
+          return stored->read(depth.first + k, columns.first + column);
+        });
+  else if (product.rhsRunsAlongDepth())
+    packed.packColumns(depth.count, columns.count, element);
   else
-    blocks.packRows(lhs, rows.count, depth.count, left);
-  blocks.multiply(lhs, {right, product.rhsRunsAlongDepth()}, totals,
-                  {rows.count, columns.count, depth.count}, depth.first);
+    packed.packRows(depth.count, columns.count, element);
+  return packed;
 }
 
-void ProductKernel::packWindows(ConvOp conv, const Block &depth) {
-  e.loop(0, rows.count, 1,
-         [&](const Expr &row) { packWindow(conv, row, depth); });
-  blocks.padRows(lhs, rows.count, depth.count);
+/// After a task's last block comes the first of the next task, which is most
+/// often the same thread's.
+Panels ProductKernel::nextBlock(const Panels &stored) {
+  int64_t step = schedule["depth"], width = schedule["columns"];
+  Expr wraps = e.pin(
+      floorDiv(depth.first + step, roundUp(max(product.depth, 1), step)), 1);
+  return stored.from(
+      (1 - wraps) * (depth.first + step),
+      mod(columns.first + wraps * width, roundUp(product.columns, width)));
+}
+
+//===----------------------------------------------------------------------===//
+// The left operand
+//===----------------------------------------------------------------------===//
+
+Elements ProductKernel::leftOperand() {
+  Elements view = [this](const Expr &row, const Expr &k) {
+    return e.element(product.lhs(), product.lhsIndex(batch, rows.first + row,
+                                                     depth.first + k));
+  };
+  if (product.lhsIsAsGoodAsPacked() || !product.lhsRunsAlongRows())
+    return view;
+  // Elements are broadcast one by one, so the copy needn't be transposed.
+  Matrix packed = e.allocatePadded(schedule["depth"], schedule["rows"]);
+  e.loop(0, depth.count, 1, [&](const Expr &k) {
+    e.sweep(rows.count,
+            [&](const Expr &row) { e.write(packed, k, row, view(row, k)); });
+  });
+  return [=, this](const Expr &row, const Expr &k) {
+    return e.read(packed, k, row);
+  };
+}
+
+Elements ProductKernel::leftRows(const Elements &left, const Block &tileRows) {
+  if (product.lhsIsAsGoodAsPacked() || product.lhsRunsAlongRows())
+    return [=](const Expr &row, const Expr &k) {
+      return left(tileRows.first + row, k);
+    };
+  Matrix packed = e.allocatePadded(tile.rows, schedule["depth"]);
+  e.loop(0, tileRows.count, 1, [&](const Expr &row) {
+    if (product.asConv())
+      return packWindow(packed, row, rows.first + tileRows.first + row);
+    e.sweep(depth.count, [&](const Expr &k) {
+      e.write(packed, row, k, left(tileRows.first + row, k));
+    });
+  });
+  return [=, this](const Expr &row, const Expr &k) {
+    return e.read(packed, row, k);
+  };
 }
 
 /// The depth runs over the window's taps, and within each over the channels. A
 /// block of it may start and end in the middle of a tap.
-void ProductKernel::packWindow(ConvOp conv, const Expr &row,
-                               const Block &depth) {
+void ProductKernel::packWindow(const Matrix &to, const Expr &row,
+                               const Expr &pixelNumber) {
+  ConvOp conv = product.asConv();
   Shape filter = shapeOf(product.rhs());
   ArrayRef<Expr> window = ArrayRef(filter).drop_front().drop_back();
   Expr channels = filter.back(), end = depth.first + depth.count;
-  int64_t most = channels.upperBound(), lanes = schedule["vector"];
-  int64_t unit = channels.isMultipleOf(lanes) ? lanes : 1;
-  bool hasWholeTaps = provablyAtMost(product.depth, schedule["depth"]) ||
-                      (channels.isConstant() && schedule["depth"] % most == 0);
-  Index pixel = product.resultIndex(batch, rows.first + row, 0);
+  int64_t most = channels.upperBound(), unit = tile.lanes;
+  while (!channels.isMultipleOf(unit))
+    unit /= 2;
+  bool isWhole = provablyAtMost(product.depth, schedule["depth"]);
+  bool hasWholeTaps =
+      isWhole || (channels.isConstant() && schedule["depth"] % most == 0);
+  Index pixel = product.resultIndex(batch, pixelNumber, 0);
 
   auto packTap = [&](const Expr &number) {
     Expr start = number * channels;
@@ -105,9 +208,9 @@ void ProductKernel::packWindow(ConvOp conv, const Expr &row,
     }
     KernelEmitter::Tap tap = e.tapOf(conv, pixel, delinearize(number, window));
     auto fill = [&](function_ref<Value(const Expr &)> value) {
-      e.sweep(part.count, {lanes, 1}, [&](const Expr &offset) {
+      e.sweep(part.count, [&](const Expr &offset) {
         Expr channel = part.first + offset;
-        e.write(lhs, row, start + channel - depth.first, value(channel));
+        e.write(to, row, start + channel - depth.first, value(channel));
       });
     };
     auto input = [&](const Expr &channel) {
@@ -119,11 +222,34 @@ void ProductKernel::packWindow(ConvOp conv, const Expr &row,
         tap.isInside, [&] { fill(input); },
         [&] { fill([&](const Expr &) { return e.real(0); }); });
   };
-  Expr taps = atlas::product(window);
-  if (taps == 1)
-    return packTap(0);
-  e.loop(floorDiv(depth.first, channels), min(ceilDiv(end, channels), taps), 1,
-         packTap);
+  auto packTaps = [&] {
+    e.loop(floorDiv(depth.first, channels),
+           min(ceilDiv(end, channels), atlas::product(window)), 1, packTap);
+  };
+  if (!isWhole || most >= tile.lanes || product.batches != 1 ||
+      conv.getDilations().back() != 1)
+    return packTaps();
+
+  // With few channels, a window that needs no padding is copied by whole rows.
+  Index last = llvm::map_to_vector<4>(window, [](auto &n) { return n - 1; });
+  Value firstIsInside = e.tapOf(conv, pixel, Index(window.size())).isInside;
+  auto packRuns = [&] {
+    Expr run = window.back() * channels;
+    e.loop(0, atlas::product(window.drop_back()), 1, [&](const Expr &number) {
+      e.sweep(run, {tile.lanes, tile.lanes / 2, tile.lanes / 4, 1},
+              [&](const Expr &k) {
+                Index tap = delinearize(number, window.drop_back());
+                tap.push_back(0);
+                Index index = e.tapOf(conv, pixel, tap).pixel;
+                index.back() += floorDiv(k, channels);
+                index.push_back(mod(k, channels));
+                e.write(to, row, number * run + k,
+                        e.element(product.lhs(), index));
+              });
+    });
+  };
+  e.branch(e.emitBoth(firstIsInside, e.tapOf(conv, pixel, last).isInside),
+           packRuns, packTaps);
 }
 
 void emitProductKernel(KernelEmitter &e, FusionOp fusion) {

@@ -14,6 +14,7 @@
 #define ATLAS_ANALYSIS_SCHEDULE_CPU_H
 
 #include "atlas/Analysis/Indexing.h"
+#include "atlas/Analysis/Target.h"
 
 namespace atlas::cpu {
 
@@ -25,8 +26,10 @@ struct InstructionSet {
   /// The f32 elements in a vector register, and the number of such registers.
   int64_t lanes, registers;
 
-  /// x86-64-v3: AVX2, FMA and F16C. Never that of the compiling machine.
-  static const InstructionSet &standard();
+  bool hasFma;
+
+  /// For one of the CPU's targets.
+  static const InstructionSet &of(const Target &target);
 };
 
 /// Whether the largest stored tensor behind `value[index]` has neighbours in
@@ -72,6 +75,23 @@ struct ReductionNest {
 // Contractions
 //===----------------------------------------------------------------------===//
 
+/// The columns in a panel: a cache line of f32. Every instruction set reads the
+/// same panels, so an artifact holds its weights once.
+constexpr int64_t panelColumns = 16;
+/// With no more rows or columns than this, a matmul is a few dot products.
+constexpr int64_t mostDotProducts = 4;
+
+/// A matrix in which each row of each panel is dense. Packed weights are
+/// [panel][row][16], and a row-major matrix has a `panelStride` of 16.
+struct PanelLayout {
+  Expr panelStride, rowStride;
+
+  Expr offset(const Expr &row, const Expr &column) const {
+    return floorDiv(column, panelColumns) * panelStride + row * rowStride +
+           mod(column, panelColumns);
+  }
+};
+
 /// A matmul or a convolution as `batches` products of a `rows` x `depth` matrix
 /// and a `depth` x `columns` one. A convolution has a batch for each group, a
 /// row for each pixel of its result, and a column for each filter of a group.
@@ -82,6 +102,8 @@ public:
   /// None unless the fusion's anchor is such an op, is computed in f32 and
   /// isn't empty, and the fusion has no reduction.
   static std::optional<Contraction> of(FusionOp fusion);
+  /// The same for any op, which may be null.
+  static std::optional<Contraction> of(mlir::Operation *op);
 
   mlir::Value lhs() const { return op->getOperand(0); }
   mlir::Value rhs() const { return op->getOperand(1); }
@@ -95,13 +117,27 @@ public:
   Index resultIndex(const Expr &batch, const Expr &row,
                     const Expr &column) const;
 
+  /// A convolution whose filters read one channel each.
+  bool isDepthwise() const;
+  bool lhsRunsAlongRows() const;
   bool lhsRunsAlongDepth() const;
   bool rhsRunsAlongDepth() const;
+  /// Whether the left matrix is stored already as dense rows of f32.
+  bool lhsIsAsGoodAsPacked() const;
+  /// How each right matrix is stored, if that is in panels of which even the
+  /// last can be read whole.
+  std::optional<PanelLayout> rhsPanels() const;
+  /// Whether a kernel should multiply by those, and not by a copy.
+  bool rhsIsAsGoodAsPacked() const;
 
 private:
   mlir::Operation *op = nullptr;
   Shape batchShape, rowShape;
 };
+
+/// The patches of 2x2 pixels that cover a convolution's result: [N, down,
+/// along].
+Shape winogradPatches(ConvOp conv);
 
 /// The accumulators that a product keeps in registers: `rows` rows of `vectors`
 /// vectors.
@@ -111,7 +147,8 @@ struct RegisterTile {
   int64_t columns() const { return vectors * lanes; }
 
   /// The best for a result of at most these extents.
-  static RegisterTile choose(int64_t rows, int64_t columns);
+  static RegisterTile choose(const InstructionSet &set, int64_t rows,
+                             int64_t columns);
   /// From the parameters `tile_rows`, `tile_vectors` and `vector`.
   static RegisterTile of(ScheduleAttr schedule);
 };

@@ -77,6 +77,7 @@ Schedules loopSchedules(FusionOp fusion, const Target &target);
 
 Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target);
 Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target);
+Schedules cpuWinogradSchedules(FusionOp fusion, const Target &target);
 Schedules cpuDotSchedules(FusionOp fusion, const Target &target);
 Schedules cpuProductSchedules(FusionOp fusion, const Target &target);
 Schedules cpuReductionSchedules(FusionOp fusion, const Target &target);

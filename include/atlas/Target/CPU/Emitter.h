@@ -3,6 +3,7 @@
 #ifndef ATLAS_TARGET_CPU_EMITTER_H
 #define ATLAS_TARGET_CPU_EMITTER_H
 
+#include "atlas/Analysis/Target.h"
 #include "atlas/Target/Kernel.h"
 
 namespace atlas {
@@ -30,7 +31,7 @@ struct CpuProgram {
 /// Compiles a kernel for each of the scheduled `fusions`, called by `names`.
 mlir::FailureOr<CpuProgram> emitCpuProgram(llvm::ArrayRef<FusionOp> fusions,
                                            llvm::ArrayRef<std::string> names,
-                                           bool checked);
+                                           const Target &target, bool checked);
 
 namespace cpu {
 /// Loads the dialects that emitCpuProgram needs. Constant folding calls that
