@@ -27,6 +27,20 @@ target_include_directories(AtlasHeaders SYSTEM INTERFACE
 target_compile_definitions(AtlasHeaders INTERFACE ATLAS_COMPILER)
 add_dependencies(AtlasHeaders AtlasTableGen)
 
+# The precompiled header holds this clone's paths, so ccache must not share it.
+# In its place ccache hashes the .sum file, and so can share what is built on it.
+file(CONFIGURE OUTPUT Precompiled.cpp CONTENT "")
+add_library(AtlasPrecompiled OBJECT ${PROJECT_BINARY_DIR}/Precompiled.cpp)
+target_link_libraries(AtlasPrecompiled PRIVATE AtlasHeaders)
+target_include_directories(AtlasPrecompiled PRIVATE ${CMAKE_CURRENT_LIST_DIR})
+target_precompile_headers(AtlasPrecompiled PRIVATE <Precompiled.h>)
+set_target_properties(AtlasPrecompiled PROPERTIES CXX_COMPILER_LAUNCHER "")
+set(precompiled ${CMAKE_CURRENT_LIST_DIR}/Precompiled.h)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${precompiled})
+file(SHA1 ${precompiled} digest)
+file(CONFIGURE OUTPUT CMakeFiles/AtlasPrecompiled.dir/cmake_pch.hxx.pch.sum
+  CONTENT "${digest} ${LLVM_PACKAGE_VERSION}\n")
+
 # atlas_add_library(NAME SOURCES file... [LINK library...])
 #
 # A part of the compiler. All parts share one precompiled header.
@@ -34,13 +48,8 @@ function(atlas_add_library name)
   cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
   add_library(${name} STATIC ${ARG_SOURCES})
   target_link_libraries(${name} PUBLIC AtlasHeaders ${ARG_LINK})
-  get_property(owner GLOBAL PROPERTY ATLAS_PRECOMPILED_HEADER_OWNER)
-  if(CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    return()
-  elseif(owner)
-    target_precompile_headers(${name} REUSE_FROM ${owner})
-  else()
-    target_precompile_headers(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake/Precompiled.h)
-    set_property(GLOBAL PROPERTY ATLAS_PRECOMPILED_HEADER_OWNER ${name})
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake)
+    target_precompile_headers(${name} REUSE_FROM AtlasPrecompiled)
   endif()
 endfunction()
