@@ -384,14 +384,16 @@ def Atlas_MatmulOp : Atlas_Op<"matmul", [Atlas_Anchor]> {
     `[B..., M, K] x [B..., K, N] -> [B..., M, N]`, or with one matrix on the
     right, `[M..., K] x [K, N] -> [M..., N]`. The operands share an element type;
     where it is narrow, the result may be `f32`, and where it is `i8`, `i32`. With
-    `tf32`, `f32` operands may be cut to TF32.
+    `tf32`, `f32` operands may be cut to TF32. No choice of precision narrows a
+    `strict` product, or gives it `tf32`.
 
     ```mlir
     %y = atlas.matmul %x, %w
         : (tensor<4x8x16xf16>, tensor<16x32xf16>) -> tensor<4x8x32xf16>
     ```
   }];
-  let arguments = (ins Atlas_Tensor:$lhs, Atlas_Tensor:$rhs, UnitAttr:$tf32);
+  let arguments = (ins Atlas_Tensor:$lhs, Atlas_Tensor:$rhs, UnitAttr:$tf32,
+                       UnitAttr:$strict);
 }
 
 def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor]> {
@@ -422,14 +424,20 @@ def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]>
     value. Types and `tf32` are as for `atlas.matmul`, less integers and `f64`.
 
     The scores are `scale` (which is positive) times the products of queries and
-    keys, in `f32`. If there is a region, it takes those and the `extras`, and
-    yields other scores. All of these are `[B..., M, N]`, and the region holds only
-    elementwise ops and broadcast scalar constants.
+    keys, in `f32`; with `distances`, times their squared distances, which are
+    summed from the differences. If there is a region, it takes those and the
+    `extras`, and yields other scores. All of these are `[B..., M, N]`, and the
+    region holds only elementwise ops and broadcast scalar constants.
 
     Without `softmax` the weights are the scores. With it they are the softmax of
     each row; where that is NaN, as when every score is minus infinity,
     `zero_undefined` makes the result's row zero. With a `diagonal`, row i leaves
     out the keys after `i + diagonal`.
+
+    Two attributes change no result, but let a kernel do less. `key_mask` promises
+    that the region only adds to the scores or selects among them, and treats each
+    row like the last. `mask_diagonal` makes one exception: the keys after that
+    diagonal get scores that weigh nothing beside an unmasked one.
 
     ```mlir
     %y = atlas.attention %q, %k, %v, %bias {scale = 0.125, softmax}
@@ -445,7 +453,9 @@ def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]>
                        Atlas_Tensor:$value, Variadic<Atlas_Tensor>:$extras,
                        F64Attr:$scale, UnitAttr:$softmax,
                        UnitAttr:$zero_undefined,
-                       OptionalAttr<Atlas_SizesAttr>:$diagonal, UnitAttr:$tf32);
+                       OptionalAttr<Atlas_SizesAttr>:$diagonal, UnitAttr:$tf32,
+                       UnitAttr:$distances, UnitAttr:$key_mask,
+                       OptionalAttr<Atlas_SizesAttr>:$mask_diagonal);
   let regions = (region MaxSizedRegion<1>:$score);
   let assemblyFormat = [{
     operands attr-dict `:` functional-type(operands, results) ($score^)?
@@ -461,6 +471,8 @@ def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]>
   }];
 }
 
+include "KernelOps.td"
+
 //===----------------------------------------------------------------------===//
 // Fusions
 //===----------------------------------------------------------------------===//
@@ -474,7 +486,11 @@ def Atlas_FusionOp : Atlas_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
     has one, else the input of its reductions if it has any, else any shape with
     as many elements as each result. `maps` says which element of each result is
     written at a point. That element needs the anchor's value, or a reduction's,
-    at that same point alone.
+    at that same point alone. A body that ends in `atlas.fft` or `atlas.custom`
+    yields just that op's results.
+
+    A fusion marked `atlas.chain` has several stages instead, each with a domain of
+    its own, that end in an `atlas.materialize`.
 
     Tiling adds the `schedule`. Planning adds `buffers`, the places of the
     results and then of the schedule's scratch memory and counters, and `after`,

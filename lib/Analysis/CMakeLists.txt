@@ -19,6 +19,7 @@ atlas_add_library(AtlasAnalysis
     Schedule/Family.cpp
     Schedule/Loop.cpp
     Schedule/Operands.cpp
+    Schedule/OwnKernel.cpp
     Schedule/Reduction.cpp
     Schedule/RowChain.cpp
     Schedule/RowChainCandidates.cpp

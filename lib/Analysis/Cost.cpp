@@ -15,6 +15,8 @@ static int64_t functionCost(bool approximate) {
 int64_t elementCost(Operation *op) {
   if (isView(op) || isa<ConstantOp, IotaOp, SizeOp>(op))
     return 0;
+  if (isCustom(op))
+    return exactFunctionCost;
   if (auto unary = dyn_cast<UnaryOp>(op))
     return llvm::is_contained({UnaryKind::Neg, UnaryKind::Abs, UnaryKind::Not,
                                UnaryKind::Floor, UnaryKind::Ceil,

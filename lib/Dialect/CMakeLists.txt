@@ -6,6 +6,7 @@ atlas_add_library(AtlasDialect
     ControlOps.cpp
     Dialect.cpp
     FusionOp.cpp
+    KernelOps.cpp
     ShapeRules.cpp
     Types.cpp
     Verifiers.cpp

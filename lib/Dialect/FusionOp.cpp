@@ -76,6 +76,10 @@ LogicalResult FusionOp::verifyRegions() {
   Operation *anchor = getAnchor();
   if (anchor && ArrayRef<Expr>(shapeOf(anchor->getResult(0))) != getDomain())
     return emitError("the domain must be the anchor's shape");
+  if (Operation *owner = kernelOwner(*this))
+    if (!llvm::equal(owner->getResults(), getYielded()))
+      return emitError("the body must yield the results of its ")
+             << owner->getName();
   auto reductions = body->getOps<ReduceOp>();
   for (ReduceOp reduce : reductions)
     if (ArrayRef<Expr>(shapeOf(reduce.getInput())) != getDomain() ||

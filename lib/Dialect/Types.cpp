@@ -57,6 +57,17 @@ int64_t byteWidth(Type element) {
   return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
 }
 
+std::string sourceTypeName(Type element) {
+  if (element.isInteger(1))
+    return "bool";
+  if (element.isInteger())
+    return (element.isUnsignedInteger() ? "u" : "i") +
+           std::to_string(element.getIntOrFloatBitWidth());
+  if (isNarrow(element))
+    return element.isF16() ? "f16" : "bf16";
+  return element.isF32() ? "float" : "double";
+}
+
 bool isValidTensor(Type type) {
   auto tensor = dyn_cast<RankedTensorType>(type);
   if (!tensor || !isSupportedElement(tensor.getElementType()))

@@ -2,6 +2,7 @@ find_package(ONNX 1.22 REQUIRED CONFIG)
 
 atlas_add_library(AtlasImport
   SOURCES
+    Fourier.cpp
     GraphImporter.cpp
     Node.cpp
     Onnx.cpp

@@ -1,6 +1,7 @@
 atlas_add_library(AtlasTransforms
   SOURCES
     Attention/Builder.cpp
+    Attention/Distances.cpp
     Attention/Matcher.cpp
     ChainRows.cpp
     FoldConstants.cpp

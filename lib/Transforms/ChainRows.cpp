@@ -29,7 +29,7 @@ static bool mayJoinChain(FusionOp fusion) {
   return !isChain(fusion) && !fusion.getScheduleAttr() &&
          llvm::all_of(*fusion.getBody(), [&](Operation &op) {
            if (!isa<MatmulOp>(op))
-             return !isAnchor(&op);
+             return !isAnchor(&op) && !ownsKernel(&op);
            auto weights = dyn_cast<BlockArgument>(stripViews(op.getOperand(1)));
            return weights && fusion.isConstant(weights) &&
                   byteCount(op.getOperand(1)).upperBound() <= mostWeightBytes;

@@ -93,7 +93,8 @@ struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
     llvm::MapVector<std::tuple<Value, Type, unsigned>, SmallVector<Projection>>
         siblings;
     for (MatmulOp matmul : getOperation().getOps<MatmulOp>()) {
-      if (rankOf(matmul.getRhs()) != 2 || !isConstantView(matmul.getRhs()))
+      if (matmul.getStrict() || rankOf(matmul.getRhs()) != 2 ||
+          !isConstantView(matmul.getRhs()))
         continue;
       if (Projection found = matchProjection(matmul); isWorthMerging(found))
         siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32()}]

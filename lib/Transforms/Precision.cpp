@@ -16,6 +16,13 @@ static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
   return anchor->getOpOperands().take_front(isa<AttentionOp>(anchor) ? 3 : 2);
 }
 
+/// Whether `op` multiplies f32 operands that need not keep their precision.
+static bool mayLosePrecision(Operation *op) {
+  auto matmul = dyn_cast<MatmulOp>(op);
+  return isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32() &&
+         !(matmul && matmul.getStrict());
+}
+
 static Value castAfter(Value value, Type element) {
   TensorBuilder b(OpBuilder(value.getContext()), value.getLoc());
   b.setInsertionPointAfterValue(value);
@@ -37,7 +44,12 @@ static void widenBlock(Block &block) {
   };
   SmallVector<Operation *> ops(
       llvm::make_pointer_range(block.without_terminator()));
-  SmallVector<Type> resultTypes(block.getTerminator()->getOperandTypes());
+  // The caller and custom kernels get the types that they asked for.
+  SmallVector<std::pair<OpOperand *, Type>> declared;
+  for (Operation &op : block)
+    if (isa<CustomOp>(op) || &op == block.getTerminator())
+      for (OpOperand &use : op.getOpOperands())
+        declared.emplace_back(&use, elementTypeOf(use.get()));
   bool isFunction = isa<func::FuncOp>(block.getParentOp());
   for (BlockArgument argument : block.getArguments()) {
     if (isFunction)
@@ -49,16 +61,16 @@ static void widenBlock(Block &block) {
   for (Operation *op : ops) {
     Value result = op->getResult(0);
     auto conversion = dyn_cast<CastOp>(op);
-    if (isa<ConstantOp>(op) || (conversion && !conversion.getRelaxed()))
-      standIn(result);
+    if (isa<ConstantOp, CustomOp>(op) ||
+        (conversion && !conversion.getRelaxed()))
+      llvm::for_each(op->getResults(), standIn);
     else if (isNarrow(elementTypeOf(result)))
       result.setType(tensorType(shapeOf(result), wide));
     for (Region &region : op->getRegions())
       llvm::for_each(region, widenBlock);
   }
-  for (auto [use, type] :
-       llvm::zip_equal(block.getTerminator()->getOpOperands(), resultTypes))
-    use.set(castAfter(use.get(), getElementTypeOrSelf(type)));
+  for (auto [use, element] : declared)
+    use->set(castAfter(use->get(), element));
 }
 
 //===----------------------------------------------------------------------===//
@@ -91,7 +103,7 @@ static bool wouldOverflow(Value value, FloatType narrow) {
 static void narrowContractions(func::FuncOp function, FloatType narrow) {
   llvm::MapVector<Value, Value> narrowed;
   for (Operation *op : opsOf(function)) {
-    if (!isAnchor(op) || !elementTypeOf(op->getOperand(0)).isF32() ||
+    if (!mayLosePrecision(op) ||
         llvm::any_of(factorsOf(op), [&](OpOperand &factor) {
           return wouldOverflow(factor.get(), narrow);
         }))
@@ -105,14 +117,17 @@ static void narrowContractions(func::FuncOp function, FloatType narrow) {
       factor.set(replayViews(b, factor.get(), stored));
     }
   }
-  // An activation is stored once, narrow, for all its users but the caller.
+  // An activation is stored once, narrow, for all its users but the caller
+  // and the products that stayed wide.
   for (auto [source, stored] : narrowed) {
     if (!source.getDefiningOp() || isConstantView(source))
       continue;
     Operation *cast = stored.getDefiningOp();
     source.replaceUsesWithIf(
         castAfter(stored, elementTypeOf(source)), [&](OpOperand &use) {
-          return use.getOwner() != cast && !isa<func::ReturnOp>(use.getOwner());
+          Operation *user = use.getOwner();
+          return user != cast && !isa<func::ReturnOp>(user) &&
+                 !isa<MatmulOp>(user);
         });
   }
   eraseUnusedOps(function);
@@ -129,8 +144,8 @@ static bool isDiscontinuous(Operation *op) {
         {UnaryKind::Floor, UnaryKind::Ceil, UnaryKind::Round}, unary.getKind());
   if (auto binary = dyn_cast<BinaryOp>(op))
     return binary.getKind() == BinaryKind::Rem;
-  return isa<CastOp, BitcastOp, CompareOp>(op) &&
-         elementTypeOf(op->getResult(0)).isInteger();
+  return isCustom(op) || (isa<CastOp, BitcastOp, CompareOp>(op) &&
+                          elementTypeOf(op->getResult(0)).isInteger());
 }
 
 /// Whether it can become a much larger relative error.
@@ -197,7 +212,7 @@ struct PrecisionPass : impl::PrecisionPassBase<PrecisionPass> {
       return signalPassFailure();
     }
     for (Operation *op : opsOf(function))
-      if (isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32())
+      if (mayLosePrecision(op))
         op->setAttr("tf32", types.getUnitAttr());
     allowApproximations(function);
   }

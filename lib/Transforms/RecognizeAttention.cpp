@@ -1,6 +1,7 @@
 //===- RecognizeAttention.cpp - Forming atlas.attention -------------------===//
 
 #include "Attention/Builder.h"
+#include "Attention/Distances.h"
 #include "Attention/Matcher.h"
 #include "Rewriting.h"
 
@@ -19,7 +20,8 @@ constexpr int64_t maxTokens = int64_t(1) << 30;
 /// Whether the kernels take the chain, and beat its two products.
 static bool isWorthFusing(Chain &chain) {
   Type element = elementTypeOf(chain.second.getRhs());
-  if (!(isNarrow(element) || element.isF32()) ||
+  if (!(isNarrow(element) || element.isF32()) || chain.first.getStrict() ||
+      chain.second.getStrict() ||
       elementTypeOf(chain.first.getLhs()) != element)
     return false;
 
@@ -76,17 +78,33 @@ static std::vector<Chain> findChains(Block &body, bool softmax) {
   return chains;
 }
 
+static void fuseDistances(Block &body, MaskAnalysis &masks) {
+  DistanceStandIns standIns(body);
+  if (standIns.empty())
+    return;
+  for (bool softmax : {true, false})
+    for (Chain &chain : findChains(body, softmax)) {
+      chain.distances = standIns.contains(chain.first);
+      if (chain.distances && !standIns.contains(chain.second))
+        chain.second.replaceAllUsesWith(buildAttention(chain, masks));
+    }
+}
+
 namespace {
-struct RecognizeAttentionPass : impl::RecognizeAttentionPassBase<RecognizeAttentionPass> {
+struct RecognizeAttentionPass
+    : impl::RecognizeAttentionPassBase<RecognizeAttentionPass> {
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     if (function.isExternal())
       return;
     MaskAnalysis masks;
+    fuseDistances(function.front(), masks);
+    eraseUnusedOps(function);
     // Where two chains want one product, that with a softmax gains more.
     for (bool softmax : {true, false}) {
       for (Chain &chain : findChains(function.front(), softmax))
-        chain.second.getResult().replaceAllUsesWith(buildAttention(chain, masks));
+        chain.second.getResult().replaceAllUsesWith(
+            buildAttention(chain, masks));
       eraseUnusedOps(function);
     }
   }

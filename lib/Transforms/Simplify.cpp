@@ -278,7 +278,7 @@ struct SimplifyPattern : RewritePattern {
 
   LogicalResult matchAndRewrite(Operation *op,
                                 PatternRewriter &rewriter) const override {
-    if (!isa<AtlasDialect>(op->getDialect()) || isa<FusionOp>(op) ||
+    if (!isa<AtlasDialect>(op->getDialect()) || isa<FusionOp, CustomOp>(op) ||
         !isa<func::FuncOp>(op->getParentOp()))
       return failure();
     TensorBuilder builder(rewriter, op->getLoc());

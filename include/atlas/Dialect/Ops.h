@@ -30,6 +30,8 @@ template <typename Op>
 struct View : mlir::OpTrait::TraitBase<Op, View> {};
 template <typename Op>
 struct Anchor : mlir::OpTrait::TraitBase<Op, Anchor> {};
+template <typename Op>
+struct OwnKernel : mlir::OpTrait::TraitBase<Op, OwnKernel> {};
 } // namespace trait
 
 /// These take null, so that they can be given `value.getDefiningOp()`.
@@ -41,6 +43,9 @@ inline bool isView(mlir::Operation *op) {
 }
 inline bool isAnchor(mlir::Operation *op) {
   return op && op->hasTrait<trait::Anchor>();
+}
+inline bool ownsKernel(mlir::Operation *op) {
+  return op && op->hasTrait<trait::OwnKernel>();
 }
 
 /// The tensor that `value` is a view of, through any number of views.
@@ -54,5 +59,17 @@ mlir::Value stripViews(mlir::Value value);
 #include "atlas/Dialect/Attributes.h.inc"
 #define GET_OP_CLASSES
 #include "atlas/Dialect/Ops.h.inc"
+
+namespace atlas {
+
+/// Whether `op` runs the user's code.
+inline bool isCustom(mlir::Operation *op) {
+  return llvm::isa<CustomOp, CustomElementwiseOp>(op);
+}
+
+/// The op of `fusion` that owns its kernel, or null.
+mlir::Operation *kernelOwner(FusionOp fusion);
+
+} // namespace atlas
 
 #endif // ATLAS_DIALECT_OPS_H

@@ -34,6 +34,8 @@ bool isSupportedElement(mlir::Type element);
 /// f16 or bf16.
 bool isNarrow(mlir::Type element);
 int64_t byteWidth(mlir::Type element);
+/// As the source of a custom op spells it: `float`, `f16`, `u8`, `bool`...
+std::string sourceTypeName(mlir::Type element);
 
 bool isValidTensor(mlir::Type type);
 /// The tensor type of the same shape with i1 elements.

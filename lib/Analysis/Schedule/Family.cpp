@@ -3,6 +3,7 @@
 #include "atlas/Analysis/Schedule/Family.h"
 
 #include "atlas/Analysis/Schedule/Attention.h"
+#include "atlas/Analysis/Schedule/OwnKernel.h"
 #include "atlas/Analysis/Schedule/RowChain.h"
 #include "atlas/Dialect/Chain.h"
 
@@ -35,9 +36,17 @@ static constexpr std::array families{
     Family{"cpu_loop", cpuLoopSchedules},
 };
 
+/// The only families for an op that owns its kernel.
+static constexpr std::array ownFamilies{
+    Family{"fft", fftSchedules},
+    Family{"custom", customSchedules},
+    Family{"cpu_fft", cpuFftSchedules},
+    Family{"cpu_custom", cpuCustomSchedules},
+};
+
 bool isFamily(StringRef name) {
-  return llvm::any_of(families,
-                      [&](const Family &f) { return f.name == name; });
+  auto isNamed = [&](const Family &family) { return family.name == name; };
+  return llvm::any_of(families, isNamed) || llvm::any_of(ownFamilies, isNamed);
 }
 
 Schedules candidateSchedules(FusionOp fusion, const Target &target) {
@@ -47,7 +56,9 @@ Schedules candidateSchedules(FusionOp fusion, const Target &target) {
   if (!fusion.getOps<FusionOp>().empty())
     return wgmmaSchedules(fusion, target);
   Schedules schedules;
-  for (const Family &family : families)
+  for (const Family &family : kernelOwner(fusion)
+                                  ? ArrayRef<Family>(ownFamilies)
+                                  : ArrayRef<Family>(families))
     llvm::append_range(schedules, family.candidates(fusion, target));
   return schedules;
 }

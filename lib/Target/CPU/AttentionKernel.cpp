@@ -171,7 +171,8 @@ void AttentionKernel::addKeys(const Block &keys) {
 }
 
 void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
-  BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, depth})
+  BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, depth},
+               op.getDistances())
       .multiplyRows(
           rows.first,
           [&](const Expr &slot, const Expr &k) {

@@ -12,8 +12,9 @@ namespace atlas::cpu {
 constexpr int64_t unroll = 2;
 
 BlockProduct::BlockProduct(KernelEmitter &e, const RegisterTile &tile,
-                           Panels rhs, Extents extents)
-    : e(e), tile(tile), rhs(std::move(rhs)), extents(std::move(extents)) {}
+                           Panels rhs, Extents extents, bool distances)
+    : e(e), tile(tile), rhs(std::move(rhs)), extents(std::move(extents)),
+      distances(distances) {}
 
 void BlockProduct::prefetch(const Panels &panels) {
   if (panels.isPacked())
@@ -49,7 +50,9 @@ Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
     for (Value *total = totals.begin(); const Expr &row : rows) {
       Value left = broadcastLanes(e.builder(), lhs(row, k), tile.lanes);
       for (Value vector : right) {
-        *total = e.multiplyAdd(left, vector, *total);
+        if (distances)
+          vector = e.builder().create<arith::SubFOp>(left, vector);
+        *total = e.multiplyAdd(distances ? vector : left, vector, *total);
         ++total;
       }
     }

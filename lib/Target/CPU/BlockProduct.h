@@ -33,8 +33,9 @@ public:
   /// Takes a tile's first column, and its vectors, row by row.
   using TileSink = llvm::function_ref<void(const Expr &, mlir::ValueRange)>;
 
+  /// With `distances`, it sums squared differences in the place of products.
   BlockProduct(KernelEmitter &e, const RegisterTile &tile, Panels rhs,
-               Extents extents);
+               Extents extents, bool distances = false);
 
   /// Spreads a prefetch of `next`, which has the same extents, over the tiles.
   void prefetch(const Panels &next);
@@ -55,6 +56,7 @@ private:
   RegisterTile tile;
   Panels rhs;
   Extents extents;
+  bool distances;
   std::optional<Panels> next;
 };
 

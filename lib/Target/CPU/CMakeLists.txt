@@ -3,9 +3,11 @@ atlas_add_library(AtlasCPU
     AttentionKernel.cpp
     BlockProduct.cpp
     Compilation.cpp
+    CustomKernel.cpp
     DepthwiseKernel.cpp
     DotKernel.cpp
     Emitter.cpp
+    FftKernel.cpp
     Functions.cpp
     KernelEmitter.cpp
     Linker.cpp

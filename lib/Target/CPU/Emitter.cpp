@@ -35,8 +35,10 @@ using FamilyEmitter = void (*)(KernelEmitter &, FusionOp);
 static FamilyEmitter emitterFor(ScheduleAttr schedule) {
   return llvm::StringSwitch<FamilyEmitter>(schedule ? schedule.getFamily() : "")
       .Case("cpu_attention", emitAttentionKernel)
+      .Case("cpu_custom", emitCustomKernel)
       .Case("cpu_depthwise", emitDepthwiseKernel)
       .Case("cpu_dot", emitDotKernel)
+      .Case("cpu_fft", emitFftKernel)
       .Case("cpu_loop", emitLoopKernel)
       .Case("cpu_product", emitProductKernel)
       .Case("cpu_reduction", emitReductionKernel)
@@ -153,8 +155,12 @@ FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
                                       program.kernels[i], objects[i]);
           })))
     return failure();
+  cpu::Symbols custom;
+  for (FusionOp fusion : fusions)
+    if (failed(cpu::linkCustomCode(program, fusion, custom)))
+      return failure();
   for (auto [i, kernel] : llvm::enumerate(program.kernels))
-    if (auto error = cpu::linkInto(program, objects[i], cpu::entryName)
+    if (auto error = cpu::linkInto(program, objects[i], cpu::entryName, custom)
                          .moveInto(kernel.entry))
       return emitError(fusions[i]->getLoc(), "cannot link the kernel '")
              << kernel.name << "': " << llvm::toString(std::move(error));

@@ -151,6 +151,8 @@ void emitDotKernel(KernelEmitter &e, FusionOp fusion);
 void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion);
 void emitWinogradKernel(KernelEmitter &e, FusionOp fusion);
 void emitAttentionKernel(KernelEmitter &e, FusionOp fusion);
+void emitFftKernel(KernelEmitter &e, FusionOp fusion);
+void emitCustomKernel(KernelEmitter &e, FusionOp fusion);
 
 } // namespace atlas::cpu
 

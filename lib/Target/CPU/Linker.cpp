@@ -29,8 +29,9 @@ constexpr std::array<uint8_t, 8> stub{0xff, 0x25, 2, 0, 0, 0, int3, int3};
 
 class ObjectLinker {
 public:
-  ObjectLinker(CpuProgram &program, const ObjectFile &file)
-      : program(program), file(file) {}
+  ObjectLinker(CpuProgram &program, const ObjectFile &file,
+               const Symbols &linked)
+      : program(program), file(file), linked(linked) {}
 
   Expected<uint64_t> link(StringRef entry);
 
@@ -44,6 +45,7 @@ private:
 
   CpuProgram &program;
   const ObjectFile &file;
+  const Symbols &linked;
   /// Where each loaded section lies in the image, by its index.
   std::map<uint64_t, uint64_t> starts;
 };
@@ -68,7 +70,7 @@ uint64_t ObjectLinker::stubFor(StringRef name) {
 }
 
 Error ObjectLinker::place(const ELFSectionRef &section) {
-  if (!(section.getFlags() & ELF::SHF_ALLOC))
+  if (!(section.getFlags() & ELF::SHF_ALLOC) || section.getSize() == 0)
     return Error::success();
   if (section.getFlags() & ELF::SHF_WRITE)
     return createStringError("the code has writable data");
@@ -88,7 +90,7 @@ Expected<uint64_t> ObjectLinker::addressOf(const SymbolRef &symbol) {
   if (!section)
     return section.takeError();
   if (*section == file.section_end())
-    return stubFor(*name);
+    return linked.contains(*name) ? linked.at(*name) : stubFor(*name);
   auto start = starts.find((*section)->getIndex());
   if (start == starts.end())
     return createStringError("'" + *name + "' is in no loaded section");
@@ -146,12 +148,12 @@ Expected<uint64_t> ObjectLinker::link(StringRef entry) {
 }
 
 Expected<uint64_t> linkInto(CpuProgram &program, StringRef object,
-                            StringRef entry) {
+                            StringRef entry, const Symbols &linked) {
   Expected<ELF64LEObjectFile> file =
       ELF64LEObjectFile::create(MemoryBufferRef(object, entry));
   if (!file)
     return file.takeError();
-  return ObjectLinker(program, *file).link(entry);
+  return ObjectLinker(program, *file, linked).link(entry);
 }
 
 } // namespace atlas::cpu

@@ -20,6 +20,7 @@
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Arith/Transforms/Passes.h"
 #include "mlir/Dialect/ControlFlow/IR/ControlFlowOps.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/Dialect/LLVMIR/LLVMDialect.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
@@ -132,6 +133,13 @@ static void expand(Operation *op) {
     return replaceWith(widenBFloat(b, wide.getIn(), wide.getType()));
   if (auto narrow = dyn_cast<arith::TruncFOp>(op); narrow && isBFloat(narrow))
     return replaceWith(roundToBFloat(b, narrow.getIn(), narrow.getType()));
+  if (auto call = dyn_cast<func::CallOp>(op)) {
+    bool returns = call.getNumResults() > 0;
+    Value result =
+        emitImportCall(b, call.getCallee(), returns ? call.getType(0) : Type(),
+                       call.getOperands());
+    return returns ? replaceWith(result) : op->erase();
+  }
   if (auto assertion = dyn_cast<cf::AssertOp>(op)) {
     expandAssertion(b, assertion);
     op->erase();

@@ -17,10 +17,18 @@ namespace atlas::cpu {
 llvm::Expected<std::string> compileToObject(llvm::Module &module,
                                             llvm::StringRef processor);
 
+/// The offsets in the image of functions that objects may call.
+using Symbols = llvm::StringMap<uint64_t>;
+
 /// Appends `object` to the program's image, and returns the offset there of its
-/// function `entry`. The functions that it calls become the program's imports.
+/// function `entry`. The other functions that it calls, unless `linked` has
+/// them, become the program's imports.
 llvm::Expected<uint64_t> linkInto(CpuProgram &program, llvm::StringRef object,
-                                  llvm::StringRef entry);
+                                  llvm::StringRef entry, const Symbols &linked);
+
+/// Compiles and links the fusion's custom ops, and adds them to `symbols`.
+mlir::LogicalResult linkCustomCode(CpuProgram &program, FusionOp fusion,
+                                   Symbols &symbols);
 
 } // namespace atlas::cpu
 

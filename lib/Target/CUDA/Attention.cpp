@@ -123,6 +123,7 @@ private:
                              op.getScale().convertToDouble()));
     addFlags({{"Softmax", op.getSoftmax()},
               {"ZeroUndefined", op.getZeroUndefined()},
+              {"Distances", op.getDistances()},
               {"Causal", problem.diagonal().has_value()},
               {"KeyMask", problem.hasKeyMask()},
               {"MaskHasDiagonal", problem.diagonal() && !op.getDiagonal()},

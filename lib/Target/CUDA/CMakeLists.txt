@@ -11,9 +11,11 @@ atlas_add_library(AtlasCUDA
     AttentionScore.cpp
     Contraction.cpp
     ContractionWgmma.cpp
+    Custom.cpp
     DeviceHeaders.cpp
     DeviceHeaders.inc
     Emitter.cpp
+    Fft.cpp
     KernelWriter.cpp
     Loop.cpp
     Printer.cpp

@@ -11,6 +11,7 @@ namespace atlas {
 CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
                           bool checked) {
   KernelWriter writer(fusion, name, target, checked);
+  declareCustomCode(writer);
   using Emit = CudaKernel (*)(KernelWriter &);
   Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
                   .Case("row_chain", emitRowChain)
@@ -22,6 +23,8 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
                   .Case("wgmma", emitWgmma)
                   .Case("mma", emitMma)
                   .Case("fma", emitFma)
+                  .Case("fft", emitFft)
+                  .Case("custom", emitCustom)
                   .Case("loop", emitLoop)
                   .Case("reduction", emitReduction)
                   .Case("transpose", emitTranspose);

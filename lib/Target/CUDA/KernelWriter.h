@@ -160,6 +160,9 @@ mlir::Value emitCall(ElementEmitter &emitter, const llvm::Twine &callee,
 /// A pointer to an element of one of the fusion's arguments.
 mlir::Value emitAddress(ElementEmitter &emitter, const Access &access);
 
+/// Adds the source of the fusion's custom ops.
+void declareCustomCode(KernelWriter &writer);
+
 /// `scalar` for one lane, else a vector of it. Device code converts between the
 /// two with `toVec` and `fromVec`.
 mlir::Type laneType(mlir::Type scalar, int64_t lanes);
@@ -180,6 +183,8 @@ CudaKernel emitWgmmaAttention(KernelWriter &writer);
 CudaKernel emitMmaAttention(KernelWriter &writer);
 CudaKernel emitSimtAttention(KernelWriter &writer);
 CudaKernel emitRowChain(KernelWriter &writer);
+CudaKernel emitFft(KernelWriter &writer);
+CudaKernel emitCustom(KernelWriter &writer);
 CudaKernel emitLoop(KernelWriter &writer);
 CudaKernel emitReduction(KernelWriter &writer);
 CudaKernel emitTranspose(KernelWriter &writer);

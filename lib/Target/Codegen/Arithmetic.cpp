@@ -3,6 +3,7 @@
 #include "atlas/Target/Codegen/Arithmetic.h"
 
 #include "atlas/Dialect/Constants.h"
+#include "atlas/Target/Codegen/CustomCode.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -376,6 +377,8 @@ Value emitElementwise(CodeBuilder &b, Operation *op, ValueRange operands) {
     return element.isInteger()
                ? emitIntegerBinary(b, binary.getKind(), element, x[0], x[1])
                : emitRealBinary(b, binary.getKind(), x[0], x[1], flags(binary));
+  if (isa<CustomElementwiseOp>(op))
+    return CustomCode(op).emitElement(b, x);
   if (auto comparison = dyn_cast<CompareOp>(op))
     return emitCompare(b, comparison.getKind(), element, x[0], x[1]);
   assert(isa<SelectOp>(op) && "an elementwise op has no semantics");

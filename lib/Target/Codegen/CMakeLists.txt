@@ -1,6 +1,7 @@
 atlas_add_library(AtlasCodegen
   SOURCES
     Arithmetic.cpp
+    CustomCode.cpp
     ElementEmitter.cpp
     IndexEmitter.cpp
     Kernel.cpp

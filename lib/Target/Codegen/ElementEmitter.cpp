@@ -101,6 +101,14 @@ void ElementEmitter::storeResults(Coordinates point,
 // Memory
 //===----------------------------------------------------------------------===//
 
+SmallVector<Value> ElementEmitter::buffersOf(CustomOp op) {
+  SmallVector<Value> list;
+  for (Value input : op.getInputs())
+    list.push_back(bufferOf(cast<BlockArgument>(stripViews(input))));
+  llvm::append_range(list, ArrayRef(buffers).take_back(op.getNumResults()));
+  return list;
+}
+
 void ElementEmitter::emitAssert(Value valid, StringRef what) {
   b.create<cf::AssertOp>(valid, (what + " is out of bounds").str());
 }

@@ -21,6 +21,8 @@ static std::string describeOp(Operation *op) {
     return ("reduce_" + stringifyReduceKind(reduce.getKind())).str();
   if (auto pool = dyn_cast<PoolOp>(op))
     return (stringifyReduceKind(pool.getKind()) + "_pool").str();
+  if (isCustom(op))
+    return op->getAttrOfType<StringAttr>("callee").str();
   return op->getName().stripDialect().str();
 }
 
@@ -34,7 +36,7 @@ std::string describeFusion(FusionOp fusion) {
         (isa<MaterializeOp>(op) && isChain(fusion)))
       continue;
     std::string word = describeOp(&op);
-    bool isMajor = isAnchor(&op) || isa<ReduceOp>(op);
+    bool isMajor = isAnchor(&op) || ownsKernel(&op) || isa<ReduceOp>(op);
     if (!llvm::is_contained(words, word) &&
         (isMajor || words.size() < mostWords))
       words.push_back(word);

@@ -100,7 +100,8 @@ public:
         tensorType(shape, elementTypeOf(second)), query, key, value, extras,
         APFloat(scale), chain.softmax, chain.zeroUndefined,
         diagonal ? SizesAttr::get(outer.getContext(), *diagonal) : SizesAttr(),
-        first.getTf32() && second.getTf32());
+        first.getTf32() && second.getTf32(), chain.distances,
+        /*key_mask=*/false, /*mask_diagonal=*/nullptr);
     if (region)
       attention.getScore().push_back(region.release());
     if (isKeyMask && scoreShape.size() == shapeOf(second).size()) {
@@ -241,6 +242,8 @@ private:
 
   /// An operand of the first product without its scalar factor.
   Value absorbScale(Value value) {
+    if (chain.distances)
+      return value;
     Operation *op = value.getDefiningOp();
     if (isView(op)) {
       Value input = absorbScale(op->getOperand(0));

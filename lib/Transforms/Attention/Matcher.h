@@ -28,6 +28,8 @@ struct Chain {
   bool softmax = false, zeroUndefined = false;
   /// Whether the first product's matrices are transposed on their way.
   bool transposed = false;
+  /// Whether the first product stands in for distances; see Distances.h.
+  bool distances = false;
   /// The ops from the first product up to the weights.
   llvm::SetVector<mlir::Operation *> interior;
 

@@ -126,6 +126,12 @@ void Grouper::storePieces(Value concatenation) {
     stored.insert(stripViews(piece));
 }
 
+static Value stripReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getInput();
+  return value;
+}
+
 void Grouper::findStoredValues(func::FuncOp function) {
   for (Operation &op : function.getOps()) {
     if (isa<MaterializeOp>(op))
@@ -133,6 +139,8 @@ void Grouper::findStoredValues(func::FuncOp function) {
     for (OpOperand &operand : op.getOpOperands()) {
       if (isa<func::ReturnOp>(op))
         stored.insert(operand.get());
+      else if (isa<CustomOp>(op))
+        stored.insert(stripReshapes(operand.get()));
       else if (readsPieces(operand, target))
         storePieces(operand.get());
       else if (isAnchor(&op) && !absorbsComputation(operand, target))
@@ -207,7 +215,7 @@ void Grouper::place(Operation *op) {
       readInPieces.contains(value))
     return;
   Tree tree = treeOf(op);
-  if (isAnchor(op))
+  if (isAnchor(op) || ownsKernel(op))
     return startGroup(op, tree);
 
   bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
@@ -288,6 +296,8 @@ bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
 /// On success, sets `index` to that at which `op` reads its operands.
 Refusal Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
                            Index &index) const {
+  if (ownsKernel(group.leader))
+    return "the producer's kernel has no epilogue";
   if (group.ops.size() + tree.ops.size() > mostGroupOps ||
       group.inputs.size() + tree.leaves.size() > mostGroupInputs)
     return "the kernel would be too large";
@@ -346,7 +356,7 @@ void Grouper::join(Operation *op, const Tree &tree, Group &group, Index index) {
   if (auto reduce = dyn_cast<ReduceOp>(op))
     for (int64_t axis : llvm::reverse(reduce.getAxes()))
       index.erase(index.begin() + axis);
-  if (!group.leader && (isAnchor(op) || isa<ReduceOp>(op)))
+  if (!group.leader && (isAnchor(op) || ownsKernel(op) || isa<ReduceOp>(op)))
     group.leader = op;
   group.ops.insert_range(tree.ops);
   for (Value leaf : tree.leaves) {
@@ -361,6 +371,9 @@ void Grouper::join(Operation *op, const Tree &tree, Group &group, Index index) {
       group.order = nextOrder++;
   }
   result.members[op->getResult(0)] = {&group, std::move(index)};
+  // A custom kernel writes its results as it likes.
+  for (Value other : op->getResults().drop_front())
+    result.members[other] = {&group, Index(rankOf(other))};
 }
 
 void Grouper::startGroup(Operation *op, const Tree &tree) {

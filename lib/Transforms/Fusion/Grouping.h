@@ -30,7 +30,7 @@ namespace atlas {
 
 struct Group {
   Shape domain;
-  /// The anchor, or the first reduction; null for a plain loop.
+  /// The anchor, the kernel's owner or the first reduction; null for a loop.
   mlir::Operation *leader = nullptr;
   /// The members, and the floating ops that they read through.
   llvm::SetVector<mlir::Operation *> ops;

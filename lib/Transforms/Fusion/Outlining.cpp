@@ -17,7 +17,8 @@ static Type storedElement(Value value, const Group &group) {
   bool widens = isNarrow(element) && isa_and_present<ReduceOp>(group.leader) &&
                 elementCount(value) != product(group.domain);
   forEachConsumer(value, [&](OpOperand &use) {
-    widens &= !isAnchor(use.getOwner()) && !isa<func::ReturnOp>(use.getOwner());
+    widens &= !isAnchor(use.getOwner()) &&
+              !isa<CustomOp, func::ReturnOp>(use.getOwner());
   });
   return widens ? Float32Type::get(value.getContext()) : element;
 }
@@ -86,9 +87,10 @@ void outlineGroups(func::FuncOp function, Grouping &grouping) {
     needed.insert_range(group.inputs);
   DenseMap<const Group *, SmallVector<Value>> results;
   for (Operation *op : opsOf(function))
-    if (Value value = op->getResult(0);
-        needed.contains(value) && grouping.members.contains(value))
-      results[grouping.members[value].group].push_back(value);
+    for (Value value : op->getResults())
+      if ((needed.contains(value) || ownsKernel(op)) &&
+          grouping.members.contains(value))
+        results[grouping.members[value].group].push_back(value);
 
   // The fusions are built aside, since adding to a block upsets its numbering.
   auto groups = llvm::to_vector(llvm::make_pointer_range(grouping.groups));

@@ -35,6 +35,12 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float rsqrt(float x) { return rsqrtf(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 
+inline void sincospif(float x, float *sine, float *cosine) {
+  constexpr double pi = 3.141592653589793;
+  *sine = float(sin(pi * x));
+  *cosine = float(cos(pi * x));
+}
+
 inline bool isnan(double x) { return __builtin_isnan(x); }
 inline bool isinf(double x) { return __builtin_isinf(x); }
 inline bool isfinite(double x) { return __builtin_isfinite(x); }

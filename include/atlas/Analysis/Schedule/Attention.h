@@ -77,7 +77,8 @@ struct AttentionProblem {
   int64_t paddedDepth() const { return llvm::alignTo(depth.upperBound(), 16); }
   int64_t paddedWidth() const { return llvm::alignTo(width.upperBound(), 16); }
   bool fitsTensorCores() const {
-    return paddedDepth() <= 256 && paddedWidth() <= 256;
+    return !AttentionOp(op).getDistances() && paddedDepth() <= 256 &&
+           paddedWidth() <= 256;
   }
   /// How many neighbouring keys a lane of a tensor-core kernel scores at once.
   int64_t scoreWidth() const { return keys.isMultipleOf(2) ? 2 : 1; }

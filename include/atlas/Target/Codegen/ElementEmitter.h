@@ -53,6 +53,8 @@ public:
   Value bufferOf(mlir::BlockArgument input) {
     return buffers[input.getArgNumber()];
   }
+  /// The memrefs of a custom kernel's inputs, and then of its results.
+  llvm::SmallVector<Value> buffersOf(CustomOp op);
 
   /// `tensor[index]`, for a value of the fusion's body.
   Value element(Value tensor, Coordinates index);

@@ -105,7 +105,7 @@ private:
     fill<Role::Key>(shared.first.keys, key, feature);
     __syncthreads();
 #pragma unroll 2
-    for (int f = 0; f < Slab; f += 4) {
+    for (int f = 0; f < min(Slab, op.depth()); f += 4) {
 #pragma unroll
       for (int c = 0; c < Keys; ++c) {
         Vec<float, 4> k = load<4>(&shared.first.keys.at[x + Side * c][f]);
@@ -114,7 +114,8 @@ private:
           Vec<float, 4> q = load<4>(&shared.first.queries.at[y + Side * r][f]);
 #pragma unroll
           for (int i = 0; i < 4; ++i)
-            scores[r][c] += q[i] * k[i];
+            scores[r][c] +=
+                Op::Distances ? (q[i] - k[i]) * (q[i] - k[i]) : q[i] * k[i];
         }
       }
     }
