@@ -44,6 +44,23 @@ static LogicalResult verifyParts(FusionOp whole) {
   return success();
 }
 
+static LogicalResult verifyPrologue(FusionOp fusion) {
+  auto matmul = dyn_cast_if_present<MatmulOp>(fusion.getAnchor());
+  auto sumsRows = [&](ReduceOp reduce) {
+    return reduce.getKind() == ReduceKind::Sum &&
+           reduce->isBeforeInBlock(matmul) &&
+           elementCount(reduce.getInput()) == elementCount(matmul.getLhs()) &&
+           elementCount(reduce) * shapeOf(matmul.getLhs()).back() ==
+               elementCount(matmul.getLhs());
+  };
+  auto reductions = fusion.getOps<ReduceOp>();
+  if (!matmul || llvm::range_size(reductions) > 2 ||
+      !llvm::all_of(reductions, sumsRows))
+    return fusion.emitError("a prologue takes up to two sums over the rows of "
+                            "a matmul's left operand");
+  return success();
+}
+
 LogicalResult FusionOp::verifyRegions() {
   Block *body = getBody();
   if (body->getArgumentTypes() != getOperandTypes())
@@ -62,9 +79,6 @@ LogicalResult FusionOp::verifyRegions() {
     if ((map.getDomain() != getDomain() && !isChain(*this)) ||
         std::ssize(map.getIndex()) != rankOf(result))
       return emitError("the maps must go from one domain to the results");
-
-  if (getBuffers() && getBuffersAttr().size() < getNumResults())
-    return emitError("needs a buffer for each result");
   if (isChain(*this)) {
     if (!llvm::all_of(getYielded(), [](Value value) {
           return value.getDefiningOp<MaterializeOp>();
@@ -80,6 +94,8 @@ LogicalResult FusionOp::verifyRegions() {
     if (!llvm::equal(owner->getResults(), getYielded()))
       return emitError("the body must yield the results of its ")
              << owner->getName();
+  if ((*this)->hasAttr(prologueAttribute))
+    return verifyPrologue(*this);
   auto reductions = body->getOps<ReduceOp>();
   for (ReduceOp reduce : reductions)
     if (ArrayRef<Expr>(shapeOf(reduce.getInput())) != getDomain() ||

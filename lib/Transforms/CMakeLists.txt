@@ -6,6 +6,7 @@ atlas_add_library(AtlasTransforms
     ChainRows.cpp
     FoldConstants.cpp
     Fuse.cpp
+    FuseNorms.cpp
     Fusion/Grouping.cpp
     Fusion/Outlining.cpp
     GroupLaunches.cpp

@@ -58,6 +58,7 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
   passes.addPass(createChainRowsPass({options.target}));
+  passes.addPass(createFuseNormsPass({options.target}));
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {

@@ -177,6 +177,14 @@ def test_skinny_computes_its_operand(backend):
     assert backend.check(text, flags="", w=normal(104, 50, dtype=np.float16)).summary["kernels"] == 1
 
 
+@pytest.mark.backends("stand_in", "cuda")
+@pytest.mark.parametrize(("norm", "rows", "depth"), [("RMSNormalization", 1, 2200), ("LayerNormalization", 3, 1003)])
+def test_skinny_normalises_its_operand(backend, norm, rows, depth):
+    text = f"(float16[1,{rows},{depth}] x) => (float16[] y) {{ h = {norm}(x, scale) y = MatMul(h, w) }}"
+    weights = {"scale": normal(depth, dtype=np.float16), "w": normal(depth, 1100, dtype=np.float16)}
+    assert backend.check(text, opset=23, flags="", **weights).summary["kernels"] == 1
+
+
 # Tensor cores.
 
 

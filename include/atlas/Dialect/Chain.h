@@ -28,6 +28,9 @@ constexpr llvm::StringLiteral chainAttribute = "atlas.chain";
 
 inline bool isChain(FusionOp fusion) { return fusion->hasAttr(chainAttribute); }
 
+/// Marks a matmul's fusion whose reductions run along its left operand's rows.
+constexpr llvm::StringLiteral prologueAttribute = "atlas.prologue";
+
 } // namespace atlas
 
 #endif // ATLAS_DIALECT_CHAIN_H

@@ -6,6 +6,7 @@
 //   run, vector          depthwise: a thread's pixels, and its channels
 //   tile_m, tile_n       the tile
 //   threads, vector      skinny: in a block, and what each reads at a time
+//   prefetch             skinny: 1 to bring a block's B into L2 at its start
 //   tile_k               mma and fma: the step along k
 //   warps_m, warps_n     mma: how the warps share the tile
 //   stages               mma: the steps that shared memory holds
@@ -15,6 +16,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "atlas/Analysis/Schedule/Contraction.h"
+
+#include "atlas/Analysis/Indexing.h"
+#include "atlas/Dialect/Chain.h"
 
 #include <array>
 
@@ -122,8 +126,23 @@ bool isVectorTimesMatrix(const Contraction &contraction) {
          canStream(contraction);
 }
 
+/// Whether B's lines can be asked for early, and L2 will keep them until used.
+static bool canPrefetch(const Contraction &c, const Target &target) {
+  constexpr int64_t accessBytes = 16;
+  VectorAccess access = c.access(Side::B);
+  Expr k = Expr::index(0, c.depth());
+  Expr offset =
+      resolveViews(c.operand(Side::B), c.index(Side::B, 0, 0, k)).offset();
+  return target.capability >= 90 && c.isConstant(Side::B) &&
+         access.width * c.elementBytes() == accessBytes &&
+         offset.strideOf(k) == Expr(1) &&
+         byteCount(c.operand(Side::B)).upperBound() <= target.l2Bytes * 3 / 4;
+}
+
 Schedules skinnySchedules(FusionOp fusion, const Target &target) {
-  std::optional<Contraction> c = Contraction::of(fusion);
+  std::optional<Contraction> c = fusion->hasAttr(prologueAttribute)
+                                     ? Contraction::of(fusion.getAnchor())
+                                     : Contraction::of(fusion);
   if (!c || target.isCpu())
     return {};
   // Beyond one tile of rows, the multiplications outlast the reading.
@@ -134,19 +153,28 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
 
   int64_t width = std::min(c->access(Side::A).width, c->access(Side::B).width);
   int64_t vectors = llvm::divideCeilSigned(c->depth().upperBound(), width);
-  int64_t threads = std::min<int64_t>(llvm::alignTo(vectors, 32), 256);
   int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(rows), skinnyTileRows);
+  int64_t useful = int64_t(llvm::alignTo(vectors, 32));
   SmallVector<RankedSchedule> candidates;
-  for (int64_t tileN : {8, 4, 2})
-    candidates.push_back(
-        {c->tiles(tileM, tileN).upperBound() < target.multiprocessors / 2
-             ? double(tileN)
-             : 0,
-         ScheduleAttr::get(fusion.getContext(), "skinny",
-                           {{"tile_m", tileM},
-                            {"tile_n", tileN},
-                            {"threads", threads},
-                            {"vector", width}})});
+  for (int64_t most : {256, 128, 512})
+    for (int64_t tileN : {8, 4, 2, 16})
+      for (bool prefetch : {true, false}) {
+        int64_t threads = std::min(useful, most);
+        if ((most != 256 && useful <= std::min<int64_t>(most, 256)) ||
+            tileM * tileN > 32 ||
+            (prefetch && (threads >= vectors || !canPrefetch(*c, target))))
+          continue;
+        // Too few blocks would leave multiprocessors idle.
+        bool isSparse =
+            c->tiles(tileM, tileN).upperBound() < target.multiprocessors / 2;
+        candidates.push_back({isSparse ? double(tileN) : 0,
+                              ScheduleAttr::get(fusion.getContext(), "skinny",
+                                                {{"tile_m", tileM},
+                                                 {"tile_n", tileN},
+                                                 {"threads", threads},
+                                                 {"vector", width},
+                                                 {"prefetch", prefetch}})});
+      }
   return fastestFirst(candidates);
 }
 

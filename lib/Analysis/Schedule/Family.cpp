@@ -53,6 +53,8 @@ Schedules candidateSchedules(FusionOp fusion, const Target &target) {
   // The other families know of one domain alone.
   if (isChain(fusion))
     return rowChainSchedules(fusion, target);
+  if (fusion->hasAttr(prologueAttribute))
+    return skinnySchedules(fusion, target);
   if (!fusion.getOps<FusionOp>().empty())
     return wgmmaSchedules(fusion, target);
   Schedules schedules;

@@ -93,6 +93,22 @@ static Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
                 : emitConstant(e.builder(), e.builder().getBoolAttr(true));
 }
 
+/// Makes the reductions of a prologue known: the first ones are `totals`.
+static void defineTotals(ElementEmitter &e, const Contraction &c,
+                         ValueRange totals) {
+  for (auto [reduce, total] : llvm::zip(c.fusion().getOps<ReduceOp>(), totals))
+    e.define(reduce, total);
+}
+
+/// The parameters for the first `count` of those reductions.
+static SmallVector<Hook::ValueParameter> totalParameters(const Contraction &c,
+                                                         size_t count) {
+  Type real = Float32Type::get(c.op()->getContext());
+  SmallVector<Hook::ValueParameter> totals{{"first", real}, {"second", real}};
+  totals.truncate(count);
+  return totals;
+}
+
 /// Adds an operand's Access, and a hook for its address or else for its value.
 static void addOperand(KernelWriter &writer, const Contraction &c, Side side,
                        VectorAccess access, bool byAddress = false) {
@@ -108,16 +124,19 @@ static void addOperand(KernelWriter &writer, const Contraction &c, Side side,
 
   std::string name =
       (byAddress ? "address" : "load") + std::string(isA ? "A" : "B");
-  writer.addHook({name, parameters}, [&](ElementEmitter &e, ArrayRef<Expr> at,
-                                         ValueRange) {
-    if (byAddress)
-      return emitAddress(
-          e, resolveViews(operand, c.index(side, at[0], at[1], at[2])));
-    Index index =
-        c.index(side, at[0], at[1] + e.lane(lanesLine), at[2] + e.lane(lanesK));
-    return broadcastLanes(e.builder(), e.storedElement(operand, index),
-                          access.width);
-  });
+  size_t sums = isA ? llvm::range_size(c.fusion().getOps<ReduceOp>()) : 0;
+  writer.addHook(
+      {name, parameters, totalParameters(c, sums)},
+      [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange totals) {
+        defineTotals(e, c, totals);
+        if (byAddress)
+          return emitAddress(
+              e, resolveViews(operand, c.index(side, at[0], at[1], at[2])));
+        Index index = c.index(side, at[0], at[1] + e.lane(lanesLine),
+                              at[2] + e.lane(lanesK));
+        return broadcastLanes(e.builder(), e.storedElement(operand, index),
+                              access.width);
+      });
   if (!isA || !isa<ConvOp>(c.op()))
     return;
   writer.addHook({"hasA", parameters},
@@ -149,10 +168,38 @@ static CudaKernel finish(KernelWriter &writer, const Contraction &c,
        .tensorCoreType = tensorCoreType});
 }
 
+/// Adds `term`, once for each reduction of the prologue.
+static void addPrologue(KernelWriter &writer, const Contraction &c) {
+  int64_t lanes = writer.schedule()["vector"], count = 0;
+  for (ReduceOp reduce : c.fusion().getOps<ReduceOp>())
+    writer.addHook(
+        {"term",
+         {{"m", c.rows()}, {"k", c.depth(), lanes}},
+         totalParameters(c, count++)},
+        [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange totals) {
+          defineTotals(e, c, totals);
+          Index index = delinearize(at[0] * c.depth() + at[1] + e.lane(lanes),
+                                    shapeOf(reduce.getInput()));
+          Value terms = broadcastLanes(
+              e.builder(), e.element(reduce.getInput(), index), lanes);
+          return emitCombineLanes(e.builder(), ReduceKind::Sum,
+                                  elementTypeOf(reduce), terms);
+        });
+  addConstants(writer, "int", {{"rowSums", count}});
+}
+
 CudaKernel emitSkinny(KernelWriter &writer) {
   Contraction c = begin(writer, "contraction_skinny.cuh");
   addConstants(writer, "int", {{"threads", writer.schedule()["threads"]}});
   addConstants(writer, "bool", {{"constantB", c.isConstant(Side::B)}});
+  addPrologue(writer, c);
+  if (writer.schedule()["prefetch"] != 0)
+    writer.addHook({"lineOfB", {{"b", c.batches()}, {"n", c.columns()}}},
+                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                     return emitAddress(
+                         e, resolveViews(c.operand(Side::B),
+                                         c.index(Side::B, at[0], at[1], 0)));
+                   });
   for (Side side : {Side::A, Side::B})
     addOperand(writer, c, side, {Axis::K, writer.schedule()["vector"]});
   addEpilogue(writer, c, {Axis::N, 1});

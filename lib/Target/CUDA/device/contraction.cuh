@@ -133,11 +133,11 @@ struct Operand {
   }
 
   template <int TileK>
-  ATLAS_DEVICE Vector load(int line, int k) const {
+  ATLAS_DEVICE Vector load(int line, int k, auto... totals) const {
     if (!has<TileK>(line, k))
       return {};
     if constexpr (Side == Axis::M)
-      return toVec(op.loadA(batch, clamp(line), k));
+      return toVec(op.loadA(batch, clamp(line), k, totals...));
     else
       return toVec(op.loadB(batch, clamp(line), k));
   }

@@ -7,9 +7,18 @@
 //
 //   threads     the block's size, in whole warps
 //   constantB   whether B may be read early
+//   lineOfB(b, n)   if present, the address of a line to bring into L2
+//   rowSums     0, 1 or 2: the sums over a row that A is made with, as by a
+//               norm. loadA then takes them too.
+//   term(m, k), term(m, k, first)   what the vector at k adds to each
 #pragma once
 
 #include "contraction.cuh"
+#include "reduce.cuh"
+
+#if __CUDA_ARCH__ >= 900
+#include "hopper.cuh"
+#endif
 
 namespace atlas {
 
@@ -35,6 +44,40 @@ ATLAS_DEVICE float sumEachOverWarp(const Vec<float, Count> &values) {
   }
 }
 
+/// One row of A. The whole block prepares it together.
+template <typename Op>
+class SkinnyRow {
+  static constexpr int stride = Op::threads * Op::a.width;
+  int line;
+  float first, second;
+
+  static ATLAS_DEVICE float sum(const Op &op, int m, auto... totals) {
+    float own = 0;
+#pragma unroll 4
+    for (int k = threadIdx.x * Op::a.width; k < op.depth(); k += stride)
+      own += op.term(m, k, totals...);
+    return reduceAlong<Sum, Op::threads, 1>(own);
+  }
+
+public:
+  ATLAS_DEVICE void prepare(const Operand<Op, Axis::M> &a, int m) {
+    line = m;
+    if constexpr (Op::rowSums > 0)
+      first = sum(a.op, a.clamp(m));
+    if constexpr (Op::rowSums > 1)
+      second = sum(a.op, a.clamp(m), first);
+  }
+
+  ATLAS_DEVICE auto load(const Operand<Op, Axis::M> &a, int k) const {
+    if constexpr (Op::rowSums == 0)
+      return a.template load<stride>(line, k);
+    else if constexpr (Op::rowSums == 1)
+      return a.template load<stride>(line, k, first);
+    else
+      return a.template load<stride>(line, k, first, second);
+  }
+};
+
 template <typename Op>
 ATLAS_DEVICE void contractSkinny(const Op &op) {
   constexpr int width = Op::b.width, stride = Op::threads * width;
@@ -53,16 +96,26 @@ ATLAS_DEVICE void contractSkinny(const Op &op) {
 #pragma unroll
   for (int n = 0; n < Op::tileN; ++n)
     right[n] = b.template load<stride>(n, first);
+#if __CUDA_ARCH__ >= 900
+  if constexpr (requires { op.lineOfB(0, 0); })
+    if (threadIdx.x < Op::tileN && op.depth() > stride)
+      prefetchRange(op.lineOfB(tile.b, b.clamp(threadIdx.x)) + stride,
+                    (op.depth() - stride) * sizeof(typename Op::Element));
+#endif
   if constexpr (Op::constantB)
     waitForProducers();
 
   SharedEpilogue<Op, Op::tileM, Op::threads> epilogue(op, tile);
+  SkinnyRow<Op> rows[Op::tileM];
+#pragma unroll
+  for (int m = 0; m < Op::tileM; ++m)
+    rows[m].prepare(a, m);
   Vec<float, count> sums = {};
   for (int k = 0; k < op.depth(); k += stride) {
     Vec<float, width> left[Op::tileM];
 #pragma unroll
     for (int m = 0; m < Op::tileM; ++m)
-      left[m] = convert<float>(a.template load<stride>(m, k + first));
+      left[m] = convert<float>(rows[m].load(a, k + first));
 #pragma unroll
     for (int n = 0; n < Op::tileN; ++n) {
       Vec<float, width> line = convert<float>(right[n]);
