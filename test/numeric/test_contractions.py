@@ -211,6 +211,7 @@ def test_mma_tiles(backend, tile):
 WGMMA_EDGES = [
     "tile_m=64,tile_n=16", "tile_m=64,tile_n=96", "tile_m=128,tile_n=160", "tile_m=128,tile_n=256",
     "tile_m=192,tile_n=128", "tile_m=256,tile_n=64", "splits=2,tile_m=128", "splits=4,tile_n=64", "splits=8",
+    "splits=3,tile_n=96", "splits=6",
 ]  # fmt: skip
 
 

@@ -71,19 +71,9 @@ int64_t WgmmaConfig::threads() const {
   return 128 * groups * teams + (tradedRegisters() ? 128 : 32);
 }
 
-/// A block's partial sums, when k is split.
-static int64_t partBytes(const WgmmaConfig &config) {
-  return config.splits > 1
-             ? config.tileM * (config.tileN + tensorCorePadding) * 4
-             : 0;
-}
-
-int64_t WgmmaConfig::scratchOffset() const {
-  return std::max(stages * stageBytes(), partBytes(*this));
-}
-
 int64_t WgmmaConfig::barrierOffset() const {
-  return scratchOffset() + partBytes(*this) +
+  int64_t received = (splits - 1) * tileM * ownedColumns() * 4;
+  return scratchOffset() + received +
          groups * teams * slabs * 64 * slabColumns() * 2;
 }
 
@@ -161,23 +151,21 @@ bool Problem::admits(const WgmmaConfig &config) const {
   return config.sumsPerThread() <= (isPlain ? mostPlainSums : mostSums) &&
          config.tileN % (unit * config.multicast) == 0 &&
          (config.multicast == 1 || (fillsTile && work.rows > config.tileM)) &&
-         (config.splits == 1 || fewestSteps >= 2 * config.splits) &&
+         config.tileN % (8 * config.splits) == 0 &&
+         (config.splits == 1 ||
+          (fewestSteps >= config.splits && config.sumsPerThread() <= 96)) &&
          (c().groups() == 1 || (fillsTile && work.columns % config.tileN == 0));
 }
 
 WgmmaConfig Problem::withEpilogue(WgmmaConfig config) const {
   config.batchAxes = int64_t(c().batchAxes());
-  if (config.splits > 1) {
-    config.slabs = 0;
-    config.vector = outputAccess.width;
-    return config;
-  }
   bool alongN = outputAccess.axis == Axis::N;
-  bool canDeal = alongN && outputAccess.width == 8 && config.tileN % 32 == 0 &&
+  bool canDeal = alongN && outputAccess.width == 8 &&
+                 config.ownedColumns() % 32 == 0 &&
                  c().columns().isMultipleOf(32) && !layouts.b.isTransposed &&
                  layouts.b.batch.empty();
   bool canPair = c().columns().isMultipleOf(2);
-  if (!output || !canPair)
+  if (!output || !canPair || config.splits > 1)
     config.slabs = 0;
   if (canDeal && (config.slabs == 0 || work.sideBytes > 0))
     config.vector = 8;
@@ -282,7 +270,7 @@ static SmallVector<WgmmaConfig, 0> allBlocks() {
   for (auto [tileM, groups, teams] : arrangements)
     for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256})
       for (auto [multicast, splits] :
-           {std::pair{1, 1}, {2, 1}, {1, 2}, {1, 4}, {1, 8}})
+           {std::pair{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 8}})
         for (int64_t resident : {1, 2})
           blocks.push_back(
               {tileM, tileN, groups, teams, multicast, splits, resident});

@@ -288,8 +288,7 @@ void WgmmaEmitter::addParameters(const WgmmaConfig &block, bool isFirst) {
   addConstants(writer, "int",
                {{"registers", config.tradedRegisters()},
                 {"lookahead", config.lookaheadRegisters()},
-                {"slabs", config.slabs},
-                {"padding", tensorCorePadding}});
+                {"slabs", config.slabs}});
   addConstants(writer, "int",
                {{"bytesLoaded", linesLoaded * wgmmaStepBytes},
                 {"sources", std::ssize(layouts.a)},
@@ -310,8 +309,8 @@ std::string WgmmaEmitter::emit(const WgmmaConfig &block, bool isFirst) {
   std::string maps = addA();
   maps += ", " + (config.dealsColumns() ? addDealtB() : addB());
   maps += ", " + (output ? addOutput(*output) : "nullptr");
-  Axis axis = config.splits > 1 ? c.outputAccess().axis : Axis::N;
-  addEpilogue(writer, c, {axis, config.vector}, /*stores=*/!output);
+
+  addEpilogue(writer, c, {Axis::N, config.vector}, /*stores=*/!output);
   return maps;
 }
 

@@ -34,7 +34,9 @@ struct WgmmaConfig {
 
   int64_t cluster() const { return multicast * splits; }
   /// Whether B's lines are reordered to give each thread eight neighbours.
-  bool dealsColumns() const { return vector == 8 && splits == 1; }
+  bool dealsColumns() const { return vector == 8; }
+  /// The columns of a tile that one block finishes.
+  int64_t ownedColumns() const { return tileN / splits; }
   int64_t slabColumns() const;
 
   int64_t sumsPerThread() const { return tileM / groups * tileN / 128; }
@@ -44,9 +46,9 @@ struct WgmmaConfig {
   int64_t lookaheadRegisters() const;
   int64_t threads() const;
 
-  /// Shared memory holds the stages, then slabs or partial sums, then barriers.
+  /// Shared memory holds the stages, then slabs or others' sums, then barriers.
   int64_t stageBytes() const { return (tileM + tileN) * wgmmaStepBytes; }
-  int64_t scratchOffset() const;
+  int64_t scratchOffset() const { return stages * stageBytes(); }
   int64_t barrierOffset() const;
   int64_t sharedBytes() const;
 

@@ -109,7 +109,7 @@ struct Pipeline {
     }
     if constexpr (Op::splits > 1) {
       partsArrived.initialize(1);
-      partsArrived.arriveExpecting(SplitEpilogue<Op>::bytes);
+      partsArrived.arriveExpecting(SplitExchange<Op>::bytes);
     }
     publishBarriers();
   }
@@ -303,27 +303,28 @@ public:
 
   ATLAS_DEVICE void run() {
     waitForProducers();
-    if constexpr (Op::splits > 1) {
-      SplitEpilogue<Op> epilogue(op, pipe.tile(pipe.firstTile), pipe.rank);
+    Slabs<Op> slabs(warpGroup);
+    ring.advance(team * pipe.steps);
+    for (u32 index = pipe.firstTile + team * pipe.tileStride;
+         index < pipe.order.count; index += Op::teams * pipe.tileStride) {
+      Tile tile = pipe.tile(index);
+      tile.m += group * Sums::rows;
+      if constexpr (Op::splits > 1)
+        tile.n += pipe.rank * (Op::tileN / Op::splits);
+      RegisterEpilogue<Op> epilogue(op, tile);
       Sums sums;
-      accumulate(sums, pipe.firstTile);
-      epilogue.finish(sums, group, pipe.partsArrived);
-    } else {
-      Slabs<Op> slabs(warpGroup);
-      ring.advance(team * pipe.steps);
-      for (u32 index = pipe.firstTile + team * pipe.tileStride;
-           index < pipe.order.count; index += Op::teams * pipe.tileStride) {
-        Tile tile = pipe.tile(index);
-        tile.m += group * Sums::rows;
-        RegisterEpilogue<Op> epilogue(op, tile);
-        Sums sums;
-        accumulate(sums, index);
+      accumulate(sums, index);
+      if constexpr (Op::splits > 1) {
+        epilogue.finish(
+            SplitExchange<Op>(pipe.rank, pipe.partsArrived).add(sums), slabs);
+        break; // Each tile has a cluster of its own.
+      } else {
         epilogue.finish(sums, slabs);
-        if constexpr (Op::teams > 1)
-          ring.advance(pipe.steps);
       }
-      slabs.drain();
+      if constexpr (Op::teams > 1)
+        ring.advance(pipe.steps);
     }
+    slabs.drain();
   }
 };
 
@@ -351,10 +352,10 @@ ATLAS_DEVICE void contractWithWgmma(const Op &op, const More &...more) {
     pipe.initializeBarriers();
   }
   __syncthreads();
-  if constexpr (Pipe::cluster > 1) {
+  if constexpr (Pipe::cluster > 1)
     arriveCluster</*Relaxed=*/true>();
+  if constexpr (Op::multicast > 1)
     waitForCluster();
-  }
 
   RingPosition<Op::stages> ring;
   if (warp >= Pipe::consumerWarps) {

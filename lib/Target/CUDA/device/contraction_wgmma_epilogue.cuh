@@ -12,7 +12,6 @@
 //   slabColumns    a slab is 64 rows by this many columns, of a narrow type
 //   slabAxis       the axis along which the output is contiguous
 //   boxOut(b, m, n)  a slab's Box in the output's tensor map
-//   padding        floats added to each row of a split's partial sums
 #pragma once
 
 #include "contraction.cuh"
@@ -33,16 +32,20 @@ struct Box {
 inline constexpr int turnBarrier = 1, groupBarrier = 3;
 
 /// A warp group's sums, in blocks of 64 rows.
-template <typename Op>
+template <typename Op, int Columns = Op::tileN>
 struct GroupSums {
   static constexpr int rows = Op::tileM / Op::groups, blocks = rows / 64;
-  float values[blocks][Op::tileN / 2];
+  float values[blocks][Columns / 2];
 
   /// The first of this thread's two rows in each block; the other is 8 below.
   static ATLAS_DEVICE int threadRow() {
     return threadIdx.x % 128 / 32 * 16 + threadIdx.x % 32 / 4;
   }
 };
+
+/// The columns of those that this block finishes.
+template <typename Op>
+using OwnedSums = GroupSums<Op, Op::tileN / Op::splits>;
 
 /// A warp group's ring of slabs.
 template <typename Op>
@@ -85,10 +88,10 @@ public:
 /// some pieces ahead; constructing the epilogue issues the first ones.
 template <typename Op>
 class RegisterEpilogue {
-  using Sums = GroupSums<Op>;
+  using Sums = OwnedSums<Op>;
   using Fetched = typename Op::Fetched;
   static constexpr int width = Op::output.width;
-  static constexpr int perBlock = Op::tileN / 2 / width;
+  static constexpr int perBlock = Op::tileN / Op::splits / 2 / width;
   static constexpr int pieces = Sums::blocks * perBlock;
   static constexpr int ahead =
       smaller(pieces, ceilDiv<int>(4 * Op::lookahead, sizeof(Fetched)));
@@ -198,52 +201,66 @@ public:
   }
 };
 
-/// The epilogue of a tile whose k the cluster has shared out. Each block owns
-/// some rows: it is sent every block's part of them, and adds them in order.
+/// Adds up a tile whose k the cluster has shared out. Each block owns some of
+/// the columns. A thread sends its sums for the others' straight to the same
+/// thread there, which adds the parts in the order of k.
 template <typename Op>
-class SplitEpilogue {
-  using Sums = GroupSums<Op>;
-  static constexpr int owned = Op::tileM / Op::splits;
-  static constexpr int pitch = Op::tileN + Op::padding;
+class SplitExchange {
+  using Four = Vec<float, 4>;
   static constexpr int threads = 128 * Op::groups;
+  static constexpr int perBlock = Op::tileN / Op::splits / 8;
+  static constexpr int fours = OwnedSums<Op>::blocks * perBlock;
 
-  SharedEpilogue<Op, owned, threads> epilogue;
   u32 rank;
+  Barrier arrived;
 
-public:
-  ATLAS_DEVICE SplitEpilogue(const Op &op, Tile tile, u32 rank)
-      : epilogue(op, {tile.b, tile.m + int(rank) * owned, tile.n}), rank(rank) {
+  /// Where `owner` keeps this thread's i-th four sums of another block's part.
+  static ATLAS_DEVICE float *place(u32 owner, u32 part, int i) {
+    u32 slot = part - (part > owner);
+    return reinterpret_cast<float *>(sharedMemory() + Op::scratchOffset) +
+           ((slot * fours + i) * threads + threadIdx.x) * 4;
   }
 
+public:
   /// The bytes that each block is sent.
-  static constexpr u32 bytes = Op::tileM * pitch * sizeof(float);
+  static constexpr u32 bytes =
+      (Op::splits - 1) * fours * threads * sizeof(Four);
 
-  ATLAS_DEVICE void finish(const Sums &sums, int group, Barrier arrived) {
-    // This block's part takes the place of the ring, once that is idle.
-    float *part = reinterpret_cast<float *>(sharedMemory());
-    float *parts = part + Op::scratchOffset / sizeof(float);
-    syncThreads(groupBarrier, threads);
-    float *first = part + (group * Sums::rows + Sums::threadRow()) * pitch +
-                   threadIdx.x % 4 * 2;
+  ATLAS_DEVICE SplitExchange(u32 rank, Barrier arrived)
+      : rank(rank), arrived(arrived) {}
+
+  ATLAS_DEVICE OwnedSums<Op> add(const GroupSums<Op> &sums) const {
+    Four own[fours] = {};
+    waitForCluster(); // The other blocks have set up their barriers.
 #pragma unroll
-    for (int i = 0; i < 2 * Sums::blocks; ++i)
+    for (int owner = 0; owner < Op::splits; ++owner)
 #pragma unroll
-      for (int j = 0; j < Op::tileN / 8; ++j) {
-        const float *pair = &sums.values[i / 2][4 * j + i % 2 * 2];
-        store<2>(first + (i / 2 * 64 + i % 2 * 8) * pitch + 8 * j,
-                 {pair[0], pair[1]});
+      for (int i = 0; i < fours; ++i) {
+        const float *from =
+            sums.values[i / perBlock] + (owner * perBlock + i % perBlock) * 4;
+        Four four{from[0], from[1], from[2], from[3]};
+        if (owner == rank)
+          own[i] = four;
+        else
+          storeToBlock(owner, sharedAddress(place(owner, rank, i)), four,
+                       arrived);
       }
-    fenceSharedForAsync();
-    syncThreads(groupBarrier, threads);
-    if (u32 owner = threadIdx.x; owner < Op::splits)
-      copyToBlock(owner, sharedAddress(parts + rank * owned * pitch),
-                  sharedAddress(part + owner * owned * pitch),
-                  bytes / Op::splits, arrived);
     arrived.wait(0);
-    // No block may exit before its part has been read.
-    arriveCluster</*Relaxed=*/true>();
-    epilogue.template finish<pitch, Op::splits>(parts);
-    waitForCluster();
+
+    OwnedSums<Op> totals;
+#pragma unroll
+    for (int i = 0; i < fours; ++i) {
+      Four total;
+#pragma unroll
+      for (int part = 0; part < Op::splits; ++part) {
+        Four term = part == rank ? own[i] : load<4>(place(rank, part, i));
+        total = part == 0 ? term : total + term;
+      }
+#pragma unroll
+      for (int j = 0; j < 4; ++j)
+        totals.values[i / perBlock][i % perBlock * 4 + j] = total[j];
+    }
+    return totals;
   }
 };
 

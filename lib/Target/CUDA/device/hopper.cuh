@@ -143,18 +143,6 @@ struct RingPosition {
   }
 };
 
-/// Copies a range of this block's shared memory to the cluster's block `rank`,
-/// and counts its bytes (a multiple of 16) on that block's barrier.
-ATLAS_DEVICE void copyToBlock(u32 rank, u32 destination, u32 source, u32 bytes,
-                              Barrier barrier) {
-  asm volatile("cp.async.bulk.shared::cluster.shared::cta"
-               ".mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];"
-               :
-               : "r"(addressInBlock(destination, rank)), "r"(source),
-                 "r"(bytes), "r"(addressInBlock(barrier.address, rank))
-               : "memory");
-}
-
 /// Stores one, two or four words in the shared memory of the cluster's block
 /// `rank`, and counts their bytes on that block's barrier.
 template <typename T>
