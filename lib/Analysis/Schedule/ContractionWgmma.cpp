@@ -54,7 +54,7 @@ int64_t WgmmaConfig::slabColumns() const {
 int64_t WgmmaConfig::tradedRegisters() const {
   if (groups * teams == 3)
     return 160;
-  return groups * teams == 2 && sumsPerThread() > 64 ? 232 : 0;
+  return groups * teams == 2 && resident == 1 && sumsPerThread() > 32 ? 232 : 0;
 }
 
 int64_t WgmmaConfig::lookaheadRegisters() const {
@@ -64,7 +64,7 @@ int64_t WgmmaConfig::lookaheadRegisters() const {
   int64_t limit = tradedRegisters()
                       ? tradedRegisters()
                       : std::min<int64_t>(512 / warps / 8 * 8, 232);
-  return std::clamp<int64_t>(limit - sumsPerThread() - forTheRest, 8, 96);
+  return std::clamp<int64_t>(limit - sumsPerThread() - forTheRest, 8, 128);
 }
 
 int64_t WgmmaConfig::threads() const {

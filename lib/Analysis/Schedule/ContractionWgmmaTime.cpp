@@ -28,7 +28,7 @@ WgmmaWork WgmmaWork::of(const CopyLayouts &layouts) {
     work.epilogueCost += elementCost(&op);
     if (isa<GatherOp>(op) &&
         elementCount(op.getResult(0)).upperBound() > work.columns)
-      work.sideBytes += 2 * byteWidth(elementTypeOf(op.getResult(0)));
+      ++work.sideBytes; // Neighbours share much of what they gather.
   }
   for (const Access &read : pointwiseReads(fusion))
     if (elementCount(read.tensor).upperBound() >
@@ -48,76 +48,108 @@ int64_t usableMultiprocessors(const WgmmaConfig &config, const Target &target) {
                            : target.multiprocessors;
 }
 
-/// `blocks` is the number that run at once.
-static double stepTime(const WgmmaJob &job, int64_t blocks, bool ringTurns) {
-  constexpr double cyclesPerMicrosecond = 1600, loadLatency = 0.7;
-  constexpr double blockBytesPerCycle = 60, l2BytesPerCycle = 5600;
+/// The time of things that overlap, but not perfectly if they are about equal.
+static double overlapped(std::initializer_list<double> times) {
+  constexpr double power = 8;
+  double sum = 0;
+  for (double time : times)
+    sum += std::pow(time, power);
+  return std::pow(sum, 1 / power);
+}
+
+/// `share` is the fraction of the multiprocessors that are at work.
+static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
+  // In a microsecond. The clock falls when all the tensor cores are busy.
+  constexpr double cycles = 1850, cyclesAtFullPower = 1580;
+  // Lines of 128 bytes, for each multiprocessor. L2 is faster where several
+  // ask for the same line.
+  constexpr double pixels = 500, distinctLines = 370, lines = 780;
+  constexpr double loadLatency = 0.7;
   const auto &[work, config] = job;
   auto m = double(config.tileM), n = double(config.tileN);
   auto loadedM = double(std::min(work.rows, config.tileM));
   auto loadedN = double(std::min(work.columns, config.tileN));
-  // A narrow wgmma waits for its A to come from shared memory.
-  double products = m / 16 * std::max(n / 2, 24 + n * 0.35);
-  double loads = (loadedM + loadedN) * wgmmaStepBytes / blockBytesPerCycle;
-  double l2 = double(blocks) * (loadedM + loadedN / double(config.multicast)) *
-              wgmmaStepBytes / l2BytesPerCycle;
-  // What the loads take is not quite hidden by the products, and conversely.
-  double cycles = std::max({products, loads, l2}) +
-                  0.1 * std::min(products, std::max(loads, l2));
-  return std::max(cycles / cyclesPerMicrosecond,
-                  ringTurns ? loadLatency / double(config.stages - 1) : 0);
+
+  double clock = std::min(cycles, cyclesAtFullPower / std::sqrt(share));
+  double products = m * n / 32 / clock * (config.multicast > 1 ? 0.98 : 1);
+  // Shared memory moves a line in a cycle. Every 64 rows read all of B.
+  double shared = (m + m / 64 * n + loadedM + loadedN) / cycles;
+  double l2 =
+      share *
+      std::max((loadedM + loadedN / double(config.multicast)) / lines,
+               work.columns > config.tileN ? 0 : loadedM / distinctLines);
+  return overlapped({products, shared, l2,
+                     work.readsPixels ? loadedM / pixels : 0,
+                     ringTurns ? loadLatency / double(config.stages - 1) : 0});
 }
 
 static double epilogueTime(const WgmmaJob &job) {
   const auto &[work, config] = job;
-  double nanosecondsPerSum = 0.018 + 0.0035 * double(work.epilogueCost) +
-                             0.02 * double(work.sideBytes);
-  if (config.splits == 1 && config.slabs == 0)
-    nanosecondsPerSum += work.writesAlongM    ? 0.2
-                         : config.vector == 8 ? 0.01
-                                              : 0.2 / double(config.vector);
-  if (config.groups == 1)
-    nanosecondsPerSum *= 1.6;
-  auto sums = double(config.tileM * config.tileN);
-  double time = (config.slabs > 0 ? 0.4 : 0.3) +
-                nanosecondsPerSum * sums / double(config.splits) / 1000;
-  return config.splits > 1 ? time + 0.7 + sums / 5000 : time;
+  // In nanoseconds for each sum.
+  double computing =
+      0.0035 * double(work.epilogueCost) + 0.02 * double(work.sideBytes);
+  double storing = 0.02;
+  if (config.slabs > 0)
+    computing *= config.teams > 1 ? 1.6 : 1;
+  else if (work.writesAlongM)
+    storing = 0.2;
+  else
+    storing += config.vector == 8 ? 0.01 : 0.2 / double(config.vector);
+  auto sums = double(config.tileM * config.ownedColumns());
+  double time =
+      (config.slabs > 0 ? 0.35 : 0.3) +
+      (computing + storing) * (config.groups == 1 ? 1.6 : 1) * sums / 1000;
+  if (config.splits == 1)
+    return time;
+  constexpr double exchangeLatency = 0.45, sumsExchanged = 6500;
+  return time + exchangeLatency +
+         sums * double(config.splits - 1) / sumsExchanged;
+}
+
+/// What a launch takes beyond its tiles.
+static double overhead(const WgmmaConfig &block, double share) {
+  // The next kernel starts early, and loads its weights, only where this one
+  // leaves a multiprocessor free. Two blocks that may share one often do, even
+  // if another is idle.
+  return 1.1 + 0.4 * share + (block.multicast > 1 ? 0.6 : 0) +
+         (block.resident > 1 ? 0.5 : 0);
 }
 
 double estimateWgmma(ArrayRef<WgmmaJob> jobs, const Target &target) {
-  constexpr double launch = 0.7;
   const WgmmaConfig &block = jobs.front().config;
-  int64_t usable = usableMultiprocessors(block, target), total = 0, traffic = 0;
+  int64_t total = 0, traffic = 0;
   for (const WgmmaJob &job : jobs) {
     total += job.work.tiles(block) * block.splits;
     traffic += job.work.traffic;
   }
+  int64_t count = std::min(usableMultiprocessors(block, target), total);
+  double share = double(count) / double(target.multiprocessors);
 
   // Tiles are dealt to the multiprocessors in turn.
-  SmallVector<double, 0> busy(std::min(usable, total));
-  int64_t dealt = 0, count = std::ssize(busy);
-  double lead = 0;
+  SmallVector<double, 0> busy(count);
+  int64_t dealt = 0;
+  double tail = 0;
   for (const WgmmaJob &job : jobs) {
     int64_t steps = llvm::divideCeilSigned(job.work.steps, block.splits);
     int64_t tiles = job.work.tiles(block) * block.splits;
     double products =
-        stepTime(job, count, block.stages < steps || total > usable) *
-        double(steps);
-    double both = products + epilogueTime(job);
-    double perTile = block.teams > 1 ? std::max(products, both / 2) : both;
-    lead = both - perTile;
+        double(steps) *
+        stepTime(job, share, block.stages < steps || total > count);
+    double epilogue = epilogueTime(job), perTile = products + epilogue;
+    if (block.teams > 1) {
+      // The other team's products slow an epilogue down.
+      perTile = overlapped({products, (products + 1.3 * epilogue) / 2});
+      tail = std::max(products + epilogue - perTile, 0.0);
+    }
     for (int64_t turn = 0; turn < std::min(count, tiles); ++turn)
       busy[(dealt + turn) % count] +=
           perTile * double(llvm::divideCeilSigned(tiles - turn, count));
     dealt += tiles;
   }
-  double time = lead + *llvm::max_element(busy);
+  double time = tail + *llvm::max_element(busy);
+
   double memory = double(traffic) / target.bytesPerSecond * 1e6;
-  // Multicast saves power and L2's bandwidth, but ties two blocks together.
-  bool isBrief =
-      jobs.front().work.steps < 12 || total <= usable || block.tileN < 128;
-  double pairing = block.multicast > 1 && isBrief ? 0.1 * time + 0.8 : 0;
-  return launch + pairing + (block.resident > 1 ? 0.3 : 0) +
+  return overhead(block, share) +
          std::pow(std::pow(time, 4) + std::pow(memory, 4), 0.25);
 }
 
