@@ -141,6 +141,9 @@ double estimateWgmma(ArrayRef<WgmmaJob> jobs, const Target &target) {
       perTile = overlapped({products, (products + 1.3 * epilogue) / 2});
       tail = std::max(products + epilogue - perTile, 0.0);
     }
+    // Blocks that load for each other also wait for each other's epilogues.
+    if (block.multicast > 1)
+      perTile += 0.05 * epilogue;
     for (int64_t turn = 0; turn < std::min(count, tiles); ++turn)
       busy[(dealt + turn) % count] +=
           perTile * double(llvm::divideCeilSigned(tiles - turn, count));
