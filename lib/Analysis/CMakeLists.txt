@@ -4,6 +4,7 @@ atlas_add_library(AtlasAnalysis
     Indexing.cpp
     Masks.cpp
     Plan.cpp
+    Rows.cpp
     Target.cpp
     Schedule/Attention.cpp
     Schedule/AttentionCandidates.cpp

@@ -8,6 +8,7 @@
 #include "LocalGpu.h"
 #include "Registry.h"
 #include "Tuner.h"
+#include "atlas/Analysis/Rows.h"
 #include "atlas/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/File.h"
@@ -37,6 +38,19 @@ static void printDiagnostic(raw_ostream &os, StringRef model,
   os << diagnostic << '\n';
   for (const Diagnostic &note : diagnostic.getNotes())
     os << "  note: " << note << '\n';
+}
+
+static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
+  for (auto [index, dimension] : llvm::enumerate(module.dimensions))
+    if (proof.dimension && proof.dimension->str() == dimension->name)
+      module.batch_dimension = static_cast<int32_t>(index);
+  if (proof.culprit) {
+    SmallVector<StringRef> nodes = nodeNames(proof.culprit->getLoc());
+    module.batch_refusal =
+        nodes.empty() ? proof.culprit->getName().getStringRef().str() + " "
+                      : "node '" + nodes.front().str() + "' ";
+  }
+  module.batch_refusal += proof.refusal;
 }
 
 namespace {
@@ -218,6 +232,7 @@ LogicalResult Compilation::writeArtifact() {
   }
   progress.report("writing " + options.output);
   ArtifactContents contents(llvm::sys::path::stem(options.model), variants);
+  recordBatch(proveRowsIndependent(*model.function), contents.module);
   if (failed(check(rt::writeArtifactFile(options.output, contents.module,
                                          contents.constants))))
     return failure();
