@@ -29,6 +29,7 @@ dependencies:
   - ninja
   - ccache
   - patchelf
+  - pkg-config
   # Tests
   - python>=3.11
   - numpy
@@ -42,3 +43,4 @@ dependencies:
   - clang-tools=21
   - ruff
   - mypy
+  - hatchling # for the types of scripts/wheel_hook.py

@@ -92,22 +92,28 @@ add_library(AtlasSelfContained INTERFACE)
 target_link_options(AtlasSelfContained INTERFACE -static-libstdc++
   -static-libgcc $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-debug>)
 
-add_library(atlas_runtime SHARED
+# The C API. The tests that inject faults link these objects themselves.
+add_library(AtlasRuntimeApi OBJECT
   api/Contexts.cpp
   api/Library.cpp
   api/Measurement.cpp
   api/Models.cpp
   api/Serving.cpp)
+target_link_libraries(AtlasRuntimeApi PUBLIC AtlasRuntimeCore)
+
+add_library(atlas_runtime SHARED)
 add_library(Atlas::Runtime ALIAS atlas_runtime)
-target_include_directories(atlas_runtime PUBLIC include)
+target_include_directories(atlas_runtime
+  PUBLIC $<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>)
 set_source_files_properties(api/Library.cpp PROPERTIES
   COMPILE_DEFINITIONS ATLAS_RUNTIME_VERSION="${PROJECT_VERSION}")
-target_link_libraries(atlas_runtime PRIVATE AtlasRuntimeCore AtlasSelfContained)
+target_link_libraries(atlas_runtime PRIVATE AtlasRuntimeApi AtlasSelfContained)
 # The library is never unloaded, because its worker threads never end.
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
 target_link_options(atlas_runtime PRIVATE
   LINKER:--version-script=${exports} LINKER:-z,nodelete)
-set_target_properties(atlas_runtime PROPERTIES LINK_DEPENDS ${exports})
+set_target_properties(atlas_runtime PROPERTIES
+  LINK_DEPENDS ${exports} SOVERSION 1)
 
 # .npy and .pb files, for atlas-run's --input and atlas-compile's --bind.
 add_library(AtlasArrays STATIC

@@ -36,5 +36,6 @@ add_test(NAME lit COMMAND ${ATLAS_LIT} --succinct --verbose --no-progress-bar
   --param output=${CMAKE_CURRENT_BINARY_DIR}/lit ${CMAKE_CURRENT_SOURCE_DIR})
 
 atlas_add_pytest(docs)
+atlas_add_pytest(install)
 atlas_add_pytest(numeric)
 atlas_add_pytest(workloads)

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from atlas._errors import Error
 
-RUNTIME = Path("lib", "libatlas_runtime.so")
+RUNTIME = Path("lib", "libatlas_runtime.so.1")
 
 
 def _prefixes() -> Iterator[Path]:

@@ -22,6 +22,13 @@ uint64_t entryChecksum(const std::string &key, Bytes code) {
   return checksum(std::array{asBytes(key), code});
 }
 
+/// Whether a process that was killed left the file half written.
+bool isAbandoned(const fs::path &path, fs::file_time_type written) {
+  return path.filename().native().starts_with(".atlas-") &&
+         path.extension() == ".tmp" &&
+         fs::file_time_type::clock::now() - written > std::chrono::hours(1);
+}
+
 } // namespace
 
 KernelCache KernelCache::fromEnvironment() {
@@ -71,8 +78,11 @@ void KernelCache::trim(uint64_t bytes) const {
        !listing && file != end; file.increment(listing)) {
     std::error_code error;
     uint64_t size = file->file_size(error);
+    fs::file_time_type time = file->last_write_time(error);
     if (!error && file->path().extension() == extension)
-      entries.emplace_back(file->last_write_time(error), size, file->path());
+      entries.emplace_back(time, size, file->path());
+    else if (!error && isAbandoned(file->path(), time))
+      fs::remove(file->path(), error);
   }
   std::ranges::sort(entries, std::greater());
   uint64_t total = 0;

@@ -27,7 +27,8 @@ public:
   std::optional<std::vector<uint8_t>> find(const std::string &key) const;
   void store(const std::string &key, std::span<const uint8_t> code) const;
 
-  /// Deletes the least recently used entries until the rest fit in `bytes`.
+  /// Deletes the least recently used entries until the rest fit in `bytes`, and
+  /// what killed writers left long ago.
   void trim(uint64_t bytes) const;
 
 private:

@@ -16,8 +16,11 @@ add_compile_options(-O0)
 add_library(AtlasRuntimeTesting OBJECT
   CudaModels.cpp
   CudaTest.cpp
+  Images.cpp
+  MemoryTest.cpp
   ModuleBuilder.cpp
-  Testing.cpp)
+  Testing.cpp
+  ThreadTest.cpp)
 target_include_directories(AtlasRuntimeTesting
   PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
 target_link_libraries(AtlasRuntimeTesting
@@ -31,21 +34,31 @@ set_tests_properties(runtime-gpu PROPERTIES
   SKIP_REGULAR_EXPRESSION "SKIPPED . CudaTest"
   ENVIRONMENT ATLAS_CACHE_DIR=${CMAKE_CURRENT_BINARY_DIR}/cache)
 
+add_library(AtlasNvtxSpy MODULE NvtxSpy.cpp)
+target_include_directories(AtlasNvtxSpy SYSTEM PRIVATE ${ATLAS_CUDA_INCLUDE_DIR})
+set_target_properties(AtlasNvtxSpy PROPERTIES
+  LIBRARY_OUTPUT_DIRECTORY ${CMAKE_CURRENT_BINARY_DIR})
+
 # Runs anywhere: its GPU is the stand-in.
 add_executable(atlas-runtime-tests
   ArrayFileTest.cpp
   CacheTest.cpp
   ContextTest.cpp
   CpuTest.cpp
+  FaultTest.cpp
   FormatTest.cpp
   StandInTest.cpp
   ToolTest.cpp)
 target_link_libraries(atlas-runtime-tests
-  PRIVATE AtlasRuntimeTesting AtlasRun AtlasStandIn AtlasStandInDriver)
+  PRIVATE AtlasRuntimeTesting AtlasRuntimeApi AtlasRun AtlasStandIn
+  AtlasStandInDriver)
+target_link_options(atlas-runtime-tests
+  PRIVATE LINKER:--wrap=_Znwm LINKER:--wrap=posix_memalign)
 target_compile_definitions(atlas-runtime-tests
   PRIVATE ATLAS_RUN="$<TARGET_FILE:atlas-run>"
+  NVTX_SPY="$<TARGET_FILE:AtlasNvtxSpy>"
   ARTIFACTS="${CMAKE_CURRENT_SOURCE_DIR}/artifacts")
-add_dependencies(atlas-runtime-tests atlas-run AtlasStandInNvrtc)
+add_dependencies(atlas-runtime-tests atlas-run AtlasStandInNvrtc AtlasNvtxSpy)
 add_test(NAME runtime COMMAND atlas-runtime-tests)
 
 add_executable(atlas-api-from-c api_from_c.c)

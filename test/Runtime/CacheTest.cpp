@@ -4,8 +4,10 @@
 
 #include "runtime/cuda/KernelCache.h"
 
+#include <csignal>
+#include <sys/resource.h>
 #include <sys/stat.h>
-#include <thread>
+#include <sys/wait.h>
 
 namespace atlas::test {
 namespace {
@@ -39,21 +41,86 @@ TEST(Cache, AnyDamageIsAMiss) {
   EXPECT_FALSE(cache.find("other"));
 }
 
-TEST(Cache, ReadersNeverSeeHalfAnEntry) {
+/// Starts a process, whose exit status says whether `body` held.
+pid_t spawn(const std::function<bool()> &body) {
+  pid_t child = fork();
+  if (child == 0)
+    _exit(body() ? 0 : 1);
+  return child;
+}
+
+int await(pid_t child) {
+  int status = -1;
+  waitpid(child, &status, 0);
+  return status;
+}
+
+TEST(Cache, ProcessesNeverSeeHalfAnEntry) {
   TemporaryFolder folder;
   KernelCache cache(folder.path());
   std::vector<uint8_t> code(1 << 16, 7);
-  cache.store("key", code);
-  std::vector<std::jthread> users;
-  for (int i = 0; i < 3; ++i)
-    users.emplace_back([&] {
-      for (int turn = 0; turn < 30; ++turn) {
-        cache.store("key", code);
-        EXPECT_TRUE(cache.find("key") == code);
-      }
-    });
-  users.clear();
+  auto use = [&] {
+    bool whole = true;
+    for (int turn = 0; turn < 50; ++turn) {
+      cache.store("key", code);
+      cache.trim(1 << 20);
+      whole &= cache.find("key") == code;
+    }
+    return whole;
+  };
+  for (pid_t child : {spawn(use), spawn(use), spawn(use)})
+    EXPECT_EQ(await(child), 0);
   EXPECT_EQ(folder.list().size(), 1U);
+}
+
+/// A limit on the size of files stops a write half way: with a signal that
+/// kills, or else with an error, as a full disk does.
+TEST(Cache, AWriteThatStopsHalfWayLeavesTheOldEntry) {
+  TemporaryFolder folder;
+  KernelCache cache(folder.path());
+  cache.store("key", sampleCode);
+  auto overflow = [&](sighandler_t disposition) {
+    return await(spawn([&] {
+      rlimit none{0, 0};
+      rlimit small{100, 100};
+      setrlimit(RLIMIT_CORE, &none);
+      setrlimit(RLIMIT_FSIZE, &small);
+      std::signal(SIGXFSZ, disposition);
+      cache.store("key", std::vector<uint8_t>(1000));
+      return true;
+    }));
+  };
+  EXPECT_EQ(overflow(SIG_IGN), 0);
+  EXPECT_EQ(folder.list().size(), 1U);
+  EXPECT_EQ(WTERMSIG(overflow(SIG_DFL)), SIGXFSZ);
+  EXPECT_EQ(cache.find("key"), sampleCode);
+
+  cache.trim(1 << 20);
+  ASSERT_EQ(folder.list().size(), 2U);
+  std::filesystem::last_write_time(folder / folder.list()[0],
+                                   std::chrono::file_clock::now() -
+                                       std::chrono::hours(2));
+  cache.trim(1 << 20);
+  EXPECT_EQ(folder.list(), std::vector<std::string>{"key.atlas-kernel"});
+}
+
+TEST(Cache, AReadOnlyFolderStillServes) {
+  constexpr uid_t nobody = 65534;
+  TemporaryFolder folder;
+  KernelCache cache(folder.path());
+  cache.store("key", sampleCode);
+  chmod((folder / "key.atlas-kernel").c_str(), 0444);
+  chmod(folder.path().c_str(), 0555);
+  EXPECT_EQ(await(spawn([&] {
+              // Permissions don't bind root.
+              if (getuid() == 0 && setuid(nobody) != 0)
+                return false;
+              cache.store("new", sampleCode);
+              cache.trim(0);
+              return cache.find("key") == sampleCode && !cache.find("new");
+            })),
+            0);
+  chmod(folder.path().c_str(), 0700);
 }
 
 TEST(Cache, TrimsTheOldestEntriesAndNothingElse) {

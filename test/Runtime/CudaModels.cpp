@@ -2,13 +2,13 @@
 
 #include "CudaModels.h"
 
-#include "runtime/cuda/Driver.h"
-
 namespace atlas::test {
 
+std::string whyNoGpu() { return errorOf(runtime::countGpus); }
+
 void CudaTest::SetUp() {
-  if (rt::Status driver = rt::Driver::load(); !driver.ok())
-    GTEST_SKIP() << driver.message();
+  if (std::string why = whyNoGpu(); !why.empty())
+    GTEST_SKIP() << why;
 }
 
 void addCudaVariant(ModuleBuilder &b, uint32_t capability, bool exact) {

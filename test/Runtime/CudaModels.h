@@ -7,6 +7,9 @@
 
 namespace atlas::test {
 
+/// Empty if there is one.
+std::string whyNoGpu();
+
 /// Skips its tests, and says why, where there is no GPU.
 class CudaTest : public testing::Test {
 protected:

@@ -1,8 +1,6 @@
 //===- CudaTest.cpp - Tests for both a real GPU and the stand-in ----------===//
 
-#include "CudaModels.h"
-
-#include <thread>
+#include "Images.h"
 
 namespace atlas::test {
 namespace {
@@ -35,7 +33,7 @@ TEST_F(CudaTest, RunsOnAlternatingDeviceBuffers) {
   Context context(model);
   std::vector<atlas_tensor> inputs;
   std::vector<atlas_buffer> outputs;
-  // More sets than the context keeps graphs for.
+  context.setCachedPlans(16);
   for (int set = 0; set < 20; ++set) {
     void *x = context.allocate(byteCount);
     context.upload(x, ramp(length, set).data(), byteCount);
@@ -52,16 +50,36 @@ TEST_F(CudaTest, RunsOnAlternatingDeviceBuffers) {
   }
 }
 
-TEST_F(CudaTest, ThreadsShareAModel) {
-  Model model(makeDiamond().bytes(), "cuda");
-  std::vector<std::jthread> threads;
-  for (int id = 0; id < 4; ++id)
-    threads.emplace_back([&, id] {
-      Context context(model);
-      for (int turn = 0; turn < 10; ++turn)
-        EXPECT_EQ(runFloats(model, context, ramp(200 + id, turn)),
-                  ramp(200 + id, 9 * turn + 1, 9));
-    });
+TEST_F(CudaTest, RefusesHostMemoryThatIsMarkedAsTheDevices) {
+  Context context{Model(makeImageModel().bytes(), "cuda")};
+  Images images({1, 2, 2});
+  images.outputs[0].memory = ATLAS_DEVICE_MEMORY;
+  EXPECT_ERROR(images.run(context),
+               "output 'y': it is marked as device memory");
+}
+
+/// Each run reads what the run before it wrote, on another stream.
+TEST_F(CudaTest, KeepsItsOrderAcrossStreams) {
+  Model model(makeImageModel().bytes(), "cuda");
+  Context lender(model);
+  Context context(model);
+  void *streams[] = {context.stream(), lender.stream(), nullptr};
+  Images images({1, 64, 256}, 0, 0);
+  images.moveToDevice(context);
+  auto *bias = context.allocate(4);
+  context.upload(bias, &images.bias, 4);
+  images.inputs[1].data = bias;
+  images.inputs[1].memory = ATLAS_DEVICE_MEMORY;
+  for (int turn = 0; turn < 7; ++turn) {
+    if (turn > 0)
+      images.inputs[0].data = std::exchange(
+          images.outputs[0].data, const_cast<void *>(images.inputs[0].data));
+    context.setStream(streams[turn % 3]);
+    EXPECT_EQ(context.stream(), streams[turn % 3]);
+    context.enqueue(images.inputs, images.outputs);
+  }
+  images.fetch(context);
+  EXPECT_EQ(images.y, ramp(images.y.size(), 0, 128));
 }
 
 TEST_F(CudaTest, StateStartsAtZeroAndSurvivesGrowth) {

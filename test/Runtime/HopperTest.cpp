@@ -114,8 +114,9 @@ TEST_F(HopperTest, LaunchesClusters) {
     for (uint32_t blocks : {2, 16}) {
       ScopedVariable graph("ATLAS_NO_GRAPH", noGraph);
       ModuleBuilder b;
-      b.input("x", {1});
-      Buffer y = b.output("y", {32});
+      Size n = b.dimension("n", 16, 32);
+      b.input("x", {n});
+      Buffer y = b.output("y", {n});
       addCudaVariant(b, 90, true);
       uint32_t kernel = addKernel(b, "rank", R"((float *y) {
         u32 rank;
@@ -124,11 +125,17 @@ TEST_F(HopperTest, LaunchesClusters) {
         y[blockIdx.x] = blockIdx.x - rank;
       })",
                                   1, 0, blocks);
-      b.launch(kernel, {32}, {y}, {b.launch(kernel, {32}, {y})});
-      Floats firstBlocks;
-      for (uint32_t i = 0; i < 32; ++i)
-        firstBlocks.push_back(i - i % blocks);
-      EXPECT_EQ(runFloats(b, "cuda", {0}), firstBlocks);
+      b.launch(kernel, {n}, {y}, {b.launch(kernel, {n}, {y})});
+      Model model(b.bytes(), "cuda");
+      Context context(model);
+      // So the second run patches the first's grid.
+      context.setCachedPlans(1);
+      for (uint32_t count : {32, 16}) {
+        Floats firstBlocks;
+        for (uint32_t i = 0; i < count; ++i)
+          firstBlocks.push_back(i - i % blocks);
+        EXPECT_EQ(runFloats(model, context, Floats(count)), firstBlocks);
+      }
     }
   }
 }
@@ -147,10 +154,13 @@ TEST_F(HopperTest, CopiesATileAcrossTheEdge) {
   b.launch(kernel, {1}, {tensorMap(x, {8, rows}, {32}, {4, 2}), y});
   Model model(b.bytes(), "cuda");
   Context context(model);
+  // So the second run patches the first's map.
+  context.setCachedPlans(1);
   EXPECT_EQ(runFloats(model, context, ramp(24), {3, 8}),
             (Floats{12, 13, 14, 15, 20, 21, 22, 23}));
   EXPECT_EQ(runFloats(model, context, ramp(16), {2, 8}),
             (Floats{12, 13, 14, 15, 0, 0, 0, 0}));
+  EXPECT_EQ(context.counters().graphs_updated, 1U);
 }
 
 /// The middle-left tap of a padded 3x3 filter, on an image of 2 rows of 3.

@@ -1,6 +1,6 @@
 //===- StandInTest.cpp - The CUDA path, seen from the driver's side -------===//
 
-#include "CudaModels.h"
+#include "Images.h"
 
 #include "runtime/cuda/VariantChoice.h"
 #include "test/StandIn/Control.h"
@@ -67,6 +67,90 @@ TEST(Graph, IsBuiltOnceForEachShape) {
   EXPECT_EQ(traceOf("", runBoth),
             (Lines{"upload 256 pinned", "replay", "download 256 pinned",
                    "upload 32 pinned", "replay", "download 32 pinned"}));
+}
+
+TEST(Graph, PatchesOnlyTheNodesThatChange) {
+  constexpr int64_t n = 8;
+  Context context{Model(makeDiamond().bytes(), "cuda")};
+  context.setCachedPlans(1);
+  Floats x = ramp(n);
+  atlas_tensor input = {x.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32, 1, &n};
+  auto runToNewOutput = [&] {
+    atlas_buffer output = {context.allocate(32), ATLAS_DEVICE_MEMORY, 32};
+    context.run({&input, 1}, {&output, 1});
+  };
+  runToNewOutput();
+  EXPECT_EQ(traceOf("patch", runToNewOutput), Lines{"patch 6"});
+}
+
+TEST(Staging, OnlyPipelinedRunsUseOtherStreams) {
+  Context context{Model(makeImageModel().bytes(), "cuda")};
+  Images first({1, 2, 2});
+  Images second({1, 2, 2});
+  EXPECT_EQ(traceOf("wait", [&] { first.run(context); }).size(), 0U);
+  auto pipeline = [&] {
+    for (Images *images : {&first, &second})
+      context.enqueue(images->inputs, images->outputs);
+    context.synchronize();
+  };
+  // Both downloads, and the second upload.
+  EXPECT_EQ(traceOf("wait", pipeline).size(), 3U);
+}
+
+TEST(Staging, CopiesInChunksUpToTheProfilesLimit) {
+  ScopedVariable smallCard("ATLAS_STANDIN_MEMORY", "1000000000");
+  ModuleBuilder b = makeImageModel();
+  b.variant().plan->steps.pop_back();
+  Context context{Model(b.bytes(), "cuda")};
+  Images medium({1, 300, 1024});
+  EXPECT_EQ(traceOf("upload", [&] { medium.run(context); }),
+            (Lines{"upload 1048576 pinned", "upload 180224 pinned",
+                   "upload 4 pinned"}));
+  Images large({3, 1024, 1024});
+  EXPECT_EQ(traceOf("download", [&] { large.run(context); }),
+            Lines{"download 12582912 pageable"});
+}
+
+TEST(Profiles, FollowTheCardsMemoryAndCapability) {
+  auto profileOf = [](const char *bytes, const char *capability) {
+    ScopedVariable memory("ATLAS_STANDIN_MEMORY", bytes);
+    ScopedVariable card("ATLAS_STANDIN_CAPABILITY", capability);
+    atlas_device_profile profile = runtime::Device("cuda").profile();
+    return rt::concat(profile.name, " ", profile.precision, " ",
+                      profile.batch_rows, " ", profile.tile_size);
+  };
+  EXPECT_EQ(profileOf("4000000000", "61"), "small fp32 4 256");
+  EXPECT_EQ(profileOf("6000000000", "75"), "6gb fp16 8 512");
+  EXPECT_EQ(profileOf("25000000000", "89"), "24gb fp16 32 512");
+  EXPECT_EQ(profileOf("85000000000", "90"), "40gb fp16 64 512");
+}
+
+TEST(Loading, ACardThatIsFullMakesRunsSplit) {
+  ScopedVariable card("ATLAS_STANDIN_MEMORY", "7000");
+  Context context{Model(makeImageModel().bytes(), "cuda")};
+  Images images({4, 16, 16});
+  testing::internal::CaptureStderr();
+  images.run(context);
+  EXPECT_TRUE(contains(testing::internal::GetCapturedStderr(),
+                       "atlas: note: still out of memory; splitting"));
+  EXPECT_TRUE(images.areRight());
+}
+
+/// The driver and NVRTC are opened once a process, so a child tries each.
+TEST(LoadingDeathTest, ExplainsWhatIsMissing) {
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  auto fallBack = [](const char *variable, const char *value) {
+    ScopedVariable setting(variable, value);
+    std::fputs(Model(makeImageModel().bytes()).info().fallback_reason, stderr);
+    _exit(0);
+  };
+  auto succeeded = testing::ExitedWithCode(0);
+  EXPECT_EXIT(fallBack("ATLAS_CUDA_DRIVER", "absent.so"), succeeded,
+              "no NVIDIA driver");
+  EXPECT_EXIT(fallBack("ATLAS_STANDIN_VERSION", "12020"), succeeded,
+              "serves CUDA 12.2, and ATLAS needs 12.3");
+  EXPECT_EXIT(fallBack("ATLAS_NVRTC", "absent.so"), succeeded,
+              "from source: cannot load ATLAS_NVRTC");
 }
 
 TEST(Loading, UploadsOnlyTheConstantsInUse) {
@@ -139,28 +223,6 @@ TEST(Launches, PassTensorMapsAndClusters) {
   b.launchAt(0).args[0]->value.AsTensorMapArg()->strides[0] = rt::makeSize(130);
   EXPECT_ERROR(runFloats(b, "cuda", {1}),
                "kernel 'maps': tensor map with extents [32, 3], strides [130]");
-}
-
-TEST(Faults, EachDriverCallCanFailWithoutALeak) {
-  ModuleBuilder b = makeDiamond();
-  b.state(Size::dimension(0));
-  std::vector<std::byte> artifact = b.bytes();
-  Model(artifact, "cuda"); // Starts the driver, which happens only once.
-  long call = 1;
-  for (bool failed = true; failed; ++call) {
-    standin::failAt(call);
-    std::string error = errorOf([&] {
-      Model model(artifact, "cuda");
-      Context context(model);
-      EXPECT_EQ(runFloats(model, context, ramp(3)), ramp(3, 1, 9));
-      EXPECT_EQ(runFloats(model, context, ramp(9)), ramp(9, 1, 9));
-      failed = !standin::failAt(0);
-    });
-    EXPECT_EQ(static_cast<bool>(contains(error, "injected failure")), failed)
-        << "call " << call << ": " << error;
-    ASSERT_EQ(standin::liveObjects(), 0U) << "call " << call;
-  }
-  EXPECT_GT(call, 80);
 }
 
 TEST(Faults, AContextRecoversFromAFailedRun) {

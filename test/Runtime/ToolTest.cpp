@@ -75,6 +75,32 @@ TEST_F(ToolTest, WritesOutputsInOrder) {
   }
 }
 
+TEST_F(ToolTest, ListsDevices) {
+  ASSERT_EQ(call("--devices", "export ATLAS_CUDA_DRIVER=absent.so"), 0);
+  EXPECT_TRUE(contains(out, "TF32  bf16  profile"));
+  EXPECT_TRUE(contains(out, "\ncpu "));
+  EXPECT_TRUE(contains(err, "no NVIDIA driver"));
+  ASSERT_EQ(call("--devices --json"), 0);
+  EXPECT_TRUE(contains(out, R"("tf32": false, "profile": {"name": "cpu", )"));
+}
+
+TEST_F(ToolTest, NamesNvtxRangesAfterNodes) {
+  ASSERT_EQ(call("m.atlas --device cpu --input a.npy --input b.npy",
+                 "export NVTX_INJECTION64_PATH='" NVTX_SPY "'"),
+            0);
+  EXPECT_EQ(err, "(run(say \"hi\"))");
+}
+
+TEST_F(ToolTest, RefusesFlagsThatDoNotGoTogether) {
+  expectExit(2, "m.atlas --devices", "takes no model");
+  expectExit(2, "m.atlas --tile-size 64", "go with --tiled");
+  expectExit(2, "m.atlas --tiled --tile-overlap 1", "from 0 to below 1");
+  expectExit(2, "m.atlas --tiled --bench", "one untiled run");
+  expectExit(2, "m.atlas --memory-limit 9999999999G", "such as 512M");
+  expectExit(1, "m.atlas --tiled --input a.npy --input b.npy",
+             "no input is an image");
+}
+
 TEST_F(ToolTest, MeasuresOnRandomInputs) {
   ASSERT_EQ(call("m.atlas --device cpu --bench --profile --json --dim n=77"),
             0);

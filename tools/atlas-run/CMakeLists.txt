@@ -1,5 +1,6 @@
 # The tool reaches models through the runtime's public API alone.
 add_library(AtlasRun STATIC
+  Devices.cpp
   Inputs.cpp
   Measure.cpp
   Options.cpp

@@ -1,6 +1,7 @@
 //===- Inputs.cpp - An array for each of the model's inputs ---------------===//
 
 #include "Inputs.h"
+#include "Text.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
 #include "runtime/arrays/TensorProto.h"
@@ -8,7 +9,6 @@
 #include "runtime/support/File.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <unistd.h>
 
 namespace atlas::run {
@@ -134,10 +134,8 @@ runtime::Dimensions chooseDimensions(const Model &model,
     }
     values.push_back(value.value_or(std::clamp<int64_t>(1, min, max)));
     if (!value && min != max)
-      std::fputs(concat("atlas-run: note: '", name, "' is ", values.back(),
-                        "; set it with --dim ", name, "=N\n")
-                     .c_str(),
-                 stderr);
+      printNote(concat("'", name, "' is ", values.back(),
+                       "; set it with --dim ", name, "=N"));
   }
   if (!requested.empty())
     fail("--dim: the model has no dimension '", requested.begin()->first,
@@ -188,7 +186,8 @@ InputSet InputSet::gather(const Model &model, const Options &options) {
   for (std::optional<Array> &array : given)
     inputs.arrays.push_back(std::move(*array));
   try {
-    inputs.dimensions = model.bindDimensions(inputs.tensors());
+    if (!options.tiled)
+      inputs.dimensions = model.bindDimensions(inputs.tensors());
   } catch (const runtime::Error &error) {
     std::string path = blame(model, paths, error.what());
     fail(path.empty() ? options.artifact : path, ": ", error.what());

@@ -16,6 +16,7 @@ struct InputSet {
   std::vector<atlas_tensor> tensors() const;
 
   std::vector<Array> arrays;
+  /// Empty for a tiled run, where each tile has its own.
   runtime::Dimensions dimensions;
 };
 

@@ -25,6 +25,14 @@ atlas_timing measureLatency(runtime::Context &context, runtime::Inputs inputs,
 
 } // namespace
 
+void traced(const std::string &path, const std::function<void()> &body) {
+  if (path.empty())
+    return body();
+  runtime::Trace trace;
+  body();
+  trace.write(path);
+}
+
 Measurements Measurements::take(const runtime::Model &model,
                                 runtime::Context &context,
                                 const InputSet &inputs,
@@ -48,6 +56,8 @@ Measurements Measurements::take(const runtime::Model &model,
   result.latency = measureLatency(context, tensors, outputs);
   if (options.profile)
     result.profile = context.profile(tensors, outputs);
+  if (!options.trace.empty())
+    traced(options.trace, [&] { context.run(tensors, outputs); });
   return result;
 }
 

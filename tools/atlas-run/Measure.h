@@ -5,7 +5,12 @@
 
 #include "Inputs.h"
 
+#include <functional>
+
 namespace atlas::run {
+
+/// Calls `body`, and unless `path` is empty, writes a trace of it there.
+void traced(const std::string &path, const std::function<void()> &body);
 
 struct Measurements {
   /// Measures what the options ask for, with every tensor on the device.

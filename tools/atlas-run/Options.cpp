@@ -8,6 +8,7 @@
 namespace atlas::run {
 
 const char helpText[] = R"(usage: atlas-run MODEL.atlas [options]
+       atlas-run --devices [--json]
 
 Runs a compiled model.
 
@@ -17,10 +18,21 @@ Runs a compiled model.
   --output-dir DIR            write output_0.npy, output_1.npy... there
   --bench                     time a run, with its tensors on the device
   --profile                   time each kernel
-  --json                      print --bench and --profile as JSON
+  --json                      print --bench, --profile or --devices as JSON
   --dim NAME=N                size the random inputs that --bench and --profile
                               use where no file is given
+  --trace FILE                write a run's timeline, for Perfetto
+  --memory-limit SIZE         use at most that much of the device: 512M, 6G...
+  --devices                   list the devices, and the profile of each
   --help, --version
+
+Images too large for the model or the device:
+  --tiled                     run on overlapping tiles, and blend the results
+  --allow-tiling              do so only if the device runs out of memory
+  --tile-size N               default: the model's own size, or else 512
+  --tile-overlap F            the share of a tile that is shared; default 0.125
+  --tile-window W             hann (the default), linear or none
+  --tile-layout L             nchw (the default) or nhwc
 
 Exits 0 on success, 1 on bad input or failure, and 2 on wrong usage.
 )";
@@ -32,9 +44,10 @@ template <typename... Parts>
   throw UsageError(concat(message...));
 }
 
-template <typename Integer>
-std::optional<Integer> parseCount(std::string_view text) {
-  Integer value = 0;
+/// None if it is negative.
+template <typename Number>
+std::optional<Number> parseCount(std::string_view text) {
+  Number value = 0;
   const char *last = text.data() + text.size();
   auto [end, error] = std::from_chars(text.data(), last, value);
   if (error != std::errc() || end != last || value < 0)
@@ -58,16 +71,74 @@ void addDimension(Options &options, const std::string &value) {
     misuse("--dim sets '", value.substr(0, equals), "' twice");
 }
 
+/// Bytes, or with K, M or G, powers of 1024.
+void setMemoryLimit(Options &options, const std::string &value) {
+  size_t unit = std::string_view("KMG").find(value.back()) + 1;
+  auto count = parseCount<int64_t>(value.substr(0, value.size() - (unit != 0)));
+  if (!count || *count > INT64_MAX >> 10 * unit)
+    misuse("--memory-limit takes a size such as 512M or 6G, not '", value, "'");
+  options.memoryLimit = *count << 10 * unit;
+}
+
+atlas_tiling &tilingOf(Options &options) {
+  if (!options.tiling)
+    options.tiling = atlas_tiling ATLAS_DEFAULT_TILING;
+  return *options.tiling;
+}
+
+void setTileSize(Options &options, const std::string &value) {
+  tilingOf(options).tile_size = parseCount<int64_t>(value).value_or(0);
+  if (tilingOf(options).tile_size == 0)
+    misuse("--tile-size takes a number of pixels, not '", value, "'");
+}
+
+void setTileOverlap(Options &options, const std::string &value) {
+  std::optional<double> overlap = parseCount<double>(value);
+  if (!overlap || !(*overlap < 1))
+    misuse("--tile-overlap takes a number from 0 to below 1, not '", value,
+           "'");
+  tilingOf(options).overlap = *overlap;
+}
+
+void setTileWindow(Options &options, const std::string &value) {
+  const std::map<std::string, atlas_window> windows = {
+      {"hann", ATLAS_HANN_WINDOW},
+      {"linear", ATLAS_LINEAR_WINDOW},
+      {"none", ATLAS_NO_WINDOW}};
+  if (!windows.contains(value))
+    misuse("--tile-window takes hann, linear or none, not '", value, "'");
+  tilingOf(options).window = windows.at(value);
+}
+
+void setTileLayout(Options &options, const std::string &value) {
+  if (value != "nchw" && value != "nhwc")
+    misuse("--tile-layout takes nchw or nhwc, not '", value, "'");
+  tilingOf(options).channels_last = value == "nhwc";
+}
+
 const std::map<std::string_view, bool Options::*> switches = {
-    {"--bench", &Options::bench}, {"--profile", &Options::profile},
-    {"--json", &Options::json},   {"--help", &Options::help},
-    {"-h", &Options::help},       {"--version", &Options::version}};
+    {"--devices", &Options::devices},
+    {"--tiled", &Options::tiled},
+    {"--allow-tiling", &Options::allowTiling},
+    {"--bench", &Options::bench},
+    {"--profile", &Options::profile},
+    {"--json", &Options::json},
+    {"--help", &Options::help},
+    {"-h", &Options::help},
+    {"--version", &Options::version}};
 
 using Setter = void (*)(Options &, const std::string &);
 
 const std::map<std::string_view, Setter> setters = {
     {"--device", setDevice},
     {"--dim", addDimension},
+    {"--memory-limit", setMemoryLimit},
+    {"--tile-size", setTileSize},
+    {"--tile-overlap", setTileOverlap},
+    {"--tile-window", setTileWindow},
+    {"--tile-layout", setTileLayout},
+    {"--trace",
+     [](Options &options, const std::string &value) { options.trace = value; }},
     {"--input",
      [](Options &options, const std::string &value) {
        options.inputs.push_back(value);
@@ -99,6 +170,19 @@ void applyFlag(Options &options, const std::string &word,
   setter->second(options, value);
 }
 
+void checkTiling(Options &options) {
+  if (options.tiled && options.allowTiling)
+    misuse("--tiled always tiles, so it does not go with --allow-tiling");
+  if (!options.tiled && !options.allowTiling) {
+    if (options.tiling)
+      misuse("the --tile flags go with --tiled or --allow-tiling");
+    return;
+  }
+  if (options.measures())
+    misuse("--bench and --profile time one untiled run; give them one tile");
+  tilingOf(options);
+}
+
 } // namespace
 
 Options Options::parse(std::span<const char *const> words) {
@@ -114,8 +198,14 @@ Options Options::parse(std::span<const char *const> words) {
   }
   if (options.help || options.version)
     return options;
+  if (options.devices) {
+    if (!options.artifact.empty())
+      misuse("--devices takes no model");
+    return options;
+  }
   if (options.artifact.empty())
     misuse("no model given");
+  checkTiling(options);
   if (options.json && !options.measures())
     misuse("--json goes with --bench or --profile");
   if (!options.dimensions.empty() && !options.measures())

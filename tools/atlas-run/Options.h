@@ -3,8 +3,10 @@
 #ifndef ATLAS_RUN_OPTIONS_H
 #define ATLAS_RUN_OPTIONS_H
 
-#include <cstdint>
+#include "atlas/runtime.h"
+
 #include <map>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -23,6 +25,13 @@ struct Options {
   std::vector<std::string> inputs;
   std::map<std::string, int64_t> dimensions;
   std::string outputDir;
+  std::string trace;
+  std::optional<size_t> memoryLimit;
+  /// Set by any of the flags that shape tiles.
+  std::optional<atlas_tiling> tiling;
+  bool tiled = false;
+  bool allowTiling = false;
+  bool devices = false;
   bool bench = false;
   bool profile = false;
   bool json = false;

@@ -1,11 +1,11 @@
 //===- Report.cpp - Measurements, for people and for programs -------------===//
 
 #include "Report.h"
+#include "Text.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/support/Json.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <cstring>
 
 namespace atlas::run {
@@ -13,13 +13,6 @@ namespace {
 
 namespace json = rt::json;
 using Kernels = std::span<const atlas_kernel_info>;
-
-template <typename... Values>
-std::string format(const char *pattern, Values... values) {
-  std::string text(std::snprintf(nullptr, 0, pattern, values...), '\0');
-  std::snprintf(text.data(), text.size() + 1, pattern, values...);
-  return text;
-}
 
 /// A rate beside the device's limit, in giga- or tera-units a second.
 struct Rate {

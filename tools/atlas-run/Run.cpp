@@ -1,14 +1,15 @@
 //===- Run.cpp - What atlas-run does --------------------------------------===//
 
 #include "Run.h"
+#include "Devices.h"
 #include "Report.h"
+#include "Text.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
 
 #include "runtime/support/File.h"
 
 #include <array>
-#include <cstdio>
 #include <filesystem>
 
 namespace atlas::run {
@@ -16,15 +17,26 @@ namespace {
 
 std::vector<Array> computeOutputs(const runtime::Model &model,
                                   runtime::Context &context,
-                                  const InputSet &inputs) {
+                                  const InputSet &inputs,
+                                  const Options &options) {
+  std::vector<atlas_tensor> tensors = inputs.tensors();
   std::vector<Array> outputs;
   std::vector<atlas_buffer> buffers;
   for (size_t i = 0; i < model.info().output_count; ++i) {
-    outputs.emplace_back(model.output(i).type,
-                         model.outputShape(i, inputs.dimensions));
+    outputs.emplace_back(
+        model.output(i).type,
+        options.tiled ? model.tiledOutputShape(i, tensors, *options.tiling)
+                      : model.outputShape(i, inputs.dimensions));
     buffers.push_back(outputs.back().asOutput());
   }
-  context.run(inputs.tensors(), buffers);
+  if (options.allowTiling)
+    context.allowTiling(*options.tiling);
+  traced(options.measures() ? "" : options.trace, [&] {
+    if (options.tiled)
+      context.runTiled(tensors, buffers, *options.tiling);
+    else
+      context.run(tensors, buffers);
+  });
   return outputs;
 }
 
@@ -65,18 +77,23 @@ std::string execute(const Options &options) {
     return helpText;
   if (options.version)
     return concat("atlas-run ", atlas_runtime_version(), "\n");
+  if (options.devices)
+    return describeDevices(options.json);
 
+  atlas_set_note_handler([](void *, const char *note) { printNote(note); },
+                         nullptr);
+  if (options.memoryLimit)
+    limitMemory(options.device, *options.memoryLimit);
   runtime::Model model(options.artifact, options.device);
   if (const char *reason = model.info().fallback_reason)
-    std::fprintf(stderr, "atlas-run: note: falling back to the CPU: %s\n",
-                 reason);
+    printNote(concat("falling back to the CPU: ", reason));
   InputSet inputs = InputSet::gather(model, options);
 
   std::vector<Array> outputs;
   std::string text = within(options.artifact, [&] {
     runtime::Context context(model);
     if (!options.measures() || !options.outputDir.empty())
-      outputs = computeOutputs(model, context, inputs);
+      outputs = computeOutputs(model, context, inputs, options);
     if (!options.measures())
       return summarize(model, outputs);
     auto measured = Measurements::take(model, context, inputs, options);

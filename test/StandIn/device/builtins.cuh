@@ -35,7 +35,7 @@ namespace standin {
 
 static const Machine *machine;
 
-inline unsigned lane() { return threadIdx.x % WarpSize; }
+inline unsigned lane() { return threadIdx.x % warpSize; }
 
 template <typename T>
 T shuffle(unsigned mask, T value, unsigned source) {

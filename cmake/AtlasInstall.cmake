@@ -1,0 +1,40 @@
+# `cmake --install`, in two components: runtime and compiler. docs/installing.md
+# describes them.
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+
+file(RELATIVE_PATH bin_to_lib
+  ${CMAKE_INSTALL_FULL_BINDIR} ${CMAKE_INSTALL_FULL_LIBDIR})
+set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Atlas)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
+
+set_target_properties(atlas_runtime PROPERTIES EXPORT_NAME Runtime)
+set_target_properties(atlas-run PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+install(TARGETS atlas_runtime EXPORT Atlas
+  INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+install(TARGETS atlas-run)
+install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/ TYPE INCLUDE)
+
+# The runtime depends on no other package, so its targets are its whole config.
+install(EXPORT Atlas NAMESPACE Atlas:: FILE AtlasConfig.cmake
+  DESTINATION ${package_dir})
+write_basic_package_version_file(AtlasConfigVersion.cmake
+  COMPATIBILITY SameMajorVersion)
+install(FILES ${PROJECT_BINARY_DIR}/AtlasConfigVersion.cmake
+  DESTINATION ${package_dir})
+
+file(RELATIVE_PATH pc_to_include
+  ${CMAKE_INSTALL_FULL_LIBDIR}/pkgconfig ${CMAKE_INSTALL_FULL_INCLUDEDIR})
+configure_file(${CMAKE_CURRENT_LIST_DIR}/atlas-runtime.pc.in atlas-runtime.pc
+  @ONLY)
+install(FILES ${PROJECT_BINARY_DIR}/atlas-runtime.pc
+  DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
+
+if(ATLAS_BUILD_COMPILER)
+  set_target_properties(atlas_compiler atlas-compile atlas-opt PROPERTIES
+    INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
+  install(TARGETS atlas_compiler atlas-compile atlas-opt COMPONENT compiler)
+  install(FILES ${PROJECT_SOURCE_DIR}/include/atlas/compiler.h
+    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/atlas COMPONENT compiler)
+endif()
