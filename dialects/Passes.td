@@ -65,9 +65,19 @@ def PrecisionPass : Atlas_Pass<"precision"> {
     contractions, and the other uses of those tensors; sums, statistics and masks
     stay `f32`, as does a contraction with a weight that would overflow. Outside
     `fp32`, functions whose results only reach narrow tensors become `approximate`.
+    The nodes that the function lists as `atlas.keep_fp32` are treated as in `fp32`.
   }];
   let options = [Option<"precision", "precision", "std::string", "\"tf32\"",
                         "tf32, fp32, fp16 or bf16">];
+}
+
+def LayOutStatePass : Atlas_Pass<"lay-out-state"> {
+  let summary = "Store a growing state with its growing axis first";
+  let description = [{
+    This applies to a result that replaces an argument, and is that argument with
+    something concatenated. It is stored in the type that it is read in. Rows
+    that aren't a multiple of 16 bytes are left alone, and copied on every run.
+  }];
 }
 
 def LayoutPass : Atlas_Pass<"layout"> {
@@ -105,6 +115,15 @@ def PackPanelsPass : Atlas_Pass<"pack-panels"> {
     columns, each a run of memory, and a depthwise filter with its channels
     innermost. The pipeline runs this for the CPU alone, and then folds.
   }];
+}
+
+def LimitDimensionsPass : Atlas_Pass<"limit-dimensions"> {
+  let summary = "Lower the upper bounds of named dimensions";
+  let description = [{
+    The driver fuses and tiles a limited copy of the function for each size class.
+  }];
+  let options = [ListOption<"limits", "limits", "std::string",
+                            "Such as batch=1,seq=128">];
 }
 
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
@@ -156,6 +175,14 @@ def GroupLaunchesPass : Atlas_Pass<"group-launches"> {
     sm_90 has such a kernel.
   }];
   let options = [Atlas_TargetOption];
+}
+
+def GrowStatePass : Atlas_Pass<"grow-state"> {
+  let summary = "Write only the new rows of a growing state";
+  let description = [{
+    The fusion that would copy the whole state goes. Its readers get an argument
+    instead, which the runtime places over the old rows and the new.
+  }];
 }
 
 def TilePass : Atlas_Pass<"tile"> {

@@ -98,7 +98,8 @@ add_library(AtlasRuntimeApi OBJECT
   api/Library.cpp
   api/Measurement.cpp
   api/Models.cpp
-  api/Serving.cpp)
+  api/Serving.cpp
+  api/State.cpp)
 target_link_libraries(AtlasRuntimeApi PUBLIC AtlasRuntimeCore)
 
 add_library(atlas_runtime SHARED)

@@ -5,6 +5,7 @@ atlas_add_library(AtlasAnalysis
     Masks.cpp
     Plan.cpp
     Rows.cpp
+    State.cpp
     Target.cpp
     Schedule/Attention.cpp
     Schedule/AttentionCandidates.cpp

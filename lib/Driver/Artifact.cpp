@@ -4,6 +4,7 @@
 
 #include "atlas/Analysis/Cost.h"
 #include "atlas/Analysis/Plan.h"
+#include "atlas/Analysis/State.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
@@ -51,21 +52,80 @@ ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants,
   }
 }
 
+//===----------------------------------------------------------------------===//
+// The signature
+//===----------------------------------------------------------------------===//
+
+void ArtifactContents::findPlaces(func::FuncOp function) {
+  using enum fb::BufferKind;
+  argumentPlaces.assign(function.getNumArguments(), {Input, 0});
+  resultPlaces.assign(function.getNumResults(), {Output, 0});
+  if (weights == WeightsAsConstants) {
+    for (uint32_t number = 0;
+         const StateTensor &state : stateTensors(function)) {
+      Expr end = byteCount(function.getArgument(state.argument));
+      argumentPlaces[state.argument] = {Tied, number};
+      resultPlaces[state.result] =
+          state.grows ? Place{Tied, number, end} : Place{NextTied, number};
+      ++number;
+    }
+    for (unsigned i : llvm::seq(function.getNumArguments()))
+      if (auto start = tiedArgument(function.getArgAttrDict(i), grownAttribute))
+        argumentPlaces[i] = argumentPlaces[*start];
+  }
+  for (std::vector<Place> *places : {&argumentPlaces, &resultPlaces})
+    for (uint32_t visible = 0; Place &place : *places)
+      if (place.kind == Input || place.kind == Output)
+        place.index = visible++;
+}
+
+std::unique_ptr<fb::TensorT>
+ArtifactContents::describe(Type type, Attribute name, const Twine &otherwise) {
+  auto tensor = std::make_unique<fb::TensorT>();
+  auto text = dyn_cast_if_present<StringAttr>(name);
+  tensor->name = text ? text.str() : otherwise.str();
+  tensor->type = artifactType(cast<ShapedType>(type).getElementType());
+  tensor->shape = convert(shapeOf(type));
+  return tensor;
+}
+
 void ArtifactContents::addSignature(func::FuncOp function) {
-  auto describe = [&](Type type, Attribute name, const Twine &otherwise) {
-    auto tensor = std::make_unique<fb::TensorT>();
-    auto text = dyn_cast_if_present<StringAttr>(name);
-    tensor->name = text ? text.str() : otherwise.str();
-    tensor->type = artifactType(cast<ShapedType>(type).getElementType());
-    tensor->shape = convert(shapeOf(type));
-    return tensor;
-  };
+  findPlaces(function);
   for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
-    module.inputs.push_back(describe(
-        type, function.getArgAttr(i, nameAttribute), "input_" + Twine(i)));
+    if (argumentPlaces[i].kind == fb::BufferKind::Input)
+      module.inputs.push_back(describe(
+          type, function.getArgAttr(i, nameAttribute), "input_" + Twine(i)));
   for (auto [i, type] : llvm::enumerate(function.getResultTypes()))
-    module.outputs.push_back(describe(
-        type, function.getResultAttr(i, nameAttribute), "output_" + Twine(i)));
+    if (resultPlaces[i].kind == fb::BufferKind::Output)
+      module.outputs.push_back(
+          describe(type, function.getResultAttr(i, nameAttribute),
+                   "output_" + Twine(i)));
+}
+
+void ArtifactContents::addTiedTensors(func::FuncOp function, fb::VariantT &to) {
+  SmallVector<StateTensor> states = stateTensors(function);
+  for (const StateTensor &state : states) {
+    auto &tied = *to.tied.emplace_back(std::make_unique<fb::TiedTensorT>());
+    tied.tensor = describe(function.getArgumentTypes()[state.argument],
+                           function.getArgAttr(state.argument, nameAttribute),
+                           "input_" + Twine(state.argument));
+    if (auto initial = function.getArgAttrOfType<ElementsAttr>(
+            state.argument, initialAttribute))
+      tied.initial = static_cast<int32_t>(addConstant(initial));
+    if (!state.grows)
+      continue;
+    auto axis = function.getResultAttrOfType<IntegerAttr>(state.result,
+                                                          growingAxisAttribute);
+    tied.growing_axis = static_cast<int32_t>(axis.getInt());
+    auto first = tied.tensor->shape.begin();
+    std::rotate(first, first + 1, first + 1 + tied.growing_axis);
+  }
+  for (const auto &[name, next] : carriedDimensions(states)) {
+    Owned<fb::SizeT> size = convert(next);
+    for (auto &dimension : module.dimensions)
+      if (dimension->name == name)
+        dimension->next = std::make_unique<fb::SizeT>(*size);
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -141,51 +201,54 @@ ArtifactContents::convert(ArrayRef<Expr> sizes) {
 // Launches
 //===----------------------------------------------------------------------===//
 
+uint32_t ArtifactContents::addConstant(ElementsAttr elements) {
+  auto [entry, isNew] = constantNumbers.try_emplace(elements, constants.size());
+  if (isNew) {
+    OpBuilder builder(elements.getContext());
+    OwningOpRef<ConstantOp> constant = ConstantOp::create(
+        builder, builder.getUnknownLoc(), elements.getType(), elements);
+    auto resource = dyn_cast<DenseResourceElementsAttr>(elements);
+    ArrayRef<char> bytes = constantData.emplace_back(*constant).bytes();
+    constants.push_back({resource ? resource.getRawHandle().getKey().str()
+                                  : "constant_" + std::to_string(entry->second),
+                         std::as_bytes(std::span(bytes.data(), bytes.size()))});
+  }
+  return entry->second;
+}
+
 std::unique_ptr<fb::BufferRefT>
 ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
   auto reference = std::make_unique<fb::BufferRefT>();
-  reference->offset = convert(offset);
+  auto at = [&](const Place &place) {
+    reference->kind = place.kind;
+    reference->index = place.index;
+    reference->offset = convert(offset + place.offset);
+    return std::move(reference);
+  };
   if (buffer >= fusion.getNumOperands()) {
     auto place = cast<BufferAttr>(
         fusion.getBuffersAttr()[buffer - fusion.getNumOperands()]);
-    if (place.getKind() == BufferKind::Output) {
-      reference->kind = fb::BufferKind::Output;
-      reference->index = place.getPosition();
-    } else {
-      reference->kind = place.getKind() == BufferKind::State
-                            ? fb::BufferKind::State
-                            : fb::BufferKind::Workspace;
-      reference->offset = convert(offset + place.getPosition());
-    }
-    return reference;
+    if (place.getKind() == BufferKind::Output)
+      return at(resultPlaces[place.getPosition()]);
+    bool isState = place.getKind() == BufferKind::State;
+    return at({isState ? fb::BufferKind::State : fb::BufferKind::Workspace, 0,
+               place.getPosition()});
   }
 
   Value input = fusion.getOperand(buffer);
-  if (auto argument = dyn_cast<BlockArgument>(input)) {
-    reference->kind = fb::BufferKind::Input;
-    reference->index = argument.getArgNumber();
-    return reference;
-  }
+  if (auto argument = dyn_cast<BlockArgument>(input))
+    return at(argumentPlaces[argument.getArgNumber()]);
   if (auto producer = input.getDefiningOp<FusionOp>())
     return locate(producer,
                   producer.getNumOperands() +
                       cast<OpResult>(input).getResultNumber(),
                   offset);
 
-  auto constant = input.getDefiningOp<ConstantOp>();
-  auto [entry, isNew] =
-      constantNumbers.try_emplace(constant.getValue(), constants.size());
-  if (isNew) {
-    auto resource = dyn_cast<DenseResourceElementsAttr>(constant.getValue());
-    ArrayRef<char> bytes = constantData.emplace_back(constant).bytes();
-    constants.push_back({resource ? resource.getRawHandle().getKey().str()
-                                  : "constant_" + std::to_string(entry->second),
-                         std::as_bytes(std::span(bytes.data(), bytes.size()))});
-  }
-  bool isInput = weights == WeightsAsInputs;
-  reference->kind = isInput ? fb::BufferKind::Input : fb::BufferKind::Constant;
-  reference->index = entry->second + (isInput ? module.inputs.size() : 0);
-  return reference;
+  uint32_t number = addConstant(input.getDefiningOp<ConstantOp>().getValue());
+  if (weights == WeightsAsConstants)
+    return at({fb::BufferKind::Constant, number});
+  return at({fb::BufferKind::Input,
+             static_cast<uint32_t>(module.inputs.size()) + number});
 }
 
 std::unique_ptr<fb::ArgT>
@@ -282,12 +345,29 @@ static fb::CpuCodeT cpuCode(const CpuProgram &program) {
   return code;
 }
 
+std::unique_ptr<fb::RegionT>
+ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
+                          const Variant &variant) {
+  auto region = std::make_unique<fb::RegionT>();
+  for (auto [fusion, kernel] :
+       llvm::zip_equal(function.getOps<FusionOp>(), kernels)) {
+    Owned<fb::LaunchT> launch = convert(fusion, variant.kernel(kernel));
+    launch->kernel = kernel;
+    fb::StepT &step =
+        *region->steps.emplace_back(std::make_unique<fb::StepT>());
+    step.action.Set(std::move(*launch));
+    llvm::append_range(step.after,
+                       fusion.getAfter().value_or(ArrayRef<int64_t>()));
+  }
+  return region;
+}
+
 std::unique_ptr<fb::VariantT>
 ArtifactContents::convert(const Variant &variant) {
   auto result = std::make_unique<fb::VariantT>();
   result->target = variant.target->name;
   result->workspace_bytes = convert(Expr(variant.planned(workspaceAttribute)));
-  result->state_bytes = convert(Expr(variant.planned(stateAttribute)));
+
   if (variant.target->isCpu())
     result->code.Set(cpuCode(variant.cpu));
   else
@@ -299,16 +379,28 @@ ArtifactContents::convert(const Variant &variant) {
     addKernel(*result, kernel.name, std::move(entry));
   }
 
-  result->plan = std::make_unique<fb::RegionT>();
-  for (size_t position = 0; FusionOp fusion : variant.launches) {
-    Owned<fb::LaunchT> launch = convert(fusion, variant.kernelOf(position));
-    launch->kernel = variant.kernelOfLaunch[position++];
-    fb::StepT &step =
-        *result->plan->steps.emplace_back(std::make_unique<fb::StepT>());
-    step.action.Set(std::move(*launch));
-    llvm::append_range(step.after,
-                       fusion.getAfter().value_or(ArrayRef<int64_t>()));
+  func::FuncOp function = variant.function.get();
+  findPlaces(function);
+  if (weights == WeightsAsConstants)
+    addTiedTensors(function, *result);
+  result->plan = convert(function, variant.kernelOfLaunch, variant);
+  // Every plan leaves its counters zero, so they can share them.
+  int64_t stateBytes = variant.planned(stateAttribute);
+  for (const SizeClass &small : variant.sizeClasses) {
+    auto &entry =
+        *result->size_classes.emplace_back(std::make_unique<fb::SizeClassT>());
+    entry.plan = convert(small.function.get(), small.kernelOfLaunch, variant);
+    entry.workspace_bytes =
+        convert(Expr(planned(small.function.get(), workspaceAttribute)));
+    for (const auto &dimension : module.dimensions) {
+      auto limit = small.limits.find(dimension->name);
+      entry.limits.push_back(limit == small.limits.end() ? dimension->max
+                                                         : limit->second);
+    }
+    stateBytes =
+        std::max(stateBytes, planned(small.function.get(), stateAttribute));
   }
+  result->state_bytes = convert(Expr(stateBytes));
   return result;
 }
 

@@ -18,7 +18,8 @@ public:
   enum Weights : uint8_t { WeightsAsConstants, WeightsAsInputs };
 
   /// The variants share a signature. As inputs, the weights are arrays of bytes
-  /// that follow the model's own inputs, in the order of `constants`.
+  /// that follow the model's own inputs, in the order of `constants`, and no
+  /// tensor is tied.
   ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants,
                    Weights weights = WeightsAsConstants);
 
@@ -29,7 +30,22 @@ private:
   template <typename T>
   using Owned = std::unique_ptr<T>;
 
+  /// Where an argument or a result of the function is.
+  struct Place {
+    fb::BufferKind kind;
+    uint32_t index;
+    Expr offset = 0;
+  };
+
+  void findPlaces(mlir::func::FuncOp function);
   void addSignature(mlir::func::FuncOp function);
+  Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
+                              const llvm::Twine &otherwise);
+  void addTiedTensors(mlir::func::FuncOp function, fb::VariantT &to);
+  uint32_t addConstant(mlir::ElementsAttr elements);
+  Owned<fb::RegionT> convert(mlir::func::FuncOp function,
+                             llvm::ArrayRef<unsigned> kernels,
+                             const Variant &variant);
   Owned<fb::VariantT> convert(const Variant &variant);
   Owned<fb::LaunchT> convert(FusionOp fusion, const KernelInterface &kernel);
   Owned<fb::ArgT> convert(FusionOp fusion, const KernelArgument &argument);
@@ -41,6 +57,7 @@ private:
   void append(const Atom &atom, std::vector<fb::SizeInstruction> &program);
 
   Weights weights;
+  std::vector<Place> argumentPlaces, resultPlaces;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
   std::deque<ConstantData> constantData;
 };

@@ -6,9 +6,11 @@ atlas_add_library(AtlasDriver
     Listings.cpp
     Loading.cpp
     LocalGpu.cpp
+    Marking.cpp
     Options.cpp
     Progress.cpp
     Registry.cpp
+    SizeClasses.cpp
     TestBench.cpp
     Tuner.cpp
     Variant.cpp

@@ -65,6 +65,8 @@ private:
                           bool dependsOnTarget);
   LogicalResult chooseTunedTarget();
   LogicalResult tuneAndSave(Variant &variant, StringRef existing);
+  LogicalResult addSizeClasses(Variant &variant, func::FuncOp unfused,
+                               const PipelineOptions &pipeline);
   FailureOr<Variant> lower(const Target &target);
   LogicalResult list(Variant &variant, raw_ostream &os);
   LogicalResult writeListing();
@@ -143,10 +145,40 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
     if (llvm::Error error = TuningFile::read(existing).moveInto(file))
       return emitError(UnknownLoc::get(&context),
                        llvm::toString(std::move(error)));
-  if (failed(tune(*variant.function, *variant.target, file,
-                  {options.tuneSeconds, options.remarks}, progress)))
-    return failure();
+  SmallVector<func::FuncOp> plans{*variant.function};
+  for (SizeClass &small : variant.sizeClasses)
+    plans.push_back(*small.function);
+  double seconds = options.tuneSeconds / static_cast<double>(plans.size());
+  for (func::FuncOp plan : plans)
+    if (failed(tune(plan, *variant.target, file, {seconds, options.remarks},
+                    progress)))
+      return failure();
   return writeText(options.tuning, file.text());
+}
+
+LogicalResult Compilation::addSizeClasses(Variant &variant,
+                                          func::FuncOp unfused,
+                                          const PipelineOptions &pipeline) {
+  FailureOr<std::vector<Limits>> classes =
+      options.sizeClasses ? checkSizeClasses(unfused, *options.sizeClasses)
+                          : chooseSizeClasses(unfused, *variant.target);
+  if (failed(classes))
+    return failure();
+  // The largest plan has said all there is to say. It also serves the sizes of
+  // a class that the compiler chose, and the model turns out not to take.
+  ScopedDiagnosticHandler silence(&context, [&](Diagnostic &diagnostic) {
+    return success(!options.sizeClasses ||
+                   diagnostic.getSeverity() != DiagnosticSeverity::Error);
+  });
+  for (const Limits &limits : *classes) {
+    OwningOpRef<func::FuncOp> function = limitTo(unfused, limits);
+    if (function &&
+        succeeded(runStages(*function, pipeline, /*dependsOnTarget=*/true)))
+      variant.sizeClasses.push_back({limits, std::move(function)});
+    else if (options.sizeClasses)
+      return failure();
+  }
+  return success();
 }
 
 FailureOr<Variant> Compilation::lower(const Target &target) {
@@ -169,6 +201,8 @@ FailureOr<Variant> Compilation::lower(const Target &target) {
     return failure();
   if (options.listing == Listing::Mlir)
     return variant;
+  if (failed(addSizeClasses(variant, *shared, pipeline)))
+    return failure();
   if (&target == tuned && failed(tuneAndSave(variant, pipeline.tuning)))
     return failure();
   progress.report("emitting kernels for " + target.name);

@@ -4,6 +4,7 @@
 
 #include "atlas/Analysis/Plan.h"
 #include "atlas/Analysis/Schedule/Tuning.h"
+#include "atlas/Analysis/State.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GraphWriter.h"
@@ -46,10 +47,8 @@ void printPtxListing(raw_ostream &os, const Variant &variant) {
     os << binary.ptx << '\n';
 }
 
-static void printLaunch(raw_ostream &os, const Variant &variant,
-                        size_t position) {
-  FusionOp fusion = variant.launches[position];
-  const KernelInterface &kernel = variant.kernelOf(position);
+static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
+                        const KernelInterface &kernel) {
   os << formatv("{0,3}  {1}  grid {2}", position, kernel.name,
                 toString(kernel.grid));
   if (ArrayRef<int64_t> after = fusion.getAfter().value_or(ArrayRef<int64_t>());
@@ -65,13 +64,19 @@ static void printLaunch(raw_ostream &os, const Variant &variant,
 }
 
 void printPlanListing(raw_ostream &os, const Variant &variant) {
-  os << formatv("{0}: {1}, workspace {2} bytes (lower bound {3})\n",
-                variant.target->name,
-                counted(variant.launches.size(), "launch"),
-                variant.planned(workspaceAttribute),
-                variant.planned(workspaceBoundAttribute));
-  for (size_t position = 0; position < variant.launches.size(); ++position)
-    printLaunch(os, variant, position);
+  auto print = [&](const Twine &title, func::FuncOp function,
+                   ArrayRef<unsigned> kernels) {
+    os << formatv("{0}: {1}, workspace {2} bytes (lower bound {3})\n", title,
+                  counted(kernels.size(), "launch"),
+                  planned(function, workspaceAttribute),
+                  planned(function, workspaceBoundAttribute));
+    for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>()))
+      printLaunch(os, position, fusion, variant.kernel(kernels[position]));
+  };
+  print(variant.target->name, variant.function.get(), variant.kernelOfLaunch);
+  for (const SizeClass &small : llvm::reverse(variant.sizeClasses))
+    print("\n" + variant.target->name + " for " + toString(small.limits),
+          small.function.get(), small.kernelOfLaunch);
 }
 
 void printDotListing(raw_ostream &os, const Variant &variant) {
@@ -114,28 +119,39 @@ void printDotListing(raw_ostream &os, const Variant &variant) {
   os << "}\n";
 }
 
+static void printList(raw_ostream &os, StringRef role,
+                      ArrayRef<std::string> lines) {
+  constexpr size_t mostListed = 8;
+  for (const std::string &line : lines.take_front(mostListed))
+    os << formatv("  {0,-9} {1}\n", role, line);
+  if (lines.size() > mostListed)
+    os << formatv("  and {0} more {1}s\n", lines.size() - mostListed, role);
+}
+
 void Summary::print(raw_ostream &os) const {
   func::FuncOp function = variants.front().function.get();
-  auto printTensor = [&](StringRef role, Attribute name, Type type) {
-    os << formatv("  {0,-9} ", role);
-    if (auto text = dyn_cast_if_present<StringAttr>(name))
-      os << text.getValue() << ": ";
-    os << describeTensor(type) << '\n';
+  SmallVector<std::string> inputs, outputs, states;
+  auto describe = [](Attribute name, Type type) {
+    auto text = dyn_cast_if_present<StringAttr>(name);
+    return (text ? text.str() + ": " : "") + describeTensor(type);
   };
-  constexpr unsigned mostListed = 8;
+  for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
+    if (!function.getArgAttr(i, grownAttribute))
+      inputs.push_back(describe(function.getArgAttr(i, nameAttribute), type));
+  for (auto [i, type] : llvm::enumerate(function.getResultTypes()))
+    if (!function.getResultAttr(i, replacesAttribute) &&
+        !function.getResultAttr(i, extendsAttribute))
+      outputs.push_back(
+          describe(function.getResultAttr(i, nameAttribute), type));
+  for (const StateTensor &state : stateTensors(function))
+    states.push_back(std::exchange(inputs[state.argument], "") +
+                     (state.grows ? ", grown in place" : ""));
+  llvm::erase(inputs, "");
+
   os << formatv("{0}: {1}\n", model, counted(nodes, "node"));
-  for (auto [i, type] :
-       llvm::enumerate(function.getArgumentTypes().take_front(mostListed)))
-    printTensor("input", function.getArgAttr(i, nameAttribute), type);
-  if (function.getNumArguments() > mostListed)
-    os << formatv("  and {0} more inputs\n",
-                  function.getNumArguments() - mostListed);
-  for (auto [i, type] :
-       llvm::enumerate(function.getResultTypes().take_front(mostListed)))
-    printTensor("output", function.getResultAttr(i, nameAttribute), type);
-  if (function.getNumResults() > mostListed)
-    os << formatv("  and {0} more outputs\n",
-                  function.getNumResults() - mostListed);
+  printList(os, "input", inputs);
+  printList(os, "output", outputs);
+  printList(os, "state", states);
   for (const Variant &variant : variants)
     os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4})\n",
                   variant.target->name,
@@ -143,6 +159,8 @@ void Summary::print(raw_ostream &os) const {
                   counted(variant.kernelCount(), "kernel"),
                   formatBytes(variant.planned(workspaceAttribute)),
                   formatBytes(variant.planned(workspaceBoundAttribute)));
+  for (const SizeClass &small : variants.front().sizeClasses)
+    os << formatv("  {0,-9} a plan for {1}\n", "and", toString(small.limits));
   os << formatv("wrote {0} ({1}) in {2:f1} s\n", output,
                 formatBytes(artifactBytes), seconds);
 }
@@ -153,6 +171,16 @@ static llvm::json::Object describe(const Variant &variant) {
   for (auto [fusion, kernel] :
        llvm::zip_equal(variant.launches, variant.kernelOfLaunch))
     schedules[kernel] = formatSchedule(FusionOp(fusion).getScheduleAttr());
+  llvm::json::Array classes;
+  for (const SizeClass &small : variant.sizeClasses) {
+    for (auto [fusion, kernel] : llvm::zip_equal(
+             small.function.get().getOps<FusionOp>(), small.kernelOfLaunch))
+      schedules[kernel] = formatSchedule(fusion.getScheduleAttr());
+    llvm::json::Object limits;
+    for (const auto &[name, limit] : small.limits)
+      limits[llvm::json::fixUTF8(name)] = limit;
+    classes.push_back(std::move(limits));
+  }
   for (auto [kernel, binary, schedule] :
        llvm::zip(variant.cuda, variant.binaries, schedules))
     kernels.push_back(
@@ -167,6 +195,7 @@ static llvm::json::Object describe(const Variant &variant) {
       {"distinct_kernels", variant.kernelCount()},
       {"workspace_bytes", variant.planned(workspaceAttribute)},
       {"workspace_lower_bound_bytes", variant.planned(workspaceBoundAttribute)},
+      {"size_classes", std::move(classes)},
       {"cubins", std::move(kernels)}};
 }
 

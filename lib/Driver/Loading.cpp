@@ -2,6 +2,7 @@
 
 #include "Loading.h"
 
+#include "Marking.h"
 #include "atlas/Dialect/Ops.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
@@ -51,7 +52,8 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
     return emitError(UnknownLoc::get(&context),
                      "the file must hold one function");
   func::FuncOp function = *functions.begin();
-  if (failed(checkModel(function)))
+  if (failed(checkModel(function)) || failed(markState(function, options)) ||
+      failed(markKeptNodes(function, options)))
     return failure();
   function->remove();
   auto nodes = module.get()->getAttrOfType<IntegerAttr>(nodeCountAttribute);

@@ -114,6 +114,35 @@ static Error setTuneSeconds(Options &options, StringRef value) {
   return Error::success();
 }
 
+static Error addState(Options &options, StringRef value) {
+  auto [input, output] = value.split('=');
+  options.import.states.emplace_back(input, output);
+  if (input.empty() || output.empty() || input.count('*') != output.count('*'))
+    return misuse("'" + value +
+                  "' is not of the form INPUT=OUTPUT, with as "
+                  "many * on each side");
+  return Error::success();
+}
+
+static Error addKeptNodes(Options &options, StringRef value) {
+  options.keptInFp32.push_back(value.str());
+  return Error::success();
+}
+
+static Error addSizeClass(Options &options, StringRef value) {
+  if (!options.sizeClasses)
+    options.sizeClasses.emplace();
+  if (value == "none")
+    return Error::success();
+  Limits &limits = options.sizeClasses->emplace_back();
+  for (StringRef entry : llvm::split(value, ','))
+    if (auto [name, digits] = entry.rsplit('=');
+        !parseExtent(digits, limits[name.str()]))
+      return misuse("'" + value +
+                    "' is not of the form batch=1,seq=128, or none");
+  return Error::success();
+}
+
 template <std::string Options::*Field>
 static Error setText(Options &options, StringRef value) {
   options.*Field = value;
@@ -144,10 +173,16 @@ static constexpr std::array flags{
          setTargets},
     Flag{"--precision", "P", "tf32 (default), fp32, fp16, bf16 or auto",
          setPrecision},
+    Flag{"--keep-fp32", "NODE", "never narrow these nodes; * matches any text",
+         addKeptNodes},
     Flag{"--shape", "INPUT=1x3x8", "fix an input's shape", addShape},
     Flag{"--dim", "NAME=8|1:512", "fix or bound a named dimension",
          addDimension},
+    Flag{"--size-class", "N=1,M=8", "add a plan for sizes up to these; or none",
+         addSizeClass},
     Flag{"--bind", "INPUT=FILE", "freeze an input as a constant", addBinding},
+    Flag{"--state", "INPUT=OUTPUT",
+         "keep an output on the device, as the next input", addState},
     Flag{"--checked", "", "assert every index in the generated kernels",
          enable<&Options::checked>},
     Flag{"--schedule", "LIST", "prefer schedules, as in reduction:team=64;loop",

@@ -3,6 +3,7 @@
 #ifndef ATLAS_LIB_DRIVER_OPTIONS_H
 #define ATLAS_LIB_DRIVER_OPTIONS_H
 
+#include "SizeClasses.h"
 #include "atlas/Analysis/Target.h"
 #include "atlas/Import/Onnx.h"
 #include "llvm/Support/Error.h"
@@ -16,12 +17,21 @@ struct Options {
   llvm::SmallVector<const Target *> targets;
   std::string precision = "tf32";
   ImportOptions import;
+  /// Patterns for the names of nodes.
+  std::vector<std::string> keptInFp32;
+  /// The compiler chooses where this is unset.
+  std::optional<std::vector<Limits>> sizeClasses;
   bool checked = false;
   /// See the tile pass.
   std::string schedule;
   bool tune = false;
   std::string tuning;
   double tuneSeconds = 45;
+
+  bool compare = false;
+  /// The files of `--input`.
+  std::vector<std::string> inputs;
+  std::optional<double> tolerance;
 
   Listing listing = Listing::None;
   /// For Listing::Mlir: "import", or one of the pipeline's stages.

@@ -16,21 +16,65 @@ using namespace mlir;
 
 namespace atlas {
 
-LogicalResult emitKernels(Variant &variant, bool checked) {
-  SmallVector<FusionOp> distinct;
-  SmallVector<std::string> names;
-  std::map<std::pair<std::string, const void *>, unsigned> numbers;
-  for (FusionOp fusion : variant.function->getOps<FusionOp>()) {
-    auto [entry, isNew] = numbers.try_emplace(
-        {fingerprint(fusion), fusion.getScheduleAttr().getAsOpaquePointer()},
-        distinct.size());
-    if (isNew) {
-      names.push_back(kernelName(fusion, distinct.size()));
-      distinct.push_back(fusion);
-    }
-    variant.launches.push_back(fusion);
-    variant.kernelOfLaunch.push_back(entry->second);
+namespace {
+/// The distinct kernels of a variant's plans.
+class KernelSet {
+public:
+  /// The kernel of each of `function`'s fusions, where sizes are in `limits`.
+  SmallVector<unsigned> add(func::FuncOp function, const Limits &limits);
+
+  SmallVector<FusionOp> fusions;
+
+private:
+  using Key = std::tuple<std::string, const void *, int64_t, int64_t>;
+  std::map<Key, std::vector<std::pair<Limits, unsigned>>> known;
+};
+} // namespace
+
+/// `seq[1:512]` becomes `seq`.
+static std::string withoutBounds(StringRef text) {
+  std::string result;
+  for (size_t open = 0; (open = text.find('[')) != StringRef::npos;) {
+    StringRef rest = text.drop_front(open + 1);
+    uint64_t bound = 0;
+    bool isRange = !rest.consumeInteger(10, bound) && rest.consume_front(":") &&
+                   !rest.consumeInteger(10, bound) && rest.consume_front("]");
+    result += text.take_front(isRange ? open : open + 1);
+    text = isRange ? rest : text.drop_front(open + 1);
   }
+  return result.append(text);
+}
+
+SmallVector<unsigned> KernelSet::add(func::FuncOp function,
+                                     const Limits &limits) {
+  SmallVector<unsigned> numbers;
+  for (FusionOp fusion : function.getOps<FusionOp>()) {
+    // A kernel that was made for larger sizes is right for smaller ones.
+    ExtraMemory extra = extraMemory(fusion);
+    auto &alike = known[{withoutBounds(fingerprint(fusion)),
+                         fusion.getScheduleAttr().getAsOpaquePointer(),
+                         extra.scratchBytes, extra.counterBytes}];
+    auto found = llvm::find_if(
+        alike, [&](const auto &made) { return isWithin(limits, made.first); });
+    if (found == alike.end()) {
+      found = alike.emplace(found, limits, fusions.size());
+      fusions.push_back(fusion);
+    }
+    numbers.push_back(found->second);
+  }
+  return numbers;
+}
+
+LogicalResult emitKernels(Variant &variant, bool checked) {
+  KernelSet kernels;
+  variant.launches = llvm::to_vector(variant.function->getOps<FusionOp>());
+  variant.kernelOfLaunch = kernels.add(*variant.function, {});
+  for (SizeClass &small : llvm::reverse(variant.sizeClasses))
+    small.kernelOfLaunch = kernels.add(*small.function, small.limits);
+  ArrayRef<FusionOp> distinct = kernels.fusions;
+  SmallVector<std::string> names;
+  for (FusionOp fusion : distinct)
+    names.push_back(kernelName(fusion, names.size()));
 
   if (!variant.target->isCpu()) {
     for (auto [fusion, name] : llvm::zip_equal(distinct, names))
@@ -111,6 +155,9 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
        llvm::zip_equal(variant.launches, variant.kernelOfLaunch))
     if (!statuses[kernel].ok())
       return emitError(fusion.getLoc(), statuses[kernel].message());
+  for (const rt::Status &status : statuses) // Those of the size classes.
+    if (!status.ok())
+      return emitError(nowhere, status.message());
   return success();
 }
 

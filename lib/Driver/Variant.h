@@ -4,6 +4,7 @@
 #define ATLAS_LIB_DRIVER_VARIANT_H
 
 #include "Progress.h"
+#include "SizeClasses.h"
 #include "atlas/Target/CPU/Emitter.h"
 #include "atlas/Target/CUDA/Emitter.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -19,6 +20,18 @@ struct CudaBinary {
   bool serialized = false;
 };
 
+/// One of the integer attributes of Analysis/Plan.h.
+inline int64_t planned(mlir::func::FuncOp function, llvm::StringRef attribute) {
+  return function->getAttrOfType<mlir::IntegerAttr>(attribute).getInt();
+}
+
+/// The model planned again, for small sizes. It launches its variant's kernels.
+struct SizeClass {
+  Limits limits;
+  mlir::OwningOpRef<mlir::func::FuncOp> function;
+  llvm::SmallVector<unsigned> kernelOfLaunch = {};
+};
+
 struct Variant {
   const Target *target;
   mlir::OwningOpRef<mlir::func::FuncOp> function;
@@ -27,6 +40,9 @@ struct Variant {
   llvm::SmallVector<FusionOp> launches = {};
   llvm::SmallVector<unsigned> kernelOfLaunch = {};
 
+  /// Smallest first.
+  std::vector<SizeClass> sizeClasses = {};
+
   CpuProgram cpu = {};
   std::vector<CudaKernel> cuda = {};
   std::vector<CudaBinary> binaries = {};
@@ -34,14 +50,16 @@ struct Variant {
   size_t kernelCount() const {
     return target->isCpu() ? cpu.kernels.size() : cuda.size();
   }
-  const KernelInterface &kernelOf(size_t launch) const {
+  const KernelInterface &kernel(size_t number) const {
     if (target->isCpu())
-      return cpu.kernels[kernelOfLaunch[launch]];
-    return cuda[kernelOfLaunch[launch]];
+      return cpu.kernels[number];
+    return cuda[number];
   }
-  /// One of the integer attributes of Analysis/Plan.h.
+  const KernelInterface &kernelOf(size_t launch) const {
+    return kernel(kernelOfLaunch[launch]);
+  }
   int64_t planned(llvm::StringRef attribute) const {
-    return function.get()->getAttrOfType<mlir::IntegerAttr>(attribute).getInt();
+    return atlas::planned(function.get(), attribute);
   }
 };
 

@@ -136,6 +136,11 @@ static Expr divideReduced(const Expr &a, const Expr &b) {
       if (std::optional<Expr> rest = exactDiv(inner->rhs, b))
         return mod(floorDiv(inner->lhs, b), *rest);
   }
+  // Exporters spell the extent after several strides both nested and flat.
+  Expr varying = a - a.constantTerm();
+  if (const Atom *inner = varying.asAtom();
+      inner && inner->kind == Atom::FloorDiv && inner->rhs.isConstant())
+    return floorDiv(inner->lhs + inner->rhs * a.constantTerm(), inner->rhs * b);
   int64_t least = std::max<int64_t>(b.lowerBound(), 1);
   int64_t most = std::max<int64_t>(b.upperBound(), 1);
   int64_t low = a.lowerBound(), high = a.upperBound();

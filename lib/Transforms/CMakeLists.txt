@@ -10,8 +10,10 @@ atlas_add_library(AtlasTransforms
     Fusion/Grouping.cpp
     Fusion/Outlining.cpp
     GroupLaunches.cpp
+    GrowState.cpp
     HoistSlices.cpp
     Layout.cpp
+    LimitDimensions.cpp
     MergeContractions.cpp
     MergeMatmuls.cpp
     PackOperands.cpp

@@ -39,6 +39,8 @@ static void addPrecision(OpPassManager &passes,
 }
 
 static void addLayout(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createLayOutStatePass());
+  passes.addPass(createSimplifyPass());
   passes.addPass(createLayoutPass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createPackOperandsPass());
@@ -59,6 +61,7 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createFusePass({options.target, options.remarks}));
   passes.addPass(createChainRowsPass({options.target}));
   passes.addPass(createFuseNormsPass({options.target}));
+  passes.addPass(createGrowStatePass());
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {

@@ -11,6 +11,8 @@ namespace atlas {
 #define GEN_PASS_DEF_PRECISIONPASS
 #include "atlas/Transforms/Passes.h.inc"
 
+using OpSet = DenseSet<Operation *>;
+
 /// The operands that an anchor multiplies.
 static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
   return anchor->getOpOperands().take_front(isa<AttentionOp>(anchor) ? 3 : 2);
@@ -74,6 +76,55 @@ static void widenBlock(Block &block) {
 }
 
 //===----------------------------------------------------------------------===//
+// Nodes that are kept in fp32
+//===----------------------------------------------------------------------===//
+
+static OpSet findKeptOps(func::FuncOp function) {
+  OpSet kept;
+  auto list = function->getAttrOfType<ArrayAttr>(keptAttribute);
+  if (!list)
+    return kept;
+  DenseSet<Attribute> names(list.begin(), list.end());
+  for (Operation *op : opsOf(function))
+    op->getLoc()->walk([&](Location part) {
+      if (auto node = dyn_cast<NameLoc>(part);
+          node && names.contains(node.getName()))
+        op->walk([&](Operation *inner) { kept.insert(inner); });
+      return WalkResult::advance();
+    });
+  return kept;
+}
+
+/// Widens the kept ops of a model that has narrow types of its own. What passes
+/// between two of them is never narrowed, even through another node's views.
+static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
+  Type wide = Float32Type::get(function.getContext());
+  DenseMap<Value, Value> originals;
+  for (Operation *op : opsOf(function)) {
+    if (!kept.contains(op) || isView(op) || isa<ConstantOp, CastOp, CustomOp, CustomElementwiseOp>(op) || op->getNumResults() != 1)
+      continue;
+    TensorBuilder b(op);
+    for (OpOperand &operand : op->getOpOperands()) {
+      if (!isNarrow(elementTypeOf(operand.get())))
+        continue;
+      Value source = stripViews(operand.get()), &original = originals[source];
+      if (!original)
+        original = castAfter(source, wide);
+      operand.set(replayViews(b, operand.get(), original));
+    }
+    for (Region &region : op->getRegions())
+      llvm::for_each(region, widenBlock);
+    Value result = op->getResult(0);
+    if (Type element = elementTypeOf(result); isNarrow(element)) {
+      result.setType(tensorType(shapeOf(result), wide));
+      Value narrowed = castAfter(result, element);
+      result.replaceAllUsesExcept(narrowed, narrowed.getDefiningOp());
+      originals[narrowed] = result;
+    }
+  }
+}
+
+//===----------------------------------------------------------------------===//
 // fp16 and bf16
 //===----------------------------------------------------------------------===//
 
@@ -100,10 +151,11 @@ static bool wouldOverflow(Value value, FloatType narrow) {
   return false;
 }
 
-static void narrowContractions(func::FuncOp function, FloatType narrow) {
+static void narrowContractions(func::FuncOp function, FloatType narrow,
+                               const OpSet &kept) {
   llvm::MapVector<Value, Value> narrowed;
   for (Operation *op : opsOf(function)) {
-    if (!mayLosePrecision(op) ||
+    if (!mayLosePrecision(op) || kept.contains(op) ||
         llvm::any_of(factorsOf(op), [&](OpOperand &factor) {
           return wouldOverflow(factor.get(), narrow);
         }))
@@ -120,7 +172,11 @@ static void narrowContractions(func::FuncOp function, FloatType narrow) {
   // An activation is stored once, narrow, for all its users but the caller
   // and the products that stayed wide.
   for (auto [source, stored] : narrowed) {
-    if (!source.getDefiningOp() || isConstantView(source))
+    bool isWanted = kept.contains(source.getDefiningOp());
+    forEachConsumer(source, [&](OpOperand &use) {
+      isWanted |= kept.contains(use.getOwner());
+    });
+    if (!source.getDefiningOp() || isConstantView(source) || isWanted)
       continue;
     Operation *cast = stored.getDefiningOp();
     source.replaceUsesWithIf(
@@ -158,7 +214,7 @@ static bool amplifiesError(Operation *op) {
   return (binary && binary.getKind() == BinaryKind::Pow) || isAnchor(op);
 }
 
-static void allowApproximations(func::FuncOp function) {
+static void allowApproximations(func::FuncOp function, const OpSet &kept) {
   // The values that are rounded to a narrow type before their error matters.
   DenseSet<Value> coarse;
   auto tolerates = [&](Operation *user, Value value) {
@@ -173,7 +229,7 @@ static void allowApproximations(func::FuncOp function) {
   };
   SmallVector<Operation *> ops;
   function.walk([&](Operation *op) {
-    if (op->getNumResults() == 1)
+    if (op->getNumResults() == 1 && !kept.contains(op))
       ops.push_back(op);
   });
   for (Operation *op : llvm::reverse(ops)) {
@@ -204,17 +260,20 @@ struct PrecisionPass : impl::PrecisionPassBase<PrecisionPass> {
       return;
     if (precision == "fp32")
       return widenBlock(function.front());
+    OpSet kept = findKeptOps(function);
+    widenKeptOps(function, kept);
     if (precision == "fp16" || precision == "bf16") {
-      narrowContractions(function, precision == "fp16" ? types.getF16Type()
-                                                       : types.getBF16Type());
+      narrowContractions(
+          function,
+          precision == "fp16" ? types.getF16Type() : types.getBF16Type(), kept);
     } else if (precision != "tf32") {
       function.emitError("unknown precision '") << precision << "'";
       return signalPassFailure();
     }
     for (Operation *op : opsOf(function))
-      if (mayLosePrecision(op))
+      if (mayLosePrecision(op) && !kept.contains(op))
         op->setAttr("tf32", types.getUnitAttr());
-    allowApproximations(function);
+    allowApproximations(function, kept);
   }
 };
 } // namespace

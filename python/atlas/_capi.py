@@ -33,6 +33,9 @@ class ModelInfo(ctypes.Structure):
         ("input_count", c_size_t),
         ("output_count", c_size_t),
         ("dimension_count", c_size_t),
+        ("batch_dimension", c_char_p),
+        ("batch_refusal", c_char_p),
+        ("state_count", c_size_t),
     )
 
 
@@ -50,6 +53,24 @@ class DimensionInfo(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("min", c_int64), ("max", c_int64))
 
 
+class DeviceProperties(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("name", ctypes.c_char * 256),
+        ("capability", c_int),
+        ("processors", c_int),
+        ("total_bytes", c_size_t),
+        ("free_bytes", c_size_t),
+        ("fp16", c_int),
+        ("bf16", c_int),
+        ("tf32", c_int),
+    )
+
+
+class Timing(ctypes.Structure):
+    _fields_ = (("microseconds", ctypes.c_double), ("launches", c_size_t))
+
+
 class Status(c_void_p):
     """As a result type, it makes a function raise Error where it fails."""
 
@@ -64,6 +85,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "status_free": (None, _HANDLE),
     "type_name": (c_char_p, c_int),
     "type_size": (c_size_t, c_int),
+    "device_get_properties": (Status, c_char_p, POINTER(DeviceProperties)),
     "model_load_file": (Status, c_char_p, c_char_p, _NEW_HANDLE),
     "model_load_memory": (Status, c_char_p, c_size_t, c_char_p, _NEW_HANDLE),
     "model_free": (None, _HANDLE),
@@ -71,12 +93,17 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "model_get_input": (POINTER(TensorInfo), _HANDLE, c_size_t),
     "model_get_output": (POINTER(TensorInfo), _HANDLE, c_size_t),
     "model_get_dimension": (POINTER(DimensionInfo), _HANDLE, c_size_t),
-    "model_bind_dimensions": (Status, _HANDLE, POINTER(Tensor), c_size_t, Extents),
+    "model_get_state": (POINTER(TensorInfo), _HANDLE, c_size_t),
     "model_get_output_shape": (Status, _HANDLE, c_size_t, Extents, Extents),
     "context_create": (Status, _HANDLE, _NEW_HANDLE),
     "context_free": (None, _HANDLE),
+    "context_bind_dimensions": (Status, _HANDLE, POINTER(Tensor), c_size_t, Extents),
+    "context_reset_state": (None, _HANDLE),
+    "context_get_state_shape": (Status, _HANDLE, c_size_t, Extents),
+    "context_read_state": (Status, _HANDLE, c_size_t, c_void_p, c_size_t),
     "context_run": (Status, *_REQUEST),
     "context_enqueue": (Status, *_REQUEST),
+    "context_time": (Status, *_REQUEST, c_size_t, POINTER(Timing)),
     "context_get_stream": (c_void_p, _HANDLE),
     "context_set_stream": (Status, _HANDLE, c_void_p),
 }

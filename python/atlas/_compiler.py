@@ -43,6 +43,12 @@ class CompileOptions(TypedDict, total=False):
     """`{"images": (1, 3, 224, 224)}`"""
     bind: Mapping[str, Any] | None
     """Arrays that freeze inputs as constants."""
+    state: Mapping[str, str] | None
+    """Inputs that stay on the device, and the outputs that replace them: `{"past.*": "present.*"}`."""
+    keep_fp32: str | Sequence[str] | None
+    """Nodes that are never narrowed. `*` matches any text."""
+    size_classes: Sequence[Mapping[str, int]] | None
+    """Upper bounds that get a plan of their own, in place of the compiler's choice: `[{"batch": 1}]`."""
     target: str | Sequence[str] | None
     checked: bool
     tune: bool
@@ -83,6 +89,12 @@ def _extents(name: str, value: Any, separator: str) -> str:
         raise Error(f"the size of '{name}' must be made of integers, but is {value!r}") from None
 
 
+def _limits(size_class: object) -> str:
+    if not isinstance(size_class, Mapping):
+        raise Error(f"size_classes must be a list of dicts, but has {size_class!r}")
+    return ",".join(f"{name}={limit}" for name, limit in size_class.items())
+
+
 @dataclasses.dataclass(frozen=True)
 class Job:
     """All that an artifact depends on, but for the machine."""
@@ -99,6 +111,10 @@ class Job:
         flags += [f"--{name}" for name in ("checked", "tune") if options.get(name)]
         flags += [f"--dim={name}={_extents(name, size, ':')}" for name, size in _entries(options, "dims")]
         flags += [f"--shape={name}={_extents(name, size, 'x')}" for name, size in _entries(options, "shapes")]
+        flags += [f"--state={name}={output}" for name, output in _entries(options, "state")]
+        flags += [f"--keep-fp32={node}" for node in _words(options.get("keep_fp32"))]
+        if (classes := options.get("size_classes")) is not None:
+            flags += [f"--size-class={_limits(limits)}" for limits in classes] or ["--size-class=none"]
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
         bindings = {name: np.asarray(array) for name, array in _entries(options, "bind")}

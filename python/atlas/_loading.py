@@ -1,16 +1,14 @@
 """From a model of any kind to one that is loaded on a device."""
 
 import contextlib
-import ctypes
 import dataclasses
-import os
 import re
 from pathlib import Path
 
 from atlas import _cache
 from atlas._compiler import CompileOptions, Job
 from atlas._errors import Error
-from atlas._runtime import Model
+from atlas._runtime import Model, device_properties
 
 _MAGIC = b"\x89ATLAS\r\n"
 
@@ -24,25 +22,9 @@ def _is_artifact(source: Path | bytes) -> bool:
     return source.suffix == ".atlas"
 
 
-def _capability(ordinal: int) -> int:
-    """Such as 90. Raises Error, with the reason, where there is no such GPU."""
-    try:
-        driver = ctypes.CDLL(os.environ.get("ATLAS_CUDA_DRIVER") or "libcuda.so.1")
-    except OSError:
-        raise Error("there is no NVIDIA driver", "unavailable") from None
-    major, minor = ctypes.c_int(), ctypes.c_int()
-    if (
-        driver.cuInit(0)
-        or driver.cuDeviceGetAttribute(ctypes.byref(major), 75, ordinal)
-        or driver.cuDeviceGetAttribute(ctypes.byref(minor), 76, ordinal)
-    ):
-        raise Error(f"there is no GPU number {ordinal}", "unavailable")
-    return major.value * 10 + minor.value
-
-
 def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
     """Compiles for one device alone, unless the job names its targets."""
-    machine = None if device == "cpu" else _capability(int(device.partition(":")[2] or 0))
+    machine = None if device == "cpu" else device_properties(device).capability
     if not any(flag.startswith("--target") for flag in job.flags):
         job = dataclasses.replace(job, flags=(*job.flags, f"--target={device.partition(':')[0]}"))
     return _cache.load(job, device, machine, cache)

@@ -41,7 +41,7 @@ class Operand(NamedTuple):
 
 
 class Signature:
-    """The inputs or the outputs of a model."""
+    """The inputs, the outputs or the state of a model."""
 
     def __init__(self, entries: Sequence[_capi.TensorInfo]) -> None:
         self.tensors = [self._describe(entry) for entry in entries]
@@ -57,6 +57,12 @@ class Signature:
 def _own(owner: object, handle: ctypes.c_void_p, free: Any) -> None:
     # At exit, another thread may still be running, and the driver may be gone.
     weakref.finalize(owner, free, handle).atexit = False  # type: ignore[misc]
+
+
+def device_properties(device: str) -> _capi.DeviceProperties:
+    properties = _capi.DeviceProperties(ctypes.sizeof(_capi.DeviceProperties))
+    api.device_get_properties(device.encode(), properties)
+    return properties
 
 
 class Model:
@@ -75,6 +81,7 @@ class Model:
         self.fallback_reason = text(info.fallback_reason) if info.fallback_reason else None
         self.inputs = Signature([api.model_get_input(handle, i).contents for i in range(info.input_count)])
         self.outputs = Signature([api.model_get_output(handle, i).contents for i in range(info.output_count)])
+        self.states = Signature([api.model_get_state(handle, i).contents for i in range(info.state_count)])
         dimensions = (api.model_get_dimension(handle, i).contents for i in range(info.dimension_count))
         self.dimensions = {text(entry.name): (entry.min, entry.max) for entry in dimensions}
 
@@ -116,7 +123,7 @@ class Context:
         """Checks the inputs' shapes too."""
         model = self.model
         dimensions = (ctypes.c_int64 * len(model.dimensions))()
-        api.model_bind_dimensions(model.handle, inputs, len(inputs), dimensions)
+        api.context_bind_dimensions(self.handle, inputs, len(inputs), dimensions)
         shapes = []
         for position, tensor in enumerate(model.outputs.tensors):
             shape = (ctypes.c_int64 * len(tensor.shape))()
@@ -126,3 +133,19 @@ class Context:
 
     def run(self, inputs: ctypes.Array[_capi.Tensor], outputs: ctypes.Array[_capi.Buffer], *, wait: bool) -> None:
         (api.context_run if wait else api.context_enqueue)(self.handle, inputs, len(inputs), outputs, len(outputs))
+
+    def time(self, inputs: ctypes.Array[_capi.Tensor], outputs: ctypes.Array[_capi.Buffer], runs: int) -> float:
+        timing = _capi.Timing()
+        api.context_time(self.handle, inputs, len(inputs), outputs, len(outputs), runs, timing)
+        return float(timing.microseconds)
+
+    def reset_state(self) -> None:
+        api.context_reset_state(self.handle)
+
+    def state_shape(self, position: int) -> Shape:
+        shape = (ctypes.c_int64 * len(self.model.states.tensors[position].shape))()
+        api.context_get_state_shape(self.handle, position, shape)
+        return tuple(shape)
+
+    def read_state(self, position: int, address: int, size: int) -> None:
+        api.context_read_state(self.handle, position, address, size)

@@ -1,19 +1,35 @@
 """A model that is ready to run."""
 
 import contextlib
+import ctypes
+import functools
 import os
+import statistics
+import threading
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from atlas import _arrays, _cache, _loading
+import numpy as np
+
+from atlas import _arrays, _cache, _capi, _loading
 from atlas._compiler import CompileOptions, ModelSource, read_source
 from atlas._errors import Error, ModelWarning
 from atlas._runtime import Context, Model, Operand, Shape, Signature, TensorInfo
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+
+class _Request(NamedTuple):
+    """A run's arguments for the C API, and what keeps their memory alive."""
+
+    tensors: ctypes.Array[_capi.Tensor]
+    buffers: ctypes.Array[_capi.Buffer]
+    inputs: list[Operand]
+    outputs: list[Operand]
+    is_ordered: bool
 
 
 def _check_names(names: Iterable[str], signature: Signature, role: str) -> None:
@@ -50,6 +66,7 @@ class Session:
     def _open(self, model: Model) -> None:
         self._model = model
         self._idle = [Context(model)]
+        self._turn = threading.Lock() if model.states.tensors else contextlib.nullcontext()
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(side.positions) for side in (self._model.inputs, self._model.outputs))
@@ -86,35 +103,69 @@ class Session:
         Inputs are NumPy arrays, or anything with DLPack. If one is a PyTorch tensor or a CuPy array, so are the
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
         """
-        model, out = self._model, out or {}
-        values = self._order_inputs(input_feed)
+        signature, out = self._model.outputs, out or {}
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list or None, as in [{output_names!r}]")
-        _check_names([*(output_names or ()), *out], model.outputs, "output")
-        library, is_ordered = _arrays.choose_library([*values, *out.values()])
-
+        _check_names([*(output_names or ()), *out], signature, "output")
         with self._context() as context:
-            stream = library.stream()
-            stream = context.own_stream if stream is None else stream
-            inputs = [_arrays.borrow(*pair, model.device, stream) for pair in zip(values, model.inputs.tensors)]
-            tensors = model.describe_inputs(inputs)
-            outputs = [
-                self._borrow_output(out[declared.name], declared, shape, stream)
-                if declared.name in out
-                else library.empty(shape, declared.dtype)
-                for declared, shape in zip(model.outputs.tensors, context.output_shapes(tensors))
-            ]
-            context.use_stream(stream)
-            context.run(tensors, model.describe_outputs(outputs), wait=not is_ordered)
+            request = self._prepare(context, input_feed, out)
+            context.run(request.tensors, request.buffers, wait=not request.is_ordered)
+        names = output_names or signature.positions
+        return [out[name] if name in out else request.outputs[signature.positions[name]].owner for name in names]
 
-        names = output_names or model.outputs.positions
-        return [out[name] if name in out else outputs[model.outputs.positions[name]].owner for name in names]
+    def benchmark(self, input_feed: Mapping[str, Any]) -> float:
+        """The microseconds that a run takes, less its copies, timed as `atlas-run --bench` does. The state stays."""
+        rounds, round_microseconds = 9, 20_000
+        with self._context() as context:
+            request = self._prepare(context, input_feed, {})
+            time = functools.partial(context.time, request.tensors, request.buffers)
+            runs = max(1, round(round_microseconds / max(min(time(1), time(2)), 1)))
+            return statistics.median(time(runs) for _ in range(rounds))
+
+    def reset_state(self) -> None:
+        """Makes the next run as the first: a cache is empty again, and the batch size may change."""
+        with self._context() as context:
+            context.reset_state()
+
+    def get_state(self) -> dict[str, np.ndarray[Any, Any]]:
+        """A copy of each tensor of the state, by its input's name, in the type that it is stored in."""
+        state = {}
+        with self._context() as context:
+            for position, tensor in enumerate(self._model.states.tensors):
+                array = state[tensor.name] = np.empty(context.state_shape(position), _arrays.numpy_dtype(tensor.dtype))
+                context.read_state(position, array.ctypes.data, array.nbytes)
+        return state
+
+    def fork(self) -> "Session":
+        """Another session on the same loaded code and weights, with a fresh state of its own."""
+        session = object.__new__(type(self))
+        session.__dict__.update(self.__dict__)
+        session._open(self._model)
+        return session
+
+    def _prepare(self, context: Context, feed: Mapping[str, Any], out: Mapping[str, Any]) -> _Request:
+        model, values = self._model, self._order_inputs(feed)
+        library, is_ordered = _arrays.choose_library([*values, *out.values()])
+        stream = library.stream()
+        stream = context.own_stream if stream is None else stream
+        inputs = [_arrays.borrow(*pair, model.device, stream) for pair in zip(values, model.inputs.tensors)]
+        tensors = model.describe_inputs(inputs)
+        outputs = [
+            self._borrow_output(out[declared.name], declared, shape, stream)
+            if declared.name in out
+            else library.empty(shape, declared.dtype)
+            for declared, shape in zip(model.outputs.tensors, context.output_shapes(tensors))
+        ]
+        context.use_stream(stream)
+        return _Request(tensors, model.describe_outputs(outputs), inputs, outputs, is_ordered)
 
     def _order_inputs(self, feed: Mapping[str, Any]) -> list[Any]:
         signature = self._model.inputs
         if not isinstance(feed, Mapping):
             raise Error(f"the inputs must be a dict by name, not a {type(feed).__name__}")
         if feed.keys() != signature.positions.keys():
+            if kept := feed.keys() & self._model.states.positions.keys():
+                raise Error(f"{min(kept)!r} is state, which the session supplies itself")
             _check_names(feed, signature, "input")
             missing = ", ".join(repr(name) for name in signature.positions if name not in feed)
             raise Error(f"these inputs are missing: {missing}")
@@ -128,12 +179,13 @@ class Session:
 
     @contextlib.contextmanager
     def _context(self) -> Iterator[Context]:
-        """Each thread that is running has a context, and so a workspace, to itself."""
-        try:
-            context = self._idle.pop()
-        except IndexError:
-            context = Context(self._model)
-        try:
-            yield context
-        finally:
-            self._idle.append(context)
+        """Each thread that is running has a context to itself. The state lives in one, so there they take turns."""
+        with self._turn:
+            try:
+                context = self._idle.pop()
+            except IndexError:
+                context = Context(self._model)
+            try:
+                yield context
+            finally:
+                self._idle.append(context)

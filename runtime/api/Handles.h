@@ -20,6 +20,7 @@ struct atlas_model {
   atlas_model_info info{};
   std::vector<atlas_tensor_info> inputs;
   std::vector<atlas_tensor_info> outputs;
+  std::vector<atlas_tensor_info> states;
   std::vector<atlas_dimension_info> dimensions;
 
 private:

@@ -13,6 +13,8 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
     inputs.push_back(describe(*input));
   for (const auto &output : module.outputs)
     outputs.push_back(describe(*output));
+  for (const auto &tied : model->variant().tied)
+    states.push_back(describe(*tied->tensor));
   for (const auto &dimension : module.dimensions)
     dimensions.push_back(
         {dimension->name.c_str(), dimension->min, dimension->max});
@@ -28,7 +30,8 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
           .jit = program.jit,
           .input_count = inputs.size(),
           .output_count = outputs.size(),
-          .dimension_count = dimensions.size()};
+          .dimension_count = dimensions.size(),
+          .state_count = states.size()};
   if (module.batch_dimension >= 0)
     info.batch_dimension = dimensions[module.batch_dimension].name;
   else

@@ -31,6 +31,15 @@ void removeImpliedEdges(std::vector<BoundStep> &steps) {
   }
 }
 
+/// Null where only the variant's own plan holds `dimensions`.
+const fb::SizeClassT *findSizeClass(const fb::VariantT &variant,
+                                    Dimensions dimensions) {
+  for (const auto &sizeClass : variant.size_classes)
+    if (std::ranges::equal(dimensions, sizeClass->limits, std::less_equal()))
+      return sizeClass.get();
+  return nullptr;
+}
+
 class Binder {
 public:
   Binder(const fb::ModuleT &module, const fb::VariantT &variant,
@@ -39,6 +48,7 @@ public:
 
   Result<BoundPlan> run() {
     ATLAS_TRY(bindBufferSizes());
+    ATLAS_TRY(bindTiedSizes());
     ATLAS_TRY(bindSteps());
     removeImpliedEdges(plan.steps);
     for (const BoundStep &step : plan.steps)
@@ -56,11 +66,13 @@ private:
   Status addLaunch(const fb::LaunchT &launch);
   Status addCopy(const fb::CopyT &copy);
   Status bindBufferSizes();
+  Status bindTiedSizes();
   Status bindSteps();
 
   const fb::ModuleT &module;
   const fb::VariantT &variant;
   Dimensions dimensions;
+  const fb::SizeClassT *sizeClass = findSizeClass(variant, dimensions);
   BoundPlan plan;
 };
 
@@ -85,6 +97,12 @@ int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
     return plan.workspaceBytes;
   case fb::BufferKind::State:
     return plan.stateBytes;
+  case fb::BufferKind::Tied:
+    return variant.tied[buffer.index]->growing_axis < 0
+               ? plan.tiedBytes[buffer.index]
+               : plan.nextTiedBytes[buffer.index];
+  case fb::BufferKind::NextTied:
+    return plan.nextTiedBytes[buffer.index];
   }
   return 0;
 }
@@ -171,8 +189,24 @@ Status Binder::bindBufferSizes() {
     ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*output, dimensions));
     plan.outputBytes.push_back(bytes);
   }
-  ATLAS_ASSIGN(plan.workspaceBytes, count(variant.workspace_bytes));
+  ATLAS_ASSIGN(plan.workspaceBytes, count(sizeClass ? sizeClass->workspace_bytes
+                                                    : variant.workspace_bytes));
   ATLAS_ASSIGN(plan.stateBytes, count(variant.state_bytes));
+  return {};
+}
+
+Status Binder::bindTiedSizes() {
+  plan.nextDimensions.assign(dimensions.begin(), dimensions.end());
+  for (size_t i = 0; i < dimensions.size(); ++i)
+    if (const auto &next = module.dimensions[i]->next) {
+      ATLAS_ASSIGN(plan.nextDimensions[i], count(next));
+    }
+  for (const auto &tied : variant.tied) {
+    ATLAS_ASSIGN(plan.tiedBytes.emplace_back(),
+                 evaluateBytes(*tied->tensor, dimensions));
+    ATLAS_ASSIGN(plan.nextTiedBytes.emplace_back(),
+                 evaluateBytes(*tied->tensor, plan.nextDimensions));
+  }
   return {};
 }
 
@@ -180,7 +214,7 @@ Status Binder::bindSteps() {
   // For each of the artifact's steps, the bound steps whose end marks its end:
   // itself, or if it is dropped, those that it would have waited for.
   std::vector<std::vector<uint32_t>> standIns;
-  for (const auto &step : variant.plan->steps) {
+  for (const auto &step : (sizeClass ? sizeClass->plan : variant.plan)->steps) {
     std::vector<uint32_t> after;
     for (uint32_t earlier : step->after)
       after.insert(after.end(), standIns[earlier].begin(),
@@ -216,6 +250,10 @@ Address Addresses::resolve(const BoundBuffer &buffer,
     return workspace + buffer.offset;
   case fb::BufferKind::State:
     return state + buffer.offset;
+  case fb::BufferKind::Tied:
+    return tied[buffer.index] + buffer.offset;
+  case fb::BufferKind::NextTied:
+    return nextTied[buffer.index] + buffer.offset;
   }
   return 0;
 }

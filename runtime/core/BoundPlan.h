@@ -30,6 +30,8 @@ struct Addresses {
   std::vector<Address> outputs;
   Address workspace = 0;
   Address state = 0;
+  std::vector<Address> tied;
+  std::vector<Address> nextTied;
 
   Address resolve(const BoundBuffer &buffer,
                   std::span<const Address> constants) const;
@@ -98,6 +100,10 @@ struct BoundPlan {
   std::vector<int64_t> outputBytes;
   int64_t workspaceBytes = 0;
   int64_t stateBytes = 0;
+  /// The tied tensors before and after the run, and the dimensions after it.
+  std::vector<int64_t> tiedBytes;
+  std::vector<int64_t> nextTiedBytes;
+  std::vector<int64_t> nextDimensions;
 
 private:
   static uint64_t nextId();

@@ -80,7 +80,8 @@ Status Context::reserveState(size_t bytes) {
 Result<const BoundPlan *> Context::prepare(const Request &request,
                                            bool pipelined) {
   const fb::ModuleT &module = owner->module();
-  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions));
+  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
+                           tied.heldDimensions()));
   auto bind = [&] {
     return BoundPlan::bind(module, owner->variant(), dimensions);
   };
@@ -91,6 +92,7 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
   ATLAS_ASSIGN(addresses.workspace, reserveWorkspace(plan->workspaceBytes));
   ATLAS_TRY(reserveState(plan->stateBytes).within("state"));
   addresses.state = state.address;
+  ATLAS_TRY(tied.place(*plan, addresses));
   ATLAS_TRY(placement.place(request, *plan, pipelined, addresses));
   return plan;
 }
@@ -104,7 +106,9 @@ Status Context::enqueue(const Request &request, bool pipelined) {
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, pipelined));
   ATLAS_TRY(launch(*plan));
   instruments.countRun(placement.transfers());
-  return placement.collect();
+  ATLAS_TRY(placement.collect());
+  tied.commit(*plan);
+  return {};
 }
 
 //===----------------------------------------------------------------------===//
@@ -163,7 +167,8 @@ Result<std::vector<StepProfile>> Context::profile(const Request &request) {
   }
   // A step that works in place has spoiled its result by now.
   ATLAS_TRY(queue->synchronize());
-  ATLAS_TRY(enqueue(request, /*pipelined=*/false));
+  ATLAS_TRY(launch(*plan));
+  ATLAS_TRY(placement.collect());
   ATLAS_TRY(queue->synchronize());
   return profiles;
 }

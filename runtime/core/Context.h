@@ -12,6 +12,7 @@
 
 #include "runtime/core/Meter.h"
 #include "runtime/core/Placement.h"
+#include "runtime/core/TiedTensors.h"
 #include "runtime/support/LruCache.h"
 
 namespace atlas::rt {
@@ -47,6 +48,7 @@ public:
   Executor &executor() const { return *queue; }
   Allocator &allocator() { return memory; }
   Meter &meter() { return instruments; }
+  TiedTensors &tiedTensors() { return tied; }
 
 private:
   /// Checks a request, fills in `addresses` and uploads host inputs.
@@ -63,6 +65,7 @@ private:
   std::unique_ptr<Executor> queue;
   Placement placement{*queue, memory};
   Meter instruments{*owner, *queue};
+  TiedTensors tied{*owner, *queue, memory};
   LruCache<std::vector<int64_t>, BoundPlan> plans;
   Arena workspace;
   Arena callersWorkspace;

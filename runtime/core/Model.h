@@ -18,6 +18,7 @@ public:
   explicit Model(Artifact artifact) : artifact(std::move(artifact)) {}
 
   const fb::ModuleT &module() const { return artifact.module(); }
+  Bytes constant(size_t index) const { return artifact.constant(index); }
   const Program &program() const { return *loaded; }
   const fb::VariantT &variant() const { return *loaded->describe().variant; }
 

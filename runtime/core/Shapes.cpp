@@ -68,6 +68,23 @@ Status bindFrom(const fb::ModuleT &module, const fb::TensorT &declared,
   return {};
 }
 
+Status bindFromState(const fb::ModuleT &module, Dimensions held,
+                     std::span<int64_t> dimensions) {
+  for (size_t i = 0; i < dimensions.size(); ++i) {
+    const fb::DimensionT &dimension = *module.dimensions[i];
+    if (!dimension.next || (held.empty() && dimensions[i] != unbound))
+      continue;
+    int64_t value = held.empty() ? dimension.min : held[i];
+    ATLAS_TRY(checkBound(dimension, value).within("the state must be reset"));
+    if (dimensions[i] != unbound && dimensions[i] != value)
+      return failure(Code::InvalidArgument, "dimension '", dimension.name,
+                     "' is ", dimensions[i], " in the inputs, but ", value,
+                     " in the state; reset the state to change it");
+    dimensions[i] = value;
+  }
+  return {};
+}
+
 Status checkExtents(const fb::ModuleT &module, const fb::TensorT &declared,
                     const atlas_tensor &given, Dimensions dimensions) {
   for (size_t axis = 0; axis < given.rank; ++axis) {
@@ -97,11 +114,12 @@ Status checkTypesAndRanks(const fb::ModuleT &module,
 
 Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,
-                      std::span<int64_t> dimensions) {
+                      std::span<int64_t> dimensions, Dimensions held) {
   ATLAS_TRY(checkTypesAndRanks(module, inputs));
   std::ranges::fill(dimensions, unbound);
   for (size_t i = 0; i < inputs.size(); ++i)
     ATLAS_TRY(bindFrom(module, *module.inputs[i], inputs[i], dimensions));
+  ATLAS_TRY(bindFromState(module, held, dimensions));
   for (size_t i = 0; i < dimensions.size(); ++i) {
     const fb::DimensionT &dimension = *module.dimensions[i];
     if (dimension.min == dimension.max)

@@ -18,9 +18,10 @@ Status checkTypesAndRanks(const fb::ModuleT &module,
                           std::span<const atlas_tensor> inputs);
 
 /// Checks the inputs' types and shapes, and reads the dimensions off them.
+/// Those of the state come from `held`, unless that is empty.
 Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,
-                      std::span<int64_t> dimensions);
+                      std::span<int64_t> dimensions, Dimensions held = {});
 
 Status checkBounds(const fb::ModuleT &module, Dimensions dimensions);
 

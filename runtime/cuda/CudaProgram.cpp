@@ -14,14 +14,22 @@ namespace {
 
 constexpr uint32_t largestPortableCluster = 8;
 
-/// The indices of the constants that a variant's plan names, with repeats.
+/// The indices of the constants that a variant's plans name, with repeats.
 std::vector<uint32_t> usedConstants(const fb::VariantT &variant) {
   std::vector<uint32_t> used;
   auto note = [&](const fb::BufferRefT *buffer) {
     if (buffer && buffer->kind == fb::BufferKind::Constant)
       used.push_back(buffer->index);
   };
-  for (const auto &step : variant.plan->steps) {
+  std::vector<const fb::StepT *> steps;
+  auto addSteps = [&](const fb::RegionT &plan) {
+    for (const auto &step : plan.steps)
+      steps.push_back(step.get());
+  };
+  addSteps(*variant.plan);
+  for (const auto &sizeClass : variant.size_classes)
+    addSteps(*sizeClass->plan);
+  for (const fb::StepT *step : steps) {
     if (const fb::CopyT *copy = step->action.AsCopy()) {
       note(copy->source.get());
       continue;

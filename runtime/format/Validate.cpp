@@ -35,7 +35,7 @@ public:
   Status checkData(uint64_t dataBytes) const;
   Status checkSignature() const;
   Status checkBatchDimension() const;
-  Status checkVariant(const fb::VariantT &variant) const;
+  Status checkVariant(const fb::VariantT &variant);
 
 private:
   Status checkSize(const std::unique_ptr<fb::SizeT> &size) const {
@@ -49,11 +49,16 @@ private:
   Status checkLaunch(const fb::LaunchT &launch,
                      const fb::VariantT &variant) const;
   Status checkCopy(const fb::CopyT &copy) const;
-  Status checkStep(size_t index, const fb::VariantT &variant) const;
+  Status checkStep(const fb::StepT &step, size_t index,
+                   const fb::VariantT &variant) const;
+  Status checkPlan(const fb::RegionT *plan, const fb::VariantT &variant) const;
+  Status checkTied(const fb::TiedTensorT &entry) const;
   Status checkKernel(const fb::KernelT &kernel,
                      const fb::VariantT &variant) const;
 
   const fb::ModuleT &module;
+  /// Those of the variant that is being checked.
+  std::span<const std::unique_ptr<fb::TiedTensorT>> tied;
 };
 
 Status Validator::checkData(uint64_t dataBytes) const {
@@ -91,6 +96,8 @@ Status Validator::checkSignature() const {
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max,
                       "dimension '", dimension->name, "' has bad bounds"));
+  for (const auto &dimension : module.dimensions)
+    ATLAS_TRY(checkSize(dimension->next));
   for (const auto &input : module.inputs)
     ATLAS_TRY(checkTensor(*input).within("input '", input->name, "'"));
   for (const auto &output : module.outputs)
@@ -123,6 +130,12 @@ Status Validator::checkBuffer(const fb::BufferRefT *buffer) const {
   case fb::BufferKind::Workspace:
   case fb::BufferKind::State:
     return {};
+  case fb::BufferKind::Tied:
+    return checkIndex("tied tensor", buffer->index, tied.size());
+  case fb::BufferKind::NextTied:
+    return require(buffer->index < tied.size() &&
+                       tied[buffer->index]->growing_axis < 0,
+                   "tied tensor ", buffer->index, " has no second buffer");
   }
   return require(false, "unknown kind of buffer");
 }
@@ -189,8 +202,8 @@ Status Validator::checkCopy(const fb::CopyT &copy) const {
   return checkSize(copy.bytes);
 }
 
-Status Validator::checkStep(size_t index, const fb::VariantT &variant) const {
-  const fb::StepT &step = *variant.plan->steps[index];
+Status Validator::checkStep(const fb::StepT &step, size_t index,
+                            const fb::VariantT &variant) const {
   for (uint32_t earlier : step.after)
     ATLAS_TRY(require(earlier < index, "waits for step ", earlier,
                       ", which is not earlier"));
@@ -199,6 +212,33 @@ Status Validator::checkStep(size_t index, const fb::VariantT &variant) const {
   if (const fb::CopyT *copy = step.action.AsCopy())
     return checkCopy(*copy);
   return require(false, "unknown kind of step");
+}
+
+Status Validator::checkPlan(const fb::RegionT *plan,
+                            const fb::VariantT &variant) const {
+  ATLAS_TRY(require(plan != nullptr, "the plan is missing"));
+  for (size_t i = 0; i < plan->steps.size(); ++i)
+    ATLAS_TRY(checkStep(*plan->steps[i], i, variant).within("step ", i));
+  return {};
+}
+
+Status Validator::checkTied(const fb::TiedTensorT &entry) const {
+  const fb::TensorT &tensor = *entry.tensor;
+  ATLAS_TRY(checkTensor(tensor));
+  ATLAS_TRY(require(entry.growing_axis < std::ssize(tensor.shape),
+                    "it has no axis ", entry.growing_axis));
+  if (entry.initial < 0)
+    return {};
+  ATLAS_TRY(checkIndex("constant", entry.initial, module.constants.size()));
+  uint64_t bytes = traitsOf(tensor.type).bytes;
+  bool isFixed = std::ranges::all_of(tensor.shape, [&](const auto &size) {
+    std::optional<int64_t> extent = asConstant(size.get());
+    return extent && !__builtin_mul_overflow(bytes, *extent, &bytes);
+  });
+  return require(
+      isFixed &&
+          bytes == module.blobs[module.constants[entry.initial]->blob].bytes(),
+      "its initial value has another size");
 }
 
 Status Validator::checkKernel(const fb::KernelT &kernel,
@@ -218,7 +258,7 @@ Status Validator::checkKernel(const fb::KernelT &kernel,
                  cuda->cluster, " blocks");
 }
 
-Status Validator::checkVariant(const fb::VariantT &variant) const {
+Status Validator::checkVariant(const fb::VariantT &variant) {
   const fb::CpuCodeT *cpu = variant.code.AsCpuCode();
   ATLAS_TRY(require(cpu || variant.code.AsCudaCode(), "unknown kind of code"));
   if (cpu)
@@ -231,10 +271,16 @@ Status Validator::checkVariant(const fb::VariantT &variant) const {
   for (const auto &kernel : variant.kernels)
     ATLAS_TRY(
         checkKernel(*kernel, variant).within("kernel '", kernel->name, "'"));
-  ATLAS_TRY(require(variant.plan != nullptr, "the plan is missing"));
-  for (size_t i = 0; i < variant.plan->steps.size(); ++i)
-    ATLAS_TRY(checkStep(i, variant).within("step ", i));
-  return {};
+  tied = variant.tied;
+  for (const auto &entry : tied)
+    ATLAS_TRY(checkTied(*entry).within("state '", entry->tensor->name, "'"));
+  for (const auto &sizeClass : variant.size_classes) {
+    ATLAS_TRY(require(sizeClass->limits.size() == module.dimensions.size(),
+                      "a size class needs a limit for each dimension"));
+    ATLAS_TRY(checkSize(sizeClass->workspace_bytes));
+    ATLAS_TRY(checkPlan(sizeClass->plan.get(), variant));
+  }
+  return checkPlan(variant.plan.get(), variant);
 }
 
 } // namespace

@@ -1,9 +1,13 @@
 """One artifact serves a range of sizes, and the exporters' shape arithmetic folds to expressions."""
 
+import json
+import re
+
 import numpy as np
+import onnx
 import pytest
 
-from harness import ToolError, build, call, draw_inputs, floats, ints, normal
+from harness import ToolError, assert_refused, build, call, draw_inputs, floats, ints, normal, succeed
 
 NUMBERS = {"zero": ints(0), "one": ints(1), "two": ints(2), "three": ints(3), "minus": ints(-1), "end": ints(2**63 - 1)}
 
@@ -87,3 +91,62 @@ def test_unbounded_dimension_is_assumed_aloud(backend):
     artifact.check([normal(32, 3)])
     with pytest.raises(ToolError, match="batch"):
         artifact.run([normal(33, 3)])
+
+
+DENSE = """(float[batch,seq,64] x) => (float[batch,seq,64] y) {
+    h = MatMul(x, w) n = LayerNormalization(h, gain) t = Transpose<perm=[0,2,1]>(n) s = MatMul(n, t) p = Softmax(s) y = MatMul(p, n) }"""
+
+
+def dense():
+    return build(DENSE, w=normal(64, 64), gain=normal(64, scale=0.2))
+
+
+@pytest.mark.backends("cpu", "cuda", "sm_80")
+def test_each_size_class_is_right_up_to_its_limits(backend):
+    model = dense()
+    artifact = backend.compile(model, "--precision fp16 --dim batch=0:16 --dim seq=1:128")
+    classes = artifact.summary["size_classes"]
+    assert classes[0] == {"batch": 1, "seq": 32}
+    for limits in [*classes, {}]:
+        batch, seq = limits.get("batch", 16), limits.get("seq", 128)
+        for sizes in {(batch, seq), (min(batch + 1, 16), seq), (batch, min(seq + 1, 128))}:
+            artifact.check([normal(*sizes, 64)])
+    artifact.check([normal(0, 5, 64)])
+
+
+def test_a_run_takes_the_smallest_plan_that_holds_it(backend):
+    model = build("(float[n,256] x) => (float[n,256] y) { y = MatMul(x, w) }", w=normal(256, 256))
+    artifact = backend.compile(model, "--precision fp32 --dim n=1:512 --size-class n=1")
+    assert artifact.summary["size_classes"] == [{"n": 1}]
+
+    def kernel(n):
+        artifact.check([normal(n, 256)])
+        flags = ["--device", backend.device, "--dim", f"n={n}", "--profile", "--json"]
+        return json.loads(succeed(backend.runner, artifact.path, *flags))["profile"][0]["name"]
+
+    assert kernel(1) != kernel(2) == kernel(3)
+
+
+def test_small_sizes_keep_their_tensor_cores_and_share_kernels(tmp_path):
+    onnx.save(dense(), path := tmp_path / "model.onnx")
+    flags = ["--target", "sm_90", "--precision", "fp16", "--emit", "plan"]
+    plans = succeed("atlas-compile", path, *flags).split("\nsm_90 for ")
+    assert [plan.partition(":")[0] for plan in plans[-2:]] == ["batch <= 1", "batch <= 1, seq <= 128"]
+    assert all(re.search(r"schedule +attention_(wg)?mma", plan) for plan in plans)
+    launches = re.findall(r"(\w+)  grid", "".join(plans))
+    assert len(set(launches)) < len(launches)
+    assert "sm_90 for" not in succeed("atlas-compile", path, *flags, "--size-class", "none")
+
+
+def test_size_classes_are_checked(tmp_path):
+    assert_refused(tmp_path, dense(), "'rows'", "no dimension", flags="--size-class rows=4")
+    assert_refused(tmp_path, dense(), "'batch' to 33", "1 to 32", flags="--size-class batch=33")
+    assert_refused(tmp_path, dense(), "batch=1,seq=128", flags="--size-class batch", status=2)
+
+
+@pytest.mark.backends("cpu")
+def test_strided_extents_agree_however_they_are_spelled(backend):
+    text = """(float[1,1,h] x) => (float[] y) {
+        a = MaxPool<kernel_shape=[1], strides=[2]>(x) b = MaxPool<kernel_shape=[1], strides=[2]>(a)
+        c = MaxPool<kernel_shape=[1], strides=[4]>(x) y = Add(b, c) }"""
+    check_sizes(backend, text, {"h": [1, 4, 5, 14]})

@@ -3,6 +3,7 @@
 #ifndef ATLAS_IMPORT_ONNX_H
 #define ATLAS_IMPORT_ONNX_H
 
+#include "atlas/Support/Expr.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
 
@@ -21,8 +22,14 @@ struct ImportOptions {
   std::map<std::string, std::vector<int64_t>> shapes;
   /// Bounds, by dimension name. Equal bounds fix the dimension.
   std::map<std::string, DimensionRange> dimensions;
+  /// Dimensions that are functions of others, whose bounds here mean nothing.
+  std::map<std::string, Expr> formulas;
   /// .npy or .pb files that freeze inputs as constants, by input name.
   std::map<std::string, std::string> bindings;
+  /// Patterns for inputs that are state, and for the outputs that replace them.
+  std::vector<std::pair<std::string, std::string>> states;
+  /// Files that define custom ops.
+  std::vector<std::string> customOps;
 };
 
 /// The number of nodes in the model, as an integer attribute of the module.

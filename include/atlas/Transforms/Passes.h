@@ -17,6 +17,9 @@ namespace atlas {
 #define GEN_PASS_DECL
 #include "atlas/Transforms/Passes.h.inc"
 
+/// On a function: the names of the nodes that no precision may narrow.
+constexpr llvm::StringLiteral keptAttribute = "atlas.keep_fp32";
+
 struct PipelineOptions {
   std::string target = "sm_90";
   std::string precision = "tf32";

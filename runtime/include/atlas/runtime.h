@@ -228,6 +228,7 @@ typedef struct atlas_model_info {
    */
   const char *batch_dimension;
   const char *batch_refusal;
+  size_t state_count;
 } atlas_model_info;
 
 typedef struct atlas_tensor_info {
@@ -388,6 +389,41 @@ ATLAS_API atlas_status *atlas_context_upload(atlas_context *context,
 ATLAS_API atlas_status *atlas_context_download(atlas_context *context,
                                                void *host, const void *device,
                                                size_t bytes);
+
+/*===----------------------------------------------------------------------===*\
+|* State
+|*
+|* An input that was tied to an output, with `atlas-compile --state`, is state.
+|* Neither is among the model's inputs and outputs: each context keeps the
+tensor
+|* on the device, and each run that succeeds advances it. Timing and profiling
+|* don't.
+\*===----------------------------------------------------------------------===*/
+
+/** Named after its input, and of the type that it is stored in. */
+ATLAS_API const atlas_tensor_info *
+atlas_model_get_state(const atlas_model *model, size_t index);
+
+/**
+ * As atlas_model_bind_dimensions, which is right only for a context's first
+ * run. This also takes dimensions, such as a cache's length, from the state.
+ */
+ATLAS_API atlas_status *
+atlas_context_bind_dimensions(atlas_context *context,
+                              const atlas_tensor *inputs, size_t input_count,
+                              int64_t *dimensions);
+
+/** The next run is as a new context's first. The memory is kept. */
+ATLAS_API void atlas_context_reset_state(atlas_context *context);
+
+ATLAS_API atlas_status *atlas_context_get_state_shape(atlas_context *context,
+                                                      size_t index,
+                                                      int64_t *shape);
+
+/** Follows the context's earlier work, and waits for the copy. */
+ATLAS_API atlas_status *atlas_context_read_state(atlas_context *context,
+                                                 size_t index, void *host,
+                                                 size_t bytes);
 
 /*===----------------------------------------------------------------------===*\
 |* Tiled inference

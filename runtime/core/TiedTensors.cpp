@@ -1,0 +1,119 @@
+//===- TiedTensors.cpp - What a context keeps between runs ----------------===//
+
+#include "runtime/core/TiedTensors.h"
+
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+namespace atlas::rt {
+
+Status TiedTensors::initialize(size_t index, size_t bytes) {
+  Arena &arena = buffers[index].current;
+  ATLAS_TRY(allocator.reserve(arena, std::max(bytes, bufferAlignment)));
+  if (bytes == 0)
+    return {};
+  int32_t initial = model.variant().tied[index]->initial;
+  if (initial < 0)
+    return executor.zero(arena.address, bytes);
+  return executor.upload(arena.address, model.constant(initial).data(), bytes);
+}
+
+/// Makes room for `bytes`, and keeps the first `used`.
+Status TiedTensors::extend(Arena &arena, size_t used, size_t bytes) {
+  if (bytes <= arena.capacity)
+    return {};
+  // With headroom, the moves cost a constant for each byte that is appended.
+  constexpr size_t leastHeadroom = 256 << 10;
+  Arena larger{0, bytes + std::max(bytes / 2, leastHeadroom)};
+  Result<Address> address = allocator.allocate(larger.capacity);
+  if (address.status().code() == Code::OutOfMemory)
+    address = allocator.allocate(larger.capacity = bytes);
+  ATLAS_ASSIGN(larger.address, std::move(address));
+  Status outcome =
+      used == 0 ? Status() : executor.copy(larger.address, arena.address, used);
+  if (outcome.ok())
+    std::swap(arena, larger);
+  outcome.update(allocator.release(larger));
+  return outcome;
+}
+
+Status TiedTensors::place(const BoundPlan &plan, Addresses &addresses) {
+  addresses.tied.resize(buffers.size());
+  addresses.nextTied.resize(buffers.size());
+  for (size_t i = 0; i < buffers.size(); ++i) {
+    auto &[current, next] = buffers[i];
+    size_t bytes = plan.tiedBytes[i], nextBytes = plan.nextTiedBytes[i];
+    Status status = isFresh ? initialize(i, bytes) : Status();
+    if (status.ok())
+      status =
+          model.variant().tied[i]->growing_axis >= 0
+              ? extend(current, bytes, nextBytes)
+              : allocator.reserve(next, std::max(nextBytes, bufferAlignment));
+    ATLAS_TRY(
+        status.within("state '", model.variant().tied[i]->tensor->name, "'"));
+    addresses.tied[i] = current.address;
+    addresses.nextTied[i] = next.address;
+  }
+  return {};
+}
+
+void TiedTensors::commit(const BoundPlan &plan) noexcept {
+  for (size_t i = 0; i < buffers.size(); ++i)
+    if (model.variant().tied[i]->growing_axis < 0)
+      std::swap(buffers[i].current, buffers[i].next);
+  std::ranges::copy(plan.nextDimensions, held.begin());
+  isFresh = false;
+}
+
+void TiedTensors::reset() noexcept {
+  for (size_t i = 0; i < held.size(); ++i)
+    held[i] = model.module().dimensions[i]->min;
+  isFresh = true;
+}
+
+Result<std::vector<int64_t>> TiedTensors::shape(size_t index) const {
+  if (index >= buffers.size())
+    return failure(Code::InvalidArgument, "there is no state tensor ", index,
+                   " among ", buffers.size());
+  const fb::TensorT &tensor = *model.variant().tied[index]->tensor;
+  std::vector<int64_t> extents(tensor.shape.size());
+  ATLAS_TRY(evaluateShape(tensor, held, extents));
+  return extents;
+}
+
+Status TiedTensors::read(size_t index, std::span<std::byte> to) const {
+  ATLAS_ASSIGN(std::vector<int64_t> extents, shape(index));
+  const fb::TiedTensorT &tied = *model.variant().tied[index];
+  ATLAS_ASSIGN(size_t bytes, evaluateBytes(*tied.tensor, held));
+  if (to.size() < bytes)
+    return failure(Code::InvalidArgument, "state '", tied.tensor->name,
+                   "' needs ", bytes, " bytes, but its buffer has ", to.size());
+  if (bytes == 0)
+    return {};
+  std::vector<std::byte> stored(bytes);
+  if (!isFresh) {
+    Status outcome =
+        executor.download(stored.data(), buffers[index].current.address, bytes);
+    outcome.update(executor.synchronize());
+    ATLAS_TRY(outcome);
+  } else if (tied.initial >= 0) {
+    std::ranges::copy(model.constant(tied.initial), stored.begin());
+  }
+
+  // From [rows, outer, inner] to [outer, rows, inner].
+  size_t rows = 1, outer = 1;
+  if (tied.growing_axis >= 0) {
+    rows = extents[tied.growing_axis];
+    outer = std::reduce(extents.begin(), extents.begin() + tied.growing_axis,
+                        int64_t{1}, std::multiplies());
+  }
+  size_t inner = bytes / rows / outer;
+  for (size_t row = 0; row < rows; ++row)
+    for (size_t i = 0; i < outer; ++i)
+      std::memcpy(&to[(i * rows + row) * inner],
+                  &stored[(row * outer + i) * inner], inner);
+  return {};
+}
+
+} // namespace atlas::rt

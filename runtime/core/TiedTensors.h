@@ -1,0 +1,61 @@
+//===- TiedTensors.h - What a context keeps between runs --------*- C++ -*-===//
+//
+// A tensor that grows has one buffer, which runs append to. Any other has two:
+// a run reads one and writes the other, and then they change places. Either
+// way a run destroys nothing, and counts only once it is committed. So a run
+// that fails, or is only being timed, leaves the state as it was.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_RUNTIME_CORE_TIEDTENSORS_H
+#define ATLAS_RUNTIME_CORE_TIEDTENSORS_H
+
+#include "runtime/core/Allocator.h"
+#include "runtime/core/Model.h"
+
+namespace atlas::rt {
+
+class TiedTensors {
+public:
+  TiedTensors(const Model &model, Executor &executor, Allocator &allocator)
+      : model(model), executor(executor), allocator(allocator),
+        buffers(model.variant().tied.size()),
+        held(model.module().dimensions.size()) {
+    reset();
+  }
+
+  /// What the next run's dimensions must be, for bindDimensions.
+  Dimensions heldDimensions() const { return isFresh ? Dimensions() : held; }
+
+  /// Makes room for a run, and fills in its addresses.
+  Status place(const BoundPlan &plan, Addresses &addresses);
+  /// Makes the outcome of the run that was placed last the state.
+  void commit(const BoundPlan &plan) noexcept;
+  void reset() noexcept;
+
+  Result<std::vector<int64_t>> shape(size_t index) const;
+  /// Copies a tensor to the host, in the model's order of axes, and waits.
+  Status read(size_t index, std::span<std::byte> to) const;
+
+private:
+  struct Buffers {
+    Arena current;
+    Arena next;
+  };
+
+  Status initialize(size_t index, size_t bytes);
+  Status extend(Arena &arena, size_t used, size_t bytes);
+
+  const Model &model;
+  Executor &executor;
+  Allocator &allocator;
+  std::vector<Buffers> buffers;
+  /// The dimensions that give the tensors their present shapes.
+  std::vector<int64_t> held;
+  /// Whether no run has been committed since the last reset.
+  bool isFresh = true;
+};
+
+} // namespace atlas::rt
+
+#endif // ATLAS_RUNTIME_CORE_TIEDTENSORS_H
