@@ -39,6 +39,10 @@ dependencies:
   - gtest
   - pytest
   - pytest-xdist
+  # The examples with pretrained models
+  - huggingface_hub
+  - pillow
+  - tokenizers
   # Linters
   - clang-tools=21
   - ruff

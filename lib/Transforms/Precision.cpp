@@ -101,7 +101,9 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
   Type wide = Float32Type::get(function.getContext());
   DenseMap<Value, Value> originals;
   for (Operation *op : opsOf(function)) {
-    if (!kept.contains(op) || isView(op) || isa<ConstantOp, CastOp, CustomOp, CustomElementwiseOp>(op) || op->getNumResults() != 1)
+    if (!kept.contains(op) || isView(op) ||
+        isa<ConstantOp, CastOp, CustomOp, CustomElementwiseOp>(op) ||
+        op->getNumResults() != 1)
       continue;
     TensorBuilder b(op);
     for (OpOperand &operand : op->getOpOperands()) {

@@ -2,6 +2,7 @@
 
 import contextlib
 import dataclasses
+import os
 import re
 from pathlib import Path
 
@@ -22,11 +23,21 @@ def _is_artifact(source: Path | bytes) -> bool:
     return source.suffix == ".atlas"
 
 
+def _processor_features() -> tuple[str, str | None]:
+    """What `--target cpu_native` depends on."""
+    listed = ""
+    with contextlib.suppress(OSError), open("/proc/cpuinfo") as lines:
+        listed = next((line for line in lines if line.startswith("flags")), "")
+    return listed, os.environ.get("ATLAS_HIDE_CPU_FEATURES")
+
+
 def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
     """Compiles for one device alone, unless the job names its targets."""
-    machine = None if device == "cpu" else device_properties(device).capability
+    machine = _processor_features() if device == "cpu" else device_properties(device).capability
     if not any(flag.startswith("--target") for flag in job.flags):
-        job = dataclasses.replace(job, flags=(*job.flags, f"--target={device.partition(':')[0]}"))
+        job = dataclasses.replace(
+            job, flags=(*job.flags, "--target=cpu_native" if device == "cpu" else "--target=cuda")
+        )
     return _cache.load(job, device, machine, cache)
 
 

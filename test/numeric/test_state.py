@@ -111,7 +111,7 @@ def test_a_full_cache_is_an_error_until_it_is_reset(backend, width):
     for _ in range(2):
         for begin, end in ((0, 0), (0, 3), (3, 4), (4, 4), (4, 7)):
             np.testing.assert_array_equal(session.run(None, {"x": x[begin:end]})[0], -x[:end])
-        with pytest.raises(atlas.Error, match="must be reset: dimension 'past' is 7, but .* 0 to 4"):
+        with pytest.raises(atlas.Error, match=r"must be reset: dimension 'past' is 7, but .* 0 to 4"):
             session.run(None, {"x": x[:1]})
         np.testing.assert_array_equal(session.get_state()["log"], x)
         session.reset_state()
