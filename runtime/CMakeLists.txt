@@ -56,6 +56,7 @@ add_library(AtlasRuntimeCore STATIC
   core/Placement.cpp
   core/Request.cpp
   core/Shapes.cpp
+  core/TiedTensors.cpp
   core/Trace.cpp
   cpu/CodeImage.cpp
   cpu/CpuExecutor.cpp

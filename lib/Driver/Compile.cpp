@@ -41,6 +41,10 @@ static void printDiagnostic(raw_ostream &os, StringRef model,
 }
 
 static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
+  if (!module.variants.front()->tied.empty()) {
+    module.batch_refusal = "the model has state";
+    return;
+  }
   for (auto [index, dimension] : llvm::enumerate(module.dimensions))
     if (proof.dimension && proof.dimension->str() == dimension->name)
       module.batch_dimension = static_cast<int32_t>(index);
