@@ -25,6 +25,7 @@ atlas_add_library(AtlasAnalysis
     Schedule/Reduction.cpp
     Schedule/RowChain.cpp
     Schedule/RowChainCandidates.cpp
+    Schedule/RowChainWeights.cpp
     Schedule/Transpose.cpp
     Schedule/Tuning.cpp
   LINK AtlasDialect)

@@ -4,6 +4,7 @@ atlas_add_library(AtlasTransforms
     Attention/Distances.cpp
     Attention/Matcher.cpp
     ChainRows.cpp
+    Chains/WeightPacker.cpp
     FoldConstants.cpp
     Fuse.cpp
     FuseNorms.cpp

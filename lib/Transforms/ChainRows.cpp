@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Chains/WeightPacker.h"
 #include "Rewriting.h"
 #include "atlas/Analysis/Cost.h"
 #include "atlas/Analysis/Schedule/RowChain.h"
@@ -28,10 +29,10 @@ constexpr int64_t mostWeightBytes = 3 << 20;
 static bool mayJoinChain(FusionOp fusion) {
   return !isChain(fusion) && !fusion.getScheduleAttr() &&
          llvm::all_of(*fusion.getBody(), [&](Operation &op) {
-           if (!isa<MatmulOp>(op))
-             return !isAnchor(&op) && !ownsKernel(&op);
-           auto weights = dyn_cast<BlockArgument>(stripViews(op.getOperand(1)));
-           return weights && fusion.isConstant(weights) &&
+           auto product = dyn_cast<MatmulOp>(op);
+           if (!product)
+             return !isAnchor(&op);
+           return WeightPacker::canPack(product) &&
                   byteCount(op.getOperand(1)).upperBound() <= mostWeightBytes;
          });
 }
@@ -50,6 +51,8 @@ namespace {
 /// The body of a chain, which grows a fusion at a time.
 class ChainBuilder {
 public:
+  explicit ChainBuilder(WeightPacker &packer) : packer(packer) {}
+
   /// Whether `fusion` reads a result of those so far.
   bool feeds(FusionOp fusion) const {
     return llvm::any_of(fusion.getInputs(), [&](Value input) {
@@ -90,6 +93,9 @@ public:
   /// Puts the chain in the place of its fusions.
   void replaceFusions(const RowChain &chain) {
     OpBuilder b(members.back());
+    for (auto [position, product] : unpacked)
+      inputs[position] = packer.pack(b, product);
+    eraseUnusedCode();
     SmallVector<Value> results, yielded;
     SmallVector<Attribute> maps;
     SmallVector<Location> locations;
@@ -135,9 +141,28 @@ private:
     if (!source.getDefiningOp<MaterializeOp>())
       lhs = endStage(b, lhs);
     Operation *copy = b.clone(*matmul, copies);
-    copy->setOperand(0, lhs);
+    PackedWeights form = packer.chooseForm(matmul);
+    unpacked.emplace_back(inputs.size(), matmul);
+    inputs.emplace_back();
+    OpBuilder::InsertPoint end = b.saveInsertionPoint();
+    b.setInsertionPoint(copy);
+    copy->setOperands(
+        {lhs, form.unpack(b, body->addArgument(form.type(), matmul.getLoc()))});
+    b.restoreInsertionPoint(end);
     if (reduces)
       copies.map(matmul.getResult(), endStage(b, copy->getResult(0)));
+  }
+
+  /// What is left of the weights as they were.
+  void eraseUnusedCode() {
+    for (Operation &op : llvm::make_early_inc_range(llvm::reverse(*body)))
+      if (op.use_empty() && !isa<MaterializeOp>(op))
+        op.erase();
+    for (unsigned position = inputs.size(); position-- > 0;)
+      if (body->getArgument(position).use_empty()) {
+        body->eraseArgument(position);
+        inputs.erase(inputs.begin() + position);
+      }
   }
 
   bool escapes(Value result) const {
@@ -146,9 +171,12 @@ private:
     });
   }
 
+  WeightPacker &packer;
   std::unique_ptr<Block> body = std::make_unique<Block>();
   SmallVector<Operation *> members;
   SmallVector<Value> inputs;
+  /// The inputs that are null until the weights of these products are packed.
+  SmallVector<std::pair<size_t, MatmulOp>> unpacked;
   IRMapping copies;
 };
 
@@ -162,7 +190,7 @@ struct Cut {
 } // namespace
 
 static SmallVector<Cut> findCuts(ArrayRef<FusionOp> fusions,
-                                 const Target &target) {
+                                 const Target &target, WeightPacker &packer) {
   SmallVector<Cut> cuts(fusions.size() + 1);
   cuts.front().time = 0;
   for (size_t first = 0; first < fusions.size(); ++first) {
@@ -172,7 +200,7 @@ static SmallVector<Cut> findCuts(ArrayRef<FusionOp> fusions,
         cut = {cuts[first].time + time, length};
     };
     offer(1, estimateAlone(fusions[first], target));
-    ChainBuilder builder;
+    ChainBuilder builder(packer);
     for (auto [position, fusion] :
          llvm::enumerate(fusions.drop_front(first).take_front(mostFusions))) {
       if (!mayJoinChain(fusion) || (position > 0 && !builder.feeds(fusion)))
@@ -199,17 +227,19 @@ struct ChainRowsPass : impl::ChainRowsPassBase<ChainRowsPass> {
     if (device->isCpu())
       return;
     auto fusions = llvm::to_vector(getOperation().getOps<FusionOp>());
-    SmallVector<Cut> cuts = findCuts(fusions, *device);
+    WeightPacker packer(*device);
+    SmallVector<Cut> cuts = findCuts(fusions, *device, packer);
     for (size_t end = fusions.size(); end > 0; end -= cuts[end].length) {
       if (cuts[end].length == 1)
         continue;
-      ChainBuilder builder;
+      ChainBuilder builder(packer);
       for (FusionOp fusion :
            ArrayRef(fusions).take_front(end).take_back(cuts[end].length))
         builder.append(fusion);
       if (std::optional<RowChain> chain = builder.analyze())
         builder.replaceFusions(*chain);
     }
+    eraseUnusedOps(getOperation());
   }
 };
 } // namespace

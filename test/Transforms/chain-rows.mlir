@@ -3,24 +3,24 @@
 
 // CPU-NOT: atlas.chain
 
-!x = tensor<16x32xf16>
-!w = tensor<32x32xf16>
+!x = tensor<16x2xf16>
+!w = tensor<2x2xf16>
 
 // Each stage ends in a materialize, and one that the caller needs is a result.
 // CHECK-LABEL: func @layers
 // CHECK:      atlas.fusion {{.*}} {atlas.chain,
 // CHECK:      %[[X:.*]] = atlas.materialize %arg
-// CHECK-NEXT: atlas.matmul %[[X]]
+// CHECK:      atlas.matmul %[[X]]
 // CHECK-NEXT: atlas.unary tanh
 // CHECK-NEXT: %[[HIDDEN:.*]] = atlas.materialize
-// CHECK-NEXT: atlas.matmul %[[HIDDEN]]
+// CHECK:      atlas.matmul %[[HIDDEN]]
 // CHECK-NEXT: %[[PRODUCT:.*]] = atlas.materialize
 // CHECK-NEXT: atlas.reduce max %[[PRODUCT]]
 // CHECK:      %[[Y:.*]] = atlas.materialize
 // CHECK-NEXT: atlas.yield %[[HIDDEN]], %[[Y]]
 // CHECK-NOT:  atlas.fusion
 func.func @layers(%x: !x) -> (!x, !x) {
-  %u = atlas.constant dense_resource<u> : !w
+  %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w
   %0 = atlas.matmul %x, %u : (!x, !w) -> !x
   %1 = atlas.unary tanh %0 : !x
   %2 = atlas.matmul %1, %u : (!x, !w) -> !x
@@ -33,7 +33,7 @@ func.func @layers(%x: !x) -> (!x, !x) {
 // CHECK-LABEL: func @reads_other_rows
 // CHECK-NOT:   atlas.chain
 func.func @reads_other_rows(%x: !w) -> !w {
-  %u = atlas.constant dense_resource<u> : !w
+  %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w
   %0 = atlas.matmul %x, %u : (!w, !w) -> !w
   %1 = atlas.transpose %0 [1, 0] : (!w) -> !w
   %2 = atlas.matmul %1, %u : (!w, !w) -> !w
@@ -48,13 +48,26 @@ func.func @weights_that_are_inputs(%x: !x, %u: !w) -> !x {
   return %1 : !x
 }
 
+// TF32 weights are rounded, and stored in f16 where a power of two makes them fit.
+// CHECK-LABEL: func @tf32
+// CHECK:       atlas.constant {{.*}} : tensor<1x1x1x8x4x4x2x1xf16>
+// CHECK-NEXT:  atlas.constant {{.*}} : tensor<1x1x2x8x4x2x2x1xf32>
+// CHECK:       atlas.constant dense<6.250000e-02> : tensor<f32>
+!wide = tensor<2x2xf32>
+func.func @tf32(%x: !wide) -> !wide {
+  %small = atlas.constant dense<[[1.0, 0.0], [3.0, 4.0e-6]]> : !wide
+  %spread = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0e-12]]> : !wide
+  %0 = atlas.matmul %x, %small {tf32} : (!wide, !wide) -> !wide
+  %1 = atlas.matmul %0, %spread {tf32} : (!wide, !wide) -> !wide
+  return %1 : !wide
+}
+
 // CHECK-LABEL: func @too_many_rows_to_gain
 // CHECK-NOT:   atlas.chain
-!tall = tensor<65536x256xf16>
-!square = tensor<256x256xf16>
+!tall = tensor<1048576x2xf16>
 func.func @too_many_rows_to_gain(%x: !tall) -> !tall {
-  %u = atlas.constant dense_resource<v> : !square
-  %0 = atlas.matmul %x, %u : (!tall, !square) -> !tall
-  %1 = atlas.matmul %0, %u : (!tall, !square) -> !tall
+  %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w
+  %0 = atlas.matmul %x, %u : (!tall, !w) -> !tall
+  %1 = atlas.matmul %0, %u : (!tall, !w) -> !tall
   return %1 : !tall
 }

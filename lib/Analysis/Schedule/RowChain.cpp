@@ -112,14 +112,14 @@ private:
 
   bool visitProduct(MatmulOp matmul, ArrayRef<Expr> index) {
     Value lhs = matmul.getLhs();
-    Type element = elementTypeOf(lhs);
-    if (stage.product || !(isNarrow(element) || element.isF32()) ||
-        rankOf(matmul.getRhs()) != 2 || computed.contains(matmul.getRhs()) ||
-        shapeOf(matmul).back() != stage.columns ||
+    auto weights = PackedWeights::match(matmul.getRhs());
+    if (stage.product || !weights || shapeOf(matmul).back() != stage.columns ||
         countColumns(matmul, chain.rows) != stage.columns ||
         index != ArrayRef<Expr>(pointOf(matmul)))
       return false;
     stage.product = matmul;
+    stage.weights = weights->first;
+    stage.weightArgument = weights->second.getArgNumber();
     while (auto reshape = lhs.getDefiningOp<ReshapeOp>())
       lhs = reshape.getInput();
     stage.operand = findStage(lhs);
@@ -180,7 +180,8 @@ RowChainSchedule RowChainSchedule::of(ScheduleAttr attribute) {
           attribute["whole"]};
 }
 
-constexpr int64_t tileColumns = 16, stepBytes = 64;
+constexpr int64_t tileColumns = PackedWeights::tileColumns,
+                  stepBytes = PackedWeights::stepBytes;
 
 static bool suitsTensorCores(MatmulOp op, const RowChainSchedule &schedule,
                              const Target &target) {
@@ -193,20 +194,18 @@ static bool suitsTensorCores(MatmulOp op, const RowChainSchedule &schedule,
 
 /// Gives each warp the least of the weights, and then of the operand and the
 /// partial sums.
-static ProductLayout layOutProduct(MatmulOp op, int64_t blockColumns,
-                                   int64_t warps) {
-  int64_t depth = shapeOf(op.getLhs()).back().upperBound();
-  int64_t tiles = divideCeilSigned(blockColumns, tileColumns);
-  int64_t steps = divideCeilSigned(
-      depth * byteWidth(elementTypeOf(op.getLhs())), stepBytes);
+static ProductLayout layOutProduct(const PackedWeights &weights,
+                                   int64_t blockColumns, int64_t warps) {
+  int64_t tiles = divideCeilSigned(blockColumns, tileColumns),
+          steps = weights.steps();
   auto cost = [](const ProductLayout &layout) {
-    return std::pair(layout.registers(), layout.steps + 2 * layout.tiles);
+    return std::pair(layout.registers, layout.steps + 2 * layout.tiles);
   };
   ProductLayout best;
   for (int64_t across = 1; across <= std::min(warps, tiles); ++across) {
-    ProductLayout layout{.depth = depth,
-                         .tiles = divideCeilSigned(tiles, across),
+    ProductLayout layout{.tiles = divideCeilSigned(tiles, across),
                          .steps = divideCeilSigned(steps, warps / across)};
+    layout.registers = layout.tiles * layout.steps * weights.loads() * 4;
     layout.columnWarps = divideCeilSigned(tiles, layout.tiles);
     layout.depthWarps = divideCeilSigned(steps, layout.steps);
     if (across == 1 || cost(layout) < cost(best))
@@ -246,7 +245,8 @@ static void divideStage(const RowStage &stage, const RowChainSchedule &schedule,
                         StageLayout &layout) {
   layout.isSplit =
       stage.product && schedule.cluster > 1 && stage.columns > tileColumns &&
-      byteCount(stage.product.getRhs()).upperBound() > schedule.whole * 1024;
+      stage.weights.depth * stage.columns * byteWidth(stage.weights.stored) >
+          schedule.whole * 1024;
   layout.blockColumns = stage.columns;
   if (layout.isSplit)
     layout.blockColumns =
@@ -273,11 +273,15 @@ RowChainLayout::of(const RowChain &chain, const RowChainSchedule &schedule,
     divideStage(stage, schedule, layout);
     layOutThreads(stage, schedule.threads(), layout);
     SmallVector<size_t> reads(stage.reads);
+    for (size_t read : reads)
+      block.stages[read].isTF32 = false;
     if (stage.product) {
       reads.push_back(stage.operand);
       ProductLayout &product = layout.product =
-          layOutProduct(stage.product, layout.blockColumns, schedule.warps);
+          layOutProduct(stage.weights, layout.blockColumns, schedule.warps);
       product.onTensorCores = suitsTensorCores(stage.product, schedule, target);
+      block.stages[stage.operand].isTF32 &=
+          product.onTensorCores && stage.weights.element.isF32();
       int64_t pitch = product.columnWarps * product.tiles * tileColumns + 4;
       product.partsOffset =
           allocate(product.depthWarps * schedule.rows * pitch * 4);

@@ -21,7 +21,7 @@ static int64_t countRegisters(const RowChain &chain,
   int64_t held = 0, working = 0;
   for (auto [stage, layout] : llvm::zip_equal(chain.stages, block.stages)) {
     int64_t elements = layout.chunks() * layout.lanes;
-    held += layout.product.registers() +
+    held += layout.product.registers +
             divideCeilSigned(layout.passes() * elements * stage.loadedBytes, 4);
     int64_t sums = layout.product.onTensorCores
                        ? 4 * divideCeilSigned(schedule.rows, 8)
@@ -91,7 +91,7 @@ static std::optional<double> estimate(const RowChain &chain,
     latency += stageTime(stage, layout, schedule);
     const ProductLayout &product = layout.product;
     weightBytes +=
-        product.registers() * product.columnWarps * product.depthWarps * 128;
+        product.registers * product.columnWarps * product.depthWarps * 128;
   }
   // Large clusters leave some multiprocessors out.
   int64_t usable = schedule.cluster > 8   ? target.multiprocessors / 2
@@ -103,10 +103,10 @@ static std::optional<double> estimate(const RowChain &chain,
 
   // One multiprocessor's path to L2, that of a cluster, and L2 itself.
   auto bytes = static_cast<double>(weightBytes);
-  double loading =
-      std::max({bytes / 70, bytes * static_cast<double>(schedule.cluster) / 700,
-                bytes * static_cast<double>(std::min(blocks, usable)) /
-                    (1.5e-9 * target.bytesPerSecond)});
+  double loading = std::max(
+      {bytes / 110, bytes * static_cast<double>(schedule.cluster) / 1100,
+       bytes * static_cast<double>(std::min(blocks, usable)) /
+           (1.5e-9 * target.bytesPerSecond)});
   double hidden = followsKernel && target.isHopper() ? 1500 : 0;
   double start = schedule.cluster > 1 ? 900 : 750;
   return start + waves * (550 + latency + loading) -
@@ -146,11 +146,11 @@ Schedules rowChainSchedules(FusionOp fusion, const Target &target) {
     return {};
   std::optional<RowChain> chain = RowChain::of(*fusion.getBody());
   // The kernel reads the weights before it waits for its producers.
-  auto hasConstantWeights = [&](MatmulOp product) {
-    auto weights = dyn_cast<BlockArgument>(stripViews(product.getRhs()));
-    return weights && fusion.isConstant(weights);
+  auto hasConstantWeights = [&](const RowStage &stage) {
+    return !stage.product || fusion.isConstant(fusion.getBody()->getArgument(
+                                 stage.weightArgument));
   };
-  if (!chain || !llvm::all_of(fusion.getOps<MatmulOp>(), hasConstantWeights))
+  if (!chain || !llvm::all_of(chain->stages, hasConstantWeights))
     return {};
   Schedules schedules;
   for (auto [time, schedule] :

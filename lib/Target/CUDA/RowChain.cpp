@@ -1,8 +1,8 @@
 //===- RowChain.cpp - The kernel of a chain of row-wise stages ------------===//
 //
 // Each stage gets a split hook, `fetchN` and `computeN`, for a thread's part of
-// its elements. A product also gets a hook for its weights, and a stage that
-// later ones read gets a type that holds it; see device/row_chain.cuh. The
+// its elements. A product gets a type that holds its weights, and a stage that
+// later ones read a type that holds its rows; see device/row_chain.cuh. The
 // kernel's body makes all the loads from global memory first, and then goes
 // through the stages.
 //
@@ -150,6 +150,8 @@ private:
                         laneType(e.builder().getF32Type(), layout.lanes),
                         {e.emit(tileRow), e.emit(chunk.inBlock)}));
     Value value = e.storedElement(stage.tensor, indexOf(stage.tensor, chunk));
+    if (layout.isHeld && layout.isTF32)
+      value = emitCall(e, "nearestTF32", value.getType(), value);
     Value exists = e.emitBoth(isInTile, chunk.exists);
     if (layout.isHeld)
       e.emitIf(exists, [&] {
@@ -212,31 +214,25 @@ static void addProduct(const ChainKernel &kernel, size_t number,
   const ProductLayout &product = layout.product;
   if (product.onTensorCores)
     writer.include("row_chain_mma.cuh");
+  const PackedWeights &weights = stage.weights;
+  writer.addDeclaration(
+      formatv("struct Shape{0} {{\n"
+              "  using Operand = Held{1};\n"
+              "  using Weight = {2};\n"
+              "  static constexpr float Factor = {3:e8}f;\n"
+              "  static constexpr bool IsOperandRounded = {4};",
+              number, stage.operand, KernelWriter::typeName(weights.stored),
+              weights.factor, kernel.layout.stages[stage.operand].isTF32));
   writer.addDeclaration(formatv(
-      "struct Shape{0} {{\n"
-      "  using Operand = Held{1};\n"
-      "  static constexpr int Columns = {2}, BlockColumns = {3};\n"
-      "  static constexpr int ColumnWarps = {4}, DepthWarps = {5};\n"
-      "  static constexpr int Tiles = {6}, Steps = {7}, PartsOffset = {8};\n"
-      "};\nusing Product{0} = {9}Product<Shape{0}>;",
-      number, stage.operand, stage.columns, layout.blockColumns,
-      product.columnWarps, product.depthWarps, product.tiles, product.steps,
-      product.partsOffset, product.onTensorCores ? "Mma" : "Plain"));
-
-  Value weights = stage.product.getRhs();
-  int64_t lanes = 16 / byteWidth(elementTypeOf(weights));
-  while (product.depth % lanes != 0)
-    lanes /= 2;
-  std::string name = formatv("weights{0}", number);
-  writer.addHook({name, {{"k", product.depth, lanes}, {"n", stage.columns}}},
-                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                   return e.storedElement(weights,
-                                          {at[0] + e.lane(lanes), at[1]});
-                 });
-  code.weights += formatv(
-      "Product{0} product{0}({1}, [&](int k, int n) {{ return op.{2}(k, n); "
-      "});\n",
-      number, layout.isSplit ? "rank" : "0", name);
+      "  static constexpr int Columns = {1}, BlockColumns = {2};\n"
+      "  static constexpr int ColumnWarps = {3}, DepthWarps = {4};\n"
+      "  static constexpr int Tiles = {5}, Steps = {6}, PartsOffset = {7};\n"
+      "};\nusing Product{0} = {8}Product<Shape{0}>;",
+      number, stage.columns, layout.blockColumns, product.columnWarps,
+      product.depthWarps, product.tiles, product.steps, product.partsOffset,
+      product.onTensorCores ? "Mma" : "Plain"));
+  code.weights += formatv("Product{0} product{0}(in{1}, {2});\n", number,
+                          stage.weightArgument, layout.isSplit ? "rank" : "0");
   code.pins += formatv("product{0}.pin();\n", number);
   code.stages += formatv("product{0}.multiply();\n", number);
 }

@@ -19,6 +19,7 @@
 #define ATLAS_ANALYSIS_SCHEDULE_ROWCHAIN_H
 
 #include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Analysis/Schedule/RowChainWeights.h"
 
 #include <optional>
 
@@ -33,6 +34,9 @@ struct RowStage {
   mutable MatmulOp product;
   /// The stage that is the product's left operand.
   size_t operand = 0;
+  PackedWeights weights;
+  /// The number of the argument that holds them.
+  unsigned weightArgument = 0;
   llvm::SmallVector<ReduceOp> reductions;
   /// The earlier stages that it reads, apart from `operand`.
   llvm::SmallVector<size_t> reads;
@@ -67,18 +71,16 @@ struct RowChainSchedule {
   int64_t threads() const { return 32 * warps; }
 };
 
-/// How a block's warps share out a product. A tile is 16 columns, and a step
-/// is 64 bytes of the contracted axis.
+/// How a block's warps share out a product's tiles and steps.
 struct ProductLayout {
-  int64_t depth = 0;
   int64_t columnWarps = 0, depthWarps = 0;
   /// Those of each warp.
   int64_t tiles = 0, steps = 0;
+  /// Those that a thread holds its weights in.
+  int64_t registers = 0;
   bool onTensorCores = false;
   /// Where the depth warps' partial sums are in shared memory.
   int64_t partsOffset = 0;
-
-  int64_t registers() const { return tiles * steps * 8; }
 };
 
 struct StageLayout {
@@ -88,6 +90,8 @@ struct StageLayout {
   /// Whether later stages read it, and whether each block then needs all rows.
   /// If not, block b needs the rows r that it owns: r % cluster == b.
   bool isHeld = false, needsAllRows = false;
+  /// Whether only TF32 instructions read it, so that it is held rounded.
+  bool isTF32 = true;
   /// The rows that a block computes: all, or those that it owns.
   bool computesAllRows = false;
   int64_t blockRows = 0;

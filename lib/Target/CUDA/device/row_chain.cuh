@@ -44,39 +44,38 @@ struct HeldRows {
 /// A block's share of a product's weights: Shape::BlockColumns of its Columns.
 ///
 /// The warps form a grid, ColumnWarps by DepthWarps. Each has Tiles of 16
-/// columns by Steps of 64 bytes. Of each such piece, lane 4g + t has the t-th
-/// 16 bytes of the columns g and g + 8. The depth warps' sums meet in shared
-/// memory.
+/// columns by Steps of 64 bytes of the operand's row. Of each such piece, lane
+/// 4g + t has the t-th quarter of the columns g and g + 8, a word of each in
+/// turn. They are stored in that order, as Weights that lack the Factor. The
+/// depth warps' sums meet in shared memory.
 template <typename Shape>
 class RowProduct {
 protected:
   using Operand = typename Shape::Operand;
   using T = typename Operand::Element;
+  using Weight = typename Shape::Weight;
   using Words = Vec<u32, 4>;
   static constexpr int Rows = Operand::Rows, Depth = Operand::Columns;
   static constexpr int Tiles = Shape::Tiles, Steps = Shape::Steps;
   static constexpr int Chunk = 16 / sizeof(T), Step = 4 * Chunk;
+  static constexpr int AllSteps = ceilDiv(Depth, Step);
+  static constexpr int Loads = 2 * sizeof(Weight) / sizeof(T);
 
 public:
-  /// `read(k, n)` gives the weights of column n from k on, up to 16 bytes.
-  template <typename Read>
-  ATLAS_DEVICE RowProduct(int rank, Read read) {
-    using Piece = decltype(toVec(read(0, 0)));
-    constexpr int Width = sizeof(Piece) / sizeof(T);
-    constexpr bool Ragged = Shape::DepthWarps * Steps * Step > Depth;
+  ATLAS_DEVICE RowProduct(const Weight *packed, int rank) {
     if (!isActive())
       return;
 #pragma unroll
-    for (int i = 0; i < Tiles * 2 * Steps; ++i) {
-      int tile = i / Steps / 2, half = i / Steps % 2, step = i % Steps;
-      int n = min(rank * Shape::BlockColumns + column(tile) + 8 * half,
-                  Shape::Columns - 1);
-      Piece pieces[Chunk / Width] = {};
-#pragma unroll
-      for (int k = 0; k < Chunk; k += Width)
-        if (!Ragged || depth(step) + k < Depth)
-          pieces[k / Width] = toVec(read(depth(step) + k, n));
-      weights[tile][step][half] = bitCast<Words>(pieces);
+    for (int i = 0; i < Tiles * Steps * Loads; ++i) {
+      int tile = i / Loads / Steps, step = i / Loads % Steps;
+      int piece = min((rank * Shape::BlockColumns + column(tile)) / 16,
+                      (Shape::Columns - 1) / 16) *
+                      AllSteps +
+                  depthWarp() * Steps + step;
+      const u32 *words = reinterpret_cast<const u32 *>(packed) +
+                         (piece * Loads + i % Loads) * 128 +
+                         threadIdx.x % 32 * 4;
+      weights[tile][step][i % Loads] = exists(step) ? load<4>(words) : Words{};
     }
   }
 
@@ -84,12 +83,14 @@ public:
   ATLAS_DEVICE void pin() {
 #if __CUDA_ARCH__ >= 750
 #pragma unroll
-    for (int i = 0; i < Tiles * Steps * 8; ++i)
-      asm volatile(
-          ""
-          : "+r"(weights[i / 8 / Steps][i / 8 % Steps][i / 4 % 2][i % 4])
-          :
-          : "memory");
+    for (int i = 0; i < Tiles * Steps * Loads; ++i) {
+      Words &words = weights[i / Loads / Steps][i / Loads % Steps][i % Loads];
+      asm volatile(""
+                   : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]),
+                     "+r"(words[3])
+                   :
+                   : "memory");
+    }
 #endif
   }
 
@@ -101,7 +102,7 @@ public:
 #pragma unroll
     for (int warp = 1; warp < Shape::DepthWarps; ++warp)
       total = total + load<N>(part(warp, row, column));
-    return fromVec(total);
+    return fromVec(total * Shape::Factor);
   }
 
 protected:
@@ -113,22 +114,33 @@ protected:
     return depthWarp() < Shape::DepthWarps;
   }
 
-  /// Where this lane's weights of a tile, and of a step, start.
+  /// This lane's first column in a tile.
   static ATLAS_DEVICE int column(int tile) {
     return (threadIdx.x / 32 % Shape::ColumnWarps * Tiles + tile) * 16 +
            threadIdx.x % 32 / 4;
   }
 
-  static ATLAS_DEVICE int depth(int step) {
-    return (depthWarp() * Steps + step) * Step + threadIdx.x % 4 * Chunk;
+  static ATLAS_DEVICE bool exists(int step) {
+    return (Shape::DepthWarps - 1) * Steps + step < AllSteps ||
+           depthWarp() * Steps + step < AllSteps;
   }
 
   /// The part of an operand's row that goes with this lane's weights.
   static ATLAS_DEVICE Words operand(int row, int step) {
-    constexpr int Padded = ceilDiv(Depth, Step) * Step;
-    if (Shape::DepthWarps * Steps * Step > Padded && depth(step) >= Padded)
-      return {};
-    return bitCast<Words>(load<Chunk>(Operand::at(row, depth(step))));
+    int k = (depthWarp() * Steps + step) * Step + threadIdx.x % 4 * Chunk;
+    return exists(step) ? bitCast<Words>(load<Chunk>(Operand::at(row, k)))
+                        : Words{};
+  }
+
+  /// The first or the second half of this lane's weights of a piece, as Ts.
+  ATLAS_DEVICE Words fragment(int tile, int step, int half) const {
+    if constexpr (Loads == 2) {
+      return weights[tile][step][half];
+    } else {
+      const Words &words = weights[tile][step][0];
+      Vec<u32, 2> pair{words[2 * half], words[2 * half + 1]};
+      return bitCast<Words>(convert<T>(bitCast<Vec<Weight, 4>>(pair)));
+    }
   }
 
   static ATLAS_DEVICE float *part(int warp, int row, int column) {
@@ -137,13 +149,15 @@ protected:
            (warp * Rows + row) * Pitch + column;
   }
 
-  Words weights[Tiles][Steps][2];
+private:
+  Words weights[Tiles][Steps][Loads];
 };
 
 /// The product in plain fp32 arithmetic.
 template <typename Shape>
 class PlainProduct : public RowProduct<Shape> {
   using Base = RowProduct<Shape>;
+  static constexpr int PerWord = Base::Chunk / 4;
 
 public:
   using Base::Base;
@@ -169,10 +183,13 @@ private:
       auto x = widened(Base::operand(row, step));
 #pragma unroll
       for (int i = 0; i < 2 * Base::Tiles; ++i) {
-        auto w = widened(this->weights[i / 2][step][i % 2]);
+        auto w = widened(this->fragment(i / 2, step, i % 2));
 #pragma unroll
-        for (int k = 0; k < Base::Chunk; ++k)
-          sums[i] += w[k] * x[k];
+        for (int j = 0; j < Base::Chunk; ++j) {
+          int word = j / PerWord,
+              k = (i % 2 * 2 + word / 2) * PerWord + j % PerWord;
+          sums[i / 2 * 2 + word % 2] += w[j] * x[k];
+        }
       }
     }
 #pragma unroll

@@ -8,6 +8,11 @@
 
 namespace atlas {
 
+ATLAS_DEVICE float nearestTF32(float x) {
+  return bitCast<float>(roundToTF32(bitCast<u32>(x)));
+}
+ATLAS_LIFT(nearestTF32)
+
 template <typename Shape>
 class MmaProduct : public RowProduct<Shape> {
   using Base = RowProduct<Shape>;
@@ -39,7 +44,7 @@ public:
 
 private:
   static ATLAS_DEVICE Words rounded(Words words) {
-    if constexpr (!isNarrow<T>) {
+    if constexpr (!isNarrow<T> && !Shape::IsOperandRounded) {
 #pragma unroll
       for (u32 &word : words.lanes)
         word = roundToTF32(word);
@@ -55,11 +60,9 @@ private:
       Words x = rounded(Base::operand(row, step));
 #pragma unroll
       for (int i = 0; i < 2 * Base::Tiles; ++i) {
-        int tile = i % Base::Tiles, k = i / Base::Tiles * 2;
-        const Words(&w)[2] = this->weights[tile][step];
-        mma<T>(sums[tile][group],
-               rounded({w[0][k], w[1][k], w[0][k + 1], w[1][k + 1]}), x[k],
-               x[k + 1]);
+        int tile = i % Base::Tiles, half = i / Base::Tiles;
+        mma<T>(sums[tile][group], this->fragment(tile, step, half), x[2 * half],
+               x[2 * half + 1]);
       }
     }
   }
