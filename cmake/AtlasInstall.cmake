@@ -16,8 +16,10 @@ install(TARGETS atlas_runtime EXPORT Atlas
 install(TARGETS atlas-run)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/runtime/include/ TYPE INCLUDE)
 
-# The runtime depends on no other package, so its targets are its whole config.
-install(EXPORT Atlas NAMESPACE Atlas:: FILE AtlasConfig.cmake
+# No other package is needed, so the components' targets are the whole config.
+install(EXPORT Atlas NAMESPACE Atlas:: FILE AtlasRuntime.cmake
+  DESTINATION ${package_dir})
+install(FILES ${PROJECT_SOURCE_DIR}/cmake/AtlasConfig.cmake
   DESTINATION ${package_dir})
 write_basic_package_version_file(AtlasConfigVersion.cmake
   COMPATIBILITY SameMajorVersion)
@@ -34,7 +36,16 @@ install(FILES ${PROJECT_BINARY_DIR}/atlas-runtime.pc
 if(ATLAS_BUILD_COMPILER)
   set_target_properties(atlas_compiler atlas-compile atlas-opt PROPERTIES
     INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
-  install(TARGETS atlas_compiler atlas-compile atlas-opt COMPONENT compiler)
-  install(FILES ${PROJECT_SOURCE_DIR}/include/atlas/compiler.h
+  set_target_properties(atlas_compiler PROPERTIES EXPORT_NAME Compiler)
+  install(TARGETS atlas_compiler EXPORT AtlasCompiler COMPONENT compiler
+    INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
+  install(TARGETS atlas-compile atlas-opt COMPONENT compiler)
+  install(EXPORT AtlasCompiler NAMESPACE Atlas:: DESTINATION ${package_dir}
+    COMPONENT compiler)
+  set(headers ${PROJECT_SOURCE_DIR}/include/atlas)
+  file(GLOB public_headers CONFIGURE_DEPENDS ${headers}/*.h ${headers}/*.hpp)
+  install(FILES ${public_headers}
+    DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/atlas COMPONENT compiler)
+  install(DIRECTORY ${headers}/builder
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/atlas COMPONENT compiler)
 endif()

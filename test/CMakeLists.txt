@@ -24,6 +24,7 @@ add_subdirectory(Runtime)
 if(NOT ATLAS_BUILD_COMPILER)
   return()
 endif()
+add_subdirectory(Builder)
 add_subdirectory(Support)
 
 # Every .mlir and .test file below this folder.

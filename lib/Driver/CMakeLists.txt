@@ -3,6 +3,7 @@ atlas_add_library(AtlasDriver
     Api.cpp
     Artifact.cpp
     Compile.cpp
+    GraphApi.cpp
     Listings.cpp
     Loading.cpp
     LocalGpu.cpp
@@ -18,6 +19,7 @@ atlas_add_library(AtlasDriver
     AtlasCPU
     AtlasCUDA
     AtlasImport
+    AtlasLibrary
     AtlasTransforms
     AtlasRuntimeCore
     Atlas::Runtime
@@ -30,8 +32,11 @@ set_source_files_properties(Api.cpp Artifact.cpp PROPERTIES
 file(CONFIGURE OUTPUT Empty.cpp CONTENT "")
 add_library(atlas_compiler SHARED ${CMAKE_CURRENT_BINARY_DIR}/Empty.cpp)
 add_library(Atlas::Compiler ALIAS atlas_compiler)
-target_include_directories(atlas_compiler PUBLIC ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(atlas_compiler
+  PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
+target_compile_features(atlas_compiler INTERFACE cxx_std_20)
 target_link_libraries(atlas_compiler PRIVATE AtlasDriver)
 target_link_options(atlas_compiler PRIVATE
-  LINKER:--undefined=atlas_compile_main LINKER:--no-undefined
+  LINKER:--undefined=atlas_compile_main LINKER:--undefined=atlas_graph_compile
+  LINKER:--undefined=atlas_graph_apply_library LINKER:--no-undefined
   LINKER:--version-script=${CMAKE_CURRENT_SOURCE_DIR}/exports.map)

@@ -15,12 +15,12 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
                                        const Options &options) {
   const ImportOptions &import = options.import;
   if (import.shapes.empty() && import.dimensions.empty() &&
-      import.bindings.empty())
+      import.bindings.empty() && import.customOps.empty())
     return parseSourceFile<ModuleOp>(options.model, &context);
-  emitError(
-      UnknownLoc::get(&context),
-      "--shape, --dim and --bind are for ONNX models; an .mlir file states "
-      "its own shapes");
+  emitError(UnknownLoc::get(&context),
+            "--shape, --dim, --bind and --custom-op are for ONNX models; an "
+            ".mlir file states "
+            "its own shapes and ops");
   return nullptr;
 }
 
@@ -42,7 +42,8 @@ static LogicalResult checkModel(func::FuncOp function) {
 
 FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
   OwningOpRef<ModuleOp> module =
-      StringRef(options.model).ends_with_insensitive(".mlir")
+      StringRef(options.model).ends_with_insensitive(".mlir") ||
+              StringRef(options.model).ends_with_insensitive(".mlirbc")
           ? parseMlir(context, options)
           : importOnnx(context, options.model, options.import);
   if (!module)

@@ -108,6 +108,11 @@ static Error addBinding(Options &options, StringRef value) {
   return Error::success();
 }
 
+static Error addCustomOp(Options &options, StringRef file) {
+  options.import.customOps.emplace_back(file);
+  return Error::success();
+}
+
 static Error setTuneSeconds(Options &options, StringRef value) {
   if (value.getAsDouble(options.tuneSeconds) || !(options.tuneSeconds > 0))
     return misuse("'" + value + "' is not a positive number");
@@ -183,6 +188,8 @@ static constexpr std::array flags{
     Flag{"--bind", "INPUT=FILE", "freeze an input as a constant", addBinding},
     Flag{"--state", "INPUT=OUTPUT",
          "keep an output on the device, as the next input", addState},
+    Flag{"--custom-op", "FILE", "define an operator by its CUDA source",
+         addCustomOp},
     Flag{"--checked", "", "assert every index in the generated kernels",
          enable<&Options::checked>},
     Flag{"--schedule", "LIST", "prefer schedules, as in reduction:team=64;loop",

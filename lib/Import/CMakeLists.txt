@@ -2,6 +2,7 @@ find_package(ONNX 1.22 REQUIRED CONFIG)
 
 atlas_add_library(AtlasImport
   SOURCES
+    CustomOps.cpp
     Fourier.cpp
     GraphImporter.cpp
     Node.cpp
@@ -11,6 +12,7 @@ atlas_add_library(AtlasImport
     Signature.cpp
     Tensor.cpp
     TensorReader.cpp
+    Text.cpp
     Operators/Activations.cpp
     Operators/Constants.cpp
     Operators/Contractions.cpp

@@ -117,6 +117,8 @@ void GraphImporter::checkOperators() const {
       for (const AttributeProto &attribute : node.attribute())
         if (attribute.has_g())
           bodies.emplace_back(&attribute.g().node(), opsets);
+      if (customOps.find(operatorOf(node)))
+        continue;
       if (const FunctionProto *function = findFunction(node)) {
         if (seen.insert(function).second)
           bodies.emplace_back(&function->node(),
@@ -352,6 +354,11 @@ void GraphImporter::importNode(const NodeRef &proto) {
   Inputs inputs = llvm::map_to_vector<4>(
       proto->input(), [&](const std::string &name) { return lookUp(name); });
 
+  if (const CustomDefinition *custom =
+          frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto)))
+    return defineOutputs(
+        *proto,
+        custom->apply(graph, inputs, CustomDefinition::attributesOf(*proto)));
   if (const FunctionProto *function =
           frame.isBuiltIn ? nullptr : findFunction(*proto))
     return enterFunction(proto, inputs, {model, function}, nullptr);
@@ -371,8 +378,10 @@ void GraphImporter::importNode(const NodeRef &proto) {
 }
 
 GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
-                             std::shared_ptr<const onnx::ModelProto> source)
-    : graph(graph), reader(reader), model(std::move(source)) {
+                             std::shared_ptr<const onnx::ModelProto> source,
+                             CustomOps customOps)
+    : graph(graph), reader(reader), model(std::move(source)),
+      customOps(std::move(customOps)) {
   for (const FunctionProto &function : model->functions())
     functions[{function.domain(), function.name(), function.overload()}] =
         &function;

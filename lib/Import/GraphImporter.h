@@ -10,6 +10,7 @@
 #ifndef ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 #define ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 
+#include "CustomOps.h"
 #include "Node.h"
 #include "TensorReader.h"
 
@@ -28,7 +29,8 @@ public:
   /// Refuses a model of an opset that is out of range, and lists every operator
   /// that is unsupported.
   GraphImporter(Graph &graph, TensorReader &reader,
-                std::shared_ptr<const onnx::ModelProto> model);
+                std::shared_ptr<const onnx::ModelProto> model,
+                CustomOps customOps = {});
 
   /// Gives a value to an input of the model.
   void define(llvm::StringRef name, std::optional<Tensor> value);
@@ -83,6 +85,7 @@ private:
   Graph &graph;
   TensorReader &reader;
   std::shared_ptr<const onnx::ModelProto> model;
+  CustomOps customOps;
   std::map<std::array<std::string, 3>, const onnx::FunctionProto *> functions;
   std::deque<Frame> stack;
   /// Of the model's node that is being imported.

@@ -92,7 +92,11 @@ static void importModel(ModuleOp module, Graph &graph, StringRef path,
 
   std::shared_ptr<const onnx::ModelProto> model = readModel(path);
   TensorReader reader(graph, path.str());
-  GraphImporter importer(graph, reader, model);
+  CustomOps customOps;
+  for (const std::string &file : options.customOps)
+    about("custom op", file,
+          [&] { customOps.define(mapFile(file)->getBuffer()); });
+  GraphImporter importer(graph, reader, model, std::move(customOps));
   addInputs(function, readInputs(graph, reader, model->graph(), options), graph,
             importer);
   addOutputs(function, importer.run(), model->graph(), builder);

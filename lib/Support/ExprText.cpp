@@ -175,6 +175,15 @@ private:
     return result;
   }
 
+  Expr call(Expr (*apply)(const Expr &, const Expr &), bool divides) {
+    Expr lhs = sum();
+    expect(",");
+    Expr rhs = sum();
+    expect(")");
+    valid &= !divides || rhs.upperBound() > 0;
+    return apply(lhs, rhs);
+  }
+
   Expr named() {
     std::string word = name();
     if (!word.empty() && accept("[")) {
@@ -185,14 +194,12 @@ private:
       valid &= low >= 0 && low <= high;
       return Expr::dimension(word, low, high);
     }
+    if (word == "ceildiv" && accept("("))
+      return call(ceilDiv, /*divides=*/true);
     for (const Function &function : functions)
-      if (word == function.name && accept("(")) {
-        Expr lhs = sum();
-        expect(",");
-        Expr rhs = sum();
-        expect(")");
-        return function.apply(lhs, rhs);
-      }
+      if (word == function.name && accept("("))
+        return call(function.apply, function.kind == Atom::FloorDiv ||
+                                        function.kind == Atom::Mod);
     StringRef digits = word;
     unsigned id = 0;
     valid &= digits.consume_front("d") && !digits.getAsInteger(10, id) &&

@@ -6,10 +6,28 @@ session = atlas.Session("model.onnx", precision="fp16", dims={"seq": (1, 512)})
 outputs = session.run(None, {"ids": ids})
 """
 
+from atlas import library, ops
 from atlas._compiler import CompileOptions, compile
+from atlas._custom import CustomOp
 from atlas._errors import Error, ModelWarning
+from atlas._graph import GraphBuilder
 from atlas._runtime import TensorInfo
 from atlas._session import Session
+from atlas._sizes import Size
+from atlas._tensor import Tensor
 
 __version__ = "0.1.0"
-__all__ = ["CompileOptions", "Error", "ModelWarning", "Session", "TensorInfo", "compile"]
+__all__ = [
+    "CompileOptions",
+    "CustomOp",
+    "Error",
+    "GraphBuilder",
+    "ModelWarning",
+    "Session",
+    "Size",
+    "Tensor",
+    "TensorInfo",
+    "compile",
+    "library",
+    "ops",
+]

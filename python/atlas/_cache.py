@@ -73,7 +73,7 @@ def _key_parts(job: Job) -> Iterator[object]:
     for path in (_install.compiler(), _install.compiler_library()):
         with contextlib.suppress(OSError):
             yield str(path), path.stat().st_size, path.stat().st_mtime_ns
-    yield job.flags
+    yield job.flags, job.definitions
     # Flags may name files, as --tuning and --bind do.
     yield from _file_digests([Path(flag.rpartition("=")[2]) for flag in job.flags])
     for name, array in job.bindings.items():

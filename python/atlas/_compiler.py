@@ -18,7 +18,9 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol, TypedDict
 import numpy as np
 
 from atlas import _install
+from atlas._custom import CustomOp
 from atlas._errors import Error, ModelWarning
+from atlas._graph import GraphBuilder
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -30,7 +32,8 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | GraphBuilder
+_BYTECODE_MAGIC = b"ML\xefR"
 
 
 class CompileOptions(TypedDict, total=False):
@@ -49,6 +52,8 @@ class CompileOptions(TypedDict, total=False):
     """Nodes that are never narrowed. `*` matches any text."""
     size_classes: Sequence[Mapping[str, int]] | None
     """Upper bounds that get a plan of their own, in place of the compiler's choice: `[{"batch": 1}]`."""
+    custom_ops: Sequence[CustomOp | str | os.PathLike[str]] | None
+    """Ops, or the files that define them, to stand for the ONNX nodes of their names."""
     target: str | Sequence[str] | None
     checked: bool
     tune: bool
@@ -64,9 +69,11 @@ def read_source(model: ModelSource) -> Path | bytes:
         return Path(model)
     if isinstance(model, bytes | bytearray | memoryview):
         return bytes(model)
+    if isinstance(model, GraphBuilder):
+        return model.to_bytecode()
     if hasattr(model, "SerializeToString"):
         return model.SerializeToString()
-    raise Error(f"the model must be a path, bytes or an onnx.ModelProto, not a {type(model).__name__}")
+    raise Error(f"the model must be a path, bytes, an onnx.ModelProto or a GraphBuilder, not a {type(model).__name__}")
 
 
 def _words(value: str | Iterable[str] | None) -> list[str]:
@@ -102,6 +109,8 @@ class Job:
     source: Path | bytes
     flags: tuple[str, ...]
     bindings: Mapping[str, np.ndarray[Any, Any]]
+    definitions: tuple[str, ...]
+    """Of custom ops."""
 
     @staticmethod
     def describe(source: Path | bytes, options: CompileOptions) -> "Job":
@@ -118,7 +127,8 @@ class Job:
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
         bindings = {name: np.asarray(array) for name, array in _entries(options, "bind")}
-        return Job(source, (*flags, *_words(options.get("flags"))), bindings)
+        custom = [op if isinstance(op, CustomOp) else CustomOp.load(op) for op in options.get("custom_ops") or ()]
+        return Job(source, (*flags, *_words(options.get("flags"))), bindings, tuple(op.definition for op in custom))
 
     def run(self, output: Path) -> tuple[dict[str, Any], str]:
         """Writes the artifact. Returns the summary, and the compiler's warnings."""
@@ -139,13 +149,17 @@ class Job:
     def _write_files(self, folder: Path) -> list[str]:
         """Puts what is in memory where the compiler can read it. Returns the words that name the files."""
         if isinstance(self.source, bytes):
-            (folder / "model.onnx").write_bytes(self.source)
-            words = [str(folder / "model.onnx")]
+            path = folder / ("graph.mlirbc" if self.source.startswith(_BYTECODE_MAGIC) else "model.onnx")
+            path.write_bytes(self.source)
+            words = [str(path)]
         else:
             words = [os.path.join(".", self.source) if str(self.source).startswith("-") else str(self.source)]
         for number, (name, array) in enumerate(self.bindings.items()):
             np.save(folder / f"{number}.npy", array, allow_pickle=False)
             words.append(f"--bind={name}={folder / f'{number}.npy'}")
+        for number, definition in enumerate(self.definitions):
+            (folder / f"{number}.cu").write_text(definition, "utf-8")
+            words.append(f"--custom-op={folder / f'{number}.cu'}")
         return words
 
 

@@ -41,7 +41,7 @@ def _check_names(names: Iterable[str], signature: Signature, role: str) -> None:
 class Session:
     """Compiles a model, or finds it in the cache, and loads it on a device. Threads may share a session.
 
-    `model` is an ONNX model or an .atlas artifact, as a path or as bytes, or an onnx.ModelProto.
+    `model` is an ONNX model or an .atlas artifact, as a path or as bytes; an onnx.ModelProto; or a GraphBuilder.
     `device` is "cpu", "cuda", "cuda:N", or "auto", which warns when it falls back to the CPU.
     `cache` is a folder for compiled models, True for the usual one, or False for none.
     The other keywords are those of CompileOptions.

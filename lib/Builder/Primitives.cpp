@@ -1,0 +1,236 @@
+//===- Primitives.cpp - The builder's ops that ONNX lacks -----------------===//
+
+#include "../Import/Fourier.h"
+#include "../Import/Text.h"
+#include "Builder.h"
+#include "atlas/Dialect/Constants.h"
+#include "llvm/ADT/StringExtras.h"
+
+using namespace mlir;
+
+namespace atlas::builder {
+namespace {
+
+/// What a primitive is given.
+struct Use : Call {
+  Value input(size_t position) const { return *values[position]; } // NOLINT
+  Type type() const {
+    return importer::parseNumpyType(builder.graph.builder, text("type"));
+  }
+  Shape shape(StringRef name) const {
+    Shape extents = sizes(name);
+    builder.checkDimensions(extents);
+    importer::checkShape(extents);
+    return extents;
+  }
+
+  Builder &builder;
+  const OptionalValues &values;
+};
+
+struct Primitive {
+  Signature signature;
+  Values (*apply)(const Use &);
+};
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Declarations
+//===----------------------------------------------------------------------===//
+
+static Values dimension(const Use &use) {
+  use.builder.addDimension(use.text("name"), use.integer("min", 0, maxElements),
+                           use.integer("max", 0, maxElements));
+  return {};
+}
+
+static Values input(const Use &use) {
+  return {
+      use.builder.addInput(use.text("name"), use.shape("shape"), use.type())};
+}
+
+static Values output(const Use &use) {
+  use.builder.addOutput(use.text("name"), use.input(0));
+  return {};
+}
+
+/// The elements of a constant, or of one that is cast to float32.
+static ElementsAttr elementsOf(const Value &tensor) {
+  auto type = cast<RankedTensorType>(tensor.value().getType());
+  require(type.hasStaticShape(), "an initial value needs a fixed shape");
+  auto conversion = tensor.value().getDefiningOp<CastOp>();
+  bool widens = conversion && tensor.element().isF32();
+  mlir::Value source = widens ? conversion.getInput() : tensor.value();
+  if (TypedAttr splat = matchSplat(source))
+    return widens
+               ? DenseElementsAttr::get(
+                     type, static_cast<float>(matchScalar(source).value_or(0)))
+               : DenseElementsAttr::get(type, splat);
+  auto constant = source.getDefiningOp<ConstantOp>();
+  require(constant != nullptr,
+          "an initial value must be a constant or a weight");
+  if (!widens)
+    return constant.getValue();
+  ConstantData data(constant);
+  std::vector<float> reals(data.size());
+  for (int64_t offset : llvm::seq(data.size()))
+    reals[offset] = static_cast<float>(data.asDouble(offset));
+  return makeElements(type, {reinterpret_cast<const char *>(reals.data()),
+                             reals.size() * sizeof(float)});
+}
+
+static Values state(const Use &use) {
+  std::string name = use.text("name");
+  if (use.values.empty() || !use.values.front())
+    return {
+        use.builder.addState(name, use.shape("shape"), use.type(), nullptr)};
+  require(!use.has("shape") && !use.has("type"),
+          "an initial value gives the shape and the type");
+  Value initial = use.input(0);
+  return {use.builder.addState(name, initial.shape(), initial.element(),
+                               elementsOf(initial))};
+}
+
+static Values update(const Use &use) {
+  use.builder.update(use.input(0), use.input(1));
+  return {};
+}
+
+static Values loadWeights(const Use &use) {
+  use.builder.weights.load(use.text("path"), use.text("prefix", ""));
+  return {};
+}
+
+static Values weight(const Use &use) {
+  if (use.flag("optional") && !use.builder.weights.contains(use.text("name")))
+    return {};
+  return {use.builder.weights.get(use.text("name"))};
+}
+
+static Values define(const Use &use) {
+  use.builder.customOps.define(use.text("definition"));
+  return {};
+}
+
+//===----------------------------------------------------------------------===//
+// Tensors
+//===----------------------------------------------------------------------===//
+
+static Value integerScalar(importer::Graph &graph, IntegerType element,
+                           int64_t value) {
+  unsigned bits = element.getWidth();
+  bool fits = element.isUnsigned() || bits == 1
+                  ? value >= 0 && llvm::isUIntN(bits, value)
+                  : llvm::isIntN(bits, value);
+  require(fits, "{0} is out of the range of {1}", value,
+          importer::numpyName(element));
+  return {graph, graph.builder.integer(element, value)};
+}
+
+Value parseScalar(Builder &builder, Type element, StringRef text) {
+  auto integer = dyn_cast<IntegerType>(element);
+  if (int64_t whole = 0; integer && llvm::to_integer(text, whole, 10))
+    return integerScalar(builder.graph, integer, whole);
+  if (double real = 0; !text.empty() && llvm::to_float(text, real)) {
+    require(!integer, "{0} is no {1}; cast the tensor to a float first", text,
+            importer::numpyName(element));
+    return builder.graph.scalar(element, real);
+  }
+  Expr size = parseSize(text);
+  builder.checkDimensions(size);
+  return builder.graph.size(size).cast(element);
+}
+
+static Values scalar(const Use &use) {
+  return {parseScalar(use.builder, use.type(), use.text("value"))};
+}
+
+static Values iota(const Use &use) {
+  Expr count = use.size("count");
+  use.builder.checkDimensions(count);
+  return {use.builder.graph.iota(count)};
+}
+
+static Values convert(const Use &use) {
+  return {use.input(0).convert(use.type())};
+}
+
+static Values broadcastTo(const Use &use) {
+  return {use.input(0).broadcastTo(use.shape("shape"))};
+}
+
+static Values transposeMatrices(const Use &use) {
+  Value x = use.input(0);
+  require(x.rank() >= 2, "a tensor of {0} is no matrix", toString(x.shape()));
+  importer::Integers order = importer::range(0, x.rank());
+  std::swap(order.end()[-2], order.back());
+  return {x.transpose(order)};
+}
+
+static Values materialize(const Use &use) {
+  importer::Graph &graph = use.builder.graph;
+  return {Value(graph, graph.builder.materialize(use.input(0).value()))};
+}
+
+static Values matmul(const Use &use) {
+  Type element = use.input(0).element();
+  require(element == use.input(1).element(),
+          "its inputs must share a type, but are of {0} and {1}",
+          importer::numpyName(element),
+          importer::numpyName(use.input(1).element()));
+  Value plain = importer::matmul(use.input(0), use.input(1));
+  auto op = stripViews(plain.value()).getDefiningOp<MatmulOp>();
+  Value product(use.builder.graph, use.builder.graph.builder.matmul(
+                                       op.getLhs(), op.getRhs(),
+                                       use.has("type") ? use.type() : element));
+  product.value().getDefiningOp<MatmulOp>().setStrict(use.flag("strict"));
+  return {product.reshape(plain.shape())};
+}
+
+static Values fft(const Use &use) {
+  Value x = use.input(0);
+  int64_t axis =
+      x.axis(use.integer("axis", -std::ssize(x.shape()), maxRank, -2));
+  int64_t length = use.has("length")
+                       ? use.integer("length", 1, importer::maxFftLength)
+                       : importer::fixed(x.extent(axis), "the length");
+  return {importer::fft(x, axis,
+                        {length, use.integer("bins", 1, length, length),
+                         use.flag("inverse"), use.flag("real")})};
+}
+
+static constexpr std::array primitives{
+    Primitive{{"dim", 0, 0, "name min max"}, dimension},
+    Primitive{{"input", 0, 0, "name shape type"}, input},
+    Primitive{{"output", 1, 1, "name"}, output},
+    Primitive{{"state", 0, 1, "name shape type"}, state},
+    Primitive{{"update", 2, 2, ""}, update},
+    Primitive{{"load_weights", 0, 0, "path prefix"}, loadWeights},
+    Primitive{{"weight", 0, 0, "name optional"}, weight},
+    Primitive{{"define", 0, 0, "definition"}, define},
+    Primitive{{"scalar", 0, 0, "value type"}, scalar},
+    Primitive{{"iota", 0, 0, "count"}, iota},
+    Primitive{{"convert", 1, 1, "type"}, convert},
+    Primitive{{"broadcast_to", 1, 1, "shape"}, broadcastTo},
+    Primitive{{"mT", 1, 1, ""}, transposeMatrices},
+    Primitive{{"materialize", 1, 1, ""}, materialize},
+    Primitive{{"matmul", 2, 2, "type strict"}, matmul},
+    Primitive{{"fft", 1, 1, "axis length bins inverse real"}, fft},
+};
+
+std::optional<Values> applyPrimitive(Builder &builder, const Call &call,
+                                     const OptionalValues &inputs) {
+  for (const Primitive &primitive : primitives) {
+    if (primitive.signature.name != call.op)
+      continue;
+    require(
+        !builder.customOps.find(call.op),
+        "this is one of the builder's ops; give the custom op another name");
+    call.check(primitive.signature);
+    return primitive.apply({call, builder, inputs});
+  }
+  return std::nullopt;
+}
+
+} // namespace atlas::builder

@@ -1,0 +1,38 @@
+// RUN: atlas-opt %s --atlas-fuse --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
+
+// A transform computes its input as it reads it, so what lies between two costs no launch.
+// CHECK-LABEL: func @between_transforms
+// CHECK-NEXT: atlas.fusion {{.*}}schedule<"fft"
+// CHECK:      atlas.fft
+// CHECK-NEXT: atlas.yield
+// CHECK:      atlas.fusion {{.*}}schedule<"fft"
+// CHECK:      atlas.binary mul
+// CHECK-NEXT: atlas.fft
+func.func @between_transforms(%x: tensor<4x64x1x2xf32>, %s: tensor<4x64x1x2xf32>) -> tensor<4x64x1x1xf32> {
+  %0 = atlas.fft %x {length = 64} : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x2xf32>
+  %1 = atlas.binary mul %0, %s : tensor<4x64x1x2xf32>
+  %2 = atlas.fft %1 {length = 64, inverse} : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x1xf32>
+  return %2 : tensor<4x64x1x1xf32>
+}
+
+// A custom kernel reads a reshape in place, and a transpose from a copy. Its
+// unused result has a place too.
+// CHECK-LABEL: func @custom_kernel
+// CHECK-SAME: atlas.workspace = 768
+// CHECK-NEXT: atlas.fusion
+// CHECK:      atlas.transpose
+// CHECK:      :2 = atlas.fusion {{.*}}buffers = [#atlas.buffer<workspace {{[0-9]+}}>, #atlas.buffer<workspace {{[0-9]+}}>]{{.*}}schedule<"custom"
+// CHECK:      atlas.reshape
+// CHECK-NEXT: atlas.custom
+// CHECK:      atlas.fusion {{.*}}after = array<i64: 1>
+// CHECK:      atlas.custom_elementwise
+// CHECK-NEXT: atlas.unary exp
+func.func @custom_kernel(%x: tensor<8x8xf32>) -> tensor<64xf32> {
+  %0 = atlas.reshape %x : (tensor<8x8xf32>) -> tensor<64xf32>
+  %1 = atlas.transpose %x [1, 0] : (tensor<8x8xf32>) -> tensor<8x8xf32>
+  %y, %scratch = atlas.custom %0, %1 {callee = "f", cuda = "", grid = #atlas.sizes<"1">, threads = 64}
+      : (tensor<64xf32>, tensor<8x8xf32>) -> (tensor<64xf32>, tensor<3xi32>)
+  %2 = atlas.custom_elementwise %y {callee = "g", cuda = ""} : (tensor<64xf32>) -> tensor<64xf32>
+  %3 = atlas.unary exp %2 : tensor<64xf32>
+  return %3 : tensor<64xf32>
+}

@@ -1,0 +1,202 @@
+"""GraphBuilder, from Python."""
+
+import inspect
+import json
+import struct
+
+import numpy as np
+import pytest
+
+import atlas
+import formulas
+from atlas import ops
+from graphs import assert_near, compile_for, evaluate, trace
+from harness import normal, random, succeed
+
+pytestmark = pytest.mark.backends("cpu", "cuda")
+WEIGHT = np.arange(30, dtype=np.float64).reshape(6, 5) / 10
+
+# Each is applied to arrays, and to tensors. x is [3, 4, 6], y is [4, 1], and i and j are integers of [7].
+EXPRESSIONS = """
+x + y; 2 - x * y; 1 / (y * y + 1); x**2 - 2**y; -abs(x); x % y; x // y; WEIGHT.T[0] * x
+x @ WEIGHT; WEIGHT.T @ x.mT; x[0, 0] @ x.mT; x.T; x.transpose(1, 0, 2); x.reshape(-1, 8); x.reshape((6, 12))
+x.sum(); x.mean(1); x.max((0, -1), keepdims=True); x.min(axis=-1); x.prod(0); x.sum(()); x.argmax(1)
+x[1]; x[-1, ::-1]; x[..., None, 1:5:2]; x[:, -9:2, None]; x[:, 3:0:-2]; x[:, i % 4]; x[..., [0, 5, 5]]; x[1, ..., 2]
+x > y; (x <= 0) & (y >= 0); (x < 1) | ~(y == y); (i != j) ^ (i > 0); i // j; i % j; i & 6; 7 - i * j; x.astype("int32")
+"""
+
+
+def test_operators_mean_what_numpys_do(backend):
+    arrays = normal(3, 4, 6), normal(4, 1), random.randint(-20, 20, 7), np.array([3, -3, 5, -7, 1, 2, -1])
+    lines = [part.strip() for line in EXPRESSIONS.strip().splitlines() for part in line.split(";")]
+
+    def everything(x, y, i, j):
+        return [eval(line, {"WEIGHT": WEIGHT, "x": x, "y": y, "i": i, "j": j}) for line in lines]
+
+    for line, actual, expected in zip(lines, evaluate(backend, everything, *arrays), everything(*arrays), strict=True):
+        assert (actual.shape, actual.dtype.kind) == (expected.shape, expected.dtype.kind), line
+        np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=line)
+
+
+def test_functions(backend):
+    x, scale, filters = normal(2, 3, 8), normal(8), normal(5, 3, 1)
+
+    def graph(x):
+        yield from (ops.where(x > 0, ops.sqrt(x), -1), ops.where(x > 0, 1.5, 0), ops.clip(x, -0.5, scale))
+        yield from (ops.stack([x, x * 2], -1), ops.pad(x, [(0, 1), (2, 0), (0, 0)], 7), ops.softmax(x))
+        yield from (ops.einsum("abc,c->ba", x, scale), ops.layer_norm(x, scale), ops.conv(x, filters, stride=2))
+        yield from (
+            x.op("CumSum", axis=1),
+            x.graph.apply("Split", x, axis=2, split=[3, 5], outputs=2)[1],
+        )
+
+    expected = [
+        *(np.where(x > 0, np.sqrt(abs(x)), -1), (x > 0) * 1.5, np.clip(x, -0.5, scale)),
+        *(np.stack([x, x * 2], -1), np.pad(x, [(0, 1), (2, 0), (0, 0)], constant_values=7), formulas.softmax(x)),
+        *((x @ scale).T, (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale),
+        *(filters[..., 0] @ x[..., ::2], x.cumsum(1), x[..., 3:]),
+    ]
+    assert_near(evaluate(backend, graph, x), expected)
+
+
+def test_dimensions(backend):
+    graph = atlas.GraphBuilder()
+    batch, length = graph.dim("batch", 1, 8), graph.dim("length", 2, 64)
+    x, longer = graph.input("x", ("batch", length, 4)), graph.input("longer", (length + 1,))
+    assert x.reshape(-1, 2).shape == (2 * length * batch, 2) and (length + 3) - length == 3
+    assert repr(x[:, 1:]) == "<atlas.Tensor float32[batch, length - 1, 4]>"
+    graph.output("y", (x.sum(2) * longer[1:] / length + graph.arange(length).astype("float32"))[:, : length // 2])
+    graph.output("last", x[:, -1])
+    compiled = compile_for(backend, graph)
+    for shape in (1, 2, 4), (8, 63, 4):
+        x, longer = normal(*shape), normal(shape[1] + 1)
+        y = (x.sum(2) * longer[1:] / shape[1] + np.arange(shape[1]))[:, : shape[1] // 2]
+        assert_near(compiled(x, longer), [y, x[:, -1]])
+
+
+def test_state(backend):
+    graph = atlas.GraphBuilder()
+    x = graph.input("x", (1, 3))
+    total, scale = graph.state("total", (1, 3)), graph.state("scale", initial=[1.0, 2.0, 3.0])
+    history = graph.state("history", (graph.dim("seen", 0, 8), 3))
+    graph.update(total, total + x * scale)
+    graph.update(scale, scale * 2)
+    graph.update(history, longer := ops.concatenate([history, x]))
+    graph.output("before", total)
+    graph.output("peak", longer.max(0))
+    session = compile_for(backend, graph).session()
+    rows = normal(4, 1, 3)
+    for _ in range(2):
+        results = [session.run(None, {"x": row}) for row in rows]
+        assert_near(results[-1], [sum(rows[i] * [1, 2, 3] * 2**i for i in range(3)), rows.max((0, 1))])
+        session.reset_state()
+
+
+def safetensors(header, data=b""):
+    text = header if isinstance(header, bytes) else json.dumps(header).encode()
+    return struct.pack("<Q", len(text)) + text + data
+
+
+def entry(dtype, shape, start, end):
+    return {"dtype": dtype, "shape": shape, "data_offsets": [start, end]}
+
+
+def test_weights_from_files(backend, tmp_path):
+    matrix, vector, bias = normal(8, 5), normal(5, dtype=np.float16), normal(5)
+    header = {"__metadata__": {"format": "pt"}, "odd": entry("F8_E4M3", [1], 0, 1), "w": entry("F32", [8, 5], 1, 161)}
+    header |= {"v": entry("F16", [5], 161, 171), "two": entry("BF16", [], 171, 173)}
+    (tmp_path / "a.safetensors").write_bytes(
+        safetensors(header, b"?" + matrix.tobytes() + vector.tobytes() + b"\0\x40")
+    )
+    (tmp_path / "arrays").mkdir()
+    np.save(tmp_path / "arrays" / "bias.npy", bias)
+
+    def function(x):
+        graph = x.graph
+        graph.load_weights(tmp_path / "a.safetensors")
+        graph.load_weights(tmp_path / "arrays", prefix="folder.")
+        graph.load_weights(tmp_path / "arrays" / "bias.npy")
+        with pytest.raises(atlas.Error, match="'odd' is of F8_E4M3, which is not supported"):
+            graph.weight("odd")
+        with pytest.raises(atlas.Error, match=r"no weight 'folder\.bia'; the nearest name is 'folder\.bias'"):
+            graph.weight("folder.bia")
+        w, v, two, first, second = (
+            graph.weight(name).astype("float32") for name in ("w", "v", "two", "bias", "folder.bias")
+        )
+        return x @ w * v * two + first + second
+
+    x = normal(3, 8)
+    assert_near(evaluate(backend, function, x), [x @ matrix * vector * 2 + 2 * bias])
+
+
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (b"abc", "truncated"),
+        (struct.pack("<Q", 1 << 63) + b"{}", "truncated"),
+        (safetensors(b"{nope"), "not JSON"),
+        (safetensors(b"[" * 100_000), "nested too deeply"),
+        (safetensors([]), "no JSON object"),
+        (safetensors({"w": {"dtype": "F32"}}), "entry of 'w' is malformed"),
+        (safetensors({"w": entry("F32", [2], 0, 8)}, b"1234"), "outside the file"),
+        (safetensors({"w": entry("F32", [2], 0, 4)}, b"1234"), r"float32\[2\] takes 8 bytes, not 4"),
+        (safetensors({"w": entry("F32", [-1, -1], 0, 4)}, b"1234"), "negative extent"),
+        (safetensors({"w": entry("F32", [1 << 62, 4], 0, 0)}), "over the limit"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_damaged_weights(tmp_path, contents, message):
+    (path := tmp_path / "bad.safetensors").write_bytes(contents)
+    with pytest.raises(atlas.Error, match=rf"bad\.safetensors.*{message}"):
+        atlas.GraphBuilder().load_weights(path)
+
+
+@pytest.mark.parametrize("suffix", [".mlir", ".mlirbc"])
+def test_saved_graph(tmp_path, suffix):
+    x, weight = normal(2, 9), normal(9, 9)
+    graph = trace(lambda x: x @ weight, x)
+    assert "atlas.matmul" in str(graph) and len(str(graph)) < 1000
+    graph.save(path := tmp_path / f"graph{suffix}")
+    assert "test_builder.py:" in succeed("atlas-compile", path, "--target", "cpu_native", "--emit", "plan")
+    assert_near(atlas.Session(path, "cpu", cache=False).run(None, {"x0": x}), [x @ weight])
+
+
+MISTAKES = {
+    r"Add: cannot broadcast \[n, 6\] with \[6, n\]": lambda g, x: x + x.T,
+    r"matmul: cannot multiply \[n, 6\] by \[n, 6\]": lambda g, x: x @ x,
+    r"Reshape: cannot reshape \[n, 6\] to \[4, -1\]": lambda g, x: x.reshape(4, -1),
+    "share a type": lambda g, x: x * x.astype("float16"),
+    "axis 2 is out of range": lambda g, x: x.sum(2),
+    "0.5 is no int32": lambda g, x: x.astype("int32") * 0.5,
+    "300 is out of the range of uint8": lambda g, x: x.astype("uint8") + 300,
+    "/ takes floats": lambda g, x: x.astype("int32") / 2,
+    "index 1 is out of range for axis 0": lambda g, x: x[1],
+    "too many indices": lambda g, x: x[0, 0, 0],
+    "no value until the graph runs": lambda g, x: 1 if x > 0 else 0,
+    "Sofmax: this is no ONNX operator": lambda g, x: x.op("Sofmax"),
+    "no option 'axes'; it has axis, input": lambda g, x: x.op("Softmax", axes=1),
+    "another graph": lambda g, x: x + atlas.GraphBuilder().input("x", ()),
+    "an input or a state called 'x' already": lambda g, x: g.input("x", ()),
+    "no dimension 'm'": lambda g, x: g.input("y", ("m",)),
+    "'n' is from 1 to 4 already": lambda g, x: g.dim("n", 1, 5),
+    "negative extent": lambda g, x: g.input("y", (-1,)),
+    "'complex64' is not a supported type": lambda g, x: g.input("y", (), "complex64"),
+    "is not a size": lambda g, x: x.shape[0] // 0,
+    "must be a state": lambda g, x: g.update(x, x),
+    r"'s' is float32\[6\], but its next value is float32\[n\]": lambda g, x: g.update(g.state("s", (6,)), x.sum(1)),
+    "initial value must be a constant": lambda g, x: g.state("s", initial=x[0]),
+    "'s' is never updated": lambda g, x: (g.state("s", ()), g.output("y", x), g.to_bytecode()),
+    "'m' must be, by itself, an extent": lambda g, x: (g.output("y", x * g.dim("m", 1, 2)), g.to_bytecode()),
+    "the graph has no output": lambda g, x: g.to_bytecode(),
+    "power of two": lambda g, x: ops.fft(x[..., None], 1),
+}
+
+
+@pytest.mark.parametrize("message", MISTAKES)
+def test_a_mistake_names_its_line(message):
+    graph = atlas.GraphBuilder()
+    x = graph.input("x", (graph.dim("n", 1, 4), 6))
+    line = inspect.getsourcelines(MISTAKES[message])[1]
+    with pytest.raises(atlas.Error, match=rf"^test_builder\.py:{line}: .*{message}"):
+        MISTAKES[message](graph, x)
+    assert (x + 1).shape == x.shape
