@@ -167,6 +167,15 @@ def FuseNormsPass : Atlas_Pass<"fuse-norms"> {
   let options = [Atlas_TargetOption];
 }
 
+def FindSymmetryPass : Atlas_Pass<"find-symmetry"> {
+  let summary = "Mark the matmuls whose fusions give symmetric matrices";
+  let description = [{
+    A matrix times its transpose is symmetric, and so are the square of a symmetric
+    matrix and elementwise ops on such. The mark, `atlas.symmetric`, lets a kernel
+    compute one triangle and store it twice.
+  }];
+}
+
 def GroupLaunchesPass : Atlas_Pass<"group-launches"> {
   let summary = "Give independent contractions one launch";
   let description = [{

@@ -5,6 +5,7 @@ atlas_add_library(AtlasTransforms
     Attention/Matcher.cpp
     ChainRows.cpp
     Chains/WeightPacker.cpp
+    FindSymmetry.cpp
     FoldConstants.cpp
     Fuse.cpp
     FuseNorms.cpp

@@ -62,6 +62,7 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createChainRowsPass({options.target}));
   passes.addPass(createFuseNormsPass({options.target}));
   passes.addPass(createGrowStatePass());
+  passes.addPass(createFindSymmetryPass());
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {

@@ -308,6 +308,20 @@ def test_independent_problems_share_a_launch(backend, images, last):
     assert summary["kernels"] == (1 if summary["target"] == "sm_90" else 3)
 
 
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize(
+    ("size", "settings"),
+    [(200, "tile_m=64,tile_n=80"), (56, "tile_m=128,tile_n=64"), (1000, "tile_m=128,tile_n=192"), (840, "teams=2")],
+)
+def test_one_triangle_of_symmetric_products(backend, size, settings):
+    problems = Problems()
+    x = problems.tensor(2, size, 72)
+    gram = problems.node(f"MatMul({x}, {problems.node(f'Transpose<perm=[0,2,1]>({x})')})")
+    small = problems.node(f"Sign({gram})")
+    problems.output(problems.node(f"Sub({problems.node(f'MatMul({small}, {small})')}, {small})"))
+    problems.check(backend, "wgmma:triangle=1," + settings, repeats=10)
+
+
 def random_extent():
     """Tiny, odd, or a multiple of the widths that kernels care about."""
     return int(random.choice([1, 1, 2, 8, 8, 32]) * random.randint(1, random.choice([4, 20])))

@@ -19,7 +19,7 @@ namespace atlas {
 // WgmmaConfig
 //===----------------------------------------------------------------------===//
 
-static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 11>
+static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 12>
     parameters{{{"tile_m", &WgmmaConfig::tileM},
                 {"tile_n", &WgmmaConfig::tileN},
                 {"groups", &WgmmaConfig::groups},
@@ -28,6 +28,7 @@ static constexpr std::array<std::pair<StringRef, int64_t WgmmaConfig::*>, 11>
                 {"splits", &WgmmaConfig::splits},
                 {"resident", &WgmmaConfig::resident},
 
+                {"triangle", &WgmmaConfig::triangle},
                 {"stages", &WgmmaConfig::stages},
                 {"vector", &WgmmaConfig::vector},
                 {"slabs", &WgmmaConfig::slabs},
@@ -47,9 +48,7 @@ ScheduleAttr WgmmaConfig::toAttr(MLIRContext *context) const {
   return ScheduleAttr::get(context, "wgmma", values);
 }
 
-int64_t WgmmaConfig::slabColumns() const {
-  return std::gcd<int64_t>(tileN, 64);
-}
+int64_t WgmmaConfig::boxColumns() const { return std::gcd<int64_t>(tileN, 64); }
 
 int64_t WgmmaConfig::tradedRegisters() const {
   if (groups * teams == 3)
@@ -74,11 +73,24 @@ int64_t WgmmaConfig::threads() const {
 int64_t WgmmaConfig::barrierOffset() const {
   int64_t received = (splits - 1) * tileM * ownedColumns() * 4;
   return scratchOffset() + received +
-         groups * teams * slabs * 64 * slabColumns() * 2;
+         groups * teams * slabs * 64 * std::min<int64_t>(tileN, 64) * 2;
 }
 
 int64_t WgmmaConfig::sharedBytes() const {
   return barrierOffset() + (2 * stages + 1) * 8;
+}
+
+int64_t WgmmaConfig::tilesInTriangle(int64_t size) const {
+  int64_t count = 0;
+  for (int64_t top = 0; top < size; top += tileM)
+    count += llvm::divideCeilSigned(std::min(top + tileM, size), tileN);
+  return count;
+}
+
+Expr WgmmaConfig::tiles(const Contraction &contraction) const {
+  return triangle ? contraction.batches() *
+                        tilesInTriangle(contraction.rows().upperBound())
+                  : contraction.tiles(tileM * multicast, tileN);
 }
 
 Expr WgmmaConfig::blocks(Expr clusterTiles, const Target &target) const {
@@ -114,6 +126,9 @@ static std::optional<CopyLayouts> chooseLayouts(const Contraction &whole) {
 
 namespace {
 
+/// The code that numbers a triangle's tiles grows with its rows.
+constexpr int64_t mostSymmetricRows = 16384;
+
 /// A fusion that the family can compute, and what its schedules depend on.
 struct Problem {
   CopyLayouts layouts;
@@ -124,6 +139,11 @@ struct Problem {
   bool isStaticWidth = c().columns().isConstant();
   int64_t fewestRows = c().rows().lowerBound();
   int64_t fewestSteps = layouts.steps().lowerBound();
+
+  bool isSymmetric = c().op()->hasAttr(symmetricAttribute) && isStaticWidth &&
+                     output && !output->isTransposed && work.columns % 8 == 0 &&
+                     work.rows == work.columns &&
+                     work.rows <= mostSymmetricRows;
 
   static std::optional<Problem> of(FusionOp fusion, const Target &target);
   bool admits(const WgmmaConfig &config) const;
@@ -154,13 +174,14 @@ bool Problem::admits(const WgmmaConfig &config) const {
          config.tileN % (8 * config.splits) == 0 &&
          (config.splits == 1 ||
           (fewestSteps >= config.splits && config.sumsPerThread() <= 96)) &&
+         (!config.triangle || (isSymmetric && config.cluster() == 1)) &&
          (c().groups() == 1 || (fillsTile && work.columns % config.tileN == 0));
 }
 
 WgmmaConfig Problem::withEpilogue(WgmmaConfig config) const {
   config.batchAxes = int64_t(c().batchAxes());
   bool alongN = outputAccess.axis == Axis::N;
-  bool canDeal = alongN && outputAccess.width == 8 &&
+  bool canDeal = !config.triangle && alongN && outputAccess.width == 8 &&
                  config.ownedColumns() % 32 == 0 &&
                  c().columns().isMultipleOf(32) && !layouts.b.isTransposed &&
                  layouts.b.batch.empty();
@@ -184,7 +205,8 @@ namespace {
 class Search {
 public:
   Search(ArrayRef<FusionOp> fusions, const Target &target);
-  SmallVector<RankedSchedule> run(MLIRContext *context) const;
+  /// Calls `visit` on each legal schedule, with its estimated time.
+  void run(function_ref<void(const WgmmaConfig &, double)> visit) const;
 
 private:
   bool isLegal(const WgmmaConfig &config) const;
@@ -224,7 +246,8 @@ bool Search::isLegal(const WgmmaConfig &config) const {
           (isSimple && waves(config) <= config.resident)) &&
          (config.resident == 1 ||
           (isSimple && config.sumsPerThread() * config.groups <= 64)) &&
-         (problems.size() == 1 || config.teams * config.splits == 1) &&
+         (problems.size() == 1 ||
+          (config.teams * config.splits == 1 && !config.triangle)) &&
          llvm::all_of(problems, [&](const Problem &problem) {
            return problem.admits(config);
          });
@@ -271,27 +294,25 @@ static SmallVector<WgmmaConfig, 0> allBlocks() {
     for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160, 192, 224, 256})
       for (auto [multicast, splits] :
            {std::pair{1, 1}, {2, 1}, {1, 2}, {1, 3}, {1, 4}, {1, 6}, {1, 8}})
-        for (int64_t resident : {1, 2})
-          blocks.push_back(
-              {tileM, tileN, groups, teams, multicast, splits, resident});
+        for (auto [resident, triangle] : {std::pair{1, 0}, {2, 0}, {1, 1}})
+          blocks.push_back({tileM, tileN, groups, teams, multicast, splits,
+                            resident, triangle});
   return blocks;
 }
 
-SmallVector<RankedSchedule> Search::run(MLIRContext *context) const {
-  SmallVector<RankedSchedule> candidates;
+void Search::run(function_ref<void(const WgmmaConfig &, double)> visit) const {
   for (const WgmmaConfig &block : allBlocks()) {
     if (problems.empty() || !isLegal(block))
       continue;
 
-    for (int64_t slabs : {0, 2}) {
+    for (int64_t slabs : {block.triangle ? 4 : 0, 2}) {
       WgmmaConfig config = block;
       config.slabs = slabs;
       std::optional<double> time = complete(config);
       if (time && config.slabs == slabs)
-        candidates.push_back({*time, config.toAttr(context)});
+        visit(config, *time);
     }
   }
-  return candidates;
 }
 
 static SmallVector<FusionOp, 4> partsOf(FusionOp fusion) {
@@ -302,7 +323,12 @@ static SmallVector<FusionOp, 4> partsOf(FusionOp fusion) {
 }
 
 Schedules wgmmaSchedules(FusionOp fusion, const Target &target) {
-  return fastestFirst(Search(partsOf(fusion), target).run(fusion.getContext()));
+  SmallVector<RankedSchedule> candidates;
+  Search(partsOf(fusion), target)
+      .run([&](const WgmmaConfig &config, double time) {
+        candidates.push_back({time, config.toAttr(fusion.getContext())});
+      });
+  return fastestFirst(candidates);
 }
 
 SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
@@ -322,9 +348,9 @@ bool mayShareLaunch(FusionOp fusion, const Target &target) {
 
 double wgmmaTime(ArrayRef<FusionOp> fusions, const Target &target) {
   double best = HUGE_VAL;
-  for (const RankedSchedule &candidate :
-       Search(fusions, target).run(FusionOp(fusions.front()).getContext()))
-    best = std::min(best, candidate.time);
+  Search(fusions, target).run([&](const WgmmaConfig &, double time) {
+    best = std::min(best, time);
+  });
   return best;
 }
 

@@ -38,6 +38,8 @@ WgmmaWork WgmmaWork::of(const CopyLayouts &layouts) {
 }
 
 int64_t WgmmaWork::tiles(const WgmmaConfig &config) const {
+  if (config.triangle)
+    return batches * config.tilesInTriangle(rows);
   return batches * config.multicast *
          llvm::divideCeilSigned(rows, config.tileM * config.multicast) *
          llvm::divideCeilSigned(columns, config.tileN);
@@ -88,7 +90,7 @@ static double epilogueTime(const WgmmaJob &job) {
   // In nanoseconds for each sum.
   double computing =
       0.0035 * double(work.epilogueCost) + 0.02 * double(work.sideBytes);
-  double storing = 0.02;
+  double storing = config.triangle ? 0.04 : 0.02;
   if (config.slabs > 0)
     computing *= config.teams > 1 ? 1.6 : 1;
   else if (work.writesAlongM)

@@ -42,7 +42,8 @@ private:
   std::string addA();
   std::string addB();
   std::string addDealtB();
-  std::string addOutput(const MatrixLayout &layout);
+  std::string addOutput(const MatrixLayout &layout, StringRef name);
+  std::string addOutputs();
 
   KernelWriter &writer;
   const WgmmaConfig &config;
@@ -227,17 +228,16 @@ std::string WgmmaEmitter::addDealtB() {
   return addMap("B", map);
 }
 
-std::string WgmmaEmitter::addOutput(const MatrixLayout &layout) {
+std::string WgmmaEmitter::addOutput(const MatrixLayout &layout,
+                                    StringRef name) {
   FusionOp fusion = writer.fusion();
   TensorMapArgument map;
   map.buffer = fusion.getNumOperands();
   map.element = elementTypeOf(fusion.getResult(0));
   map.byteOffset = layout.offset * byteWidth(map.element);
-  setMatrix(map, layout, panelLines, config.slabColumns());
-  addConstants(writer, "int", {{"slabColumns", config.slabColumns()}});
-  writer.addMember("static constexpr Axis slabAxis = " +
-                   spell(layout.isTransposed ? Axis::M : Axis::N) + ";");
-  writer.addIndexHook({"boxOut",
+  setMatrix(map, layout, panelLines, config.boxColumns());
+  std::string hook = ("box" + name).str();
+  writer.addIndexHook({hook,
                        {{"b", c.batches()},
                         {"m", c.rows() + overhang},
                         {"n", c.columns() + overhang}}},
@@ -245,7 +245,20 @@ std::string WgmmaEmitter::addOutput(const MatrixLayout &layout) {
                         return coordinates(layout, c.batch(at[0]), at[1],
                                            c.column(at[0], at[2]));
                       });
-  return addMap("Out", map);
+  return addMap(name, map);
+}
+
+std::string WgmmaEmitter::addOutputs() {
+  if (!output)
+    return "nullptr, nullptr";
+  addConstants(writer, "int", {{"boxColumns", config.boxColumns()}});
+  writer.addMember("static constexpr Axis slabAxis = " +
+                   spell(output->isTransposed ? Axis::M : Axis::N) + ";");
+  MatrixLayout mirror = *output;
+  mirror.isTransposed = true;
+  std::string maps = addOutput(*output, "Out");
+  return maps + ", " +
+         (config.triangle ? addOutput(mirror, "Mirror") : "nullptr");
 }
 
 /// A tile can move back from an edge if its boxes and vectors stay aligned.
@@ -295,7 +308,9 @@ void WgmmaEmitter::addParameters(const WgmmaConfig &block, bool isFirst) {
                 {"scratchOffset", block.scratchOffset()},
                 {"barrierOffset", block.barrierOffset()}});
   addConstants(writer, "bool",
-               {{"constantB", loadsEarly}, {"prefetchB", prefetches}});
+               {{"constantB", loadsEarly},
+                {"prefetchB", prefetches},
+                {"triangle", config.triangle}});
   writer.addMember(formatv(
       "static constexpr Major majorA = Major::{0}, majorB = Major::{1};",
       isTransposed(Side::A) ? "MN" : "K", isTransposed(Side::B) ? "MN" : "K"));
@@ -308,7 +323,7 @@ std::string WgmmaEmitter::emit(const WgmmaConfig &block, bool isFirst) {
   writer.addSize("steps", layouts.steps());
   std::string maps = addA();
   maps += ", " + (config.dealsColumns() ? addDealtB() : addB());
-  maps += ", " + (output ? addOutput(*output) : "nullptr");
+  maps += ", " + addOutputs();
 
   addEpilogue(writer, c, {Axis::N, config.vector}, /*stores=*/!output);
   return maps;
@@ -323,7 +338,7 @@ CudaKernel emitWgmma(KernelWriter &writer) {
   Expr tiles = 0;
   for (auto [number, problem] : llvm::enumerate(problems)) {
     const Contraction &c = problem.layouts.contraction;
-    tiles += c.tiles(block.tileM * block.multicast, block.tileN);
+    tiles += block.tiles(c);
     std::string suffix, type = "Op", op = "op", maps;
     auto fill = [&](KernelWriter &to) {
       maps = WgmmaEmitter(to, problem, suffix).emit(block, number == 0);

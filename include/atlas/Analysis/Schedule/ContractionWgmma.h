@@ -9,6 +9,8 @@
 //   splits           the blocks that share out a tile's k
 //   resident         2 to leave half of a multiprocessor to another block, of
 //                    this kernel or of the next
+//   triangle         1 to skip the tiles above the diagonal of a symmetric
+//                    result, and store the others twice
 //   stages           the steps that shared memory holds
 //   vector           the epilogue's width
 //   slabs            each group's buffers for the copy engine to store from
@@ -23,11 +25,14 @@
 
 namespace atlas {
 
+/// Marks a matmul whose fusion's one result is symmetric in its last two axes.
+constexpr llvm::StringLiteral symmetricAttribute = "atlas.symmetric";
+
 /// A "wgmma" schedule, and the block that follows from it.
 struct WgmmaConfig {
   int64_t tileM, tileN, groups, teams;
   int64_t multicast = 1, splits = 1, resident = 1;
-  int64_t stages = 0, vector = 1, slabs = 0, batchAxes = 0;
+  int64_t triangle = 0, stages = 0, vector = 1, slabs = 0, batchAxes = 0;
 
   static WgmmaConfig from(ScheduleAttr schedule);
   ScheduleAttr toAttr(mlir::MLIRContext *context) const;
@@ -37,7 +42,8 @@ struct WgmmaConfig {
   bool dealsColumns() const { return vector == 8; }
   /// The columns of a tile that one block finishes.
   int64_t ownedColumns() const { return tileN / splits; }
-  int64_t slabColumns() const;
+  /// A slab holds up to 64 columns, as boxes of this many.
+  int64_t boxColumns() const;
 
   int64_t sumsPerThread() const { return tileM / groups * tileN / 128; }
   /// The registers that consumers trade up to; 0 if they need no more.
@@ -52,6 +58,10 @@ struct WgmmaConfig {
   int64_t barrierOffset() const;
   int64_t sharedBytes() const;
 
+  /// The tiles of a contraction, counting a cluster's as one.
+  Expr tiles(const Contraction &contraction) const;
+  /// The same for one triangle of a square matrix.
+  int64_t tilesInTriangle(int64_t size) const;
   /// The blocks to launch: no more than are resident at once, unless split.
   Expr blocks(Expr clusterTiles, const Target &target) const;
 };

@@ -11,7 +11,7 @@
 //
 //   teams, groups          the teams, and the warp groups that share a tile
 //   registers              what a consumer asks for; 0 to keep what it has
-//   stages, multicast, splits
+//   stages, multicast, splits, triangle
 //   majorA, majorB         the operands' layouts
 //   constantB              whether B may be read early
 //   prefetchB              whether to bring the rest of it into L2 meanwhile
@@ -31,7 +31,7 @@ namespace atlas {
 /// The generated Op with the kernel's tensor maps.
 template <typename Op>
 struct WithMaps : Op {
-  const TensorMap *mapsA[Op::sources], *mapB, *mapOut;
+  const TensorMap *mapsA[Op::sources], *mapB, *mapOut, *mapMirror;
 
   ATLAS_DEVICE void prefetchMaps() const {
 #pragma unroll
@@ -40,6 +40,8 @@ struct WithMaps : Op {
     prefetchTensorMap(*mapB);
     if constexpr (Op::slabs > 0)
       prefetchTensorMap(*mapOut);
+    if constexpr (Op::triangle)
+      prefetchTensorMap(*mapMirror);
   }
 };
 
@@ -51,6 +53,48 @@ struct Pixels {
   ATLAS_DEVICE Pixels(int c, int w, int h, int n, int dw, int dh)
       : corner(c, w, h, n), dw(dw), dh(dh) {}
 };
+
+/// Numbers the tiles that reach the diagonal or below it, row by row.
+template <typename Op>
+struct TriangleOrder {
+  int size;
+  u32 down, perMatrix = 0, count;
+
+  ATLAS_DEVICE u32 inRow(u32 row) const {
+    return ceilDiv<u32>(smaller((row + 1) * Op::tileM, size), Op::tileN);
+  }
+
+  ATLAS_DEVICE explicit TriangleOrder(const Op &op)
+      : size(op.rows()), down(ceilDiv<u32>(size, Op::tileM)) {
+#pragma unroll
+    for (u32 row = 0; row < down; ++row)
+      perMatrix += inRow(row);
+    count = op.batches() * perMatrix;
+  }
+
+  ATLAS_DEVICE Tile operator[](u32 index) const {
+    u32 row = 0, column = index % perMatrix, before = 0;
+    // The size is a constant, and so is where each row starts.
+#pragma unroll
+    for (u32 next = 1; next < down; ++next) {
+      before += inRow(next - 1);
+      if (index % perMatrix >= before) {
+        row = next;
+        column = index % perMatrix - before;
+      }
+    }
+    return {int(index / perMatrix), int(row * Op::tileM),
+            int(column * Op::tileN)};
+  }
+};
+
+template <typename Op>
+ATLAS_DEVICE auto orderTiles(const Op &op) {
+  if constexpr (Op::triangle)
+    return TriangleOrder<Op>(op);
+  else
+    return TileOrder<Op, Op::tileM * Op::multicast>(op);
+}
 
 /// What the producer and the consumers agree on.
 template <typename Op>
@@ -67,12 +111,11 @@ struct Pipeline {
   Barrier partsArrived = empty[Op::stages];
   u32 rank = cluster > 1 ? clusterRank() : 0;
   u32 firstTile = blockIdx.x / cluster, tileStride = gridDim.x / cluster;
-  TileOrder<Op, Op::tileM * Op::multicast> order;
+  decltype(orderTiles(op)) order = orderTiles(op);
   int firstStep, steps;
 
   /// `tilesBefore` belong to the kernel's earlier Ops.
-  ATLAS_DEVICE explicit Pipeline(const Op &op, u32 tilesBefore = 0)
-      : op(op), order(op) {
+  ATLAS_DEVICE explicit Pipeline(const Op &op, u32 tilesBefore = 0) : op(op) {
     if (tilesBefore > 0)
       firstTile =
           (firstTile + tileStride - tilesBefore % tileStride) % tileStride;

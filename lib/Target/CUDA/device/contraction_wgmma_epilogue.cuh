@@ -9,9 +9,11 @@
 //   wholeM, wholeN whether every tile lies inside the sums along that axis
 //   lookahead      the registers that fetched values may take
 //   slabs          each warp group's number of slabs; 0 if Op::finish stores
-//   slabColumns    a slab is 64 rows by this many columns, of a narrow type
+//   boxColumns     a slab is 64 rows by up to 64 columns of a narrow type, in
+//                  boxes of this many
 //   slabAxis       the axis along which the output is contiguous
-//   boxOut(b, m, n)  a slab's Box in the output's tensor map
+//   boxOut(b, m, n)     a Box in the output's tensor map
+//   boxMirror(b, m, n)  for a triangle, its mirror image
 #pragma once
 
 #include "contraction.cuh"
@@ -64,14 +66,23 @@ public:
       waitForStoreSources<Op::slabs - 1>();
     syncThreads(groupBarrier + group, 128);
     return sharedMemory() + Op::scratchOffset +
-           (group * Op::slabs + next) * 64 * Op::slabColumns * 2;
+           (group * Op::slabs + next) * 64 * smaller(Op::tileN, 64) * 2;
   }
 
-  ATLAS_DEVICE void send(const Op &op, const u8 *slab, Tile at) {
+  template <bool Mirror>
+  ATLAS_DEVICE void send(const Op &op, const u8 *slab, Tile at, int columns) {
     fenceSharedForAsync();
     syncThreads(groupBarrier + group, 128);
     if (isLeader()) {
-      storeBox(*op.mapOut, sharedAddress(slab), op.boxOut(at.b, at.m, at.n).at);
+#pragma unroll
+      for (int column = 0; column < columns; column += Op::boxColumns) {
+        u32 box = sharedAddress(slab) + column * 64 * 2;
+        if constexpr (Mirror)
+          storeBox(*op.mapMirror, box,
+                   op.boxMirror(at.b, at.m, at.n + column).at);
+        else
+          storeBox(*op.mapOut, box, op.boxOut(at.b, at.m, at.n + column).at);
+      }
       commitStores();
     }
     next = (next + 1) % Op::slabs;
@@ -143,29 +154,68 @@ class RegisterEpilogue {
                      sumsOf(sums, piece), fetched[piece]);
   }
 
-  /// Writes the eight results a thread that start at `piece`, which is the
-  /// slab's `index`-th such group.
-  ATLAS_DEVICE void stage(const Sums &sums, int piece, u8 *slab, int index) {
-    constexpr int rowBytes = 2 * Op::slabColumns;
-    u32 lane = threadIdx.x % 32, top = threadIdx.x % 128 / 32 * 16;
+  /// The thread's eight results that start at `piece`.
+  ATLAS_DEVICE Vec<u32, 4> eightResults(const Sums &sums, int piece) {
     if constexpr (width == 8) {
-      u32 offset = (Sums::threadRow() + index % 2 * 8) * rowBytes +
-                   index / 2 * 64 + lane % 4 * 16;
-      store(reinterpret_cast<u32 *>(slab + swizzle<rowBytes>(offset)),
-            bitCast<Vec<u32, 4>>(resultOf(sums, piece)));
+      return bitCast<Vec<u32, 4>>(resultOf(sums, piece));
     } else {
       Vec<u32, 4> pairs;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         pairs[i] = bitCast<u32>(resultOf(sums, piece + i));
-      u32 column = index * 16 + lane / 16 * 8;
-      u32 offset =
-          Op::slabAxis == Axis::N
-              ? swizzle<rowBytes>((top + lane % 16) * rowBytes + column * 2)
-              : swizzle<128>((column + lane % 8) * 128 +
-                             (top + (lane & 8)) * 2);
-      storeMatrices<Op::slabAxis == Axis::M>(sharedAddress(slab) + offset,
-                                             pairs);
+      return pairs;
+    }
+  }
+
+  /// Writes a slab's `index`-th such eight, for an output that is contiguous
+  /// along an axis.
+  template <Axis Along>
+  static ATLAS_DEVICE void stage(u8 *slab, int index,
+                                 const Vec<u32, 4> &results) {
+    constexpr int rowBytes = 2 * Op::boxColumns;
+    u32 lane = threadIdx.x % 32, top = threadIdx.x % 128 / 32 * 16;
+    auto offsetOf = [](u32 row, u32 column, u32 bytesOn) {
+      return column / Op::boxColumns * 64 * rowBytes +
+             swizzle<rowBytes>(row * rowBytes + column % Op::boxColumns * 2 +
+                               bytesOn);
+    };
+    if constexpr (width == 8)
+      store(reinterpret_cast<u32 *>(slab +
+                                    offsetOf(Sums::threadRow() + index % 2 * 8,
+                                             index / 2 * 32, lane % 4 * 16)),
+            results);
+    else if constexpr (Along == Axis::N)
+      storeMatrices(sharedAddress(slab) +
+                        offsetOf(top + lane % 16, index * 16, lane / 16 * 16),
+                    results);
+    else
+      storeMatrices</*Transpose=*/true>(
+          sharedAddress(slab) +
+              swizzle<128>((index * 16 + lane / 16 * 8 + lane % 8) * 128 +
+                           (top + (lane & 8)) * 2),
+          results);
+  }
+
+  /// Finishes the slab at a block of rows and a column.
+  ATLAS_DEVICE void finishSlab(const Sums &sums, Slabs<Op> &slabs, int block,
+                               int column) {
+    int columns = smaller(Op::tileN - column, 64);
+    Tile at{tile.b, tile.m + block * 64, tile.n + column};
+    Vec<u32, 4> results[4];
+    u8 *slab = slabs.acquire();
+#pragma unroll
+    for (int i = 0; i < columns / 16; ++i) {
+      results[i] =
+          eightResults(sums, block * perBlock + (column / 2 + i * 8) / width);
+      stage<Op::slabAxis>(slab, i, results[i]);
+    }
+    slabs.template send<false>(op, slab, at, columns);
+    if constexpr (Op::triangle) {
+      slab = slabs.acquire();
+#pragma unroll
+      for (int i = 0; i < columns / 16; ++i)
+        stage<Axis::M>(slab, i, results[i]);
+      slabs.template send<true>(op, slab, at, columns);
     }
   }
 
@@ -186,17 +236,11 @@ public:
           op.finish(tile.b, m, n, sumsOf(sums, piece), fetched[piece]);
       }
     } else {
-      constexpr int perSlab = Op::slabColumns / 2 / width;
 #pragma unroll
-      for (int first = 0; first < pieces; first += perSlab) {
-        u8 *slab = slabs.acquire();
+      for (int block = 0; block < Sums::blocks; ++block)
 #pragma unroll
-        for (int i = 0; i < Op::slabColumns / 16; ++i)
-          stage(sums, first + i * 8 / width, slab, i);
-        slabs.send(op, slab,
-                   {tile.b, tile.m + first / perBlock * 64,
-                    tile.n + first % perBlock * 2 * width});
-      }
+        for (int column = 0; column < Op::tileN; column += 64)
+          finishSlab(sums, slabs, block, column);
     }
   }
 };
