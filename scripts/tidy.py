@@ -19,7 +19,6 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 CACHE = Path(os.environ.get("XDG_CACHE_HOME", Path.home() / ".cache")) / "atlas" / "tidy"
-PRECOMPILED = ROOT / "cmake" / "Precompiled.h"
 
 
 @dataclass(frozen=True)
@@ -28,8 +27,11 @@ class Source:
     flags: tuple[str, ...]
 
     @property
-    def uses_mlir(self) -> bool:
-        return "-DATLAS_COMPILER" in self.flags
+    def prelude(self) -> str | None:
+        """The upstream headers to parse once for all such sources."""
+        if "-DATLAS_COMPILER" in self.flags:
+            return (ROOT / "cmake" / "Precompiled.h").read_text()
+        return "#include <bits/stdc++.h>\n" if "-std=c++20" in self.flags else None
 
 
 def output(*command: str | Path) -> str:
@@ -89,15 +91,20 @@ def record_of(source: Source, includes: list[str], settings: str) -> Path:
     return CACHE / key.hexdigest()
 
 
-def precompile(tools: Path, source: Source, scratch: Path) -> Path:
-    header = scratch / "Precompiled.pch"
-    flags = [flag for flag in source.flags if not flag.startswith("-D")]
-    output(tools / "clang-22", *flags, "-fpch-instantiate-templates", "-xc++-header", "-c", PRECOMPILED, "-o", header)
-    return header
+def precompile(tools: Path, sources: list[Source], scratch: Path) -> dict[str | None, Path]:
+    headers: dict[str | None, Path] = {}
+    for source in sources:
+        if source.prelude and source.prelude not in headers:
+            text = scratch / f"{len(headers)}.h"
+            text.write_text(source.prelude)
+            headers[source.prelude] = header = text.with_suffix(".pch")
+            flags = [flag for flag in source.flags if not flag.startswith("-D")]
+            output(tools / "clang-22", *flags, "-fpch-instantiate-templates", "-xc++-header", "-c", text, "-o", header)
+    return headers
 
 
 def findings(tools: Path, source: Source, header: Path | None) -> str:
-    extra = ["-include-pch", str(header), "-Xclang", "-fno-validate-pch"] if source.uses_mlir else []
+    extra = ["-include-pch", str(header), "-Xclang", "-fno-validate-pch"] if header else []
     command = [str(tools / "clang-tidy"), "--quiet", str(source.path), "--", *source.flags, *extra]
     result = subprocess.run(command, capture_output=True, text=True)
     return "" if result.returncode == 0 else result.stdout or result.stderr or f"{source.path}: clang-tidy failed"
@@ -121,9 +128,9 @@ def main() -> int:
         includes = scan_includes(args.tools, sources, Path(folder)) if sources else {}
         records = {source: record_of(source, includes[source.path], settings) for source in sources}
         pending = [source for source in sources if not records[source].exists()]
-        header = next((precompile(args.tools, s, Path(folder)) for s in pending if s.uses_mlir), None)
+        headers = precompile(args.tools, pending, Path(folder))
         clean = True
-        for source, text in zip(pending, pool.map(lambda s: findings(args.tools, s, header), pending)):
+        for source, text in zip(pending, pool.map(lambda s: findings(args.tools, s, headers.get(s.prelude)), pending)):
             if text:
                 print(text, flush=True)
                 clean = False
