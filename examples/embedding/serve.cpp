@@ -13,7 +13,8 @@ using namespace atlas::runtime;
 static int classify(const Batcher &batcher, std::span<const float> image) {
   const int64_t shape[] = {1, Pixels};
   std::array<float, Classes> probabilities{};
-  atlas_tensor input = {image.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32, 2, shape};
+  atlas_tensor input = {image.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32, 2,
+                        shape};
   atlas_buffer output = {probabilities.data(), ATLAS_HOST_MEMORY,
                          sizeof probabilities};
   while (true) {
@@ -58,8 +59,9 @@ static void serve(const char *path) {
     right += client.get();
 
   atlas_batcher_counters counters = batcher.counters();
-  std::cout << right << " of " << counters.requests << " answers were right, in "
-            << counters.batches << " batches on " << model.info().device << '\n';
+  std::cout << right << " of " << counters.requests
+            << " answers were right, in " << counters.batches << " batches on "
+            << model.info().device << '\n';
 }
 
 int main(int argc, char **argv) {

@@ -94,7 +94,10 @@ fb::TensorMapArgT tensorMap(const Buffer &base, const Sizes &extents,
 
 Size ModuleBuilder::dimension(const std::string &name, int64_t min,
                               int64_t max) {
-  append(module.dimensions) = {.name = name, .min = min, .max = max};
+  auto &dimension = append(module.dimensions);
+  dimension.name = name;
+  dimension.min = min;
+  dimension.max = max;
   return Size::dimension(std::ssize(module.dimensions) - 1);
 }
 

@@ -25,7 +25,10 @@ struct Thread {
 
 /// Unlike memset, this may cross the sanitizer's red zones.
 void poison(void *start, size_t bytes) {
-  asm volatile("rep stosb" : "+D"(start), "+c"(bytes) : "a"(poisonByte) : "memory");
+  asm volatile("rep stosb"
+               : "+D"(start), "+c"(bytes)
+               : "a"(poisonByte)
+               : "memory");
 }
 
 class Scheduler {

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import onnx
 import pytest
+
 from harness import assert_refused, build
 
 PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
