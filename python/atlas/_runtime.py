@@ -106,11 +106,12 @@ class Model:
 class Context:
     """Runs a model, for one thread at a time."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, threads: int = 0) -> None:
         self.model = model
         self.handle = ctypes.c_void_p()
         api.context_create(model.handle, self.handle)
         _own(self, self.handle, api.context_free)
+        api.context_set_threads(self.handle, threads)
         self.own_stream: int = api.context_get_stream(self.handle) or 0
         self._stream = self.own_stream
 

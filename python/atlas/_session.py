@@ -44,10 +44,12 @@ class Session:
     `model` is an ONNX model or an .atlas artifact, as a path or as bytes; an onnx.ModelProto; or a GraphBuilder.
     `device` is "cpu", "cuda", "cuda:N", or "auto", which warns when it falls back to the CPU.
     `cache` is a folder for compiled models, True for the usual one, or False for none.
+    `threads` is how many a run on the CPU uses; 0 follows the affinity mask and the CPU quota.
     The other keywords are those of CompileOptions.
     """
 
     __module__ = "atlas"
+    _threads = 0
 
     def __init__(
         self,
@@ -55,8 +57,12 @@ class Session:
         device: str = "auto",
         *,
         cache: bool | str | os.PathLike[str] = True,
+        threads: int = 0,
         **options: "Unpack[CompileOptions]",
     ) -> None:
+        if not isinstance(threads, int) or threads < 0:
+            raise Error(f"threads must be a positive integer, or 0 for the default; not {threads!r}")
+        self._threads = threads
         folder = _cache.default_folder() if cache is True else Path(cache) if cache else None
         loaded, notes = _loading.load(read_source(model), device, folder, options)
         self._open(loaded)
@@ -65,7 +71,7 @@ class Session:
 
     def _open(self, model: Model) -> None:
         self._model = model
-        self._idle = [Context(model)]
+        self._idle = [Context(model, self._threads)]
         self._turn = threading.Lock() if model.states.tensors else contextlib.nullcontext()
 
     def __repr__(self) -> str:
@@ -184,7 +190,7 @@ class Session:
             try:
                 context = self._idle.pop()
             except IndexError:
-                context = Context(self._model)
+                context = Context(self._model, self._threads)
             try:
                 yield context
             finally:

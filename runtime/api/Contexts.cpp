@@ -64,6 +64,11 @@ void *atlas_context_get_stream(const atlas_context *context) {
   return context ? context->executor().nativeStream() : nullptr;
 }
 
+atlas_status *atlas_context_set_threads(atlas_context *context, size_t count) {
+  return withContext(context,
+                     [&] { return context->executor().setThreads(count); });
+}
+
 atlas_status *atlas_context_set_stream(atlas_context *context, void *stream) {
   return withContext(
       context, [&] { return context->executor().setNativeStream(stream); });

@@ -89,6 +89,9 @@ public:
                               const Addresses &addresses) = 0;
   virtual Result<double> timedSeconds() = 0;
 
+  /// Only the CPU has threads. 0 is as many as the process may use.
+  virtual Status setThreads(size_t count) { return {}; }
+
   // Only a GPU has streams, graphs and pinned buffers.
   virtual void *nativeStream() const { return nullptr; }
   virtual Status setNativeStream(void *stream) { return {}; }

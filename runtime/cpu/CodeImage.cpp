@@ -8,6 +8,7 @@
 #include <cstdio>
 #include <cstring>
 #include <sys/mman.h>
+#include <xmmintrin.h>
 
 namespace atlas::rt {
 namespace {
@@ -24,6 +25,25 @@ thread_local Escape escape;
   std::snprintf(escape.message, sizeof escape.message, "%s", message);
   std::longjmp(escape.target, 1);
 }
+
+/// A caller may flush subnormals, or round another way. Its own tasks must
+/// still get the same bits as the workers'.
+class DefaultArithmetic {
+public:
+  DefaultArithmetic() {
+    if (differs())
+      _mm_setcsr(_MM_MASK_MASK);
+  }
+  ~DefaultArithmetic() {
+    if (differs())
+      _mm_setcsr(callers);
+  }
+
+private:
+  bool differs() const { return (callers & ~_MM_EXCEPT_MASK) != _MM_MASK_MASK; }
+
+  const unsigned callers = _mm_getcsr();
+};
 
 Result<void *> resolveImport(const std::string &name) {
   if (name == "atlas_index_failure")
@@ -60,6 +80,7 @@ Result<CodeImage> CodeImage::load(const fb::CpuCodeT &code) {
 const char *CodeImage::call(const fb::CpuKernelT &kernel, const int64_t *args,
                             int64_t begin, int64_t end, void *scratch) const {
   using Entry = void(const int64_t *, int64_t, int64_t, void *);
+  DefaultArithmetic arithmetic;
   if (setjmp(escape.target) != 0)
     return escape.message;
   reinterpret_cast<Entry *>(pages.data() + kernel.entry)(args, begin, end,

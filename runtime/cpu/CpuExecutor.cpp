@@ -121,6 +121,12 @@ public:
 
   bool sharesHostMemory() const override { return true; }
 
+  Status setThreads(size_t count) override {
+    ATLAS_ASSIGN(pool, ThreadPool::shared(count));
+    threads = count;
+    return {};
+  }
+
 private:
   Status perform(const BoundStep &step, const Addresses &addresses) {
     return std::visit(
@@ -143,9 +149,11 @@ private:
                                   *buffer, program.constants()))
                             : std::get<int64_t>(arg));
     }
+    if (!pool || pool->isOrphaned())
+      ATLAS_TRY(setThreads(threads));
     size_t stride = alignUp(launch.scratchBytes, HostBuffer::alignment);
     size_t total = 0;
-    if (__builtin_mul_overflow(stride, pool.size(), &total))
+    if (__builtin_mul_overflow(stride, pool->size(), &total))
       total = SIZE_MAX;
     ATLAS_TRY(scratch.reserve(total));
 
@@ -153,7 +161,7 @@ private:
         *program.describe().variant->kernels[launch.source->kernel];
     KernelJob job(program.code(), *kernel.code.AsCpuKernel(), args.data(),
                   scratch.data(), stride);
-    pool.run(job, launch.grid[0]);
+    pool->run(job, launch.grid[0]);
     if (Status outcome = job.outcome(); !outcome.ok())
       return outcome.within(
           "kernel '", kernel.name, "', of ",
@@ -162,7 +170,8 @@ private:
   }
 
   const CpuProgram &program;
-  ThreadPool &pool = ThreadPool::shared();
+  size_t threads = 0;
+  std::shared_ptr<ThreadPool> pool;
   double seconds = 0;
   std::vector<int64_t> args;
   HostBuffer scratch;

@@ -5,9 +5,11 @@
 #include "runtime/support/System.h"
 
 #include <algorithm>
+#include <charconv>
 #include <chrono>
-#include <cstdlib>
-#include <system_error>
+#include <mutex>
+#include <pthread.h>
+#include <sched.h>
 
 namespace atlas::rt {
 namespace {
@@ -17,11 +19,11 @@ namespace {
 template <typename Predicate>
 bool spinUntil(Predicate done) {
   using Clock = std::chrono::steady_clock;
-  constexpr std::chrono::microseconds Patience(300);
+  constexpr std::chrono::microseconds patience(300);
   constexpr int pausesPerClockRead = 64;
   if (done())
     return true;
-  for (auto deadline = Clock::now() + Patience; Clock::now() < deadline;) {
+  for (auto deadline = Clock::now() + patience; Clock::now() < deadline;) {
     for (int i = 0; i < pausesPerClockRead; ++i) {
       if (done())
         return true;
@@ -31,23 +33,77 @@ bool spinUntil(Predicate done) {
   return false;
 }
 
-unsigned sharedPoolSize() {
-  constexpr long most = 1024;
-  long wanted =
-      std::strtol(environment("ATLAS_NUM_THREADS").c_str(), nullptr, 10);
-  return wanted > 0 ? std::min(wanted, most) : availableProcessors();
+constexpr size_t mostThreads = 1024;
+
+Result<size_t> defaultSize() {
+  std::string text = environment("ATLAS_NUM_THREADS");
+  size_t size = 0;
+  const char *last = text.data() + text.size();
+  auto [end, error] = std::from_chars(text.data(), last, size);
+  if (!text.empty() &&
+      (error != std::errc() || end != last || size > mostThreads))
+    return failure(Code::InvalidArgument, "ATLAS_NUM_THREADS is '", text,
+                   "', not a number from 0 to ", mostThreads);
+  return size > 0 ? size : std::min<size_t>(availableProcessors(), mostThreads);
+}
+
+struct Registry {
+  struct Entry {
+    size_t size;
+    cpu_set_t mask;
+    std::weak_ptr<ThreadPool> pool;
+  };
+
+  std::mutex mutex;
+  std::vector<Entry> entries;
+};
+
+std::atomic<unsigned> forks;
+
+/// A child of fork starts a new one, since the old one's mutex may be held. It
+/// is never destroyed: contexts may run during exit.
+Registry &registry() {
+  static Registry *current = [] {
+    pthread_atfork(nullptr, nullptr, [] {
+      ++forks;
+      current = new Registry;
+    });
+    return new Registry;
+  }();
+  return *current;
 }
 
 } // namespace
 
-ThreadPool &ThreadPool::shared() {
-  // Never destroyed: contexts may run during exit, and a child of fork has no
-  // workers to join.
-  static auto *pool = new ThreadPool(sharedPoolSize());
-  return *pool;
+Result<std::shared_ptr<ThreadPool>> ThreadPool::shared(size_t size) {
+  if (size > mostThreads)
+    return failure(Code::InvalidArgument, "a context may use at most ",
+                   mostThreads, " threads, not ", size);
+  if (size == 0) {
+    ATLAS_ASSIGN(size, defaultSize());
+  }
+  cpu_set_t mask{};
+  sched_getaffinity(0, sizeof mask, &mask);
+
+  auto &[mutex, entries] = registry();
+  std::scoped_lock lock(mutex);
+  std::erase_if(entries,
+                [](const auto &entry) { return entry.pool.expired(); });
+  for (const Registry::Entry &entry : entries)
+    if (entry.size == size && CPU_EQUAL(&entry.mask, &mask))
+      if (std::shared_ptr<ThreadPool> pool = entry.pool.lock())
+        return pool;
+  std::shared_ptr<ThreadPool> pool(new ThreadPool(size), [](ThreadPool *old) {
+    if (!old->isOrphaned()) // There would be no workers to join.
+      delete old;
+  });
+  entries.push_back({size, mask, pool});
+  return pool;
 }
 
-ThreadPool::ThreadPool(unsigned size) : shares(size) {
+bool ThreadPool::isOrphaned() const { return forks != forksBefore; }
+
+ThreadPool::ThreadPool(unsigned size) : shares(size), forksBefore(forks) {
   workers.reserve(size - 1);
   for (unsigned thread = 1; thread < size; ++thread) {
     try {

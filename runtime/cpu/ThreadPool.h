@@ -3,16 +3,19 @@
 // Each thread starts on its own share of the tasks, the same share every time,
 // so that it finds its data in its own cache. It takes ever smaller ranges from
 // the share, and then from the others' shares. The caller works too, and never
-// waits for a thread that has not arrived: a busy machine, or a child of fork,
-// only makes it do more of the work itself.
+// waits for a thread that has not arrived: a busy machine only makes it do more
+// of the work itself. Idle workers spin for a moment, and then sleep.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_RUNTIME_CPU_THREADPOOL_H
 #define ATLAS_RUNTIME_CPU_THREADPOOL_H
 
+#include "runtime/support/Status.h"
+
 #include <atomic>
 #include <cstdint>
+#include <memory>
 #include <thread>
 #include <vector>
 
@@ -30,14 +33,17 @@ public:
     ~Job() = default;
   };
 
-  /// The pool that all contexts share. ATLAS_NUM_THREADS sets its size.
-  static ThreadPool &shared();
+  /// The pool of that size for the caller's affinity mask, which lasts while it
+  /// has users. For 0, the size is ATLAS_NUM_THREADS or availableProcessors().
+  static Result<std::shared_ptr<ThreadPool>> shared(size_t size);
 
   /// `size` counts the caller.
   explicit ThreadPool(unsigned size);
   ~ThreadPool();
 
   unsigned size() const { return shares.size(); }
+  /// Whether a fork has left the workers behind. The pool is then of no use.
+  bool isOrphaned() const;
 
   /// Returns once the tasks [0, count) are done. A caller that finds the pool
   /// busy runs them alone.
@@ -57,6 +63,7 @@ private:
   std::vector<Share> shares;
   std::vector<std::thread> workers;
   std::atomic<bool> stopping;
+  unsigned forksBefore;
 
   /// Changes whenever there is news for the workers.
   alignas(cacheLinePair) std::atomic<uint32_t> epoch;

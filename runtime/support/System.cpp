@@ -21,12 +21,12 @@ unsigned processorsInAffinityMask() {
 }
 
 /// The quota of one control group, of either version, rounded up.
-unsigned processorsInQuota(const std::string &group) {
+unsigned processorsInQuota(const std::string &root, const std::string &group) {
   int64_t quota = 0;
   int64_t period = 0;
-  if (!(std::ifstream("/sys/fs/cgroup" + group + "/cpu.max") >> quota >>
+  if (!(std::ifstream(root + "/sys/fs/cgroup" + group + "/cpu.max") >> quota >>
         period)) {
-    std::string prefix = "/sys/fs/cgroup/cpu" + group + "/cpu.cfs_";
+    std::string prefix = root + "/sys/fs/cgroup/cpu" + group + "/cpu.cfs_";
     std::ifstream(prefix + "quota_us") >> quota;
     std::ifstream(prefix + "period_us") >> period;
   }
@@ -34,8 +34,8 @@ unsigned processorsInQuota(const std::string &group) {
 }
 
 /// The path of this process's group in the hierarchy that controls the CPU.
-std::string controlGroup() {
-  std::ifstream groups("/proc/self/cgroup");
+std::string controlGroup(const std::string &root) {
+  std::ifstream groups(root + "/proc/self/cgroup");
   std::string unified;
   // Each line is "id:controllers:path".
   for (std::string id, controllers, path;
@@ -61,11 +61,12 @@ bool environmentFlag(const char *name) {
   return !value.empty() && value != "0";
 }
 
-unsigned availableProcessors() {
-  unsigned count = std::min(processorsInAffinityMask(), processorsInQuota(""));
-  for (std::string group = controlGroup(); group.starts_with('/');
+unsigned availableProcessors(const std::string &root) {
+  unsigned count =
+      std::min(processorsInAffinityMask(), processorsInQuota(root, ""));
+  for (std::string group = controlGroup(root); group.starts_with('/');
        group.erase(group.rfind('/')))
-    count = std::min(count, processorsInQuota(group));
+    count = std::min(count, processorsInQuota(root, group));
   return std::max(count, 1U);
 }
 

@@ -14,8 +14,8 @@ std::string environment(const char *name);
 bool environmentFlag(const char *name);
 
 /// How many threads can run at once, given the affinity mask and the CPU quotas
-/// of the control group and its ancestors.
-unsigned availableProcessors();
+/// of the control group and its ancestors. /proc and /sys are under `root`.
+unsigned availableProcessors(const std::string &root = "");
 
 struct HostMemory {
   size_t total = 0;

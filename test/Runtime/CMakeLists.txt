@@ -48,6 +48,7 @@ add_executable(atlas-runtime-tests
   FaultTest.cpp
   FormatTest.cpp
   StandInTest.cpp
+  ThreadPoolTest.cpp
   ToolTest.cpp)
 target_link_libraries(atlas-runtime-tests
   PRIVATE AtlasRuntimeTesting AtlasRuntimeApi AtlasRun AtlasStandIn

@@ -2,9 +2,7 @@
 
 #include "Testing.h"
 
-#include "runtime/cpu/ThreadPool.h"
-
-#include <algorithm>
+#include <xmmintrin.h>
 
 namespace atlas::test {
 namespace {
@@ -107,49 +105,40 @@ TEST(Cpu, PicksTheRichestVariantThatItCanRun) {
   EXPECT_STREQ(Model(b.bytes(), "cpu").info().variant, "plain");
 }
 
-struct CountingJob final : rt::ThreadPool::Job {
-  CountingJob(size_t tasks, size_t threads) : visits(tasks), inUse(threads) {}
-
-  void run(int64_t begin, int64_t end, unsigned thread) noexcept override {
-    EXPECT_FALSE(inUse.at(thread).exchange(true));
-    for (int64_t task = begin; task < end; ++task)
-      ++visits[task];
-    inUse[thread] = false;
-  }
-
-  std::vector<int> visits;
-  std::vector<std::atomic<bool>> inUse;
-};
-
-TEST(ThreadPool, RunsEachTaskOnceForCompetingCallers) {
-  rt::ThreadPool pool(5);
-  std::vector<std::jthread> callers;
-  for (int i = 0; i < 2; ++i)
-    callers.emplace_back([&] {
-      for (int64_t tasks = 1; tasks < 20000; tasks += 1 + tasks / 50) {
-        CountingJob job(tasks, pool.size());
-        pool.run(job, tasks);
-        ASSERT_EQ(std::ranges::count(job.visits, 1), tasks);
-      }
-    });
+/// Each task writes whether it has all the arithmetic's defaults.
+void reportArithmetic(const int64_t *args, int64_t begin, int64_t end, void *) {
+  for (int64_t i = begin; i < end; ++i)
+    reinterpret_cast<float *>(args[0])[i] =
+        (_mm_getcsr() & ~_MM_EXCEPT_MASK) == _MM_MASK_MASK ? 1 : 0;
 }
 
-/// Each task waits for all the others, so it ends only if every worker comes.
-TEST(ThreadPool, WakesSleepingWorkers) {
-  struct Meeting final : rt::ThreadPool::Job {
-    void run(int64_t, int64_t, unsigned thread) noexcept override {
-      for (arrived |= 1U << thread; arrived != 0xf;)
-        std::this_thread::yield();
-    }
-    std::atomic<unsigned> arrived;
-  };
-  rt::ThreadPool pool(4);
-  for (int turn = 0; turn < 3; ++turn) {
-    std::this_thread::sleep_for(std::chrono::milliseconds(10));
-    Meeting meeting;
-    pool.run(meeting, 4);
-    EXPECT_EQ(meeting.arrived, 0xfU);
-  }
+TEST(Cpu, KernelsIgnoreTheCallersFloatingPointMode) {
+  ModuleBuilder b;
+  b.input("x", {1});
+  Buffer y = b.output("y", {1});
+  b.cpuVariant();
+  b.launch(b.cpuKernel("report", reportArithmetic, 0), {1}, {y});
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_ON);
+  EXPECT_EQ(runFloats(b, "cpu", {0}), Floats{1});
+  EXPECT_EQ(_MM_GET_FLUSH_ZERO_MODE(), _MM_FLUSH_ZERO_ON);
+  _MM_SET_FLUSH_ZERO_MODE(_MM_FLUSH_ZERO_OFF);
+}
+
+size_t threadsInProcess() {
+  return std::ranges::distance(
+      std::filesystem::directory_iterator("/proc/self/task"));
+}
+
+TEST(Cpu, TheCallerSizesThePool) {
+  Model model(makeScaleTwice().bytes(), "cpu");
+  Context context(model);
+  context.setThreads(1);
+  size_t before = threadsInProcess();
+  context.setThreads(6);
+  EXPECT_EQ(runFloats(model, context, ramp(1000)), ramp(1000, 0, 6));
+  EXPECT_GE(threadsInProcess(), before + 4);
+  EXPECT_ERROR(context.setThreads(5000), "at most 1024 threads");
+  EXPECT_EQ(runFloats(model, context, ramp(1000)), ramp(1000, 0, 6));
 }
 
 } // namespace

@@ -237,15 +237,11 @@ def mixed_model():
     )
 
 
-def test_any_number_of_threads_gives_the_same_bits(cpu, monkeypatch):
+def test_any_number_of_threads_gives_the_same_bits(cpu):
     model = mixed_model()
     artifact, inputs = cpu.compile(model), draw_inputs(model)
 
-    def run_on(threads):
-        monkeypatch.setenv("ATLAS_NUM_THREADS", str(threads))
-        return artifact.run(inputs)
-
-    alone, *others = ([y.tobytes() for y in run_on(n)] for n in (1, 2, 7))
+    alone, *others = ([y.tobytes() for y in artifact.run(inputs, "--threads", n)] for n in (1, 2, 7))
     assert others == [alone, alone]
 
 

@@ -16,6 +16,8 @@ Runs a compiled model.
   --input [NAME=]FILE         a .npy or ONNX .pb file; unnamed ones go in the
                               model's order
   --output-dir DIR            write output_0.npy, output_1.npy... there
+  --threads N                 use N threads on the CPU (default: all that the
+                              affinity mask and the CPU quota allow)
   --bench                     time a run, with its tensors on the device
   --profile                   time each kernel
   --json                      print --bench, --profile or --devices as JSON
@@ -60,6 +62,12 @@ void setDevice(Options &options, const std::string &value) {
       !(value.starts_with("cuda:") && parseCount<int>(value.substr(5))))
     misuse("--device takes auto, cpu, cuda or cuda:N, not '", value, "'");
   options.device = value;
+}
+
+void setThreads(Options &options, const std::string &value) {
+  options.threads = parseCount<int>(value).value_or(0);
+  if (options.threads == 0)
+    misuse("--threads takes a positive number, not '", value, "'");
 }
 
 void addDimension(Options &options, const std::string &value) {
@@ -139,6 +147,7 @@ const std::map<std::string_view, Setter> setters = {
     {"--tile-layout", setTileLayout},
     {"--trace",
      [](Options &options, const std::string &value) { options.trace = value; }},
+    {"--threads", setThreads},
     {"--input",
      [](Options &options, const std::string &value) {
        options.inputs.push_back(value);

@@ -32,6 +32,8 @@ struct Options {
   bool tiled = false;
   bool allowTiling = false;
   bool devices = false;
+  /// 0 leaves it to the runtime.
+  size_t threads = 0;
   bool bench = false;
   bool profile = false;
   bool json = false;

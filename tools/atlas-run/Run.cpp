@@ -92,6 +92,7 @@ std::string execute(const Options &options) {
   std::vector<Array> outputs;
   std::string text = within(options.artifact, [&] {
     runtime::Context context(model);
+    context.setThreads(options.threads);
     if (!options.measures() || !options.outputDir.empty())
       outputs = computeOutputs(model, context, inputs, options);
     if (!options.measures())

@@ -362,6 +362,14 @@ ATLAS_API atlas_status *atlas_context_set_stream(atlas_context *context,
 ATLAS_API atlas_status *atlas_context_set_workspace(atlas_context *context,
                                                     void *data, size_t bytes);
 
+/**
+ * Sets how many threads a run on the CPU uses, the caller's included: at most
+ * 1024. With 0, as at first, that follows the affinity mask and the CPU quota.
+ * Results have the same bits for any number. On a GPU this does nothing.
+ */
+ATLAS_API atlas_status *atlas_context_set_threads(atlas_context *context,
+                                                  size_t count);
+
 /** How many plans, and CUDA graphs, to keep; at first, as the profile says. */
 ATLAS_API atlas_status *atlas_context_set_cached_plans(atlas_context *context,
                                                        size_t count);

@@ -244,6 +244,10 @@ public:
     detail::check(atlas_context_set_stream(get(), stream));
   }
 
+  void setThreads(size_t count) {
+    detail::check(atlas_context_set_threads(get(), count));
+  }
+
   void setWorkspace(void *data, size_t bytes) {
     detail::check(atlas_context_set_workspace(get(), data, bytes));
   }
