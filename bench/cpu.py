@@ -29,6 +29,7 @@ USUAL = ("mlp_b1", "mlp_b1024", "small_transformer", "resnet50_b1", "bert_b1", "
 GENERATED = {"mobilenet_b1": partial(mobilenet, 1), "mobilenet_b8": partial(mobilenet, 8)}
 DIMENSIONS = {"batch_size": 1, "sequence_length": 128}
 TURN_SECONDS = 0.05
+TOLERANCE = 1e-4
 
 
 def model_file(name: str, cases: Path) -> Path:
@@ -107,7 +108,7 @@ def measure(model: Path, artifact: Path, options: argparse.Namespace) -> tuple[f
     runs = [partial(session.run, None, feeds) for pair in zip(sessions, peers) for session in pair]
     outputs = [run() for run in runs]
     for actual, expected in zip(outputs[0], outputs[1]):
-        distance(actual, expected, strict=True)
+        distance(actual, expected, TOLERANCE)
     if any(a.tobytes() != b.tobytes() for other in outputs[2::2] for a, b in zip(outputs[0], other)):
         raise Failure("the outputs depend on the number of threads")
     return seconds, alternate(runs, options.rounds)

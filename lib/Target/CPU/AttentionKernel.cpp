@@ -11,9 +11,9 @@
 //===----------------------------------------------------------------------===//
 
 #include "BlockProduct.h"
+#include "Functions.h"
 
 #include "mlir/Dialect/Arith/IR/Arith.h"
-#include "mlir/Dialect/Math/IR/Math.h"
 
 using namespace mlir;
 using arith::CmpFPredicate;
@@ -29,8 +29,8 @@ public:
   void emit();
 
 private:
-  /// The columns of `statistics`.
-  enum Statistic : uint8_t { Greatest, Sum, StatisticCount };
+  /// The columns of `greatest`: with and without the current block of keys.
+  enum Extent : uint8_t { Now, Before, ExtentCount };
 
   void startTask();
   void addKeys(const Block &keys);
@@ -39,9 +39,14 @@ private:
   void finishScores(const Expr &row, const Expr &slot, const Block &keys);
   Value score(const Expr &row, const Expr &slot, const Expr &column,
               const Block &keys);
-  Value greatestScore(const Expr &row, const Expr &slot, const Expr &count);
+  void findGreatest(const Expr &row, const Expr &slot, const Expr &count);
   void weigh(const Expr &row, const Expr &slot, const Expr &count);
   void storeRow(const Expr &row);
+  /// Passes `total` through `step` for each vector of a row of scores, several
+  /// at a time, and combines those with `merge`.
+  Value overScores(const Expr &count, Value identity,
+                   function_ref<Value(const Expr &, Value)> step,
+                   function_ref<Value(Value, Value)> merge);
 
   /// How many of all the keys the query `query` sees.
   Expr keysSeenBy(const Expr &query);
@@ -62,7 +67,11 @@ private:
   Expr allKeys, depth, width;
   RegisterTile keyTile, valueTile;
   Panels packedKeys, packedValues;
-  Matrix packedQueries, scores, totals, statistics;
+  Matrix packedQueries, scores, totals, greatest;
+  /// A vector for each query, whose lanes add up to the sum of its weights.
+  Matrix sums;
+  /// Long functions of the scores overlap best if they go in step.
+  int64_t together;
 
   // The task.
   Index batch;
@@ -91,7 +100,9 @@ AttentionKernel::AttentionKernel(KernelEmitter &e, ScheduleAttr schedule,
       scores(e.allocatePadded(keyTile.rows, schedule["keys"])),
       totals(e.allocatePadded(
           schedule["rows"], roundUp(width, valueTile.columns()).upperBound())),
-      statistics(e.allocate(schedule["rows"], StatisticCount)) {}
+      greatest(e.allocate(schedule["rows"], ExtentCount)),
+      sums(e.allocate(schedule["rows"], lanes)),
+      together(lanes * e.instructionSet().registers / 8) {}
 
 Index AttentionKernel::at(const Expr &row, const Expr &column) const {
   Index index = batch;
@@ -143,8 +154,8 @@ void AttentionKernel::startTask() {
           roundUp(width, valueTile.columns()));
   if (op.getSoftmax())
     e.loop(0, queries.count, 1, [&](const Expr &row) {
-      e.write(statistics, row, Greatest, e.real(-infinity));
-      e.write(statistics, row, Sum, e.real(0));
+      e.write(greatest, row, Now, e.real(-infinity));
+      e.write(sums, row, e.lane(lanes), e.real(0));
     });
 }
 
@@ -184,8 +195,13 @@ void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
   e.loop(0, rows.count, 1, [&](const Expr &slot) {
     finishScores(rows.first + slot, slot, keys);
     if (op.getSoftmax())
-      weigh(rows.first + slot, slot, keys.count);
+      findGreatest(rows.first + slot, slot, keys.count);
   });
+  // In a loop of its own, a row's weights needn't wait for its greatest score.
+  if (op.getSoftmax())
+    e.loop(0, rows.count, 1, [&](const Expr &slot) {
+      weigh(rows.first + slot, slot, keys.count);
+    });
   BlockProduct(e, valueTile, packedValues, {queries.count, width, keys.count})
       .multiplyRows(
           rows.first,
@@ -220,7 +236,9 @@ Value AttentionKernel::score(const Expr &row, const Expr &slot,
 void AttentionKernel::finishScores(const Expr &row, const Expr &slot,
                                    const Block &keys) {
   Expr seen = keysSeenBy(row, keys);
-  e.sweep(seen, [&](const Expr &column) {
+  SmallVector<int64_t, 3> widths = e.widthsFor(seen);
+  widths.insert(widths.begin(), together);
+  e.sweep(seen, widths, [&](const Expr &column) {
     e.write(scores, slot, column, score(row, slot, column, keys));
   });
   e.loop(seen, roundUp(keys.count, lanes), lanes, [&](const Expr &column) {
@@ -236,38 +254,59 @@ Value AttentionKernel::greater(Value x, Value y) {
       b.create<arith::CmpFOp>(CmpFPredicate::OGT, x, y), x, y);
 }
 
-Value AttentionKernel::greatestScore(const Expr &row, const Expr &slot,
-                                     const Expr &count) {
-  Value before = broadcastLanes(b, e.read(statistics, row, Greatest), lanes);
-  Values greatest = e.loop(
-      0, count, lanes, before, [&](const Expr &column, ValueRange carried) {
-        return Values{
-            greater(e.read(scores, slot, column + e.lane(lanes)), carried[0])};
-      });
-  return e.foldLanes(ReduceKind::Max, b.getF32Type(), greatest[0]);
+Value AttentionKernel::overScores(const Expr &count, Value identity,
+                                  function_ref<Value(const Expr &, Value)> step,
+                                  function_ref<Value(Value, Value)> merge) {
+  Value total = broadcastLanes(b, identity, lanes);
+  for (const Stage &stage :
+       stagesOf(roundUp(count, lanes), {together, lanes})) {
+    Values part =
+        e.loop(stage.first, stage.limit, stage.lanes,
+               broadcastLanes(b, identity, stage.lanes),
+               [&](const Expr &column, ValueRange carried) {
+                 return Values{step(column + e.lane(stage.lanes), carried[0])};
+               });
+    total = merge(total, e.narrow(part[0], lanes, merge));
+  }
+  return total;
+}
+
+void AttentionKernel::findGreatest(const Expr &row, const Expr &slot,
+                                   const Expr &count) {
+  auto merge = [&](Value x, Value y) { return greater(x, y); };
+  Value before = e.read(greatest, row, Now);
+  Value each = overScores(
+      count, before,
+      [&](const Expr &column, Value total) {
+        return greater(e.read(scores, slot, column), total);
+      },
+      merge);
+  e.write(greatest, row, Before, before);
+  e.write(greatest, row, Now, e.narrow(each, 1, merge));
 }
 
 void AttentionKernel::weigh(const Expr &row, const Expr &slot,
                             const Expr &count) {
-  Value greatest = greatestScore(row, slot, count);
   // While every score is minus infinity, the weights must be 0, and not NaN.
-  Value base = greater(greatest, e.real(std::numeric_limits<float>::lowest()));
-  auto weightOf = [&](Value score) -> Value {
-    return b.create<math::ExpOp>(binary(BinaryKind::Sub, score, base));
+  Value base = greater(e.read(greatest, row, Now),
+                       e.real(std::numeric_limits<float>::lowest()));
+  auto weightOf = [&](Value score) {
+    return emitDecay(b, binary(BinaryKind::Sub, score, base));
   };
-  Values sums =
-      e.loop(0, count, lanes, e.real(0, lanes),
-             [&](const Expr &first, ValueRange carried) {
-               Expr column = first + e.lane(lanes);
-               Value weight = weightOf(e.read(scores, slot, column));
-               e.write(scores, slot, column, weight);
-               return Values{binary(BinaryKind::Add, carried[0], weight)};
-             });
-  Value decay = weightOf(e.read(statistics, row, Greatest));
-  Value sum = e.foldLanes(ReduceKind::Sum, b.getF32Type(), sums[0]);
-  e.write(statistics, row, Greatest, greatest);
-  e.write(statistics, row, Sum,
-          e.multiplyAdd(e.read(statistics, row, Sum), decay, sum));
+  auto add = [&](Value x, Value y) { return binary(BinaryKind::Add, x, y); };
+  Value sum = overScores(
+      count, e.real(0),
+      [&](const Expr &column, Value total) {
+        Value weight = weightOf(e.read(scores, slot, column));
+        e.write(scores, slot, column, weight);
+        return add(total, weight);
+      },
+      add);
+  if (provablyAtMost(allKeys, schedule["keys"]))
+    return e.write(sums, row, e.lane(lanes), sum);
+  Value decay = weightOf(e.read(greatest, row, Before));
+  e.write(sums, row, e.lane(lanes),
+          e.multiplyAdd(e.read(sums, row, e.lane(lanes)), decay, sum));
   e.loop(0, width, lanes, [&](const Expr &first) {
     Expr column = first + e.lane(lanes);
     e.write(totals, row, column,
@@ -278,7 +317,8 @@ void AttentionKernel::weigh(const Expr &row, const Expr &slot,
 void AttentionKernel::storeRow(const Expr &row) {
   Value sum, isDefined;
   if (op.getSoftmax()) {
-    sum = e.read(statistics, row, Sum);
+    sum = e.foldLanes(ReduceKind::Sum, b.getF32Type(),
+                      e.read(sums, row, e.lane(lanes)));
     // With no keys at all, the result is an empty sum.
     isDefined =
         op.getZeroUndefined()

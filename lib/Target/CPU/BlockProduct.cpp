@@ -42,7 +42,7 @@ BlockProduct::Prefetch BlockProduct::prefetchFor(const Expr &row,
 
 Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
                                   ArrayRef<Expr> columns,
-                                  const Prefetch &prefetch) {
+                                  ArrayRef<Prefetch> prefetches) {
   auto addOuterProduct = [&](const Expr &k, Values &totals) {
     Values right;
     for (const Expr &column : columns)
@@ -61,8 +61,9 @@ Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
   int64_t step = extents.depth.isMultipleOf(unroll) ? unroll : 1;
   return e.loop(0, extents.depth, step, totals,
                 [&](const Expr &k, ValueRange carried) {
-                  if (prefetch)
-                    prefetch(k);
+                  for (const Prefetch &prefetch : prefetches)
+                    if (prefetch)
+                      prefetch(k);
                   Values sums = carried;
                   for (int64_t i = 0; i < step; ++i)
                     addOuterProduct(k + i, sums);
@@ -70,8 +71,9 @@ Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
                 });
 }
 
-void BlockProduct::multiplyRows(const Expr &row, const Elements &lhs,
-                                TileSink sink) {
+void BlockProduct::multiplyRows(
+    const Expr &row, const Elements &lhs, TileSink sink,
+    function_ref<Prefetch(const Expr &)> beforeTile) {
   Index rows{0};
   for (int64_t i = 1; i < tile.rows; ++i)
     rows.push_back(e.clampBelow(row + i, extents.rows) - row);
@@ -80,7 +82,9 @@ void BlockProduct::multiplyRows(const Expr &row, const Elements &lhs,
     for (int64_t j = 1; j < tile.vectors; ++j)
       columns.push_back(
           e.clampBelow(column + j * tile.lanes, extents.columns, tile.lanes));
-    sink(column, multiplyTile(lhs, rows, columns, prefetchFor(row, column)));
+    Prefetch callers = beforeTile ? beforeTile(column) : nullptr;
+    sink(column,
+         multiplyTile(lhs, rows, columns, {callers, prefetchFor(row, column)}));
   });
 }
 

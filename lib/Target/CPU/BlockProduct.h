@@ -30,6 +30,8 @@ public:
   struct Extents {
     Expr rows, columns, depth;
   };
+  /// Called with a k in each step of the inner loop. May be null.
+  using Prefetch = std::function<void(const Expr &)>;
   /// Takes a tile's first column, and its vectors, row by row.
   using TileSink = llvm::function_ref<void(const Expr &, mlir::ValueRange)>;
 
@@ -41,16 +43,18 @@ public:
   void prefetch(const Panels &next);
 
   /// Computes the tiles that start at `row`. `lhs` gives the elements of their
-  /// rows, counted from that one.
-  void multiplyRows(const Expr &row, const Elements &lhs, TileSink sink);
+  /// rows, counted from that one. `beforeTile` is given each one's first
+  /// column.
+  void
+  multiplyRows(const Expr &row, const Elements &lhs, TileSink sink,
+               llvm::function_ref<Prefetch(const Expr &)> beforeTile = nullptr);
 
 private:
-  /// Asks for the share of the next block that belongs to a step. May be null.
-  using Prefetch = std::function<void(const Expr &)>;
-
+  /// Asks for a step's share of the next block.
   Prefetch prefetchFor(const Expr &row, const Expr &column);
   Values multiplyTile(const Elements &lhs, llvm::ArrayRef<Expr> rows,
-                      llvm::ArrayRef<Expr> columns, const Prefetch &prefetch);
+                      llvm::ArrayRef<Expr> columns,
+                      llvm::ArrayRef<Prefetch> prefetches);
 
   KernelEmitter &e;
   RegisterTile tile;

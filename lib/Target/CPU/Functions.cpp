@@ -79,6 +79,7 @@ public:
                            : Type(b.getI32Type())) {}
 
   Value exp(Value x);
+  Value decay(Value x);
   Value expm1(Value x);
   Value log(Value x);
   Value log1p(Value x);
@@ -199,6 +200,11 @@ Value Approximator::exp(Value x) {
   return select(vanishes, real(0), result);
 }
 
+Value Approximator::decay(Value x) {
+  constexpr float leastNormal = -87;
+  return select(below(x, leastNormal), real(0), boundedExp(x));
+}
+
 Value Approximator::expm1(Value x) {
   // Beyond this, one of e^x and 1 is lost in the other.
   constexpr float moderate = 20;
@@ -317,6 +323,8 @@ Value Approximator::wave(Operation *op) {
   b.create<scf::YieldOp>(quick);
   return branch.getResult(0);
 }
+
+Value emitDecay(CodeBuilder &b, Value x) { return Approximator(b, x).decay(x); }
 
 bool isTranscendental(Operation *op) {
   return isa<math::MathDialect>(op->getDialect()) &&

@@ -20,6 +20,9 @@ bool isTranscendental(mlir::Operation *op);
 /// Emits what such an op computes.
 mlir::Value emitTranscendental(CodeBuilder &b, mlir::Operation *op);
 
+/// e^x for an f32 that is not positive, with 0 in place of the subnormals.
+mlir::Value emitDecay(CodeBuilder &b, mlir::Value x);
+
 /// Calls a function that the loader supplies. A null `result` stands for void.
 mlir::Value emitImportCall(CodeBuilder &b, llvm::StringRef name,
                            mlir::Type result, mlir::ValueRange arguments);

@@ -8,8 +8,6 @@
 #include "mlir/Dialect/SCF/IR/SCF.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
-#include <numeric>
-
 using namespace mlir;
 
 namespace atlas::cpu {
@@ -22,6 +20,8 @@ KernelEmitter::KernelEmitter(CodeBuilder &builder, FusionOp fusion,
                              const InstructionSet &set, bool checked)
     : ElementEmitter(builder, fusion, environment,
                      {.checked = checked, .alignedVectors = false}),
+      results(
+          environment.slice(fusion.getNumOperands(), fusion.getNumResults())),
       call(call), set(set), registerLanes(fusion.getScheduleAttr()["vector"]) {}
 
 //===----------------------------------------------------------------------===//
@@ -109,14 +109,18 @@ void KernelEmitter::sweep(const Expr &count, ArrayRef<int64_t> widths,
          [&](const Expr &position) { body(position + lane(stage.lanes)); });
 }
 
-void KernelEmitter::sweep(const Expr &count, Body body) {
+SmallVector<int64_t, 3> KernelEmitter::widthsFor(const Expr &count) const {
   int64_t widest = registerLanes;
   while (widest > 1 && widest > count.upperBound())
     widest /= 2;
   int64_t narrowest = widest;
   while (!count.isMultipleOf(narrowest))
     narrowest /= 2;
-  sweep(count, {widest, narrowest}, body);
+  return {widest, narrowest};
+}
+
+void KernelEmitter::sweep(const Expr &count, Body body) {
+  sweep(count, widthsFor(count), body);
 }
 
 void KernelEmitter::branch(Value condition, function_ref<void()> then,
@@ -206,19 +210,27 @@ Value KernelEmitter::multiplyAdd(Value x, Value y, Value z) {
   return b.create<arith::AddFOp>(b.create<arith::MulFOp>(x, y), z);
 }
 
-Value KernelEmitter::foldLanes(ReduceKind kind, Type element, Value value) {
+Value KernelEmitter::narrow(Value value, int64_t lanes,
+                            function_ref<Value(Value, Value)> combine) {
   CodeBuilder &b = builder();
-  while (laneCount(value) > 2) {
-    SmallVector<int64_t> lanes(laneCount(value));
-    std::iota(lanes.begin(), lanes.end(), 0);
-    size_t half = lanes.size() / 2;
-    Value low = b.create<vector::ShuffleOp>(value, value,
-                                            ArrayRef(lanes).take_front(half));
-    Value high = b.create<vector::ShuffleOp>(value, value,
-                                             ArrayRef(lanes).take_back(half));
-    value = emitCombine(b, kind, element, low, high);
+  while (laneCount(value) > lanes) {
+    int64_t half = laneCount(value) / 2;
+    auto from = [&](int64_t first) -> Value {
+      if (half == 1)
+        return b.create<vector::ExtractOp>(value, first);
+      return b.create<vector::ShuffleOp>(
+          value, value, llvm::to_vector(llvm::seq(first, first + half)));
+    };
+    Value low = from(0), high = from(half);
+    value = combine(low, high);
   }
-  return emitCombineLanes(b, kind, element, value);
+  return value;
+}
+
+Value KernelEmitter::foldLanes(ReduceKind kind, Type element, Value value) {
+  return narrow(value, 1, [&](Value x, Value y) {
+    return emitCombine(builder(), kind, element, x, y);
+  });
 }
 
 KernelEmitter::Tap KernelEmitter::tapOf(ConvOp conv, Coordinates pixel,

@@ -90,6 +90,8 @@ public:
   /// The same in whole registers, and then in the widest vectors that divide
   /// `count`.
   void sweep(const Expr &count, Body body);
+  /// Those widths.
+  llvm::SmallVector<int64_t, 3> widthsFor(const Expr &count) const;
   /// Either body, or only the one that is certain.
   void ifLess(const Expr &lhs, const Expr &rhs, llvm::function_ref<void()> then,
               llvm::function_ref<void()> otherwise = nullptr);
@@ -111,12 +113,17 @@ public:
   Value scratch() const { return call.scratch; }
   /// Starts an element of a memref on its way to L2. It need not exist.
   void prefetch(Value buffer, const Expr &offset);
+  /// The memref of one of the fusion's results.
+  Value resultBuffer(unsigned result) const { return results[result]; }
 
   /// An f32, or a vector of it.
   Value real(double value, int64_t lanes = 1);
   /// `x * y + z`, with the lanes of `z`; rounded once where there is an FMA.
   Value multiplyAdd(Value x, Value y, Value z);
-  /// Combines the lanes of `value` into a scalar, half against half.
+  /// Combines the lanes of `value`, half against half, until `lanes` are left.
+  Value narrow(Value value, int64_t lanes,
+               llvm::function_ref<Value(Value, Value)> combine);
+  /// The same for a reduction, down to a scalar.
   Value foldLanes(ReduceKind kind, mlir::Type element, Value value);
 
   /// Where a convolution reads.
@@ -133,6 +140,7 @@ public:
               llvm::function_ref<void()> otherwise);
 
 private:
+  Values results;
   Call call;
   const InstructionSet &set;
   Expr tasks;

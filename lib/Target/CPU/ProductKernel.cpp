@@ -18,10 +18,9 @@ namespace {
 
 class ProductKernel {
 public:
-  ProductKernel(KernelEmitter &e, ScheduleAttr schedule,
-                const Contraction &product)
-      : e(e), schedule(schedule), product(product),
-        tile(RegisterTile::of(schedule)) {}
+  ProductKernel(KernelEmitter &e, FusionOp fusion, const Contraction &product)
+      : e(e), fusion(fusion), schedule(fusion.getScheduleAttr()),
+        product(product), tile(RegisterTile::of(schedule)) {}
 
   void emit();
 
@@ -36,8 +35,11 @@ private:
   void packWindow(const Matrix &to, const Expr &row, const Expr &pixelNumber);
   void finishTile(const Block &tileRows, const Expr &column,
                   ValueRange vectors);
+  void prefetchEpilogue(const Block &tileRows, const Expr &column);
+  BlockProduct::Prefetch prefetchRowsAfter(const Block &tileRows);
 
   KernelEmitter &e;
+  FusionOp fusion;
   ScheduleAttr schedule;
   const Contraction &product;
   RegisterTile tile;
@@ -79,10 +81,15 @@ void ProductKernel::addProduct() {
   Elements left = leftOperand();
   e.loop(0, rows.count, tile.rows, [&](const Expr &row) {
     Block tileRows = e.block(row, tile.rows, rows.count);
-    block.multiplyRows(tileRows.first, leftRows(left, tileRows),
-                       [&](const Expr &column, ValueRange vectors) {
-                         finishTile(tileRows, column, vectors);
-                       });
+    block.multiplyRows(
+        tileRows.first, leftRows(left, tileRows),
+        [&](const Expr &column, ValueRange vectors) {
+          finishTile(tileRows, column, vectors);
+        },
+        [&](const Expr &column) {
+          prefetchEpilogue(tileRows, column);
+          return prefetchRowsAfter(tileRows);
+        });
   });
 }
 
@@ -252,9 +259,65 @@ void ProductKernel::packWindow(const Matrix &to, const Expr &row,
            packRuns, packTaps);
 }
 
+//===----------------------------------------------------------------------===//
+// Prefetching
+//===----------------------------------------------------------------------===//
+
+/// Whether a tensor is unlikely to be in L2 still.
+static bool isLarge(Value tensor) {
+  constexpr int64_t fewestBytes = 1 << 19;
+  return byteCount(tensor).upperBound() >= fewestBytes;
+}
+
+/// The steps go round the next tile's rows, a line of each at a time.
+BlockProduct::Prefetch ProductKernel::prefetchRowsAfter(const Block &tileRows) {
+  if (!product.lhsIsAsGoodAsPacked() || !isLarge(product.lhs()))
+    return nullptr;
+  return [=, this](const Expr &k) {
+    constexpr int64_t inLine = cacheLineBytes / sizeof(float);
+    Expr row =
+        rows.first + tileRows.first + tile.rows + floorDiv(mod(k, inLine), 2);
+    Access next = resolveViews(product.lhs(),
+                               product.lhsIndex(batch, row, depth.first + k));
+    e.prefetch(e.bufferOf(cast<BlockArgument>(next.tensor)), next.offset());
+  };
+}
+
+/// Asks for the lines that a tile's epilogue will read and write.
+void ProductKernel::prefetchEpilogue(const Block &tileRows,
+                                     const Expr &column) {
+
+  Index point = identityIndex(fusion.getDomain());
+  SmallVector<std::pair<Value, Access>> streams;
+  for (const Access &read : pointwiseReads(fusion))
+    streams.emplace_back(e.bufferOf(cast<BlockArgument>(read.tensor)), read);
+  for (OpResult result : fusion.getResults())
+    streams.emplace_back(
+        e.resultBuffer(result.getResultNumber()),
+        Access{result, fusion.getResultIndex(result.getResultNumber(), point)});
+  llvm::erase_if(streams, [&](const auto &stream) {
+    return !isLarge(stream.second.tensor) ||
+           stream.second.offset().strideOf(point.back()) != Expr(1);
+  });
+  if (streams.empty())
+    return;
+  e.ifLess(product.depth - 1, depth.first + schedule["depth"], [&] {
+    e.loop(0, tileRows.count, 1, [&](const Expr &row) {
+      Index first = product.resultIndex(
+          batch, rows.first + tileRows.first + row, columns.first + column);
+      for (const auto &[buffer, access] : streams) {
+        int64_t inLine =
+            cacheLineBytes / byteWidth(elementTypeOf(access.tensor));
+        for (int64_t j = 0; j < tile.columns(); j += inLine)
+          e.prefetch(buffer, access.offset().compose(first) + j);
+      }
+    });
+  });
+}
+
 void emitProductKernel(KernelEmitter &e, FusionOp fusion) {
   if (std::optional<Contraction> product = Contraction::of(fusion))
-    ProductKernel(e, fusion.getScheduleAttr(), *product).emit();
+    ProductKernel(e, fusion, *product).emit();
 }
 
 } // namespace atlas::cpu

@@ -8,7 +8,10 @@
 
 #include "KernelEmitter.h"
 
+#include "atlas/Analysis/Cost.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
@@ -27,6 +30,8 @@ private:
   void reduce(const Level &level);
   Values reduceStage(const Level &level, const Stage &stage, int64_t rowLanes);
   void storeResults();
+  /// Goes to a column of the inner reduced axes.
+  void moveTo(const Expr &column);
 
   Type totalType(ReduceOp op) const;
   Values identities(const Level &level, int64_t lanes);
@@ -38,6 +43,9 @@ private:
   ReductionNest nest;
   SmallVector<int64_t, 3> keptWidths{1}, reducedWidths{1};
   Index point;
+  /// Terms that are kept for the row's later passes, and those that are by now.
+  llvm::MapVector<Value, Matrix> kept;
+  SetVector<Value> known;
 };
 
 } // namespace
@@ -69,12 +77,41 @@ static Value convert(CodeBuilder &b, Value value, Type element) {
                          : b.create<arith::TruncFOp>(type, value);
 }
 
+/// Whether `terms` is a costly function that is needed again, at the same point
+/// and nowhere else: a softmax's exponentials.
+static bool isWorthKeeping(Value terms, FusionOp fusion) {
+  auto op = terms.getDefiningOp<UnaryOp>();
+  if (!op || elementCost(op) <= 1 || terms.hasOneUse() ||
+      !computeType(elementTypeOf(terms)).isF32())
+    return false;
+  SetVector<Operation *> users(terms.user_begin(), terms.user_end());
+  for (size_t next = 0; next < users.size(); ++next)
+    if (isElementwise(users[next]))
+      users.insert_range(users[next]->getUsers());
+    else if (!isa<ReduceOp, YieldOp>(users[next]))
+      return false;
+  Index point = identityIndex(fusion.getDomain());
+  return llvm::all_of(llvm::seq(fusion.getNumResults()), [&](unsigned result) {
+    return ReducedAxes::isPerRow(fusion, result) ||
+           fusion.getResultIndex(result, point) == point;
+  });
+}
+
 ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion)
     : e(e), b(e.builder()), fusion(fusion), nest(ReductionNest::of(fusion)),
       point(fusion.getDomain().size()) {
   ScheduleAttr schedule = fusion.getScheduleAttr();
-  (nest.across ? keptWidths : reducedWidths) = {
-      schedule["vector"] * schedule["unroll"], schedule["vector"], 1};
+  auto &widths = nest.across ? keptWidths : reducedWidths;
+  widths =
+      e.widthsFor((nest.across ? nest.innerKept : nest.innerReduced).extent());
+  widths.insert(widths.begin(), widths.front() * schedule["unroll"]);
+
+  constexpr int64_t longestKept = 1 << 14;
+  int64_t length = nest.innerReduced.extent().upperBound();
+  if (!nest.across && nest.outerReduced.extent() == 1 && length <= longestKept)
+    for (ReduceOp op : fusion.getOps<ReduceOp>())
+      if (isWorthKeeping(op.getInput(), fusion))
+        kept.insert({op.getInput(), e.allocate(1, length)});
 }
 
 void ReductionKernel::emit() {
@@ -89,6 +126,12 @@ void ReductionKernel::emit() {
       emitRow();
     });
   });
+}
+
+void ReductionKernel::moveTo(const Expr &column) {
+  nest.innerReduced.place(column, point);
+  for (Value terms : known)
+    e.define(terms, e.read(kept[terms], 0, column));
 }
 
 void ReductionKernel::emitRow() {
@@ -136,11 +179,15 @@ Values ReductionKernel::reduceStage(const Level &level, const Stage &stage,
       e.loop(stage.first, stage.limit, stage.lanes,
              identities(level, stage.lanes * rowLanes),
              [&](const Expr &column, ValueRange carried) {
-               nest.innerReduced.place(column + e.lane(stage.lanes), point);
+               Expr at = column + e.lane(stage.lanes);
+               moveTo(at);
                Values terms;
-               for (ReduceOp op : level)
-                 terms.push_back(convert(b, e.element(op.getInput(), point),
-                                         computeType(totalType(op))));
+               for (ReduceOp op : level) {
+                 Value term = e.element(op.getInput(), point);
+                 if (kept.contains(op.getInput()))
+                   e.write(kept[op.getInput()], 0, at, term);
+                 terms.push_back(convert(b, term, computeType(totalType(op))));
+               }
                return combine(level, carried, terms);
              });
   if (stage.lanes > 1)
@@ -168,6 +215,8 @@ void ReductionKernel::reduce(const Level &level) {
   for (auto [i, total] : llvm::enumerate(totals)) {
     ReduceOp op = level[i];
     e.define(op, convert(b, total, computeType(elementTypeOf(op))));
+    if (kept.contains(op.getInput()))
+      known.insert(op.getInput());
   }
 }
 
@@ -185,7 +234,7 @@ void ReductionKernel::storeResults() {
     // Nothing is carried here, so one register at a time will do.
     e.sweep(nest.innerReduced.extent(), ArrayRef(reducedWidths).take_back(2),
             [&](const Expr &column) {
-              nest.innerReduced.place(column, point);
+              moveTo(column);
               e.storeResults(point, std::not_fn(isPerRow));
             });
   });
