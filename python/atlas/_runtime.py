@@ -6,10 +6,13 @@ import os
 import weakref
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from atlas import _capi
 from atlas._capi import api, text
+
+if TYPE_CHECKING:
+    from atlas._replay import Replay
 
 Shape = tuple[int, ...]
 _ONNX_SPELLINGS = {"float32": "float", "float64": "double"}
@@ -114,9 +117,12 @@ class Context:
         api.context_set_threads(self.handle, threads)
         self.own_stream: int = api.context_get_stream(self.handle) or 0
         self._stream = self.own_stream
+        self.replay: Replay | None = None
+        """Of the last run, if it has one."""
 
     def use_stream(self, stream: int) -> None:
         if stream != self._stream:
+            self.replay = None
             api.context_set_stream(self.handle, stream)
             self._stream = stream
 

@@ -16,6 +16,7 @@ import numpy as np
 from atlas import _arrays, _cache, _capi, _loading
 from atlas._compiler import CompileOptions, ModelSource, read_source
 from atlas._errors import Error, ModelWarning
+from atlas._replay import Replay
 from atlas._runtime import Context, Model, Operand, Shape, Signature, TensorInfo
 
 if TYPE_CHECKING:
@@ -109,6 +110,9 @@ class Session:
         Inputs are NumPy arrays, or anything with DLPack. If one is a PyTorch tensor or a CuPy array, so are the
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
         """
+        is_plain = output_names is None and out is None
+        if is_plain and (outputs := self._replay(input_feed)) is not None:
+            return outputs
         signature, out = self._model.outputs, out or {}
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list or None, as in [{output_names!r}]")
@@ -116,6 +120,7 @@ class Session:
         with self._context() as context:
             request = self._prepare(context, input_feed, out)
             context.run(request.tensors, request.buffers, wait=not request.is_ordered)
+            context.replay = Replay.of(context, *request[:4]) if is_plain else None
         names = output_names or signature.positions
         return [out[name] if name in out else request.outputs[signature.positions[name]].owner for name in names]
 
@@ -148,6 +153,18 @@ class Session:
         session.__dict__.update(self.__dict__)
         session._open(self._model)
         return session
+
+    def _replay(self, feed: Mapping[str, Any]) -> list[Any] | None:
+        if self._model.states.tensors:
+            return None
+        try:
+            context = self._idle.pop()
+        except IndexError:
+            return None
+        try:
+            return context.replay.run(feed) if context.replay else None
+        finally:
+            self._idle.append(context)
 
     def _prepare(self, context: Context, feed: Mapping[str, Any], out: Mapping[str, Any]) -> _Request:
         model, values = self._model, self._order_inputs(feed)

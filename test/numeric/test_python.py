@@ -39,6 +39,31 @@ class Foreign:
 
 
 @on_both
+def test_a_run_owes_nothing_to_a_like_one_before_it(backend):
+    session, ones = pair(backend.device), np.ones((2, 3), np.float32)
+    frozen = normal(2, 3)
+    frozen.flags.writeable = False
+    first = session.run(None, {"a": ones, "b": ones})
+    for a in (normal(2, 3), normal(3, 2).T, normal(2, 6)[:, ::2], frozen, normal(2, 3).astype(">f4"), normal(5, 3)):
+        check_pair(session, ones, ones)
+        check_pair(session, a, normal(*a.shape))
+    np.testing.assert_array_equal(first[0], 2 * ones)
+    check_pair(session, ones, ones)
+    for wrong in ({"a": ones}, {"a": ones, "c": ones}, {"a": ones, "b": ones.view(np.int32)}):
+        with pytest.raises(atlas.Error):
+            session.run(None, wrong)
+
+
+def test_threads_are_as_many_as_asked_for():
+    before = len(os.listdir("/proc/self/task"))
+    session = atlas.Session(build(PAIR), "cpu", dims={"n": (0, 8)}, threads=23)
+    check_pair(session, normal(2, 3), normal(2, 3))
+    assert len(os.listdir("/proc/self/task")) >= before + 20
+    with pytest.raises(atlas.Error, match="threads must be"):
+        atlas.Session(build(PAIR), "cpu", threads=-1)
+
+
+@on_both
 def test_runs_as_onnx_runtime_does(backend):
     session = pair(backend.device)
     assert session.device.startswith(backend.device)
