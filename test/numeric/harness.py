@@ -217,6 +217,18 @@ class Artifact:
         for declared, actual, wanted in zip(self.model.graph.output, self.run(inputs), expected, strict=True):
             assert_close(actual, wanted, tolerance, declared.name)
 
+    def check_repeatable(self, inputs, runs=100):
+        """Every run of one session must give the same bits."""
+        session = atlas.Session(self.path, self.backend.device)
+        feeds = {declared.name: values for declared, values in zip(session.get_inputs(), inputs, strict=True)}
+        assert len({b"".join(y.tobytes() for y in session.run(None, feeds)) for _ in range(runs)}) == 1
+
+    def schedules(self):
+        """Those of the kernels compiled ahead of time, which must keep to their registers."""
+        kernels = self.summary["cubins"]
+        assert [kernel for kernel in kernels if kernel["spill_bytes"] or kernel["serialized_wgmma"]] == []
+        return [kernel["schedule"] for kernel in kernels]
+
 
 @dataclass
 class Backend:

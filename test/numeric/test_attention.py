@@ -247,8 +247,40 @@ def test_random_features(backend):
 def test_long_sum_is_repeatable(backend):
     model = random_features(30001, 200)
     artifact = check(backend, model, "fp16", kernels=2)
-    inputs = draw_inputs(model)
-    assert len({artifact.run(inputs)[0].tobytes() for _ in range(3)}) == 1
+    artifact.check_repeatable(draw_inputs(model))
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize(
+    ("batch", "schedule"),
+    [
+        (70, "wgmma:overlap=1,persistent=1,rows=128,turns=1"),
+        (140, "wgmma:keys=64,persistent=1,resident=3,rows=64"),
+        (2, "wgmma:cluster=1,splits=3"),
+        (2, "wgmma:rows=192,splits=2,cluster=0"),
+        (2, "mma:cluster=1,key_warps=2,splits=3"),
+        (2, "mma:key_warps=4,splits=2,cluster=0"),
+        (2, "mma:key_warps=4,splits=1"),
+        (2, "simt:rows=64"),
+    ],
+)
+def test_schedules(backend, batch, schedule):
+    """Each way to share out the work, on sizes that divide no tile."""
+    model = attention(batch, 201, 333, 40, 24, mask=causal(201, 333, 100))
+    artifact = check(backend, model, "fp16", f"--schedule attention_{schedule}")
+    [chosen] = artifact.schedules()
+    if backend.target == "sm_90":
+        family, settings = schedule.split(":")
+        assert chosen.startswith(f"attention_{family}:")
+        assert all(setting in chosen for setting in settings.split(",") if setting != "cluster=0")
+
+
+@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"])
+@pytest.mark.parametrize(("precision", "depth"), [("fp16", 128), ("tf32", 64)])
+def test_kernels_keep_to_their_registers(tmp_path, target, precision, depth):
+    model = attention(64, 300, 300, depth, depth, precision, causal(300, 300, 0))
+    artifact = harness.Backend(target, target, "cuda", tmp_path).compile(model, f"--precision {precision}")
+    assert [schedule.startswith("attention_") for schedule in artifact.schedules()] == [True]
 
 
 @pytest.mark.backends("cuda", "sm_80")
@@ -264,4 +296,4 @@ def test_random_shapes(backend, seed):
     precision = str(random.choice(["fp16", "fp16", "fp16", "bf16", "tf32"]))
     transposed = "".join(name for name in "qkv" if random.rand() < 0.2)
     model = attention(batch, rows, keys, depth, width, precision, mask, random.rand() < 0.5, transposed)
-    check(backend, model, precision)
+    check(backend, model, precision).check_repeatable(draw_inputs(model))

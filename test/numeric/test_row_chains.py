@@ -93,6 +93,21 @@ def test_undefined_rows_stay_apart(backend):
     np.testing.assert_array_equal(np.delete(actual, [2, 10], 0), np.delete(expected, [2, 10], 0))
 
 
+@pytest.mark.backends("cuda", "sm_80")
+@pytest.mark.parametrize("smallest", [1e-3, 1e-7, 1e-30])
+def test_tf32_weights_keep_their_range(backend, smallest):
+    """Each weight meets an input of the inverse size, so none is negligible."""
+    sizes = np.geomspace(smallest, 1, 48, dtype=np.float32)
+    model = build(
+        "(float[9,48] x) => (float[9,20] y) { p = MatMul(x, u) h = Tanh(p) y = MatMul(h, w) }",
+        u=np.sign(normal(48, 20)) * sizes[:, None] / 7,
+        w=normal(20, 20, scale=0.2),
+    )
+    artifact = backend.compile(model, "--precision tf32")
+    artifact.check([normal(9, 48) / sizes])
+    assert artifact.summary["kernels"] == 1
+
+
 @ON_DEVICE
 def test_stage_that_mixes_rows_is_not_chained(backend):
     model = build(
@@ -109,5 +124,6 @@ def test_stage_that_mixes_rows_is_not_chained(backend):
 )
 def test_clusters(backend, schedule):
     flags = f"--schedule row_chain:{schedule}"
-    check(backend, feed_forward(37, 104, 300), flags=flags)
+    model = feed_forward(37, 104, 300)
+    check(backend, model, flags=flags).check_repeatable(draw_inputs(model))
     check(backend, classifier(37, (90, 130, 70, 50), "tf32"), "tf32", flags)
