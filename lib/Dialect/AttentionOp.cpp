@@ -64,11 +64,11 @@ LogicalResult AttentionOp::verify() {
     return emitError("the scale must be positive and finite");
   if (getZeroUndefined() && !getSoftmax())
     return emitError("'zero_undefined' needs 'softmax'");
-  if ((*this)->hasAttr("key_mask") && (!getSoftmax() || getScore().empty()))
+  if (getKeyMask() && (!getSoftmax() || getScore().empty()))
     return emitError("'key_mask' needs 'softmax' and a region");
-  if (auto masked = (*this)->getAttrOfType<SizesAttr>("mask_diagonal");
-      masked && (!(*this)->hasAttr("key_mask") || getDiagonal() ||
-                 masked.getValues().size() != 1))
+  if (SizesAttr masked = getMaskDiagonalAttr();
+      masked &&
+      (!getKeyMask() || getDiagonal() || masked.getValues().size() != 1))
     return emitError("'mask_diagonal' must be one size, with 'key_mask' and no "
                      "other diagonal");
   if (getDiagonal() && getDiagonalAttr().getValues().size() != 1)

@@ -227,3 +227,21 @@ func.func @transposed_scores(%q: tensor<4x4xf16>, %k: tensor<4x4xf16>) {
   }
   return
 }
+
+// -----
+
+!m = tensor<4x4xf32>
+func.func @key_mask_without_region(%x: !m) {
+  // expected-error @+1 {{'key_mask' needs 'softmax' and a region}}
+  %y = atlas.attention %x, %x, %x {key_mask, scale = 1.0, softmax} : (!m, !m, !m) -> !m
+  return
+}
+
+// -----
+
+!m = tensor<4x4xf32>
+func.func @mask_diagonal_alone(%x: !m) {
+  // expected-error @+1 {{'mask_diagonal' must be one size, with 'key_mask' and no other diagonal}}
+  %y = atlas.attention %x, %x, %x {mask_diagonal = #atlas.sizes<"0">, scale = 1.0, softmax} : (!m, !m, !m) -> !m
+  return
+}

@@ -96,3 +96,43 @@ func.func @middle_matrix_is_small(%x: !m, %w: !m, %v: !m) -> !m {
   %2 = atlas.matmul %1, %v : (!m, !m) -> !m
   return %2 : !m
 }
+
+// -----
+
+!q = tensor<4x8xf32>
+!kt = tensor<8x4xf32>
+!s = tensor<4x4xf32>
+!r = tensor<4xf32>
+!positions = tensor<4x4xi64>
+
+// A finite fill gives no diagonal, as padding may hide a whole row. The dense
+// mask is taken apart, and is never stored.
+// CHECK-LABEL: func @causal_with_padding
+// CHECK:       atlas.attention {{.*}} {key_mask, mask_diagonal = #atlas.sizes<"0">, scale
+// CHECK:       atlas.binary and
+// CHECK:       atlas.select
+// CHECK-NEXT:  atlas.binary add
+func.func @causal_with_padding(%q: !q, %k: !kt, %v: !q, %real: tensor<4xi1>) -> !q {
+  %zero = atlas.constant dense<0.0> : tensor<f32>
+  %lowest = atlas.constant dense<-3.0e38> : tensor<f32>
+  %zeros = atlas.broadcast %zero [] : (tensor<f32>) -> !s
+  %fill = atlas.broadcast %lowest [] : (tensor<f32>) -> !s
+  %range = atlas.iota : tensor<4xi64>
+  %i = atlas.broadcast %range [0] : (tensor<4xi64>) -> !positions
+  %j = atlas.broadcast %range [1] : (tensor<4xi64>) -> !positions
+  %seen = atlas.compare le %j, %i : !positions
+  %wide = atlas.broadcast %real [1] : (tensor<4xi1>) -> tensor<4x4xi1>
+  %kept = atlas.binary and %seen, %wide : tensor<4x4xi1>
+  %bias = atlas.select %kept, %zeros, %fill : !s
+  %products = atlas.matmul %q, %k : (!q, !kt) -> !s
+  %scores = atlas.binary add %products, %bias : !s
+  %0 = atlas.reduce max %scores [1] : (!s) -> !r
+  %1 = atlas.broadcast %0 [0] : (!r) -> !s
+  %2 = atlas.binary sub %scores, %1 : !s
+  %3 = atlas.unary exp %2 : !s
+  %4 = atlas.reduce sum %3 [1] : (!s) -> !r
+  %5 = atlas.broadcast %4 [0] : (!r) -> !s
+  %weights = atlas.binary div %3, %5 : !s
+  %y = atlas.matmul %weights, %v : (!s, !q) -> !q
+  return %y : !q
+}

@@ -107,13 +107,13 @@ std::optional<AttentionProblem> AttentionProblem::of(FusionOp fusion) {
 }
 
 std::optional<Expr> AttentionProblem::diagonal() const {
-  if (auto masked = op->getAttrOfType<SizesAttr>("mask_diagonal"))
+  if (SizesAttr masked = op.getMaskDiagonalAttr())
     return masked.getValues().front();
   return op.getCausalOffset();
 }
 
 int64_t AttentionProblem::extraRegisters(int64_t warpKeys) const {
-  if (hasKeyMask())
+  if (op.getKeyMask())
     return llvm::divideCeilSigned(warpKeys, 32) + 4;
   int64_t registers = 0;
   for (Value extra : op.getExtras()) {

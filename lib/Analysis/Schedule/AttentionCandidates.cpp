@@ -1,9 +1,9 @@
 //===- AttentionCandidates.cpp - Choosing attention schedules -------------===//
 //
 // Each tensor-core family lists its tile shapes, drops those whose registers or
-// shared memory don't fit, tries the rest with their keys split in several
-// ways, and ranks them by an estimate of their time. The estimate's constants
-// are nanoseconds, fitted to an H100; only the ranking matters on other cards.
+// shared memory don't fit, and tries the rest with their keys split in several
+// ways. One estimate of time ranks both families' candidates. Its constants are
+// nanoseconds, fitted to an H100; only the ranking matters on other cards.
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,7 +27,7 @@ struct Pace {
   double tileLatency, itemLatency;
 };
 
-/// Collects one family's candidates.
+/// Collects the candidates.
 class Ranking {
 public:
   Ranking(const AttentionProblem &problem, const Target &target)
@@ -87,19 +87,16 @@ public:
            static_cast<double>(keys) / 64;
   }
 
-  void add(const AttentionSchedule &schedule, const Pace &pace) {
-    candidates.emplace_back(estimate(schedule, pace), schedule);
+  void add(StringRef family, AttentionSchedule schedule, const Pace &pace) {
+    if (problem.diagonal())
+      schedule.section = chooseSection(schedule);
+    candidates.emplace_back(estimate(schedule, pace),
+                            schedule.toAttribute(op.getContext(), family));
   }
 
-  Schedules best(StringRef family) {
+  Schedules best() {
     llvm::stable_sort(candidates, llvm::less_first());
-    Schedules schedules;
-    for (auto &[time, schedule] : candidates) {
-      if (problem.diagonal())
-        schedule.section = chooseSection(schedule);
-      schedules.push_back(schedule.toAttribute(op.getContext(), family));
-    }
-    return schedules;
+    return Schedules(llvm::make_second_range(candidates));
   }
 
 private:
@@ -141,7 +138,7 @@ private:
     constexpr double bytesPerNanosecond = 28;
     int64_t bytes = std::min(schedule.rows, problem.rows.upperBound()) *
                     schedule.keyWarps * problem.paddedWidth() * 4;
-    return (schedule.cluster ? 300 : 2000) + 2 * adding +
+    return (schedule.cluster ? 700 : 2000) + 2 * adding +
            static_cast<double>(bytes) / bytesPerNanosecond;
   }
 
@@ -189,7 +186,7 @@ private:
   const AttentionProblem &problem;
   const Target &target;
   AttentionOp op;
-  std::vector<std::pair<double, AttentionSchedule>> candidates;
+  std::vector<std::pair<double, ScheduleAttr>> candidates;
 };
 
 } // namespace
@@ -246,7 +243,7 @@ static bool chooseStages(const AttentionProblem &problem,
   return false;
 }
 
-static Pace wgmmaPace(const Ranking &ranking,
+static Pace wgmmaPace(const AttentionProblem &problem, const Ranking &ranking,
                       const AttentionSchedule &schedule) {
   auto groups = static_cast<double>(schedule.rows) / 64;
   double compute = ranking.computeTime(schedule.keys);
@@ -256,7 +253,7 @@ static Pace wgmmaPace(const Ranking &ranking,
     work *= 1.2;
   if (schedule.rows > 64 && !schedule.turns)
     work *= 1.05;
-  return {.tileWork = work + 50 * groups,
+  return {.tileWork = work + (problem.op.getSoftmax() ? 50 : 15) * groups,
           .itemWork = 250 * groups,
           .tileLatency =
               std::max(work, compute * (schedule.overlap ? 1.4 : 1.6)) + 100,
@@ -275,28 +272,28 @@ static SmallVector<int64_t> wgmmaKeyTiles(const AttentionProblem &problem) {
   return tiles;
 }
 
-Schedules wgmmaAttentionSchedules(FusionOp fusion, const Target &target) {
-  std::optional<AttentionProblem> problem = AttentionProblem::of(fusion);
-  if (!problem || !target.isHopper() || !isNarrow(problem->element()) ||
-      !problem->fitsTensorCores() || problem->rows.upperBound() <= 16 ||
-      !llvm::all_of(problem->operands, fitsTensorMap))
-    return {};
+static void rankWgmma(const AttentionProblem &problem, const Target &target,
+                      Ranking &ranking) {
+  if (!target.isHopper() || !isNarrow(problem.element()) ||
+      !problem.fitsTensorCores() || problem.rows.upperBound() <= 16 ||
+      !llvm::all_of(problem.operands, fitsTensorMap))
+    return;
 
-  Ranking ranking(*problem, target);
   auto consider = [&](AttentionSchedule schedule) {
     schedule.persistent =
-        schedule.splits == 1 && schedule.workItems(*problem).upperBound() >
+        schedule.splits == 1 && schedule.workItems(problem).upperBound() >
                                     target.multiprocessors * schedule.resident;
-    bool hasLoop = problem->keys.upperBound() > schedule.keys * schedule.splits;
-    if ((hasLoop || !schedule.overlap) && fitsRegisters(*problem, schedule) &&
-        chooseStages(*problem, ranking, schedule))
-      ranking.add(schedule, wgmmaPace(ranking, schedule));
+    bool hasLoop = problem.keys.upperBound() > schedule.keys * schedule.splits;
+    if ((hasLoop || !schedule.overlap) && fitsRegisters(problem, schedule) &&
+        chooseStages(problem, ranking, schedule))
+      ranking.add("attention_wgmma", schedule,
+                  wgmmaPace(problem, ranking, schedule));
   };
   // Several small blocks on a multiprocessor, or one of several groups.
   using Crew = std::pair<int64_t, int64_t>;
   for (auto [rows, resident] : {Crew{64, 1}, Crew{64, 2}, Crew{64, 3},
                                 Crew{128, 1}, Crew{192, 1}, Crew{256, 1}})
-    for (int64_t keys : wgmmaKeyTiles(*problem))
+    for (int64_t keys : wgmmaKeyTiles(problem))
       for (bool overlap : {true, false})
         for (bool turns : {true, false})
           if (!turns || (rows > 64 && overlap))
@@ -306,7 +303,6 @@ Schedules wgmmaAttentionSchedules(FusionOp fusion, const Target &target) {
                                   .overlap = overlap,
                                   .turns = turns},
                                  consider);
-  return ranking.best("attention_wgmma");
 }
 
 //===----------------------------------------------------------------------===//
@@ -348,35 +344,44 @@ static Pace mmaPace(const AttentionProblem &problem, const Ranking &ranking,
           .itemLatency = 700 + std::min(compute, fill + 400)};
 }
 
-Schedules mmaAttentionSchedules(FusionOp fusion, const Target &target) {
-  std::optional<AttentionProblem> problem = AttentionProblem::of(fusion);
-  if (!problem || !hasMma(*problem, target) || !problem->fitsTensorCores())
-    return {};
+static void rankMma(const AttentionProblem &problem, const Target &target,
+                    Ranking &ranking) {
+  if (!hasMma(problem, target) || !problem.fitsTensorCores())
+    return;
 
-  Ranking ranking(*problem, target);
-  int64_t keys = problem->keys.upperBound();
+  int64_t keys = problem.keys.upperBound();
   auto consider = [&](AttentionSchedule schedule) {
     schedule.stages = keys > schedule.keys * schedule.splits ? 2 : 1;
-    AttentionBlock block = AttentionBlock::ofMma(*problem, schedule);
+    AttentionBlock block = AttentionBlock::ofMma(problem, schedule);
     int64_t registers =
-        72 + liveRegisters(*problem, schedule.keys / schedule.keyWarps) +
-        stagingRegisters(*problem, schedule, target, block.threads);
+        72 + liveRegisters(problem, schedule.keys / schedule.keyWarps) +
+        stagingRegisters(problem, schedule, target, block.threads);
     schedule.resident = std::min({ranking.fittingBlocks(block),
                                   65536 / (registers * block.threads),
                                   1024 / block.threads, int64_t(8)});
     if (registers <= 255 && schedule.resident > 0)
-      ranking.add(schedule, mmaPace(*problem, ranking, schedule));
+      ranking.add("attention_mma", schedule,
+                  mmaPace(problem, ranking, schedule));
   };
   for (int64_t rows : {16, 32, 64, 128})
     for (int64_t keyWarps : {1, 2, 4})
       for (int64_t warpKeys : {64, 32, 16})
         if (rows * keyWarps <= 128 &&
-            rows < 2 * problem->rows.upperBound() + 16 &&
+            rows < 2 * problem.rows.upperBound() + 16 &&
             keyWarps * warpKeys < 2 * keys + 16)
           ranking.forEachSplit(
               {.rows = rows, .keys = keyWarps * warpKeys, .keyWarps = keyWarps},
               consider);
-  return ranking.best("attention_mma");
+}
+
+Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Target &target) {
+  std::optional<AttentionProblem> problem = AttentionProblem::of(fusion);
+  if (!problem)
+    return {};
+  Ranking ranking(*problem, target);
+  rankWgmma(*problem, target, ranking);
+  rankMma(*problem, target, ranking);
+  return ranking.best();
 }
 
 //===----------------------------------------------------------------------===//

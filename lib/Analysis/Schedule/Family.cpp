@@ -13,11 +13,15 @@ using namespace mlir;
 
 namespace atlas {
 
+/// For a family whose candidates the one before it lists, among its own.
+static Schedules rankedWithTheLast(FusionOp, const Target &) { return {}; }
+
 /// In order of preference. The loop takes any fusion without a reduction.
 static constexpr std::array families{
     Family{"row_chain", rowChainSchedules},
-    Family{"attention_wgmma", wgmmaAttentionSchedules, attentionExtraMemory},
-    Family{"attention_mma", mmaAttentionSchedules, attentionExtraMemory},
+    Family{"attention_wgmma", tensorCoreAttentionSchedules,
+           attentionExtraMemory},
+    Family{"attention_mma", rankedWithTheLast, attentionExtraMemory},
     Family{"attention_simt", simtAttentionSchedules},
     Family{"depthwise", depthwiseSchedules},
     Family{"skinny", skinnySchedules},

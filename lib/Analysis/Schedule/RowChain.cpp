@@ -157,6 +157,8 @@ std::optional<RowChain> RowChain::of(Block &body) {
   for (Operation &op : body) {
     if (isa<YieldOp>(op))
       break;
+    if (ownsKernel(&op) || op.getNumRegions() > 0)
+      return std::nullopt;
     if (isAnchor(&op) || isa<ReduceOp, MaterializeOp>(op) ||
         llvm::any_of(op.getOperands(),
                      [&](Value operand) { return computed.contains(operand); }))

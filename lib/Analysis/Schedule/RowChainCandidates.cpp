@@ -66,7 +66,7 @@ static double stageTime(const RowStage &stage, const StageLayout &layout,
     int64_t copies = layout.needsAllRows ? schedule.cluster : 1;
     int64_t bytes = copies * schedule.rows * layout.blockColumns *
                     byteWidth(elementTypeOf(stage.tensor));
-    time += 200 + static_cast<double>(bytes) / 25;
+    time += 150 + static_cast<double>(bytes) / 28;
   }
   return time;
 }
@@ -108,9 +108,11 @@ static std::optional<double> estimate(const RowChain &chain,
        bytes * static_cast<double>(std::min(blocks, usable)) /
            (1.5e-9 * target.bytesPerSecond)});
   double hidden = followsKernel && target.isHopper() ? 1500 : 0;
+  // A large grid has to wait for the previous kernel's blocks to make room.
+  double early = 2 * blocks > target.multiprocessors ? 0.4 : 0.8;
   double start = schedule.cluster > 1 ? 900 : 750;
   return start + waves * (550 + latency + loading) -
-         std::min(0.8 * loading, hidden);
+         std::min(early * loading, hidden);
 }
 
 /// The schedules that fit, with their times, the best first.

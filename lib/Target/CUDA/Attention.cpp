@@ -125,7 +125,7 @@ private:
               {"ZeroUndefined", op.getZeroUndefined()},
               {"Distances", op.getDistances()},
               {"Causal", problem.diagonal().has_value()},
-              {"KeyMask", problem.hasKeyMask()},
+              {"KeyMask", op.getKeyMask()},
               {"MaskHasDiagonal", problem.diagonal() && !op.getDiagonal()},
               {"Scored", isScored()},
               {"QueryTransposed", problem.operands[0].transposed},
@@ -243,7 +243,7 @@ private:
   void addScoreHooks(int64_t lanes) {
     if (!isScored())
       return;
-    if (problem.hasKeyMask())
+    if (op.getKeyMask())
       addKeyMask();
     addIntegers({{"ScoreWidth", lanes}});
     Hook hook = {"score",

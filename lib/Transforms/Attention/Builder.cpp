@@ -105,10 +105,10 @@ public:
     if (region)
       attention.getScore().push_back(region.release());
     if (isKeyMask && scoreShape.size() == shapeOf(second).size()) {
-      attention->setAttr("key_mask", outer.getUnitAttr());
+      attention.setKeyMask(true);
       if (maskDiagonal)
-        attention->setAttr("mask_diagonal",
-                           SizesAttr::get(outer.getContext(), *maskDiagonal));
+        attention.setMaskDiagonalAttr(
+            SizesAttr::get(outer.getContext(), *maskDiagonal));
     }
     return outer.reshape(attention, shapeOf(second));
   }

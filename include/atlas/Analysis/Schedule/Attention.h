@@ -69,8 +69,6 @@ struct AttentionProblem {
 
   /// The diagonal after which keys are left out, or mostly can be.
   std::optional<Expr> diagonal() const;
-  /// Whether the score function needs one value for each key, and no more.
-  bool hasKeyMask() const { return op->hasAttr("key_mask"); }
 
   mlir::Type element() const { return elementTypeOf(operands[0].tensor); }
   /// Whole tensor-core steps that cover the depth and the width.
@@ -145,8 +143,8 @@ struct AttentionBlock {
 bool attentionAbsorbsComputation(mlir::OpOperand &operand);
 bool attentionReadsInPlace(mlir::OpOperand &operand);
 
-Schedules wgmmaAttentionSchedules(FusionOp fusion, const Target &target);
-Schedules mmaAttentionSchedules(FusionOp fusion, const Target &target);
+/// Those of attention_wgmma and of attention_mma, in one order.
+Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Target &target);
 Schedules simtAttentionSchedules(FusionOp fusion, const Target &target);
 ExtraMemory attentionExtraMemory(FusionOp fusion, ScheduleAttr schedule);
 

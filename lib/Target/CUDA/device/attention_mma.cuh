@@ -98,9 +98,8 @@ public:
       Vec<u32, 4> words;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        words[i] = roundToTF32(
-            bitCast<u32>(*element(outer + 8 * outerHalf(i) + lane / 4,
-                                  inner + lane % 4 * 2 + innerHalf(i))));
+        words[i] = biasForTF32(*element(outer + 8 * outerHalf(i) + lane / 4,
+                                        inner + lane % 4 * 2 + innerHalf(i)));
       return words;
     }
   }

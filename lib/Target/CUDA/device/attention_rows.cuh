@@ -280,6 +280,12 @@ private:
 template <typename T>
 inline constexpr int StepLength = 32 / sizeof(T);
 
+/// The tensor cores truncate to TF32. This adds what that loses on average, and
+/// never a whole unit, in one instruction where rounding takes three.
+ATLAS_DEVICE u32 biasForTF32(float x) {
+  return bitCast<u32>(x * (1.f + 0.72f / 2048));
+}
+
 /// The weights of one step's keys as the left operand of the second product.
 /// For TF32, positions t and t + 4 of a step stand for the keys 2t and 2t + 1.
 template <typename T, int Scores>
@@ -290,7 +296,7 @@ ATLAS_DEVICE Vec<u32, 4> packWeights(const float (&x)[Scores], int step) {
     if constexpr (isNarrow<T>)
       a[i] = roundPair<T>(x[8 * step + 2 * i], x[8 * step + 2 * i + 1]);
     else
-      a[i] = roundToTF32(bitCast<u32>(x[4 * step + i % 2 * 2 + i / 2]));
+      a[i] = biasForTF32(x[4 * step + i % 2 * 2 + i / 2]);
   }
   return a;
 }
