@@ -25,7 +25,7 @@ Array = NDArray[Any]
 random = np.random.default_rng(0)
 TOKENS, SIDE, POINTS = (8, 2048, 4096), 1024, 200_000
 PYRAMID = [(256, 200, 304), (512, 100, 152), (1024, 50, 76), (2048, 25, 38)]
-COOLING_S = 0.3  # A card at its power limit slows down, so each measurement starts alike.
+COOLING_S = 0.2  # A card at its power limit slows down, so each measurement starts alike.
 
 
 class Graph(NamedTuple):

@@ -7,7 +7,7 @@
 #ifndef ATLAS_KERNEL_OPS_TD
 #define ATLAS_KERNEL_OPS_TD
 
-/// The op is the last thing that its kernel does, and has families of its own.
+/// A kernel is built around the op, by families of its own.
 def Atlas_OwnKernel : NativeOpTrait<"OwnKernel"> {
   let cppNamespace = "::atlas::trait";
 }

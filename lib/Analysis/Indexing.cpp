@@ -77,7 +77,8 @@ SmallVector<Access> pointwiseReads(FusionOp fusion) {
     visit(reduce.getInput(), point);
   for (size_t next = 0; next < seen.size(); ++next) {
     Access access = seen[next];
-    if (Operation *op = access.tensor.getDefiningOp(); isElementwise(op))
+    if (Operation *op = access.tensor.getDefiningOp();
+        isElementwise(op) || isa_and_present<MaterializeOp>(op))
       for (Value operand : op->getOperands())
         visit(operand, access.index);
   }

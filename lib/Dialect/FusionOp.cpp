@@ -90,10 +90,12 @@ LogicalResult FusionOp::verifyRegions() {
   Operation *anchor = getAnchor();
   if (anchor && ArrayRef<Expr>(shapeOf(anchor->getResult(0))) != getDomain())
     return emitError("the domain must be the anchor's shape");
-  if (Operation *owner = kernelOwner(*this))
-    if (!llvm::equal(owner->getResults(), getYielded()))
-      return emitError("the body must yield the results of its ")
-             << owner->getName();
+  Operation *owner = kernelOwner(*this);
+  if (isa_and_present<CustomOp>(owner) &&
+      !llvm::equal(owner->getResults(), getYielded()))
+    return emitError("the body must yield the results of its custom kernel");
+  if (owner && ArrayRef<Expr>(shapeOf(owner->getResult(0))) != getDomain())
+    return emitError("the domain must be the shape of the kernel's owner");
   if ((*this)->hasAttr(prologueAttribute))
     return verifyPrologue(*this);
   auto reductions = body->getOps<ReduceOp>();

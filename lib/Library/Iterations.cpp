@@ -41,18 +41,24 @@ static Tensors orthogonalize(Request &request) {
                          request.floatType("operands", matrix.type()))};
 }
 
+/// TF32 tensor cores are much faster with `right` stored by columns.
+static Tensor multiply(const Tensor &left, const Tensor &right, bool strict) {
+  return matmul(left, strict ? right : right.mT().op("materialize").mT(),
+                {{"strict", strict}});
+}
+
 /// I - A X
 static Tensor residualOf(const Tensor &matrix, const Tensor &estimate,
                          bool strict) {
   return identityMatrix(matrix.graph(), matrix.extent(-1), matrix.type()) -
-         matmul(matrix, estimate, {{"strict", strict}});
+         multiply(matrix, estimate, strict);
 }
 
 /// X (2 I - A X), in the form that rounds only the correction.
 Tensor refinedInverse(const Tensor &matrix, const Tensor &estimate,
                       bool strict) {
-  return estimate + matmul(estimate, residualOf(matrix, estimate, strict),
-                           {{"strict", strict}});
+  return estimate +
+         multiply(estimate, residualOf(matrix, estimate, strict), strict);
 }
 
 static Tensors inverse(Request &request) {

@@ -22,8 +22,9 @@ private:
   Tensor inner(const Tensor &x) const;
   Tensor activate(const Tensor &z) const;
   Tensor slope(const Tensor &z) const;
+  /// As one product, so that no partial sum is stored.
   Tensor output(const Tensor &x, const Tensor &hidden) const {
-    return matmul(hidden, w2) + b2 + matmul(x, residual);
+    return matmul(concat({hidden, x}, -1), concat({w2, residual}, 0)) + b2;
   }
 
   std::string activation;

@@ -73,6 +73,9 @@ static Value simplify(TensorBuilder &b, ReshapeOp op) {
   Value input = op.getInput();
   if (auto inner = input.getDefiningOp<ReshapeOp>())
     return b.reshape(inner.getInput(), shapeOf(op));
+  // A custom kernel sees only an address, so it can write an output in place.
+  if (input.getDefiningOp<CustomOp>() && input.hasOneUse())
+    input.setType(op.getType());
   return input.getType() == op.getType() ? input : asOneTranspose(b, op);
 }
 

@@ -106,8 +106,21 @@ func.func @element(%x: tensor<8xi8>) {
 // -----
 
 func.func @epilogue(%x: tensor<1x8x1x2xf32>) {
-  // expected-error @+1 {{the body must yield the results of its atlas.fft}}
+  // expected-error @+1 {{the body must yield the results of its custom kernel}}
   %y = atlas.fusion %x {maps = [#atlas.map<"1, 8, 1, 2 -> 0, d1, 0, d3">]} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32> {
+  ^bb0(%in: tensor<1x8x1x2xf32>):
+    %0 = atlas.custom %in {callee = "f", cuda = "", grid = #atlas.sizes<"1">, threads = 8} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32>
+    %1 = atlas.unary neg %0 : tensor<1x8x1x2xf32>
+    atlas.yield %1 : tensor<1x8x1x2xf32>
+  }
+  return
+}
+
+// -----
+
+func.func @domain(%x: tensor<1x8x1x2xf32>) {
+  // expected-error @+1 {{the domain must be the shape of the kernel's owner}}
+  %y = atlas.fusion %x {maps = [#atlas.map<"8, 2 -> 0, d0, 0, d1">]} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32> {
   ^bb0(%in: tensor<1x8x1x2xf32>):
     %0 = atlas.fft %in {length = 8} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32>
     %1 = atlas.unary neg %0 : tensor<1x8x1x2xf32>

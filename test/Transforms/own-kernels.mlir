@@ -1,17 +1,18 @@
 // RUN: atlas-opt %s --atlas-fuse --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
 
-// A transform computes its input as it reads it, so what lies between two costs no launch.
+// A transform computes its input as it reads it, and has an epilogue.
 // CHECK-LABEL: func @between_transforms
 // CHECK-NEXT: atlas.fusion {{.*}}schedule<"fft"
 // CHECK:      atlas.fft
-// CHECK-NEXT: atlas.yield
+// CHECK-NEXT: atlas.binary mul
 // CHECK:      atlas.fusion {{.*}}schedule<"fft"
-// CHECK:      atlas.binary mul
+// CHECK:      atlas.slice
 // CHECK-NEXT: atlas.fft
 func.func @between_transforms(%x: tensor<4x64x1x2xf32>, %s: tensor<4x64x1x2xf32>) -> tensor<4x64x1x1xf32> {
   %0 = atlas.fft %x {length = 64} : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x2xf32>
   %1 = atlas.binary mul %0, %s : tensor<4x64x1x2xf32>
-  %2 = atlas.fft %1 {length = 64, inverse} : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x1xf32>
+  %r = atlas.slice %1 from <"0, 63, 0, 0"> by [1, -1, 1, 1] : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x2xf32>
+  %2 = atlas.fft %r {length = 64, inverse} : (tensor<4x64x1x2xf32>) -> tensor<4x64x1x1xf32>
   return %2 : tensor<4x64x1x1xf32>
 }
 

@@ -61,7 +61,7 @@ def distance(actual, expected):
 
 
 def assert_near(actual, expected, bound=1e-5):
-    """Compares lists of arrays. `pytest -s` shows the errors."""
+    """Compares lists of arrays. `pytest -rP` shows the errors."""
     errors = [distance(*pair) for pair in zip(actual, expected, strict=True)]
     print("errors:", *(f"{error:.1e}" for error in errors))
     assert np.max(errors) <= bound, errors

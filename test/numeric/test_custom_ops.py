@@ -71,7 +71,7 @@ def test_elementwise_op_on_attention_scores(backend):
     graph = trace(lambda q, k, v: ops.softmax(SOFT_CLIP(q @ k.mT, q.like(2))) @ v, q, k, v)
     compiled = compile_for(backend, graph, "tf32")
     weights = np.exp(soft_clip(q.astype(np.float64) @ k.swapaxes(1, 2), 2))
-    assert compiled.summary["workspace_bytes"] < 2 * 128 * 128 * 2 or compiled.summary["kernels"] == 1
+    assert compiled.summary["kernels"] == 1
     assert_near(compiled(q, k, v), [weights / weights.sum(-1, keepdims=True) @ v], 2e-3)
 
 
@@ -95,6 +95,13 @@ def test_kernel_keeps_its_types_under_any_precision(backend, precision):
     x = np.arange(24, dtype=np.float16).reshape(3, 8)
     y, sums = evaluate(backend, lambda x: REVERSE(x + 1, count=2), x, precision=precision)
     assert np.array_equal(y, x[:, ::-1] + 1) and np.array_equal(sums, x[:, :2].sum(1) + 2)
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_kernel_writes_a_reshaped_output_in_place(backend):
+    x = normal(4, 6)
+    compiled = compile_for(backend, trace(lambda x: REVERSE(x, count=1)[0].reshape(-1), x))
+    assert compiled.summary["kernels"] == 1 and np.array_equal(compiled(x)[0], x[:, ::-1].ravel())
 
 
 @pytest.mark.backends("cpu", "cuda")

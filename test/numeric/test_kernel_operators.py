@@ -88,6 +88,12 @@ def test_direct_takes_memory_linear_in_the_points(backend, kernel):
     assert_near(compiled(x, values), [formulas.kernel_matrix(x, x, kernel, 1) @ values])
 
 
+def test_direct_keeps_the_small_terms_of_a_long_sum(backend):
+    x, y, values = normal(16, 3), normal(200_000, 3), random.rand(200_000, 1).astype(np.float32)
+    results = evaluate(backend, library.direct_operator, x, values, y)
+    assert_near(results, [formulas.kernel_matrix(x, y, "gaussian", 1) @ values])
+
+
 @pytest.mark.parametrize("periodic", [False, True])
 @pytest.mark.parametrize(("grid", "kernel"), [((100,), "laplacian"), ((16, 21), "gaussian"), ((5, 1, 8), "cauchy")])
 def test_fft_operator_equals_direct(backend, grid, kernel, periodic):

@@ -31,7 +31,8 @@ static bool hasOneRead(Value argument, ArrayRef<Access> reads) {
 std::optional<Transposition> Transposition::of(FusionOp fusion) {
   constexpr int64_t leastSide = 16;
   if (!llvm::all_of(fusion.getBody()->without_terminator(), [](Operation &op) {
-        return isView(&op) || isElementwise(&op) || op.getNumOperands() == 0;
+        return isView(&op) || isElementwise(&op) || isa<MaterializeOp>(op) ||
+               op.getNumOperands() == 0;
       }))
     return std::nullopt;
   ArrayRef<Expr> domain = fusion.getDomain();

@@ -296,8 +296,10 @@ bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
 /// On success, sets `index` to that at which `op` reads its operands.
 Refusal Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
                            Index &index) const {
-  if (ownsKernel(group.leader))
-    return "the producer's kernel has no epilogue";
+  if (isa_and_present<CustomOp>(group.leader))
+    return "a custom kernel has no epilogue";
+  if (ownsKernel(group.leader) && isa<ReduceOp>(op))
+    return "a transform's epilogue doesn't hold whole rows";
   if (group.ops.size() + tree.ops.size() > mostGroupOps ||
       group.inputs.size() + tree.leaves.size() > mostGroupInputs)
     return "the kernel would be too large";

@@ -88,7 +88,7 @@ void outlineGroups(func::FuncOp function, Grouping &grouping) {
   DenseMap<const Group *, SmallVector<Value>> results;
   for (Operation *op : opsOf(function))
     for (Value value : op->getResults())
-      if ((needed.contains(value) || ownsKernel(op)) &&
+      if ((needed.contains(value) || isa<CustomOp>(op)) &&
           grouping.members.contains(value))
         results[grouping.members[value].group].push_back(value);
 

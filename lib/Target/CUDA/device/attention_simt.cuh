@@ -166,6 +166,8 @@ private:
   ATLAS_DEVICE void multiplyValues(int key, int slab) {
     fill<Role::Value>(shared.values, key + slab, firstColumn);
     __syncthreads();
+    // A long sum would drop its small terms, were they added one at a time.
+    Vec<float, Columns> part[Rows] = {};
 #pragma unroll 2
     for (int j = 0; j < Slab; j += 4) {
 #pragma unroll
@@ -176,10 +178,13 @@ private:
           auto v = load<Columns>(&shared.values.at[j + i][x * Columns]);
 #pragma unroll
           for (int n = 0; n < Columns; ++n)
-            out[r][n] += w[i] * v[n];
+            part[r][n] += w[i] * v[n];
         }
       }
     }
+#pragma unroll
+    for (int r = 0; r < Rows; ++r)
+      out[r] = out[r] + part[r];
     __syncthreads();
   }
 
