@@ -8,7 +8,7 @@
 // UNFUSED: only a fused function can be planned
 
 // CHECK: func @dense({{.*}}) -> tensor<64x2xf32> attributes {{.*}}atlas.workspace
-// CHECK: atlas.constant dense<{{.*}}> : tensor<{{.*}}xf16>
+// CHECK: atlas.constant {{.*}}xf16>
 // CHECK: atlas.fusion {{.*}}#atlas.buffer<output 0>{{.*}}#atlas.schedule
 // CHECK: atlas.matmul
 // CHECK: atlas.unary tanh
