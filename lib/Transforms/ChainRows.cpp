@@ -31,7 +31,7 @@ static bool mayJoinChain(FusionOp fusion) {
          llvm::all_of(*fusion.getBody(), [&](Operation &op) {
            auto product = dyn_cast<MatmulOp>(op);
            if (!product)
-             return !isAnchor(&op);
+             return !isAnchor(&op) && !ownsKernel(&op);
            return WeightPacker::canPack(product) &&
                   byteCount(op.getOperand(1)).upperBound() <= mostWeightBytes;
          });

@@ -1,4 +1,4 @@
-// RUN: atlas-opt %s --atlas-fuse --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
+// RUN: atlas-opt %s --atlas-fuse --atlas-chain-rows --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
 
 // A transform computes its input as it reads it, and has an epilogue.
 // CHECK-LABEL: func @between_transforms
@@ -36,4 +36,16 @@ func.func @custom_kernel(%x: tensor<8x8xf32>) -> tensor<64xf32> {
   %2 = atlas.custom_elementwise %y {callee = "g", cuda = ""} : (tensor<64xf32>) -> tensor<64xf32>
   %3 = atlas.unary exp %2 : tensor<64xf32>
   return %3 : tensor<64xf32>
+}
+
+// Small rows would otherwise make a chain.
+// CHECK-LABEL: func @beside_a_small_product
+// CHECK:     atlas.fusion {{.*}}schedule<"custom"
+// CHECK:     atlas.fusion
+// CHECK-NOT: atlas.custom
+func.func @beside_a_small_product(%x: tensor<16x4xf32>) -> tensor<16x4xf32> {
+  %w = atlas.constant dense<[[1.0, 2.0, 3.0, 4.0], [0.0, 1.0, 0.0, 1.0], [2.0, 2.0, 0.0, 1.0], [5.0, 0.0, 1.0, 1.0]]> : tensor<4x4xf32>
+  %0 = atlas.custom %x {callee = "f", cuda = "", grid = #atlas.sizes<"1">, threads = 64} : (tensor<16x4xf32>) -> tensor<16x4xf32>
+  %1 = atlas.matmul %0, %w : (tensor<16x4xf32>, tensor<4x4xf32>) -> tensor<16x4xf32>
+  return %1 : tensor<16x4xf32>
 }
