@@ -65,7 +65,9 @@ static bool gainsFromJoining(Batch batch, FusionOp next, const Target &target) {
     return false;
   double apart = wgmmaTime(batch, target) + wgmmaTime(next, target);
   batch.push_back(next);
-  return wgmmaTime(batch, target) < apart;
+  // The estimates can't tell closer times apart, and fewer launches win a tie.
+  constexpr double margin = 1.01;
+  return wgmmaTime(batch, target) < apart * margin;
 }
 
 static SmallVector<Batch> findBatches(func::FuncOp function,

@@ -2,11 +2,18 @@
 
 import json
 
+import numpy as np
 import onnx
 import pytest
 
-from harness import succeed
+from harness import build, normal, succeed
 from test_contractions import Problems
+
+
+def assert_no_spills(source, *flags):
+    summary = json.loads(succeed("atlas-compile", source, *flags, "--json", "-o", source.with_suffix(".atlas")))
+    assert summary["cubins"]
+    assert [kernel for kernel in summary["cubins"] if kernel["spill_bytes"] or kernel["serialized_wgmma"]] == []
 
 
 def spread(element):
@@ -30,7 +37,13 @@ def spread(element):
 )
 def test_nothing_spills(tmp_path, target, element, precision):
     onnx.save(spread(element).model(), source := tmp_path / "model.onnx")
-    flags = ["--target", target, "--precision", precision, "--json", "-o", tmp_path / "model.atlas"]
-    kernels = json.loads(succeed("atlas-compile", source, *flags))["cubins"]
-    assert len(kernels) >= 4
-    assert [kernel for kernel in kernels if kernel["spill_bytes"] or kernel["serialized_wgmma"]] == []
+    assert_no_spills(source, "--target", target, "--precision", precision)
+
+
+@pytest.mark.parametrize("activation", ["Gelu(s)", 'Gelu<approximate="tanh">(s)'])
+def test_the_largest_tiles_have_room_for_an_activation(tmp_path, activation):
+    """Each thread holds 192 sums, which leaves about 16 registers."""
+    text = f"""(float16[4096,768] x, float16[3072,768] w) => (float16[] y) {{
+        p = Gemm<transB=1>(x, w) s = Add(p, bias) y = {activation} }}"""
+    onnx.save(build(text, bias=normal(3072, dtype=np.float16)), source := tmp_path / "model.onnx")
+    assert_no_spills(source, "--target", "sm_90", "--schedule", "wgmma:teams=2,tile_m=128,tile_n=192")

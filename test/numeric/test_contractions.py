@@ -126,7 +126,7 @@ def layouts(element):
 
 def convolutions(element):
     problems = Problems(element)
-    problems.conv(2, 24, (9, 7), 40, (3, 2), strides=[2, 1], pads=[1, 0, 2, 1], dilations=[1, 2])
+    problems.conv(2, 40, (9, 7), 40, (3, 2), strides=[2, 1], pads=[1, 0, 2, 1], dilations=[1, 2])
     problems.conv(1, 3, (11, 12), 10, (5, 5), channels_last="", strides=[2, 3], pads=[2, 2, 2, 2])
     problems.conv(3, 16, (21,), 8, (4,), pads=[3, 0], strides=[2])
     return problems.conv(1, 8, (4, 5, 3), 12, (2, 3, 2), pads=[1, 0, 1, 0, 1, 1])

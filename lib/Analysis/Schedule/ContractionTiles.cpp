@@ -10,6 +10,7 @@
 //   tile_k               mma and fma: the step along k
 //   warps_m, warps_n     mma: how the warps share the tile
 //   stages               mma: the steps that shared memory holds
+//   resident             mma: the blocks that a multiprocessor has room for
 //   copy_a, copy_b       mma: whether an operand moves by cp.async
 //   thread_m, thread_n   fma: each thread's tile
 //
@@ -21,6 +22,7 @@
 #include "atlas/Dialect/Chain.h"
 
 #include <array>
+#include <cmath>
 
 using namespace mlir;
 
@@ -98,6 +100,8 @@ Schedules depthwiseSchedules(FusionOp fusion, const Target &target) {
         continue;
       // A load takes about 8 instructions, and one for each lane to widen it.
       auto work = double((loads + taps) * (8 + vector) + run * taps * vector);
+      // Registers limit the warps that hide those loads.
+      work *= 1 + double(registers + run * vector) / 64;
       int64_t threads =
           points / width / vector * llvm::divideCeilSigned(width, run);
       constexpr int64_t busyThreads = 512;
@@ -126,8 +130,7 @@ bool isVectorTimesMatrix(const Contraction &contraction) {
          canStream(contraction);
 }
 
-/// Whether B's lines can be asked for early, and L2 will keep them until used.
-static bool canPrefetch(const Contraction &c, const Target &target) {
+bool canReadLinesEarly(const Contraction &c, const Target &target) {
   constexpr int64_t accessBytes = 16;
   VectorAccess access = c.access(Side::B);
   Expr k = Expr::index(0, c.depth());
@@ -135,8 +138,7 @@ static bool canPrefetch(const Contraction &c, const Target &target) {
       resolveViews(c.operand(Side::B), c.index(Side::B, 0, 0, k)).offset();
   return target.capability >= 90 && c.isConstant(Side::B) &&
          access.width * c.elementBytes() == accessBytes &&
-         offset.strideOf(k) == Expr(1) &&
-         byteCount(c.operand(Side::B)).upperBound() <= target.l2Bytes * 3 / 4;
+         offset.strideOf(k) == Expr(1);
 }
 
 Schedules skinnySchedules(FusionOp fusion, const Target &target) {
@@ -158,23 +160,28 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
   SmallVector<RankedSchedule> candidates;
   for (int64_t most : {256, 128, 512})
     for (int64_t tileN : {8, 4, 2, 16})
-      for (bool prefetch : {true, false}) {
-        int64_t threads = std::min(useful, most);
-        if ((most != 256 && useful <= std::min<int64_t>(most, 256)) ||
-            tileM * tileN > 32 ||
-            (prefetch && (threads >= vectors || !canPrefetch(*c, target))))
-          continue;
-        // Too few blocks would leave multiprocessors idle.
-        bool isSparse =
-            c->tiles(tileM, tileN).upperBound() < target.multiprocessors / 2;
-        candidates.push_back({isSparse ? double(tileN) : 0,
-                              ScheduleAttr::get(fusion.getContext(), "skinny",
-                                                {{"tile_m", tileM},
-                                                 {"tile_n", tileN},
-                                                 {"threads", threads},
-                                                 {"vector", width},
-                                                 {"prefetch", prefetch}})});
-      }
+      for (int64_t release : {0, 1})
+        for (int64_t ahead : {0, 1, 2, 3})
+          for (bool prefetch : {false, true}) {
+            int64_t threads = std::min(useful, most);
+            if ((most != 256 && useful <= std::min<int64_t>(most, 256)) ||
+                tileM * tileN > 32 ||
+                (prefetch + release + ahead > 0 && target.capability < 90))
+              continue;
+            // Too few blocks would leave multiprocessors idle.
+            bool isSparse = c->tiles(tileM, tileN).upperBound() <
+                            target.multiprocessors / 2;
+            candidates.push_back(
+                {isSparse ? double(tileN) : 0,
+                 ScheduleAttr::get(fusion.getContext(), "skinny",
+                                   {{"tile_m", tileM},
+                                    {"tile_n", tileN},
+                                    {"threads", threads},
+                                    {"vector", width},
+                                    {"prefetch", prefetch},
+                                    {"release", release},
+                                    {"ahead", ahead}})});
+          }
   return fastestFirst(candidates);
 }
 
@@ -190,60 +197,81 @@ static bool canCopy(const Contraction &c, Side side, const Target &target) {
          (access.axis == Axis::K || isNarrow(c.element()));
 }
 
+namespace {
+struct MmaTile {
+  int64_t m, n, warpsM, warpsN;
+};
+} // namespace
+
+/// A schedule that leaves room for `resident` blocks on a multiprocessor.
+static std::optional<RankedSchedule>
+mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
+            int64_t stepBytes, int64_t resident) {
+  constexpr double loadCost = 64, busyWarps = 12;
+  constexpr int64_t mostVectors = 16, mostStages = 6, reservedBytes = 1024;
+  constexpr int64_t registers = 1 << 16, besideSums = 64;
+  bool copyA = canCopy(c, Side::A, target), copyB = canCopy(c, Side::B, target);
+  int64_t tileK = stepBytes / c.elementBytes(),
+          warps = tile.warpsM * tile.warpsN;
+  int64_t steps = llvm::divideCeilSigned(c.depth().upperBound(), tileK);
+  int64_t room =
+      std::min(target.blockSharedBytes,
+               target.multiprocessorSharedBytes / resident - reservedBytes);
+  int64_t wanted = std::min(steps + 1, copyA || copyB ? mostStages : 2);
+  int64_t stages = std::min(wanted, room / ((tile.m + tile.n) * stepBytes));
+  auto schedule = ScheduleAttr::get(c.op()->getContext(), "mma",
+                                    {{"tile_m", tile.m},
+                                     {"tile_n", tile.n},
+                                     {"tile_k", tileK},
+                                     {"warps_m", tile.warpsM},
+                                     {"warps_n", tile.warpsN},
+                                     {"stages", stages},
+                                     {"resident", resident},
+                                     {"copy_a", copyA},
+                                     {"copy_b", copyB}});
+  // Each vector that a thread moves in a step takes registers.
+  int64_t vectors =
+      (tile.m / c.access(Side::A).width + tile.n / c.access(Side::B).width) *
+      tileK / (32 * warps);
+  int64_t held = vectors * (copyA && copyB ? 1 : 2);
+  int64_t needed = tile.m * tile.n + (besideSums + 4 * held) * 32 * warps;
+  int64_t waves = llvm::divideCeilSigned(c.tiles(tile.m, tile.n).upperBound(),
+                                         target.multiprocessors);
+  if (stages < std::min<int64_t>(wanted, resident > 1 ? 3 : 2) ||
+      ContractionBlock::of(c, schedule).sharedBytes > room ||
+      (resident > 1 && (resident * needed > registers || resident > waves)))
+    return std::nullopt;
+  double crowding = std::max(1.0, double(held) / mostVectors);
+  // A step's barrier takes about as long as a few more k. Other warps hide it.
+  double work = double(steps * (tileK + 4)) *
+                std::sqrt(std::max(1.0, busyWarps / double(resident * warps)));
+  return RankedSchedule{tileTime(c, target, tile.m, tile.n, loadCost) * work *
+                            crowding * crowding,
+                        schedule};
+}
+
 Schedules mmaSchedules(FusionOp fusion, const Target &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
   if (!c || !c->suitsTensorCores(target))
     return {};
-  struct Tile {
-    int64_t m, n, warpsM, warpsN;
-  };
-  constexpr std::array<Tile, 9> tiles{{{128, 128, 2, 2},
-                                       {128, 64, 2, 2},
-                                       {64, 128, 2, 2},
-                                       {64, 64, 2, 2},
-                                       {64, 32, 2, 2},
-                                       {32, 64, 2, 2},
-                                       {32, 32, 2, 2},
-                                       {16, 64, 1, 4},
-                                       {16, 32, 1, 2}}};
-  constexpr double loadCost = 64;
-  constexpr int64_t mostVectors = 16, mostStages = 8;
-  bool copyA = canCopy(*c, Side::A, target),
-       copyB = canCopy(*c, Side::B, target);
-  int64_t widthA = c->access(Side::A).width, widthB = c->access(Side::B).width;
-  int64_t depth = c->depth().upperBound();
-
+  constexpr std::array<MmaTile, 12> tiles{{{128, 128, 2, 2},
+                                           {128, 128, 2, 4},
+                                           {128, 64, 2, 2},
+                                           {128, 64, 4, 2},
+                                           {128, 32, 4, 1},
+                                           {64, 128, 2, 2},
+                                           {64, 64, 2, 2},
+                                           {64, 32, 2, 2},
+                                           {32, 64, 2, 2},
+                                           {32, 32, 2, 2},
+                                           {16, 64, 1, 4},
+                                           {16, 32, 1, 2}}};
   SmallVector<RankedSchedule> candidates;
-  for (Tile tile : tiles)
-    for (int64_t stepBytes : {128, 64}) {
-      int64_t tileK = stepBytes / c->elementBytes();
-      // Each vector that a thread moves in a step takes registers.
-      int64_t vectors = (tile.m / widthA + tile.n / widthB) * tileK /
-                        (32 * tile.warpsM * tile.warpsN);
-      int64_t registerVectors = vectors * (copyA && copyB ? 1 : 2);
-      int64_t stages = std::clamp<int64_t>(
-          std::min(target.blockSharedBytes / ((tile.m + tile.n) * stepBytes),
-                   llvm::divideCeilSigned(depth, tileK) + 1),
-          2, copyA || copyB ? mostStages : 2);
-      auto schedule = ScheduleAttr::get(fusion.getContext(), "mma",
-                                        {{"tile_m", tile.m},
-                                         {"tile_n", tile.n},
-                                         {"tile_k", tileK},
-                                         {"warps_m", tile.warpsM},
-                                         {"warps_n", tile.warpsN},
-                                         {"stages", stages},
-                                         {"copy_a", copyA},
-                                         {"copy_b", copyB}});
-      if (ContractionBlock::of(*c, schedule).sharedBytes >
-          target.blockSharedBytes)
-        continue;
-      double crowding = std::max(1.0, double(registerVectors) / mostVectors);
-      // A step's barrier takes about as long as a few more k.
-      auto work = double(llvm::divideCeilSigned(depth, tileK) * (tileK + 4));
-      candidates.push_back({tileTime(*c, target, tile.m, tile.n, loadCost) *
-                                work * crowding * crowding,
-                            schedule});
-    }
+  for (MmaTile tile : tiles)
+    for (int64_t stepBytes : {128, 64})
+      for (int64_t resident : {1, 2, 3, 4})
+        if (auto ranked = mmaSchedule(*c, target, tile, stepBytes, resident))
+          candidates.push_back(*ranked);
   return fastestFirst(candidates);
 }
 

@@ -158,7 +158,14 @@ std::optional<Problem> Problem::of(FusionOp fusion, const Target &target) {
   if (!c || !target.isHopper() || !c->suitsTensorCores(target))
     return std::nullopt;
   std::optional<CopyLayouts> layouts = chooseLayouts(*c);
-  return layouts ? std::optional(Problem{*layouts}) : std::nullopt;
+  if (!layouts)
+    return std::nullopt;
+  // A tap takes a step however few its channels, where "mma" packs them.
+  Expr padded = layouts->steps() * wgmmaStepBytes;
+  if (layouts->steps() != 1 &&
+      provablyAtMost(2 * c->depth() * c->elementBytes(), padded))
+    return std::nullopt;
+  return Problem{*layouts};
 }
 
 bool Problem::admits(const WgmmaConfig &config) const {

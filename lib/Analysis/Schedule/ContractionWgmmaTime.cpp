@@ -23,7 +23,7 @@ WgmmaWork WgmmaWork::of(const CopyLayouts &layouts) {
                  c.columns().upperBound(), layouts.steps().upperBound(),
                  trafficBytes(fusion).upperBound()};
   work.readsPixels = layouts.a.back().pixels.has_value();
-  work.writesAlongM = c.outputAccess().axis == Axis::M;
+
   for (Operation &op : fusion.getBody()->without_terminator()) {
     work.epilogueCost += elementCost(&op);
     if (isa<GatherOp>(op) &&
@@ -66,7 +66,7 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
   // Lines of 128 bytes, for each multiprocessor. L2 is faster where several
   // ask for the same line.
   constexpr double pixels = 500, distinctLines = 370, lines = 780;
-  constexpr double loadLatency = 0.7;
+  constexpr double loadLatency = 0.7, pixelBox = 0.04;
   const auto &[work, config] = job;
   auto m = double(config.tileM), n = double(config.tileN);
   auto loadedM = double(std::min(work.rows, config.tileM));
@@ -81,7 +81,7 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
       std::max((loadedM + loadedN / double(config.multicast)) / lines,
                work.columns > config.tileN ? 0 : loadedM / distinctLines);
   return overlapped({products, shared, l2,
-                     work.readsPixels ? loadedM / pixels : 0,
+                     work.readsPixels ? pixelBox + loadedM / pixels : 0,
                      ringTurns ? loadLatency / double(config.stages - 1) : 0});
 }
 
@@ -92,15 +92,13 @@ static double epilogueTime(const WgmmaJob &job) {
       0.0035 * double(work.epilogueCost) + 0.02 * double(work.sideBytes);
   double storing = config.triangle ? 0.04 : 0.02;
   if (config.slabs > 0)
-    computing *= config.teams > 1 ? 1.6 : 1;
-  else if (work.writesAlongM)
-    storing = 0.2;
+    computing *= config.teams > 1 ? 1.6 : 1.1;
   else
-    storing += config.vector == 8 ? 0.01 : 0.2 / double(config.vector);
+    storing = config.vector == 8 ? 0.038 : 0.14;
   auto sums = double(config.tileM * config.ownedColumns());
   double time =
-      (config.slabs > 0 ? 0.35 : 0.3) +
-      (computing + storing) * (config.groups == 1 ? 1.6 : 1) * sums / 1000;
+      (config.slabs > 0 ? 0.4 : 0.1) +
+      (computing + storing) * (config.groups == 1 ? 1.4 : 1) * sums / 1000;
   if (config.splits == 1)
     return time;
   constexpr double exchangeLatency = 0.45, sumsExchanged = 6500;
@@ -113,7 +111,7 @@ static double overhead(const WgmmaConfig &block, double share) {
   // The next kernel starts early, and loads its weights, only where this one
   // leaves a multiprocessor free. Two blocks that may share one often do, even
   // if another is idle.
-  return 1.1 + 0.4 * share + (block.multicast > 1 ? 0.6 : 0) +
+  return 1.1 + 0.5 * share + (block.multicast > 1 ? 0.6 : 0) +
          (block.resident > 1 ? 0.5 : 0);
 }
 

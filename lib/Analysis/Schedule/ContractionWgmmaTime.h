@@ -14,8 +14,7 @@ struct WgmmaWork {
   int64_t traffic;
   /// For each sum: the epilogue's instructions, and the bytes that it reads.
   int64_t epilogueCost = 0, sideBytes = 0;
-  /// Whether A is read as pixels, and whether the result is contiguous along m.
-  bool readsPixels = false, writesAlongM = false;
+  bool readsPixels = false;
 
   static WgmmaWork of(const CopyLayouts &layouts);
   /// Counts those too that a cluster has beyond the last row.

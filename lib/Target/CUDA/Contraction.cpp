@@ -165,6 +165,7 @@ static CudaKernel finish(KernelWriter &writer, const Contraction &c,
       {.grid = {c.tiles(schedule["tile_m"], schedule["tile_n"])},
        .threads = block.threads,
        .sharedBytes = block.sharedBytes,
+       .leastBlocks = schedule["resident"],
        .tensorCoreType = tensorCoreType});
 }
 
@@ -191,9 +192,16 @@ static void addPrologue(KernelWriter &writer, const Contraction &c) {
 CudaKernel emitSkinny(KernelWriter &writer) {
   Contraction c = begin(writer, "contraction_skinny.cuh");
   addConstants(writer, "int", {{"threads", writer.schedule()["threads"]}});
-  addConstants(writer, "bool", {{"constantB", c.isConstant(Side::B)}});
+  ScheduleAttr schedule = writer.schedule();
+  addConstants(writer, "int",
+               {{"prefetch", schedule["prefetch"]},
+                {"release", schedule["release"]},
+                {"ahead", schedule["ahead"]},
+                {"wave", writer.target().multiprocessors * 3 * 256 * 8 /
+                             schedule["threads"] / schedule["tile_n"]}});
   addPrologue(writer, c);
-  if (writer.schedule()["prefetch"] != 0)
+  if (canReadLinesEarly(c, writer.target()) &&
+      schedule["vector"] == c.access(Side::B).width)
     writer.addHook({"lineOfB", {{"b", c.batches()}, {"n", c.columns()}}},
                    [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
                      return emitAddress(

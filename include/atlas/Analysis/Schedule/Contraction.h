@@ -126,6 +126,10 @@ mlir::Type fmaSumType(mlir::Type element);
 /// computing A again in every block costs little.
 bool isVectorTimesMatrix(const Contraction &contraction);
 
+/// Whether that family can ask for B's lines before its producers have
+/// finished.
+bool canReadLinesEarly(const Contraction &contraction, const Target &target);
+
 /// The shape of a block in the "skinny", "mma" and "fma" families.
 struct ContractionBlock {
   int64_t threads, sharedBytes;

@@ -95,15 +95,19 @@ public:
 };
 
 /// The epilogue of a warp group's sums, a vector (a piece) at a time. Pieces
-/// alternate between the thread's two rows, and go left to right. Loads run
-/// some pieces ahead; constructing the epilogue issues the first ones.
+/// alternate between the thread's two rows. They go down a strip of columns, a
+/// slab wide or else a vector wide, before the next, so that what a column
+/// needs is soon done with. Loads run some pieces ahead; constructing the
+/// epilogue issues the first ones.
 template <typename Op>
 class RegisterEpilogue {
   using Sums = OwnedSums<Op>;
   using Fetched = typename Op::Fetched;
   static constexpr int width = Op::output.width;
-  static constexpr int perBlock = Op::tileN / Op::splits / 2 / width;
-  static constexpr int pieces = Sums::blocks * perBlock;
+  /// The vectors that a thread has in each row, and in each row of a strip.
+  static constexpr int runs = Op::tileN / Op::splits / 4 / width;
+  static constexpr int stripRuns = Op::slabs > 0 ? 16 / width : 1;
+  static constexpr int pieces = Sums::blocks * 2 * runs;
   static constexpr int ahead =
       smaller(pieces, ceilDiv<int>(4 * Op::lookahead, sizeof(Fetched)));
   static_assert(width == 1 || width == 2 || width == 8);
@@ -112,12 +116,24 @@ class RegisterEpilogue {
   Tile tile;
   Fetched fetched[pieces];
 
+  struct Place {
+    int block, run;
+  };
+
+  static ATLAS_DEVICE Place placeOf(int piece) {
+    int first = piece / 2 / (Sums::blocks * stripRuns) * stripRuns;
+    int inStrip = piece / 2 - first * Sums::blocks;
+    int length = smaller(stripRuns, runs - first);
+    return {inStrip / length, first + inStrip % length};
+  }
+
   ATLAS_DEVICE int rowOf(int piece) const {
-    return tile.m + Sums::threadRow() + piece / perBlock * 64 + piece % 2 * 8;
+    return tile.m + Sums::threadRow() + placeOf(piece).block * 64 +
+           piece % 2 * 8;
   }
 
   ATLAS_DEVICE int columnOf(int piece) const {
-    int run = piece % perBlock / 2, quad = threadIdx.x % 4;
+    int run = placeOf(piece).run, quad = threadIdx.x % 4;
     return tile.n + (width == 1 ? quad * 2 + (run / 2 * 8 + run % 2)
                                 : quad * width + run * 4 * width);
   }
@@ -141,8 +157,8 @@ class RegisterEpilogue {
     Vec<float, width> result;
 #pragma unroll
     for (int i = 0; i < width; ++i) {
-      int inRow = piece % perBlock / 2 * width + i;
-      result[i] = sums.values[piece / perBlock]
+      int inRow = placeOf(piece).run * width + i;
+      result[i] = sums.values[placeOf(piece).block]
                              [inRow / 2 * 4 + piece % 2 * 2 + inRow % 2];
     }
     return fromVec(result);
@@ -205,8 +221,9 @@ class RegisterEpilogue {
     u8 *slab = slabs.acquire();
 #pragma unroll
     for (int i = 0; i < columns / 16; ++i) {
-      results[i] =
-          eightResults(sums, block * perBlock + (column / 2 + i * 8) / width);
+      results[i] = eightResults(
+          sums,
+          ((column * Sums::blocks + block * columns) / 2 + i * 8) / width);
       stage<Op::slabAxis>(slab, i, results[i]);
     }
     slabs.template send<false>(op, slab, at, columns);
@@ -237,9 +254,9 @@ public:
       }
     } else {
 #pragma unroll
-      for (int block = 0; block < Sums::blocks; ++block)
+      for (int column = 0; column < Op::tileN; column += 64)
 #pragma unroll
-        for (int column = 0; column < Op::tileN; column += 64)
+        for (int block = 0; block < Sums::blocks; ++block)
           finishSlab(sums, slabs, block, column);
     }
   }

@@ -283,6 +283,17 @@ ATLAS_DEVICE void prefetchRange(const void *address, u32 bytes) {
                : "memory");
 }
 
+/// Loads 16 bytes that are used once. Unlike a plain load of a constant, it is
+/// not put off until after waitForProducers.
+ATLAS_DEVICE Vec<u32, 4> loadNow(const void *address) {
+  Vec<u32, 4> r;
+  asm volatile("ld.global.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
+               : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+               : "l"(address)
+               : "memory");
+  return r;
+}
+
 /// Closes a group of this thread's storeBox calls.
 ATLAS_DEVICE void commitStores() {
   asm volatile("cp.async.bulk.commit_group;" ::: "memory");
