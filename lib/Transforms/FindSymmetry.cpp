@@ -7,6 +7,7 @@
 
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Analysis/Schedule/ContractionWgmma.h"
+#include "atlas/Dialect/Builders.h"
 #include "atlas/Dialect/Chain.h"
 #include "atlas/Transforms/Passes.h"
 
@@ -20,6 +21,14 @@ namespace atlas {
 static Index mirrored(Index index) {
   std::swap(index.end()[-1], index.end()[-2]);
   return index;
+}
+
+/// A symmetric right operand is its own transpose, which has k contiguous.
+static void readAlongK(MatmulOp matmul) {
+  auto order = llvm::to_vector(llvm::seq(rankOf(matmul.getRhs())));
+  std::swap(order.end()[-1], order.end()[-2]);
+  matmul.getRhsMutable().set(
+      TensorBuilder(matmul).transpose(matmul.getRhs(), order));
 }
 
 namespace {
@@ -77,8 +86,12 @@ void Symmetry::visit(FusionOp fusion) {
       known.insert(result);
 
   auto matmul = dyn_cast_if_present<MatmulOp>(fusion.getAnchor());
-  if (!matmul || isChain(fusion) || fusion.getNumResults() != 1 ||
-      !known.contains(fusion.getResult(0)))
+  if (!matmul || isChain(fusion))
+    return;
+  if (Value rhs = matmul.getRhs();
+      isa<BlockArgument>(rhs) && known.contains(rhs))
+    readAlongK(matmul);
+  if (fusion.getNumResults() != 1 || !known.contains(fusion.getResult(0)))
     return;
   Index point = identityIndex(fusion.getDomain());
   if (fusion.getResultIndex(0, point) == point)

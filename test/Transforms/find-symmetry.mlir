@@ -6,7 +6,9 @@
 
 // A Gram matrix, and a polynomial of it. The last product is not symmetric.
 // CHECK-LABEL: func @polynomial
-// CHECK-COUNT-2: atlas.matmul {{.*}}atlas.symmetric
+// CHECK: atlas.matmul {{.*}}atlas.symmetric
+// CHECK: %[[ALONG_K:.*]] = atlas.transpose
+// CHECK-NEXT: atlas.matmul %{{.*}}, %[[ALONG_K]] {{.*}}atlas.symmetric
 // CHECK-NOT: atlas.symmetric
 func.func @polynomial(%x: !wide) -> !wide {
   %t = atlas.transpose %x [1, 0] : (!wide) -> !tall

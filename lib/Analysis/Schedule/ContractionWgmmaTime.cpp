@@ -89,7 +89,8 @@ static double epilogueTime(const WgmmaJob &job) {
   const auto &[work, config] = job;
   // In nanoseconds for each sum.
   double computing =
-      0.0035 * double(work.epilogueCost) + 0.02 * double(work.sideBytes);
+      0.0035 * double(work.epilogueCost) +
+      (config.vector == 8 ? 0.02 : 0.045) * double(work.sideBytes);
   double storing = config.triangle ? 0.04 : 0.02;
   if (config.slabs > 0)
     computing *= config.teams > 1 ? 1.6 : 1.1;

@@ -321,6 +321,20 @@ std::string KernelWriter::addPart(FusionOp part, StringRef name,
   return name.str() + "{" + llvm::join(names, ", ") + "}";
 }
 
+std::string KernelWriter::prefetchSmallConstants() const {
+  constexpr int64_t mostBytes = 32 << 10, unit = 16;
+  FusionOp op = source;
+  std::string text;
+  for (BlockArgument input : op.getBody()->getArguments()) {
+    int64_t bytes = byteCount(input).upperBound() / unit * unit;
+    if (device.capability >= 90 && op.isConstant(input) && bytes > 0 &&
+        bytes <= mostBytes)
+      text += formatv("  prefetchConstant({0}, {1});\n",
+                      environment[input.getArgNumber()], bytes);
+  }
+  return text;
+}
+
 CudaKernel KernelWriter::finish(const LaunchShape &launch) {
   llvm::raw_string_ostream os(kernel.source);
   os << comment() << '\n';
@@ -344,6 +358,7 @@ CudaKernel KernelWriter::finish(const LaunchShape &launch) {
   os << ")\n"
      << kernel.name << "(\n    " << llvm::join(parameters, ",\n    ")
      << ") {\n";
+  os << prefetchSmallConstants();
   if (!members.empty())
     os << "  const Op op{" << llvm::join(environment, ", ") << "};\n";
   os << statements << "}\n";

@@ -140,6 +140,7 @@ private:
   void printHook(const Hook &hook, Function &function, llvm::StringRef result,
                  llvm::StringRef extraParameter = "");
   std::string comment() const;
+  std::string prefetchSmallConstants() const;
   std::string defineStruct(llvm::StringRef name) const;
   std::string declareEnvironment(unsigned position, bool asParameter) const;
 

@@ -100,6 +100,16 @@ ATLAS_DEVICE void prefetchToL2(const void *address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));
 }
 
+#if __CUDA_ARCH__ >= 900
+/// Has one thread of the grid bring a constant into L2. A bias or a scale is
+/// read late, when a trip to memory would hold everything up.
+ATLAS_DEVICE void prefetchConstant(const void *address, u32 bytes) {
+  if (blockIdx.x + blockIdx.y + blockIdx.z + threadIdx.x == 0)
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(address),
+                 "r"(bytes));
+}
+#endif
+
 /// Blocks until the kernels that this one depends on have finished. Every
 /// kernel calls it; before it, a kernel writes no global memory and reads only
 /// constants. Read other buffers with plain loads, never through `__restrict__`
