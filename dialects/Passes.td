@@ -113,7 +113,9 @@ def PackPanelsPass : Atlas_Pass<"pack-panels"> {
   let description = [{
     The right operand of a matmul or a convolution is stored in panels of 16
     columns, each a run of memory, and a depthwise filter with its channels
-    innermost. The pipeline runs this for the CPU alone, and then folds.
+    innermost. A transposed convolution gets a filter for each phase of its
+    result, and so skips the zeros in its input. The pipeline runs this for the CPU
+    alone, and then folds.
   }];
 }
 

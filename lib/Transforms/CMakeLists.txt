@@ -21,6 +21,7 @@ atlas_add_library(AtlasTransforms
     PackOperands.cpp
     Parts.cpp
     PackPanels.cpp
+    Phases.cpp
     Pipeline.cpp
     Plan.cpp
     Precision.cpp

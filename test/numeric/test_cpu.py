@@ -32,10 +32,13 @@ def cpu(request, tmp_path):
     return harness.Backend("cpu", request.param, "cpu", tmp_path)
 
 
-def families(artifact):
+def listing(artifact):
     source = artifact.path.with_suffix(".onnx")
-    text = succeed("atlas-compile", source, "--target", artifact.backend.target, "--emit", "mlir", *artifact.flags)
-    return set(re.findall(r'schedule<"cpu_(\w+)"', text))
+    return succeed("atlas-compile", source, "--target", artifact.backend.target, "--emit", "mlir", *artifact.flags)
+
+
+def families(artifact):
+    return set(re.findall(r'schedule<"cpu_(\w+)"', listing(artifact)))
 
 
 def check(cpu, family, text, flags="", sizes=({},), **weights):
@@ -118,6 +121,27 @@ def test_convolutions(cpu):
         c=normal(32, 75, 1, 2),
         d=normal(15, 50, 3, 3),
         e=normal(5, 6, 3),
+    )
+
+
+def test_transposed_convolutions_skip_their_zeros(cpu):
+    text = """(float[2,8,h,7] x, float[1,4,9] line) => (float[2,5,?,?] y, float[2,3,?,?] z, float[1,6,?] l) {
+        y = ConvTranspose<strides=[2,2], pads=[1,0,1,2], output_padding=[0,1]>(x, a)
+        z = ConvTranspose<strides=[3,1], pads=[2,1,0,1]>(x, b)
+        l = ConvTranspose<strides=[8], pads=[4,4]>(line, c) }"""
+    weights = {"a": normal(8, 5, 4, 4), "b": normal(8, 3, 3, 3), "c": normal(4, 6, 16)}
+    artifact = check(cpu, "product", text, "--dim h=1:9", [{"h": 1}, {"h": 6}], **weights)
+    assert "atlas.pad" not in listing(artifact)
+
+
+def test_pools(cpu):
+    check(
+        cpu,
+        "loop",
+        """(float[1,4,9,11] x) => (float[1,5,6,83] y, float[1,83,9,11] z) {
+            c = Conv(x, w) p = MaxPool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(c)
+            y = Transpose<perm=[0,2,3,1]>(p) z = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(c) }""",
+        w=normal(83, 4, 1, 1),
     )
 
 

@@ -26,16 +26,21 @@ void BlockProduct::prefetch(const Panels &panels) {
 BlockProduct::Prefetch BlockProduct::prefetchFor(const Expr &row,
                                                  const Expr &column) {
   int64_t panels = llvm::divideCeilSigned(tile.columns(), panelColumns);
-  int64_t slices = ceilDiv(extents.rows, tile.rows).upperBound() / panels;
-  if (!next || slices == 0)
+  Expr slices = floorDiv(ceilDiv(extents.rows, tile.rows), panels);
+  if (!next || slices.upperBound() == 0)
     return nullptr;
-  int64_t inStep = llvm::divideCeilSigned(panelColumns, slices);
+  // The elements of the next block that each k asks for. That is a line a step
+  // at most, unless there can never be rows enough.
   int64_t inLine = cacheLineBytes / next->elementBytes();
+  int64_t most =
+      std::max(llvm::divideCeilSigned(panelColumns, slices.upperBound()),
+               inLine / unroll);
+  Expr inStep = e.pin(min(ceilDiv(panelColumns, max(slices, 1)), most), most);
   Expr number = floorDiv(row, tile.rows);
   Expr panel = column + mod(number, panels) * panelColumns;
   Expr first = floorDiv(number, panels) * extents.depth * inStep;
   return [=, this](const Expr &k) {
-    for (int64_t line = 0; line < inStep * unroll; line += inLine)
+    for (int64_t line = 0; line < most * unroll; line += inLine)
       next->prefetch(panel, first + k * inStep + line);
   };
 }

@@ -6,6 +6,19 @@ using namespace mlir;
 
 namespace atlas::cpu {
 
+/// Whether vectors run along the channels of a pool. Its tests for the edges
+/// then cost as much for many channels as for a few.
+static bool runsAlongPooledChannels(FusionOp fusion, const LoopNest &nest) {
+  auto pools = fusion.getOps<PoolOp>();
+  int64_t last = std::ssize(fusion.getDomain()) - 1;
+  return !pools.empty() && !nest.crosses &&
+         llvm::equal(nest.columns.axes, ArrayRef(last)) &&
+         llvm::all_of(pools, [&](PoolOp pool) {
+           return llvm::equal(shapeOf(pool), fusion.getDomain()) &&
+                  pool.getWindow().back() == 1;
+         });
+}
+
 void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
   ScheduleAttr schedule = fusion.getScheduleAttr();
   int64_t height = schedule["rows"], width = schedule["columns"];
@@ -23,8 +36,11 @@ void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
         body();
       });
     };
+    SmallVector<int64_t, 3> widths = e.widthsFor(columns.count);
+    if (runsAlongPooledChannels(fusion, nest))
+      widths.insert(widths.begin(), 4 * schedule["vector"]);
     auto eachVector = [&](function_ref<void()> body) {
-      e.sweep(columns.count, [&](const Expr &column) {
+      e.sweep(columns.count, widths, [&](const Expr &column) {
         nest.columns.place(columns.first + column, point);
         body();
       });
