@@ -132,13 +132,14 @@ private:
   double mergeTime(const AttentionSchedule &schedule) const {
     if (schedule.parts() == 1)
       return 0;
-    double adding = 25 * static_cast<double>(schedule.parts());
+    auto adding =
+        static_cast<double>(25 * schedule.splits + 10 * schedule.parts());
     if (schedule.splits == 1)
-      return 250 + adding;
+      return 225 + adding;
     constexpr double bytesPerNanosecond = 28;
     int64_t bytes = std::min(schedule.rows, problem.rows.upperBound()) *
                     schedule.keyWarps * problem.paddedWidth() * 4;
-    return (schedule.cluster ? 700 : 2000) + 2 * adding +
+    return (schedule.cluster ? 700 : 2000) + adding +
            static_cast<double>(bytes) / bytesPerNanosecond;
   }
 
@@ -338,10 +339,12 @@ static Pace mmaPace(const AttentionProblem &problem, const Ranking &ranking,
   double warps = static_cast<double>(schedule.rows * schedule.keyWarps) / 16;
   double compute = warp * std::max(warps / 4, 1.0);
   double fill = ranking.fillTime(schedule);
+  // It takes a few warps to issue loads as fast as they are served.
+  double arrival = 650 + fill * std::max(2.6 / warps, 1.0);
   return {.tileWork = std::max(warp * warps / 4, fill) + 30,
           .itemWork = 60 * warps,
-          .tileLatency = std::max(compute, fill + 400),
-          .itemLatency = 700 + std::min(compute, fill + 400)};
+          .tileLatency = std::max(compute, arrival),
+          .itemLatency = 450 + std::min(compute, arrival)};
 }
 
 static void rankMma(const AttentionProblem &problem, const Target &target,
