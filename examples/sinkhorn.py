@@ -1,4 +1,4 @@
-"""Sinkhorn's iteration carries a ring of points to a star, as cheaply as it can.
+"""Sinkhorn's iteration carries a disc of points to a star, as cheaply as it can.
 
 The plan is diag(f) K diag(g), for a Gaussian kernel K between the two clouds. K is never stored: each product with it
 is one kernel. g is state, so each run goes on from where the last one stopped.
@@ -10,7 +10,7 @@ import atlas
 from atlas import library, ops
 from drawing import Array, Drawing, parse_arguments
 
-POINTS, BANDWIDTH = 1500, 0.04
+POINTS, BANDWIDTH = 1500, 0.03
 STEPS_IN_A_RUN, MOST_RUNS, TOLERANCE = 10, 100, 0.01
 
 
@@ -33,9 +33,9 @@ def clouds() -> tuple[Array, Array]:
     candidates = np.random.default_rng(0).uniform(-0.5, 0.5, (2, 20 * POINTS, 2)).astype(np.float32)
     radii, angles = np.linalg.norm(candidates, axis=-1), np.arctan2(candidates[..., 0], -candidates[..., 1])
     from_tip = np.abs((angles[1] + np.pi / 5) % (2 * np.pi / 5) - np.pi / 5)
-    in_ring = (radii[0] > 0.22) & (radii[0] < 0.36)
+    in_disc = radii[0] < 0.3
     in_star = radii[1] * np.sin(from_tip + np.pi / 10) < 0.48 * np.sin(np.pi / 10)
-    return candidates[0, in_ring][:POINTS], candidates[1, in_star][:POINTS]
+    return candidates[0, in_disc][:POINTS], candidates[1, in_star][:POINTS]
 
 
 def draw(x: Array, destinations: Array, y: Array) -> Drawing:

@@ -51,6 +51,9 @@ static Tensors classifier(Request &request) {
 static Tensor positionCodes(const GraphBuilder &graph, const Size &length,
                             int64_t width) {
   constexpr double longestPeriod = 10000;
+  constexpr int64_t mostCodes = 1 << 28;
+  require(length.max() <= mostCodes / width,
+          "{0} positions of width {1} are too many", length.max(), width);
   std::vector<double> codes;
   for (int64_t position : llvm::seq(length.max()))
     for (int64_t column : llvm::seq(width)) {

@@ -97,7 +97,7 @@ class GraphBuilder:
             return self.constant(value).astype(wanted)
         try:
             array = np.asarray(value, wanted)
-        except (TypeError, ValueError, OverflowError) as error:
+        except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise capi.mistake(f"cannot make a constant: {error}") from None
         if wanted is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
             array = array.astype(np.float32)
