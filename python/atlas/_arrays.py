@@ -13,7 +13,7 @@ import numpy as np
 from atlas import _dlpack
 from atlas._capi import DEVICE_MEMORY, HOST_MEMORY
 from atlas._errors import Error
-from atlas._runtime import Operand, Shape, TensorInfo
+from atlas._runtime import Operand, Shape, Stream, TensorInfo
 
 
 @functools.cache
@@ -31,7 +31,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 class Library:
     """NumPy, and the base of the others."""
 
-    def stream(self) -> int | None:
+    def stream(self) -> Stream | None:
         """The CUDA stream that the caller's work on this library's arrays is going to, if they are on a GPU."""
         return None
 
@@ -44,8 +44,11 @@ class Torch(Library):
     def __init__(self, device: Any) -> None:
         self.torch, self.device = sys.modules["torch"], device
 
-    def stream(self) -> int | None:
-        return int(self.torch.cuda.current_stream(self.device).cuda_stream) if self.device.type == "cuda" else None
+    def stream(self) -> Stream | None:
+        if self.device.type != "cuda":
+            return None
+        current = self.torch.cuda.current_stream(self.device)
+        return Stream(current.cuda_stream, current)
 
     def empty(self, shape: Shape, dtype: str) -> Operand:
         tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
@@ -56,8 +59,9 @@ class CuPy(Library):
     def __init__(self, device: Any) -> None:
         self.cupy, self.device = sys.modules["cupy"], device
 
-    def stream(self) -> int | None:
-        return int(self.cupy.cuda.get_current_stream(self.device.id).ptr)
+    def stream(self) -> Stream | None:
+        current = self.cupy.cuda.get_current_stream(self.device.id)
+        return Stream(current.ptr, current)
 
     def empty(self, shape: Shape, dtype: str) -> Operand:
         with self.device:

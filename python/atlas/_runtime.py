@@ -43,6 +43,12 @@ class Operand(NamedTuple):
     """Keeps the memory alive."""
 
 
+class Stream(NamedTuple):
+    handle: int
+    owner: object = None
+    """Keeps it alive. A context goes on using the stream of its last run until it is given another."""
+
+
 class Signature:
     """The inputs, the outputs or the state of a model."""
 
@@ -115,15 +121,15 @@ class Context:
         api.context_create(model.handle, self.handle)
         _own(self, self.handle, api.context_free)
         api.context_set_threads(self.handle, threads)
-        self.own_stream: int = api.context_get_stream(self.handle) or 0
+        self.own_stream = Stream(api.context_get_stream(self.handle) or 0)
         self._stream = self.own_stream
         self.replay: Replay | None = None
         """Of the last run, if it has one."""
 
-    def use_stream(self, stream: int) -> None:
-        if stream != self._stream:
+    def use_stream(self, stream: Stream) -> None:
+        if stream.handle != self._stream.handle:
             self.replay = None
-            api.context_set_stream(self.handle, stream)
+            api.context_set_stream(self.handle, stream.handle)
             self._stream = stream
 
     def output_shapes(self, inputs: ctypes.Array[_capi.Tensor]) -> list[Shape]:

@@ -169,12 +169,11 @@ class Session:
     def _prepare(self, context: Context, feed: Mapping[str, Any], out: Mapping[str, Any]) -> _Request:
         model, values = self._model, self._order_inputs(feed)
         library, is_ordered = _arrays.choose_library([*values, *out.values()])
-        stream = library.stream()
-        stream = context.own_stream if stream is None else stream
-        inputs = [_arrays.borrow(*pair, model.device, stream) for pair in zip(values, model.inputs.tensors)]
+        stream = library.stream() or context.own_stream
+        inputs = [_arrays.borrow(*pair, model.device, stream.handle) for pair in zip(values, model.inputs.tensors)]
         tensors = model.describe_inputs(inputs)
         outputs = [
-            self._borrow_output(out[declared.name], declared, shape, stream)
+            self._borrow_output(out[declared.name], declared, shape, stream.handle)
             if declared.name in out
             else library.empty(shape, declared.dtype)
             for declared, shape in zip(model.outputs.tensors, context.output_shapes(tensors))
