@@ -54,8 +54,9 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
     def build(name: str) -> Path:
         if not (path := folder / f"{name}.atlas").exists():
             dims = {**ranges, **points.get(name, {})}
+            flags = [] if name in points else arguments.flags.split()
             summary = atlas.compile(
-                arguments.model, path, target=arguments.target, precision=arguments.precision, dims=dims
+                arguments.model, path, target=arguments.target, precision=arguments.precision, dims=dims, flags=flags
             )
             print(f"{name}: {summary['distinct_kernels']} kernels, compiled in {summary['seconds']:.1f} s", flush=True)
         return path
@@ -83,6 +84,7 @@ def main() -> None:
     parser.add_argument("--at", action="append", default=[], metavar="NAME=N,...", help="a size to compare at")
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--precision", default="fp16")
+    parser.add_argument("--flags", default="", help="more for atlas-compile, for the dynamic build")
     parser.add_argument("--artifacts", type=Path, metavar="DIR", help="keep the artifacts there, and reuse them")
     parser.add_argument("--compile-only", action="store_true")
     arguments = parser.parse_args()

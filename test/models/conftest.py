@@ -10,6 +10,7 @@ import atlas
 def pytest_addoption(parser):
     parser.addoption("--exports", action="store_true", help="also export every model with PyTorch, and test those")
     parser.addoption("--random-layers", type=int, metavar="N", help="export N layers of random weights: no downloads")
+    parser.addoption("--one-plan", action="store_true", help="compile no size classes, which is quicker")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -37,6 +38,13 @@ def export(request):
     from export import exported
 
     return functools.partial(exported, random_layers=request.config.getoption("random_layers"))
+
+
+@pytest.fixture
+def load(request, device):
+    return functools.partial(
+        atlas.Session, device=device, size_classes=[] if request.config.getoption("one_plan") else None
+    )
 
 
 @pytest.fixture(autouse=True)

@@ -9,7 +9,6 @@ import numpy as np
 import onnxruntime
 import pytest
 
-import atlas
 from export import EXPORTERS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pretrained"
@@ -59,11 +58,11 @@ def draw(session, sizes):
     return feed
 
 
-def check(path, device, precision, sizes):
+def check(path, load, precision, sizes):
     dims = {name: (min(values), max(values)) for name, values in sizes.items()}
     if "past" in dims:
         dims["total"] = (1, dims["past"][1] + dims["seq"][1])
-    session, worst = atlas.Session(path, device, precision=precision, dims=dims), 0.0
+    session, worst = load(path, precision=precision, dims=dims), 0.0
     for values in zip(*sizes.values()):
         feed = draw(reference(path), dict(zip(sizes, values)))
         results = zip(session.get_outputs(), session.run(None, feed), reference(path).run(None, feed), strict=True)
@@ -89,9 +88,9 @@ def run_example(script, *arguments):
 
 
 @pytest.mark.parametrize("precision", MOST_ERROR)
-def test_published_minilm(precision, device):
+def test_published_minilm(precision, load):
     sizes = {"batch_size": TEXT["batch"], "sequence_length": TEXT["seq"]}
-    check(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), device, precision, sizes)
+    check(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), load, precision, sizes)
 
 
 def test_search_example():
@@ -102,17 +101,17 @@ def test_search_example():
 @pytest.mark.parametrize("precision", MOST_ERROR)
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize("name", SIZES)
-def test_export(export, name, exporter, precision, device):
-    check(export(name, exporter), device, precision, SIZES[name])
+def test_export(export, name, exporter, precision, load):
+    check(export(name, exporter), load, precision, SIZES[name])
 
 
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize("name", ["gpt2", "smollm2"])
-def test_greedy_generation(export, name, exporter, device):
+def test_greedy_generation(export, name, exporter, load):
     """ONNX Runtime is handed its cache at each step; ATLAS keeps its own."""
     steps, prompt, path = 64, [464, 1266, 835, 284, 2193, 257, 649, 3303, 318], export(name, exporter)
     dims = {"batch": 1, "seq": (1, 16), "past": (0, 128), "total": (1, 144)}
-    session = atlas.Session(path, device, precision="fp32", dims=dims, state=PAST)
+    session = load(path, precision="fp32", dims=dims, state=PAST)
     cache = {k: v for k, v in draw(reference(path), {"batch": 1, "seq": 1, "past": 0}).items() if "past" in k}
 
     def hand_over(feed):
