@@ -50,13 +50,16 @@ static Dimensions findDimensions(func::FuncOp function) {
             .first->second.isLeading &= axis == 0;
       });
   bool hasWeights = false;
-  for (Operation &op : function.getOps())
-    if (isa<MatmulOp, ConvOp>(op) &&
-        stripViews(op.getOperand(1)).getDefiningOp<ConstantOp>())
-      elementCount(op.getResult(0)).forEachVariable([&](const AtomRef &atom) {
-        if (auto known = found.find(atom->name); known != found.end())
-          known->second.countsRows = hasWeights = true;
-      });
+  for (Operation &op : function.getOps()) {
+    if (!isa<MatmulOp, ConvOp>(op) ||
+        !stripViews(op.getOperand(1)).getDefiningOp<ConstantOp>())
+      continue;
+    hasWeights = true;
+    elementCount(op.getResult(0)).forEachVariable([&](const AtomRef &atom) {
+      if (auto known = found.find(atom->name); known != found.end())
+        known->second.countsRows = true;
+    });
+  }
   for (Dimension &dimension : llvm::make_second_range(found))
     dimension.countsRows |= !hasWeights;
   return found;

@@ -21,8 +21,12 @@ static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
 /// Whether `op` multiplies f32 operands that need not keep their precision.
 static bool mayLosePrecision(Operation *op) {
   auto matmul = dyn_cast<MatmulOp>(op);
-  return isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32() &&
-         !(matmul && matmul.getStrict());
+  // An outer product gains nothing from tensor cores. It is how rotary
+  // embeddings make their angles, of which a rounding can be a large part of a
+  // turn.
+  if (matmul && (matmul.getStrict() || shapeOf(matmul.getLhs()).back() == 1))
+    return false;
+  return isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32();
 }
 
 static Value castAfter(Value value, Type element) {
