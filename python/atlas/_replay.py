@@ -43,6 +43,8 @@ class Replay:
         arrays = [operand.owner for operand in (*inputs, *outputs) if type(operand.owner) is np.ndarray]
         if len(arrays) < len(inputs) + len(outputs):
             return None
+        if any(isinstance(extent, str) for tensor in context.model.states.tensors for extent in tensor.shape):
+            return None
         dimensions = (ctypes.c_int64 * len(context.model.dimensions))()
         api.context_bind_dimensions(context.handle, tensors, len(tensors), dimensions)
         if min(dimensions, default=0) < 0:

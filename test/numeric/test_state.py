@@ -118,6 +118,17 @@ def test_a_full_cache_is_an_error_until_it_is_reset(backend, width):
 
 
 @on_both
+def test_outputs_follow_the_state_when_the_inputs_do_not_change(backend):
+    session = atlas.Session(
+        build(LOG.replace("W", "4")), backend.device, dims={"past": (0, 4), "n": 1}, state={"log": "more"}
+    )
+    feed = {"x": normal(1, 4)}
+    for _ in range(2):
+        assert [len(session.run(None, feed)[0]) for _ in range(3)] == [1, 2, 3]
+        session.reset_state()
+
+
+@on_both
 def test_an_initial_value_is_restored(backend, tmp_path):
     (path := tmp_path / "double.mlir").write_text("""
         func.func @main(%s: tensor<2xf32> {atlas.name = "s", atlas.initial = dense<[1.0, 3.0]> : tensor<2xf32>})
