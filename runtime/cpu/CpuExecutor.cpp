@@ -162,11 +162,10 @@ private:
     KernelJob job(program.code(), *kernel.code.AsCpuKernel(), args.data(),
                   scratch.data(), stride);
     pool->run(job, launch.grid[0]);
-    if (Status outcome = job.outcome(); !outcome.ok())
-      return outcome.within(
-          "kernel '", kernel.name, "', of ",
-          labelOf(launch.source, *program.describe().variant));
-    return {};
+    Status outcome = job.outcome().within("kernel '", kernel.name, "'");
+    if (outcome.ok() || launch.source->nodes.empty())
+      return outcome;
+    return outcome.within(labelOf(launch.source, *program.describe().variant));
   }
 
   const CpuProgram &program;

@@ -30,7 +30,7 @@ public:
       : program(program), owned(std::in_place, program) {}
 
   ~CudaExecutor() override {
-    Gpu::Scope scope(program.gpu());
+    auto scope = Gpu::Scope::forRelease(program.gpu());
     if (owned->stream.get())
       Driver::get().cuStreamSynchronize(stream);
     owned.reset();

@@ -68,7 +68,7 @@ Result<std::unique_ptr<Program>> CudaProgram::load(const Artifact &artifact,
 }
 
 CudaProgram::~CudaProgram() {
-  Gpu::Scope scope(card);
+  auto scope = Gpu::Scope::forRelease(card);
   kernels.clear();
 }
 

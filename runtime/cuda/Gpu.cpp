@@ -104,9 +104,10 @@ Status Gpu::readProperties() {
   return ATLAS_CUDA(cuDeviceTotalMem, &facts.memoryBytes, device);
 }
 
-Gpu::Scope::Scope(const Gpu &gpu)
-    : pushed(gpu.primary ? Driver::get().cuCtxPushCurrent(gpu.primary)
-                         : CUDA_ERROR_INVALID_CONTEXT) {}
+Gpu::Scope::Scope(const Gpu &gpu, int attempts) {
+  while (gpu.primary && pushed != CUDA_SUCCESS && attempts-- > 0)
+    pushed = Driver::get().cuCtxPushCurrent(gpu.primary);
+}
 
 Gpu::Scope::~Scope() {
   CUcontext popped = nullptr;

@@ -49,7 +49,10 @@ public:
   /// Makes the context current for this thread, and then restores the caller's.
   class Scope {
   public:
-    explicit Scope(const Gpu &gpu);
+    /// For a destructor, which has nobody to report to, and so asks twice.
+    static Scope forRelease(const Gpu &gpu) { return Scope(gpu, 2); }
+
+    explicit Scope(const Gpu &gpu, int attempts = 1);
     Scope(const Scope &) = delete;
     ~Scope();
 
@@ -58,7 +61,7 @@ public:
     }
 
   private:
-    CUresult pushed;
+    CUresult pushed = CUDA_ERROR_INVALID_CONTEXT;
   };
 
 private:

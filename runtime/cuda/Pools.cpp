@@ -33,7 +33,7 @@ class DeviceSource final : public GpuSource {
   }
 
   void giveBack(Address address) override {
-    Gpu::Scope scope(gpu);
+    auto scope = Gpu::Scope::forRelease(gpu);
     Driver::get().cuMemFree(address);
   }
 };
@@ -49,7 +49,7 @@ class PinnedSource final : public GpuSource {
   }
 
   void giveBack(Address address) override {
-    Gpu::Scope scope(gpu);
+    auto scope = Gpu::Scope::forRelease(gpu);
     Driver::get().cuMemFreeHost(pointerTo(address));
   }
 };
