@@ -7,19 +7,24 @@ outputs = session.run(None, {"ids": ids})
 """
 
 from atlas import library, ops
+from atlas._batcher import Batcher
 from atlas._compiler import CompileOptions, compile
 from atlas._custom import CustomOp
+from atlas._devices import Device, devices, release_memory, set_memory_limit, trace
 from atlas._errors import Error, ModelWarning
 from atlas._graph import GraphBuilder
 from atlas._runtime import TensorInfo
 from atlas._session import Session
 from atlas._sizes import Size
 from atlas._tensor import Tensor
+from atlas._tiling import Tiling
 
 __version__ = "0.1.0"
 __all__ = [
+    "Batcher",
     "CompileOptions",
     "CustomOp",
+    "Device",
     "Error",
     "GraphBuilder",
     "ModelWarning",
@@ -27,7 +32,12 @@ __all__ = [
     "Size",
     "Tensor",
     "TensorInfo",
+    "Tiling",
     "compile",
+    "devices",
     "library",
     "ops",
+    "release_memory",
+    "set_memory_limit",
+    "trace",
 ]

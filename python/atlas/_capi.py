@@ -71,6 +71,30 @@ class Timing(ctypes.Structure):
     _fields_ = (("microseconds", ctypes.c_double), ("launches", c_size_t))
 
 
+class Tiling(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("tile_size", c_int64),
+        ("overlap", ctypes.c_double),
+        ("window", c_int),
+        ("channels_last", c_int),
+    )
+
+
+class BatcherOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("max_rows", c_int64),
+        ("max_delay_microseconds", c_int64),
+        ("queue_capacity", c_size_t),
+        ("workers", c_size_t),
+    )
+
+
+class BatcherCounters(ctypes.Structure):
+    _fields_ = tuple((name, c_size_t) for name in ("size", "requests", "rows", "batches", "refused", "queued"))
+
+
 class Status(c_void_p):
     """As a result type, it makes a function raise Error where it fails."""
 
@@ -86,6 +110,18 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "type_name": (c_char_p, c_int),
     "type_size": (c_size_t, c_int),
     "device_get_properties": (Status, c_char_p, POINTER(DeviceProperties)),
+    "device_set_memory_limit": (Status, c_char_p, c_size_t),
+    "device_release_memory": (Status, c_char_p),
+    "count_gpus": (Status, POINTER(c_size_t)),
+    "trace_start": (Status,),
+    "trace_stop": (Status, c_char_p),
+    "batcher_create": (Status, _HANDLE, POINTER(BatcherOptions), _NEW_HANDLE),
+    "batcher_free": (None, _HANDLE),
+    "batcher_run": (Status, *_REQUEST),
+    "batcher_get_counters": (Status, _HANDLE, POINTER(BatcherCounters)),
+    "model_get_tiled_output_shape": (Status, _HANDLE, POINTER(Tiling), POINTER(Tensor), c_size_t, c_size_t, Extents),
+    "context_run_tiled": (Status, _HANDLE, POINTER(Tiling), *_REQUEST[1:]),
+    "context_allow_tiling": (Status, _HANDLE, POINTER(Tiling)),
     "model_load_file": (Status, c_char_p, c_char_p, _NEW_HANDLE),
     "model_load_memory": (Status, c_char_p, c_size_t, c_char_p, _NEW_HANDLE),
     "model_free": (None, _HANDLE),

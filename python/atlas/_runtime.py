@@ -10,6 +10,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 from atlas import _capi
 from atlas._capi import api, text
+from atlas._errors import Error
+from atlas._tiling import Tiling
 
 if TYPE_CHECKING:
     from atlas._replay import Replay
@@ -63,7 +65,7 @@ class Signature:
         return TensorInfo(text(entry.name), shape, text(api.type_name(entry.type)))
 
 
-def _own(owner: object, handle: ctypes.c_void_p, free: Any) -> None:
+def own(owner: object, handle: ctypes.c_void_p, free: Any) -> None:
     # At exit, another thread may still be running, and the driver may be gone.
     weakref.finalize(owner, free, handle).atexit = False  # type: ignore[misc]
 
@@ -83,7 +85,7 @@ class Model:
             api.model_load_memory(artifact, len(artifact), device.encode(), handle)
         else:
             api.model_load_file(os.fsencode(artifact), device.encode(), handle)
-        _own(self, handle, api.model_free)
+        own(self, handle, api.model_free)
 
         info = api.model_get_info(handle).contents
         self.device, self.device_name, self.variant = text(info.device), text(info.device_name), text(info.variant)
@@ -102,6 +104,12 @@ class Model:
             tensor.shape = (ctypes.c_int64 * len(operand.shape))(*operand.shape)
         return tensors
 
+    def tiled_output_shapes(self, inputs: ctypes.Array[_capi.Tensor], tiling: _capi.Tiling) -> list[Shape]:
+        shapes = [(ctypes.c_int64 * len(tensor.shape))() for tensor in self.outputs.tensors]
+        for position, shape in enumerate(shapes):
+            api.model_get_tiled_output_shape(self.handle, tiling, inputs, len(inputs), position, shape)
+        return [tuple(shape) for shape in shapes]
+
     def describe_outputs(self, operands: Sequence[Operand]) -> ctypes.Array[_capi.Buffer]:
         buffers = (_capi.Buffer * len(operands))()
         for buffer, kind, operand in zip(buffers, self.outputs.types, operands):
@@ -117,14 +125,25 @@ class Context:
 
     def __init__(self, model: Model, threads: int = 0) -> None:
         self.model = model
+        self._tiling: Tiling | None = None
+        self._tiles: _capi.Tiling | None = None  # Set if every run is tiled.
         self.handle = ctypes.c_void_p()
         api.context_create(model.handle, self.handle)
-        _own(self, self.handle, api.context_free)
+        own(self, self.handle, api.context_free)
         api.context_set_threads(self.handle, threads)
         self.own_stream = Stream(api.context_get_stream(self.handle) or 0)
         self._stream = self.own_stream
         self.replay: Replay | None = None
         """Of the last run, if it has one."""
+
+    def use_tiling(self, tiling: Tiling | None) -> None:
+        if tiling == self._tiling:
+            return
+        if not isinstance(tiling, Tiling | None):
+            raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
+        self.replay = None
+        api.context_allow_tiling(self.handle, tiling._describe() if tiling and tiling.only_if_needed else None)
+        self._tiling, self._tiles = tiling, tiling._describe() if tiling and not tiling.only_if_needed else None
 
     def use_stream(self, stream: Stream) -> None:
         if stream.handle != self._stream.handle:
@@ -134,6 +153,8 @@ class Context:
 
     def output_shapes(self, inputs: ctypes.Array[_capi.Tensor]) -> list[Shape]:
         """Checks the inputs' shapes too."""
+        if self._tiles:
+            return self.model.tiled_output_shapes(inputs, self._tiles)
         model = self.model
         dimensions = (ctypes.c_int64 * len(model.dimensions))()
         api.context_bind_dimensions(self.handle, inputs, len(inputs), dimensions)
@@ -145,7 +166,11 @@ class Context:
         return shapes
 
     def run(self, inputs: ctypes.Array[_capi.Tensor], outputs: ctypes.Array[_capi.Buffer], *, wait: bool) -> None:
-        (api.context_run if wait else api.context_enqueue)(self.handle, inputs, len(inputs), outputs, len(outputs))
+        request = inputs, len(inputs), outputs, len(outputs)
+        if self._tiles:
+            api.context_run_tiled(self.handle, self._tiles, *request)
+        else:
+            (api.context_run if wait else api.context_enqueue)(self.handle, *request)
 
     def time(self, inputs: ctypes.Array[_capi.Tensor], outputs: ctypes.Array[_capi.Buffer], runs: int) -> float:
         timing = _capi.Timing()

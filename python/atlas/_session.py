@@ -18,6 +18,7 @@ from atlas._compiler import CompileOptions, ModelSource, read_source
 from atlas._errors import Error, ModelWarning
 from atlas._replay import Replay
 from atlas._runtime import Context, Model, Operand, Shape, Signature, TensorInfo
+from atlas._tiling import Tiling
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -104,20 +105,22 @@ class Session:
         input_feed: Mapping[str, Any],
         *,
         out: Mapping[str, Any] | None = None,
+        tiling: Tiling | None = None,
     ) -> list[Any]:
         """Returns the outputs named, or all of them.
 
         Inputs are NumPy arrays, or anything with DLPack. If one is a PyTorch tensor or a CuPy array, so are the
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
+        `tiling` runs the model on overlapping tiles of an image, and blends the results.
         """
-        is_plain = output_names is None and out is None
+        is_plain = output_names is None and out is None and tiling is None
         if is_plain and (outputs := self._replay(input_feed)) is not None:
             return outputs
         signature, out = self._model.outputs, out or {}
         if isinstance(output_names, str):
             raise Error(f"output_names must be a list or None, as in [{output_names!r}]")
         _check_names([*(output_names or ()), *out], signature, "output")
-        with self._context() as context:
+        with self._context(tiling) as context:
             request = self._prepare(context, input_feed, out)
             context.run(request.tensors, request.buffers, wait=not request.is_ordered)
             context.replay = Replay.of(context, *request[:4]) if is_plain else None
@@ -200,7 +203,7 @@ class Session:
         return operand
 
     @contextlib.contextmanager
-    def _context(self) -> Iterator[Context]:
+    def _context(self, tiling: Tiling | None = None) -> Iterator[Context]:
         """Each thread that is running has a context to itself. The state lives in one, so there they take turns."""
         with self._turn:
             try:
@@ -208,6 +211,7 @@ class Session:
             except IndexError:
                 context = Context(self._model, self._threads)
             try:
+                context.use_tiling(tiling)
                 yield context
             finally:
                 self._idle.append(context)

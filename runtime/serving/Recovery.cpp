@@ -61,7 +61,9 @@ Status Recovery::enqueue(const Request &request, bool pipelined,
   Status outcome = context.enqueue(request, pipelined);
   if (!isShortage(outcome))
     return outcome;
-  ATLAS_ASSIGN(CheckedRequest whole, CheckedRequest::make(module, request));
+  ATLAS_ASSIGN(CheckedRequest whole,
+               CheckedRequest::make(module, request,
+                                    context.tiedTensors().heldDimensions()));
   return recover(whole, std::move(outcome), tiling);
 }
 

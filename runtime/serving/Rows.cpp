@@ -33,9 +33,10 @@ void OwnedRequest::setRows(const fb::ModuleT &module, int64_t rows) {
 }
 
 Result<CheckedRequest> CheckedRequest::make(const fb::ModuleT &module,
-                                            const Request &request) {
+                                            const Request &request,
+                                            Dimensions held) {
   std::vector<int64_t> dimensions(module.dimensions.size());
-  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions));
+  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions, held));
   ATLAS_ASSIGN(TensorBytes bytes, TensorBytes::evaluate(module, dimensions));
   ATLAS_TRY(
       BufferChecker().check(module, request, bytes.inputs, bytes.outputs));

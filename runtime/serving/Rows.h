@@ -39,8 +39,9 @@ private:
 
 /// A request that has passed every check that a context would make of it.
 struct CheckedRequest {
-  static Result<CheckedRequest> make(const fb::ModuleT &module,
-                                     const Request &request);
+  /// `held` is as for bindDimensions.
+  static Result<CheckedRequest>
+  make(const fb::ModuleT &module, const Request &request, Dimensions held = {});
 
   /// The rows [first, first + count), in the same buffers.
   OwnedRequest slice(const fb::ModuleT &module, int64_t first,

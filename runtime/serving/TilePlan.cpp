@@ -186,6 +186,8 @@ Status Planner::placeTiles(size_t axis) {
 Result<TilePlan> Planner::run() {
   plan.window = tiling.window;
   ATLAS_TRY(checkTiling(tiling));
+  if (!model.variant().tied.empty())
+    return refuse("the model has state, which each tile would change");
   ATLAS_TRY(findImage());
   ATLAS_TRY(chooseTile());
   describeInputs();

@@ -1,0 +1,68 @@
+"""The machine's devices, their memory, and traces of what runs on them."""
+
+import contextlib
+import ctypes
+import dataclasses
+import os
+from collections.abc import Iterator
+
+from atlas._capi import api, text
+from atlas._errors import Error
+from atlas._runtime import device_properties
+
+_NO_LIMIT = ctypes.c_size_t(-1).value
+
+
+@dataclasses.dataclass(frozen=True)
+class Device:
+    __module__ = "atlas"
+
+    device: str
+    """As Session takes it: "cpu" or "cuda:N"."""
+    name: str
+    capability: tuple[int, int] | None
+    free_bytes: int
+    total_bytes: int
+    tf32: bool
+    bf16: bool
+
+
+def _describe(device: str) -> Device:
+    found = device_properties(device)
+    capability = divmod(found.capability, 10) if found.capability else None
+    sizes = found.free_bytes, found.total_bytes
+    return Device(device, text(found.name), capability, *sizes, bool(found.tf32), bool(found.bf16))
+
+
+def devices() -> list[Device]:
+    """The GPUs, if there are any, and then the CPU."""
+    count = ctypes.c_size_t()
+    with contextlib.suppress(Error):
+        api.count_gpus(count)
+    return [_describe(name) for name in (*(f"cuda:{i}" for i in range(count.value)), "cpu")]
+
+
+def set_memory_limit(device: str, limit: int | None) -> None:
+    """Caps the bytes that all sessions on a device may hold together. None lifts the cap."""
+    if limit is not None and not 0 <= limit <= _NO_LIMIT:
+        raise Error(f"the limit must be a number of bytes or None, not {limit}")
+    api.device_set_memory_limit(device.encode(), _NO_LIMIT if limit is None else limit)
+
+
+def release_memory(device: str) -> None:
+    """Hands back the memory that ATLAS keeps for reuse, so that another library can have it."""
+    api.device_release_memory(device.encode())
+
+
+@contextlib.contextmanager
+def trace(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Writes a timeline of every run within the block, for Perfetto."""
+    api.trace_start()
+    try:
+        yield
+    finally:
+        try:
+            api.trace_stop(os.fsencode(path))
+        except Error:
+            api.trace_stop(None)
+            raise
