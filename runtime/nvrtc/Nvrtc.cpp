@@ -63,9 +63,9 @@ namespace {
 std::vector<std::string> searchPath() {
   static const char anchor = 0;
   std::string home = SharedLibrary::folderOf(&anchor);
-  // The last is where pip puts it, seen from the wheel's libraries.
-  std::vector<std::string> folders = {"", home + "/", home + "/../lib/",
-                                      home + "/../../nvidia/cu13/lib/"};
+  // First where pip puts the release that the wheel depends on.
+  std::vector<std::string> folders = {home + "/../../nvidia/cu13/lib/", "",
+                                      home + "/", home + "/../lib/"};
   for (const std::string &root :
        {environment("CUDA_HOME"), environment("CUDA_PATH"),
         environment("CONDA_PREFIX"), std::string("/usr/local/cuda")})
