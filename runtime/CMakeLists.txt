@@ -103,6 +103,14 @@ add_library(AtlasRuntimeApi OBJECT
   api/State.cpp)
 target_link_libraries(AtlasRuntimeApi PUBLIC AtlasRuntimeCore)
 
+# Parsing these is half the cost of compiling each file.
+if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  target_precompile_headers(AtlasRuntimeCore PRIVATE
+    <runtime/format/artifact_generated.h> <chrono> <functional> <list> <map>
+    <mutex> <unordered_map> <variant>)
+  target_precompile_headers(AtlasRuntimeApi REUSE_FROM AtlasRuntimeCore)
+endif()
+
 add_library(atlas_runtime SHARED)
 add_library(Atlas::Runtime ALIAS atlas_runtime)
 target_include_directories(atlas_runtime

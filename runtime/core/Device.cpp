@@ -31,7 +31,7 @@ constexpr atlas_device_profile cpuDefaults =
   //                 name     precision rows tile plans idle       staging
              {profileSize, "cpu",   "fp32",   8,   512, 16,   256 * mib, 0};
 constexpr Tier tiers[] = {
-  {36 * gib, {profileSize, "40gb",  "fp16",   64,  512, 32,   2 * gib,   256 * mib}},
+  {36 * gib, {profileSize, "40gb",  "fp16",   32,  512, 32,   2 * gib,   256 * mib}},
   {20 * gib, {profileSize, "24gb",  "fp16",   32,  512, 32,   gib,       128 * mib}},
   {10 * gib, {profileSize, "12gb",  "fp16",   16,  512, 16,   256 * mib, 64 * mib}},
   {5 * gib,  {profileSize, "6gb",   "fp16",   8,   512, 16,   128 * mib, 32 * mib}},

@@ -92,18 +92,31 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
   }
 
   ATLAS_TRY(recovery.enqueue(batch.view(), /*pipelined=*/false));
-  ATLAS_TRY(own.executor().synchronize());
 
   for (size_t i = 0; i < outputs.size(); ++i) {
+    if (batch.outputs[i].memory != ATLAS_DEVICE_MEMORY)
+      continue;
     Address next = addressOf(batch.outputs[i].data);
     for (const CheckedRequest *request : requests) {
       size_t bytes = request->bytes.outputs[i];
       ATLAS_TRY(copy(addressOf(request->request.outputs[i].data), next, bytes,
-                     batch.outputs[i].memory));
+                     ATLAS_DEVICE_MEMORY));
       next += bytes;
     }
   }
   return own.executor().synchronize();
+}
+
+void BatchRunner::deliver(const CheckedRequest &request,
+                          int64_t firstRow) const {
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    const atlas_buffer &output = request.request.outputs[i];
+    int64_t bytes = request.bytes.outputs[i];
+    Address stack = outputs[i][ATLAS_HOST_MEMORY].address;
+    if (output.memory == ATLAS_HOST_MEMORY && bytes != 0)
+      std::memcpy(output.data,
+                  pointerTo(stack + bytes / request.rows * firstRow), bytes);
+  }
 }
 
 } // namespace atlas::rt

@@ -22,6 +22,10 @@ public:
   Status runAlone(const CheckedRequest &request);
   Status runMerged(std::span<const CheckedRequest *const> requests);
 
+  /// Copies a request's host outputs out of the last merged run, in which it
+  /// started at `firstRow`.
+  void deliver(const CheckedRequest &request, int64_t firstRow) const;
+
   Context &context() { return own; }
 
 private:

@@ -181,11 +181,17 @@ void Batcher::serve(BatchRunner &runner, Jobs &batch) {
       requests.push_back(&job.request);
     return runner.runMerged(requests);
   };
-  bool merged = batch.size() > 1 && guarded(runMerged).ok();
+  if (batch.size() > 1 && guarded(runMerged).ok()) {
+    // Each goes as soon as it can, so the next batch gathers during the copies.
+    for (int64_t row = 0; Job &job : batch) {
+      runner.deliver(job.request, std::exchange(row, row + job.request.rows));
+      job.done({});
+    }
+    return;
+  }
   // After a failure each runs alone, so that one's bad data fails no other.
   for (Job &job : batch)
-    job.done(merged ? Status()
-                    : guarded([&] { return runner.runAlone(job.request); }));
+    job.done(guarded([&] { return runner.runAlone(job.request); }));
 }
 
 } // namespace atlas::rt

@@ -62,6 +62,11 @@ target_compile_definitions(atlas-runtime-tests
 add_dependencies(atlas-runtime-tests atlas-run AtlasStandInNvrtc AtlasNvtxSpy)
 add_test(NAME runtime COMMAND atlas-runtime-tests)
 
+foreach(target AtlasRuntimeTesting atlas-runtime-tests)
+  target_precompile_headers(${target} PRIVATE
+    <runtime/format/artifact_generated.h> <filesystem> <future> <gtest/gtest.h>)
+endforeach()
+
 add_executable(atlas-api-from-c api_from_c.c)
 target_compile_options(atlas-api-from-c PRIVATE -std=c99 -pedantic-errors)
 target_link_libraries(atlas-api-from-c PRIVATE Atlas::Runtime)

@@ -8,6 +8,17 @@
 namespace atlas::test {
 namespace {
 
+/// Keeps the card's context between tests: starting one takes half a second.
+class OpenGpu : public testing::Environment {
+  void SetUp() override { (void)gpu.emplace().open(0); }
+  void TearDown() override { gpu.reset(); }
+
+  std::optional<rt::Gpu> gpu;
+};
+
+[[maybe_unused]] const auto *const openGpu =
+    testing::AddGlobalTestEnvironment(new OpenGpu);
+
 class HopperTest : public testing::Test {
 protected:
   void SetUp() override {

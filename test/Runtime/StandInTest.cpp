@@ -122,7 +122,7 @@ TEST(Profiles, FollowTheCardsMemoryAndCapability) {
   EXPECT_EQ(profileOf("4000000000", "61"), "small fp32 4 256");
   EXPECT_EQ(profileOf("6000000000", "75"), "6gb fp16 8 512");
   EXPECT_EQ(profileOf("25000000000", "89"), "24gb fp16 32 512");
-  EXPECT_EQ(profileOf("85000000000", "90"), "40gb fp16 64 512");
+  EXPECT_EQ(profileOf("85000000000", "90"), "40gb fp16 32 512");
 }
 
 TEST(Loading, ACardThatIsFullMakesRunsSplit) {
