@@ -90,7 +90,11 @@ void Staging::release() {
 /// What does not fit, or cannot be pinned, is left to the driver's own staging,
 /// which is as right but blocks.
 Status Staging::reservePinned(const Transfers &transfers) {
-  size_t most = program.describe().profile.staging_bytes;
+  Lane &lane = lanes[current];
+  // Pinning takes about 0.4 ms a megabyte, which only overlap pays back.
+  size_t most = transfers.pipelined
+                    ? program.describe().profile.staging_bytes
+                    : std::max(lane.pinned.bytes(), 4 * chunkBytes);
   size_t bytes = 0;
   for (const auto *copies : {&transfers.inputs, &transfers.outputs}) {
     for (const Transfers::Copy &copy : *copies) {
@@ -99,7 +103,6 @@ Status Staging::reservePinned(const Transfers &transfers) {
         bytes += alignUp(copy.bytes, alignment);
     }
   }
-  Lane &lane = lanes[current];
   lane.pinnedUsed = 0;
   if (bytes <= lane.pinned.bytes())
     return {};
