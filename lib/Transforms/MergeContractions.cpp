@@ -1,4 +1,4 @@
-//===- MergeContractions.cpp - Fewer, larger products for tensor cores ----===//
+//===- MergeContractions.cpp - Products as tensor cores like them ---------===//
 
 #include "Rewriting.h"
 
@@ -133,6 +133,46 @@ static void widenGroups(ConvOp conv, const Target &target) {
   conv.setGroups(c->groups() / factor);
 }
 
+//===----------------------------------------------------------------------===//
+// Operands that can't be read in whole accesses
+//===----------------------------------------------------------------------===//
+
+/// Gives a large matmul copies of its operands that have k contiguous, and
+/// padded with zeros to a multiple of 16 bytes, where it would crawl without.
+static void alignOperands(MatmulOp matmul, const Target &target) {
+  constexpr int64_t fewestProducts = 1 << 27, fewestUses = 128,
+                    accessBytes = 16;
+  std::optional<Contraction> c = Contraction::of(matmul);
+  if (!c || !c->suitsTensorCores(target) || !c->depth().isConstant() ||
+      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts ||
+      std::min(c->rows().upperBound(), c->columns().upperBound()) < fewestUses)
+    return;
+  int64_t whole = accessBytes / c->elementBytes();
+  Expr depth = ceilDiv(c->depth(), whole) * whole;
+  auto isSlow = [&](Side side) {
+    VectorAccess access = c->access(side);
+    // Only narrow types are transposed on their way to the tensor cores.
+    return access.width < whole ||
+           (access.axis != Axis::K && !isNarrow(c->element()));
+  };
+  bool pads = depth != c->depth() && (isSlow(Side::A) || isSlow(Side::B));
+  TensorBuilder b(matmul);
+  auto copy = [&](Value lines) {
+    Shape shape = shapeOf(lines);
+    shape.back() = depth;
+    return b.materialize(!pads ? lines
+                               : b.pad(lines, b.scalar(c->element(), 0),
+                                       Shape(shape.size(), 0), shape));
+  };
+  auto order = llvm::to_vector(llvm::seq(rankOf(matmul.getRhs())));
+  std::swap(order.end()[-1], order.end()[-2]);
+  if (pads || isSlow(Side::B))
+    matmul.getRhsMutable().set(
+        b.transpose(copy(b.transpose(matmul.getRhs(), order)), order));
+  if (pads)
+    matmul.getLhsMutable().set(copy(matmul.getLhs()));
+}
+
 namespace {
 struct MergeContractionsPass
     : impl::MergeContractionsPassBase<MergeContractionsPass> {
@@ -145,6 +185,8 @@ struct MergeContractionsPass
     for (Operation *op : opsOf(getOperation())) {
       if (auto conv = dyn_cast<ConvOp>(op))
         widenGroups(conv, *device);
+      else if (auto matmul = dyn_cast<MatmulOp>(op))
+        alignOperands(matmul, *device);
       else if (device->isHopper() && isAdd(op) &&
                !(op->hasOneUse() && isAdd(*op->user_begin())))
         shareSums(op, *device);

@@ -38,3 +38,10 @@ func.func @narrow_groups(%x: !image) -> !image {
       : (!image, tensor<128x3x3x4xf16>) -> !image
   return %0 : !image
 }
+
+// CHECK-LABEL: func @odd_depth
+// CHECK: atlas.matmul {{.*}} (tensor<1024x1008xf16>, tensor<1008x512xf16>)
+func.func @odd_depth(%a: tensor<1024x1001xf16>, %b: tensor<1001x512xf16>) -> tensor<1024x512xf16> {
+  %0 = atlas.matmul %a, %b : (tensor<1024x1001xf16>, tensor<1001x512xf16>) -> tensor<1024x512xf16>
+  return %0 : tensor<1024x512xf16>
+}

@@ -59,3 +59,16 @@ func.func @depthwise_filters_run_along_channels(%x: tensor<1x8x8x16xf16>) -> ten
       : (tensor<1x8x8x16xf16>, tensor<16x3x3x1xf16>) -> tensor<1x8x8x16xf16>
   return %0 : tensor<1x8x8x16xf16>
 }
+
+// A transposed 2x2 convolution at stride 2 is a matmul with four pixels a row.
+// CHECK-LABEL: func @transposed
+// CHECK-NOT: atlas.pad %arg0
+// CHECK: atlas.matmul %arg0, {{.*}} -> tensor<1x4x4x32xf32>
+func.func @transposed(%x: tensor<1x4x4x16xf32>, %w: tensor<8x2x2x16xf32>) -> tensor<1x8x8x8xf32> {
+  %zero = atlas.constant dense<0.0> : tensor<f32>
+  %0 = "atlas.pad"(%x, %zero) {low = #atlas.sizes<"0, 1, 1, 0">, steps = array<i64: 1, 2, 2, 1>}
+      : (tensor<1x4x4x16xf32>, tensor<f32>) -> tensor<1x9x9x16xf32>
+  %1 = atlas.conv %0, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 0, 0>, groups = 1}
+      : (tensor<1x9x9x16xf32>, tensor<8x2x2x16xf32>) -> tensor<1x8x8x8xf32>
+  return %1 : tensor<1x8x8x8xf32>
+}

@@ -322,6 +322,32 @@ def test_one_triangle_of_symmetric_products(backend, size, settings):
     problems.check(backend, "wgmma:triangle=1," + settings, repeats=10)
 
 
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("flags", [[], ["--precision", "fp32"]], ids=["tf32", "strict"])
+def test_transposed_convolutions(backend, flags):
+    """They are computed from the input as it is, a block of the result at a time."""
+    problems = Problems("float")
+    for window, settings in (
+        ((2, 2), "strides=[2,2]"),
+        ((4, 4), "strides=[2,2], pads=[1,1,1,1]"),
+        ((3, 5), "strides=[2,3], pads=[1,0,1,2], output_padding=[1,0]"),
+        ((2, 3), "strides=[3,1]"),
+        ((6,), "strides=[3]"),
+    ):
+        x = problems.tensor(2, 12, *(5, 6)[: len(window)])
+        w, bias = problems.tensor(12, 8, *window, constant=True), problems.tensor(8, constant=True)
+        problems.output(problems.node(f"ConvTranspose<{settings}>({x}, {w}, {bias})"))
+    problems.check(backend, flags=flags)
+
+
+@on_tensor_cores
+@pytest.mark.parametrize("element", ["float16", "float"])
+def test_large_unaligned_operands_are_copied(backend, element):
+    problems = Problems(element).matmul(700, 520, 403).matmul(640, 525, 416, weights=False)
+    summary = problems.check(backend)
+    assert summary["target"] != "sm_90" or not any(kernel["schedule"].startswith("mma") for kernel in summary["cubins"])
+
+
 def random_extent():
     """Tiny, odd, or a multiple of the widths that kernels care about."""
     return int(random.choice([1, 1, 2, 8, 8, 32]) * random.randint(1, random.choice([4, 20])))
