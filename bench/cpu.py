@@ -53,7 +53,7 @@ def peer_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
 
 def draw_feeds(peer: onnxruntime.InferenceSession, dimensions: dict[str, int]) -> dict[str, np.ndarray]:
     """Floats are standard normal. Integers are 1, as suits a mask, except for token ids."""
-    feeds = {}
+    feeds: dict[str, np.ndarray] = {}
     for value in peer.get_inputs():
         if unknown := [extent for extent in value.shape if not isinstance(extent, int) and extent not in dimensions]:
             raise Failure(f"input '{value.name}' needs --dim {unknown[0]}=N")

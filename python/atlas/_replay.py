@@ -4,7 +4,7 @@ Checking and describing a run's tensors takes longer than a small model does to 
 """
 
 import ctypes
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,8 @@ from atlas import _capi
 from atlas._capi import api
 from atlas._runtime import Context, Operand
 
-_view = ctypes.c_char.from_buffer  # It refuses an array that is empty or read-only, or has gaps.
+# It refuses an array that is empty or read-only, or has gaps.
+_view: Callable[[Any], ctypes.c_char] = ctypes.c_char.from_buffer
 
 
 class Replay:
