@@ -31,7 +31,11 @@ static std::optional<Expr> normalizedLength(FusionOp fusion) {
     return op.getKind() == ReduceKind::Sum &&
            (element.isF32() || isNarrow(element));
   };
-  if (!axes || llvm::range_size(sums) > mostSums || !llvm::all_of(sums, isSum))
+  // A block takes the sums one after another, and more would outlast a launch.
+  if (!axes || !llvm::all_of(sums, isSum) ||
+      int64_t(llvm::range_size(sums)) *
+              std::max<int64_t>(product(axes->keptShape).upperBound(), 1) >
+          mostSums)
     return std::nullopt;
   Index point = identityIndex(fusion.getDomain());
   bool keepsOrder = linearize(fusion.getResultIndex(0, point),

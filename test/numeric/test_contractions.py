@@ -178,7 +178,7 @@ def test_skinny_computes_its_operand(backend):
 
 
 @pytest.mark.backends("stand_in", "cuda")
-@pytest.mark.parametrize(("norm", "rows", "depth"), [("RMSNormalization", 1, 2200), ("LayerNormalization", 3, 1003)])
+@pytest.mark.parametrize(("norm", "rows", "depth"), [("RMSNormalization", 2, 2200), ("LayerNormalization", 1, 1003)])
 def test_skinny_normalises_its_operand(backend, norm, rows, depth):
     text = f"(float16[1,{rows},{depth}] x) => (float16[] y) {{ h = {norm}(x, scale) y = MatMul(h, w) }}"
     weights = {"scale": normal(depth, dtype=np.float16), "w": normal(depth, 1100, dtype=np.float16)}

@@ -22,7 +22,10 @@ WgmmaWork WgmmaWork::of(const CopyLayouts &layouts) {
   WgmmaWork work{c.batches().upperBound(), c.rows().upperBound(),
                  c.columns().upperBound(), layouts.steps().upperBound(),
                  trafficBytes(fusion).upperBound()};
-  work.readsPixels = layouts.a.back().pixels.has_value();
+  const SourceOfA &a = layouts.a.back();
+  work.readsPixels = a.pixels.has_value();
+  Expr pitch = a.pixels ? a.pixels->strides[0] : a.matrix->pitch;
+  work.straddles = !(pitch * c.elementBytes()).isMultipleOf(wgmmaStepBytes);
 
   for (Operation &op : fusion.getBody()->without_terminator()) {
     work.epilogueCost += elementCost(&op);
@@ -65,7 +68,8 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
   constexpr double cycles = 1850, cyclesAtFullPower = 1580;
   // Lines of 128 bytes, for each multiprocessor. L2 is faster where several
   // ask for the same line.
-  constexpr double pixels = 500, distinctLines = 370, lines = 780;
+  constexpr double pixels = 500, straddling = 340, distinctLines = 370,
+                   lines = 780;
   constexpr double loadLatency = 0.7, pixelBox = 0.04;
   const auto &[work, config] = job;
   auto m = double(config.tileM), n = double(config.tileN);
@@ -82,6 +86,7 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
                work.columns > config.tileN ? 0 : loadedM / distinctLines);
   return overlapped({products, shared, l2,
                      work.readsPixels ? pixelBox + loadedM / pixels : 0,
+                     work.straddles ? loadedM / straddling : 0,
                      ringTurns ? loadLatency / double(config.stages - 1) : 0});
 }
 

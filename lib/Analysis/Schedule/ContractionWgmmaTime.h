@@ -14,7 +14,8 @@ struct WgmmaWork {
   int64_t traffic;
   /// For each sum: the epilogue's instructions, and the bytes that it reads.
   int64_t epilogueCost = 0, sideBytes = 0;
-  bool readsPixels = false;
+  /// Whether A is read as pixels, and whether its runs straddle lines of L2.
+  bool readsPixels = false, straddles = false;
 
   static WgmmaWork of(const CopyLayouts &layouts);
   /// Counts those too that a cluster has beyond the last row.
