@@ -19,3 +19,10 @@ endif()
 add_compile_options(-Wall -Wextra -Wno-unused-parameter
   -Wno-missing-field-initializers -ffunction-sections -fdata-sections)
 add_link_options(LINKER:--gc-sections)
+
+option(ATLAS_FUZZ "Build the fuzzers, and everything with sanitizers (needs Clang)" OFF)
+if(ATLAS_FUZZ)
+  add_compile_options(-O1 -g1 -fsanitize=address,undefined,fuzzer-no-link
+    -fno-sanitize=vptr -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=address,undefined)
+endif()

@@ -28,6 +28,18 @@ def Atlas_ReadSizeOp : Atlas_ControlOp<"read_size"> {
   let hasVerifier = 1;
 }
 
+def Atlas_CheckSizeOp : Atlas_ControlOp<"check_size"> {
+  let summary = "Fails the run unless data agrees with a size";
+  let description = [{
+    ```mlir
+    atlas.check_size <"seq[1:512]"> = %count : tensor<i64>
+    ```
+  }];
+  let arguments = (ins Atlas_SizesAttr:$size, Atlas_Tensor:$value);
+  let assemblyFormat = "$size `=` $value attr-dict `:` type($value)";
+  let hasVerifier = 1;
+}
+
 def Atlas_IfOp : Atlas_ControlOp<"if"> {
   let summary = "Runs one of two regions";
   let description = [{

@@ -48,6 +48,7 @@ add_library(AtlasRuntimeCore STATIC
   core/Allocator.cpp
   core/BoundPlan.cpp
   core/Context.cpp
+  core/ControlFlow.cpp
   core/Device.cpp
   core/MemoryPool.cpp
   core/Meter.cpp

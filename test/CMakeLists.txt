@@ -19,6 +19,11 @@ function(atlas_add_pytest folder)
     "PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endfunction()
 
+if(ATLAS_FUZZ)
+  add_subdirectory(Fuzz)
+  return()
+endif()
+
 add_subdirectory(StandIn)
 add_subdirectory(Runtime)
 if(NOT ATLAS_BUILD_COMPILER)

@@ -20,6 +20,7 @@ atlas_add_library(AtlasAnalysis
     Schedule/CpuNest.cpp
     Schedule/Family.cpp
     Schedule/Loop.cpp
+    Schedule/NarrowWeights.cpp
     Schedule/Operands.cpp
     Schedule/OwnKernel.cpp
     Schedule/Reduction.cpp

@@ -35,6 +35,13 @@ SmallVector<func::FuncOp> straightFunctions(func::FuncOp function) {
   return functions;
 }
 
+SmallVector<FusionOp> launchesOf(func::FuncOp function) {
+  SmallVector<FusionOp> fusions;
+  for (func::FuncOp part : straightFunctions(function))
+    llvm::append_range(fusions, part.getOps<FusionOp>());
+  return fusions;
+}
+
 Shape dimensionsDefinedBy(Operation *op) {
   Shape dimensions;
   if (isControl(op))
@@ -96,6 +103,12 @@ LogicalResult ReadSizeOp::verify() {
   return verifyDefinitions(*this);
 }
 
+LogicalResult CheckSizeOp::verify() {
+  if (!isScalar(getValue(), 64) || !isOneSize(getSize()))
+    return emitError("needs one size, and a scalar i64");
+  return success();
+}
+
 LogicalResult IfOp::verifyRegions() {
   if (!isScalar(getCondition(), 1))
     return emitError("the condition must be a scalar Boolean");
@@ -114,7 +127,7 @@ LogicalResult LoopOp::verifyRegions() {
   size_t variables = getNumOperands();
   YieldOp yield = yieldOf(getBody());
   if (!yield || yield.getNumOperands() != getNumResults() ||
-      getNumResults() < variables)
+      getNumResults() < std::max<size_t>(variables, 1))
     return emitError("the body must yield a value for each result");
   TypeRange types(getResults().take_front(variables));
   if (TypeRange(getBody().getArguments()) != types ||

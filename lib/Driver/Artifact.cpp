@@ -5,6 +5,7 @@
 #include "atlas/Analysis/Cost.h"
 #include "atlas/Analysis/Plan.h"
 #include "atlas/Analysis/State.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;
@@ -383,7 +384,9 @@ ArtifactContents::convert(const Variant &variant) {
   findPlaces(function);
   if (weights == WeightsAsConstants)
     addTiedTensors(function, *result);
-  result->plan = convert(function, variant.kernelOfLaunch, variant);
+  result->plan = function.getOps<SegmentOp>().empty()
+                     ? convert(function, variant.kernelOfLaunch, variant)
+                     : convertControlFlow(variant);
   // Every plan leaves its counters zero, so they can share them.
   int64_t stateBytes = variant.planned(stateAttribute);
   for (const SizeClass &small : variant.sizeClasses) {

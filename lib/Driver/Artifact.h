@@ -56,6 +56,10 @@ private:
   void append(const Expr &size, std::vector<fb::SizeInstruction> &program);
   void append(const Atom &atom, std::vector<fb::SizeInstruction> &program);
 
+  class ControlSteps;
+  /// The plan of a function that is cut into segments.
+  Owned<fb::RegionT> convertControlFlow(const Variant &variant);
+
   Weights weights;
   std::vector<Place> argumentPlaces, resultPlaces;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;

@@ -3,6 +3,7 @@ atlas_add_library(AtlasDriver
     Api.cpp
     Artifact.cpp
     Compile.cpp
+    ControlSteps.cpp
     GraphApi.cpp
     Listings.cpp
     Loading.cpp

@@ -9,6 +9,7 @@
 #include "Registry.h"
 #include "Tuner.h"
 #include "atlas/Analysis/Rows.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "atlas/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/File.h"
@@ -149,7 +150,7 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
     if (llvm::Error error = TuningFile::read(existing).moveInto(file))
       return emitError(UnknownLoc::get(&context),
                        llvm::toString(std::move(error)));
-  SmallVector<func::FuncOp> plans{*variant.function};
+  SmallVector<func::FuncOp> plans = straightFunctions(*variant.function);
   for (SizeClass &small : variant.sizeClasses)
     plans.push_back(*small.function);
   double seconds = options.tuneSeconds / static_cast<double>(plans.size());
@@ -157,12 +158,23 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
     if (failed(tune(plan, *variant.target, file, {seconds, options.remarks},
                     progress)))
       return failure();
+  // The segments' workspaces may have changed.
+  auto passes = PassManager::on<func::FuncOp>(&context);
+  passes.addPass(createPlanSegmentsPass());
+  if (failed(passes.run(*variant.function)))
+    return failure();
   return writeText(options.tuning, file.text());
 }
 
 LogicalResult Compilation::addSizeClasses(Variant &variant,
                                           func::FuncOp unfused,
                                           const PipelineOptions &pipeline) {
+  if (!unfused.getOps<SegmentOp>().empty()) {
+    if (options.sizeClasses && !options.sizeClasses->empty())
+      return emitError(UnknownLoc::get(&context),
+                       "a model with control flow cannot have size classes");
+    return success();
+  }
   FailureOr<std::vector<Limits>> classes =
       options.sizeClasses ? checkSizeClasses(unfused, *options.sizeClasses)
                           : chooseSizeClasses(unfused, *variant.target);

@@ -3,6 +3,7 @@
 #include "Loading.h"
 
 #include "Marking.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "atlas/Dialect/Ops.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/Parser/Parser.h"
@@ -29,15 +30,19 @@ static LogicalResult checkModel(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() ||
       !llvm::all_of(function.getArgumentTypes(), isValidTensor))
     return function.emitError("the function must be one block, of tensors");
-  for (Operation &op : function.front().without_terminator()) {
-    if (!isa<AtlasDialect>(op.getDialect()) || isa<YieldOp>(op))
-      return op.emitError("only ops of the atlas dialect can be compiled");
-    auto weight = op.getAttrOfType<DenseResourceElementsAttr>("value");
+  WalkResult result = function.getBody().walk([](Operation *op) -> WalkResult {
+    if (!isa<AtlasDialect>(op->getDialect()) && !isa<func::ReturnOp>(op) &&
+        !isa<SegmentOp>(op->getParentOp()))
+      return op->emitError("only ops of the atlas dialect can be compiled");
+    auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value");
     if (weight && !weight.getRawHandle().getBlob())
-      return op.emitError("the file has no data for the weight '")
+      return op->emitError("the file has no data for the weight '")
              << weight.getRawHandle().getKey() << "'";
-  }
-  return success();
+    return WalkResult::advance();
+  });
+  if (!result.wasInterrupted() && !isa<func::ReturnOp>(function.front().back()))
+    return function.emitError("the function must end with a return");
+  return failure(result.wasInterrupted());
 }
 
 FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
@@ -57,6 +62,8 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
       failed(markKeptNodes(function, options)))
     return failure();
   function->remove();
+  if (options.unfused)
+    function->setAttr(unfusedAttribute, UnitAttr::get(&context));
   auto nodes = module.get()->getAttrOfType<IntegerAttr>(nodeCountAttribute);
   return LoadedModel{function,
                      nodes ? nodes.getInt()

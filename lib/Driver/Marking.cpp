@@ -4,6 +4,7 @@
 
 #include "Variant.h"
 #include "atlas/Analysis/State.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "atlas/Support/Pattern.h"
 #include "atlas/Transforms/Passes.h"
 #include "llvm/ADT/SetVector.h"
@@ -78,7 +79,16 @@ static LogicalResult checkShapes(func::FuncOp function) {
     auto found = carried.find(dimension.name);
     return found == carried.end() ? std::nullopt : std::optional(found->second);
   };
+  Shape fromData;
+  function.walk(
+      [&](Operation *op) { fromData.append(dimensionsDefinedBy(op)); });
   for (const StateTensor &state : states) {
+    for (const Expr &dimension : fromData)
+      if (product(state.nextShape).dependsOn(dimension))
+        return refuse(function)
+               << "the output '"
+               << nameOf(function.getResultAttrDict(state.result))
+               << "' cannot be state, since its size comes from data";
     Shape expected = llvm::map_to_vector<4>(state.shape, [&](const Expr &size) {
       return size.substitute(advance);
     });

@@ -36,6 +36,7 @@ struct Options {
   Listing listing = Listing::None;
   /// For Listing::Mlir: "import", or one of the pipeline's stages.
   std::string lastStage = "plan";
+  bool unfused = false;
   bool json = false, remarks = false, quiet = false;
   bool help = false, version = false;
 };

@@ -3,6 +3,7 @@
 #include "Variant.h"
 
 #include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "runtime/nvrtc/Nvrtc.h"
 #include "runtime/support/System.h"
 #include "llvm/ADT/SetVector.h"
@@ -48,7 +49,7 @@ static std::string withoutBounds(StringRef text) {
 SmallVector<unsigned> KernelSet::add(func::FuncOp function,
                                      const Limits &limits) {
   SmallVector<unsigned> numbers;
-  for (FusionOp fusion : function.getOps<FusionOp>()) {
+  for (FusionOp fusion : launchesOf(function)) {
     // A kernel that was made for larger sizes is right for smaller ones.
     ExtraMemory extra = extraMemory(fusion);
     auto &alike = known[{withoutBounds(fingerprint(fusion)),
@@ -67,7 +68,7 @@ SmallVector<unsigned> KernelSet::add(func::FuncOp function,
 
 LogicalResult emitKernels(Variant &variant, bool checked) {
   KernelSet kernels;
-  variant.launches = llvm::to_vector(variant.function->getOps<FusionOp>());
+  variant.launches = launchesOf(*variant.function);
   variant.kernelOfLaunch = kernels.add(*variant.function, {});
   for (SizeClass &small : llvm::reverse(variant.sizeClasses))
     small.kernelOfLaunch = kernels.add(*small.function, small.limits);

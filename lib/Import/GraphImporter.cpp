@@ -2,6 +2,7 @@
 
 #include "GraphImporter.h"
 
+#include "ContribSchemas.h"
 #include "Operators/Operators.h"
 #include "llvm/ADT/MapVector.h"
 
@@ -33,6 +34,11 @@ static std::string operatorOf(const NodeProto &node) {
   return domain.empty() ? node.op_type() : domain + "." + node.op_type();
 }
 
+static std::string nameOf(const OpSchema &schema) {
+  return schema.domain().empty() ? schema.Name()
+                                 : schema.domain() + "." + schema.Name();
+}
+
 /// A node need not have a name, but its first output has one.
 static std::string nameOf(const NodeProto &node) {
   return node.name().empty() && node.output_size() ? node.output(0)
@@ -56,6 +62,8 @@ static Opsets withOpsetsOf(const Proto &proto, Opsets opsets = {}) {
 }
 
 static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
+  if (const OpSchema *schema = findContribSchema(operatorOf(node)))
+    return schema;
   if (!domainOf(node.domain()).empty())
     return nullptr;
   require(opsets.contains(""), "the model does not say which opset it uses");
@@ -64,8 +72,11 @@ static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
 }
 
 static bool isSupported(const OpSchema &schema) {
-  return schema.Name() == "If" || findConverter(schema.Name()) ||
-         schema.HasFunction() || schema.HasContextDependentFunction();
+  if (llvm::is_contained({"Bernoulli", "SequenceMap"}, schema.Name()))
+    return false; // ONNX defines them by operators that are not supported.
+  return llvm::is_contained({"If", "Loop", "Scan"}, schema.Name()) ||
+         findConverter(nameOf(schema)) || schema.HasFunction() ||
+         schema.HasContextDependentFunction();
 }
 
 /// ONNX's definition of a node in terms of other operators.
@@ -184,7 +195,7 @@ void GraphImporter::defineWeights(const onnx::GraphProto &body) {
 }
 
 void GraphImporter::defineOutputs(const NodeProto &node,
-                                  const Outputs &outputs) {
+                                  const Tensors &outputs) {
   for (auto [index, name] : llvm::enumerate(node.output())) {
     if (name.empty())
       continue;
@@ -207,11 +218,11 @@ static std::vector<std::string> outputNames(const onnx::GraphProto &body) {
 
 GraphImporter::Frame &GraphImporter::push(Frame frame) {
   require(stack.size() < maxNesting,
-          "functions and branches are nested more than {0} deep", maxNesting);
+          "functions and subgraphs are nested more than {0} deep", maxNesting);
   // Whatever follows the body belongs to the node that started it.
   frame.finish = [this, finish = std::move(frame.finish), name = nodeName,
                   type = operatorName, location = graph.builder.getLocation()](
-                     const Outputs &outputs) {
+                     const Tensors &outputs) {
     nodeName = name;
     operatorName = type;
     graph.builder.setLocation(location);
@@ -225,7 +236,7 @@ void GraphImporter::pop() {
     operatorName.clear();
     graph.builder.setLocation(graph.builder.getUnknownLoc());
   }
-  Outputs outputs;
+  Tensors outputs;
   for (const std::string &name : stack.back().outputs) {
     std::optional<Tensor> output = lookUp(name);
     require(output.has_value(), "the output '{0}' has no value", name);
@@ -236,15 +247,19 @@ void GraphImporter::pop() {
   finish(outputs);
 }
 
-void GraphImporter::enterBranch(const NodeRef &node, StringRef attribute,
-                                Continuation finish) {
+void GraphImporter::enterSubgraph(const Subgraph &subgraph,
+                                  const Tensors &inputs, Continuation finish) {
   const onnx::GraphProto &body =
-      llvm::find_if(node->attribute(), [&](const AttributeProto &given) {
-        return given.name() == attribute;
-      })->g();
-  require(body.output_size() == node->output_size(),
-          "its {0} has {1} outputs, not {2}", attribute, body.output_size(),
-          node->output_size());
+      llvm::find_if(subgraph.node->attribute(),
+                    [&](const AttributeProto &given) {
+                      return given.name() == subgraph.attribute;
+                    })
+          ->g();
+  require(body.input_size() == std::ssize(inputs) &&
+              body.output_size() == subgraph.outputs,
+          "its {0} has {1} inputs and {2} outputs, not {3} and {4}",
+          subgraph.attribute, body.input_size(), body.output_size(),
+          inputs.size(), subgraph.outputs);
   const Frame &outer = stack.back();
   push({&body.node(),
         outputNames(body),
@@ -254,7 +269,9 @@ void GraphImporter::enterBranch(const NodeRef &node, StringRef attribute,
         outer.prefix,
         outer.isBuiltIn,
         /*captures=*/true,
-        {node}});
+        {subgraph.node}});
+  for (auto [declared, input] : llvm::zip_equal(body.input(), inputs))
+    define(declared.name(), input);
   defineWeights(body);
 }
 
@@ -274,7 +291,7 @@ void GraphImporter::enterFunction(const NodeRef &node, const Inputs &inputs,
     }
   Frame &frame = push(
       {&function->node(), outputs,
-       [this, wanted](const Outputs &values) { defineOutputs(wanted, values); },
+       [this, wanted](const Tensors &values) { defineOutputs(wanted, values); },
        withOpsetsOf(*function, stack.back().opsets)});
   frame.prefix = nodeName + "/";
   frame.isBuiltIn = schema != nullptr;
@@ -290,30 +307,6 @@ void GraphImporter::enterFunction(const NodeRef &node, const Inputs &inputs,
     frame.attributes[given.name()] = &given;
   for (auto [index, name] : llvm::enumerate(function->input()))
     define(name, index < inputs.size() ? inputs[index] : std::nullopt);
-}
-
-/// A condition that is known picks its branch. Otherwise both are computed,
-/// which is harmless since no op has an effect, and a select picks the results.
-void GraphImporter::importIf(const NodeRef &node, const Tensor &condition) {
-  if (auto known = condition.knownReals()) {
-    enterBranch(
-        node, known->front() != 0 ? "then_branch" : "else_branch",
-        [this, node](const Outputs &taken) { defineOutputs(*node, taken); });
-    return;
-  }
-  auto merge = [this, node, condition](Outputs onTrue, const Outputs &onFalse) {
-    for (auto [a, b] : llvm::zip(onTrue, onFalse)) {
-      require(a.shape() == b.shape(),
-              "its condition is known only at run time, and its branches give "
-              "different shapes, {0} and {1}",
-              toString(a.shape()), toString(b.shape()));
-      a = a.where(condition, b);
-    }
-    defineOutputs(*node, onTrue);
-  };
-  enterBranch(node, "then_branch", [this, node, merge](const Outputs &onTrue) {
-    enterBranch(node, "else_branch", std::bind_front(merge, onTrue));
-  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -368,10 +361,14 @@ void GraphImporter::importNode(const NodeRef &proto) {
 
   Node node(graph, reader, *proto, *schema, inputs);
   node.verify();
-  if (const Converter *convert = findConverter(schema->Name()))
+  if (const Converter *convert = findConverter(nameOf(*schema)))
     return defineOutputs(*proto, (*convert)(node));
   if (schema->Name() == "If")
-    return importIf(proto, node.input(0).asScalar());
+    return importIf(proto, node);
+  if (schema->Name() == "Loop")
+    return importLoop(proto, node);
+  if (schema->Name() == "Scan")
+    return importScan(proto, node);
   int opset = static_cast<int>(frame.opsets.at(""));
   enterFunction(proto, inputs, defineByOnnx(*proto, inputs, *schema, opset),
                 schema);
@@ -392,8 +389,8 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
 }
 
 SmallVector<Tensor> GraphImporter::run() {
-  Outputs results;
-  stack.back().finish = [&](const Outputs &outputs) { results = outputs; };
+  Tensors results;
+  stack.back().finish = [&](const Tensors &outputs) { results = outputs; };
   defineWeights(model->graph());
   while (!stack.empty()) {
     Frame &frame = stack.back();

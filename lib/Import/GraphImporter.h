@@ -1,9 +1,10 @@
 //===- GraphImporter.h - The walk over a model's nodes --------------------===//
 //
 // A node is converted by the table in Operators/, or else stands for a body: a
-// function of the model's, ONNX's own definition of the operator, or a branch
-// of an If. Bodies are imported in place. Each has a frame on a stack that is
-// kept on the heap, so that no model can overflow the real one.
+// function of the model's, ONNX's own definition of the operator, or a subgraph
+// of an If, a Loop or a Scan. Functions are imported in place. Each has a frame
+// on a stack that is kept on the heap, so that no model can overflow the real
+// one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -38,10 +39,22 @@ public:
   llvm::SmallVector<Tensor> run();
 
 private:
-  using Outputs = llvm::SmallVector<Tensor>;
   /// Takes a body's outputs, back in the frame that started it.
-  using Continuation = std::function<void(const Outputs &)>;
+  using Continuation = std::function<void(const Tensors &)>;
   using NodeRef = std::shared_ptr<const onnx::NodeProto>;
+
+  /// The graph in an attribute of a node, and the outputs that it must have.
+  struct Subgraph {
+    NodeRef node;
+    llvm::StringRef attribute;
+    int64_t outputs;
+  };
+  /// What a Loop and a Scan do differently: the inputs that they give the body,
+  /// and their step from its outputs to LoopBuilder::finish's.
+  struct LoopForm {
+    std::function<Tensors()> arguments;
+    std::function<std::optional<Tensors>(const Tensors &)> finish;
+  };
 
   struct Frame {
     const google::protobuf::RepeatedPtrField<onnx::NodeProto> *nodes;
@@ -54,7 +67,7 @@ private:
     std::string prefix;
     /// Whether the nodes are ONNX's own, and so take their caller's name.
     bool isBuiltIn = false;
-    /// Whether the frame below is in scope, as it is for a branch.
+    /// Whether the frame below is in scope, as it is for a subgraph.
     bool captures = false;
     /// Keeps `nodes` and `attributes` alive.
     std::vector<std::shared_ptr<const void>> owners;
@@ -68,16 +81,19 @@ private:
 
   std::optional<Tensor> lookUp(llvm::StringRef name) const;
   void defineWeights(const onnx::GraphProto &body);
-  void defineOutputs(const onnx::NodeProto &node, const Outputs &outputs);
+  void defineOutputs(const onnx::NodeProto &node, const Tensors &outputs);
 
   NodeRef bindAttributes(const onnx::NodeProto &node) const;
   void importNode(const NodeRef &node);
-  void importIf(const NodeRef &node, const Tensor &condition);
+  void importIf(const NodeRef &proto, const Node &node);
+  void importLoop(const NodeRef &proto, const Node &node);
+  void importScan(const NodeRef &proto, const Node &node);
 
   Frame &push(Frame frame);
   void pop();
-  void enterBranch(const NodeRef &node, llvm::StringRef attribute,
-                   Continuation finish);
+  void enterSubgraph(const Subgraph &subgraph, const Tensors &inputs,
+                     Continuation finish);
+  void enterLoop(const Subgraph &body, const LoopForm &form);
   void enterFunction(const NodeRef &node, const Inputs &inputs,
                      std::shared_ptr<const onnx::FunctionProto> function,
                      const onnx::OpSchema *schema);

@@ -30,7 +30,10 @@ void Node::verifyInputs() const {
     const auto &formal = formals[std::min(i, formals.size() - 1)];
     std::optional<Tensor> operand = optionalInput(i);
     if (!operand) {
-      require(formal.GetOption() == OpSchema::Optional,
+      require(formal.GetOption() == OpSchema::Optional ||
+                  (i >= operands.size() &&
+                   formal.GetOption() == OpSchema::Variadic &&
+                   formal.GetMinArity() == 0),
               "its input '{0}' is missing", formal.GetName());
       continue;
     }
@@ -74,8 +77,8 @@ std::optional<Tensor> Node::optionalInput(size_t index) const {
   return index < operands.size() ? operands[index] : std::nullopt;
 }
 
-llvm::SmallVector<Tensor> Node::inputs() const {
-  return llvm::map_to_vector(llvm::seq(operands.size()),
+Tensors Node::inputs(size_t first) const {
+  return llvm::map_to_vector(llvm::seq(first, std::max(first, operands.size())),
                              [&](size_t index) { return input(index); });
 }
 
@@ -145,9 +148,9 @@ Shape Node::sizeList(StringRef name, size_t index) const {
 }
 
 Integers Node::integerList(StringRef name, size_t index) const {
-  return llvm::map_to_vector<4>(sizeList(name, index), [&](const Expr &size) {
-    return fixed(size, ("the input '" + name + "'").str());
-  });
+  if (std::optional<Tensor> operand = optionalInput(index))
+    return operand->asIntegers(("the input '" + name + "'").str());
+  return integers(name);
 }
 
 } // namespace atlas::importer

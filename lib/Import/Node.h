@@ -41,7 +41,8 @@ public:
 
   Tensor input(size_t index) const;
   std::optional<Tensor> optionalInput(size_t index) const;
-  llvm::SmallVector<Tensor> inputs() const;
+  /// The inputs from `first` on.
+  Tensors inputs(size_t first = 0) const;
   int64_t outputCount() const;
   /// Whether the model names this output.
   bool wantsOutput(int index) const;

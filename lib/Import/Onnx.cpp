@@ -4,7 +4,9 @@
 
 #include "GraphImporter.h"
 #include "Signature.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/StringSet.h"
 
 using namespace mlir;
 
@@ -69,10 +71,36 @@ static void addOutputs(func::FuncOp function, ArrayRef<Tensor> outputs,
 }
 
 /// Most shape arithmetic is read at import, and used by nothing afterwards.
-static void eraseUnusedOps(Block &body) {
-  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body)))
-    if (op.use_empty() && !isa<func::ReturnOp>(op))
+/// `needed` gathers the dimensions that the ops which stay refer to.
+static void eraseUnusedOps(Block &body, llvm::StringSet<> &needed) {
+  auto need = [&](SizesAttr sizes) {
+    for (const Expr &size : sizes.getValues())
+      size.forEachVariable(
+          [&](const AtomRef &atom) { needed.insert(atom->name); });
+  };
+  auto isNeeded = [&](const Expr &dimension) {
+    return needed.contains(dimension.asAtom()->name);
+  };
+  for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
+    if (op.use_empty() && !isa<func::ReturnOp, YieldOp, CheckSizeOp>(op) &&
+        llvm::none_of(dimensionsDefinedBy(&op), isNeeded)) {
       op.erase();
+      continue;
+    }
+    op.getAttrDictionary().walk(need);
+    for (Type type : op.getResultTypes())
+      type.walk(need);
+    for (Region &region : op.getRegions())
+      eraseUnusedOps(region.front(), needed);
+  }
+}
+
+/// Moves the bounds of dimensions that come from data out of `options`.
+static void takeDataBounds(ImportOptions &options, Graph &graph) {
+  std::erase_if(options.dimensions, [&](const auto &entry) {
+    return StringRef(entry.first).starts_with(dataDimensionPrefix) &&
+           graph.givenBounds.insert(entry).second;
+  });
 }
 
 static bool hasDynamicInput(ModuleOp module) {
@@ -83,7 +111,8 @@ static bool hasDynamicInput(ModuleOp module) {
 }
 
 static void importModel(ModuleOp module, Graph &graph, StringRef path,
-                        const ImportOptions &options) {
+                        ImportOptions options) {
+  takeDataBounds(options, graph);
   TensorBuilder &builder = graph.builder;
   builder.setInsertionPointToEnd(module.getBody());
   auto function = func::FuncOp::create(builder, builder.getUnknownLoc(), "main",
@@ -100,7 +129,10 @@ static void importModel(ModuleOp module, Graph &graph, StringRef path,
   addInputs(function, readInputs(graph, reader, model->graph(), options), graph,
             importer);
   addOutputs(function, importer.run(), model->graph(), builder);
-  eraseUnusedOps(function.front());
+  for (const std::string &name : llvm::make_first_range(graph.givenBounds))
+    refuse("--dim names '{0}', but the model has no such dimension", name);
+  llvm::StringSet<> needed;
+  eraseUnusedOps(function.front(), needed);
   module->setAttr(nodeCountAttribute,
                   builder.getI64IntegerAttr(model->graph().node_size()));
 }

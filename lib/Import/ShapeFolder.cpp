@@ -3,6 +3,7 @@
 #include "ShapeFolder.h"
 
 #include "atlas/Dialect/Constants.h"
+#include "atlas/Dialect/ControlOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -158,8 +159,8 @@ auto Interpreter::element(ReduceOp reduce, const Index &) const -> Element {
 
 static bool isFoldable(Value tensor) {
   auto type = cast<ShapedType>(tensor.getType());
-  return tensor.getDefiningOp() && type.hasStaticShape() &&
-         type.getNumElements() <= maxFoldedElements;
+  return tensor.getDefiningOp() && !isControl(tensor.getDefiningOp()) &&
+         type.hasStaticShape() && type.getNumElements() <= maxFoldedElements;
 }
 
 const Numbers *ShapeFolder::evaluate(Value tensor) {

@@ -156,6 +156,8 @@ static Declaration declare(Builder &builder,
   for (const onnx::TensorShapeProto::Dimension &extent : type.shape().dim()) {
     if (extent.has_dim_value() && extent.dim_value() >= 0)
       result.extents.push_back(std::to_string(extent.dim_value()));
+    else if (StringRef(extent.dim_param()).starts_with(dataDimensionPrefix))
+      result.extents.push_back("_" + extent.dim_param());
     else if (!extent.dim_param().empty() && extent.dim_param() != "?")
       result.extents.push_back(extent.dim_param());
     else

@@ -2,6 +2,8 @@
 
 #include "Tensor.h"
 
+#include "atlas/Dialect/ControlOps.h"
+
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -114,35 +116,100 @@ std::optional<Reals> Tensor::knownReals() const {
   return readAll<Reals>(owner->folder.evaluate(handle), &Number::asReal);
 }
 
+/// The arguments and the control ops' results that `value` is computed from.
+static SmallVector<Value> sourcesOf(Value value) {
+  llvm::SetVector<Value> seen;
+  seen.insert(value);
+  SmallVector<Value> sources;
+  for (size_t i = 0; i < seen.size(); ++i) {
+    if (Operation *op = seen[i].getDefiningOp(); op && !isControl(op))
+      seen.insert_range(op->getOperands());
+    else
+      sources.push_back(seen[i]);
+  }
+  return sources;
+}
+
+/// Null unless `value` is an input of the model.
+static StringAttr inputName(Value value) {
+  auto input = dyn_cast<BlockArgument>(value);
+  auto function =
+      input ? dyn_cast<func::FuncOp>(input.getOwner()->getParentOp()) : nullptr;
+  return function ? function.getArgAttrOfType<StringAttr>(input.getArgNumber(),
+                                                          nameAttribute)
+                  : nullptr;
+}
+
 void Tensor::refuseUnknown(StringRef what) const {
   Refusal refusal{llvm::formatv("{0} must be known at compile time", what)};
-  llvm::SetVector<Value> sources;
-  sources.insert(handle);
-  for (size_t i = 0; i < sources.size(); ++i) {
-    if (Operation *op = sources[i].getDefiningOp()) {
-      sources.insert_range(op->getOperands());
-      continue;
-    }
-    auto input = mlir::cast<BlockArgument>(sources[i]);
-    auto name =
-        mlir::cast<func::FuncOp>(input.getOwner()->getParentOp())
-            .getArgAttrOfType<StringAttr>(input.getArgNumber(), nameAttribute);
-    refusal.notes.push_back(llvm::formatv(
-        "it depends on the input '{0}'; freeze that with --bind {0}=FILE",
-        name.getValue()));
-  }
+  for (Value source : sourcesOf(handle))
+    if (StringAttr name = inputName(source))
+      refusal.notes.push_back(llvm::formatv(
+          "it depends on the input '{0}'; freeze that with --bind {0}=FILE",
+          name.getValue()));
   throw refusal;
+}
+
+Tensor Tensor::at(int64_t offset) const {
+  Value source = handle;
+  while (Operation *op = source.getDefiningOp()) {
+    if (!isa<ReshapeOp>(op) && !(isa<ConcatOp>(op) && rankOf(source) == 1 &&
+                                 elementCount(source).isConstant()))
+      break;
+    for (Value part : op->getOperands()) {
+      source = part;
+      if (provablyLess(offset, elementCount(part)))
+        break;
+      offset -= elementCount(part).constantTerm();
+    }
+  }
+  Expr count = elementCount(source);
+  return count == 1
+             ? wrap(source).reshape({})
+             : wrap(source).reshape(count).slice(0, offset, 1).reshape({});
+}
+
+Expr Tensor::readAssumingBounds() const {
+  Value key =
+      elementCount(stripViews(handle)) == 1 ? stripViews(handle) : handle;
+  return owner
+      ->once(key, "size",
+             [&] {
+               return owner->size(owner->read(
+                   *this, owner->assumeDimension("size", 0, assumedDataSize)));
+             })
+      .asSizes("a size")
+      .front();
 }
 
 Shape Tensor::asSizes(StringRef what) const {
   if (std::optional<Shape> sizes = knownSizes())
     return *sizes;
-  refuseUnknown(what);
+  // An input that is no more than a shape is better frozen than guessed at.
+  auto isShapeLike = [](Value value) {
+    return elementCount(value).isConstant() &&
+           provablyAtMost(elementCount(value), 2 * maxRank);
+  };
+  auto isFreezable = [&](Value source) {
+    return inputName(source) && isShapeLike(source) && rankOf(source) <= 1;
+  };
+  if (isFloat() || !isShapeLike(handle) ||
+      llvm::all_of(sourcesOf(handle), isFreezable))
+    refuseUnknown(what);
+  return llvm::map_to_vector<4>(
+      range(0, elementCount(handle).constantTerm()), [&](int64_t i) {
+        Tensor size = at(i);
+        std::optional<Shape> known = size.knownSizes();
+        return known ? known->front() : size.readAssumingBounds();
+      });
 }
 
 Integers Tensor::asIntegers(StringRef what) const {
+  std::optional<Shape> sizes = knownSizes();
+  if (!sizes)
+    refuseUnknown(what);
   return llvm::map_to_vector<4>(
-      asSizes(what), [&](const Expr &size) { return fixed(size, what); });
+      *sizes, [&](const Expr &size) { return fixed(size, what); });
 }
 
 Reals Tensor::asReals(StringRef what) const {
@@ -258,6 +325,10 @@ Tensor Tensor::convert(Type element) const {
   return wrap(builder().cast(handle, element, relaxed));
 }
 
+Tensor Tensor::bitcast(Type element) const {
+  return wrap(builder().bitcast(handle, element));
+}
+
 Tensor Tensor::widened() const {
   return isNarrow(element()) ? convert(builder().getF32Type()) : *this;
 }
@@ -268,6 +339,21 @@ Tensor Tensor::widened() const {
 
 Tensor Tensor::reshape(Sizes shape) const {
   return wrap(builder().reshape(handle, shape));
+}
+
+Tensor Tensor::stored() const { return wrap(builder().materialize(handle)); }
+
+Tensor Tensor::unsqueeze(int64_t axis) const {
+  Shape extents = shape();
+  extents.insert(extents.begin() + axis, 1);
+  return reshape(extents);
+}
+
+Tensor Tensor::moveAxis(int64_t from, int64_t to) const {
+  Integers order = range(0, rank());
+  order.erase(order.begin() + from);
+  order.insert(order.begin() + to, from);
+  return transpose(order);
 }
 
 Tensor Tensor::asScalar() const {
@@ -315,6 +401,13 @@ Tensor Tensor::gather(const Tensor &indices, int64_t axis) const {
   return wrap(builder().gather(handle, indices.handle, axis));
 }
 
+Tensor Tensor::search(const Tensor &values, bool inclusive) const {
+  Shape extents = shape();
+  extents.back() = values.extent(-1);
+  return wrap(
+      builder().search(handle, values.broadcastTo(extents).handle, inclusive));
+}
+
 Tensor concat(ArrayRef<Tensor> tensors, int64_t axis) {
   Graph &graph = tensors.front().graph();
   auto values = llvm::map_to_vector(tensors, std::mem_fn(&Tensor::value));
@@ -349,17 +442,18 @@ Tensor Tensor::squeeze(Axes axes) const {
   return reshape(kept);
 }
 
-Tensor matmul(const Tensor &lhs, const Tensor &rhs) {
+Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
   Shape a = lhs.shape(), b = rhs.shape();
   require(!a.empty() && !b.empty() &&
               a.back() == b[std::max<size_t>(b.size(), 2) - 2],
           "cannot multiply {0} by {1}", toString(a), toString(b));
   if (a.size() == 1) {
-    Tensor row = matmul(lhs.reshape({1, a[0]}), rhs);
+    Tensor row = matmul(lhs.reshape({1, a[0]}), rhs, element);
     return row.squeeze({row.rank() - (b.size() == 1 ? 1 : 2)});
   }
   if (b.size() == 1)
-    return matmul(lhs, rhs.reshape({b[0], 1})).squeeze({lhs.rank() - 1});
+    return matmul(lhs, rhs.reshape({b[0], 1}), element)
+        .squeeze({lhs.rank() - 1});
 
   Sizes left = Sizes(a).take_back(2), right = Sizes(b).take_back(2);
   std::optional<Shape> batch =
@@ -373,7 +467,8 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs) {
   return {graph,
           graph.builder.matmul(
               lhs.broadcastTo(batched(left)).value(),
-              rhs.broadcastTo(b.size() == 2 ? b : batched(right)).value())};
+              rhs.broadcastTo(b.size() == 2 ? b : batched(right)).value(),
+              element)};
 }
 
 } // namespace atlas::importer

@@ -18,6 +18,7 @@
 #include "Refusal.h"
 #include "ShapeFolder.h"
 #include "atlas/Dialect/Builders.h"
+#include "atlas/Import/Onnx.h"
 
 namespace atlas::importer {
 
@@ -39,6 +40,21 @@ Integers normalizeAxes(Axes axes, int64_t rank);
 
 class Tensor;
 
+/// As ONNX spells it: `float`, `int64`.
+std::string typeName(mlir::Type element);
+
+/// Starts the name of each dimension that comes from data.
+constexpr llvm::StringLiteral dataDimensionPrefix = "data.";
+/// The bound on one that the model doesn't limit.
+constexpr int64_t assumedDataSize = 512;
+
+/// The operands of a DequantizeLinear that has a scale for the whole tensor, or
+/// for each index of `axis`.
+struct Quantized {
+  mlir::Value codes, scale, zeroPoint;
+  std::optional<int64_t> axis;
+};
+
 /// The function being built.
 class Graph {
 public:
@@ -53,8 +69,37 @@ public:
   Tensor scalar(mlir::Type element, double value);
   Tensor vector(mlir::Type element, llvm::ArrayRef<double> values);
 
+  /// A dimension for a control op to define, named after the node and `what`.
+  Expr newDimension(llvm::StringRef what, int64_t min, int64_t max);
+  /// Likewise where the bounds are a guess, of which it warns.
+  Expr assumeDimension(llvm::StringRef what, int64_t min, int64_t max);
+  /// The value of an integer scalar, from 0 to `most`, as a size. Unless it is
+  /// known, the run waits for it here.
+  Expr readSize(const Tensor &value, llvm::StringRef what, const Expr &most);
+  /// Gives a new dimension the value of an integer scalar, and returns it.
+  Expr read(const Tensor &value, const Expr &dimension);
+  /// Makes the run fail unless an integer scalar equals `size`.
+  void checkSize(const Tensor &value, const Expr &size);
+  /// Whether `size` depends on a dimension that an op inside `op` defines.
+  static bool isDefinedIn(const Expr &size, mlir::Operation *op);
+  /// What `build` returned for this `key` before, if that is still in scope.
+  Tensor once(mlir::Value key, llvm::StringRef purpose,
+              llvm::function_ref<Tensor()> build);
+
   TensorBuilder builder;
   ShapeFolder folder;
+  /// The bounds that --dim gives to dimensions that have yet to be made.
+  std::map<std::string, DimensionRange> givenBounds;
+  /// The constants that the model stores in 4 bits, and that take 8 here.
+  llvm::DenseSet<mlir::Value> nibbles;
+  llvm::DenseMap<mlir::Value, Quantized> dequantized;
+
+private:
+  std::string nameDimension(llvm::StringRef what);
+  Expr makeDimension(const std::string &name, int64_t min, int64_t max);
+
+  llvm::StringMap<int64_t> dataDimensions;
+  llvm::DenseMap<std::pair<mlir::Value, llvm::StringRef>, mlir::Value> built;
 };
 
 class Tensor {
@@ -78,12 +123,17 @@ public:
   /// The elements, where they are known at compile time.
   std::optional<Shape> knownSizes() const;
   std::optional<Reals> knownReals() const;
-  /// Likewise where they must be. `what` names the operand in the message.
+  /// Likewise where they must be. `what` names the operand in the message. A
+  /// size that is computed from data becomes a dimension.
   Shape asSizes(llvm::StringRef what) const;
   Integers asIntegers(llvm::StringRef what) const;
   Reals asReals(llvm::StringRef what) const;
   /// The elements as the extents of another tensor.
   Shape asShape() const;
+  /// The element at a row-major offset, as a scalar. It is taken from the
+  /// tensor that was reshaped or concatenated, which may be known where this
+  /// one isn't.
+  Tensor at(int64_t offset) const;
   /// The same tensor, as a constant or a list of sizes if it is small and
   /// known.
   Tensor folded() const;
@@ -123,12 +173,20 @@ public:
   /// copy of itself that may have been stored.
   Tensor rounded() const { return widened().cast(element()); }
 
+  Tensor bitcast(mlir::Type element) const;
+  /// The same elements, computed once and kept in memory.
+  Tensor stored() const;
+
   Tensor reshape(Sizes shape) const;
+  /// With a new axis of extent 1.
+  Tensor unsqueeze(int64_t axis) const;
   /// A tensor of one element, without its axes.
   Tensor asScalar() const;
   /// A vector, shaped to broadcast along `axis` of a tensor of `rank` axes.
   Tensor along(int64_t axis, int64_t rank) const;
   Tensor transpose(Axes permutation) const;
+  /// The other axes keep their order.
+  Tensor moveAxis(int64_t from, int64_t to) const;
   Tensor broadcastTo(Sizes shape) const;
   /// The elements `start + i * step` of an axis, for i below `extent`.
   Tensor slice(int64_t axis, const Expr &start, const Expr &extent,
@@ -138,6 +196,8 @@ public:
   Tensor pad(const Operand &fill, Sizes low, Sizes shape,
              Axes steps = {}) const;
   Tensor gather(const Tensor &indices, int64_t axis) const;
+  /// See `atlas.search`. The values broadcast to the rows of this tensor.
+  Tensor search(const Tensor &values, bool inclusive = false) const;
 
   /// These leave `axes` in place, with extent 1.
   Tensor reduce(ReduceKind kind, Axes axes) const;
@@ -151,6 +211,7 @@ public:
 private:
   TensorBuilder &builder() const { return owner->builder; }
   Tensor wrap(mlir::Value value) const { return {*owner, value}; }
+  Expr readAssumingBounds() const;
   [[noreturn]] void refuseUnknown(llvm::StringRef what) const;
 
   Graph *owner;
@@ -171,13 +232,15 @@ private:
   Number number;
 };
 
+using Tensors = llvm::SmallVector<Tensor>;
+
 inline Tensor operator-(double a, const Tensor &b) { return b.like(a) - b; }
 inline Tensor operator/(double a, const Tensor &b) { return b.like(a) / b; }
 
 Tensor concat(llvm::ArrayRef<Tensor> tensors, int64_t axis);
 /// The product as NumPy defines it: batch axes broadcast, and either side may
-/// be a vector.
-Tensor matmul(const Tensor &lhs, const Tensor &rhs);
+/// be a vector. The result has the operands' element type unless one is given.
+Tensor matmul(const Tensor &lhs, const Tensor &rhs, mlir::Type element = {});
 
 } // namespace atlas::importer
 

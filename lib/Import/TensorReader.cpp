@@ -54,6 +54,17 @@ Type importType(Builder &builder, int64_t dataType, StringRef what) {
          dataTypeName(dataType));
 }
 
+bool isNibble(int64_t dataType) {
+  return dataType == TensorProto::INT4 || dataType == TensorProto::UINT4;
+}
+
+Type importCodeType(Builder &builder, int64_t dataType, StringRef what) {
+  if (isNibble(dataType))
+    dataType =
+        dataType == TensorProto::INT4 ? TensorProto::INT8 : TensorProto::UINT8;
+  return importType(builder, dataType, what);
+}
+
 int exportType(Type element) {
   Builder builder(element.getContext());
   return *llvm::find_if(llvm::seq(TensorProto::DataType_ARRAYSIZE),
@@ -156,6 +167,17 @@ static std::vector<char> packTypedField(const TensorProto &proto,
   }
 }
 
+/// A byte for each of `count` halves of `bytes`.
+static std::vector<char> unpackNibbles(ArrayRef<char> bytes, size_t count,
+                                       bool isSigned) {
+  std::vector<char> unpacked(count);
+  int sign = isSigned ? 8 : 0;
+  for (size_t i = 0; i < count; ++i)
+    unpacked[i] =
+        static_cast<char>(((bytes[i / 2] >> (i % 2 * 4) & 15) ^ sign) - sign);
+  return unpacked;
+}
+
 Tensor TensorReader::constant(Type element, Sizes shape, const Bytes &bytes,
                               StringRef name) {
   require(!element.isInteger(1) ||
@@ -168,11 +190,13 @@ Tensor TensorReader::constant(Type element, Sizes shape, const Bytes &bytes,
 
 Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
                             std::shared_ptr<const void> owner) {
-  Type element = importType(graph.builder, proto.data_type(), "it");
+  Type element = importCodeType(graph.builder, proto.data_type(), "it");
   Shape shape = llvm::to_vector_of<Expr, 4>(proto.dims());
   checkShape(shape);
   size_t width = byteWidth(element);
-  size_t expected = product(shape).constantTerm() * width;
+  size_t count = product(shape).constantTerm();
+  size_t expected =
+      isNibble(proto.data_type()) ? (count + 1) / 2 : count * width;
 
   Bytes bytes{{proto.raw_data().data(), proto.raw_data().size()},
               std::move(owner)};
@@ -185,8 +209,15 @@ Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
   }
   require(bytes.data.size() == expected,
           "it holds {0} bytes, but {1}{2} takes {3}", bytes.data.size(),
-          typeName(element), toString(shape), expected);
-  return constant(element, shape, bytes, name);
+          dataTypeName(proto.data_type()), toString(shape), expected);
+  if (!isNibble(proto.data_type()))
+    return constant(element, shape, bytes, name);
+
+  auto unpacked = std::make_shared<std::vector<char>>(
+      unpackNibbles(bytes.data, count, element.isSignlessInteger()));
+  Tensor codes = constant(element, shape, {*unpacked, unpacked}, name);
+  graph.nibbles.insert(stripViews(codes.value()));
+  return codes;
 }
 
 static run::Array readArray(const std::string &path) {

@@ -29,8 +29,11 @@ namespace atlas::importer {
 mlir::Type importType(mlir::Builder &builder, int64_t dataType,
                       llvm::StringRef what);
 int exportType(mlir::Type element);
-/// As ONNX spells it: `float`, `int64`.
-std::string typeName(mlir::Type element);
+/// Whether it is int4 or uint4, which stand as the 8-bit types here.
+bool isNibble(int64_t dataType);
+/// importType for the types of quantised tensors, which include those two.
+mlir::Type importCodeType(mlir::Builder &builder, int64_t dataType,
+                          llvm::StringRef what);
 
 /// Maps a regular file, or refuses it.
 std::shared_ptr<llvm::MemoryBuffer> mapFile(const std::filesystem::path &path);

@@ -56,14 +56,60 @@ static Value copyConstant(TensorBuilder &b, Value view) {
   return replayViews(b, view, constant->getResult(0));
 }
 
+/// The narrow weights that `matmul` reads a row of for each column, or null.
+static DequantizeOp narrowWeights(MatmulOp matmul) {
+  auto transpose = matmul.getRhs().getDefiningOp<TransposeOp>();
+  auto weights =
+      transpose ? transpose.getInput().getDefiningOp<DequantizeOp>() : nullptr;
+  return weights && llvm::all_of(weights->getOperands(), isConstantView)
+             ? weights
+             : nullptr;
+}
+
+/// What two matmuls must share for their weights to be joined: nothing, unless
+/// those are narrow.
+static Attribute formatOf(MatmulOp matmul) {
+  DequantizeOp weights = narrowWeights(matmul);
+  if (!weights)
+    return {};
+  Builder b(matmul);
+  return b.getArrayAttr({weights.getBitsAttr(),
+                         b.getIndexAttr(weights.getBlockSize()),
+                         TypeAttr::get(elementTypeOf(weights.getScales())),
+                         TypeAttr::get(elementTypeOf(weights.getZeros()))});
+}
+
+static Value joinWeights(TensorBuilder &b, ArrayRef<Projection> projections) {
+  auto join = [&](int64_t axis, auto part) {
+    return b.concat(llvm::map_to_vector(projections,
+                                        [&](const Projection &projection) {
+                                          return copyConstant(
+                                              b, part(projection.matmul));
+                                        }),
+                    axis);
+  };
+  DequantizeOp first = narrowWeights(projections.front().matmul);
+  if (!first)
+    return join(1, [](MatmulOp matmul) { return matmul.getRhs(); });
+  auto operands =
+      llvm::map_to_vector(llvm::seq(first->getNumOperands()), [&](unsigned i) {
+        return join(0, [&](MatmulOp matmul) {
+          return narrowWeights(matmul)->getOperand(i);
+        });
+      });
+  Shape shape{shapeOf(operands.front()).front(), shapeOf(first).back()};
+  return b.transpose(b.rebuild(first, operands, shape, elementTypeOf(first)),
+                     {1, 0});
+}
+
 static void merge(ArrayRef<Projection> projections) {
   MatmulOp first = projections.front().matmul;
   TensorBuilder b(first);
   Type element = elementTypeOf(first);
-  SmallVector<Value> weights, biases;
+  SmallVector<Value> biases;
   SmallVector<Location> locations;
   for (Projection projection : projections) {
-    weights.push_back(copyConstant(b, projection.matmul.getRhs()));
+
     Value bias = projection.bias ? copyConstant(b, projection.bias)
                                  : b.scalar(element, -0.0);
     biases.push_back(b.broadcastTo(bias, shapeOf(projection.result).back()));
@@ -71,7 +117,7 @@ static void merge(ArrayRef<Projection> projections) {
   }
 
   b.setLocation(b.getFusedLoc(locations));
-  Value merged = b.matmul(first.getLhs(), b.concat(weights, 1), element);
+  Value merged = b.matmul(first.getLhs(), joinWeights(b, projections), element);
   merged.getDefiningOp<MatmulOp>().setTf32(first.getTf32());
   if (llvm::any_of(projections, [](auto &p) { return p.bias != nullptr; }))
     merged = b.add(merged, b.concat(biases, 0));
@@ -90,14 +136,16 @@ namespace {
 struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
   void runOnOperation() override {
     // Projections merge if they share an input, a result type and a precision.
-    llvm::MapVector<std::tuple<Value, Type, unsigned>, SmallVector<Projection>>
+    llvm::MapVector<std::tuple<Value, Type, unsigned, Attribute>,
+                    SmallVector<Projection>>
         siblings;
     for (MatmulOp matmul : getOperation().getOps<MatmulOp>()) {
       if (matmul.getStrict() || rankOf(matmul.getRhs()) != 2 ||
-          !isConstantView(matmul.getRhs()))
+          !(isConstantView(matmul.getRhs()) || narrowWeights(matmul)))
         continue;
       if (Projection found = matchProjection(matmul); isWorthMerging(found))
-        siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32()}]
+        siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32(),
+                  formatOf(matmul)}]
             .push_back(found);
     }
     for (auto &[key, projections] : siblings)

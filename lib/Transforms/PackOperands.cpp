@@ -311,7 +311,8 @@ static bool isFoldable(Value value, DenseMap<Value, bool> &known) {
   if (auto found = known.find(value); found != known.end())
     return found->second;
   Operation *op = value.getDefiningOp();
-  bool foldable = op && !isa<SizeOp>(op) && elementCount(value).isConstant() &&
+  bool foldable = op && !isa<SizeOp, DequantizeOp>(op) &&
+                  elementCount(value).isConstant() &&
                   llvm::all_of(op->getOperands(), [&](Value operand) {
                     return isFoldable(operand, known);
                   });

@@ -164,10 +164,13 @@ static Value simplify(TensorBuilder &, SelectOp op) {
   return op.getOnTrue() == op.getOnFalse() ? op.getOnTrue() : Value();
 }
 
-static Value simplify(TensorBuilder &, CastOp op) {
+static Value simplify(TensorBuilder &b, CastOp op) {
   Type to = elementTypeOf(op), through = elementTypeOf(op.getInput());
   if (to == through)
     return op.getInput();
+  auto weights = op.getInput().getDefiningOp<DequantizeOp>();
+  if (weights && op.getRelaxed() && !to.isF64())
+    return b.rebuild(weights, weights->getOperands(), shapeOf(op), to);
   // There and back again, through a type that holds every value.
   auto inner = op.getInput().getDefiningOp<CastOp>();
   if (inner && elementTypeOf(inner.getInput()) == to &&

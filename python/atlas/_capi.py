@@ -140,6 +140,7 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_run": (Status, *_REQUEST),
     "context_enqueue": (Status, *_REQUEST),
     "context_time": (Status, *_REQUEST, c_size_t, POINTER(Timing)),
+    "context_get_dimensions": (Status, _HANDLE, POINTER(c_int64)),
     "context_get_stream": (c_void_p, _HANDLE),
     "context_set_threads": (Status, _HANDLE, c_size_t),
     "context_set_stream": (Status, _HANDLE, c_void_p),

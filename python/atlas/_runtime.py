@@ -135,6 +135,7 @@ class Context:
         self._stream = self.own_stream
         self.replay: Replay | None = None
         """Of the last run, if it has one."""
+        self.awaits_data = False
 
     def use_tiling(self, tiling: Tiling | None) -> None:
         if tiling == self._tiling:
@@ -158,7 +159,17 @@ class Context:
         model = self.model
         dimensions = (ctypes.c_int64 * len(model.dimensions))()
         api.context_bind_dimensions(self.handle, inputs, len(inputs), dimensions)
-        shapes = []
+        self.awaits_data = -1 in dimensions
+        return self._shapes_for(dimensions)
+
+    def found_shapes(self) -> list[Shape]:
+        """The outputs' shapes in the last run. If `awaits_data`, output_shapes gave only bounds on them."""
+        dimensions = (ctypes.c_int64 * len(self.model.dimensions))()
+        api.context_get_dimensions(self.handle, dimensions)
+        return self._shapes_for(dimensions)
+
+    def _shapes_for(self, dimensions: ctypes.Array[ctypes.c_int64]) -> list[Shape]:
+        model, shapes = self.model, []
         for position, tensor in enumerate(model.outputs.tensors):
             shape = (ctypes.c_int64 * len(tensor.shape))()
             api.model_get_output_shape(model.handle, position, dimensions, shape)

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import math
 import os
 import statistics
 import threading
@@ -38,6 +39,11 @@ def _check_names(names: Iterable[str], signature: Signature, role: str) -> None:
     for name in names:
         if not isinstance(name, str) or name not in signature.positions:
             raise Error(f"the model has no {role} {name!r}; it has: {', '.join(signature.positions) or 'none'}")
+
+
+def _first_part(array: Any, shape: Shape) -> Any:
+    """An output whose shape depends on the data lies at the start of the room that was made for it."""
+    return array if tuple(array.shape) == shape else array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 class Session:
@@ -123,9 +129,11 @@ class Session:
         with self._context(tiling) as context:
             request = self._prepare(context, input_feed, out)
             context.run(request.tensors, request.buffers, wait=not request.is_ordered)
-            context.replay = Replay.of(context, *request[:4]) if is_plain else None
-        names = output_names or signature.positions
-        return [out[name] if name in out else request.outputs[signature.positions[name]].owner for name in names]
+            context.replay = Replay.of(context, *request[:4]) if is_plain and not context.awaits_data else None
+            arrays = [out.get(tensor.name, result.owner) for tensor, result in zip(signature.tensors, request.outputs)]
+            if context.awaits_data:
+                arrays = [_first_part(*pair) for pair in zip(arrays, context.found_shapes())]
+        return [arrays[signature.positions[name]] for name in output_names or signature.positions]
 
     def benchmark(self, input_feed: Mapping[str, Any]) -> float:
         """The microseconds that a run takes, less its copies, timed as `atlas-run --bench` does. The state stays."""

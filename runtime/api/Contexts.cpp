@@ -60,6 +60,16 @@ atlas_status *atlas_context_synchronize(atlas_context *context) {
                      [&] { return context->executor().synchronize(); });
 }
 
+atlas_status *atlas_context_get_dimensions(atlas_context *context,
+                                           int64_t *dimensions) {
+  return withContext(context, [&]() -> Status {
+    Dimensions values = context->lastDimensions();
+    REQUIRE_ARRAY(dimensions, values.size());
+    std::ranges::copy(values, dimensions);
+    return {};
+  });
+}
+
 void *atlas_context_get_stream(const atlas_context *context) {
   return context ? context->executor().nativeStream() : nullptr;
 }

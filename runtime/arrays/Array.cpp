@@ -58,6 +58,14 @@ Array Array::random(atlas_type type, Shape shape, unsigned seed) {
   return array;
 }
 
+void Array::shrink(Shape shape) {
+  extents = std::move(shape);
+  size_t bytes = atlas_type_size(elementType);
+  for (int64_t extent : extents)
+    bytes *= extent;
+  size = std::min(size, bytes);
+}
+
 atlas_tensor Array::asInput() const {
   return {memory.data(), ATLAS_HOST_MEMORY, elementType, extents.size(),
           extents.data()};

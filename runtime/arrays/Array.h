@@ -41,6 +41,9 @@ public:
   /// The same bits, as another type of the same size.
   void reinterpret(atlas_type type) { elementType = type; }
 
+  /// Keeps the first elements, as an array of a shape that is no larger.
+  void shrink(Shape shape);
+
   /// The type, the shape and the first elements, on one line.
   std::string summary() const;
 

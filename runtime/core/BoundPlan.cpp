@@ -3,6 +3,7 @@
 #include "runtime/core/BoundPlan.h"
 
 #include "runtime/format/Size.h"
+#include "runtime/format/Validate.h"
 
 #include <algorithm>
 #include <atomic>
@@ -46,10 +47,12 @@ public:
          Dimensions dimensions)
       : module(module), variant(variant), dimensions(dimensions) {}
 
-  Result<BoundPlan> run() {
+  Result<BoundPlan> run(const fb::RegionT *segment) {
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindTiedSizes());
-    ATLAS_TRY(bindSteps());
+    const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
+    if (segment || !hasControlFlow(whole))
+      ATLAS_TRY(bindSteps(segment ? *segment : whole));
     removeImpliedEdges(plan.steps);
     for (const BoundStep &step : plan.steps)
       plan.work += step.work;
@@ -67,7 +70,7 @@ private:
   Status addCopy(const fb::CopyT &copy);
   Status bindBufferSizes();
   Status bindTiedSizes();
-  Status bindSteps();
+  Status bindSteps(const fb::RegionT &region);
 
   const fb::ModuleT &module;
   const fb::VariantT &variant;
@@ -210,11 +213,11 @@ Status Binder::bindTiedSizes() {
   return {};
 }
 
-Status Binder::bindSteps() {
+Status Binder::bindSteps(const fb::RegionT &region) {
   // For each of the artifact's steps, the bound steps whose end marks its end:
   // itself, or if it is dropped, those that it would have waited for.
   std::vector<std::vector<uint32_t>> standIns;
-  for (const auto &step : (sizeClass ? sizeClass->plan : variant.plan)->steps) {
+  for (const auto &step : region.steps) {
     std::vector<uint32_t> after;
     for (uint32_t earlier : step->after)
       after.insert(after.end(), standIns[earlier].begin(),
@@ -260,8 +263,9 @@ Address Addresses::resolve(const BoundBuffer &buffer,
 
 Result<BoundPlan> BoundPlan::bind(const fb::ModuleT &module,
                                   const fb::VariantT &variant,
-                                  Dimensions dimensions) {
-  return Binder(module, variant, dimensions).run();
+                                  Dimensions dimensions,
+                                  const fb::RegionT *segment) {
+  return Binder(module, variant, dimensions).run(segment);
 }
 
 BoundPlan BoundPlan::repeat(const BoundStep &step, size_t count) {

@@ -84,9 +84,11 @@ struct BoundStep {
 };
 
 struct BoundPlan {
+  /// Of a plan with control flow, this binds only the steps of `segment`.
   static Result<BoundPlan> bind(const fb::ModuleT &module,
                                 const fb::VariantT &variant,
-                                Dimensions dimensions);
+                                Dimensions dimensions,
+                                const fb::RegionT *segment = nullptr);
 
   /// A plan of one step, `count` times in a chain.
   static BoundPlan repeat(const BoundStep &step, size_t count);

@@ -3,8 +3,10 @@
 #include "runtime/core/Context.h"
 
 #include "runtime/core/Nvtx.h"
+#include "runtime/format/Validate.h"
 
 #include <algorithm>
+#include <chrono>
 
 namespace atlas::rt {
 
@@ -16,6 +18,12 @@ Context::Context(std::shared_ptr<const Model> model,
   dimensions.resize(module.dimensions.size());
   addresses.inputs.resize(module.inputs.size());
   addresses.outputs.resize(module.outputs.size());
+  if (const fb::RegionT &plan = *owner->variant().plan; hasControlFlow(plan)) {
+    control.emplace(*owner, *queue);
+    // Each segment is a graph. With too few kept, runs are only slower.
+    (void)queue->setCachedGraphs(owner->profile().cached_plans +
+                                 2 * countSegments(plan));
+  }
 }
 
 //===----------------------------------------------------------------------===//
@@ -101,10 +109,22 @@ Status Context::launch(const BoundPlan &plan) {
   return instruments.enqueue(plan, addresses);
 }
 
+Status Context::walk(const BoundPlan &plan, const ControlFlow::Launch &each) {
+  if (!control)
+    return each(plan);
+  ATLAS_TRY(control->run(plan, addresses, dimensions, each));
+  for (size_t i = 0; const auto &output : owner->module().outputs) {
+    ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*output, dimensions));
+    placement.shorten(addresses.outputs[i++], bytes);
+  }
+  return {};
+}
+
 Status Context::enqueue(const Request &request, bool pipelined) {
   NvtxRange range(owner->module().name);
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, pipelined));
-  ATLAS_TRY(launch(*plan));
+  ATLAS_TRY(
+      walk(*plan, [this](const BoundPlan &part) { return launch(part); }));
   instruments.countRun(placement.transfers());
   ATLAS_TRY(placement.collect());
   tied.commit(*plan);
@@ -123,10 +143,31 @@ Result<atlas_counters> Context::counters() {
   return counters;
 }
 
+/// The host's share of a run with control flow counts too.
+Result<atlas_timing> Context::timeOnHost(const BoundPlan &plan, size_t runs) {
+  ATLAS_TRY(queue->synchronize());
+  size_t launches = 0;
+  auto start = std::chrono::steady_clock::now();
+  for (size_t run = 0; run < runs; ++run)
+    ATLAS_TRY(walk(plan, [&](const BoundPlan &part) {
+      launches += part.work.launches;
+      return queue->enqueue(part, addresses);
+    }));
+  ATLAS_TRY(queue->synchronize());
+  std::chrono::duration<double, std::micro> elapsed =
+      std::chrono::steady_clock::now() - start;
+  ATLAS_TRY(placement.collect());
+  ATLAS_TRY(queue->synchronize());
+  return atlas_timing{elapsed.count() / static_cast<double>(runs),
+                      launches / runs};
+}
+
 Result<atlas_timing> Context::time(const Request &request, size_t runs) {
   if (runs == 0)
     return failure(Code::InvalidArgument, "cannot time 0 runs");
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, /*pipelined=*/false));
+  if (control)
+    return timeOnHost(*plan, runs);
   ATLAS_ASSIGN(double microseconds, queue->time(*plan, addresses, runs));
   ATLAS_TRY(placement.collect());
   ATLAS_TRY(queue->synchronize());
@@ -161,10 +202,26 @@ Result<std::vector<StepProfile>> Context::profile(const Request &request) {
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, /*pipelined=*/false));
   // In the plan's order, so that each step finds its real operands.
   std::vector<StepProfile> profiles;
-  for (const BoundStep &step : plan->steps) {
-    ATLAS_ASSIGN(StepProfile profile, profileStep(step));
-    profiles.push_back(profile);
-  }
+  // A loop's steps are timed once, and counted for each iteration.
+  std::unordered_map<uint64_t, std::pair<size_t, std::vector<StepProfile>>>
+      timed;
+  ATLAS_TRY(walk(*plan, [&](const BoundPlan &part) -> Status {
+    auto [entry, isNew] = timed.try_emplace(part.id);
+    auto &[first, once] = entry->second;
+    if (!isNew) {
+      for (size_t i = 0; i < once.size(); ++i) {
+        profiles[first + i].microseconds += once[i].microseconds;
+        profiles[first + i].work += once[i].work;
+      }
+      return queue->enqueue(part, addresses);
+    }
+    first = profiles.size();
+    for (const BoundStep &step : part.steps) {
+      ATLAS_ASSIGN(once.emplace_back(), profileStep(step));
+      profiles.push_back(once.back());
+    }
+    return {};
+  }));
   // A step that works in place has spoiled its result by now.
   ATLAS_TRY(queue->synchronize());
   ATLAS_TRY(launch(*plan));

@@ -10,6 +10,7 @@
 #ifndef ATLAS_RUNTIME_CORE_CONTEXT_H
 #define ATLAS_RUNTIME_CORE_CONTEXT_H
 
+#include "runtime/core/ControlFlow.h"
 #include "runtime/core/Meter.h"
 #include "runtime/core/Placement.h"
 #include "runtime/core/TiedTensors.h"
@@ -45,6 +46,8 @@ public:
   Result<atlas_counters> counters();
 
   const std::shared_ptr<const Model> &model() const { return owner; }
+  /// Those of the last run, with the values that came from data.
+  Dimensions lastDimensions() const { return dimensions; }
   Executor &executor() const { return *queue; }
   Allocator &allocator() { return memory; }
   Meter &meter() { return instruments; }
@@ -55,6 +58,10 @@ private:
   Result<const BoundPlan *> prepare(const Request &request, bool pipelined);
   /// Enqueues a plan's steps, at `addresses`.
   Status launch(const BoundPlan &plan);
+  /// Calls `each` on the plan; or if it has control flow, on every segment that
+  /// the run reaches.
+  Status walk(const BoundPlan &plan, const ControlFlow::Launch &each);
+  Result<atlas_timing> timeOnHost(const BoundPlan &plan, size_t runs);
 
   Result<Address> reserveWorkspace(size_t bytes);
   Status reserveState(size_t bytes);
@@ -67,6 +74,7 @@ private:
   Meter instruments{*owner, *queue};
   TiedTensors tied{*owner, *queue, memory};
   LruCache<std::vector<int64_t>, BoundPlan> plans;
+  std::optional<ControlFlow> control;
   Arena workspace;
   Arena callersWorkspace;
   Arena state;

@@ -54,6 +54,14 @@ Status Placement::place(const Request &request, const BoundPlan &plan,
   return lane ? executor.stageIn(hostCopies) : Status();
 }
 
+void Placement::shorten(Address address, size_t bytes) {
+  for (Transfers::Copy &copy : hostCopies.outputs)
+    if (copy.device == address)
+      copy.bytes = std::min(copy.bytes, bytes);
+  std::erase_if(hostCopies.outputs,
+                [](const Transfers::Copy &copy) { return copy.bytes == 0; });
+}
+
 Status Placement::collect() {
   for (auto [to, from, bytes] : copiesAfter)
     ATLAS_TRY(executor.copy(to, from, bytes));

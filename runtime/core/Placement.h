@@ -27,6 +27,8 @@ public:
 
   /// Enqueues the copies that come after it.
   Status collect();
+  /// Has collect() copy only the first `bytes` of the output at `address`.
+  void shorten(Address address, size_t bytes);
 
   /// Gives up the stand-ins.
   Status release();

@@ -32,14 +32,6 @@ Status wrongShape(const fb::ModuleT &module, const fb::TensorT &declared,
       ", but the model takes ", bracketed(declared.shape, sizeText), detail...);
 }
 
-Status checkBound(const fb::DimensionT &dimension, int64_t value) {
-  if (value < dimension.min || value > dimension.max)
-    return failure(Code::InvalidArgument, "dimension '", dimension.name,
-                   "' is ", value, ", but the model was compiled for ",
-                   dimension.min, " to ", dimension.max);
-  return {};
-}
-
 Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
                         const atlas_tensor &given) {
   if (given.type != static_cast<int>(declared.type))
@@ -52,6 +44,14 @@ Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
   if (given.rank != declared.shape.size())
     return wrongShape(module, declared, given);
   return {};
+}
+
+bool awaitsData(const fb::SizeT &size, Dimensions dimensions) {
+  return std::ranges::any_of(
+      size.program, [&](const fb::SizeInstruction &step) {
+        return step.opcode() == fb::SizeOpcode::Dimension &&
+               dimensions[step.operand()] == unbound;
+      });
 }
 
 /// Binds the dimensions that stand alone in one input's shape, if they are new.
@@ -124,7 +124,7 @@ Status bindDimensions(const fb::ModuleT &module,
     const fb::DimensionT &dimension = *module.dimensions[i];
     if (dimension.min == dimension.max)
       dimensions[i] = dimension.min;
-    if (dimensions[i] == unbound)
+    if (dimensions[i] == unbound && !dimension.from_data)
       return failure(Code::InvalidArtifact, "no input gives dimension '",
                      dimension.name, "' its value");
   }
@@ -133,16 +133,28 @@ Status bindDimensions(const fb::ModuleT &module,
   return {};
 }
 
+Status checkBound(const fb::DimensionT &dimension, int64_t value) {
+  if (value < dimension.min || value > dimension.max)
+    return failure(Code::InvalidArgument, "dimension '", dimension.name,
+                   "' is ", value, ", but the model was compiled for ",
+                   dimension.min, " to ", dimension.max);
+  return {};
+}
+
 Status checkBounds(const fb::ModuleT &module, Dimensions dimensions) {
   for (size_t i = 0; i < dimensions.size(); ++i)
-    ATLAS_TRY(checkBound(*module.dimensions[i], dimensions[i]));
+    if (dimensions[i] != unbound || !module.dimensions[i]->from_data)
+      ATLAS_TRY(checkBound(*module.dimensions[i], dimensions[i]));
   return {};
 }
 
 Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
                      std::span<int64_t> shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    ATLAS_ASSIGN(shape[axis], evaluate(tensor.shape[axis].get(), dimensions));
+    const fb::SizeT &extent = *tensor.shape[axis];
+    bool isOpen = !tensor.bounds.empty() && awaitsData(extent, dimensions);
+    ATLAS_ASSIGN(shape[axis],
+                 isOpen ? tensor.bounds[axis] : evaluate(&extent, dimensions));
     if (shape[axis] < 0)
       return failure(Code::InvalidArgument, "axis ", axis, " of '", tensor.name,
                      "' would have the extent ", shape[axis],

@@ -11,7 +11,8 @@
 
 namespace atlas::rt {
 
-/// A value for each of Module.dimensions.
+/// A value for each of Module.dimensions. One that comes from data is -1 until
+/// the run has found it, and an extent that depends on it is then at its bound.
 using Dimensions = std::span<const int64_t>;
 
 Status checkTypesAndRanks(const fb::ModuleT &module,
@@ -23,6 +24,7 @@ Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,
                       std::span<int64_t> dimensions, Dimensions held = {});
 
+Status checkBound(const fb::DimensionT &dimension, int64_t value);
 Status checkBounds(const fb::ModuleT &module, Dimensions dimensions);
 
 Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,

@@ -34,6 +34,8 @@ int operationsPerCycle(int capability, fb::ElementType tensorCoreType) {
   case fb::ElementType::F16:
   case fb::ElementType::BF16:
     return rates->fp16;
+  case fb::ElementType::I8:
+    return 2 * rates->fp16;
   default:
     return 0;
   }

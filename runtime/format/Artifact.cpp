@@ -48,6 +48,8 @@ Result<std::unique_ptr<fb::ModuleT>> unpack(Bytes metadata) {
   flatbuffers::Verifier::Options options;
   // The default would refuse large models. No table is under four bytes.
   options.max_tables = metadata.size() / 4;
+  // Each level of branches and loops takes three tables, and there may be 64.
+  options.max_depth = 256;
   flatbuffers::Verifier verifier(start, metadata.size(), options);
   if (!fb::VerifyModuleBuffer(verifier))
     return damaged("the metadata is malformed");

@@ -53,6 +53,13 @@ private:
                    const fb::VariantT &variant) const;
   Status checkPlan(const fb::RegionT *plan, const fb::VariantT &variant) const;
   Status checkTied(const fb::TiedTensorT &entry) const;
+  Status checkHostBuffer(const fb::BufferRefT *buffer) const;
+  Status checkDataDimension(size_t index) const;
+  Status checkLoop(const fb::LoopT &loop, const fb::VariantT &variant) const;
+  Status checkControlStep(const fb::ActionUnion &action,
+                          const fb::VariantT &variant) const;
+  Status checkControl(const fb::RegionT &region,
+                      const fb::VariantT &variant) const;
   Status checkKernel(const fb::KernelT &kernel,
                      const fb::VariantT &variant) const;
 
@@ -86,6 +93,9 @@ Status Validator::checkSizes(
 Status Validator::checkTensor(const fb::TensorT &tensor) const {
   ATLAS_TRY(require(traitsOf(tensor.type).bytes != 0, "unknown element type"));
   ATLAS_TRY(checkSizes(tensor.shape));
+  ATLAS_TRY(require(tensor.bounds.empty() ||
+                        tensor.bounds.size() == tensor.shape.size(),
+                    "needs a bound for each extent, or none"));
   for (const auto &extent : tensor.shape)
     ATLAS_TRY(require(asConstant(extent.get()).value_or(0) >= 0,
                       "an extent is negative"));
@@ -241,6 +251,69 @@ Status Validator::checkTied(const fb::TiedTensorT &entry) const {
       "its initial value has another size");
 }
 
+Status Validator::checkHostBuffer(const fb::BufferRefT *buffer) const {
+  ATLAS_TRY(checkBuffer(buffer));
+  return require(buffer->kind == fb::BufferKind::Workspace,
+                 "can use only the workspace");
+}
+
+Status Validator::checkDataDimension(size_t index) const {
+  ATLAS_TRY(checkIndex("dimension", index, module.dimensions.size()));
+  return require(module.dimensions[index]->from_data,
+                 "sets a dimension that the inputs give");
+}
+
+Status Validator::checkLoop(const fb::LoopT &loop,
+                            const fb::VariantT &variant) const {
+  ATLAS_TRY(require(loop.trips || loop.condition, "a loop never ends"));
+  ATLAS_TRY(checkSize(loop.trips));
+  if (loop.condition)
+    ATLAS_TRY(checkHostBuffer(loop.condition.get()));
+  if (loop.count >= 0)
+    ATLAS_TRY(checkDataDimension(loop.count));
+  for (const auto &slice : loop.stacks) {
+    ATLAS_TRY(checkCopy(*slice));
+    ATLAS_TRY(checkHostBuffer(slice->source.get()));
+    ATLAS_TRY(checkHostBuffer(slice->destination.get()));
+  }
+  return checkControl(*loop.body, variant);
+}
+
+Status Validator::checkControlStep(const fb::ActionUnion &action,
+                                   const fb::VariantT &variant) const {
+  if (const fb::SegmentT *segment = action.AsSegment())
+    return checkPlan(segment->region.get(), variant);
+  if (const fb::LoopT *loop = action.AsLoop())
+    return checkLoop(*loop, variant);
+  if (const fb::BranchT *branch = action.AsBranch()) {
+    ATLAS_TRY(checkHostBuffer(branch->condition.get()));
+    ATLAS_TRY(checkControl(*branch->on_true, variant));
+    return checkControl(*branch->on_false, variant);
+  }
+  if (const fb::ReadSizeT *size = action.AsReadSize()) {
+    ATLAS_TRY(checkHostBuffer(size->source.get()));
+    return checkDataDimension(size->dimension);
+  }
+  if (const fb::CheckSizeT *check = action.AsCheckSize()) {
+    ATLAS_TRY(checkHostBuffer(check->source.get()));
+    return checkSize(check->expected);
+  }
+  ATLAS_TRY(require(action.AsSetSizes() != nullptr, "unknown kind of step"));
+  for (const auto &assignment : action.AsSetSizes()->assignments) {
+    ATLAS_TRY(checkDataDimension(assignment->dimension));
+    ATLAS_TRY(checkSize(assignment->value));
+  }
+  return {};
+}
+
+Status Validator::checkControl(const fb::RegionT &region,
+                               const fb::VariantT &variant) const {
+  for (size_t i = 0; i < region.steps.size(); ++i)
+    ATLAS_TRY(
+        checkControlStep(region.steps[i]->action, variant).within("step ", i));
+  return {};
+}
+
 Status Validator::checkKernel(const fb::KernelT &kernel,
                               const fb::VariantT &variant) const {
   if (const fb::CpuCodeT *code = variant.code.AsCpuCode()) {
@@ -280,10 +353,17 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
     ATLAS_TRY(checkSize(sizeClass->workspace_bytes));
     ATLAS_TRY(checkPlan(sizeClass->plan.get(), variant));
   }
+  if (variant.plan && hasControlFlow(*variant.plan))
+    return checkControl(*variant.plan, variant);
   return checkPlan(variant.plan.get(), variant);
 }
 
 } // namespace
+
+bool hasControlFlow(const fb::RegionT &plan) {
+  return !plan.steps.empty() && !plan.steps.front()->action.AsLaunch() &&
+         !plan.steps.front()->action.AsCopy();
+}
 
 Status validate(const fb::ModuleT &module, uint64_t dataBytes) {
   Validator validator(module);

@@ -17,6 +17,9 @@ namespace atlas::rt {
 /// `dataBytes` is the size of the section that the module's blobs lie in.
 Status validate(const fb::ModuleT &module, uint64_t dataBytes);
 
+/// Whether the host takes a plan's steps, which are then no launches or copies.
+bool hasControlFlow(const fb::RegionT &plan);
+
 } // namespace atlas::rt
 
 #endif // ATLAS_RUNTIME_FORMAT_VALIDATE_H

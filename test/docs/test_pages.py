@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import onnx
 import pytest
 
 ROOT = Path(__file__).parents[2]
@@ -33,6 +34,12 @@ def anchors(page):
 def test_dialect_page_is_current():
     current = output(sys.executable, ROOT / "scripts" / "describe_dialect.py")
     assert (ROOT / "docs" / "dialect.md").read_text() == current, "run the command in the page's first line"
+
+
+@pytest.mark.skipif(not onnx.__version__.startswith("1.22."), reason="the page lists the operators of ONNX 1.22")
+def test_operator_page_is_current():
+    current = output(sys.executable, ROOT / "scripts" / "describe_operators.py")
+    assert (ROOT / "docs" / "operators.md").read_text() == current, "run the command in the page's first line"
 
 
 @pytest.mark.parametrize("tool", ["atlas-compile", "atlas-run"])

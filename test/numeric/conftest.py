@@ -10,6 +10,8 @@
 
 `--backend cuda,sm_80` picks some for a run. `@pytest.mark.backends("cuda", "sm_80")` picks some for a test.
 `--sanitizer memcheck` runs the GPU back ends under that tool of compute-sanitizer, and fails a test on any report.
+`--long` adds what is too slow for every run: the tests marked `long`, and the stand-in's turn at those marked `sampled`,
+of which it otherwise takes one in so many.
 """
 
 import ctypes
@@ -30,11 +32,14 @@ BACKENDS = ("cpu", "stand_in", *GPU_BACKENDS)
 
 def pytest_addoption(parser):
     parser.addoption("--backend", default=",".join(BACKENDS), help="a list of: " + ", ".join(BACKENDS))
+    parser.addoption("--long", action="store_true", help="run the slow tests too")
     parser.addoption("--sanitizer", choices=("memcheck", "racecheck", "synccheck", "initcheck"))
 
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run this test on these back ends only")
+    config.addinivalue_line("markers", "long: run this test only with --long")
+    config.addinivalue_line("markers", "sampled(n): without --long, the stand-in runs one in n of these")
     if unknown := set(config.getoption("backend").split(",")) - set(BACKENDS):
         raise pytest.UsageError(f"unknown back ends: {', '.join(sorted(unknown))}")
 
@@ -43,6 +48,12 @@ def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("backends")
         metafunc.parametrize("backend", marker.args if marker else BACKENDS, indirect=True)
+
+
+def is_long(item, backend):
+    if (sampled := item.get_closest_marker("sampled")) and backend == "stand_in":
+        return zlib.crc32(item.name.encode()) % sampled.args[0] != 0 or item.get_closest_marker("long")
+    return item.get_closest_marker("long")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -54,6 +65,8 @@ def pytest_collection_modifyitems(config, items):
             item.add_marker(pytest.mark.skip("this machine has no NVIDIA GPU"))
         if name == "stand_in" and not shutil.which(STAND_IN):
             item.add_marker(pytest.mark.skip("the stand-in for libcuda is only in a build tree"))
+        if is_long(item, name) and not config.getoption("long"):
+            item.add_marker(pytest.mark.skip("needs --long"))
         if name is None or name in wanted:
             kept.append(item)
     items[:] = kept

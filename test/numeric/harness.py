@@ -57,6 +57,8 @@ def floats(*values):
 def build(text, opset=20, **constants):
     """A model from a graph in ONNX's text syntax, less its name."""
     model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": {opset}]> g {text}')
+    if "com.microsoft." in text:
+        model.opset_import.add(domain="com.microsoft", version=1)
     model.graph.initializer.extend(numpy_helper.from_array(np.asarray(v), k) for k, v in constants.items())
     return model
 
@@ -108,7 +110,7 @@ def widen_model(model):
 def reference(model, inputs, oracle="onnxruntime"):
     """The outputs by "onnxruntime", by "onnx" (onnx.reference, which is slow), or by "both", which must agree."""
     model = widen_model(model)
-    feeds = {value.name: widen(values) for value, values in zip(graph_inputs(model), inputs)}
+    feeds = {value.name: widen(np.asarray(values)) for value, values in zip(graph_inputs(model), inputs)}
     results = []
     if oracle != "onnx":
         options = onnxruntime.SessionOptions()

@@ -9,6 +9,8 @@ import pytest
 
 from harness import ToolError, assert_refused, build, call, draw_inputs, floats, ints, normal, succeed
 
+pytestmark = pytest.mark.sampled(3)
+
 NUMBERS = {"zero": ints(0), "one": ints(1), "two": ints(2), "three": ints(3), "minus": ints(-1), "end": ints(2**63 - 1)}
 
 

@@ -8,6 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from harness import build, ints, normal, reference
 
+pytestmark = pytest.mark.sampled(8)
+
 pytestmark = pytest.mark.backends("cpu")
 
 DENSE = "(float[3,40] x) => (float[3,5] y) { y = MatMul(x, w) }"

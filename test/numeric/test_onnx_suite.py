@@ -1,13 +1,14 @@
 """The tests that ship with the `onnx` package, for models of ordinary tensors in the default domain.
 
-Each gives the right values, or is listed in expected_failures.txt and is refused in good order. A listed test that
-passes fails the suite. ATLAS_ONNX_TEST_DATA names a copy of ONNX 1.22's backend/test/data, for machines that have
-another version installed.
+Each gives the right values through `atlas.backend`, or is listed in expected_failures.txt and is refused in good
+order. A listed test that passes fails the suite. Without `--long`, the cases that spell out a function's body and the
+larger light models are sampled. ATLAS_ONNX_TEST_DATA names a copy of ONNX 1.22's backend/test/data, for machines
+that have another version installed.
 """
 
 import fnmatch
 import os
-import re
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -15,13 +16,29 @@ import onnx
 import pytest
 from onnx import TensorProto, numpy_helper
 
-from harness import BFLOAT16, ToolError, graph_inputs, widen
+import atlas
+import atlas.backend
+from harness import BFLOAT16, graph_inputs, widen
 
+DATA = Path(os.environ.get("ATLAS_ONNX_TEST_DATA") or Path(onnx.__file__).parent / "backend" / "test" / "data")
 SUITES = ("node", "pytorch-converted", "pytorch-operator")
 ORDINARY_TYPES = {
     TensorProto.DataType.Value(name)
     for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905
 }
+
+pytestmark = [
+    pytest.mark.backends("cpu", "cuda"),
+    pytest.mark.filterwarnings("ignore::atlas.ModelWarning"),
+    pytest.mark.skipif(
+        "ATLAS_ONNX_TEST_DATA" not in os.environ and not onnx.__version__.startswith("1.22."),
+        reason="the list of expected failures is for ONNX 1.22",
+    ),
+]
+
+
+class Refused(Exception):
+    """The compiler exited in good order."""
 
 
 def read_expected_failures():
@@ -41,14 +58,13 @@ def is_ordinary(model):
 
 
 def find_cases():
-    if not (data := os.environ.get("ATLAS_ONNX_TEST_DATA")) and not onnx.__version__.startswith("1.22."):
-        return [pytest.param(None, marks=pytest.mark.skip("the list of expected failures is for ONNX 1.22"))]
-    root = Path(data or Path(onnx.__file__).parent / "backend" / "test" / "data")
     reasons, cases = read_expected_failures(), []
-    for folder in sorted(folder for suite in SUITES for folder in (root / suite).iterdir()):
+    for folder in sorted(folder for suite in SUITES for folder in (DATA / suite).iterdir()):
         if is_ordinary(onnx.load(folder / "model.onnx")):
             listed = [reason for pattern, reason in reasons.items() if fnmatch.fnmatchcase(folder.name, pattern)]
-            marks = [pytest.mark.xfail(reason=reason, raises=ToolError, strict=True) for reason in listed[:1]]
+            marks = [pytest.mark.xfail(reason=reason, raises=Refused, strict=True) for reason in listed[:1]]
+            if "_expanded" in folder.name and zlib.crc32(folder.name.encode()) % 4:
+                marks.append(pytest.mark.long)
             cases.append(pytest.param(folder, id=f"{folder.parent.name}/{folder.name}", marks=marks))
     return cases
 
@@ -57,32 +73,42 @@ def load(path):
     return numpy_helper.to_array(onnx.load_tensor(path))
 
 
-def compile_binding(backend, path, files):
-    """Compiles, freezing each input that the compiler asks for, and takes those out of `files`."""
-    flags = ["--precision", "fp32"]
-    while True:
-        try:
-            return backend.compile(path, flags)
-        except ToolError as error:
-            if not (names := re.findall(r"--bind (\S+)=FILE", str(error))):
-                raise
-            for name in names:
-                flags += ["--bind", f"{name}={files.pop(name)}"]
-
-
-@pytest.mark.backends("cpu", "cuda")
-@pytest.mark.parametrize("folder", find_cases())
-def test_onnx_case(backend, folder):
-    data = folder / "test_data_set_0"
-    inputs = graph_inputs(onnx.load(folder / "model.onnx"))
-    files = {value.name: data / f"input_{i}.pb" for i, value in enumerate(inputs)}
-    artifact = compile_binding(backend, folder / "model.onnx", files)
-    for i, actual in enumerate(artifact.run([load(path) for path in files.values()])):
-        expected = load(data / f"output_{i}.pb")
-        assert actual.shape == expected.shape
+def check(backend, model, inputs, expected_files, rtol=1e-3):
+    try:
+        outputs = atlas.backend.prepare(model, backend.device.upper(), target=backend.target, cache=False).run(inputs)
+    except atlas.Error as error:
+        if error.code == "compile_error":
+            raise Refused(error) from None
+        raise
+    for actual, expected in zip(outputs, map(load, expected_files), strict=True):
+        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         if expected.dtype.kind in "iub":
             np.testing.assert_array_equal(actual, expected)
         else:
             # ONNX's own tolerances; bfloat16 resolves only 2^-8.
-            rtol = 2**-6 if expected.dtype == BFLOAT16 else 1e-3
-            np.testing.assert_allclose(widen(actual), widen(expected), rtol=rtol, atol=1e-6)
+            relative = 2**-6 if expected.dtype == BFLOAT16 else rtol
+            np.testing.assert_allclose(widen(actual), widen(expected), rtol=relative, atol=1e-6)
+
+
+@pytest.mark.parametrize("folder", find_cases())
+def test_onnx_case(backend, folder):
+    model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
+    inputs = [load(data / f"input_{i}.pb") for i in range(len(graph_inputs(model)))]
+    check(backend, model, inputs, [data / f"output_{i}.pb" for i in range(len(model.graph.output))])
+
+
+@pytest.mark.parametrize(
+    "path",
+    [
+        pytest.param(path, id=path.stem, marks=[] if "squeezenet" in path.name else [pytest.mark.long])
+        for path in sorted(DATA.glob("light/*.onnx"))
+    ],
+)
+def test_light_model(backend, path):
+    """The inputs and DenseNet's tolerance are those of ONNX's own runner."""
+    model = onnx.load(path)
+    shapes = [[d.dim_value or 1 for d in value.type.tensor_type.shape.dim] for value in graph_inputs(model)]
+    inputs = [np.float32(np.arange(np.prod(shape)).reshape(shape) / np.prod(shape)) for shape in shapes]
+    check(
+        backend, model, inputs, [path.with_name(f"{path.stem}_output_0.pb")], 2e-3 if "densenet" in path.name else 1e-3
+    )

@@ -8,6 +8,8 @@ import pytest
 
 from harness import BFLOAT16, floats, ints, normal, random
 
+pytestmark = pytest.mark.sampled(12)
+
 pytestmark = pytest.mark.backends("cpu", "cuda")
 
 f32 = np.float32

@@ -1,15 +1,21 @@
-"""Seeded random graphs against ONNX Runtime. They mix views, reductions and products in ways that no one would write
-down, to find what simplification and fusion get wrong. ATLAS_RANDOM_GRAPHS sets how many run on each back end.
+"""Seeded random graphs, compiled as usual and with --unfused, against ONNX Runtime. They mix views, reductions and
+products in ways that no one would write down, to find what simplification and fusion get wrong. A graph that fails is
+shrunk before it is reported.
+
+ATLAS_RANDOM_GRAPHS=FIRST:END sets the seeds.
 """
 
 import os
 
 import numpy as np
+import onnx
 import pytest
 
-from harness import build, draw_inputs, ints, normal, random
+from harness import build, draw_inputs, ints, normal, random, reference
 
-COUNT = int(os.environ.get("ATLAS_RANDOM_GRAPHS", 40))
+pytestmark = pytest.mark.sampled(6)
+
+SEEDS = range(*map(int, os.environ.get("ATLAS_RANDOM_GRAPHS", "0:24").split(":")))
 EXTENTS = [1, 2, 3, 4, 8, 16, 17]
 MAX_ELEMENTS = 20_000
 
@@ -136,6 +142,20 @@ class Generator:
                 f"{pick(['MaxPool', 'AveragePool'])}<kernel_shape={[3] * rank}, pads={[1] * 2 * rank}>", [x], shape
             )
 
+    def make_running_total(self, x, shape, axis):
+        total = self.node(f"CumSum<reverse={pick([0, 1])}>", [x, self.constant(np.int64(axis))], shape)
+        self.node("Div", [total, self.constant(np.float32(shape[axis] ** 0.5))], shape)
+
+    def make_top(self, x, shape, axis):
+        shape[axis] = random.randint(shape[axis]) + 1
+        name = self.node(f"TopK<axis={axis}>", [x, self.constant(ints(shape[axis]))], shape)
+        self.nodes[-1] = self.nodes[-1].replace(name, f"{name}, {name}_positions", 1)
+
+    def make_scatter(self, x, shape, axis):
+        some = [pick([1, 3]) if i == axis else extent for i, extent in enumerate(shape)]
+        indices = self.constant(random.randint(shape[axis], size=some))
+        self.node(f'ScatterElements<axis={axis}, reduction="add">', [x, indices, self.operand(some)], shape)
+
     def model(self, length):
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
         makers += [self.make_unary, self.make_binary, self.make_binary, self.make_transpose, self.make_matmul]
@@ -143,21 +163,73 @@ class Generator:
         while len(self.nodes) < length:
             x = pick(list(self.shapes)[-3:])
             pick(makers)(x, list(self.shapes[x]), random.randint(len(self.shapes[x])))
-        outputs = ", ".join(f"float[] {name}" for name in sorted({*self.unread, f"t{random.randint(length)}"}))
-        text = f"({', '.join(self.inputs)}) => ({outputs}) {{\n" + "\n".join(self.nodes) + "\n}"
-        print(text, self.shapes)  # pytest shows this if the test fails
-        return build(text, **self.constants)
+        names = sorted({*self.unread, f"t{random.randint(length)}"})
+        outputs = ", ".join(f"float[] {name}" for name in names)
+        model = build(f"({', '.join(self.inputs)}) => ({outputs}) {{ {' '.join(self.nodes)} }}", **self.constants)
+        model.graph.value_info.extend(
+            onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape)
+            for name, shape in self.shapes.items()
+        )
+        return model
 
 
-@pytest.mark.backends("cpu", "cuda", "portable")
-@pytest.mark.parametrize("number", range(COUNT))
+def rebuilt(model, outputs, cut=None):
+    """The part of `model` that `outputs` need, with an input in place of the value `cut`."""
+    graph, needed, nodes = model.graph, set(outputs), []
+    for node in reversed(graph.node):
+        if node.output[0] in needed - {cut}:
+            nodes.insert(0, node)
+            needed.update(node.input)
+    types = {value.name: value for value in graph.value_info}
+    inputs = [types[name] for name in sorted(needed & {cut, *(value.name for value in graph.input)})]
+    weights = [weight for weight in graph.initializer if weight.name in needed]
+    part = onnx.helper.make_graph(
+        nodes, "g", inputs, [types[name] for name in outputs], weights, value_info=graph.value_info
+    )
+    return onnx.helper.make_model(part, opset_imports=model.opset_import, ir_version=model.ir_version)
+
+
+def shrink(model, fails):
+    """A part of `model` that still `fails`, and that passes without any one of its outputs or nodes."""
+    outputs = [value.name for value in model.graph.output]
+    inner = [node.output[0] for node in model.graph.node if node.output[0] not in outputs]
+    smaller = [rebuilt(model, [name]) for name in inner]
+    smaller += [rebuilt(model, [name for name in outputs if name != dropped]) for dropped in outputs if outputs[1:]]
+    smaller += [rebuilt(model, outputs, cut) for cut in reversed(inner)]
+    return next((shrink(part, fails) for part in smaller if fails(part)), model)
+
+
+def find_faults(backend, model):
+    """What is wrong with the fused and the unfused results."""
+    random.seed(0)
+    inputs = draw_inputs(model)
+    expected, faults = reference(model, inputs), {}
+    for way, flags in (("fused", ""), ("unfused", "--unfused")):
+        try:
+            backend.compile(model, f"--precision fp32 {flags}").check(inputs, expected)
+        except AssertionError as fault:
+            faults[way] = fault
+    return faults
+
+
+@pytest.mark.parametrize("number", SEEDS)
 def test_random_graph(backend, number):
     random.seed(number)
     model = Generator().model(random.randint(3, 16))
-    backend.compile(model).check(draw_inputs(model))
+    if find_faults(backend, model):
+        model = shrink(model, lambda part: find_faults(backend, part))
+        onnx.save(model, path := backend.folder / "shrunk.onnx")
+        faults = "\n".join(f"{way}: {fault}" for way, fault in find_faults(backend, model).items())
+        model.graph.ClearField("value_info")
+        pytest.fail(f"{path}\n{onnx.printer.to_text(model.graph)[:4000]}\n{faults}", pytrace=False)
 
 
-@pytest.mark.backends("stand_in")
-@pytest.mark.parametrize("number", range(COUNT // 4))
-def test_random_graph_under_sanitizers(backend, number):
-    test_random_graph(backend, number)
+def test_shrinking_finds_the_nodes_that_matter():
+    def has_pair(model):
+        makers = {node.output[0]: node.op_type for node in model.graph.node}
+        return any((makers.get(node.input[0]), node.op_type) == pair for node in model.graph.node)
+
+    model = Generator().model(30)
+    makers = {node.output[0]: node.op_type for node in model.graph.node}
+    pair = [(makers[node.input[0]], node.op_type) for node in model.graph.node if node.input[0] in makers][5]
+    assert tuple(node.op_type for node in shrink(model, has_pair).graph.node) == pair

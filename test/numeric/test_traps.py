@@ -5,6 +5,8 @@ import pytest
 
 from harness import floats, ints, normal
 
+pytestmark = pytest.mark.sampled(3)
+
 f32 = np.float32
 LOWEST, HIGHEST = np.iinfo(np.int64).min, np.iinfo(np.int64).max
 

@@ -9,6 +9,7 @@
 
 #include "runtime/support/File.h"
 
+#include <algorithm>
 #include <array>
 #include <filesystem>
 
@@ -37,6 +38,9 @@ std::vector<Array> computeOutputs(const runtime::Model &model,
     else
       context.run(tensors, buffers);
   });
+  if (std::ranges::count(inputs.dimensions, -1) != 0)
+    for (size_t i = 0; i < outputs.size(); ++i)
+      outputs[i].shrink(model.outputShape(i, context.dimensions(model)));
   return outputs;
 }
 

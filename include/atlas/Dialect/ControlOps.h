@@ -26,14 +26,20 @@ namespace atlas {
 /// How deep branches and loops may be nested.
 constexpr size_t maxControlDepth = 64;
 
+/// On a function, asks for a segment for each of the model's nodes.
+constexpr llvm::StringLiteral unfusedAttribute = "atlas.unfused";
+
 inline bool isControl(mlir::Operation *op) {
-  return llvm::isa<ReadSizeOp, IfOp, LoopOp, SegmentOp>(op);
+  return llvm::isa<ReadSizeOp, CheckSizeOp, IfOp, LoopOp, SegmentOp>(op);
 }
 
 /// The functions of the segments in `function`, in order; or if it has none,
 /// `function` itself.
 llvm::SmallVector<mlir::func::FuncOp>
 straightFunctions(mlir::func::FuncOp function);
+
+/// The fusions of all of those.
+llvm::SmallVector<FusionOp> launchesOf(mlir::func::FuncOp function);
 
 /// The dimensions that a control op gives values to, less those of the ops in
 /// it.

@@ -161,7 +161,8 @@ VectorAccess Contraction::access(Side side) const {
       offset(1, 0) == offset(0, 0) + 1)
     axis = side == Side::A ? Axis::M : Axis::N;
 
-  int64_t width = widestBytes / std::max<int64_t>(elementBytes(), 2);
+  int64_t width =
+      widestBytes / std::max<int64_t>(elementBytes(), axis == Axis::K ? 1 : 2);
   while (isStored ? !isContiguous(side, axis, width)
                   : !vectorExtent(side, axis).isMultipleOf(width))
     width /= 2;

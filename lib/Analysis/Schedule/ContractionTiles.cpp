@@ -250,9 +250,14 @@ mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
                         schedule};
 }
 
+static bool suitsIntegerMma(const Contraction &c, const Target &target) {
+  return target.capability >= 80 && c.element().isSignlessInteger(8) &&
+         elementTypeOf(c.op()->getResult(0)).isInteger(32);
+}
+
 Schedules mmaSchedules(FusionOp fusion, const Target &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
-  if (!c || !c->suitsTensorCores(target))
+  if (!c || !(c->suitsTensorCores(target) || suitsIntegerMma(*c, target)))
     return {};
   constexpr std::array<MmaTile, 12> tiles{{{128, 128, 2, 2},
                                            {128, 128, 2, 4},

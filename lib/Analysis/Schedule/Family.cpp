@@ -3,6 +3,7 @@
 #include "atlas/Analysis/Schedule/Family.h"
 
 #include "atlas/Analysis/Schedule/Attention.h"
+#include "atlas/Analysis/Schedule/NarrowWeights.h"
 #include "atlas/Analysis/Schedule/OwnKernel.h"
 #include "atlas/Analysis/Schedule/RowChain.h"
 #include "atlas/Dialect/Chain.h"
@@ -24,6 +25,7 @@ static constexpr std::array families{
     Family{"attention_mma", rankedWithTheLast, attentionExtraMemory},
     Family{"attention_simt", simtAttentionSchedules},
     Family{"depthwise", depthwiseSchedules},
+    Family{"narrow_weights", narrowWeightsSchedules},
     Family{"skinny", skinnySchedules},
     Family{"wgmma", wgmmaSchedules},
     Family{"mma", mmaSchedules},
@@ -57,8 +59,11 @@ Schedules candidateSchedules(FusionOp fusion, const Target &target) {
   // The other families know of one domain alone.
   if (isChain(fusion))
     return rowChainSchedules(fusion, target);
-  if (fusion->hasAttr(prologueAttribute))
-    return skinnySchedules(fusion, target);
+  if (fusion->hasAttr(prologueAttribute)) {
+    Schedules schedules = narrowWeightsSchedules(fusion, target);
+    schedules.append(skinnySchedules(fusion, target));
+    return schedules;
+  }
   if (!fusion.getOps<FusionOp>().empty())
     return wgmmaSchedules(fusion, target);
   Schedules schedules;

@@ -3,6 +3,7 @@
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Analysis/Schedule/Attention.h"
 #include "atlas/Analysis/Schedule/ContractionLayout.h"
+#include "atlas/Analysis/Schedule/NarrowWeights.h"
 
 using namespace mlir;
 
@@ -11,6 +12,8 @@ namespace atlas {
 bool absorbsComputation(OpOperand &operand, const Target &target) {
   if (isa<AttentionOp>(operand.getOwner()) && !target.isCpu())
     return attentionAbsorbsComputation(operand);
+  if (widensInKernel(operand, target))
+    return true;
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
   return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
          operand.getOperandNumber() == 0 && isVectorTimesMatrix(*c);

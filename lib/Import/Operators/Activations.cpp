@@ -46,16 +46,18 @@ static Tensor celu(const Node &node, const Tensor &x) {
   return x.where(x > 0, (x / alpha).apply(Expm1) * alpha);
 }
 
-static Tensor tanhGelu(const Node &, const Tensor &x) {
+Tensor tanhGelu(const Tensor &input) {
+  Tensor x = input.widened();
   constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double cubic = linear * 0.044715;
   Tensor half = x * 0.5;
-  return half * (x * (x * x * cubic + linear)).apply(Tanh) + half;
+  return (half * (x * (x * x * cubic + linear)).apply(Tanh) + half)
+      .convert(input.element());
 }
 
 static Results gelu(const Node &node) {
   if (node.choice("approximate", {"none", "tanh"}) == "tanh")
-    return widened(tanhGelu)(node);
+    return tanhGelu(node.input(0));
   return node.input(0).apply(Gelu);
 }
 

@@ -1,11 +1,17 @@
-//===- Contractions.cpp - Matrix products and Einsum ----------------------===//
+//===- Contractions.cpp - Matrix products, Det and Einsum-----------------===//
 
+#include "../Control.h"
 #include "Operators.h"
 
 namespace atlas::importer {
 
+static Tensor multiply(const Tensor &lhs, const Tensor &rhs) {
+  std::optional<Tensor> quantized = quantizedProduct(lhs, rhs);
+  return quantized ? *quantized : matmul(lhs, rhs);
+}
+
 static Results matrixProduct(const Node &node) {
-  return matmul(node.input(0), node.input(1));
+  return multiply(node.input(0), node.input(1));
 }
 
 static Tensor scaled(const Tensor &x, double factor) {
@@ -24,11 +30,49 @@ static Results gemm(const Node &node) {
     return node.integer(transposed) ? x.transpose({1, 0}) : x;
   };
   Tensor a = matrix(0, "transA"), b = matrix(1, "transB");
-  Tensor y = scaled(matmul(a, b), node.real("alpha"));
+  Tensor y = scaled(multiply(a, b), node.real("alpha"));
   std::optional<Tensor> c = node.optionalInput(2);
   if (!c || node.real("beta") == 0)
     return y;
   return y + scaled(*c, node.real("beta")).broadcastTo(y.shape());
+}
+
+/// Gaussian elimination, with a loop over the columns. Rows stay where they
+/// are: each pivot is the largest entry among those that are left.
+static Results determinant(const Node &node) {
+  Tensor x = node.input(0).widened();
+  Expr n = x.extent(-1);
+  require(x.extent(-2) == n, "its matrices {0} are not square",
+          toString(x.shape()));
+  Shape shape = x.shape();
+  shape.pop_back_n(2);
+  Graph &graph = node.graph;
+  Expr count = product(shape);
+  Tensor matrices = graph.iota(count).along(0, 2), rows = graph.iota(n);
+
+  auto eliminate = [&](const Tensor &k, const Tensors &state) {
+    const Tensor &a = state[0], &isLeft = state[1];
+    Tensor column = a.gather(k, 2);
+    Tensor chosen = argExtreme(column.apply(UnaryKind::Abs).where(isLeft, -1),
+                               ReduceKind::Max, 1, /*last=*/false);
+    Tensor pivot = gatherAt(column, {matrices, chosen});
+    // Moving the pivot's row ahead of the others would change the sign for
+    // each.
+    Tensor passed = (isLeft & (rows < chosen))
+                        .cast(rows.element())
+                        .reduce(ReduceKind::Sum, {1});
+    Tensor factors =
+        (column / pivot).where(isLeft & pivot.compare(CompareKind::Ne, 0), 0);
+    return Tensors{a - factors.unsqueeze(2) * gatherAt(a, {matrices, chosen}),
+                   isLeft & rows.compare(CompareKind::Ne, chosen),
+                   state[2] * pivot.where((passed & 1).equals(0), -pivot)};
+  };
+  Tensors start{
+      x.reshape({count, n, n}),
+      graph.scalar(graph.builder.getI1Type(), 1).broadcastTo({count, n}),
+      x.like(1).broadcastTo({count, 1})};
+  return repeat(graph, n, start, eliminate)[2].reshape(shape).convert(
+      node.input(0).element());
 }
 
 //===----------------------------------------------------------------------===//
@@ -192,7 +236,10 @@ static Results einsum(const Node &node) {
 }
 
 OperatorTable contractionOperators() {
-  return {{"Einsum", einsum}, {"Gemm", gemm}, {"MatMul", matrixProduct}};
+  return {{"Det", determinant},
+          {"Einsum", einsum},
+          {"Gemm", gemm},
+          {"MatMul", matrixProduct}};
 }
 
 } // namespace atlas::importer

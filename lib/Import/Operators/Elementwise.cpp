@@ -159,6 +159,12 @@ static Results castLike(const Node &node) {
 
 static Results identity(const Node &node) { return node.input(0); }
 
+/// An optional value is a tensor here, or else an input that is left out.
+static Results hasElement(const Node &node) {
+  return node.graph.scalar(node.graph.builder.getI1Type(),
+                           node.optionalInput(0) ? 1 : 0);
+}
+
 static Results dropout(const Node &node) {
   auto isZero = [&](size_t index, llvm::StringRef what) {
     return node.input(index).asScalar().asReals(what).front() == 0;
@@ -215,6 +221,8 @@ OperatorTable elementwiseOperators() {
       {"Mul", binary(BinaryKind::Mul)},
       {"Neg", unary(UnaryKind::Neg)},
       {"Not", unary(UnaryKind::Not)},
+      {"OptionalGetElement", identity},
+      {"OptionalHasElement", hasElement},
       {"Or", binary(BinaryKind::Or)},
       {"Pow", power},
       {"Reciprocal", reciprocal},

@@ -36,6 +36,35 @@ static Tensor reflect(const Tensor &index, const Expr &extent, bool atCentres) {
   return phase.atMost(phase.like(atCentres ? period : period - 1) - phase);
 }
 
+Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
+                      llvm::ArrayRef<Tensor> positions) {
+  Graph &graph = x.graph();
+  int64_t outer = positions.front().rank(),
+          rank = outer + std::ssize(positions);
+  auto extended = [&](const Tensor &part) {
+    Shape shape = part.shape();
+    shape.resize(rank, 1);
+    return part.reshape(shape);
+  };
+  coordinates = llvm::map_to_vector(coordinates, extended);
+  Tensor weights = positions.front().like(1);
+  Tensor isInside = graph.scalar(graph.builder.getI1Type(), 1);
+  for (int64_t axis : range(outer, rank)) {
+    Expr extent = x.extent(std::ssize(coordinates));
+    Tensor position = extended(positions[axis - outer]);
+    Tensor tap = position.apply(UnaryKind::Floor) +
+                 graph.iota(2).cast(position.element()).along(axis, rank);
+    isInside = isInside & (tap >= 0) & (tap < extent);
+    weights = weights * (1.0 - (tap - position).apply(UnaryKind::Abs));
+    coordinates.push_back(
+        tap.cast(graph.builder.getI64Type()).atLeast(0).atMost(extent - 1));
+  }
+  return (gatherAt(x, coordinates).widened() * weights)
+      .where(isInside, 0)
+      .reduce(ReduceKind::Sum, range(outer, rank))
+      .squeeze(range(outer, rank));
+}
+
 static Results gridSample(const Node &node) {
   Tensor x = node.input(0), grid = node.input(1).widened();
   int64_t spatial = x.rank() - 2, rank = spatial + 3;

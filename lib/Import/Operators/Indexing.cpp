@@ -15,7 +15,7 @@ static Expr fromStart(const Expr &position, const Expr &extent) {
   return position + extent * min(max(-position, 0), 1);
 }
 
-static Tensor fromStart(const Tensor &indices, const Expr &extent) {
+Tensor fromStart(const Tensor &indices, const Expr &extent) {
   Tensor wide = indices.cast(indices.graph().builder.getI64Type());
   return (wide + extent).where(wide < 0, wide);
 }
@@ -27,26 +27,74 @@ static Integers listedAxes(const Node &node, size_t index, size_t count) {
                                          : axes);
 }
 
-static Results slice(const Node &node) {
-  Shape starts = node.sizeList("starts", 1), ends = node.sizeList("ends", 2);
-  Integers axes = listedAxes(node, 3, starts.size());
-  Integers steps = node.integerList("steps", 4);
-  if (steps.empty())
-    steps.resize(starts.size(), 1);
-  require(
-      llvm::all_equal({starts.size(), ends.size(), axes.size(), steps.size()}),
-      "its starts, ends, axes and steps differ in length");
+static Tensor sliceBySizes(const Tensor &x, int64_t axis, const Expr &start,
+                           const Expr &end, int64_t step) {
+  Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
+  Expr from = min(max(fromStart(saturated(start), extent), 0), last);
+  Expr to =
+      min(max(fromStart(saturated(end), extent), step > 0 ? 0 : -1), last);
+  Expr count = ceilDiv(step > 0 ? to - from : from - to, std::abs(step));
+  return x.slice(axis, from, max(count, 0), step);
+}
 
-  Tensor x = node.input(0);
-  for (auto [axis, start, end, given] : llvm::zip(axes, starts, ends, steps)) {
-    require(given != 0, "its step is 0");
-    int64_t step = saturated(given).constantTerm();
-    Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
-    Expr from = min(max(fromStart(saturated(start), extent), 0), last);
-    Expr to =
-        min(max(fromStart(saturated(end), extent), step > 0 ? 0 : -1), last);
-    Expr count = ceilDiv(step > 0 ? to - from : from - to, std::abs(step));
-    x = x.slice(axis, from, max(count, 0), step);
+/// The size that `end` adds to `start`, if it is spelled as such a sum.
+static std::optional<Expr> widthOf(const Tensor &start, const Tensor &end) {
+  mlir::Value first = stripViews(start.value());
+  auto sum = stripViews(end.value()).getDefiningOp<BinaryOp>();
+  if (!sum || sum.getKind() != BinaryKind::Add || elementCount(sum) != 1 ||
+      elementCount(first) != 1)
+    return std::nullopt;
+  for (auto [a, b] : {std::pair(sum.getLhs(), sum.getRhs()),
+                      std::pair(sum.getRhs(), sum.getLhs())})
+    if (auto width = Tensor(start.graph(), b).knownSizes();
+        width && stripViews(a) == first)
+      return saturated(width->front());
+  return std::nullopt;
+}
+
+/// The same where a bound is data. A window of a known width keeps that width,
+/// so that it still agrees with other tensors; the run checks that it fits.
+static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
+                          const Tensor &end, int64_t step) {
+  Graph &graph = x.graph();
+  Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
+  Tensor from = fromStart(start, extent).atLeast(0).atMost(last);
+  Tensor to = fromStart(end, extent).atLeast(step > 0 ? 0 : -1).atMost(last);
+  Tensor count = (((step > 0 ? to - from : from - to) + (std::abs(step) - 1)) /
+                  std::abs(step))
+                     .atLeast(0);
+  std::optional<Expr> width = step == 1 ? widthOf(start, end) : std::nullopt;
+  if (width && provablyAtMost(0, *width) && !provablyLess(extent, *width))
+    graph.checkSize(count, *width);
+  else
+    width = graph.readSize(count, "count", ceilDiv(extent, std::abs(step)));
+  return x.gather(graph.iota(*width) * step + from, axis);
+}
+
+static Results slice(const Node &node) {
+  auto bounds = [&](llvm::StringRef name, size_t index) {
+    return node.version() < 10 ? node.graph.sizes(node.sizeList(name, index))
+                               : node.input(index);
+  };
+  Tensor x = node.input(0), starts = bounds("starts", 1),
+         ends = bounds("ends", 2);
+  int64_t count = fixed(elementCount(starts.value()), "the number of starts");
+  require(count <= x.rank(), "it has {0} starts for {1} axes", count, x.rank());
+  Integers axes = listedAxes(node, 3, count),
+           steps = node.integerList("steps", 4);
+  if (steps.empty())
+    steps.resize(count, 1);
+  require(elementCount(ends.value()) == count && std::ssize(axes) == count &&
+              std::ssize(steps) == count,
+          "its starts, ends, axes and steps differ in length");
+
+  for (int64_t i : range(0, count)) {
+    require(steps[i] != 0, "its step is 0");
+    int64_t step = saturated(steps[i]).constantTerm();
+    Tensor start = starts.at(i), end = ends.at(i);
+    std::optional<Shape> from = start.knownSizes(), to = end.knownSizes();
+    x = from && to ? sliceBySizes(x, axes[i], from->front(), to->front(), step)
+                   : sliceByData(x, axes[i], start, end, step);
   }
   return x;
 }

@@ -7,10 +7,13 @@ namespace atlas::importer {
 static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
-       {activationOperators, constantOperators, contractionOperators,
-        elementwiseOperators, gridSampleOperators, indexingOperators,
-        normalizationOperators, quantizationOperators, recurrentOperators,
-        reductionOperators, resizeOperators, shapeOperators, windowOperators})
+       {activationOperators,  bitOperators,           constantOperators,
+        contractionOperators, detectionOperators,     elementwiseOperators,
+        gridSampleOperators,  indexingOperators,      integerProductOperators,
+        nGramOperators,       normalizationOperators, quantizationOperators,
+        recurrentOperators,   reductionOperators,     resizeOperators,
+        scatterOperators,     shapeOperators,         signalOperators,
+        sortingOperators,     transformerOperators,   windowOperators})
     table.merge(family());
   return table;
 }

@@ -26,7 +26,7 @@
 namespace atlas::importer {
 
 /// A node's outputs. It may hold more than the node names.
-struct Results : llvm::SmallVector<Tensor> {
+struct Results : Tensors {
   using SmallVector::SmallVector;
   Results(const Tensor &only) { push_back(only); }
 };
@@ -43,24 +43,51 @@ Tensor argExtreme(const Tensor &x, ReduceKind kind, int64_t axis, bool last);
 /// The slices of `x` at `coordinates`, which are of its first axes and
 /// broadcast together.
 Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates);
+/// Indices as i64, where the negative ones counted from the end.
+Tensor fromStart(const Tensor &indices, const Expr &extent);
+/// `cache` with `update` written along `axis`, from each batch's own start.
+Tensor overwrite(const Tensor &cache, const Tensor &update,
+                 const Tensor &starts, int64_t axis, bool wraps = false);
+/// The total of each element and all before it.
+Tensor runningTotal(ReduceKind kind, Tensor x, int64_t axis);
+/// Gelu's approximation by tanh.
+Tensor tanhGelu(const Tensor &x);
 /// Keys' cubic with the coefficient `a`, at a distance of `d`.
 Tensor cubicWeight(const Tensor &d, double a);
-/// A convolution in ONNX's layout, by the attributes of `node`.
+/// The linear interpolation of `x` at `positions`, one for each of its last
+/// axes, with zeros outside. `coordinates` are of its other axes. All share a
+/// rank.
+Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
+                      llvm::ArrayRef<Tensor> positions);
+/// A convolution in ONNX's layout, by the attributes of `node`, with `fill` in
+/// the padding. Its sums are of `element`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
-                const std::optional<Tensor> &bias);
+                const Tensor &fill, mlir::Type element);
+/// Where both operands were dequantised from 8 bits, their product or
+/// convolution computed in integers. Either matrix may be transposed.
+std::optional<Tensor> quantizedProduct(const Tensor &lhs, const Tensor &rhs);
+std::optional<Tensor> quantizedConv(const Node &node);
 
 OperatorTable activationOperators();
+OperatorTable bitOperators();
 OperatorTable constantOperators();
 OperatorTable contractionOperators();
+OperatorTable detectionOperators();
 OperatorTable elementwiseOperators();
 OperatorTable gridSampleOperators();
 OperatorTable indexingOperators();
+OperatorTable integerProductOperators();
+OperatorTable nGramOperators();
 OperatorTable normalizationOperators();
 OperatorTable quantizationOperators();
 OperatorTable recurrentOperators();
 OperatorTable reductionOperators();
 OperatorTable resizeOperators();
+OperatorTable scatterOperators();
 OperatorTable shapeOperators();
+OperatorTable signalOperators();
+OperatorTable sortingOperators();
+OperatorTable transformerOperators();
 OperatorTable windowOperators();
 
 } // namespace atlas::importer

@@ -1,135 +1,209 @@
-//===- Quantization.cpp - Operators on 8-, 16- and 32-bit quantised tensors
-//===//
+//===- Quantization.cpp - To and from quantised tensors -------------------===//
 //
-// A quantised value q stands for (q - zero point) * scale. Products are taken
-// exactly, in i32.
+// A code q stands for (q - zero point) * scale. Weights become an
+// `atlas.dequantize`, which keeps them narrow until a kernel reads them.
 //
 //===----------------------------------------------------------------------===//
 
+#include "../TensorReader.h"
 #include "Operators.h"
 
 namespace atlas::importer {
 
-/// A scale or zero point, shaped to broadcast against `x`: one for the whole
-/// tensor, for each index of `axis`, or for each block along it.
-static Tensor spread(const Node &node, const Tensor &parameter,
-                     const Tensor &x) {
-  if (product(parameter.shape()) == 1)
-    return parameter.asScalar();
-  int64_t axis = x.axis(node.integer("axis")),
-          block = node.integer("block_size");
-  if (block <= 0)
-    return parameter.along(axis, x.rank()).broadcastTo(x.shape());
-  Shape blocks = x.shape();
-  blocks[axis] = ceilDiv(blocks[axis], std::min(block, maxElements));
-  require(parameter.shape() == blocks,
-          "its scale or zero point must be {0}, not {1}", toString(blocks),
-          toString(parameter.shape()));
-  return parameter.gather(node.graph.iota(x.extent(axis)) / block, axis);
-}
+namespace {
+/// Which elements of a tensor share a scale and a zero point: all of them,
+/// those at one index of `axis`, or `block` neighbours along it.
+struct Granularity {
+  std::optional<int64_t> axis;
+  int64_t block = 0;
 
-/// `x` in i32, less its zero point.
-static Tensor centred(const Tensor &x, const std::optional<Tensor> &zeroPoint) {
-  Tensor wide = x.cast(x.graph().builder.getI32Type());
-  return zeroPoint
-             ? wide - zeroPoint->cast(wide.element()).broadcastTo(x.shape())
-             : wide;
-}
+  Granularity(const Node &node, const Tensor &x) {
+    if (product(node.input(1).shape()) == 1)
+      return;
+    axis = x.axis(node.integer("axis"));
+    block = std::clamp<int64_t>(node.integer("block_size"), 0, maxElements);
+  }
 
-/// Rounds a number of steps to the zero point's type. The cast saturates.
-static Tensor requantize(const Tensor &steps, const Tensor &zeroPoint) {
-  return (steps.apply(UnaryKind::Round) + zeroPoint.cast(steps.element()))
-      .cast(zeroPoint.element());
+  /// Checks a scale or a zero point, and makes one for the whole tensor a
+  /// scalar.
+  Tensor check(const Tensor &parameter, const Tensor &x) const {
+    if (!axis)
+      return parameter.asScalar();
+    Shape shape = block ? x.shape() : Shape{x.extent(*axis)};
+    if (block)
+      shape[*axis] = ceilDiv(shape[*axis], block);
+    require(parameter.shape() == shape || product(parameter.shape()) == 1,
+            "its scale and zero point must be {0}, not {1}", toString(shape),
+            toString(parameter.shape()));
+    return parameter.broadcastTo(shape);
+  }
+
+  /// A parameter that is checked, shaped to broadcast against `x`.
+  Tensor spread(const Tensor &parameter, const Tensor &x) const {
+    if (!axis)
+      return parameter;
+    return block ? parameter.gather(x.graph().iota(x.extent(*axis)) / block,
+                                    *axis)
+                 : parameter.along(*axis, x.rank());
+  }
+};
+} // namespace
+
+static bool holdsNibbles(const Tensor &x) {
+  return x.graph().nibbles.contains(stripViews(x.value()));
 }
 
 static Results quantize(const Node &node) {
-  Tensor x = node.input(0), scale = spread(node, node.input(1), x);
+  Graph &graph = node.graph;
+  Tensor x = node.input(0);
+  Granularity grain(node, x);
+  Tensor scale = grain.spread(grain.check(node.input(1), x), x);
+  int64_t declared = node.integer("output_dtype");
   mlir::Type element =
-      node.integer("output_dtype")
-          ? node.elementType("output_dtype")
-          : node.graph.builder.getIntegerType(8, /*isSigned=*/false);
-  Tensor zeroPoint =
-      node.optionalInput(2).value_or(node.graph.scalar(element, 0));
+      declared ? importCodeType(graph.builder, declared, "its result")
+               : graph.builder.getIntegerType(8, /*isSigned=*/false);
+  Tensor zeroPoint = node.optionalInput(2).value_or(graph.scalar(element, 0));
   mlir::Type precision = node.integer("precision")
                              ? node.elementType("precision")
                          : scale.isFloat() ? scale.element()
-                                           : node.graph.builder.getF32Type();
+                                           : graph.builder.getF32Type();
   Tensor steps = (x.cast(precision).widened() / scale.cast(precision).widened())
-                     .cast(precision);
-  return requantize(steps.widened(), spread(node, zeroPoint, x));
+                     .cast(precision)
+                     .widened();
+  steps = steps.apply(UnaryKind::Round) +
+          grain.spread(grain.check(zeroPoint, x), x).cast(steps.element());
+  // The cast saturates, but knows only the type that holds the codes.
+  if (isNibble(declared) || holdsNibbles(zeroPoint)) {
+    int64_t least = zeroPoint.element().isUnsignedInteger() ? 0 : -8;
+    steps = steps.atLeast(least).atMost(least + 15);
+  }
+  return steps.cast(zeroPoint.element());
+}
+
+static Tensor dequantizeRows(const Tensor &bytes, const Tensor &scales,
+                             const Tensor &zeros, int64_t bits) {
+  Graph &graph = bytes.graph();
+  return {graph, graph.builder.dequantize(
+                     bytes.stored().value(), scales.stored().value(),
+                     zeros.broadcastTo(scales.shape()).value(), bits)};
+}
+
+/// Weights as rows that a contraction sums along: the blocks' axis goes last,
+/// or the axis of the scales first. A filter's channels go last.
+static Tensor narrowWeights(const Tensor &x, const Granularity &grain,
+                            Tensor scale, Tensor zeroPoint) {
+  int64_t last = x.rank() - 1, bits = holdsNibbles(x) ? 4 : 8;
+  int64_t axis = grain.axis.value_or(x.rank() == 2 ? 1 : 0);
+  bool isFilter = !grain.block && x.rank() > 2;
+  Tensor codes = x.moveAxis(axis, grain.block ? last : 0);
+  if (isFilter)
+    codes = codes.moveAxis(1, last);
+  Shape shape = codes.shape();
+  Expr rows = grain.block ? product(Sizes(shape).drop_back()) : shape.front();
+  Expr depth = floorDiv(product(shape), rows);
+  Expr blocks = grain.block ? ceilDiv(depth, grain.block) : 1;
+  Expr padded = grain.block ? blocks * grain.block : ceilDiv(depth, 2) * 2;
+  if (!padded.isMultipleOf(2))
+    bits = 8;
+  auto asRows = [&](const Tensor &parameter) {
+    return (grain.block ? parameter.moveAxis(axis, last)
+                        : parameter.broadcastTo(rows))
+        .reshape({rows, blocks});
+  };
+
+  int64_t bias = x.element().isUnsignedInteger() ? 0 : 1 << (bits - 1);
+  codes = (codes + bias)
+              .cast(x.graph().builder.getIntegerType(8, /*isSigned=*/false))
+              .reshape({rows, depth})
+              .pad(0, {0, 0}, {rows, padded});
+  if (bits == 4) {
+    Expr bytes = floorDiv(padded, 2);
+    codes = codes.slice(1, 0, bytes, 2) |
+            codes.slice(1, 1, bytes, 2).apply(BinaryKind::Shl, 4);
+  }
+  Tensor zeros = (asRows(zeroPoint).cast(x.graph().builder.getF32Type()) + bias)
+                     .cast(x.graph().builder.getF16Type());
+  Tensor y = dequantizeRows(codes, asRows(scale), zeros.stored(), bits)
+                 .slice(1, 0, depth)
+                 .reshape(shape);
+  return (isFilter ? y.moveAxis(last, 1) : y)
+      .moveAxis(grain.block ? last : 0, axis);
 }
 
 static Results dequantize(const Node &node) {
-  Tensor x = node.input(0), scale = spread(node, node.input(1), x);
-  std::optional<Tensor> zeroPoint = node.optionalInput(2);
-  if (zeroPoint)
-    zeroPoint = spread(node, *zeroPoint, x);
-  Tensor wide = scale.widened();
-  return (centred(x, zeroPoint).cast(wide.element()) * wide)
-      .convert(node.integer("output_dtype") ? node.elementType("output_dtype")
-                                            : scale.element());
+  // Fewer weights than this are better folded.
+  constexpr int64_t fewestNarrow = 1024;
+  Tensor x = node.input(0);
+  Granularity grain(node, x);
+  Tensor scale = grain.check(node.input(1), x);
+  Tensor zeroPoint = grain.check(node.optionalInput(2).value_or(x.like(0)), x);
+  mlir::Type element = node.integer("output_dtype")
+                           ? node.elementType("output_dtype")
+                           : scale.element();
+
+  bool isBytes = byteWidth(x.element()) == 1;
+  auto formula = [&] {
+    mlir::Type i32 = node.graph.builder.getI32Type();
+    Tensor wide = grain.spread(scale, x).widened();
+    return (x.cast(i32) - grain.spread(zeroPoint, x).cast(i32))
+               .cast(wide.element()) *
+           wide;
+  };
+  bool isWeight =
+      isBytes && x.rank() >= 2 && x.value().getDefiningOp<ConstantOp>() &&
+      provablyAtMost(fewestNarrow, product(x.shape())) &&
+      (!grain.block || provablyAtMost(grain.block, x.extent(*grain.axis)));
+  Tensor y = (isWeight ? narrowWeights(x, grain, scale, zeroPoint) : formula())
+                 .convert(element);
+  if (isBytes && !grain.block)
+    node.graph.dequantized[y.value()] = {x.value(), scale.value(),
+                                         zeroPoint.value(), grain.axis};
+  return y;
 }
 
-/// A vector has an element for each index of `axis`; others broadcast already.
-static std::optional<Tensor> aligned(const std::optional<Tensor> &parameter,
-                                     int64_t axis, int64_t rank) {
-  if (!parameter || parameter->rank() != 1)
-    return parameter;
-  return parameter->extent(0) == 1 ? parameter->asScalar()
-                                   : parameter->along(axis, rank);
+/// The codes that are packed in the bytes of each row.
+static Tensor unpack(const Tensor &bytes, int64_t bits) {
+  Tensor shifts = (bytes.graph().iota(8 / bits) * bits).cast(bytes.element());
+  return (bytes.unsqueeze(2).apply(BinaryKind::Shr, shifts) & ((1 << bits) - 1))
+      .reshape({bytes.extent(0), bytes.extent(1) * (8 / bits)});
 }
 
-static Tensor integerProduct(const Node &node, size_t b, size_t aZero,
-                             size_t bZero) {
-  Tensor lhs = centred(node.input(0), aligned(node.optionalInput(aZero), 0, 2));
-  return matmul(lhs, centred(node.input(b), node.optionalInput(bZero)));
-}
+static Results matMulNBits(const Node &node) {
+  int64_t bits = node.integer("bits"), block = node.integer("block_size");
+  int64_t rows = node.integer("N"), depth = node.integer("K");
+  require(bits == 4 || bits == 8, "its codes must have 4 or 8 bits, not {0}",
+          bits);
+  require(!node.optionalInput(4), "g_idx is not supported");
+  checkShape({rows, depth, block});
+  require(rows >= 1 && depth >= 1 && block >= 2 && block % 2 == 0,
+          "its N, K and block_size cannot be {0}, {1} and {2}", rows, depth,
+          block);
+  int64_t blocks = llvm::divideCeilSigned(depth, block);
 
-static Tensor integerConv(const Node &node, size_t w, size_t xZero,
-                          size_t wZero, const std::optional<Tensor> &bias) {
-  Tensor x = centred(node.input(0), node.optionalInput(xZero)),
-         filter = node.input(w);
-  int64_t rank = std::max<int64_t>(filter.rank(), 1);
-  return convolve(node, x,
-                  centred(filter, aligned(node.optionalInput(wZero), 0, rank)),
-                  bias);
-}
-
-static Results matMulInteger(const Node &node) {
-  return integerProduct(node, 1, 2, 3);
-}
-
-static Results convInteger(const Node &node) {
-  return integerConv(node, 1, 2, 3, std::nullopt);
-}
-
-/// The QLinear operators have the output's scale and zero point as inputs 6
-/// and 7.
-static Tensor rescale(const Node &node, const Tensor &sums,
-                      const Tensor &aScale, const Tensor &bScale) {
-  Tensor scale = aScale.widened() * bScale.widened();
-  scale = scale / node.input(6).widened().asScalar();
-  return requantize(sums.cast(scale.element()) *
-                        scale.broadcastTo(sums.shape()),
-                    node.input(7).asScalar());
-}
-
-static Results qLinearMatMul(const Node &node) {
-  Tensor sums = integerProduct(node, 3, 2, 5);
-  return rescale(node, sums, *aligned(node.input(1), 0, 2), node.input(4));
-}
-
-static Results qLinearConv(const Node &node) {
-  Tensor sums = integerConv(node, 3, 2, 5, node.optionalInput(8));
-  return rescale(node, sums, node.input(1),
-                 *aligned(node.input(4), 1, sums.rank()));
+  Tensor scales = node.input(2).reshape({rows, blocks});
+  Tensor zeros = node.optionalInput(3).value_or(scales.like(1 << (bits - 1)));
+  if (!zeros.isFloat())
+    zeros =
+        unpack(zeros.reshape({rows, llvm::divideCeilSigned(blocks * bits, 8)}),
+               bits)
+            .slice(1, 0, blocks)
+            .cast(node.graph.builder.getF16Type())
+            .stored();
+  else if (node.optionalInput(3))
+    zeros = zeros.reshape({rows, blocks});
+  Tensor weights =
+      dequantizeRows(node.input(1).reshape({rows, blocks * block * bits / 8}),
+                     scales, zeros, bits);
+  Tensor y =
+      matmul(node.input(0), weights.slice(1, 0, depth).transpose({1, 0}));
+  return node.optionalInput(5) ? y + node.input(5).broadcastTo({rows}) : y;
 }
 
 OperatorTable quantizationOperators() {
   return {
-      {"ConvInteger", convInteger},     {"DequantizeLinear", dequantize},
-      {"MatMulInteger", matMulInteger}, {"QLinearConv", qLinearConv},
-      {"QLinearMatMul", qLinearMatMul}, {"QuantizeLinear", quantize},
+      {"DequantizeLinear", dequantize},
+      {"QuantizeLinear", quantize},
+      {"com.microsoft.MatMulNBits", matMulNBits},
   };
 }
 

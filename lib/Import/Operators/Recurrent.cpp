@@ -1,22 +1,28 @@
 //===- Recurrent.cpp - RNN, GRU and LSTM ----------------------------------===//
 //
-// The steps are unrolled, so a sequence needs a fixed length. The inputs' share
-// of every step's gates is one matmul, which leaves a small one for each step.
+// The inputs' share of every step's gates is one matmul, which leaves a small
+// one for each step. A few steps are unrolled, and more make a loop.
 //
 //===----------------------------------------------------------------------===//
 
+#include "../Control.h"
 #include "Operators.h"
 
 namespace atlas::importer {
 namespace {
 /// The hidden state, and then an LSTM's cell. Each is [batch, hidden].
-using State = llvm::SmallVector<Tensor, 2>;
+using State = Tensors;
+
+struct Activation {
+  llvm::StringRef name;
+  double alpha = 0, beta = 0;
+};
 
 /// One direction's weights, and what the kinds of cell share.
 class Cell {
 public:
   Cell(const Node &node, int64_t direction, int64_t gates,
-       llvm::ArrayRef<llvm::StringRef> defaultActivations);
+       llvm::ArrayRef<Activation> defaultActivations);
 
   /// The input's share of the gates, [..., gates * hidden].
   Tensor project(const Tensor &x) const;
@@ -38,14 +44,50 @@ private:
   Tensor addBias(const Tensor &x, int64_t first, int64_t count) const;
 
   int64_t direction, gates;
-  llvm::SmallVector<llvm::StringRef> activations;
+  llvm::SmallVector<Activation> activations;
 };
 
 /// The next state, from the input's share of the gates.
 using Step = State (*)(const Cell &, const Tensor &, const State &);
 } // namespace
 
-constexpr int64_t maxSteps = 1024;
+/// The node's activations. Each takes the next alpha and beta, if it has a use
+/// for them.
+static llvm::SmallVector<Activation> readActivations(const Node &node) {
+  struct Kind {
+    Activation defaults;
+    int parameters;
+  };
+  static constexpr auto kinds =
+      std::to_array<Kind>({{{"Affine", 1, 0}, 2},
+                           {{"Elu", 1}, 1},
+                           {{"HardSigmoid", 0.2, 0.5}, 2},
+                           {{"LeakyRelu", 0.01}, 1},
+                           {{"Relu"}, 0},
+                           {{"ScaledTanh", 1, 1}, 2},
+                           {{"Sigmoid"}, 0},
+                           {{"Softplus"}, 0},
+                           {{"Softsign"}, 0},
+                           {{"Tanh"}, 0},
+                           {{"ThresholdedRelu", 1}, 1}});
+  Reals alphas = node.reals("activation_alpha"),
+        betas = node.reals("activation_beta");
+  llvm::ArrayRef<double> alpha = alphas, beta = betas;
+  return llvm::map_to_vector(
+      node.texts("activations"), [&](llvm::StringRef name) {
+        const auto *kind = llvm::find_if(kinds, [&](const Kind &known) {
+          return known.defaults.name.equals_insensitive(name);
+        });
+        require(kind != kinds.end(), "it has the unknown activation '{0}'",
+                name);
+        Activation activation = kind->defaults;
+        if (kind->parameters >= 1 && !alpha.empty())
+          activation.alpha = alpha.consume_front();
+        if (kind->parameters == 2 && !beta.empty())
+          activation.beta = beta.consume_front();
+        return activation;
+      });
+}
 
 static int64_t countDirections(const Node &node) {
   return node.choice("direction", {"forward", "reverse", "bidirectional"}) ==
@@ -55,12 +97,12 @@ static int64_t countDirections(const Node &node) {
 }
 
 Cell::Cell(const Node &node, int64_t direction, int64_t gates,
-           llvm::ArrayRef<llvm::StringRef> defaultActivations)
+           llvm::ArrayRef<Activation> defaultActivations)
     : node(node), hidden(node.input(2).extent(-1)), direction(direction),
       gates(gates), activations(defaultActivations) {
   if (!node.has("activations"))
     return;
-  llvm::SmallVector<llvm::StringRef> given = node.texts("activations");
+  llvm::SmallVector<Activation> given = readActivations(node);
   size_t count = activations.size();
   require(given.size() >= count * countDirections(node),
           "it needs {0} activations for each direction", count);
@@ -98,14 +140,27 @@ Tensor Cell::recur(const Tensor &h, int64_t first, int64_t count) const {
 Tensor Cell::activate(size_t index, Tensor x, bool clips) const {
   if (clips && node.has("clip"))
     x = x.atLeast(-node.real("clip")).atMost(node.real("clip"));
-  llvm::StringRef name = activations[index];
-  if (name.equals_insensitive("Relu"))
+  auto [name, alpha, beta] = activations[index];
+  if (name == "Sigmoid" || name == "Tanh")
+    return x.apply(name == "Tanh" ? UnaryKind::Tanh : UnaryKind::Sigmoid);
+  if (name == "Relu")
     return x.atLeast(0);
-  if (name.equals_insensitive("Tanh"))
-    return x.apply(UnaryKind::Tanh);
-  require(name.equals_insensitive("Sigmoid"),
-          "its activation '{0}' is not one of: Relu, Sigmoid, Tanh", name);
-  return x.apply(UnaryKind::Sigmoid);
+  if (name == "Affine")
+    return x * alpha + beta;
+  if (name == "HardSigmoid")
+    return (x * alpha + beta).atLeast(0).atMost(1);
+  if (name == "ScaledTanh")
+    return (x * beta).apply(UnaryKind::Tanh) * alpha;
+  if (name == "Softsign")
+    return x / (x.apply(UnaryKind::Abs) + 1);
+  if (name == "Softplus")
+    return x.atLeast(0) + (-x.apply(UnaryKind::Abs))
+                              .apply(UnaryKind::Exp)
+                              .apply(UnaryKind::Log1p);
+  if (name == "ThresholdedRelu")
+    return x.where(x > alpha, 0);
+  return x.where(x >= 0,
+                 (name == "Elu" ? x.apply(UnaryKind::Expm1) : x) * alpha);
 }
 
 static State rnnStep(const Cell &cell, const Tensor &x, const State &state) {
@@ -143,52 +198,68 @@ static State lstmStep(const Cell &cell, const Tensor &x, const State &state) {
 
 /// Every hidden state [steps, 1, batch, hidden], then the last state, whose
 /// parts are [1, batch, hidden].
-static Results unroll(const Cell &cell, Step step, const Tensor &x,
-                      bool reversed) {
+static Results sweep(const Cell &cell, Step step, const Tensor &x,
+                     bool reversed) {
+  constexpr int64_t mostUnrolled = 4;
   const Node &node = cell.node;
-  int64_t steps = fixed(x.extent(0), "the sequence's length");
-  require(steps >= 1 && steps <= maxSteps,
-          "its sequence has {0} steps, and the limit is 1 to {1}", steps,
-          maxSteps);
+  Expr steps = x.extent(0);
   Shape shape{x.extent(1), cell.hidden};
   Tensor zeros = x.like(0).broadcastTo(shape), shares = cell.project(x);
-  State state{cell.part(5, shape).value_or(zeros),
-              cell.part(6, shape).value_or(zeros)};
-  std::optional<Tensor> lengths = node.optionalInput(4);
+  State state{cell.part(5, shape).value_or(zeros)};
+  if (step == lstmStep)
+    state.push_back(cell.part(6, shape).value_or(zeros));
+  size_t parts = state.size();
 
-  llvm::SmallVector<Tensor> history(steps, zeros);
-  for (int64_t i : range(0, steps)) {
-    int64_t t = reversed ? steps - 1 - i : i;
-    State next = step(cell, shares.slice(0, t, 1).squeeze({0}), state);
-    history[t] = next[0];
-    if (lengths) {
-      Tensor isRunning = lengths->broadcastTo({shape[0]}).along(0, 2) > t;
-      history[t] = next[0].where(isRunning, 0);
-      for (auto [fresh, old] : llvm::zip(next, state))
+  // The next state, and then the output if that is wanted.
+  auto advance = [&](const Tensor &i, const State &last) {
+    Tensor t = reversed ? i.like(steps - 1) - i : i;
+    State next = step(cell, shares.gather(t, 0), last);
+    Tensor output = next[0];
+    if (std::optional<Tensor> lengths = node.optionalInput(4)) {
+      Tensor isRunning =
+          lengths->broadcastTo({shape[0]}).along(0, 2).cast(t.element()) > t;
+      output = output.where(isRunning, 0);
+      for (auto [fresh, old] : llvm::zip_equal(next, last))
         fresh = fresh.where(isRunning, old);
     }
-    state = next;
+    if (node.wantsOutput(0))
+      next.push_back(output);
+    return next;
+  };
+
+  if (steps.isConstant() && steps != 0 && steps.upperBound() <= mostUnrolled) {
+    Tensors outputs;
+    for (int64_t i : range(0, steps.constantTerm())) {
+      state = advance(node.graph.size(i), state);
+      outputs.push_back(state.back().unsqueeze(0));
+      state.truncate(parts);
+    }
+    state.push_back(concat(outputs, 0));
+  } else {
+    state = repeat(node.graph, steps, state, advance);
   }
-  Results results = concat(history, 0).reshape({steps, 1, shape[0], shape[1]});
-  for (const Tensor &last : state)
-    results.push_back(last.reshape({1, shape[0], shape[1]}));
+
+  Tensor history = state.back().broadcastTo({steps, shape[0], shape[1]});
+  Results results = (reversed ? history.reverse(0) : history).unsqueeze(1);
+  for (const Tensor &last : llvm::ArrayRef(state).take_front(parts))
+    results.push_back(last.unsqueeze(0));
   return results;
 }
 
 static Converter recurrent(Step step, int64_t gates,
-                           llvm::SmallVector<llvm::StringRef> activations) {
+                           llvm::SmallVector<Activation> activations) {
   return [=](const Node &node) {
     Tensor x = node.input(0);
     require(x.rank() == 3, "its input must have rank 3, not {0}", x.rank());
     bool isBatchFirst = node.integer("layout");
     if (isBatchFirst)
       x = x.transpose({1, 0, 2});
-    Results results = unroll(Cell(node, 0, gates, activations), step, x,
-                             node.text("direction") == "reverse");
+    Results results = sweep(Cell(node, 0, gates, activations), step, x,
+                            node.text("direction") == "reverse");
     if (countDirections(node) == 2)
       for (auto [both, back] :
            llvm::zip(results,
-                     unroll(Cell(node, 1, gates, activations), step, x, true)))
+                     sweep(Cell(node, 1, gates, activations), step, x, true)))
         both = concat({both, back}, both.rank() - 3);
     if (isBatchFirst)
       for (Tensor &result : results)
@@ -200,9 +271,9 @@ static Converter recurrent(Step step, int64_t gates,
 
 OperatorTable recurrentOperators() {
   return {
-      {"GRU", recurrent(gruStep, 3, {"Sigmoid", "Tanh"})},
-      {"LSTM", recurrent(lstmStep, 4, {"Sigmoid", "Tanh", "Tanh"})},
-      {"RNN", recurrent(rnnStep, 1, {"Tanh"})},
+      {"GRU", recurrent(gruStep, 3, {{"Sigmoid"}, {"Tanh"}})},
+      {"LSTM", recurrent(lstmStep, 4, {{"Sigmoid"}, {"Tanh"}, {"Tanh"}})},
+      {"RNN", recurrent(rnnStep, 1, {{"Tanh"}})},
   };
 }
 

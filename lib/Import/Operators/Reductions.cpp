@@ -94,8 +94,21 @@ Tensor argExtreme(const Tensor &input, ReduceKind kind, int64_t axis,
 
 /// A running total in O(n log n): each round sums windows of the last round's
 /// totals, spaced so that they cover `radix` times as much.
-static Results runningTotal(ReduceKind kind, const Node &node) {
+Tensor runningTotal(ReduceKind kind, Tensor x, int64_t axis) {
   constexpr int64_t radix = 32;
+  int64_t length = x.extent(axis).upperBound();
+  Integers ones(x.rank(), 1), extents = ones;
+  Window window{ones, ones, Integers(x.rank(), 0)};
+  for (int64_t covered = 1; covered < length; covered *= radix) {
+    extents[axis] = std::min(radix, llvm::divideCeilSigned(length, covered));
+    window.dilations[axis] = covered;
+    window.padding[axis] = (extents[axis] - 1) * covered;
+    x = (covered > 1 ? x.stored() : x).pool(kind, extents, window, x.shape());
+  }
+  return x;
+}
+
+static Results accumulate(ReduceKind kind, const Node &node) {
   Tensor x = node.input(0).widened();
   int64_t axis =
       x.axis(node.input(1).asScalar().asIntegers("the axis").front());
@@ -106,16 +119,7 @@ static Results runningTotal(ReduceKind kind, const Node &node) {
     shift[axis] = 1;
     x = x.pad(kind == Sum ? 0 : 1, shift, x.shape());
   }
-
-  int64_t length = x.extent(axis).upperBound();
-  Integers ones(x.rank(), 1), extents = ones;
-  Window window{ones, ones, Integers(x.rank(), 0)};
-  for (int64_t covered = 1; covered < length; covered *= radix) {
-    extents[axis] = std::min(radix, llvm::divideCeilSigned(length, covered));
-    window.dilations[axis] = covered;
-    window.padding[axis] = (extents[axis] - 1) * covered;
-    x = x.pool(kind, extents, window, x.shape());
-  }
+  x = runningTotal(kind, x, axis);
   return (node.integer("reverse") ? x.reverse(axis) : x)
       .convert(node.input(0).element());
 }
@@ -125,8 +129,8 @@ OperatorTable reductionOperators() {
   return {
       {"ArgMax", bind_front(positionOf, Max)},
       {"ArgMin", bind_front(positionOf, Min)},
-      {"CumProd", bind_front(runningTotal, Prod)},
-      {"CumSum", bind_front(runningTotal, Sum)},
+      {"CumProd", bind_front(accumulate, Prod)},
+      {"CumSum", bind_front(accumulate, Sum)},
       {"GlobalAveragePool", bind_front(globalPool, &Tensor::mean)},
       {"GlobalLpPool", globalLpPool},
       {"GlobalMaxPool", bind_front(globalPool, plain(Max))},

@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "Operators.h"
+#include "Sorting.h"
 
 namespace atlas::importer {
 namespace {
@@ -23,15 +24,11 @@ using Slides = llvm::SmallVector<Slide, 3>;
 } // namespace
 
 static Tensor channelsLast(const Tensor &x) {
-  Integers order = range(0, x.rank());
-  std::rotate(order.begin() + 1, order.begin() + 2, order.end());
-  return x.transpose(order);
+  return x.moveAxis(1, x.rank() - 1);
 }
 
 static Tensor channelsFirst(const Tensor &x) {
-  Integers order = range(0, x.rank());
-  std::rotate(order.begin() + 1, order.end() - 1, order.end());
-  return x.transpose(order);
+  return x.moveAxis(x.rank() - 1, 1);
 }
 
 //===----------------------------------------------------------------------===//
@@ -148,32 +145,139 @@ static Integers filterSizes(const Node &node, const Tensor &x,
   return sizes;
 }
 
-/// `x` and `filter` are channels-last, and the result is as ONNX has it.
+/// `x` and `filter` are channels-last, and so is the result.
 static Tensor convolveLast(const Node &node, Tensor x, const Tensor &filter,
-                           const Slides &slides,
-                           const std::optional<Tensor> &bias) {
+                           const Slides &slides, mlir::Type element = {}) {
   Window window = toWindow(slides, x, 0);
-  Tensor y(node.graph, node.graph.builder.conv(x.value(), filter.value(),
-                                               window, node.integer("group"),
-                                               outputExtents(slides)));
-  if (bias) {
-    require(bias->shape() == Shape{y.extent(-1)},
-            "its bias {0} does not fit {1} channels", toString(bias->shape()),
-            y.extent(-1));
-    y = y + *bias;
-  }
-  return channelsFirst(y);
+  return {node.graph, node.graph.builder.conv(x.value(), filter.value(), window,
+                                              node.integer("group"),
+                                              outputExtents(slides), element)};
 }
 
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
-                const std::optional<Tensor> &bias) {
+                const Tensor &fill, mlir::Type element) {
   Slides slides = slideOver(node, x, filterSizes(node, x, filter));
   Tensor input = channelsLast(x);
-  return convolveLast(node, input, channelsLast(filter), slides, bias);
+  if (fill.knownReals() != Reals{0}) {
+    Shape low(x.rank()), shape = input.shape();
+    for (auto [i, slide] : llvm::enumerate(slides)) {
+      low[i + 1] = std::exchange(slide.before, 0);
+      shape[i + 1] += low[i + 1] + slide.after;
+    }
+    input = input.pad(fill, low, shape);
+  }
+  return channelsFirst(
+      convolveLast(node, input, channelsLast(filter), slides, element));
+}
+
+/// Adds input `index`, if there is one, along the channels of `y`.
+static Tensor addBias(const Node &node, size_t index, const Tensor &y) {
+  std::optional<Tensor> bias = node.optionalInput(index);
+  if (!bias)
+    return y;
+  require(bias->shape() == Shape{y.extent(1)},
+          "its bias {0} does not fit {1} channels", toString(bias->shape()),
+          y.extent(1));
+  return channelsFirst(channelsLast(y) + *bias);
 }
 
 static Results conv(const Node &node) {
-  return convolve(node, node.input(0), node.input(1), node.optionalInput(2));
+  Tensor x = node.input(0);
+  std::optional<Tensor> y = quantizedConv(node);
+  return addBias(node, 2,
+                 y ? *y
+                   : convolve(node, x, node.input(1), x.like(0), x.element()));
+}
+
+/// Samples the input for each tap of each window, and multiplies the samples.
+static Results deformConv(const Node &node) {
+  Graph &graph = node.graph;
+  Tensor x = node.input(0), filter = node.input(1);
+  Integers sizes = filterSizes(node, x, filter);
+  Slides slides = slideOver(node, x, sizes);
+  int64_t groups = node.integer("group"),
+          offsetGroups = node.integer("offset_group");
+  Expr batch = x.extent(0), channels = x.extent(1), outputs = filter.extent(0);
+  require(groups >= 1 && offsetGroups >= 1 && outputs.isMultipleOf(groups) &&
+              channels.isMultipleOf(groups) &&
+              channels.isMultipleOf(offsetGroups),
+          "its channels do not make {0} groups and {1} offset groups", groups,
+          offsetGroups);
+
+  // The axes: image, offset group, channel, tap, pixel.
+  Shape window = llvm::to_vector_of<Expr, 4>(sizes),
+        shape = outputExtents(slides);
+  Expr taps = product(window), pixels = product(shape),
+       each = floorDiv(channels, offsetGroups);
+  Tensor offsets = node.input(2).widened().reshape(
+      {batch, offsetGroups, 1, taps, std::ssize(slides), pixels});
+  auto digit = [&](Sizes extents, size_t i) {
+    return graph.iota(product(extents)) / product(extents.drop_front(i + 1)) %
+           extents[i];
+  };
+  Tensors positions;
+  for (auto [i, slide] : llvm::enumerate(slides)) {
+    Tensor centre = digit(window, i).along(0, 2) * slide.dilation +
+                    digit(shape, i) * slide.stride - slide.before;
+    positions.push_back(
+        offsets.slice(4, static_cast<int64_t>(i), 1).squeeze({4}) +
+        centre.cast(offsets.element()));
+  }
+  Tensor samples = sampleLinearly(
+      x,
+      {graph.iota(batch).along(0, 5),
+       graph.iota(channels).reshape({1, offsetGroups, each, 1, 1})},
+      positions);
+  if (std::optional<Tensor> mask = node.optionalInput(4))
+    samples = samples *
+              mask->widened().reshape({batch, offsetGroups, 1, taps, pixels});
+
+  Expr depth = floorDiv(channels, groups) * taps;
+  shape.insert(shape.begin(), {batch, outputs});
+  return addBias(
+      node, 3,
+      matmul(
+          filter.reshape({groups, floorDiv(outputs, groups), depth}),
+          samples.convert(x.element()).reshape({batch, groups, depth, pixels}))
+          .reshape(shape));
+}
+
+/// Each pixel sums the one element of each tap's plane that falls on it.
+static Results col2Im(const Node &node) {
+  Graph &graph = node.graph;
+  Tensor columns = node.input(0);
+  Shape shape = node.input(1).asShape();
+  Integers sizes = node.input(2).asIntegers("the block's shape");
+  checkShape(Shape(Axes(sizes)));
+  require(columns.rank() == 3 && sizes.size() == shape.size() &&
+              !llvm::is_contained(sizes, 0),
+          "it needs an input of rank 3, and a block that fits its image");
+  Expr taps = product(Shape(Axes(sizes)));
+  shape.insert(shape.begin(),
+               {columns.extent(0), floorDiv(columns.extent(1), taps)});
+  Slides slides = slideOver(node, columns.like(0).broadcastTo(shape), sizes);
+
+  int64_t outer = std::ssize(shape), rank = outer + std::ssize(slides);
+  Tensor plane = graph.iota(shape[1]).along(1, rank), window = graph.size(0);
+  Tensor exists = graph.scalar(graph.builder.getI1Type(), 1);
+  for (int64_t i : range(0, std::ssize(slides))) {
+    const Slide &slide = slides[i];
+    Tensor tap = graph.iota(slide.size).along(outer + i, rank);
+    Tensor start = graph.iota(slide.input).along(i + 2, rank) + slide.before -
+                   tap * slide.dilation;
+    exists = exists & (start >= 0) & (start % slide.stride).equals(0) &
+             (start < slide.output * slide.stride);
+    plane = plane * slide.size + tap;
+    window = window * slide.output + start / slide.stride;
+  }
+  columns = columns.reshape(
+      {shape[0], shape[1] * taps, product(outputExtents(slides))});
+  return gatherAt(columns, {graph.iota(shape[0]).along(0, rank), plane, window})
+      .widened()
+      .where(exists, 0)
+      .reduce(ReduceKind::Sum, range(outer, rank))
+      .reshape(shape)
+      .convert(columns.element());
 }
 
 /// Here `before` and `after` are cut from the full output.
@@ -226,8 +330,8 @@ static Results convTranspose(const Node &node) {
     steps[i + 1] = std::exchange(slide.stride, 1);
   }
   x = x.pad(0, low, shape, steps);
-  return convolveLast(node, x, transposedFilter(filter, node.integer("group")),
-                      slides, node.optionalInput(2));
+  filter = transposedFilter(filter, node.integer("group"));
+  return addBias(node, 2, channelsFirst(convolveLast(node, x, filter, slides)));
 }
 
 //===----------------------------------------------------------------------===//
@@ -350,13 +454,38 @@ static Results maxPool(const Node &node) {
                                                : offsets};
 }
 
+/// The indices count through the shape that the attributes imply;
+/// `output_shape` only pads that.
+static Results maxUnpool(const Node &node) {
+  Tensor x = node.input(0), indices = node.input(1);
+  require(x.shape() == indices.shape(),
+          "its input and indices differ in shape");
+  Shape shape = x.shape();
+  for (auto [i, slide] : llvm::enumerate(readSlides(
+           node, x, readList(node, "kernel_shape", spatialRank(x), 1))))
+    shape[i + 2] = (slide.input - 1) * slide.stride + slide.size -
+                   slide.before - slide.after;
+  checkShape(shape);
+  Expr count = product(x.shape());
+  Tensor y =
+      scatterSlices(x.like(0).broadcastTo({1, product(shape), 1}),
+                    indices.reshape({1, count}), x.reshape({1, count, 1}))
+          .reshape(shape);
+  return node.optionalInput(2)
+             ? y.pad(0, Shape(y.rank()), node.input(2).asShape())
+             : y;
+}
+
 OperatorTable windowOperators() {
   return {
       {"AveragePool", averagePool},
+      {"Col2Im", col2Im},
       {"Conv", conv},
       {"ConvTranspose", convTranspose},
+      {"DeformConv", deformConv},
       {"LpPool", lpPool},
       {"MaxPool", maxPool},
+      {"MaxUnpool", maxUnpool},
   };
 }
 

@@ -18,6 +18,7 @@ atlas_add_library(AtlasCUDA
     Fft.cpp
     KernelWriter.cpp
     Loop.cpp
+    NarrowWeights.cpp
     Printer.cpp
     Reduction.cpp
     RowChain.cpp

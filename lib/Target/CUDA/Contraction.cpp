@@ -109,9 +109,8 @@ static SmallVector<Hook::ValueParameter> totalParameters(const Contraction &c,
   return totals;
 }
 
-/// Adds an operand's Access, and a hook for its address or else for its value.
-static void addOperand(KernelWriter &writer, const Contraction &c, Side side,
-                       VectorAccess access, bool byAddress = false) {
+void addOperand(KernelWriter &writer, const Contraction &c, Side side,
+                VectorAccess access, bool byAddress) {
   bool isA = side == Side::A;
   Value operand = c.operand(side);
   int64_t lanesK = access.axis == Axis::K ? access.width : 1;
@@ -169,9 +168,8 @@ static CudaKernel finish(KernelWriter &writer, const Contraction &c,
        .tensorCoreType = tensorCoreType});
 }
 
-/// Adds `term`, once for each reduction of the prologue.
-static void addPrologue(KernelWriter &writer, const Contraction &c) {
-  int64_t lanes = writer.schedule()["vector"], count = 0;
+void addPrologue(KernelWriter &writer, const Contraction &c, int64_t lanes) {
+  int64_t count = 0;
   for (ReduceOp reduce : c.fusion().getOps<ReduceOp>())
     writer.addHook(
         {"term",
@@ -199,7 +197,7 @@ CudaKernel emitSkinny(KernelWriter &writer) {
                 {"ahead", schedule["ahead"]},
                 {"wave", writer.target().multiprocessors * 3 * 256 * 8 /
                              schedule["threads"] / schedule["tile_n"]}});
-  addPrologue(writer, c);
+  addPrologue(writer, c, schedule["vector"]);
   if (canReadLinesEarly(c, writer.target()) &&
       schedule["vector"] == c.access(Side::B).width)
     writer.addHook({"lineOfB", {{"b", c.batches()}, {"n", c.columns()}}},

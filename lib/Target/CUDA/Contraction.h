@@ -24,6 +24,15 @@ llvm::StringRef spell(Axis axis);
 void addProblem(KernelWriter &writer, const Contraction &contraction,
                 int64_t tileM, int64_t tileN, int64_t stacked = 1);
 
+/// Adds an operand's Access, and a hook for its address or else for its value.
+void addOperand(KernelWriter &writer, const Contraction &contraction, Side side,
+                VectorAccess access, bool byAddress = false);
+
+/// Adds `term`, once for each reduction of the prologue, for vectors of
+/// `lanes`.
+void addPrologue(KernelWriter &writer, const Contraction &contraction,
+                 int64_t lanes);
+
 /// Adds `fetch` and `finish`. Unless `stores` is set, `finish` returns the
 /// fusion's one result.
 void addEpilogue(KernelWriter &writer, const Contraction &contraction,

@@ -19,6 +19,7 @@ CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
                   .Case("attention_mma", emitMmaAttention)
                   .Case("attention_simt", emitSimtAttention)
                   .Case("depthwise", emitDepthwise)
+                  .Case("narrow_weights", emitNarrowWeights)
                   .Case("skinny", emitSkinny)
                   .Case("wgmma", emitWgmma)
                   .Case("mma", emitMma)

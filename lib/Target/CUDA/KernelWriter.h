@@ -176,6 +176,7 @@ llvm::StringRef combinerName(ReduceKind kind, mlir::Type element);
 //===----------------------------------------------------------------------===//
 
 CudaKernel emitDepthwise(KernelWriter &writer);
+CudaKernel emitNarrowWeights(KernelWriter &writer);
 CudaKernel emitSkinny(KernelWriter &writer);
 CudaKernel emitWgmma(KernelWriter &writer);
 CudaKernel emitMma(KernelWriter &writer);

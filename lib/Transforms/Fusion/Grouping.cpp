@@ -156,7 +156,8 @@ bool Grouper::isFree(Operation *op, const Tree &tree) const {
   auto cast = dyn_cast<CastOp>(op);
   bool widens = cast && byteWidth(elementTypeOf(cast)) >
                             byteWidth(elementTypeOf(cast.getInput()));
-  return isView(op) || (widens && !floats(cast.getInput())) ||
+  return isView(op) || isa<DequantizeOp>(op) ||
+         (widens && !floats(cast.getInput())) ||
          (tree.leaves.empty() && tree.instructions <= fewInstructions);
 }
 

@@ -26,6 +26,7 @@ namespace {
 
 class Outliner {
 public:
+  explicit Outliner(bool byNode) : byNode(byNode) {}
   void run(func::FuncOp function);
 
 private:
@@ -39,6 +40,8 @@ private:
   void findRuns(Block &block);
   void outline(const Run &run);
 
+  /// Whether each of the model's nodes starts a run.
+  bool byNode;
   /// Every op that isn't a fixture, in order, and its position there.
   SmallVector<Operation *> ops;
   DenseMap<Operation *, size_t> positions;
@@ -53,12 +56,14 @@ private:
 } // namespace
 
 /// Gives each operand that becomes another buffer a copy of its own, so that a
-/// segment can write it in that buffer's place.
+/// segment can write it in that buffer's place. What the host reads is then in
+/// the workspace too.
 void Outliner::storeOperands(Operation *fixture) {
   TensorBuilder b(fixture);
   for (OpOperand &operand : fixture->getOpOperands()) {
     Operation *producer = operand.get().getDefiningOp();
-    if (isa<IfOp, ReadSizeOp>(fixture) && (!producer || isControl(producer)))
+    if (isa<IfOp, ReadSizeOp, CheckSizeOp>(fixture) && producer &&
+        isControl(producer))
       continue;
     operand.set(b.materialize(operand.get()));
     stores.insert(operand.get().getDefiningOp());
@@ -85,10 +90,14 @@ void Outliner::findRuns(Block &block) {
     };
     if (!stores.contains(&op) && llvm::all_of(op.getOperands(), isConstant))
       constant.insert(&op);
-    if (constant.contains(&op) || isView(&op))
+    if (constant.contains(&op) || isView(&op)) {
       copied.insert(&op);
-    else
-      pending.push_back(&op);
+      continue;
+    }
+    if (byNode && !pending.empty() && !stores.contains(&op) &&
+        op.getLoc() != pending.back()->getLoc())
+      runs.push_back({std::exchange(pending, {}), &op});
+    pending.push_back(&op);
   }
 }
 
@@ -158,10 +167,11 @@ struct OutlineSegmentsPass
   void runOnOperation() override {
     func::FuncOp function = getOperation();
     auto controls = [](Operation &op) { return isControl(&op); };
+    bool byNode = function->removeAttr(unfusedAttribute) != nullptr;
     if (!function.getOps<SegmentOp>().empty() ||
-        llvm::none_of(function.getOps(), controls))
+        (!byNode && llvm::none_of(function.getOps(), controls)))
       return markAllAnalysesPreserved();
-    Outliner().run(function);
+    Outliner(byNode).run(function);
   }
 };
 } // namespace

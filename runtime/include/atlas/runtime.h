@@ -277,14 +277,19 @@ atlas_model_get_dimension(const atlas_model *model, size_t index);
 
 /**
  * Checks the types and shapes of `inputs`, ignoring their data, and writes the
- * value of each named dimension to `dimensions`.
+ * value of each named dimension to `dimensions`. One that the run works out
+ * from the data, as NonZero's count, gets -1.
  */
 ATLAS_API atlas_status *atlas_model_bind_dimensions(const atlas_model *model,
                                                     const atlas_tensor *inputs,
                                                     size_t input_count,
                                                     int64_t *dimensions);
 
-/** These two write a tensor's extents, given every named dimension's value. */
+/**
+ * These two write a tensor's extents, given every named dimension's value. An
+ * extent that depends on a -1 is the greatest that it can be, which is the room
+ * that the output needs; see atlas_context_get_dimensions.
+ */
 ATLAS_API atlas_status *atlas_model_get_input_shape(const atlas_model *model,
                                                     size_t index,
                                                     const int64_t *dimensions,
@@ -338,6 +343,14 @@ ATLAS_API atlas_status *atlas_context_enqueue(atlas_context *context,
                                               size_t output_count);
 
 ATLAS_API atlas_status *atlas_context_synchronize(atlas_context *context);
+
+/**
+ * Writes the value that each named dimension had in the last run, with those
+ * that came from data. They give the outputs' real shapes. Each output is
+ * dense, at the start of its buffer.
+ */
+ATLAS_API atlas_status *atlas_context_get_dimensions(atlas_context *context,
+                                                     int64_t *dimensions);
 
 /**
  * The CUstream that the context's work goes to; NULL on the CPU. At first it is

@@ -225,6 +225,13 @@ public:
 
   void synchronize() { detail::check(atlas_context_synchronize(get())); }
 
+  /// Those of the last run of `model`, which is this context's.
+  Dimensions dimensions(const Model &model) {
+    Dimensions values(model.info().dimension_count);
+    detail::check(atlas_context_get_dimensions(get(), values.data()));
+    return values;
+  }
+
   void runTiled(Inputs inputs, Outputs outputs,
                 const atlas_tiling &tiling = defaultTiling) {
     detail::check(atlas_context_run_tiled(get(), &tiling, inputs.data(),

@@ -95,7 +95,7 @@ struct MmaOperand : Operand<Op, Side> {
                      ? offsetOf(line + (lane & 8), k + lane / 16 * 8 + lane % 8)
                      : offsetOf(line + lane % 16, k + lane / 16 * (16 / size));
     Vec<u32, 4> words = loadMatrices<transposed>(sharedAddress(tile) + offset);
-    if constexpr (!isNarrow<Element>)
+    if constexpr (isSame<Element, float>)
 #pragma unroll
       for (int i = 0; i < 4; ++i)
         words[i] = roundToTF32(words[i]);
@@ -113,7 +113,8 @@ struct MmaSums {
 
   int row = threadIdx.x / 32 / Op::warpsN * down * 16;
   int column = threadIdx.x / 32 % Op::warpsN * across * 8;
-  float sums[down][across][4] = {};
+  using Sum = typename Op::Total;
+  Sum sums[down][across][4] = {};
 
   ATLAS_DEVICE void accumulate(const u8 *tileA, const u8 *tileB) {
 #pragma unroll
@@ -136,14 +137,14 @@ struct MmaSums {
   }
 
   template <int Pitch>
-  ATLAS_DEVICE void spill(float *tile) const {
+  ATLAS_DEVICE void spill(Sum *tile) const {
     int lane = threadIdx.x % 32;
     tile += (row + lane / 4) * Pitch + column + lane % 4 * 2;
 #pragma unroll
     for (int i = 0; i < 2 * down; ++i)
 #pragma unroll
       for (int j = 0; j < across; ++j) {
-        const float *pair = sums[i / 2][j] + i % 2 * 2;
+        const Sum *pair = sums[i / 2][j] + i % 2 * 2;
         store<2>(tile + 8 * i * Pitch + 8 * j, {pair[0], pair[1]});
       }
   }
@@ -186,7 +187,7 @@ ATLAS_DEVICE void contractWithMma(const Op &op) {
   }
 
   constexpr int pitch = Op::tileN + Op::padding;
-  float *spilled = reinterpret_cast<float *>(sharedMemory());
+  auto *spilled = reinterpret_cast<typename Op::Total *>(sharedMemory());
   __syncthreads();
   sums.template spill<pitch>(spilled);
   SharedEpilogue<Op, Op::tileM, Op::warpsM * Op::warpsN * 32> epilogue(op,

@@ -6,7 +6,8 @@
 //   b[0] = B[t][g]   b[1] = B[t + 4][g]
 //   d[0], d[1] = D[g][2t], D[g][2t + 1]   d[2], d[3] = the same of row g + 8
 //
-// where K is counted in 32-bit words: one TF32 value or two narrow ones.
+// where K is counted in 32-bit words: one TF32 value, two narrow ones or four
+// of i8.
 #pragma once
 
 #include "memory.cuh"
@@ -114,5 +115,15 @@ ATLAS_DEVICE void mma(float *d, const Vec<u32, 4> &a, u32 b0, u32 b1) {
 }
 
 #undef ATLAS_MMA
+
+/// The same for i8, whose sums wrap in i32. Needs sm_80.
+template <typename T>
+ATLAS_DEVICE void mma(i32 *d, const Vec<u32, 4> &a, u32 b0, u32 b1) {
+  static_assert(isSame<T, i8>);
+  asm("mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32 "
+      "{%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
+      : "+r"(d[0]), "+r"(d[1]), "+r"(d[2]), "+r"(d[3])
+      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b0), "r"(b1));
+}
 
 } // namespace atlas

@@ -1,0 +1,20 @@
+//===- ContribSchemas.h - The signatures of ONNX Runtime's operators ------===//
+
+#ifndef ATLAS_LIB_IMPORT_CONTRIBSCHEMAS_H
+#define ATLAS_LIB_IMPORT_CONTRIBSCHEMAS_H
+
+#include "llvm/ADT/StringRef.h"
+
+namespace onnx {
+class OpSchema;
+} // namespace onnx
+
+namespace atlas::importer {
+
+/// The schema of a supported operator that ONNX Runtime defines and ONNX
+/// doesn't, such as `com.microsoft.FastGelu`; or null.
+const onnx::OpSchema *findContribSchema(llvm::StringRef name);
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_CONTRIBSCHEMAS_H

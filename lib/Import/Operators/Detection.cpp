@@ -1,0 +1,242 @@
+//===- Detection.cpp - Operators on boxes and regions of interest ---------===//
+
+#include "../Control.h"
+#include "Operators.h"
+#include "Sorting.h"
+
+namespace atlas::importer {
+
+using enum ReduceKind;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+//===----------------------------------------------------------------------===//
+// NonMaxSuppression
+//===----------------------------------------------------------------------===//
+
+/// The boxes as [batch, boxes, 4]: the low corner, and then the high one.
+static Tensor cornersOf(const Node &node) {
+  Tensor a = node.input(0).slice(2, 0, 2), b = node.input(0).slice(2, 2, 2);
+  return node.integer("center_point_box")
+             ? concat({a - b * 0.5, a + b * 0.5}, 2)
+             : concat({a.atMost(b), a.atLeast(b)}, 2);
+}
+
+/// Whether the intersection over the union is above `threshold`. The boxes'
+/// corners lie along axis 3.
+static Tensor overlaps(const Tensor &a, const Tensor &b,
+                       const Tensor &threshold) {
+  auto at = [](const Tensor &box, int64_t i) {
+    return box.slice(3, i, 1).squeeze({3});
+  };
+  auto area = [&](const Tensor &box) {
+    return (at(box, 2) - at(box, 0)) * (at(box, 3) - at(box, 1));
+  };
+  auto shared = [&](int64_t i) {
+    return (at(a, i + 2).atMost(at(b, i + 2)) - at(a, i).atLeast(at(b, i)))
+        .atLeast(0);
+  };
+  Tensor both = shared(0) * shared(1);
+  return (both > 0) & (both / (area(a) + area(b) - both) > threshold);
+}
+
+/// Each iteration picks the best box that is left, for every image and class at
+/// once, and drops all that overlap it.
+static Results nonMaxSuppression(const Node &node) {
+  Graph &graph = node.graph;
+  Tensor scores = node.input(1);
+  require(scores.rank() == 3 &&
+              node.input(0).shape() ==
+                  Shape{scores.extent(0), scores.extent(2), 4},
+          "its boxes {0} do not fit its scores {1}",
+          toString(node.input(0).shape()), toString(scores.shape()));
+  Expr classes = scores.extent(1), boxes = scores.extent(2);
+  Tensor limit = node.optionalInput(2).value_or(graph.size(0)).asScalar();
+  Tensor threshold = node.optionalInput(3).value_or(scores.like(0)).asScalar();
+  Tensor isCandidate = node.optionalInput(4) ? scores > node.input(4).asScalar()
+                                             : scores.equals(scores);
+  std::optional<Shape> known = limit.knownSizes();
+  Expr trips =
+      known ? min(max(min(known->front(), maxElements), 0), boxes) : boxes;
+  auto any = [](const Tensor &x) {
+    return x.reduce(Max, {0, 1, 2}).asScalar();
+  };
+
+  Tensor corners = cornersOf(node).stored(),
+         starts = any(isCandidate) & (limit > 0);
+  LoopBuilder loop(graph, trips, {isCandidate});
+  Tensor isLeft = loop.variables()[0], numbers = graph.iota(boxes);
+  Tensor top = scores.where(isLeft, -infinity).reduce(Max, {2});
+  Tensor best =
+      numbers.where(isLeft & scores.equals(top), boxes).reduce(Min, {2});
+  Tensor picked = gatherAt(corners, {graph.iota(scores.extent(0)).along(0, 3),
+                                     best.atMost(boxes - 1)});
+  isLeft = isLeft & (numbers.equals(best) |
+                     overlaps(corners.unsqueeze(1), picked, threshold))
+                        .apply(UnaryKind::Not);
+  Tensor goesOn =
+      known ? any(isLeft) : any(isLeft) & (loop.iteration() + 1 < limit);
+  Tensor picks =
+      loop.finish({isLeft, best.squeeze({2})}, {{starts, goesOn}})->back();
+
+  Expr rounds = picks.extent(0);
+  picks = picks.moveAxis(0, 2).reshape({elementCount(picks.value())});
+  Tensor found = truePositions(picks < boxes).unsqueeze(1);
+  return concat({found / (rounds * classes), found / rounds % classes,
+                 picks.gather(found, 0)},
+                1);
+}
+
+//===----------------------------------------------------------------------===//
+// Regions of interest
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// What each bin of each region reads along one axis, as [regions, bins, taps].
+struct Taps {
+  Tensor positions, weights, exist;
+};
+} // namespace
+
+/// Reduces each bin's weighted pixels, to [regions, channels, height, width].
+static Tensor poolRegions(ReduceKind kind, const Tensor &x,
+                          const Tensor &images, const Taps &down,
+                          const Taps &across) {
+  auto spread = [](const Tensor &table, int64_t axis) {
+    Shape shape(6, 1);
+    std::tie(shape[0], shape[2 + axis], shape[4 + axis]) =
+        std::tuple(table.extent(0), table.extent(1), table.extent(2));
+    return table.stored().reshape(shape);
+  };
+  Tensor pixels =
+      gatherAt(x, {images.along(0, 6), x.graph().iota(x.extent(1)).along(1, 6),
+                   spread(down.positions, 0), spread(across.positions, 1)});
+  Tensor pooled =
+      (pixels.widened() * (spread(down.weights, 0) * spread(across.weights, 1)))
+          .where(spread(down.exist, 0) & spread(across.exist, 1),
+                 kind == Max ? -infinity : 0)
+          .reduce(kind, {4, 5})
+          .squeeze({4, 5});
+  return (kind == Max ? pooled.where(pooled > -infinity, 0) : pooled)
+      .convert(x.element());
+}
+
+static void checkRegions(const Tensor &x, const Tensor &regions,
+                         int64_t numbers) {
+  require(x.rank() == 4 && regions.rank() == 2 && regions.extent(1) == numbers,
+          "it needs images of rank 4 and rows of {0} numbers, not {1} and {2}",
+          numbers, toString(x.shape()), toString(regions.shape()));
+}
+
+static int64_t checkCount(int64_t count, llvm::StringRef what) {
+  require(count >= 1 && count <= 1 << 16, "its {0} cannot be {1}", what, count);
+  return count;
+}
+
+/// Axis 0 is the height. Each sample is two taps, either side of it.
+static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
+  // How many times its image's size a region may have, where that sets the
+  // number of samples.
+  constexpr int64_t largestRegion = 8;
+  Graph &graph = node.graph;
+  Expr extent = node.input(0).extent(axis + 2);
+  int64_t bins =
+      checkCount(node.integer(axis == 0 ? "output_height" : "output_width"),
+                 "output's size");
+  bool isCentred =
+      node.version() >= 16 &&
+      node.choice("coordinate_transformation_mode",
+                  {"half_pixel", "output_half_pixel"}) == "half_pixel";
+  auto edge = [&](int64_t column) {
+    return node.input(1).slice(1, column, 1).unsqueeze(2).widened() *
+               node.real("spatial_scale") -
+           (isCentred ? 0.5 : 0.0);
+  };
+  Tensor start = edge(1 - axis), size = edge(3 - axis) - start;
+  Tensor binSize = (isCentred ? size : size.atLeast(1)) / bins;
+
+  mlir::Type i64 = graph.builder.getI64Type();
+  int64_t ratio = node.integer("sampling_ratio");
+  Tensor samples = ratio > 0 ? binSize.like(checkCount(ratio, "sampling_ratio"))
+                             : binSize.apply(UnaryKind::Ceil);
+  Expr most =
+      ratio > 0
+          ? ratio
+          : graph.readSize(samples.cast(i64).reduce(Max, {0}).atLeast(0),
+                           "samples", ceilDiv(extent * largestRegion, bins));
+  Tensor taps = graph.iota(most * 2), sample = (taps / 2).cast(size.element());
+  Tensor at = start +
+              graph.iota(bins).cast(size.element()).along(0, 2) * binSize +
+              (sample + 0.5) * binSize / samples.atLeast(1);
+  Tensor inside = at.atLeast(0).atMost(extent - 1),
+         low = inside.apply(UnaryKind::Floor);
+  Tensor weights = (inside - low)
+                       .where((taps % 2).equals(1), 1.0 - (inside - low))
+                       .where((at >= -1) & (at <= extent), 0);
+  return {(low.cast(i64) + taps % 2).atMost(extent - 1),
+          averages ? weights / samples.atLeast(1) : weights,
+          (sample < samples).broadcastTo(at.shape())};
+}
+
+/// ONNX's `max` is that of the weighted taps, not of the samples.
+static Results roiAlign(const Node &node) {
+  checkRegions(node.input(0), node.input(1), 4);
+  bool averages = node.choice("mode", {"avg", "max"}) == "avg";
+  Taps down = alignedTaps(node, 0, averages),
+       across = alignedTaps(node, 1, averages);
+  return poolRegions(averages ? Sum : Max, node.input(0),
+                     node.input(2).broadcastTo({node.input(1).extent(0)}), down,
+                     across);
+}
+
+/// The whole pixels that each bin touches.
+static Taps quantizedTaps(const Node &node, int64_t axis) {
+  Graph &graph = node.graph;
+  Expr extent = node.input(0).extent(axis + 2);
+  int64_t bins =
+      checkCount(node.integers("pooled_shape")[axis], "pooled_shape");
+  auto edge = [&](int64_t column) {
+    Tensor scaled = node.input(1).slice(1, column, 1).unsqueeze(2).widened() *
+                    node.real("spatial_scale");
+    Tensor size = (scaled.apply(UnaryKind::Abs) + 0.5).apply(UnaryKind::Floor);
+    return (-size).where(scaled < 0, size);
+  };
+  Tensor start = edge(2 - axis),
+         binSize = (edge(4 - axis) - start + 1).atLeast(1) / bins;
+  Tensor bin = graph.iota(bins).cast(start.element()).along(0, 2);
+  auto pixel = [&](const Tensor &offset) {
+    return (start + offset)
+        .cast(graph.builder.getI64Type())
+        .atLeast(0)
+        .atMost(extent);
+  };
+  Tensor first = pixel((bin * binSize).apply(UnaryKind::Floor));
+  Tensor end = pixel(((bin + 1) * binSize).apply(UnaryKind::Ceil));
+  Tensor positions =
+      first +
+      graph.iota(graph.readSize((end - first).reduce(Max, {0, 1}).atLeast(0),
+                                "pixels", extent));
+  return {positions.atMost(extent - 1), start.like(1).reshape({1, 1, 1}),
+          positions < end};
+}
+
+static Results maxRoiPool(const Node &node) {
+  checkRegions(node.input(0), node.input(1), 5);
+  require(node.integers("pooled_shape").size() == 2,
+          "its pooled_shape needs 2 entries");
+  Taps down = quantizedTaps(node, 0), across = quantizedTaps(node, 1);
+  Tensor images = node.input(1).slice(1, 0, 1).squeeze({1});
+  return poolRegions(Max, node.input(0),
+                     images.cast(node.graph.builder.getI64Type()), down,
+                     across);
+}
+
+OperatorTable detectionOperators() {
+  return {
+      {"MaxRoiPool", maxRoiPool},
+      {"NonMaxSuppression", nonMaxSuppression},
+      {"RoiAlign", roiAlign},
+  };
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,178 @@
+//===- Scatters.cpp - Operators that put elements by position -------------===//
+
+#include "Operators.h"
+#include "Sorting.h"
+
+namespace atlas::importer {
+
+static Tensor combine(ReduceKind kind, const Tensor &a, const Tensor &b) {
+  if (a.element().isInteger(1))
+    return kind == ReduceKind::Max ? a | b : a & b;
+  return a.apply(kind == ReduceKind::Sum    ? BinaryKind::Add
+                 : kind == ReduceKind::Prod ? BinaryKind::Mul
+                 : kind == ReduceKind::Max  ? BinaryKind::Max
+                                            : BinaryKind::Min,
+                 b);
+}
+
+/// `x[b, positions[b, i]]`, for `x` of [B, N, S].
+static Tensor takeSlices(const Tensor &x, const Tensor &positions) {
+  return gatherAt(x, {x.graph().iota(x.extent(0)).along(0, 2), positions});
+}
+
+/// The running totals of `values`, which start afresh wherever the sorted
+/// `keys` change. Each round makes them cover `radix` times as much.
+static Tensor runningTotalsByKey(ReduceKind kind, const Tensor &keys,
+                                 Tensor values) {
+  constexpr int64_t radix = 8;
+  Tensor places = keys.graph().iota(keys.extent(1));
+  Tensor depth = (places - keys.search(keys)).stored().unsqueeze(2);
+  int64_t length = keys.extent(1).upperBound();
+  for (int64_t covered = 1; covered < length; covered *= radix) {
+    Tensor before = values.stored();
+    values = before;
+    for (int64_t back = covered; back < std::min(covered * radix, length);
+         back += covered)
+      values =
+          combine(kind, values, before.pad(0, {0, back, 0}, before.shape()))
+              .where(depth >= back, values);
+  }
+  return values;
+}
+
+Tensor scatterSlices(const Tensor &data, const Tensor &indices,
+                     const Tensor &updates, std::optional<ReduceKind> kind) {
+  if (elementCount(updates.value()) == 0 || elementCount(data.value()) == 0)
+    return data;
+  Tensor order = sortedPositions(indices, indices.extent(1));
+  Tensor sorted = takeAlongRows(indices, order).stored();
+
+  // The last update, in that order, for each slice of the data; or -1.
+  Tensor places = data.graph().iota(data.extent(1));
+  Tensor last = sorted.search(places, /*inclusive=*/true) - 1;
+  Tensor isHit =
+      (last >= 0) & takeAlongRows(sorted, last.atLeast(0)).equals(places);
+  Tensor source =
+      (kind ? last : takeAlongRows(order, last.atLeast(0))).where(isHit, -1);
+  if (data.extent(2) != 1)
+    source = source.stored();
+  isHit = (source >= 0).unsqueeze(2);
+  if (!kind)
+    return takeSlices(updates, source.atLeast(0)).where(isHit, data);
+
+  Tensor totals =
+      runningTotalsByKey(*kind, sorted, takeSlices(updates, order).widened());
+  return combine(*kind, data.widened(), takeSlices(totals, source.atLeast(0)))
+      .convert(data.element())
+      .where(isHit, data);
+}
+
+static std::optional<ReduceKind> reductionOf(const Node &node) {
+  llvm::StringRef name =
+      node.choice("reduction", {"none", "add", "mul", "max", "min"});
+  bool isBoolean = node.input(0).element().isInteger(1);
+  if (name == "none")
+    return std::nullopt;
+  if (name == "add" || name == "max")
+    return name == "max" || isBoolean ? ReduceKind::Max : ReduceKind::Sum;
+  return name == "min" || isBoolean ? ReduceKind::Min : ReduceKind::Prod;
+}
+
+/// Each line along the axis is scattered on its own.
+static Results scatterElements(const Node &node) {
+  Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
+  int64_t axis = data.axis(node.integer("axis")), last = data.rank() - 1;
+  require(indices.rank() == data.rank() && indices.shape() == updates.shape(),
+          "its indices {0} and updates {1} do not fit its data {2}",
+          toString(indices.shape()), toString(updates.shape()),
+          toString(data.shape()));
+  Shape lines = data.shape(), origin(data.rank());
+  lines[axis] = indices.extent(axis);
+  for (auto [given, most] : llvm::zip_equal(indices.shape(), lines))
+    require(!provablyLess(most, given),
+            "its indices {0} are larger than its data {1}",
+            toString(indices.shape()), toString(data.shape()));
+  indices = fromStart(indices, data.extent(axis)).pad(-1, origin, lines);
+  updates = updates.pad(0, origin, lines);
+
+  Shape shape = data.moveAxis(axis, last).shape();
+  auto asRows = [&](const Tensor &x) {
+    return x.moveAxis(axis, last)
+        .reshape({product(Sizes(shape).drop_back()), x.extent(axis)});
+  };
+  return scatterSlices(asRows(data).unsqueeze(2), asRows(indices),
+                       asRows(updates).unsqueeze(2), reductionOf(node))
+      .reshape(shape)
+      .moveAxis(last, axis);
+}
+
+static Results scatterND(const Node &node) {
+  Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
+  int64_t last = indices.axis(-1);
+  int64_t depth = fixed(indices.extent(last), "the indices' last extent");
+  Shape shape = data.shape(), expected = indices.shape();
+  expected.pop_back();
+  Expr count = product(expected);
+  if (depth <= data.rank())
+    llvm::append_range(expected, llvm::drop_begin(shape, depth));
+  require(depth <= data.rank() && updates.shape() == expected,
+          "its indices {0} and updates {1} do not fit its data {2}",
+          toString(indices.shape()), toString(updates.shape()),
+          toString(shape));
+
+  indices = indices.reshape({count, depth}).transpose({1, 0});
+  Tensor offsets = node.graph.size(0).broadcastTo({1, count});
+  for (int64_t axis : range(0, depth)) {
+    Tensor index = fromStart(indices.slice(0, axis, 1), shape[axis]);
+    offsets = (offsets * shape[axis] + index)
+                  .where((index >= 0) & (index < shape[axis]), -1)
+                  .atLeast(-1);
+  }
+  Expr width = product(Sizes(shape).drop_front(depth));
+  return scatterSlices(
+             data.reshape({1, product(Sizes(shape).take_front(depth)), width}),
+             offsets, updates.reshape({1, count, width}), reductionOf(node))
+      .reshape(shape);
+}
+
+Tensor overwrite(const Tensor &cache, const Tensor &update,
+                 const Tensor &starts, int64_t axis, bool wraps) {
+  Graph &graph = cache.graph();
+  Expr room = cache.extent(axis), length = update.extent(axis);
+  Tensor place = graph.iota(room) - starts.along(0, axis + 1);
+  if (wraps)
+    place = (place % room + room) % room;
+  Tensors coordinates;
+  for (int64_t outer : range(0, axis))
+    coordinates.push_back(
+        graph.iota(cache.extent(outer)).along(outer, axis + 1));
+  coordinates.push_back(place.atMost(length - 1).atLeast(0));
+  Shape aligned = place.shape();
+  aligned.resize(cache.rank(), 1);
+  return gatherAt(update, coordinates)
+      .where(((place >= 0) & (place < length)).reshape(aligned), cache);
+}
+
+static Results tensorScatter(const Node &node) {
+  Tensor cache = node.input(0), update = node.input(1);
+  int64_t axis = cache.axis(node.integer("axis"));
+  Shape expected = cache.shape();
+  expected[axis] = update.extent(axis);
+  require(axis > 0 && update.shape() == expected,
+          "its update {0} does not fit its cache {1} along axis {2}",
+          toString(update.shape()), toString(cache.shape()), axis);
+  Tensor starts = node.optionalInput(2).value_or(node.graph.size(0));
+  return overwrite(cache, update, starts.broadcastTo({expected[0]}), axis,
+                   node.choice("mode", {"linear", "circular"}) == "circular");
+}
+
+OperatorTable scatterOperators() {
+  return {
+      {"Scatter", scatterElements},
+      {"ScatterElements", scatterElements},
+      {"ScatterND", scatterND},
+      {"TensorScatter", tensorScatter},
+  };
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,213 @@
+//===- Signals.cpp - Fourier transforms -----------------------------------===//
+//
+// Signals are [rows, 2, n] here: the real parts, and then the imaginary ones.
+// They are in f64, since a bin's error is relative to the largest bin.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Operators.h"
+
+#include <numbers>
+
+namespace atlas::importer {
+
+static Tensor asDouble(const Tensor &x) {
+  return x.cast(x.graph().builder.getF64Type());
+}
+
+/// cos(2 pi steps / period), for integer steps.
+static Tensor cosineOfTurns(const Tensor &steps, const Expr &period) {
+  return (asDouble(steps % period) / period * (2 * std::numbers::pi))
+      .apply(UnaryKind::Cos);
+}
+
+static Tensor multiply(const Tensor &x, const Tensor &y) {
+  Tensor a = x.slice(1, 0, 1), b = x.slice(1, 1, 1);
+  Tensor c = y.slice(1, 0, 1), d = y.slice(1, 1, 1);
+  return concat({a * c - b * d, a * d + b * c}, 1);
+}
+
+/// Small factors whose product is `length`; none if it has a large prime one.
+static std::optional<Integers> radicesOf(int64_t length) {
+  constexpr int64_t largestPrime = 31;
+  Integers radices, tried{8, 4};
+  tried.append(range(2, largestPrime + 1));
+  for (int64_t radix : tried)
+    for (; length % radix == 0; length /= radix)
+      radices.push_back(radix);
+  return length == 1 ? std::optional(radices) : std::nullopt;
+}
+
+/// Stockham's transform, with one reduction for each radix. Between passes, `x`
+/// holds `done` bins of each of `left` interleaved subsequences. `sign` is that
+/// of the exponent.
+static Tensor stockham(Tensor x, Axes radices, int64_t sign) {
+  Graph &graph = x.graph();
+  Shape shape = x.shape();
+  int64_t done = 1, left = shape[2].constantTerm();
+  for (int64_t radix : radices) {
+    // The axes: row, new part, new digit of the bin, bin, left, part, digit.
+    left /= radix;
+    int64_t bins = done * radix;
+    auto along = [&](int64_t extent, int64_t axis) {
+      return graph.iota(extent).along(axis, 7);
+    };
+    Tensor steps = (along(radix, 2) * done + along(done, 3)) * along(radix, 6);
+    // A quarter turn makes the cosine the sine that mixes the two parts.
+    Tensor factors = cosineOfTurns(
+        steps * (4 * sign) + (along(2, 5) - along(2, 1)) * bins, 4 * bins);
+    x = x.reshape({shape[0], 2, 1, 1, done, radix, left})
+            .transpose({0, 2, 3, 4, 6, 1, 5});
+    x = (x * factors).reduce(ReduceKind::Sum, {5, 6});
+    done = bins;
+  }
+  return x.reshape(shape);
+}
+
+/// Bluestein's transform of any length, as a convolution with a chirp.
+static Tensor bluestein(const Tensor &x, int64_t sign) {
+  Graph &graph = x.graph();
+  Expr n = x.extent(2);
+  require(n.upperBound() <= 1 << 28,
+          "its length of {0} is over the limit of 2^28", n);
+  auto size = static_cast<int64_t>(llvm::PowerOf2Ceil(2 * n.upperBound()));
+  Integers radices = *radicesOf(size);
+  auto chirp = [&](const Tensor &k, int64_t direction) {
+    return cosineOfTurns(
+               k * k * (2 * direction) - graph.iota(2).along(0, 2) * n, n * 4)
+        .unsqueeze(0);
+  };
+  Tensor factors = chirp(graph.iota(n), sign), lags = graph.iota(size);
+  Tensor filter = chirp(lags.atMost(lags.like(size) - lags), -sign);
+  Tensor signal =
+      multiply(x, factors).pad(0, {0, 0, 0}, {x.extent(0), 2, size});
+  Tensor product = multiply(stockham(signal.stored(), radices, -1),
+                            stockham(filter.stored(), radices, -1));
+  return multiply(stockham(product.stored(), radices, 1).slice(2, 0, n),
+                  factors) /
+         size;
+}
+
+/// Transforms the last axis but one of [..., n, 1 or 2], as ONNX lays it out.
+static Tensor fourier(const Tensor &input, bool inverse) {
+  Shape shape = input.shape();
+  Expr rows = product(Sizes(shape).drop_back(2)), n = input.extent(-2);
+  require(shape.back() == 1 || shape.back() == 2,
+          "its input's last extent must be 1 or 2, not {0}", shape.back());
+  require(n.upperBound() >= 1, "its signal is empty");
+  Tensor x = asDouble(input)
+                 .reshape({rows, n, shape.back()})
+                 .transpose({0, 2, 1})
+                 .pad(0, {0, 0, 0}, {rows, 2, n});
+  std::optional<Integers> radices =
+      n.isConstant() ? radicesOf(n.constantTerm()) : std::nullopt;
+  int64_t sign = inverse ? 1 : -1;
+  x = radices ? stockham(x, *radices, sign) : bluestein(x, sign);
+  shape.back() = 2;
+  return (inverse ? x / n : x)
+      .transpose({0, 2, 1})
+      .reshape(shape)
+      .cast(input.element());
+}
+
+/// Cuts or extends the signal axis to `length`.
+static Tensor resized(const Tensor &x, const Expr &length) {
+  Shape shape = x.shape();
+  shape.end()[-2] = length;
+  checkShape(shape);
+  return x.pad(0, Shape(shape.size()), shape);
+}
+
+static Tensor firstHalf(const Tensor &spectrum) {
+  return spectrum.slice(spectrum.rank() - 2, 0,
+                        floorDiv(spectrum.extent(-2), 2) + 1);
+}
+
+/// The real signal of `length` whose spectrum starts with `half`. The bins that
+/// are missing mirror those given, and so double their real contribution.
+static Tensor realInverse(const Tensor &half, const Expr &length) {
+  Tensor twice = half.graph().iota(length).along(0, 2) * 2;
+  Tensor copies = half.like(1)
+                      .where(twice.equals(0) | twice.equals(length), 2)
+                      .where(twice <= length, 0);
+  return fourier(resized(half, length) * copies, true)
+      .slice(half.rank() - 1, 0, 1);
+}
+
+static Expr sizeInput(const Node &node, size_t index, llvm::StringRef what) {
+  Expr size = node.input(index).asScalar().asSizes(what).front();
+  require(size.upperBound() >= 1 && size.upperBound() <= maxElements,
+          "{0} cannot be {1}", what, size);
+  return size;
+}
+
+static Results dft(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t given = node.version() < 20 ? node.integer("axis")
+                  : node.optionalInput(2)
+                      ? node.input(2).asScalar().asIntegers("the axis").front()
+                      : -2;
+  int64_t axis = x.axis(given), last = x.rank() - 2;
+  require(axis <= last,
+          "it cannot transform the axis of real and imaginary parts");
+  x = x.moveAxis(axis, last);
+  bool inverse = node.integer("inverse"), isOneSided = node.integer("onesided");
+  Expr length = node.optionalInput(1)   ? sizeInput(node, 1, "the length")
+                : inverse && isOneSided ? (x.extent(last) - 1) * 2
+                                        : x.extent(last);
+  x = inverse && isOneSided ? realInverse(x, length)
+                            : fourier(resized(x, length), inverse);
+  return (isOneSided && !inverse ? firstHalf(x) : x).moveAxis(last, axis);
+}
+
+static Results stft(const Node &node) {
+  Tensor signal = node.input(0);
+  if (signal.rank() == 2)
+    signal = signal.unsqueeze(2);
+  require(signal.rank() == 3, "its signal must have rank 3, not {0}",
+          signal.rank());
+  std::optional<Tensor> window = node.optionalInput(2);
+  Expr step = max(sizeInput(node, 1, "the frame step"), 1);
+  Expr length = node.optionalInput(3) ? sizeInput(node, 3, "the frame length")
+                : window              ? window->extent(0)
+                                      : signal.extent(1);
+  Expr frames = max(floorDiv(signal.extent(1) - length, step) + 1, 0);
+  Tensor x = signal.widened().gather(
+      node.graph.iota(frames).along(0, 2) * step + node.graph.iota(length), 1);
+  if (window)
+    x = x * window->widened().broadcastTo({length}).along(0, 2);
+  x = fourier(x, false).convert(signal.element());
+  return node.integer("onesided") ? firstHalf(x) : x;
+}
+
+/// Triangles whose corners are evenly spaced in mels, and rounded down to bins.
+static Results melWeightMatrix(const Node &node) {
+  Graph &graph = node.graph;
+  Expr bands = sizeInput(node, 0, "the number of mel bins");
+  Expr length = sizeInput(node, 1, "the length");
+  auto scalar = [&](size_t index) {
+    return asDouble(node.input(index).asScalar());
+  };
+  constexpr double knee = 700;
+  Tensor low = (scalar(3) / knee).apply(UnaryKind::Log1p);
+  Tensor high = (scalar(4) / knee).apply(UnaryKind::Log1p);
+  auto corner = [&](int64_t which) {
+    Tensor mels =
+        asDouble(graph.iota(bands) + which) * (high - low) / (bands + 2) + low;
+    return (mels.apply(UnaryKind::Expm1) * knee * (length + 1) / scalar(2))
+        .apply(UnaryKind::Floor);
+  };
+  Tensor first = corner(0), peak = corner(1), last = corner(2);
+  Tensor bin = asDouble(graph.iota(floorDiv(length, 2) + 1)).along(0, 2);
+  Tensor rising = (bin - first) / (peak - first).atLeast(1);
+  Tensor falling = (last - bin) / (last - peak).atLeast(1);
+  return bin.like(1)
+      .where(bin.equals(peak), rising.where(bin < peak, falling).atLeast(0))
+      .cast(node.elementType("output_datatype"));
+}
+
+OperatorTable signalOperators() {
+  return {{"DFT", dft}, {"MelWeightMatrix", melWeightMatrix}, {"STFT", stft}};
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,283 @@
+//===- Sorting.cpp - Sorts, and the operators that select by value --------===//
+
+#include "Sorting.h"
+
+#include "Operators.h"
+#include "atlas/Dialect/Constants.h"
+
+namespace atlas::importer {
+
+using enum ReduceKind;
+
+static int64_t largestOf(mlir::Type integer) {
+  return llvm::maxIntN(integer.getIntOrFloatBitWidth());
+}
+
+Tensor orderKeys(const Tensor &x) {
+  mlir::Builder &types = x.graph().builder;
+  mlir::Type key = types.getIntegerType(byteWidth(x.element()) == 8 ? 64 : 32);
+  int64_t largest = largestOf(key);
+  if (!x.isFloat()) {
+    bool wraps = x.element().isUnsignedInteger() && byteWidth(x.element()) >= 4;
+    return wraps ? x.cast(key).apply(BinaryKind::Xor, ~largest) : x.cast(key);
+  }
+  // A float's bits are its sign and its magnitude.
+  Tensor real = x.rounded().widened(), bits = real.bitcast(key);
+  return (-(bits & largest))
+      .where(bits < 0, bits)
+      .where(real.equals(real), largest);
+}
+
+Tensor takeAlongRows(const Tensor &x, const Tensor &positions) {
+  Tensors coordinates;
+  for (int64_t axis : range(0, x.rank() - 1))
+    coordinates.push_back(x.graph().iota(x.extent(axis)).along(axis, x.rank()));
+  coordinates.push_back(positions);
+  return gatherAt(x, coordinates);
+}
+
+//===----------------------------------------------------------------------===//
+// Sorting
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// A merge sort. Its state is the keys' positions, as [rows, runs, length], in
+/// runs that are each sorted and cut to the length that is wanted.
+class Sorter {
+public:
+  Sorter(const Tensor &keys, int64_t wanted)
+      : graph(keys.graph()), rows(keys.extent(0)), count(keys.extent(1)),
+        wanted(wanted), table(keys.stored().pad(largestOf(keys.element()),
+                                                {0, 0}, {rows, count + 1})),
+        positions(graph.iota(count)
+                      .broadcastTo({rows, count})
+                      .reshape({rows, count, 1})) {}
+
+  Tensor run();
+
+private:
+  Tensor regroup(int64_t length);
+  void sortByCounting();
+  void mergePairs();
+
+  Graph &graph;
+  Expr rows, count;
+  int64_t wanted;
+  /// The keys, and after them one that sorts last, for filling runs up.
+  Tensor table;
+  Tensor positions;
+};
+
+} // namespace
+
+/// Counting takes so many comparisons for each key, but only two steps.
+constexpr int64_t countedRun = 128;
+
+/// Cuts the positions into runs of `length`, and returns their keys.
+Tensor Sorter::regroup(int64_t length) {
+  Expr total = positions.extent(1) * positions.extent(2);
+  Expr runs = ceilDiv(total, length);
+  positions = positions.reshape({rows, total})
+                  .pad(count, {0, 0}, {rows, runs * length});
+  Tensor keys = takeAlongRows(table, positions).stored();
+  positions = positions.reshape({rows, runs, length});
+  return keys.reshape(positions.shape());
+}
+
+/// A key's rank is the number of keys that go before it.
+void Sorter::sortByCounting() {
+  int64_t length = std::min(
+      countedRun, (positions.extent(1) * positions.extent(2)).upperBound());
+  Tensor keys = regroup(length);
+  mlir::Type i32 = graph.builder.getI32Type();
+  Tensor places = graph.iota(length).cast(i32);
+  Tensor key = keys.unsqueeze(3), other = keys.unsqueeze(2);
+  Tensor ranks = (other <= key)
+                     .where(places < places.along(0, 2), other < key)
+                     .cast(i32)
+                     .reduce(Sum, {3})
+                     .squeeze({3});
+  Tensor kept = places.slice(0, 0, std::min(length, wanted)).along(0, 2);
+  Tensor sources = places.where(ranks.unsqueeze(2).equals(kept), 0)
+                       .reduce(Sum, {3})
+                       .squeeze({3});
+  positions =
+      takeAlongRows(positions, sources.cast(positions.element())).stored();
+}
+
+/// Each key of the left run finds where it lands. Each place then finds how
+/// many of those land before it, and so which key is its own.
+void Sorter::mergePairs() {
+  int64_t length = positions.extent(2).constantTerm();
+  Tensor keys = regroup(2 * length);
+  Tensor landings =
+      (keys.slice(2, length, length).search(keys.slice(2, 0, length)) +
+       graph.iota(length))
+          .stored();
+  Tensor places = graph.iota(std::min(2 * length, wanted));
+  Tensor left = landings.search(places);
+  Tensor isLeft =
+      takeAlongRows(landings, left.atMost(length - 1)).equals(places);
+  positions =
+      takeAlongRows(positions, left.where(isLeft, places - left + length))
+          .stored();
+}
+
+Tensor Sorter::run() {
+  // Where few are wanted, counting leaves few, and can be done again.
+  auto isDone = [&] { return positions.extent(1).upperBound() <= 1; };
+  do
+    sortByCounting();
+  while (!isDone() && wanted * 4 <= countedRun);
+  while (!isDone())
+    mergePairs();
+  return positions.reshape({rows, positions.extent(1) * positions.extent(2)});
+}
+
+Tensor sortedPositions(const Tensor &keys, const Expr &keep) {
+  int64_t wanted = std::min(keep.upperBound(), keys.extent(1).upperBound());
+  if (wanted == 0 || keys.extent(1).upperBound() == 1)
+    return keys.graph().size(0).broadcastTo({keys.extent(0), keep});
+  return Sorter(keys, wanted).run().slice(1, 0, keep);
+}
+
+static Results topK(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t axis = x.axis(node.integer("axis")), last = x.rank() - 1;
+  Expr extent = x.extent(axis);
+  Expr k = node.version() < 10
+               ? node.integer("k")
+               : node.graph.readSize(node.input(1), "k", extent);
+  require(!provablyLess(k, 0) && !provablyLess(extent, k),
+          "it cannot take {0} of {1} elements", k, extent);
+  k = max(min(k, extent), 0);
+
+  x = x.moveAxis(axis, last);
+  Shape shape = x.shape();
+  Tensor keys =
+      orderKeys(x).reshape({product(Sizes(shape).drop_back()), extent});
+  if (node.version() < 11 || node.integer("largest"))
+    keys = keys.apply(UnaryKind::Not);
+  shape.back() = k;
+  Tensor positions = sortedPositions(keys, k).reshape(shape);
+  return {takeAlongRows(x, positions).moveAxis(last, axis),
+          positions.moveAxis(last, axis)};
+}
+
+//===----------------------------------------------------------------------===//
+// Selecting
+//===----------------------------------------------------------------------===//
+
+/// Exporters repeat a NonZero for each tensor that a mask indexes, and those
+/// tensors must then agree in size.
+static Tensor selectOnce(const Tensor &source) {
+  Graph &graph = source.graph();
+  Expr count = elementCount(source.value());
+  if (std::optional<double> uniform = matchScalar(source.value()))
+    return graph.iota(*uniform != 0 ? count : 0);
+  mlir::Value key = source.value();
+  while (auto reshape = key.getDefiningOp<ReshapeOp>())
+    key = reshape.getInput();
+  return graph.once(key, "positions", [&] {
+    return truePositions(
+        source.cast(graph.builder.getI1Type()).reshape({count}));
+  });
+}
+
+Tensor truePositions(const Tensor &mask) {
+  Graph &graph = mask.graph();
+  Expr count = mask.extent(0);
+  Tensor ones = mask.cast(graph.builder.getIntegerType(
+                              llvm::isInt<32>(count.upperBound()) ? 32 : 64))
+                    .stored();
+  Expr found = graph.readSize(ones.reduce(Sum, {0}), "count", count);
+  return runningTotal(Sum, ones, 0)
+      .stored()
+      .search(graph.iota(found).cast(ones.element()), /*inclusive=*/true);
+}
+
+static Results nonZero(const Node &node) {
+  Tensor x = node.input(0), offsets = selectOnce(x).unsqueeze(0);
+  if (x.rank() == 0)
+    return offsets.slice(0, 0, 0);
+  Shape shape = x.shape();
+  Tensors coordinates;
+  for (int64_t axis : range(0, x.rank()))
+    coordinates.push_back(offsets / product(Sizes(shape).drop_front(axis + 1)) %
+                          shape[axis]);
+  return concat(coordinates, 0);
+}
+
+/// The input with its `axis` first, or with no such attribute flattened.
+static Tensor slicesOf(const Node &node) {
+  Tensor x = node.input(0);
+  return node.has("axis") ? x.moveAxis(x.axis(node.integer("axis")), 0)
+                          : x.reshape({elementCount(x.value())});
+}
+
+static Tensor takeSlices(const Node &node, const Tensor &positions) {
+  Tensor x = node.input(0);
+  return node.has("axis") ? x.gather(positions, x.axis(node.integer("axis")))
+                          : slicesOf(node).gather(positions, 0);
+}
+
+static Results compress(const Node &node) {
+  Tensor mask = node.input(1);
+  require(mask.rank() == 1, "its condition must be a vector");
+  Expr count = min(mask.extent(0), slicesOf(node).extent(0));
+  return takeSlices(node, selectOnce(mask.slice(0, 0, count)));
+}
+
+/// One key for each slice along the first axis, in lexicographic order. Each
+/// round replaces two columns by the pair of their ranks.
+static Tensor sliceKeys(const Tensor &x) {
+  Shape shape = x.shape();
+  Expr count = shape.front(), columns = product(Sizes(shape).drop_front());
+  require(columns == 1 || llvm::isInt<32>(count.upperBound()),
+          "it has over 2^31 slices");
+  Tensor keys = orderKeys(x).reshape({count, columns}).transpose({1, 0});
+  while (columns.upperBound() > 1) {
+    keys = keys.stored();
+    Tensor ranks =
+        takeAlongRows(keys, sortedPositions(keys, count)).stored().search(keys);
+    columns = ceilDiv(columns, 2);
+    ranks = ranks.pad(0, {0, 0}, {columns * 2, count});
+    keys =
+        ranks.slice(0, 0, columns, 2) * count + ranks.slice(0, 1, columns, 2);
+  }
+  return keys.pad(0, {0, 0}, {1, count}).reshape({count}).stored();
+}
+
+static Results unique(const Node &node) {
+  auto orderOf = [](const Tensor &vector) {
+    return sortedPositions(vector.unsqueeze(0), vector.extent(0)).squeeze({0});
+  };
+  Tensor keys = sliceKeys(slicesOf(node)), order = orderOf(keys);
+  Tensor sorted = keys.gather(order, 0).stored(),
+         places = node.graph.iota(keys.extent(0));
+  Tensor starts =
+      truePositions(places.equals(0) | (sorted > sorted.gather(places - 1, 0)))
+          .stored();
+
+  Tensor distinct = sorted.gather(starts, 0).stored();
+  Tensor first = order.gather(starts, 0), inverse = distinct.search(keys);
+  Tensor counts = sorted.search(distinct, /*inclusive=*/true) - starts;
+  if (!node.integer("sorted")) {
+    Tensor appearance = orderOf(first),
+           earliest = first.gather(appearance, 0).stored();
+    inverse = earliest.search(first.gather(inverse, 0));
+    counts = counts.gather(appearance, 0);
+    first = earliest;
+  }
+  return {takeSlices(node, first), first, inverse, counts};
+}
+
+OperatorTable sortingOperators() {
+  return {{"Compress", compress},
+          {"NonZero", nonZero},
+          {"TopK", topK},
+          {"Unique", unique}};
+}
+
+} // namespace atlas::importer

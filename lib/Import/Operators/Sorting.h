@@ -1,0 +1,46 @@
+//===- Sorting.h - Sorts, selections and scatters, as searches ------------===//
+//
+// These would usually write to addresses that depend on data. Here each element
+// of a result finds its own source instead, by a binary search. To keep the
+// true elements of a mask:
+//
+//   mask             0 1 0 1 1
+//   running total    0 1 1 2 3
+//   search for       0 1 2         how many totals are at most that?
+//   positions        1 3 4
+//
+// So they are parallel, deterministic and in bounds on every back end, and fuse
+// with what follows them.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
+#define ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
+
+#include "../Tensor.h"
+
+namespace atlas::importer {
+
+/// Signed integers that are ordered as the elements of `x`, with NaN last.
+Tensor orderKeys(const Tensor &x);
+
+/// `x[..., positions[..., i]]`, where the two share their other axes.
+Tensor takeAlongRows(const Tensor &x, const Tensor &positions);
+
+/// The positions of the `keep` least keys of each row of a matrix, in order.
+/// Equal keys keep theirs.
+Tensor sortedPositions(const Tensor &keys, const Expr &keep);
+
+/// The positions of the true elements of a vector. Their number is a dimension.
+Tensor truePositions(const Tensor &mask);
+
+/// `data`, which is [B, N, S], with `updates[b, u]` put in or combined with its
+/// slice `[b, indices[b, u]]`. Where updates collide without a `kind`, the last
+/// one wins. Those that are out of range are dropped.
+Tensor scatterSlices(const Tensor &data, const Tensor &indices,
+                     const Tensor &updates,
+                     std::optional<ReduceKind> kind = {});
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_OPERATORS_SORTING_H

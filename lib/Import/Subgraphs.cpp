@@ -1,0 +1,156 @@
+//===- Subgraphs.cpp - If, Loop and Scan ----------------------------------===//
+
+#include "Control.h"
+#include "GraphImporter.h"
+
+namespace atlas::importer {
+
+static bool isKnownTrue(const Tensor &condition) {
+  std::optional<Reals> known = condition.knownReals();
+  return known && known->front() != 0;
+}
+
+/// A condition that is known picks its branch.
+void GraphImporter::importIf(const NodeRef &proto, const Node &node) {
+  Tensor condition = node.input(0).asScalar();
+  auto define = [this, proto](const Tensors &results) {
+    defineOutputs(*proto, results);
+  };
+  Subgraph onTrue{proto, "then_branch", node.outputCount()};
+  Subgraph onFalse{proto, "else_branch", node.outputCount()};
+  if (condition.knownReals())
+    return enterSubgraph(isKnownTrue(condition) ? onTrue : onFalse, {}, define);
+
+  auto branch = std::make_shared<BranchBuilder>(condition);
+  enterSubgraph(onTrue, {}, [=, this](const Tensors &first) {
+    branch->endFirst(first);
+    enterSubgraph(onFalse, {}, [=](const Tensors &second) {
+      define(branch->finish(second));
+    });
+  });
+}
+
+void GraphImporter::enterLoop(const Subgraph &body, const LoopForm &form) {
+  enterSubgraph(body, form.arguments(), [=, this](const Tensors &yielded) {
+    if (std::optional<Tensors> results = form.finish(yielded))
+      defineOutputs(*body.node, *results);
+    else
+      enterLoop(body, form);
+  });
+}
+
+void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
+  // Exporters spell "no limit" as the largest int64.
+  constexpr int64_t endless = std::numeric_limits<int32_t>::max();
+  Tensor always = graph.scalar(graph.builder.getI1Type(), 1);
+  std::optional<Tensor> limit = node.optionalInput(0),
+                        given = node.optionalInput(1);
+  Tensor first = given.value_or(always).asScalar();
+  std::optional<Expr> trips;
+  if (std::optional<Shape> known =
+          limit ? limit->asScalar().knownSizes() : std::nullopt) {
+    if (known->front().upperBound() < endless)
+      trips = max(known->front(), 0);
+    if (trips || given)
+      limit.reset();
+  }
+  if (limit)
+    first = first & (limit->asScalar() > 0);
+
+  Tensors initial = node.inputs(2);
+  require(node.outputCount() >= std::ssize(initial),
+          "it has fewer outputs than variables");
+  auto loop = std::make_shared<LoopBuilder>(graph, trips, initial);
+  auto arguments = [=] {
+    Tensors all{loop->iteration(), always};
+    all.append(loop->variables());
+    return all;
+  };
+  auto finish = [=](const Tensors &yielded) {
+    // A loop that was given no condition ignores its body's.
+    Tensor next = given ? yielded.front().asScalar() : always;
+    require(next.element().isInteger(1), "its body's condition is no Boolean");
+    if (limit)
+      next = next & (loop->iteration() + 1 < limit->asScalar());
+    std::optional<LoopBuilder::Condition> condition;
+    if (!isKnownTrue(first) || !isKnownTrue(next))
+      condition = {first, next};
+    return loop->finish(Tensors(llvm::drop_begin(yielded)), condition);
+  };
+  enterLoop({proto, "body", node.outputCount() + 1}, {arguments, finish});
+}
+
+/// An attribute with an entry for each of `count` tensors, 0 by default.
+static Integers scanList(const Node &node, llvm::StringRef name, size_t count) {
+  Integers list = node.integers(name);
+  require(list.empty() || list.size() == count, "its {0} needs {1} entries",
+          name, count);
+  list.resize(count);
+  return list;
+}
+
+/// The length that `tensors` share along their first axes.
+static Expr commonLength(llvm::ArrayRef<Tensor> tensors) {
+  Expr length = tensors.front().extent(0);
+  for (const Tensor &tensor : tensors)
+    require(tensor.extent(0) == length,
+            "its inputs have the lengths {0} and {1}", length,
+            tensor.extent(0));
+  return length;
+}
+
+void GraphImporter::importScan(const NodeRef &proto, const Node &node) {
+  bool hasBatch = node.version() < 9;
+  require(!hasBatch || !node.optionalInput(0),
+          "sequence_lens is not supported");
+  Tensors inputs = node.inputs(hasBatch ? 1 : 0);
+  int64_t scanned = node.integer("num_scan_inputs");
+  require(scanned >= 1 && scanned <= std::ssize(inputs) &&
+              node.outputCount() >= std::ssize(inputs) - scanned,
+          "num_scan_inputs cannot be {0}", scanned);
+  size_t states = inputs.size() - scanned, stacks = node.outputCount() - states;
+
+  // Opset 8 scans each member of a batch in turn.
+  std::shared_ptr<LoopBuilder> batch;
+  if (hasBatch) {
+    batch =
+        std::make_shared<LoopBuilder>(graph, commonLength(inputs), Tensors());
+    for (Tensor &input : inputs)
+      input = input.gather(batch->iteration(), 0);
+  }
+
+  Tensors sequences(llvm::drop_begin(inputs, states));
+  for (auto [sequence, axis, isBackward] : llvm::zip_equal(
+           sequences, scanList(node, "scan_input_axes", scanned),
+           scanList(node, hasBatch ? "directions" : "scan_input_directions",
+                    scanned))) {
+    sequence = sequence.moveAxis(sequence.axis(axis), 0);
+    if (isBackward)
+      sequence = sequence.reverse(0);
+  }
+  inputs.truncate(states);
+  auto loop =
+      std::make_shared<LoopBuilder>(graph, commonLength(sequences), inputs);
+
+  auto arguments = [=] {
+    Tensors all = loop->variables();
+    for (const Tensor &sequence : sequences)
+      all.push_back(sequence.gather(loop->iteration(), 0));
+    return all;
+  };
+  auto finish = [=, axes = scanList(node, "scan_output_axes", stacks),
+                 directions = scanList(node, "scan_output_directions", stacks)](
+                    const Tensors &yielded) {
+    std::optional<Tensors> results = loop->finish(yielded);
+    if (!results)
+      return results;
+    for (auto [stack, axis, isBackward] :
+         llvm::zip_equal(llvm::drop_begin(*results, states), axes, directions))
+      stack =
+          (isBackward ? stack.reverse(0) : stack).moveAxis(0, stack.axis(axis));
+    return batch ? batch->finish(*results) : results;
+  };
+  enterLoop({proto, "body", node.outputCount()}, {arguments, finish});
+}
+
+} // namespace atlas::importer

@@ -1,0 +1,151 @@
+//===- ControlFlow.cpp - Runs a plan that has branches and loops ----------===//
+
+#include "runtime/core/ControlFlow.h"
+
+#include "runtime/format/Size.h"
+
+#include <algorithm>
+
+namespace atlas::rt {
+
+size_t countSegments(const fb::RegionT &region) {
+  size_t count = 0;
+  for (const auto &step : region.steps) {
+    if (step->action.AsSegment())
+      ++count;
+    else if (const fb::BranchT *branch = step->action.AsBranch())
+      count +=
+          countSegments(*branch->on_true) + countSegments(*branch->on_false);
+    else if (const fb::LoopT *loop = step->action.AsLoop())
+      count += countSegments(*loop->body);
+  }
+  return count;
+}
+
+Result<Address> ControlFlow::locate(const fb::BufferRefT &buffer, int64_t bytes,
+                                    int64_t position) const {
+  int64_t capacity = whole->workspaceBytes;
+  ATLAS_ASSIGN(int64_t offset, evaluate(buffer.offset.get(), values));
+  if (offset < 0 || offset > capacity || bytes <= 0 ||
+      position >= (capacity - offset) / bytes)
+    return failure(Code::InvalidArtifact,
+                   "a control step reaches outside a workspace of ", capacity,
+                   " bytes");
+  return buffers->workspace + offset + position * bytes;
+}
+
+template <typename T>
+Result<T> ControlFlow::read(const fb::BufferRefT &buffer) {
+  T value{};
+  ATLAS_ASSIGN(Address address, locate(buffer, sizeof value));
+  ATLAS_TRY(executor.download(&value, address, sizeof value));
+  ATLAS_TRY(executor.synchronize());
+  return value;
+}
+
+Status ControlFlow::assign(uint32_t dimension, int64_t value) {
+  ATLAS_TRY(checkBound(*model.module().dimensions[dimension], value));
+  values[dimension] = value;
+  return {};
+}
+
+Status ControlFlow::stack(const fb::CopyT &slice, int64_t iteration) {
+  ATLAS_ASSIGN(int64_t bytes, evaluate(slice.bytes.get(), values));
+  if (bytes == 0)
+    return {};
+  ATLAS_ASSIGN(Address from, locate(*slice.source, bytes));
+  ATLAS_ASSIGN(Address to, locate(*slice.destination, bytes, iteration));
+  return executor.copy(to, from, bytes);
+}
+
+Status ControlFlow::perform(const fb::SegmentT &segment) {
+  constexpr size_t plansOfASegment = 8;
+  auto bind = [&] {
+    return BoundPlan::bind(model.module(), model.variant(), values,
+                           segment.region.get());
+  };
+  auto &cache = plans.try_emplace(&segment, plansOfASegment).first->second;
+  ATLAS_ASSIGN(const BoundPlan *plan, cache.get(values, bind));
+  return (*launcher)(*plan);
+}
+
+Status ControlFlow::perform(const fb::CheckSizeT &check) {
+  ATLAS_ASSIGN(int64_t found, read<int64_t>(*check.source));
+  ATLAS_ASSIGN(int64_t expected, evaluate(check.expected.get(), values));
+  if (found != expected)
+    return failure(Code::InvalidArgument, "node '", check.node,
+                   "': the data makes a size ", found,
+                   ", but the model was compiled for ", expected);
+  return {};
+}
+
+Status ControlFlow::perform(const fb::SetSizesT &sizes) {
+  std::vector<int64_t> before = values;
+  for (const auto &assignment : sizes.assignments) {
+    ATLAS_ASSIGN(int64_t value, evaluate(assignment->value.get(), before));
+    ATLAS_TRY(assign(assignment->dimension, value));
+  }
+  return {};
+}
+
+Status ControlFlow::perform(const fb::LoopT &loop) {
+  int64_t trips = std::numeric_limits<int64_t>::max();
+  if (loop.trips) {
+    ATLAS_ASSIGN(trips, evaluate(loop.trips.get(), values));
+  }
+  int64_t done = 0;
+  for (; done < trips; ++done) {
+    if (loop.condition) {
+      ATLAS_ASSIGN(uint8_t goesOn, read<uint8_t>(*loop.condition));
+      if (!goesOn)
+        break;
+    }
+    if (loop.count >= 0 && done >= model.module().dimensions[loop.count]->max)
+      return assign(loop.count, done + 1);
+    ATLAS_TRY(perform(*loop.body));
+    for (const auto &slice : loop.stacks)
+      ATLAS_TRY(stack(*slice, done));
+  }
+  return loop.count >= 0 ? assign(loop.count, done) : Status();
+}
+
+Status ControlFlow::perform(const fb::StepT &step) {
+  const fb::ActionUnion &action = step.action;
+  if (const fb::ReadSizeT *size = action.AsReadSize()) {
+    ATLAS_ASSIGN(int64_t value, read<int64_t>(*size->source));
+    return assign(size->dimension, value);
+  }
+  if (const fb::BranchT *branch = action.AsBranch()) {
+    ATLAS_ASSIGN(uint8_t holds, read<uint8_t>(*branch->condition));
+    return perform(holds ? *branch->on_true : *branch->on_false);
+  }
+  if (const fb::CheckSizeT *check = action.AsCheckSize())
+    return perform(*check);
+  if (const fb::SetSizesT *sizes = action.AsSetSizes())
+    return perform(*sizes);
+  if (const fb::LoopT *loop = action.AsLoop())
+    return perform(*loop);
+  return perform(*action.AsSegment());
+}
+
+Status ControlFlow::perform(const fb::RegionT &region) {
+  for (const auto &step : region.steps)
+    ATLAS_TRY(perform(*step));
+  return {};
+}
+
+Status ControlFlow::run(const BoundPlan &plan, const Addresses &addresses,
+                        std::span<int64_t> dimensions, const Launch &launch) {
+  whole = &plan;
+  buffers = &addresses;
+  launcher = &launch;
+  values.assign(dimensions.begin(), dimensions.end());
+  for (size_t i = 0; i < values.size(); ++i)
+    if (model.module().dimensions[i]->from_data)
+      values[i] = -1;
+  ATLAS_TRY(perform(*model.variant().plan));
+  std::ranges::copy(values, dimensions.begin());
+  return {};
+}
+
+} // namespace atlas::rt

@@ -1,0 +1,119 @@
+"""The com.microsoft operators, against ONNX Runtime, which defines them."""
+
+import numpy as np
+import pytest
+
+from harness import assert_refused, build, draw_inputs, normal, random
+
+pytestmark = pytest.mark.sampled(8)
+
+
+def tables(positions, pairs):
+    angles = np.arange(positions)[:, None] * 0.5 ** np.arange(pairs)
+    return {"cos": np.float32(np.cos(angles)), "sin": np.float32(np.sin(angles))}
+
+
+def test_activations_and_norms(backend):
+    text = """(float[2,5,24] x, float[2,5,24] skip) => (float[] a, float[] b, float[] c, float[] d, float[] e, float[] f,
+                                                       float[] g, float[] sum, float[] h, float[] total) {
+      a = com.microsoft.FastGelu(x, bias)
+      b = com.microsoft.FastGelu(x)
+      c = com.microsoft.BiasGelu(x, bias)
+      d = com.microsoft.QuickGelu(x)
+      e = com.microsoft.Gelu(x)
+      f = SimplifiedLayerNormalization<axis=-1, epsilon=0.1>(x, gamma)
+      g, "", "", sum = com.microsoft.SkipLayerNormalization<epsilon=0.01>(x, skip, gamma, beta, bias)
+      h, "", "", total = com.microsoft.SkipSimplifiedLayerNormalization(x, skip, gamma, bias)
+    }"""
+    backend.check(text, bias=normal(24), gamma=normal(24), beta=normal(24))
+
+
+def test_embedding_with_its_norm(backend):
+    text = """(int32[2,5] ids, int32[2,5] kinds, int32[2,5] mask) => (float[] y, int32[] lengths) {
+      y, lengths = com.microsoft.EmbedLayerNormalization(ids, kinds, words, places, segments, gamma, beta, mask) }"""
+    given = [random.randint(10, size=(2, 5)), random.randint(2, size=(2, 5)), [[1] * 5, [1, 1, 0, 0, 0]]]
+    weights = {"words": normal(10, 8), "places": normal(7, 8), "segments": normal(2, 8)}
+    backend.check(text, given=given, gamma=normal(8), beta=normal(8), **weights)
+
+
+@pytest.mark.parametrize(
+    ("shape", "positions", "attributes"),
+    [
+        ("2,3,16", [[0, 4, 2], [7, 1, 1]], "interleaved=0"),
+        ("2,2,3,8", [3], "interleaved=1"),
+        ("2,3,24", [2], "num_heads=2, rotary_embedding_dim=8"),
+    ],
+)
+def test_rotary_embedding(backend, shape, positions, attributes):
+    text = f"(float[{shape}] x) => (float[] y) {{ y = com.microsoft.RotaryEmbedding<{attributes}>(x, p, cos, sin) }}"
+    backend.check(text, p=np.int64(positions), **tables(8, 4))
+
+
+MASKS = {
+    "lengths": [5, 3],
+    "ends_and_starts": [5, 4, 0, 2],
+    "keys": [[1] * 5, [1, 0, 1, 1, 0]],
+    "scores": np.tri(5)[None].repeat(2, 0),
+}
+
+
+@pytest.mark.parametrize("mask", MASKS)
+def test_attention_masks(backend, mask):
+    text = """(float[2,5,12] x, float[1,2,5,5] extra) => (float[] y) {
+      y = com.microsoft.Attention<num_heads=2, qkv_hidden_sizes=[16,16,8]>(x, w, b, mask, "", extra) }"""
+    backend.check(text, w=normal(12, 40, scale=0.3), b=normal(40), mask=np.int32(MASKS[mask]))
+
+
+def test_causal_attention_with_a_past(backend):
+    text = """(float[2,3,16] x, float[2,2,2,4,8] past) => (float[] y, float[] present) {
+      y, present = com.microsoft.Attention<num_heads=2, unidirectional=1, scale=0.2>(x, w, b, "", past) }"""
+    backend.check(text, w=normal(16, 48, scale=0.3), b=normal(48))
+
+
+def test_multi_head_attention(backend):
+    text = """(float[2,3,16] q, float[2,3,16] k, float[2,3,16] v, float[2,2,4,8] pk, float[2,2,4,8] pv, float[2,1,3,7] extra)
+        => (float[] y, float[] keys, float[] values, float[] cross) {
+      y, keys, values = com.microsoft.MultiHeadAttention<num_heads=2, unidirectional=1>(q, k, v, b, mask, extra, pk, pv)
+      cross = com.microsoft.MultiHeadAttention<num_heads=2>(q, pk, pv) }"""
+    backend.check(text, b=normal(48), mask=np.int32([[1] * 7, [0, 0, 1, 1, 1, 1, 1]]))
+
+
+def test_packed_heads_are_the_same_as_separate_ones(backend):
+    text = """(float[2,3,2,3,8] all) => (float[] y) { y = com.microsoft.MultiHeadAttention<num_heads=2>(all) }"""
+    x = normal(2, 3, 2, 3, 8)
+    q, k, v = x.transpose(3, 0, 2, 1, 4)
+    weights = np.exp(q @ k.swapaxes(2, 3) / np.float32(np.sqrt(8)))
+    expected = (weights / weights.sum(3, keepdims=True) @ v).swapaxes(1, 2).reshape(2, 3, 16)
+    backend.check(text, given=[x], expect=[expected])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "scale=0.3",
+        "do_rotary=1, local_window_size=3",
+        "do_rotary=1, rotary_interleaved=1, softcap=2.0, smooth_softmax=1",
+    ],
+)
+def test_group_query_attention(backend, attributes):
+    model = build(
+        f"""(int32[b] last, int32 total, float[b,n,64] q, float[b,n,32] k, float[b,n,32] v,
+             float[b,2,past,16] pk, float[b,2,past,16] pv) => (float[] y, float[] keys, float[] values) {{
+          y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2, {attributes}>(
+            q, k, v, pk, pv, last, total{", cos, sin" * ("rotary" in attributes)}) }}""",
+        **tables(16, 8),
+    )
+    artifact = backend.compile(model, "--precision fp32 --dim b=1:2 --dim n=1:8 --dim past=0:12")
+    # A prompt, a step that grows the caches, one within them, and a further prompt.
+    for last, total, n, past in (([4, 4], 5, 5, 0), ([5, 3], 6, 1, 5), ([6, 2], 7, 1, 12), ([6], 7, 3, 4)):
+        artifact.check(draw_inputs(model, [last, total], b=len(last), n=n, past=past))
+
+
+def test_packed_group_query_attention(backend):
+    text = """(float[1,4,128] all) => (float[] y, float[] keys, float[] values) {
+      y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(all, "", "", "", "", last, total) }"""
+    backend.check(text, last=np.int32([3]), total=np.int32(4))
+
+
+def test_unknown_attribute_is_refused(tmp_path):
+    assert_refused(tmp_path, build("(float[2] x) => (float[2] y) { y = com.microsoft.FastGelu<cubic=2>(x) }"), "cubic")
