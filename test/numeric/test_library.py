@@ -1,11 +1,13 @@
 """The library's features, memory, iterations and models, against their formulas in float64."""
 
+import ctypes
+
 import numpy as np
 import pytest
 
 import atlas
 import formulas
-from atlas import library
+from atlas import _capi, library
 from graphs import assert_near, compile_for, distance, evaluate, trace
 from harness import normal, random
 
@@ -154,6 +156,14 @@ def test_memory_step(backend, dtype, precision, bound):
     assert np.array_equal(session.get_state()["w1"], weights.w1)
 
 
+def bytes_copied(session):
+    """To the device and from it: two words of the C API's atlas_counters."""
+    words = (ctypes.c_uint64 * 11)(11 * 8)
+    with session._context() as context:
+        assert _capi._library().atlas_context_get_counters(context.handle, words) == 0
+    return tuple(words[9:])
+
+
 def test_recall_improves_as_the_memory_reads(backend):
     keys, values = normal(1, 24, 16, scale=0.4), normal(1, 24, 16)
     graph = memory_graph(memory_weights(16, 64, 16), 1, (24, 24), window=24, rate=0.02, momentum=0.5)
@@ -161,6 +171,8 @@ def test_recall_improves_as_the_memory_reads(backend):
     feed = {"q": keys, "k": keys, "v": values, "gates": np.full((1, 24), 1 / 24, np.float32)}
     errors = [distance(session.run(["recalled"], feed)[0], values) for _ in range(121)][::30]
     assert errors[:3] == sorted(errors[:3], reverse=True) and errors[-1] < errors[0] / 5, errors
+    if backend.device == "cuda":  # The inputs and the outputs travel, and nothing else.
+        assert bytes_copied(session) == (121 * sum(array.nbytes for array in feed.values()), 121 * (values.nbytes + 4))
 
 
 def with_drawn_weights(backend, function, names, *arrays):
