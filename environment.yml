@@ -11,6 +11,7 @@ dependencies:
   - libabseil
   - libprotobuf
   - flatbuffers
+  - openmpi=5
   - xxhash
   - zlib
   - zstd

@@ -101,6 +101,33 @@ def Atlas_LoopOp : Atlas_ControlOp<"loop"> {
   let hasRegionVerifier = 1;
 }
 
+class Atlas_CollectiveOp<string mnemonic> : Atlas_ControlOp<mnemonic> {
+  let arguments = (ins Atlas_Tensor:$input, Atlas_Buffers:$buffers);
+  let results = (outs Atlas_Tensor:$result);
+  let assemblyFormat = "$input attr-dict `:` functional-type(operands, results)";
+  let hasVerifier = 1;
+}
+
+def Atlas_AllReduceOp : Atlas_CollectiveOp<"all_reduce"> {
+  let summary = "The sum of every rank's tensor";
+  let description = [{
+    The elements are `f32`, as partial sums always are.
+
+    ```mlir
+    %sum = atlas.all_reduce %part : (tensor<8xf32>) -> tensor<8xf32>
+    ```
+  }];
+}
+
+def Atlas_AllGatherOp : Atlas_CollectiveOp<"all_gather"> {
+  let summary = "Every rank's tensor, along a new first axis";
+  let description = [{
+    ```mlir
+    %all = atlas.all_gather %part : (tensor<8xf16>) -> tensor<4x8xf16>
+    ```
+  }];
+}
+
 def Atlas_SegmentOp : Atlas_ControlOp<"segment",
     [IsolatedFromAbove, NoTerminator, SingleBlock, SymbolTable]> {
   let summary = "Calls the straight-line function that it holds";

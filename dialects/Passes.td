@@ -48,6 +48,30 @@ def HoistSlicesPass : Atlas_Pass<"hoist-slices"> {
   }];
 }
 
+def ShardPass : Atlas_Pass<"shard"> {
+  let summary = "Keep one rank's share of a tensor-parallel model";
+  let description = [{
+    Pairs of matmuls by weights share their inner axis, with the attention heads or
+    activations between them, and end in an `atlas.all_reduce`. A lone matmul whose
+    weights dwarf its result shares its columns, and ends in an `atlas.all_gather`.
+  }];
+  let options = [Option<"rank", "rank", "int64_t", "0", "The rank to keep">,
+                 Option<"ranks", "ranks", "int64_t", "2", "How many there are">];
+}
+
+def PipelineStagePass : Atlas_Pass<"pipeline-stage"> {
+  let summary = "Keep one stage of a pipelined model";
+  let description = [{
+    The stages are balanced by estimated time and by memory. A tensor that passes
+    between them becomes a result and an argument with the same `atlas.name`.
+  }];
+  let options = [Atlas_TargetOption,
+                 Option<"stage", "stage", "int64_t", "0", "The stage to keep">,
+                 Option<"stages", "stages", "int64_t", "2", "How many there are">,
+                 Option<"memory", "memory", "int64_t", "0",
+                        "The most bytes for a stage; 0 for no limit">];
+}
+
 def MergeMatmulsPass : Atlas_Pass<"merge-matmuls"> {
   let summary = "Merge matmuls of one input by several weights";
   let description = [{

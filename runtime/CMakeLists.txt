@@ -76,6 +76,17 @@ add_library(AtlasRuntimeCore STATIC
   cuda/Stopwatch.cpp
   cuda/TensorMap.cpp
   cuda/VariantChoice.cpp
+  parallel/Group.cpp
+  parallel/GroupExecutor.cpp
+  parallel/Member.cpp
+  parallel/Mpi.cpp
+  parallel/Nccl.cpp
+  parallel/Ranks.cpp
+  parallel/Replica.cpp
+  parallel/Shard.cpp
+  parallel/Shares.cpp
+  parallel/Stage.cpp
+  parallel/Threads.cpp
   serving/BatchRunner.cpp
   serving/Batcher.cpp
   serving/Recovery.cpp
@@ -100,6 +111,7 @@ add_library(AtlasRuntimeApi OBJECT
   api/Library.cpp
   api/Measurement.cpp
   api/Models.cpp
+  api/Parallel.cpp
   api/Serving.cpp
   api/State.cpp)
 target_link_libraries(AtlasRuntimeApi PUBLIC AtlasRuntimeCore)

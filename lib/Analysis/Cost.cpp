@@ -43,24 +43,27 @@ int64_t readsPerElement(Operation *op) {
   return 1;
 }
 
+static Expr flopsOf(Operation *op) {
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    return contractionFlops(fusion);
+  if (!isAnchor(op))
+    return 0;
+  Shape result = shapeOf(op->getResult(0));
+  Shape lhs = shapeOf(op->getOperand(0)), rhs = shapeOf(op->getOperand(1));
+  if (isa<MatmulOp>(op))
+    return product(result) * lhs.back() * 2;
+  if (isa<ConvOp>(op))
+    return product(result) * product(ArrayRef(rhs).drop_front()) * 2;
+  // A chain: each query meets each key, and then each value.
+  return product(ArrayRef(result).drop_back()) * rhs.end()[-2] *
+         (lhs.back() + result.back()) * 2;
+}
+
 Expr contractionFlops(FusionOp fusion) {
-  Expr products = 0, ofParts = 0;
-  for (FusionOp part : fusion.getOps<FusionOp>())
-    ofParts += contractionFlops(part);
-  for (Operation &op : *fusion.getBody()) {
-    if (!isAnchor(&op))
-      continue;
-    Shape result = shapeOf(op.getResult(0));
-    Shape lhs = shapeOf(op.getOperand(0)), rhs = shapeOf(op.getOperand(1));
-    if (isa<MatmulOp>(op))
-      products += product(result) * lhs.back();
-    else if (isa<ConvOp>(op))
-      products += product(result) * product(ArrayRef(rhs).drop_front());
-    else // A chain: each query meets each key, and then each value.
-      products += product(ArrayRef(result).drop_back()) * rhs.end()[-2] *
-                  (lhs.back() + result.back());
-  }
-  return products * 2 + ofParts;
+  Expr flops = 0;
+  for (Operation &op : *fusion.getBody())
+    flops += flopsOf(&op);
+  return flops;
 }
 
 /// The bytes of `argument` that are read. Slices and gathers read a part.
@@ -82,6 +85,28 @@ Expr trafficBytes(FusionOp fusion) {
   for (Value result : fusion.getResults())
     bytes += byteCount(result);
   return bytes;
+}
+
+double estimateSeconds(Operation *op, const Target &target) {
+  // Without tensor cores, about ten operations take as long as one byte.
+  double flopsPerSecond = target.tensorFlopsPerSecond > 0
+                              ? 0.75 * target.tensorFlopsPerSecond
+                              : 10 * target.bytesPerSecond;
+  auto most = [](const Expr &size) {
+    return static_cast<double>(size.upperBound());
+  };
+  double bytes = 0;
+  if (auto fusion = dyn_cast<FusionOp>(op))
+    bytes = most(trafficBytes(fusion));
+  else if (isAnchor(op) || isa<ReduceOp>(op))
+    for (Value value : llvm::concat<Value>(ValueRange(op->getOperands()),
+                                           ValueRange(op->getResults())))
+      bytes +=
+          std::min(most(byteCount(value)), most(byteCount(stripViews(value))));
+  else
+    return 0;
+  return launchSeconds + std::max(most(flopsOf(op)) / flopsPerSecond,
+                                  bytes / target.bytesPerSecond);
 }
 
 } // namespace atlas

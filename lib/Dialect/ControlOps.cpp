@@ -103,6 +103,21 @@ LogicalResult ReadSizeOp::verify() {
   return verifyDefinitions(*this);
 }
 
+LogicalResult AllReduceOp::verify() {
+  if (getType() != getInput().getType() || !elementTypeOf(getInput()).isF32())
+    return emitError("the input and the result must be f32, of one shape");
+  return success();
+}
+
+LogicalResult AllGatherOp::verify() {
+  Shape shape = shapeOf(getResult());
+  if (shape.empty() || !shape.front().isConstant() ||
+      tensorType(ArrayRef(shape).drop_front(), elementTypeOf(getResult())) !=
+          getInput().getType())
+    return emitError("the result must be the input with an axis for the ranks");
+  return success();
+}
+
 LogicalResult CheckSizeOp::verify() {
   if (!isScalar(getValue(), 64) || !isOneSize(getSize()))
     return emitError("needs one size, and a scalar i64");

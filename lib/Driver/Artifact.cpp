@@ -35,12 +35,17 @@ fb::ElementType artifactType(Type element) {
   }
 }
 
-ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants,
+ArtifactContents::ArtifactContents(StringRef name, func::FuncOp function,
                                    Weights weights)
     : weights(weights) {
   module.name = name;
   module.compiler_version = ATLAS_VERSION;
-  addSignature(variants.front().function.get());
+  addSignature(function);
+}
+
+ArtifactContents::ArtifactContents(StringRef name, ArrayRef<Variant> variants,
+                                   Weights weights)
+    : ArtifactContents(name, variants.front().function.get(), weights) {
   for (const Variant &variant : variants)
     module.variants.push_back(convert(variant));
   if (weights == WeightsAsConstants)

@@ -23,6 +23,10 @@ public:
   ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants,
                    Weights weights = WeightsAsConstants);
 
+  /// A signature, and no code.
+  ArtifactContents(llvm::StringRef name, mlir::func::FuncOp function,
+                   Weights weights = WeightsAsConstants);
+
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
 

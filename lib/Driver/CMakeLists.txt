@@ -10,6 +10,7 @@ atlas_add_library(AtlasDriver
     LocalGpu.cpp
     Marking.cpp
     Options.cpp
+    Partition.cpp
     Progress.cpp
     Registry.cpp
     SizeClasses.cpp

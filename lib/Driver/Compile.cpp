@@ -42,7 +42,7 @@ static void printDiagnostic(raw_ostream &os, StringRef model,
 }
 
 static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
-  if (!module.variants.front()->tied.empty()) {
+  if (!module.variants.empty() && !module.variants.front()->tied.empty()) {
     module.batch_refusal = "the model has state";
     return;
   }
@@ -72,7 +72,8 @@ private:
   LogicalResult tuneAndSave(Variant &variant, StringRef existing);
   LogicalResult addSizeClasses(Variant &variant, func::FuncOp unfused,
                                const PipelineOptions &pipeline);
-  FailureOr<Variant> lower(const Target &target);
+  FailureOr<Variant> lower(func::FuncOp source, const Target &target);
+  FailureOr<std::vector<Variant>> compileVariants(func::FuncOp source);
   LogicalResult list(Variant &variant, raw_ostream &os);
   LogicalResult writeListing();
   LogicalResult writeArtifact();
@@ -197,7 +198,8 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
   return success();
 }
 
-FailureOr<Variant> Compilation::lower(const Target &target) {
+FailureOr<Variant> Compilation::lower(func::FuncOp source,
+                                      const Target &target) {
   PipelineOptions pipeline{target.name.str(), options.precision,
                            options.schedule, "", options.remarks};
   // Tuning starts the file if there is none.
@@ -208,7 +210,7 @@ FailureOr<Variant> Compilation::lower(const Target &target) {
   OwningOpRef<func::FuncOp> &shared =
       prepared[{pipeline.precision, target.isCpu()}];
   if (!shared) {
-    shared = model.function->clone();
+    shared = source.clone();
     if (failed(runStages(*shared, pipeline, /*dependsOnTarget=*/false)))
       return failure();
   }
@@ -259,29 +261,64 @@ LogicalResult Compilation::list(Variant &variant, raw_ostream &os) {
 }
 
 LogicalResult Compilation::writeListing() {
-  FailureOr<Variant> variant = lower(*options.targets.front());
   std::string text;
   llvm::raw_string_ostream os(text);
-  if (failed(variant) ||
-      failed(list(*variant, options.output.empty() ? out : os)))
+  auto listPart = [&](func::FuncOp part) {
+    prepared.clear();
+    FailureOr<Variant> variant = lower(part, *options.targets.front());
+    return failure(failed(variant) ||
+                   failed(list(*variant, options.output.empty() ? out : os)));
+  };
+  if (failed(forEachPart(*model.function, options, listPart)))
     return failure();
   if (options.output.empty())
     return success();
   return writeText(options.output, text);
 }
 
-LogicalResult Compilation::writeArtifact() {
+FailureOr<std::vector<Variant>>
+Compilation::compileVariants(func::FuncOp source) {
+  prepared.clear();
   std::vector<Variant> variants;
   for (const Target *target : options.targets) {
-    FailureOr<Variant> variant = lower(*target);
+    FailureOr<Variant> variant = lower(source, *target);
     if (failed(variant) ||
         (!target->architecture.empty() &&
          failed(compileCuda(*variant, target->architecture, progress))))
       return failure();
     variants.push_back(std::move(*variant));
   }
+  return variants;
+}
+
+LogicalResult Compilation::writeArtifact() {
+  StringRef name = llvm::sys::path::stem(options.model);
+  std::vector<Variant> variants;
+  std::vector<PartEstimate> estimates;
+  std::vector<std::vector<std::byte>> parts;
+  auto compilePart = [&](func::FuncOp part) {
+    FailureOr<std::vector<Variant>> compiled = compileVariants(part);
+    if (failed(compiled))
+      return failure();
+    variants = std::move(*compiled);
+    estimates.push_back(PartEstimate::of(variants.front()));
+    if (options.parts() == 1)
+      return success();
+    ArtifactContents contents(name, variants);
+    auto bytes = rt::writeArtifact(contents.module, contents.constants);
+    if (bytes.ok())
+      parts.push_back(std::move(*bytes));
+    return check(bytes.status());
+  };
+  if (failed(forEachPart(*model.function, options, compilePart)))
+    return failure();
+
   progress.report("writing " + options.output);
-  ArtifactContents contents(llvm::sys::path::stem(options.model), variants);
+  ArtifactContents contents = parts.empty()
+                                  ? ArtifactContents(name, variants)
+                                  : ArtifactContents(name, *model.function);
+  if (!parts.empty())
+    addParts(contents, options, parts);
   recordBatch(proveRowsIndependent(*model.function), contents.module);
   if (failed(check(rt::writeArtifactFile(options.output, contents.module,
                                          contents.constants))))
@@ -289,8 +326,15 @@ LogicalResult Compilation::writeArtifact() {
 
   llvm::sys::fs::file_status written;
   llvm::sys::fs::status(options.output, written);
-  Summary summary{options.model,     options.output,     model.nodes,
-                  written.getSize(), progress.seconds(), variants};
+  Summary summary{options.model,
+                  options.output,
+                  model.nodes,
+                  written.getSize(),
+                  progress.seconds(),
+                  variants,
+                  estimates,
+                  parts.empty() ? variants.front().function.get()
+                                : *model.function};
   if (options.json)
     summary.printJson(out);
   else if (!options.quiet)

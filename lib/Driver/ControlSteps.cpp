@@ -42,6 +42,19 @@ private:
   void add(fb::RegionT &region, ReadSizeOp op);
   void add(fb::RegionT &region, CheckSizeOp op);
   void add(fb::RegionT &region, IfOp op);
+  void add(fb::RegionT &region, AllReduceOp op) {
+    addCollective(region, op, fb::CollectiveKind::AllReduce);
+  }
+  void add(fb::RegionT &region, AllGatherOp op) {
+    addCollective(region, op, fb::CollectiveKind::AllGather);
+  }
+  void addCollective(fb::RegionT &region, Operation *op,
+                     fb::CollectiveKind kind) {
+    fb::CollectiveT step;
+    step.kind = kind;
+    step.data = copy(op->getOperand(0), op->getResult(0));
+    addStep(region, std::move(step));
+  }
   void add(fb::RegionT &region, LoopOp op);
 
   ArtifactContents &contents;
@@ -195,8 +208,8 @@ auto ArtifactContents::ControlSteps::convert(Block &block)
       contents.module.dimensions[number]->from_data = true;
     }
     llvm::TypeSwitch<Operation *>(&op)
-        .Case<SegmentOp, ReadSizeOp, CheckSizeOp, IfOp, LoopOp>(
-            [&](auto control) { add(*region, control); });
+        .Case<SegmentOp, ReadSizeOp, CheckSizeOp, IfOp, LoopOp, AllReduceOp,
+              AllGatherOp>([&](auto control) { add(*region, control); });
   }
   return region;
 }

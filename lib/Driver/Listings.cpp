@@ -128,8 +128,16 @@ static void printList(raw_ostream &os, StringRef role,
     os << formatv("  and {0} more {1}s\n", lines.size() - mostListed, role);
 }
 
+static void printParts(raw_ostream &os, ArrayRef<PartEstimate> parts) {
+  for (auto [number, part] : llvm::enumerate(parts))
+    os << formatv("  part {0,-4} {1}, {2}, weights {3}, about {4:f0} us\n",
+                  number, counted(part.launches, "launch"),
+                  counted(part.collectives, "collective"),
+                  formatBytes(part.weightBytes), part.seconds * 1e6);
+}
+
 void Summary::print(raw_ostream &os) const {
-  func::FuncOp function = variants.front().function.get();
+  func::FuncOp function = whole;
   SmallVector<std::string> inputs, outputs, states;
   auto describe = [](Attribute name, Type type) {
     auto text = dyn_cast_if_present<StringAttr>(name);
@@ -152,7 +160,10 @@ void Summary::print(raw_ostream &os) const {
   printList(os, "input", inputs);
   printList(os, "output", outputs);
   printList(os, "state", states);
-  for (const Variant &variant : variants)
+  if (parts.size() > 1)
+    printParts(os, parts);
+  for (const Variant &variant :
+       variants.take_front(parts.size() > 1 ? 0 : variants.size()))
     os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4})\n",
                   variant.target->name,
                   counted(variant.launches.size(), "launch"),
@@ -208,6 +219,17 @@ void Summary::printJson(raw_ostream &os) const {
   for (const Variant &variant : variants)
     all.push_back(describe(variant));
   summary["variants"] = std::move(all);
+  llvm::json::Array estimates;
+  for (const PartEstimate &part : parts)
+    estimates.push_back(
+        llvm::json::Object{{"estimated_us", part.seconds * 1e6},
+                           {"kernels", part.launches},
+                           {"weight_bytes", part.weightBytes},
+                           {"input_bytes", part.inputBytes},
+                           {"output_bytes", part.outputBytes},
+                           {"collectives", part.collectives},
+                           {"collective_bytes", part.collectiveBytes}});
+  summary["parts"] = std::move(estimates);
   os << formatv("{0:2}\n", llvm::json::Value(std::move(summary)));
 }
 

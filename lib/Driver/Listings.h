@@ -3,7 +3,7 @@
 #ifndef ATLAS_LIB_DRIVER_LISTINGS_H
 #define ATLAS_LIB_DRIVER_LISTINGS_H
 
-#include "Variant.h"
+#include "Partition.h"
 
 namespace atlas {
 
@@ -17,7 +17,11 @@ struct Summary {
   int64_t nodes;
   uint64_t artifactBytes;
   double seconds;
+  /// Of the last part, if there are several.
   llvm::ArrayRef<Variant> variants;
+  llvm::ArrayRef<PartEstimate> parts;
+  /// It has the signature.
+  mlir::func::FuncOp whole;
 
   void print(llvm::raw_ostream &os) const;
   void printJson(llvm::raw_ostream &os) const;

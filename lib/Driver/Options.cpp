@@ -148,6 +148,15 @@ static Error addSizeClass(Options &options, StringRef value) {
   return Error::success();
 }
 
+template <int64_t Options::*Field, int64_t Most>
+static Error setCount(Options &options, StringRef value) {
+  int64_t &count = options.*Field;
+  if (value.getAsInteger(10, count) || count < 1 || count > Most)
+    return misuse("'" + value + "' is not a number from 1 to " +
+                  llvm::Twine(Most));
+  return Error::success();
+}
+
 template <std::string Options::*Field>
 static Error setText(Options &options, StringRef value) {
   options.*Field = value;
@@ -202,6 +211,15 @@ static constexpr std::array flags{
         setText<&Options::tuning>},
     Flag{"--tune-seconds", "N", "the time that --tune may take (default: 45)",
          setTuneSeconds},
+    Flag{"--pipeline-parallel", "N", "cut the model into stages for N devices",
+         setCount<&Options::pipelineParallel, 256>},
+    Flag{"--stage-memory", "BYTES", "the most that a stage may need",
+         setCount<&Options::stageMemory, maxElements>},
+    Flag{"--micro-batches", "N",
+         "the parts of a pipeline's batch (default: 4 a stage)",
+         setCount<&Options::microBatches, 4096>},
+    Flag{"--tensor-parallel", "N", "share each layer among N devices",
+         setCount<&Options::tensorParallel, 256>},
     Flag{"--emit", "WHAT", "print mlir, cuda, ptx, plan or dot instead",
          setListing},
     Flag{"--stop-after", "STAGE", "with --emit mlir: import, simplify... plan",
@@ -248,6 +266,17 @@ static Error parseFlag(Options &options, ArrayRef<StringRef> &words) {
   return Error::success();
 }
 
+static Error checkPartition(const Options &options) {
+  if (options.pipelineParallel > 1 && options.tensorParallel > 1)
+    return misuse(
+        "--pipeline-parallel and --tensor-parallel exclude each other");
+  if (options.pipelineParallel == 1 &&
+      options.stageMemory + options.microBatches > 0)
+    return misuse(
+        "--stage-memory and --micro-batches need --pipeline-parallel");
+  return Error::success();
+}
+
 /// Fills in the defaults, and checks the flags against each other.
 static Error complete(Options &options) {
   if (options.model.empty())
@@ -276,7 +305,7 @@ static Error complete(Options &options) {
     return misuse("--emit cuda and --emit ptx need a GPU target");
   if (options.listing != Listing::None)
     options.targets.resize(1);
-  return Error::success();
+  return checkPartition(options);
 }
 
 llvm::Expected<Options> parseOptions(ArrayRef<StringRef> words) {

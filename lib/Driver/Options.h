@@ -27,6 +27,10 @@ struct Options {
   bool tune = false;
   std::string tuning;
   double tuneSeconds = 45;
+  int64_t pipelineParallel = 1, tensorParallel = 1;
+  /// 0 for the defaults.
+  int64_t microBatches = 0, stageMemory = 0;
+  int64_t parts() const { return pipelineParallel * tensorParallel; }
 
   bool compare = false;
   /// The files of `--input`.

@@ -19,6 +19,10 @@ atlas_add_library(AtlasTransforms
     MergeContractions.cpp
     MergeMatmuls.cpp
     PackOperands.cpp
+    Partition/Balance.cpp
+    Partition/Checks.cpp
+    Partition/PipelineStage.cpp
+    Partition/Shard.cpp
     Parts.cpp
     PackPanels.cpp
     Phases.cpp

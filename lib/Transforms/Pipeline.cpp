@@ -24,12 +24,16 @@ static void addFolding(OpPassManager &passes) {
   passes.addPass(createSimplifyPass());
 }
 
-static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
+void addRecognition(OpPassManager &passes) {
   addFolding(passes);
   passes.addPass(createRecognizeAttentionPass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createHoistSlicesPass());
   passes.addPass(createSimplifyPass());
+}
+
+static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
+  addRecognition(passes);
   passes.addPass(createMergeMatmulsPass());
 }
 

@@ -6,7 +6,7 @@ session = atlas.Session("model.onnx", precision="fp16", dims={"seq": (1, 512)})
 outputs = session.run(None, {"ids": ids})
 """
 
-from atlas import library, ops
+from atlas import library, ops, ranks
 from atlas._batcher import Batcher
 from atlas._compiler import CompileOptions, compile
 from atlas._custom import CustomOp
@@ -37,6 +37,7 @@ __all__ = [
     "devices",
     "library",
     "ops",
+    "ranks",
     "release_memory",
     "set_memory_limit",
     "trace",

@@ -67,6 +67,36 @@ class DeviceProperties(ctypes.Structure):
     )
 
 
+class RankOptions(ctypes.Structure):
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", c_char_p),
+        ("rank", c_int),
+        ("ranks", c_int),
+        ("nccl_id", c_char_p),
+        ("id_file", c_char_p),
+        ("timeout_seconds", ctypes.c_double),
+    )
+
+
+class MemberCounters(ctypes.Structure):
+    """With the fields of its atlas_counters in line."""
+
+    _fields_ = (
+        ("size", c_size_t),
+        ("device", ctypes.c_char * 16),
+        ("last_rows", c_int64),
+        ("last_seconds", ctypes.c_double),
+        ("rows", c_int64),
+        ("seconds", ctypes.c_double),
+        *((name, c_size_t) for name in ("messages", "sent_bytes", "weight_bytes", "_size", "runs", "launches")),
+        *((name, ctypes.c_double) for name in ("flops", "bytes", "tensor_core_share")),
+        ("_timing", ctypes.c_double * 3),
+        *((name, c_size_t) for name in ("uploaded_bytes", "downloaded_bytes", "memory_bytes", "peak_memory_bytes")),
+        *((name, c_size_t) for name in ("allocations", "graphs_built", "graphs_updated", "shortages")),
+    )
+
+
 class Timing(ctypes.Structure):
     _fields_ = (("microseconds", ctypes.c_double), ("launches", c_size_t))
 
@@ -141,6 +171,12 @@ _PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_enqueue": (Status, *_REQUEST),
     "context_time": (Status, *_REQUEST, c_size_t, POINTER(Timing)),
     "context_get_dimensions": (Status, _HANDLE, POINTER(c_int64)),
+    "context_count_members": (c_size_t, _HANDLE),
+    "context_get_member_counters": (Status, _HANDLE, c_size_t, POINTER(MemberCounters)),
+    "ranks_create_id": (Status, c_char_p),
+    "ranks_join": (Status, POINTER(RankOptions)),
+    "ranks_get_place": (None, POINTER(c_int), POINTER(c_int)),
+    "ranks_leave": (None,),
     "context_get_stream": (c_void_p, _HANDLE),
     "context_set_threads": (Status, _HANDLE, c_size_t),
     "context_set_stream": (Status, _HANDLE, c_void_p),

@@ -54,6 +54,8 @@ class CompileOptions(TypedDict, total=False):
     """Upper bounds that get a plan of their own, in place of the compiler's choice: `[{"batch": 1}]`."""
     custom_ops: Sequence[CustomOp | str | os.PathLike[str]] | None
     """Ops, or the files that define them, to stand for the ONNX nodes of their names."""
+    pipeline_parallel: int | None
+    tensor_parallel: int | None
     target: str | Sequence[str] | None
     checked: bool
     tune: bool
@@ -124,6 +126,8 @@ class Job:
         flags += [f"--keep-fp32={node}" for node in _words(options.get("keep_fp32"))]
         if (classes := options.get("size_classes")) is not None:
             flags += [f"--size-class={_limits(limits)}" for limits in classes] or ["--size-class=none"]
+        for mode, count in (("pipeline", options.get("pipeline_parallel")), ("tensor", options.get("tensor_parallel"))):
+            flags += [] if count is None else [f"--{mode}-parallel={count}"]
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
         bindings = {name: np.asarray(array) for name, array in _entries(options, "bind")}

@@ -12,6 +12,7 @@ from atlas._errors import Error
 from atlas._runtime import Model, device_properties
 
 _MAGIC = b"\x89ATLAS\r\n"
+_DEVICE = "(cpu|cuda(:[0-9]{1,4})?)"
 
 
 def _is_artifact(source: Path | bytes) -> bool:
@@ -32,19 +33,22 @@ def _processor_features() -> tuple[str, str | None]:
 
 
 def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
-    """Compiles for one device alone, unless the job names its targets."""
-    machine = _processor_features() if device == "cpu" else device_properties(device).capability
+    """Compiles for the devices named alone, unless the job names its targets."""
+    names = "cuda" if device == "ranks" else device.removeprefix("ranks:").removesuffix(",")
+    kinds = {name: "cpu" if name == "cpu" else device_properties(name).capability for name in names.split(",")}
+    machine = [_processor_features() if kind == "cpu" else kind for kind in kinds.values()]
     if not any(flag.startswith("--target") for flag in job.flags):
-        job = dataclasses.replace(
-            job, flags=(*job.flags, "--target=cpu_native" if device == "cpu" else "--target=cuda")
-        )
+        targets = ",".join(dict.fromkeys("cpu_native" if kind == "cpu" else "cuda" for kind in kinds.values()))
+        # Ranks must have the same artifact, whatever their processors.
+        targets = "cpu" if device == "ranks:cpu" else targets
+        job = dataclasses.replace(job, flags=(*job.flags, f"--target={targets}"))
     return _cache.load(job, device, machine, cache)
 
 
 def load(source: Path | bytes, device: str, cache: Path | None, options: CompileOptions) -> tuple[Model, list[str]]:
     """Returns the model, and what the caller should be warned of."""
-    if not isinstance(device, str) or not re.fullmatch(r"auto|cpu|cuda(:[0-9]{1,4})?", device):
-        raise Error(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N")
+    if not isinstance(device, str) or not re.fullmatch(rf"auto|ranks(:{_DEVICE})?|{_DEVICE}(,{_DEVICE})*,?", device):
+        raise Error(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N, a list of those, or ranks")
     job, reason, log = Job.describe(source, options), None, ""
     if _is_artifact(source):
         if given := [name for name, value in options.items() if value]:

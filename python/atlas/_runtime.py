@@ -188,6 +188,15 @@ class Context:
         api.context_time(self.handle, inputs, len(inputs), outputs, len(outputs), runs, timing)
         return float(timing.microseconds)
 
+    def member_counters(self) -> list[dict[str, Any]]:
+        members = []
+        for position in range(api.context_count_members(self.handle)):
+            counters = _capi.MemberCounters(ctypes.sizeof(_capi.MemberCounters))
+            api.context_get_member_counters(self.handle, position, counters)
+            values = {name: getattr(counters, name) for name, *_ in counters._fields_[2:] if name[0] != "_"}
+            members.append({"device": counters.device.decode(), **values})
+        return members
+
     def reset_state(self) -> None:
         api.context_reset_state(self.handle)
 

@@ -50,7 +50,8 @@ class Session:
     """Compiles a model, or finds it in the cache, and loads it on a device. Threads may share a session.
 
     `model` is an ONNX model or an .atlas artifact, as a path or as bytes; an onnx.ModelProto; or a GraphBuilder.
-    `device` is "cpu", "cuda", "cuda:N", or "auto", which warns when it falls back to the CPU.
+    `device` is "cpu", "cuda", "cuda:N", or "auto", which warns when it falls back to the CPU. Several devices are
+    a list, as in "cuda:0,cuda:1", or "ranks".
     `cache` is a folder for compiled models, True for the usual one, or False for none.
     `threads` is how many a run on the CPU uses; 0 follows the affinity mask and the CPU quota.
     The other keywords are those of CompileOptions.
@@ -98,6 +99,11 @@ class Session:
     def dims(self) -> dict[str, tuple[int, int]]:
         """The least and the greatest value of each named dimension."""
         return dict(self._model.dimensions)
+
+    def member_counters(self) -> list[dict[str, Any]]:
+        """For a session on several devices or ranks: each one's rows, time, memory and traffic so far."""
+        with self._context() as context:
+            return context.member_counters()
 
     def get_inputs(self) -> list[TensorInfo]:
         return list(self._model.inputs.tensors)

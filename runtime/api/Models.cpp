@@ -2,6 +2,7 @@
 
 #include "runtime/api/Handles.h"
 #include "runtime/format/Size.h"
+#include "runtime/parallel/Group.h"
 
 using namespace atlas;
 using namespace atlas::rt;
@@ -54,7 +55,7 @@ namespace {
 
 Status load(Artifact artifact, const char *device, atlas_model **model) {
   ATLAS_ASSIGN(auto loaded,
-               Model::load(std::move(artifact), device ? device : "auto"));
+               loadOnDevices(std::move(artifact), device ? device : "auto"));
   *model = new atlas_model(std::move(loaded));
   return {};
 }

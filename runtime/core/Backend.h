@@ -99,6 +99,9 @@ public:
   virtual Status dropGraphs() { return {}; }
   virtual void dropStaging() {}
   virtual GraphCounts graphCounts() const { return {}; }
+
+  /// Only a group of devices has members, which do its work.
+  virtual void addMembers(atlas_counters &totals) const {}
 };
 
 /// A device's nominal rates a second; 0 where they are unknown.
@@ -116,6 +119,8 @@ public:
     const fb::VariantT *variant = nullptr;
     bool jit = false;
     atlas_device_profile profile{};
+    /// On a GPU, those that it holds; on the CPU, all that the artifact has.
+    size_t weightBytes = 0;
   };
 
   virtual ~Program() = default;

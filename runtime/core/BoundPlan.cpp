@@ -184,6 +184,7 @@ Status Binder::addCopy(const fb::CopyT &copy) {
 }
 
 Status Binder::bindBufferSizes() {
+  plan.dimensions.assign(dimensions.begin(), dimensions.end());
   for (const auto &input : module.inputs) {
     ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*input, dimensions));
     plan.inputBytes.push_back(bytes);

@@ -95,6 +95,7 @@ struct BoundPlan {
 
   /// No two plans share one, so executors may key their caches on it.
   uint64_t id = nextId();
+  std::vector<int64_t> dimensions;
   std::vector<BoundStep> steps;
   /// Of all the steps.
   Work work;

@@ -140,6 +140,7 @@ Result<atlas_counters> Context::counters() {
   counters.memory_bytes = memory.counts().bytes;
   counters.peak_memory_bytes = memory.counts().peakBytes;
   counters.allocations = memory.counts().allocations;
+  queue->addMembers(counters);
   return counters;
 }
 
@@ -168,10 +169,15 @@ Result<atlas_timing> Context::time(const Request &request, size_t runs) {
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, /*pipelined=*/false));
   if (control)
     return timeOnHost(*plan, runs);
+  atlas_counters before{}, after{};
+  queue->addMembers(before);
   ATLAS_ASSIGN(double microseconds, queue->time(*plan, addresses, runs));
+  queue->addMembers(after);
   ATLAS_TRY(placement.collect());
   ATLAS_TRY(queue->synchronize());
-  return atlas_timing{microseconds, plan->work.launches};
+  return atlas_timing{microseconds,
+                      plan->work.launches +
+                          (after.launches - before.launches) / runs};
 }
 
 /// Starting a run and reading the clock take longer than a small kernel does,

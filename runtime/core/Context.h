@@ -40,6 +40,10 @@ public:
   /// An address of 0 goes back to the context's own.
   Status setWorkspace(Arena memory);
   Status setCachedPlans(size_t count);
+  void setCommunicator(Communicator *peers) {
+    if (control)
+      control->peers = peers;
+  }
   /// Gives up all that a later run can make again.
   Status releaseMemory();
 

@@ -109,6 +109,24 @@ Status ControlFlow::perform(const fb::LoopT &loop) {
   return loop.count >= 0 ? assign(loop.count, done) : Status();
 }
 
+Status ControlFlow::perform(const fb::CollectiveT &collective) {
+  if (!peers)
+    return failure(
+        Code::InvalidArgument,
+        "the model has a collective, and this is not one of its ranks");
+  const fb::CopyT &data = *collective.data;
+  ATLAS_ASSIGN(int64_t bytes, evaluate(data.bytes.get(), values));
+  if (bytes == 0)
+    return {};
+  bool adds = collective.kind == fb::CollectiveKind::AllReduce;
+  int64_t last = adds ? 0 : static_cast<int64_t>(peers->ranks()) - 1;
+  ATLAS_ASSIGN(Address from, locate(*data.source, bytes));
+  ATLAS_TRY(locate(*data.destination, bytes, last).status());
+  ATLAS_ASSIGN(Address to, locate(*data.destination, bytes));
+  return adds ? peers->allReduce(executor, to, from, bytes)
+              : peers->allGather(executor, to, from, bytes);
+}
+
 Status ControlFlow::perform(const fb::StepT &step) {
   const fb::ActionUnion &action = step.action;
   if (const fb::ReadSizeT *size = action.AsReadSize()) {
@@ -125,6 +143,8 @@ Status ControlFlow::perform(const fb::StepT &step) {
     return perform(*sizes);
   if (const fb::LoopT *loop = action.AsLoop())
     return perform(*loop);
+  if (const fb::CollectiveT *collective = action.AsCollective())
+    return perform(*collective);
   return perform(*action.AsSegment());
 }
 

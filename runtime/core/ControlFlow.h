@@ -10,6 +10,7 @@
 #ifndef ATLAS_RUNTIME_CORE_CONTROLFLOW_H
 #define ATLAS_RUNTIME_CORE_CONTROLFLOW_H
 
+#include "runtime/core/Communicator.h"
 #include "runtime/core/Model.h"
 #include "runtime/support/LruCache.h"
 
@@ -34,8 +35,12 @@ public:
   Status run(const BoundPlan &plan, const Addresses &addresses,
              std::span<int64_t> dimensions, const Launch &launch);
 
+  /// The other ranks, for a plan that has collectives.
+  Communicator *peers = nullptr;
+
 private:
   Status perform(const fb::RegionT &region);
+  Status perform(const fb::CollectiveT &collective);
   Status perform(const fb::StepT &step);
   Status perform(const fb::SegmentT &segment);
   Status perform(const fb::CheckSizeT &check);

@@ -15,7 +15,8 @@ public:
   static Result<std::shared_ptr<const Model>> load(Artifact artifact,
                                                    std::string_view device);
 
-  explicit Model(Artifact artifact) : artifact(std::move(artifact)) {}
+  explicit Model(Artifact artifact, std::unique_ptr<Program> program = nullptr)
+      : artifact(std::move(artifact)), loaded(std::move(program)) {}
 
   const fb::ModuleT &module() const { return artifact.module(); }
   Bytes constant(size_t index) const { return artifact.constant(index); }

@@ -6,27 +6,14 @@
 
 #include "runtime/core/Nvtx.h"
 #include "runtime/cpu/CpuProgram.h"
+#include "runtime/cpu/HostExecutor.h"
 #include "runtime/cpu/ThreadPool.h"
 
-#include <chrono>
 #include <cstdio>
 #include <cstring>
 
 namespace atlas::rt {
 namespace {
-
-/// Measures from its construction.
-class Timer {
-public:
-  double microseconds() const {
-    return std::chrono::duration<double, std::micro>(Clock::now() - start)
-        .count();
-  }
-
-private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start = Clock::now();
-};
 
 /// One launch. After a failed index check, the remaining tasks are skipped.
 class KernelJob final : public ThreadPool::Job {
@@ -61,42 +48,14 @@ private:
   char message[512];
 };
 
-class CpuExecutor final : public Executor {
+class CpuExecutor final : public HostExecutor {
 public:
   explicit CpuExecutor(const CpuProgram &program) : program(program) {}
-
-  Status upload(Address to, const void *from, size_t bytes) override {
-    return download(pointerTo(to), addressOf(from), bytes);
-  }
-
-  Status download(void *to, Address from, size_t bytes) override {
-    std::memmove(to, pointerTo(from), bytes);
-    return {};
-  }
-
-  Status copy(Address to, Address from, size_t bytes) override {
-    return download(pointerTo(to), from, bytes);
-  }
-
-  Status zero(Address to, size_t bytes) override {
-    std::memset(pointerTo(to), 0, bytes);
-    return {};
-  }
 
   Status enqueue(const BoundPlan &plan, const Addresses &addresses) override {
     for (const BoundStep &step : plan.steps)
       ATLAS_TRY(perform(step, addresses));
     return {};
-  }
-
-  Status synchronize() override { return {}; }
-
-  Result<double> time(const BoundPlan &plan, const Addresses &addresses,
-                      size_t runs) override {
-    Timer timer;
-    for (size_t i = 0; i < runs; ++i)
-      ATLAS_TRY(enqueue(plan, addresses));
-    return timer.microseconds() / static_cast<double>(runs);
   }
 
   Result<std::vector<double>> timeSteps(const BoundPlan &plan,
@@ -109,17 +68,6 @@ public:
     }
     return times;
   }
-
-  Status enqueueTimed(const BoundPlan &plan,
-                      const Addresses &addresses) override {
-    ATLAS_ASSIGN(double microseconds, time(plan, addresses, 1));
-    seconds += 1e-6 * microseconds;
-    return {};
-  }
-
-  Result<double> timedSeconds() override { return seconds; }
-
-  bool sharesHostMemory() const override { return true; }
 
   Status setThreads(size_t count) override {
     ATLAS_ASSIGN(pool, ThreadPool::shared(count));
@@ -171,7 +119,7 @@ private:
   const CpuProgram &program;
   size_t threads = 0;
   std::shared_ptr<ThreadPool> pool;
-  double seconds = 0;
+
   std::vector<int64_t> args;
   HostBuffer scratch;
 };

@@ -4,6 +4,7 @@
 
 #include "runtime/core/Device.h"
 #include "runtime/cpu/Features.h"
+#include "runtime/cpu/HostExecutor.h"
 
 namespace atlas::rt {
 namespace {
@@ -51,17 +52,22 @@ Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module) {
 
 } // namespace
 
+Result<std::shared_ptr<MemoryPool>> openHostPool() {
+  return MemoryPool::open("cpu", cpuProfile().idle_pool_bytes,
+                          [] { return std::make_unique<HostSource>(); });
+}
+
 Result<std::unique_ptr<Program>> CpuProgram::load(const Artifact &artifact) {
   ATLAS_ASSIGN(const fb::VariantT *variant, chooseVariant(artifact.module()));
   auto program = std::make_unique<CpuProgram>();
   program->description = {"cpu", cpuName(), variant, false, cpuProfile()};
-  ATLAS_ASSIGN(program->pool,
-               MemoryPool::open("cpu", cpuProfile().idle_pool_bytes,
-                                [] { return std::make_unique<HostSource>(); }));
+  ATLAS_ASSIGN(program->pool, openHostPool());
   ATLAS_ASSIGN(program->image, CodeImage::load(*variant->code.AsCpuCode()));
   for (size_t i = 0; i < artifact.module().constants.size(); ++i)
     program->constantAddresses.push_back(
         reinterpret_cast<Address>(artifact.constant(i).data()));
+  for (const fb::Blob &blob : artifact.module().blobs)
+    program->description.weightBytes += blob.bytes();
   return program;
 }
 

@@ -152,6 +152,7 @@ Status CudaProgram::uploadConstants(const Artifact &artifact) {
   ATLAS_ASSIGN(constantMemory,
                pools.device->allocate(std::max(total, blobAlignment),
                                       /*reusable=*/false));
+  description.weightBytes = total;
   constantAddresses.resize(module.constants.size());
   for (uint32_t index : used)
     constantAddresses[index] = constantMemory.address() +

@@ -60,6 +60,15 @@ Result<std::unique_ptr<fb::ModuleT>> unpack(Bytes metadata) {
 
 Result<Artifact> Artifact::parse(Mapping pages) {
   Bytes file = pages.bytes();
+  return parse(std::make_shared<const Mapping>(std::move(pages)), file,
+               /*isPart=*/false);
+}
+
+Result<Artifact> Artifact::part(size_t index) const {
+  return parse(pages, constant(index), /*isPart=*/true);
+}
+
+Result<Artifact> Artifact::parse(Pages pages, Bytes file, bool isPart) {
   ATLAS_ASSIGN(Header header, readHeader(file));
   Bytes metadata = file.first(header.dataOffset).subspan(sizeof header);
   if (checksum(metadata) != header.metadataChecksum)
@@ -68,7 +77,9 @@ Result<Artifact> Artifact::parse(Mapping pages) {
   Artifact artifact;
   artifact.pages = std::move(pages);
   artifact.data = file.subspan(header.dataOffset);
-  if (checksum(artifact.data) != header.dataChecksum)
+  artifact.headerChecksum = header.headerChecksum;
+  // The whole file's checksum has covered a part's weights.
+  if (!isPart && checksum(artifact.data) != header.dataChecksum)
     return damaged("the weights' checksum does not match");
   ATLAS_ASSIGN(artifact.metadata, unpack(metadata.first(header.metadataBytes)));
   ATLAS_TRY(validate(*artifact.metadata, header.dataBytes)

@@ -28,13 +28,24 @@ public:
     return data.subspan(blob.offset(), blob.bytes());
   }
 
+  /// One of the artifacts that a partitioned one has as its constants.
+  Result<Artifact> part(size_t index) const;
+
+  /// Differs between any two artifacts that differ.
+  uint64_t identity() const { return headerChecksum; }
+
 private:
+  using Pages = std::shared_ptr<const Mapping>;
+
   Artifact() = default;
   static Result<Artifact> parse(Mapping pages);
+  static Result<Artifact> parse(Pages pages, Bytes file, bool isPart);
 
-  Mapping pages;
+  // Copies share these.
+  Pages pages;
+  uint64_t headerChecksum = 0;
   Bytes data;
-  std::unique_ptr<fb::ModuleT> metadata;
+  std::shared_ptr<const fb::ModuleT> metadata;
 };
 
 } // namespace atlas::rt

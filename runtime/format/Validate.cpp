@@ -290,6 +290,13 @@ Status Validator::checkControlStep(const fb::ActionUnion &action,
     ATLAS_TRY(checkControl(*branch->on_true, variant));
     return checkControl(*branch->on_false, variant);
   }
+  if (const fb::CollectiveT *collective = action.AsCollective()) {
+    ATLAS_TRY(require(collective->kind <= fb::CollectiveKind::MAX,
+                      "unknown kind of collective"));
+    ATLAS_TRY(checkHostBuffer(collective->data->source.get()));
+    ATLAS_TRY(checkHostBuffer(collective->data->destination.get()));
+    return checkCopy(*collective->data);
+  }
   if (const fb::ReadSizeT *size = action.AsReadSize()) {
     ATLAS_TRY(checkHostBuffer(size->source.get()));
     return checkDataDimension(size->dimension);
@@ -369,6 +376,10 @@ Status validate(const fb::ModuleT &module, uint64_t dataBytes) {
   Validator validator(module);
   ATLAS_TRY(validator.checkData(dataBytes));
   ATLAS_TRY(validator.checkSignature());
+  if (module.partition)
+    ATLAS_TRY(require(module.partition->kind <= fb::PartitionKind::MAX &&
+                          module.constants.size() > 1,
+                      "unknown kind of partition"));
   for (const auto &variant : module.variants)
     ATLAS_TRY(validator.checkVariant(*variant).within("variant '",
                                                       variant->target, "'"));

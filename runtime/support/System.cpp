@@ -84,8 +84,14 @@ HostMemory queryHostMemory() {
   return memory;
 }
 
-Result<SharedLibrary> SharedLibrary::open(const std::string &name) {
-  void *handle = dlopen(name.c_str(), RTLD_NOW | RTLD_LOCAL);
+void *SharedLibrary::findInProcess(const char *symbol) {
+  return dlsym(RTLD_DEFAULT, symbol);
+}
+
+Result<SharedLibrary> SharedLibrary::open(const std::string &name,
+                                          bool exportsSymbols) {
+  void *handle = dlopen(name.c_str(),
+                        RTLD_NOW | (exportsSymbols ? RTLD_GLOBAL : RTLD_LOCAL));
   if (!handle)
     return failure(Code::Unavailable, dlerror());
   return SharedLibrary(name, handle);

@@ -29,7 +29,11 @@ HostMemory queryHostMemory();
 /// NVIDIA's libraries keep threads and exit handlers.
 class SharedLibrary {
 public:
-  static Result<SharedLibrary> open(const std::string &name);
+  static Result<SharedLibrary> open(const std::string &name,
+                                    bool exportsSymbols = false);
+
+  /// Among the program and the libraries that export their symbols.
+  static void *findInProcess(const char *symbol);
 
   /// The folder of the loaded file that holds `address`.
   static std::string folderOf(const void *address);

@@ -47,6 +47,7 @@ add_executable(atlas-runtime-tests
   CpuTest.cpp
   FaultTest.cpp
   FormatTest.cpp
+  SharesTest.cpp
   StandInTest.cpp
   ThreadPoolTest.cpp
   ToolTest.cpp)

@@ -100,8 +100,13 @@ std::string describeDevices(bool asJson) {
 void limitMemory(const std::string &device, size_t bytes) {
   runtime::Device("cpu").setMemoryLimit(bytes);
   // Loading will say what is wrong with a GPU.
-  atlas_status_free(atlas_device_set_memory_limit(
-      device == "auto" ? "cuda" : device.c_str(), bytes));
+  atlas_status_free(atlas_device_set_memory_limit(device.c_str(), bytes));
+  // A rank learns which card is its own only as it joins.
+  size_t gpus = 0;
+  if (device == "cuda")
+    atlas_status_free(atlas_count_gpus(&gpus));
+  for (size_t gpu = 1; gpu < gpus; ++gpu)
+    runtime::Device(concat("cuda:", gpu)).setMemoryLimit(bytes);
 }
 
 } // namespace atlas::run

@@ -54,6 +54,7 @@ Measurements Measurements::take(const runtime::Model &model,
 
   Measurements result;
   result.latency = measureLatency(context, tensors, outputs);
+  result.members = context.memberCounters();
   if (options.profile)
     result.profile = context.profile(tensors, outputs);
   if (!options.trace.empty())

@@ -21,6 +21,7 @@ struct Measurements {
   /// The median of 9 rounds of back-to-back runs, about 20 ms a round.
   atlas_timing latency{};
   std::optional<runtime::Profile> profile;
+  std::vector<atlas_member_counters> members;
 };
 
 } // namespace atlas::run

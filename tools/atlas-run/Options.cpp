@@ -3,7 +3,10 @@
 #include "Options.h"
 #include "runtime/arrays/Failure.h"
 
+#include <algorithm>
 #include <charconv>
+#include <cstring>
+#include <ranges>
 
 namespace atlas::run {
 
@@ -12,7 +15,9 @@ const char helpText[] = R"(usage: atlas-run MODEL.atlas [options]
 
 Runs a compiled model.
 
-  --device auto|cpu|cuda[:N]  where to run; auto (the default) prefers a GPU
+  --device auto|cpu|cuda[:N]  where to run; auto (the default) prefers a GPU.
+                              Several: cuda:0,cuda:1, or ranks[:DEVICE] under
+                              mpirun or torchrun
   --input [NAME=]FILE         a .npy or ONNX .pb file; unnamed ones go in the
                               model's order
   --output-dir DIR            write output_0.npy, output_1.npy... there
@@ -57,11 +62,18 @@ std::optional<Number> parseCount(std::string_view text) {
   return value;
 }
 
+bool isOneDevice(std::string_view name) {
+  return name == "cpu" || name == "cuda" ||
+         (name.starts_with("cuda:") && parseCount<int>(name.substr(5)));
+}
+
 void setDevice(Options &options, const std::string &value) {
-  if (value != "auto" && value != "cpu" && value != "cuda" &&
-      !(value.starts_with("cuda:") && parseCount<int>(value.substr(5))))
-    misuse("--device takes auto, cpu, cuda or cuda:N, not '", value, "'");
   options.device = value;
+  if (value != "auto" &&
+      !std::ranges::all_of(options.deviceNames(), isOneDevice))
+    misuse("--device takes auto, cpu, cuda, cuda:N, a list such as "
+           "cuda:0,cuda:1, or ranks[:DEVICE], not '",
+           value, "'");
 }
 
 void setThreads(Options &options, const std::string &value) {
@@ -193,6 +205,20 @@ void checkTiling(Options &options) {
 }
 
 } // namespace
+
+std::vector<std::string> Options::deviceNames() const {
+  if (device == "ranks" || device == "auto")
+    return {"cuda"};
+  if (device.starts_with("ranks:"))
+    return {device.substr(std::strlen("ranks:"))};
+  std::vector<std::string> names;
+  for (auto name : std::views::split(device, ','))
+    names.emplace_back(name.begin(), name.end());
+  if (names.size() > 1 && names.back().empty())
+    names.pop_back();
+  names.resize(std::max<size_t>(names.size(), 1));
+  return names;
+}
 
 Options Options::parse(std::span<const char *const> words) {
   Options options;

@@ -17,6 +17,11 @@ struct Options {
   /// Throws UsageError. `words` leaves out the program's name.
   static Options parse(std::span<const char *const> words);
 
+  /// The devices that `device` lists, or may turn out to mean.
+  std::vector<std::string> deviceNames() const;
+  bool spansDevices() const {
+    return device.starts_with("ranks") || device.find(',') != std::string::npos;
+  }
   bool measures() const { return bench || profile; }
 
   std::string artifact;

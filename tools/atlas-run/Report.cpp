@@ -56,6 +56,28 @@ std::string nodeList(const atlas_kernel_info &kernel) {
   return text;
 }
 
+std::string memberTable(std::span<const atlas_member_counters> members) {
+  if (members.empty())
+    return "";
+  constexpr double mega = 1e-6;
+  const char *heading = "%4s  %-8s %9s %10s %11s %10s %12s\n";
+  std::string table = format(heading, "rank", "device", "last rows", "last us",
+                             "weights MB", "memory MB", "all sent MB");
+  std::array<double, 3> totals{};
+  for (size_t rank = 0; const atlas_member_counters &member : members) {
+    std::array<double, 3> sizes{
+        mega * static_cast<double>(member.weight_bytes),
+        mega * static_cast<double>(member.context.peak_memory_bytes),
+        mega * static_cast<double>(member.sent_bytes)};
+    std::ranges::transform(totals, sizes, totals.begin(), std::plus());
+    table += format("%4zu  %-8s %9ld %10.1f %11.1f %10.1f %12.1f\n", rank++,
+                    member.device, member.last_rows, member.last_seconds / mega,
+                    sizes[0], sizes[1], sizes[2]);
+  }
+  return table + format("%-35s %11.1f %10.1f %12.1f\n", " all", totals[0],
+                        totals[1], totals[2]);
+}
+
 std::string profileTable(Kernels kernels) {
   double total = 0;
   int width = std::strlen("kernel");
@@ -86,6 +108,18 @@ std::string limit(Rate rate) {
   return rate.peak > 0 ? json::number(rate.peak) : "null";
 }
 
+std::string memberAsJson(const atlas_member_counters &member) {
+  return json::object(
+      {{"device", json::string(member.device)},
+       {"last_rows", concat(member.last_rows)},
+       {"last_us", json::number(member.last_seconds * 1e6)},
+       {"weight_bytes", concat(member.weight_bytes)},
+       {"peak_memory_bytes", concat(member.context.peak_memory_bytes)},
+       {"runs", concat(member.context.runs)},
+       {"messages", concat(member.messages)},
+       {"sent_bytes", concat(member.sent_bytes)}});
+}
+
 std::string kernelAsJson(const atlas_kernel_info &kernel) {
   return json::object(
       {{"name", json::string(kernel.name)},
@@ -107,6 +141,7 @@ std::string reportAsText(const atlas_model_info &model,
   size_t launches = measured.latency.launches;
   return concat(measured.profile ? profileTable(measured.profile->kernels())
                                  : "",
+                memberTable(measured.members),
                 format("%.2f", measured.latency.microseconds), " us a run, ",
                 launches, launches == 1 ? " kernel" : " kernels", ", on ",
                 model.device, " (", model.device_name, "), variant ",
@@ -125,6 +160,9 @@ std::string reportAsJson(const atlas_model_info &model,
   if (measured.profile)
     members.emplace_back(
         "profile", json::array(measured.profile->kernels(), kernelAsJson));
+  if (!measured.members.empty())
+    members.emplace_back("members",
+                         json::array(measured.members, memberAsJson));
   return json::object(members) + "\n";
 }
 

@@ -86,8 +86,12 @@ std::string execute(const Options &options) {
 
   atlas_set_note_handler([](void *, const char *note) { printNote(note); },
                          nullptr);
+  if (options.profile && options.spansDevices())
+    throw UsageError(
+        "--profile takes one device; --bench and --trace show several");
   if (options.memoryLimit)
-    limitMemory(options.device, *options.memoryLimit);
+    for (const std::string &device : options.deviceNames())
+      limitMemory(device, *options.memoryLimit);
   runtime::Model model(options.artifact, options.device);
   if (const char *reason = model.info().fallback_reason)
     printNote(concat("falling back to the CPU: ", reason));
@@ -104,6 +108,11 @@ std::string execute(const Options &options) {
     auto measured = Measurements::take(model, context, inputs, options);
     return (options.json ? reportAsJson : reportAsText)(model.info(), measured);
   });
+  int rank = 0;
+  atlas_ranks_get_place(&rank, nullptr);
+  atlas_ranks_leave();
+  if (rank != 0)
+    return "";
   if (!options.outputDir.empty())
     writeOutputs(options.outputDir, outputs);
   return text;

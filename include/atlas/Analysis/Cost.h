@@ -3,6 +3,7 @@
 #ifndef ATLAS_ANALYSIS_COST_H
 #define ATLAS_ANALYSIS_COST_H
 
+#include "atlas/Analysis/Target.h"
 #include "atlas/Dialect/Ops.h"
 
 namespace atlas {
@@ -18,6 +19,13 @@ Expr contractionFlops(FusionOp fusion);
 /// The bytes of a fusion's results, and of the parts of its inputs that it
 /// reads.
 Expr trafficBytes(FusionOp fusion);
+
+/// What a launch adds, and the speed of the link between two devices.
+constexpr double launchSeconds = 1.5e-6, linkBytesPerSecond = 450e9;
+
+/// The time of a fusion, or of an op once it is fused, at the largest sizes. It
+/// is good enough to weigh one part of a model against another.
+double estimateSeconds(mlir::Operation *op, const Target &target);
 
 } // namespace atlas
 

@@ -30,7 +30,8 @@ constexpr size_t maxControlDepth = 64;
 constexpr llvm::StringLiteral unfusedAttribute = "atlas.unfused";
 
 inline bool isControl(mlir::Operation *op) {
-  return llvm::isa<ReadSizeOp, CheckSizeOp, IfOp, LoopOp, SegmentOp>(op);
+  return llvm::isa<ReadSizeOp, CheckSizeOp, IfOp, LoopOp, AllReduceOp,
+                   AllGatherOp, SegmentOp>(op);
 }
 
 /// The functions of the segments in `function`, in order; or if it has none,

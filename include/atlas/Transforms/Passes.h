@@ -47,6 +47,10 @@ void addStage(mlir::OpPassManager &passes, const Stage &stage,
 /// Registers each pass, and all of them as `atlas-pipeline`.
 void registerPasses();
 
+/// The first stage, as far as a model may go before it is split between
+/// devices.
+void addRecognition(mlir::OpPassManager &passes);
+
 /// The target that a pass's option names. If there is none, reports that at
 /// `op` and returns null.
 const Target *findTarget(mlir::Operation *op, llvm::StringRef name);

@@ -175,8 +175,9 @@ LogicalResult SegmentPlanner::run(func::FuncOp function) {
   };
   int64_t end = place(largest(workspaceAttribute));
   for (Operation *op : llvm::make_first_range(spans))
-    llvm::TypeSwitch<Operation *>(op).Case<SegmentOp, LoopOp>(
-        [&](auto writer) { writer.setBuffersAttr(placesOf(writer)); });
+    llvm::TypeSwitch<Operation *>(op)
+        .Case<SegmentOp, LoopOp, AllReduceOp, AllGatherOp>(
+            [&](auto writer) { writer.setBuffersAttr(placesOf(writer)); });
 
   // Kernels leave their counters zero, so segments can share those too.
   Builder b(function.getContext());

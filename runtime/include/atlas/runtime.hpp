@@ -11,6 +11,7 @@
 #ifndef ATLAS_RUNTIME_HPP
 #define ATLAS_RUNTIME_HPP
 
+#include "atlas/parallel.h"
 #include "atlas/runtime.h"
 
 #include <future>
@@ -292,6 +293,16 @@ public:
 
   atlas_counters counters() {
     return detail::query(atlas_context_get_counters, get());
+  }
+  /// One for each device or rank; none if there is a single device.
+  std::vector<atlas_member_counters> memberCounters() const {
+    std::vector<atlas_member_counters> members(
+        atlas_context_count_members(get()));
+    for (size_t i = 0; i < members.size(); ++i) {
+      members[i].size = sizeof members[i];
+      detail::check(atlas_context_get_member_counters(get(), i, &members[i]));
+    }
+    return members;
   }
 
   void setTiming(bool enabled) {

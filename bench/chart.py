@@ -1,0 +1,38 @@
+"""Draws the speed-ups in a file from `check.py --json`: `chart.py FIGURES.json OUT.svg`."""
+
+from __future__ import annotations
+
+import json
+import sys
+from pathlib import Path
+
+import matplotlib as mpl
+from matplotlib.figure import Figure
+
+PEERS = json.loads((Path(__file__).parent / "h100.json").read_text())
+WIN, LOSS = "#2a7f62", "#c0392b"
+
+
+def main() -> None:
+    source, destination = sys.argv[1:]
+    figures = json.loads(Path(source).read_text())
+    speedups = {name: PEERS[name]["best_peer"] / figures[name]["latency_us"] for name in PEERS}
+    names = sorted(speedups, key=lambda name: (PEERS[name]["group"] != "kernel", speedups[name]))
+    values = [speedups[name] for name in names]
+
+    figure = Figure(figsize=(7.5, 6), layout="constrained")
+    axes = figure.subplots()
+    labels = [name + (" (one kernel)" if PEERS[name]["group"] == "kernel" else "") for name in names]
+    bars = axes.barh(labels, values, color=[WIN if value >= 1 else LOSS for value in values])
+    axes.bar_label(bars, [f"{value:.2f}x" for value in values], padding=3)
+    axes.axvline(1, color="black", linewidth=0.8)
+    axes.set_xlabel("best peer's time / ATLAS's time, on one H100 (under 1 is a loss)")
+    axes.margins(x=0.1, y=0.01)
+    axes.spines[["top", "right"]].set_visible(False)
+    # Text stays text, and the same figures give the same bytes.
+    with mpl.rc_context({"svg.fonttype": "none", "svg.hashsalt": "atlas"}):
+        figure.savefig(destination, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    main()

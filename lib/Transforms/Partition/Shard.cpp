@@ -1,0 +1,155 @@
+//===- Shard.cpp - One rank's share of a tensor-parallel model ------------===//
+//
+// The second matmul of a pair sums over its share of k alone, and an all-reduce
+// adds the ranks' sums. Hoisting the slice of its operand then does the rest:
+// it passes through activations, gates, rotary embeddings and attention heads,
+// and ends on the columns of the first matmuls' weights.
+//
+//===----------------------------------------------------------------------===//
+
+#include "../Parts.h"
+#include "Checks.h"
+#include "atlas/Dialect/ControlOps.h"
+
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_SHARDPASS
+#include "atlas/Transforms/Passes.h.inc"
+
+/// Whether `op` multiplies floats by a matrix of weights.
+static bool isProjection(Operation *op) {
+  auto matmul = dyn_cast<MatmulOp>(op);
+  return matmul && rankOf(matmul.getRhs()) == 2 &&
+         isConstantView(matmul.getRhs()) &&
+         (isNarrow(elementTypeOf(matmul)) || elementTypeOf(matmul).isF32());
+}
+
+/// `last` and the ops before it, as far back as projections, in block order.
+static SmallVector<Operation *> coneOf(Operation *last) {
+  constexpr size_t mostOps = 512;
+  SetVector<Operation *> cone;
+  cone.insert(last);
+  for (size_t next = 0; next < cone.size() && cone.size() < mostOps; ++next)
+    if (!isProjection(cone[next]) && !isControl(cone[next]))
+      for (Value operand : cone[next]->getOperands())
+        if (Operation *producer = operand.getDefiningOp())
+          cone.insert(producer);
+  SmallVector<Operation *> ops = cone.takeVector();
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); });
+  return ops;
+}
+
+namespace {
+class Sharder {
+public:
+  Sharder(int64_t rank, int64_t ranks) : rank(rank), ranks(ranks) {}
+
+  /// Returns the number of collectives that it has added.
+  int64_t run(func::FuncOp function);
+
+private:
+  Value share(TensorBuilder &b, Value value, int64_t axis) const {
+    Expr extent = floorDiv(shapeOf(value)[axis], ranks);
+    return b.sliceAxis(value, axis, extent * rank, extent);
+  }
+  bool splitSums(MatmulOp matmul) const;
+  bool splitColumns(MatmulOp matmul) const;
+
+  int64_t rank, ranks;
+};
+} // namespace
+
+bool Sharder::splitSums(MatmulOp matmul) const {
+  Value lhs = matmul.getLhs(), rhs = matmul.getRhs();
+  if (!shapeOf(lhs).back().isMultipleOf(ranks))
+    return false;
+  TensorBuilder b(matmul);
+  Operation *slice = share(b, lhs, rankOf(lhs) - 1).getDefiningOp();
+  matmul.getLhsMutable().set(slice->getResult(0));
+  SmallVector<Operation *> cone = coneOf(slice);
+  SliceHoister hoister(cone, /*cutsColumns=*/true);
+  if (llvm::none_of(cone, [&](Operation *op) {
+        return isProjection(op) && hoister.cuts(op);
+      })) {
+    matmul.getLhsMutable().set(lhs);
+    slice->erase();
+    return false;
+  }
+  hoister.apply();
+
+  // Partial sums stay in f32, as they would within one kernel.
+  Type element = elementTypeOf(matmul);
+  Value part = b.rebuild(matmul, {matmul.getLhs(), share(b, rhs, 0)},
+                         shapeOf(matmul), b.getF32Type());
+  Value sum = AllReduceOp::create(b, b.getLocation(), part.getType(), part,
+                                  /*buffers=*/nullptr);
+  matmul.replaceAllUsesWith(b.cast(sum, element, /*relaxed=*/true));
+  matmul.erase();
+  return true;
+}
+
+/// A projection with no partner is worth a collective if its weights are far
+/// larger than its result, as a decoder's vocabulary is.
+bool Sharder::splitColumns(MatmulOp matmul) const {
+  constexpr int64_t leastRatio = 8, leastBytes = 1 << 20;
+  Shape shape = shapeOf(matmul);
+  int64_t bytes = byteCount(matmul.getRhs()).upperBound();
+  if (!shape.back().isMultipleOf(ranks) || bytes < leastBytes ||
+      bytes / leastRatio < byteCount(matmul).upperBound())
+    return false;
+  TensorBuilder b(matmul);
+  Shape own = shape;
+  own.back() = floorDiv(own.back(), ranks);
+  Value part =
+      b.rebuild(matmul, {matmul.getLhs(), share(b, matmul.getRhs(), 1)}, own,
+                elementTypeOf(matmul));
+  own.insert(own.begin(), ranks);
+  Value parts = AllGatherOp::create(b, b.getLocation(),
+                                    tensorType(own, elementTypeOf(matmul)),
+                                    part, /*buffers=*/nullptr);
+  auto order = llvm::to_vector(llvm::seq(rankOf(parts)));
+  std::rotate(order.begin(), order.begin() + 1, order.end() - 1);
+  matmul.replaceAllUsesWith(b.reshape(b.transpose(parts, order), shape));
+  matmul.erase();
+  return true;
+}
+
+int64_t Sharder::run(func::FuncOp function) {
+  // A pair erases only ops that come before its second matmul.
+  int64_t collectives = 0;
+  for (Operation *op : llvm::filter_to_vector(opsOf(function), isProjection))
+    collectives += splitSums(cast<MatmulOp>(op)) ? 1 : 0;
+  for (Operation *op : llvm::filter_to_vector(opsOf(function), isProjection))
+    if (!op->getOperand(1).getDefiningOp<SliceOp>())
+      collectives += splitColumns(cast<MatmulOp>(op)) ? 1 : 0;
+  eraseUnusedOps(function);
+  return collectives;
+}
+
+namespace {
+struct ShardPass : impl::ShardPassBase<ShardPass> {
+  using ShardPassBase::ShardPassBase;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    if (failed(checkPartition(function, rank, ranks)))
+      return signalPassFailure();
+    if (Sharder(rank, ranks).run(function) > 0)
+      return;
+    emitError(function.getLoc(), "the model has nothing that ")
+            .append(ranks.getValue(), " ranks can share")
+            .attachNote()
+        << "it needs pairs of matmuls by weights, whose inner size or number "
+           "of heads is a multiple of "
+        << ranks.getValue();
+    signalPassFailure();
+  }
+};
+} // namespace
+
+} // namespace atlas

@@ -1,0 +1,105 @@
+//===- Member.cpp - One device's part in a parallel run -------------------===//
+
+#include "runtime/parallel/Member.h"
+
+#include "runtime/parallel/Deadline.h"
+#include "runtime/support/Hash.h"
+
+namespace atlas::rt {
+
+Member::Member(Setting setting)
+    : module(setting.whole.module()), peers(setting.peers),
+      sharesBuffers(setting.sharesBuffers),
+      own(std::move(setting.model), std::move(setting.executor)),
+      artifactChecksum(setting.whole.identity()),
+      reports(peers.ranks(), report) {
+  own.model()->program().describe().device.copy(report.device,
+                                                sizeof report.device - 1);
+  report.weight_bytes = own.model()->program().describe().weightBytes;
+  own.setCommunicator(&peers);
+}
+
+template <typename Record>
+Status Member::exchange(const Record &mine, std::vector<Record> &all) {
+  all.resize(peers.ranks());
+  ATLAS_TRY(own.allocator().reserve(scratch, sizeof mine * (all.size() + 1)));
+  return peers.exchange(own.executor(), scratch.address, bytesOf(mine),
+                        std::as_writable_bytes(std::span(all)));
+}
+
+Result<double> Member::greatestOfAll(double value) {
+  std::vector<double> all;
+  ATLAS_TRY(peers.beginRun());
+  ATLAS_TRY(peers.endRun(own.executor(), exchange(value, all)));
+  return std::ranges::max(all);
+}
+
+Status Member::publish(size_t root, Address data, size_t bytes) {
+  Executor &queue = own.executor();
+  if (sharesBuffers || bytes == 0)
+    return {};
+  if (queue.sharesHostMemory())
+    return peers.broadcast(queue, root, data, bytes);
+  constexpr size_t longest = 32 << 20;
+  ATLAS_TRY(own.allocator().reserve(scratch, std::min(bytes, longest)));
+  for (size_t at = 0; at < bytes; at += longest) {
+    size_t piece = std::min(longest, bytes - at);
+    if (root == peers.rank())
+      ATLAS_TRY(queue.upload(scratch.address, pointerTo(data + at), piece));
+    ATLAS_TRY(peers.broadcast(queue, root, scratch.address, piece));
+    if (root != peers.rank())
+      ATLAS_TRY(queue.download(pointerTo(data + at), scratch.address, piece));
+  }
+  return {};
+}
+
+/// Whether all members have the same model and shapes. If they hadn't, their
+/// messages would be misread, and the results wrong.
+Result<bool> Member::greet(const CheckedRequest &request) {
+  Greeting mine{artifactChecksum ^
+                checksum(std::as_bytes(std::span(request.dimensions)))};
+  ATLAS_ASSIGN(mine.room, findRoom(request));
+  std::vector<Greeting> all;
+  ATLAS_TRY(exchange(mine, all));
+  room.clear();
+  for (const Greeting &greeting : all)
+    room.push_back(greeting.room);
+  return std::ranges::count(all, mine.fingerprint, &Greeting::fingerprint) ==
+         std::ssize(all);
+}
+
+Status Member::work(const CheckedRequest &request) {
+  Communicator::Counts before = peers.counts();
+  Clock::time_point start = Clock::now();
+  ATLAS_ASSIGN(report.last_rows, compute(request));
+  report.last_seconds = Seconds(Clock::now() - start).count();
+  report.rows += report.last_rows;
+  report.seconds += report.last_seconds;
+  report.messages += peers.counts().operations - before.operations;
+  report.sent_bytes += peers.counts().bytes - before.bytes;
+  ATLAS_ASSIGN(report.context, own.counters());
+  std::vector<atlas_member_counters> all;
+  ATLAS_TRY(exchange(report, all));
+  reports = std::move(all);
+  return conclude(request);
+}
+
+Status Member::run(const CheckedRequest &request) {
+  ATLAS_TRY(peers.beginRun());
+  bool agree = true;
+  Status outcome = catchExceptions([&]() -> Status {
+    ATLAS_ASSIGN(agree, greet(request));
+    return agree ? work(request) : Status();
+  });
+  outcome =
+      peers.endRun(own.executor(), outcome.within("rank ", peers.rank(), " (",
+                                                  report.device, ")"));
+  if (!outcome.ok())
+    own.executor().abandon();
+  else if (!agree)
+    return failure(Code::InvalidArgument,
+                   "the ranks were given different artifacts or shapes");
+  return outcome;
+}
+
+} // namespace atlas::rt

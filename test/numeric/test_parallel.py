@@ -1,0 +1,222 @@
+"""One model on several devices: as threads of one process, and as ranks over MPI and NCCL."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+import sys
+import time
+
+import numpy as np
+import pytest
+
+import atlas
+import tiny_transformers as tiny
+from harness import TIMEOUT_S, ToolError, assert_close, assert_refused, build, draw_inputs, normal, reference
+
+MODELS = {"bert": (tiny.bert, tiny.bert_inputs), "decoder": (tiny.decoder, tiny.decoder_inputs)}
+MODES = {"data": "", "pipeline": "--pipeline-parallel {}", "tensor": "--tensor-parallel {}"}
+MPIRUN = ["mpirun", "--oversubscribe", "--allow-run-as-root", "--bind-to", "none"]
+SCALING = "(float[batch,4] x) => (float[batch,4] y) { y = Add(x, x) }"
+
+needs_mpi = pytest.mark.skipif(not shutil.which("mpirun"), reason="Open MPI is not installed")
+on_cpu, on_gpu = pytest.mark.backends("cpu"), pytest.mark.backends("cuda")
+
+
+def nccl_environment(rank, ranks, folder):
+    """NCCL takes two ranks on one card only if they seem to be on different hosts."""
+    place = {"RANK": str(rank), "WORLD_SIZE": str(ranks), "ATLAS_RANK_ID_FILE": str(folder / "nccl.id")}
+    return place | {"NCCL_HOSTID": f"host{rank}", "NCCL_SOCKET_IFNAME": "lo", "NCCL_IB_DISABLE": "1"}
+
+
+def launch(commands, backend, folder, env=()):
+    """Starts a rank for each command that isn't None. Returns each process's exit status and output."""
+    env = os.environ | dict(env)
+    if backend.name == "cpu":
+        words = [word for command in commands for word in [":", "-n", "1", *(command or ["sleep", "60"])]]
+        jobs = [([*MPIRUN, *words[1:]], env)]
+    else:
+        jobs = [(c, env | nccl_environment(rank, len(commands), folder)) for rank, c in enumerate(commands) if c]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    processes = [subprocess.Popen(list(map(str, command)), env=env, **pipes) for command, env in jobs]
+    try:
+        outputs = [process.communicate(timeout=TIMEOUT_S)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [(process.returncode, output) for process, output in zip(processes, outputs)]
+
+
+def rank_command(artifact, inputs, folder):
+    device = "ranks:cpu" if artifact.backend.name == "cpu" else "ranks:cuda:0"
+    command = ["atlas-run", artifact.path, "--device", device]
+    for i, values in enumerate(inputs):
+        np.save(folder / f"input_{i}.npy", values)
+        command += ["--input", folder / f"input_{i}.npy"]
+    return command
+
+
+def run_on_ranks(artifact, inputs, ranks, *flags):
+    folder = artifact.backend.fresh_folder()
+    command = [*rank_command(artifact, inputs, folder), "--output-dir", folder, *flags]
+    for status, output in launch([command] * ranks, artifact.backend, folder):
+        assert status == 0, output
+    return [np.load(folder / f"output_{i}.npy") for i in range(len(artifact.model.graph.output))]
+
+
+def run_on_threads(artifact, inputs, devices):
+    one = "cpu" if artifact.backend.name == "cpu" else "cuda:0"
+    return artifact.run(inputs, "--device", ",".join([one] * devices))
+
+
+def compile_case(backend, name, mode, ranks):
+    make, draw = MODELS[name]
+    model = make()
+    inputs = draw_inputs(model, draw(batch=7, length=13))
+    return backend.compile(model, f"--precision fp32 {tiny.BOUNDS} {MODES[mode].format(ranks)}"), inputs
+
+
+def assert_right(artifact, inputs, outputs):
+    for actual, expected in zip(outputs, reference(artifact.model, inputs), strict=True):
+        assert_close(actual, expected, 1e-4)
+
+
+@needs_mpi
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("ranks", [2, 4])
+@pytest.mark.parametrize("mode", MODES)
+@pytest.mark.parametrize("name", MODELS)
+def test_each_mode_gives_the_results_of_one_device(backend, name, mode, ranks):
+    artifact, inputs = compile_case(backend, name, mode, ranks)
+    assert_right(artifact, inputs, run_on_threads(artifact, inputs, ranks))
+    assert_right(artifact, inputs, run_on_ranks(artifact, inputs, ranks))
+    parts = artifact.summary["parts"]
+    if mode != "data":
+        whole = sum(np.prod(weight.dims) * 4 for weight in artifact.model.graph.initializer)
+        repeated = 4 * tiny.WIDTH * (50 + tiny.WIDTH + 16)  # the embedding table, the pooler, norms and biases
+        most = 0.8 * whole if mode == "pipeline" else repeated + (whole - repeated) / ranks
+        assert max(part["weight_bytes"] for part in parts) < 1.02 * most
+    if mode == "tensor" and name == "bert":
+        assert [part["collectives"] for part in parts] == [4] * ranks
+
+
+@pytest.mark.backends("stand_in", "cuda")
+@pytest.mark.parametrize("mode", MODES)
+def test_the_cpu_and_gpus_work_together(backend, mode):
+    model = build(
+        "(float[batch,6] x) => (float[batch,6] y) { h = MatMul(x, u) r = Relu(h) t = MatMul(r, v) y = Softmax(t) }",
+        u=normal(6, 12),
+        v=normal(12, 6),
+    )
+    flags = f"--target {backend.target},cpu_native --precision fp32 --dim batch=1:16 {MODES[mode].format(4)}"
+    artifact, inputs = backend.compile(model, flags), draw_inputs(model, batch=9)
+    assert_right(artifact, inputs, artifact.run(inputs, "--device", "cpu,cuda:0,cuda:0,cpu"))
+
+
+@on_cpu
+def test_counters_show_each_device_and_the_total(backend):
+    artifact = backend.compile(build(SCALING), "--dim batch=1:64")
+    command = ["atlas-run", artifact.path, "--device", "cpu,cpu", "--dim", "batch=64", "--bench", "--json"]
+    report = json.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
+    assert [member["device"] for member in report["members"]] == ["cpu", "cpu"]
+    assert sum(member["last_rows"] for member in report["members"]) == 64
+    assert report["kernels"] in (1, 2)
+
+
+@on_cpu
+def test_a_model_that_mixes_rows_is_refused(backend):
+    model = build("(float[batch,4] x) => (float[batch,4] y) { [mixer] y = Softmax<axis=0>(x) }")
+    artifact = backend.compile(model, "--dim batch=1:8")
+    with pytest.raises(ToolError, match=r"cannot share this model's batch.*mixer"):
+        run_on_threads(artifact, draw_inputs(model, batch=4), 2)
+
+
+@on_cpu
+@pytest.mark.parametrize("devices", [1, 3])
+def test_a_split_artifact_needs_a_device_for_each_part(backend, devices):
+    artifact, inputs = compile_case(backend, "bert", "pipeline", 2)
+    with pytest.raises(ToolError, match=f"split into 2 parts, and needs as many devices or ranks, not {devices}"):
+        run_on_threads(artifact, inputs, devices)
+
+
+def test_splits_that_cannot_be_made_are_refused(tmp_path):
+    model, flags = build(SCALING), "--dim batch=2 "
+    assert_refused(tmp_path, model, "nothing that 2 ranks can share", flags=flags + "--tensor-parallel 2")
+    assert_refused(tmp_path, model, "too few for 2 stages", flags=flags + "--pipeline-parallel 2")
+    assert_refused(tmp_path, model, "exclude each other", flags="--pipeline-parallel 2 --tensor-parallel 2", status=2)
+    flags = f"{tiny.BOUNDS} --pipeline-parallel 2 --stage-memory 100000"
+    assert_refused(tmp_path, tiny.bert(), "use more stages", flags=flags)
+
+
+@pytest.mark.backends("stand_in", "cuda")
+def test_a_pipeline_runs_where_the_whole_model_does_not_fit(backend):
+    weights = {f"w{i}": normal(512, 512, scale=0.05) for i in range(4)}
+    layers = " ".join(f"h{i} = MatMul(x{i}, w{i}) x{i + 1} = Tanh(h{i})" for i in range(4))
+    model = build(f"(float[1,512] x0) => (float[1,512] x4) {{ {layers} }}", **weights)
+    inputs, limit = draw_inputs(model), ["--memory-limit", "3000000"]
+    with pytest.raises(ToolError, match="limit"):
+        backend.compile(model).run(inputs, *limit)
+    flags = f"--target {backend.target},cpu_native --precision fp32 --pipeline-parallel 2 --stage-memory 3000000"
+    artifact = backend.compile(model, flags)
+    if backend.name == "cuda":
+        assert_right(artifact, inputs, run_on_ranks(artifact, inputs, 2, *limit))
+    else:  # The stand-in has one card.
+        assert_right(artifact, inputs, artifact.run(inputs, "--device", "cuda:0,cpu", *limit))
+
+
+FAULTY_RANK = """
+import os, sys, time, atlas, numpy
+session = atlas.Session(sys.argv[1], device=sys.argv[2])
+os._exit(0) if sys.argv[3] == "dies" else time.sleep(5)
+"""
+
+
+@needs_mpi
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("fault", ["never joins", "stalls", "dies"])
+def test_a_lost_rank_is_an_error_and_not_a_hang(backend, fault, tmp_path):
+    model = build(SCALING)
+    command = rank_command(backend.compile(model, "--dim batch=1:8"), draw_inputs(model, batch=4), tmp_path)
+    other = None if fault == "never joins" else [sys.executable, "-c", FAULTY_RANK, command[1], command[3], fault]
+    if other:  # Python takes longer to start than the time-out that is tested.
+        other[2] = FAULTY_RANK.replace("session =", f"open('{tmp_path}/ready', 'w'); session =")
+        command = ["sh", "-c", f'until [ -e {tmp_path}/ready ]; do sleep 0.1; done; exec "$@"', "sh", *command]
+    started = time.monotonic()
+    status, output = launch([command, other], backend, tmp_path, {"ATLAS_RANK_TIMEOUT": "4"})[0]
+    assert status != 0, output
+    assert time.monotonic() - started < 50
+    # mpirun itself ends a job in which a rank has died.
+    if backend.name != "cpu" or fault != "dies":
+        assert re.search("not every rank joined" if fault == "never joins" else "did not answer|NCCL", output), output
+
+
+@needs_mpi
+@on_cpu
+def test_ranks_with_different_shapes_are_told_so(backend):
+    model = build(SCALING)
+    artifact = backend.compile(model, "--dim batch=1:8")
+    commands = [rank_command(artifact, draw_inputs(model, batch=n), backend.fresh_folder()) for n in (3, 4)]
+    [(status, output)] = launch(commands, backend, backend.folder)
+    assert status == 1
+    assert "different artifacts or shapes" in output
+
+
+@needs_mpi
+@on_gpu
+def test_nccl_gets_its_id_through_mpi(backend, tmp_path):
+    artifact, inputs = compile_case(backend, "bert", "tensor", 2)
+    command = [*rank_command(artifact, inputs, tmp_path), "--output-dir", tmp_path]
+    hosts = 'NCCL_HOSTID=host$OMPI_COMM_WORLD_RANK NCCL_SOCKET_IFNAME=lo NCCL_IB_DISABLE=1 exec "$@"'
+    subprocess.run([*MPIRUN, "-n", "2", "sh", "-c", hosts, "sh", *command], check=True, timeout=TIMEOUT_S)
+    assert_right(artifact, inputs, [np.load(tmp_path / f"output_{i}.npy") for i in range(2)])
+
+
+def test_python_takes_a_list_of_devices():
+    model, x = build(SCALING), normal(6, 4)
+    session = atlas.Session(model, "cpu,cpu", dims={"batch": (1, 8)}, cache=False)
+    np.testing.assert_array_equal(session.run(None, {"x": x})[0], x + x)
+    assert [(member["last_rows"], member["runs"]) for member in session.member_counters()] == [(3, 1), (3, 1)]
+    assert atlas.ranks.place() == (0, 1)
+    with pytest.raises(atlas.Error, match="start it with mpirun or torchrun"):
+        atlas.ranks.join("cpu")
