@@ -345,14 +345,15 @@ Tensor Tensor::stored() const { return wrap(builder().materialize(handle)); }
 
 Tensor Tensor::unsqueeze(int64_t axis) const {
   Shape extents = shape();
-  extents.insert(extents.begin() + axis, 1);
+  extents.insert(extents.begin() + normalizeAxis(axis, rank() + 1), 1);
   return reshape(extents);
 }
 
 Tensor Tensor::moveAxis(int64_t from, int64_t to) const {
   Integers order = range(0, rank());
+  from = axis(from);
   order.erase(order.begin() + from);
-  order.insert(order.begin() + to, from);
+  order.insert(order.begin() + axis(to), from);
   return transpose(order);
 }
 
@@ -365,7 +366,7 @@ Tensor Tensor::asScalar() const {
 Tensor Tensor::along(int64_t axis, int64_t rank) const {
   require(this->rank() <= 1, "expected a vector, not a tensor of {0}",
           toString(shape()));
-  Shape aligned(rank - axis, 1);
+  Shape aligned(rank - normalizeAxis(axis, rank), 1);
   aligned.front() = elementCount(handle);
   return reshape(aligned);
 }
@@ -380,6 +381,7 @@ Tensor Tensor::broadcastTo(Sizes shape) const {
 
 Tensor Tensor::slice(int64_t axis, const Expr &start, const Expr &extent,
                      int64_t step) const {
+  axis = this->axis(axis);
   Shape extents = shape(), starts(rank());
   Integers steps(rank(), 1);
   starts[axis] = extent == 0 ? 0 : start;
@@ -403,7 +405,7 @@ Tensor Tensor::gather(const Tensor &indices, int64_t axis) const {
 
 Tensor Tensor::search(const Tensor &values, bool inclusive) const {
   Shape extents = shape();
-  extents.back() = values.extent(-1);
+  extents[axis(-1)] = values.extent(-1);
   return wrap(
       builder().search(handle, values.broadcastTo(extents).handle, inclusive));
 }

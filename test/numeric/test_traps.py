@@ -162,3 +162,87 @@ def test_six_hundred_inputs(backend):
     backend.check(
         f"({', '.join(f'float[4] {n}' for n in names)}) => (float[2400] y) {{ y = Concat<axis=0>({', '.join(names)}) }}"
     )
+
+
+# More of the same kinds: for each, the graph and then its weights.
+
+LOWEST_INT32 = np.iinfo(np.int32).min
+KINDRED = {
+    "log_softmax_opset_11": ("(float[2,3,4] x) => (float[] y) { y = LogSoftmax(x) }", {"opset": 11}),
+    "hardmax_opset_11": ("(float[2,3,4] x) => (float[] y) { y = Hardmax<axis=1>(x) }", {"opset": 11}),
+    "pad_opset_10": ("(float[2,3] x) => (float[] y) { y = Pad<pads=[1,0,0,2], value=1.5>(x) }", {"opset": 10}),
+    "top_k_opset_9": ("(float[2,9] x) => (float[] y, int64[] i) { y, i = TopK<k=3>(x) }", {"opset": 9}),
+    "slice_opset_9": (
+        "(float[5,4] x) => (float[] y) { y = Slice<starts=[-3], ends=[999], axes=[1]>(x) }",
+        {"opset": 9},
+    ),
+    "empty_product": (
+        "(float[3,0] x, float[0,2] w) => (float[] y, float[] s) { y = MatMul(x, w) s = ReduceSum(x) }",
+        {},
+    ),
+    "empty_selections": (
+        "(float[0,3] x) => (int64[] i, float[] u, float[] t) { i = NonZero(x) u = Unique(x) t, p = TopK(x, k) }",
+        {"k": ints(2), "expect": [np.zeros((2, 0), np.int64), np.zeros(0, np.float32), np.zeros((0, 2), np.float32)]},
+    ),
+    "slice_is_empty": (
+        "(float[5] x) => (float[] y) { t = Slice(x, a, b) y = Concat<axis=0>(t, x) }",
+        {"a": ints(4), "b": ints(2)},
+    ),
+    "narrow_integers_wrap": (
+        "(int8[2] a, uint8[2] b) => (int8[] s, uint8[] d) { t = Add(a, a) s = Div(t, two) u = Sub(b, big) d = Div(u, b) }",
+        {"given": [[100, -100], [3, 7]], "two": np.int8(2), "big": np.uint8(200)},
+    ),
+    "division_that_overflows": (
+        "(int32[2] a, int32[2] b) => (int32[] q, int32[] r) { q = Div(a, b) r = Mod(a, b) }",
+        {"given": [[LOWEST_INT32, 5], [-1, 0]], "expect": [np.int32([LOWEST_INT32, 0]), np.int32([0, 0])]},
+    ),
+    "large_integers_stay_exact": (
+        "(int64[2] a) => (int64[] s, bool[] e) { t = Add(a, one) s = ReduceSum(t) e = Equal(a, t) }",
+        {"given": [[2**60, 3]], "one": np.int64(1), "expect": [ints(2**60 + 5), np.array([False, False])]},
+    ),
+    "cast_through_bool": (
+        "(float[3] x) => (float[] y) { b = Cast<to=9>(x) y = Cast<to=1>(b) }",
+        {"given": [[0, -0.25, 7]]},
+    ),
+    "zero_times_infinity": (
+        "(float[3] x) => (float[] y, float[] d) { y = Mul(x, zero) d = Sub(x, x) }",
+        {"given": [[np.inf, np.nan, 1]], "zero": np.float32(0)},
+    ),
+    "softmax_is_also_an_output": (
+        "(float[2,40,16] q, float[2,16,40] k, float[2,40,16] v) => (float[] p, float[] y) { s = MatMul(q, k) p = Softmax(s) y = MatMul(p, v) }",
+        {},
+    ),
+    "softmax_over_the_queries": (
+        "(float[2,40,16] q, float[2,16,40] k, float[2,40,16] v) => (float[] y) { s = MatMul(q, k) p = Softmax<axis=1>(s) y = MatMul(p, v) }",
+        {},
+    ),
+    "pad_with_ones_before_a_conv": (
+        "(float[1,2,5,5] x) => (float[] y) { p = Pad(x, pads, one) y = Conv(p, w) }",
+        {"pads": ints(0, 0, 1, 1, 0, 0, 1, 1), "one": np.float32(1), "w": normal(3, 2, 3, 3)},
+    ),
+    "shifted_by_itself": (
+        "(float[9000] x) => (float[] y) { t = Relu(x) r = Slice(t, last, first, zero, last) y = Sub(t, r) }",
+        {"last": ints(-1), "first": ints(-9001), "zero": ints(0)},
+    ),
+    "weight_is_an_output": ("(float[2] x) => (float[2] w, float[2] y) { y = Add(x, w) }", {"w": normal(2)}),
+    "subgraph_has_its_own_weight": (
+        """(bool c, float[2] x) => (float[2] y) { y = If(c) <
+          then_branch = a () => (float[2] p) <float[2] k = {1, 2}> { p = Add(x, k) },
+          else_branch = b () => (float[2] q) <float[2] k = {3, 4}> { q = Mul(x, k) }> }""",
+        {"given": [False]},
+    ),
+    "seventy_outputs": (
+        f"(float[70] x) => ({', '.join(f'float[] y{i}' for i in range(70))}) {{ t = Relu(x) {', '.join(f'y{i}' for i in range(70))} = Split<num_outputs=70>(t) }}",
+        {},
+    ),
+    "sum_of_six_hundred": (
+        f"({', '.join(f'float[4] x{i}' for i in range(600))}) => (float[] y) {{ y = Sum({', '.join(f'x{i}' for i in range(600))}) }}",
+        {},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", KINDRED)
+def test_kindred(backend, name):
+    text, options = KINDRED[name]
+    backend.check(text, **options)

@@ -37,7 +37,7 @@ static Converter comparison(CompareKind kind) {
 
 static Tensor combineInputs(BinaryKind kind, const Node &node) {
   Tensor total = node.input(0);
-  for (const Tensor &input : llvm::drop_begin(node.inputs()))
+  for (const Tensor &input : node.inputs(1))
     total = total.apply(kind, input);
   return total;
 }

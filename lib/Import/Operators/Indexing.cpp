@@ -121,6 +121,8 @@ static Results gather(const Node &node) {
 }
 
 Tensor gatherAt(const Tensor &x, llvm::ArrayRef<Tensor> coordinates) {
+  require(std::ssize(coordinates) <= x.rank(), "{0} has too few axes",
+          toString(x.shape()));
   Shape shape = x.shape();
   Tensor offset = coordinates.front();
   for (size_t axis = 1; axis < coordinates.size(); ++axis)
