@@ -186,7 +186,7 @@ def ChainRowsPass : Atlas_Pass<"chain-rows"> {
 def FuseNormsPass : Atlas_Pass<"fuse-norms"> {
   let summary = "Normalise a few rows in the matmuls that read them";
   let description = [{
-    A fusion that rescales up to four rows by one or two sums, as a decoder's
+    A fusion that rescales rows by one or two sums in all, as a decoder's
     norms do, is copied into each matmul that it feeds. That fusion is marked
     `atlas.prologue`: its reductions run along the rows of the left operand.
   }];
