@@ -22,7 +22,7 @@ LIMITS = {
     "BatchNormalization": "No `spatial=0`.",
     "BitCast": "The payload of a 16-bit NaN may change.",
     "Conv ConvTranspose DeformConv": "The filter has a fixed shape.",
-    "DFT STFT": "O(n log n) for any length, which may be a dimension.",
+    "DFT STFT": "O(n log n) for any length, which may be a dimension. A fixed power of two from 64 runs on the chip.",
     "Dropout": "Inference only, or a ratio of 0.",
     "Gather GatherElements GatherND": "An index that is out of range at run time is clamped; `--checked` reports it.",
     "If": "The branches agree in type and rank.",

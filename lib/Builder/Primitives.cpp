@@ -179,13 +179,12 @@ static Values matmul(const Use &use) {
           "its inputs must share a type, but are of {0} and {1}",
           importer::numpyName(element),
           importer::numpyName(use.input(1).element()));
-  Value plain = importer::matmul(use.input(0), use.input(1));
-  auto op = stripViews(plain.value()).getDefiningOp<MatmulOp>();
-  Value product(use.builder.graph, use.builder.graph.builder.matmul(
-                                       op.getLhs(), op.getRhs(),
-                                       use.has("type") ? use.type() : element));
-  product.value().getDefiningOp<MatmulOp>().setStrict(use.flag("strict"));
-  return {product.reshape(plain.shape())};
+  Value product = importer::matmul(use.input(0), use.input(1),
+                                   use.has("type") ? use.type() : element);
+  stripViews(product.value())
+      .getDefiningOp<MatmulOp>()
+      .setStrict(use.flag("strict"));
+  return {product};
 }
 
 static Values fft(const Use &use) {

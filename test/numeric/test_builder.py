@@ -74,6 +74,12 @@ def test_dimensions(backend):
         assert_near(compiled(x, longer), [y, x[:, -1]])
 
 
+def test_a_size_that_comes_from_data(backend):
+    x = normal(20)
+    found, largest = evaluate(backend, lambda x: ((x > 0).op("NonZero"), x.graph.apply("TopK", x, K=[3])[0]), x)
+    assert np.array_equal(found, np.nonzero(x > 0)) and np.array_equal(largest, -np.sort(-x)[:3])
+
+
 def test_state(backend):
     graph = atlas.GraphBuilder()
     x = graph.input("x", (1, 3))

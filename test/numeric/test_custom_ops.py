@@ -111,6 +111,16 @@ def test_kernel_is_replayed(backend):
         assert np.array_equal(session.run(None, {"x0": x})[0], 2 * np.maximum(x, 0)[:, ::-1])
 
 
+@pytest.mark.backends("cpu", "cuda")
+def test_kernel_before_a_size_that_comes_from_data(backend):
+    def graph(x):
+        backward, sums = REVERSE(x, count=1)
+        return backward[(sums > 0).op("NonZero")[0]], sums
+
+    x = normal(9, 4)
+    assert_near(evaluate(backend, graph, x), [x[x[:, 0] > 0, ::-1], x[:, 0]])
+
+
 def onnx_model():
     model = build(
         """(float[4,5] x) => (float[4,5] y, float[4] s) {

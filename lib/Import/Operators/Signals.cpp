@@ -1,11 +1,14 @@
 //===- Signals.cpp - Fourier transforms -----------------------------------===//
 //
-// Signals are [rows, 2, n] here: the real parts, and then the imaginary ones.
-// They are in f64, since a bin's error is relative to the largest bin.
+// Most powers of two go to `atlas.fft`. Other signals are [rows, 2, n] here:
+// the real parts, and then the imaginary ones. They are in f64, since a bin's
+// error is relative to the largest bin.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Operators.h"
+
+#include "../Fourier.h"
 
 #include <numbers>
 
@@ -88,6 +91,15 @@ static Tensor bluestein(const Tensor &x, int64_t sign) {
          size;
 }
 
+/// Whether `atlas.fft`, which is in f32, can take the transform. A short one is
+/// quick enough in f64.
+static bool suitsFft(const Tensor &input, const Expr &n) {
+  constexpr int64_t shortest = 64;
+  int64_t length = n.asConstant().value_or(0);
+  return !input.element().isF64() && llvm::isPowerOf2_64(length) &&
+         length >= shortest && length <= maxFftLength;
+}
+
 /// Transforms the last axis but one of [..., n, 1 or 2], as ONNX lays it out.
 static Tensor fourier(const Tensor &input, bool inverse) {
   Shape shape = input.shape();
@@ -95,6 +107,11 @@ static Tensor fourier(const Tensor &input, bool inverse) {
   require(shape.back() == 1 || shape.back() == 2,
           "its input's last extent must be 1 or 2, not {0}", shape.back());
   require(n.upperBound() >= 1, "its signal is empty");
+  if (suitsFft(input, n)) {
+    Tensor bins =
+        fft(input.widened(), input.rank() - 2, {n.constantTerm(), n, inverse});
+    return (inverse ? bins / n : bins).convert(input.element());
+  }
   Tensor x = asDouble(input)
                  .reshape({rows, n, shape.back()})
                  .transpose({0, 2, 1})

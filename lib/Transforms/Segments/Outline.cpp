@@ -107,10 +107,11 @@ void Outliner::outline(const Run &run) {
   SmallVector<Value> results;
   SetVector<Operation *> members;
   for (Operation *op : run.ops)
-    if (llvm::any_of(op->getUsers(), isFixture)) {
-      results.push_back(op->getResult(0));
-      members.insert(op);
-    }
+    for (Value result : op->getResults())
+      if (llvm::any_of(result.getUsers(), isFixture)) {
+        results.push_back(result);
+        members.insert(op);
+      }
   if (results.empty())
     return;
 
