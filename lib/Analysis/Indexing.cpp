@@ -76,6 +76,8 @@ SmallVector<Access> pointwiseReads(FusionOp fusion) {
   for (ReduceOp reduce : fusion.getOps<ReduceOp>())
     visit(reduce.getInput(), point);
   for (size_t next = 0; next < seen.size(); ++next) {
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `seen`
+    // grows.
     Access access = seen[next];
     if (Operation *op = access.tensor.getDefiningOp();
         isElementwise(op) || isa_and_present<MaterializeOp>(op))

@@ -156,7 +156,7 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
   int64_t width = std::min(c->access(Side::A).width, c->access(Side::B).width);
   int64_t vectors = llvm::divideCeilSigned(c->depth().upperBound(), width);
   int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(rows), skinnyTileRows);
-  int64_t useful = int64_t(llvm::alignTo(vectors, 32));
+  auto useful = int64_t(llvm::alignTo(vectors, 32));
   SmallVector<RankedSchedule> candidates;
   for (int64_t most : {256, 128, 512})
     for (int64_t tileN : {8, 4, 2, 16})
