@@ -5,7 +5,7 @@
 
 // AMPERE-COUNT-4:   "attention_mma"
 // AMPERE:           "attention_simt"
-// PORTABLE-COUNT-5: "attention_simt"
+// PORTABLE-COUNT-6: "attention_simt"
 
 // CHECK-LABEL: func @long_and_causal
 // CHECK: "attention_wgmma" {keys = 128, overlap = 1, persistent = 1, {{.*}} rows = 128, section = {{[0-9]+}}, splits = 1,
@@ -55,4 +55,14 @@ func.func @unaligned(%q: !odd, %k: !odd, %v: !odd) -> !odd {
 func.func @strict_fp32(%q: !wide, %k: !wide, %v: !wide) -> !wide {
   %y = atlas.attention %q, %k, %v {scale = 1.0, softmax} : (!wide, !wide, !wide) -> !wide
   return %y : !wide
+}
+
+// Blocks of 64 rows would wait for L2, as they each read all the keys.
+// CHECK-LABEL: func @long_without_softmax
+// CHECK: "attention_wgmma" {{.*}} rows = {{128|192|256}}, {{.*}} turns = 1}
+!points = tensor<65536x64xf16>
+!features = tensor<2048x64xf16>
+func.func @long_without_softmax(%q: !points, %k: !features, %v: !features) -> !points {
+  %y = atlas.attention %q, %k, %v {scale = 1.0} : (!points, !features, !features) -> !points
+  return %y : !points
 }

@@ -83,7 +83,8 @@ public:
   /// on the scores shares the register file with it, so the two nearly add.
   double computeTime(int64_t keys) const {
     auto features = problem.paddedDepth() + problem.paddedWidth();
-    return (150 + 1.15 * static_cast<double>(features)) *
+    return ((problem.op.getSoftmax() ? 150 : 100) +
+            1.15 * static_cast<double>(features)) *
            static_cast<double>(keys) / 64;
   }
 

@@ -106,7 +106,8 @@ private:
       return chain.placeOf(access.tensor, access.index).first == row;
     }
     if (!isa_and_present<ConstantOp>(op))
-      stage.loadedBytes += byteWidth(elementTypeOf(access.tensor));
+      stage.loadedBytes += byteWidth(elementTypeOf(access.tensor)) *
+                           (op ? readsPerElement(op) : 1);
     return !computed.contains(access.tensor);
   }
 

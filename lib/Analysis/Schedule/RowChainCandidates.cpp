@@ -99,6 +99,10 @@ static std::optional<double> estimate(const RowChain &chain,
                                           : target.multiprocessors;
   int64_t blocks = divideCeilSigned(chain.rows.upperBound(), schedule.rows) *
                    schedule.cluster;
+  // Over many waves throughput rules, where the other families do better.
+  constexpr int64_t mostWaves = 2;
+  if (blocks > mostWaves * usable)
+    return std::nullopt;
   auto waves = static_cast<double>(divideCeilSigned(blocks, usable));
 
   // One multiprocessor's path to L2, that of a cluster, and L2 itself.

@@ -158,7 +158,8 @@ private:
       takeTurn();
       multiplyKeys();
       passTurn();
-      weigh<0>(rows, item.key + tile * Op::KeyTile);
+      int key = item.key + tile * Op::KeyTile;
+      weigh<0>(rows, key, rows.fetch(key));
       rows.rescale(out);
       pack();
       values.wait();
@@ -171,17 +172,25 @@ private:
   ATLAS_DEVICE void runOverlapped(Rows &rows, const WorkItem &item) {
     keys.wait();
     multiplyKeys();
-    weigh<0>(rows, item.key);
+    weigh<0>(rows, item.key, rows.fetch(item.key));
     pack();
     values.wait();
 #pragma unroll 1
     for (int tile = 1; tile < item.tiles; ++tile) {
+      // Issuing the products takes nearly as long as they do, so loads go
+      // first where there are registers to spare.
+      int key = item.key + tile * Op::KeyTile;
+      ScoreInputs<Op> inputs;
+      if constexpr (Groups == 2)
+        inputs = rows.fetch(key);
       keys.wait();
       takeTurn();
       multiplyKeys();
       multiplyValues();
       passTurn();
-      weigh<1>(rows, item.key + tile * Op::KeyTile);
+      if constexpr (Groups != 2)
+        inputs = rows.fetch(key);
+      weigh<1>(rows, key, inputs);
       // This loop also keeps ptxas from lifting the next wait over the softmax.
       values.wait(/*next=*/true);
       waitForValues();
@@ -205,8 +214,7 @@ private:
 
   /// `Pending` products were issued after the one with the keys.
   template <int Pending>
-  ATLAS_DEVICE void weigh(Rows &rows, int key) {
-    ScoreInputs<Op> inputs = rows.fetch(key);
+  ATLAS_DEVICE void weigh(Rows &rows, int key, const ScoreInputs<Op> &inputs) {
     waitForWgmma<Pending>();
     pinRegisters(scores);
     keys.release();

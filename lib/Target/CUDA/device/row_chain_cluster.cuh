@@ -12,13 +12,8 @@ template <typename Held, int Cluster, bool ToAll, int Stage>
 struct ExchangedRows : Held {
   static ATLAS_DEVICE void prepare() {
     Held::prepare();
-    int rank = blockIdx.x % Cluster;
-    int rows = ToAll ? Held::Rows : ceilDiv(Held::Rows - rank, Cluster);
-    if (threadIdx.x == 0) {
+    if (threadIdx.x == 0)
       arrivals().initialize(1);
-      arrivals().arriveExpecting(rows * Held::Columns *
-                                 sizeof(typename Held::Element));
-    }
   }
 
   template <typename Value>
@@ -30,7 +25,14 @@ struct ExchangedRows : Held {
                    arrivals());
   }
 
-  static ATLAS_DEVICE void wait() { arrivals().wait(0); }
+  static ATLAS_DEVICE void wait() {
+    int rank = blockIdx.x % Cluster;
+    int rows = ToAll ? Held::Rows : ceilDiv(Held::Rows - rank, Cluster);
+    if (threadIdx.x == 0)
+      arrivals().arriveExpecting(rows * Held::Columns *
+                                 sizeof(typename Held::Element));
+    arrivals().wait(0);
+  }
 
 private:
   static ATLAS_DEVICE Barrier arrivals() {
