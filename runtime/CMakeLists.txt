@@ -57,6 +57,7 @@ add_library(AtlasRuntimeCore STATIC
   core/Placement.cpp
   core/Request.cpp
   core/Shapes.cpp
+  core/Slots.cpp
   core/TiedTensors.cpp
   core/Trace.cpp
   cpu/CodeImage.cpp

@@ -222,6 +222,21 @@ uint32_t ArtifactContents::addConstant(ElementsAttr elements) {
   return entry->second;
 }
 
+uint32_t ArtifactContents::addSlot(FusionOp writer, unsigned buffer,
+                                   int64_t offset) {
+  Expr bytes = buffer < writer.getNumResults()
+                   ? byteCount(writer.getResult(buffer))
+                   : Expr(writtenBuffers(writer)[buffer].bytes);
+  Slot slot{
+      offset,
+      static_cast<int64_t>(llvm::alignTo(bytes.upperBound(), bufferAlignment)),
+      bytes};
+  auto index = llvm::find(slots, slot) - slots.begin();
+  if (index == std::ssize(slots))
+    slots.push_back(slot);
+  return index;
+}
+
 std::unique_ptr<fb::BufferRefT>
 ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
   auto reference = std::make_unique<fb::BufferRefT>();
@@ -236,9 +251,12 @@ ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
         fusion.getBuffersAttr()[buffer - fusion.getNumOperands()]);
     if (place.getKind() == BufferKind::Output)
       return at(resultPlaces[place.getPosition()]);
-    bool isState = place.getKind() == BufferKind::State;
-    return at({isState ? fb::BufferKind::State : fb::BufferKind::Workspace, 0,
-               place.getPosition()});
+    int64_t position = place.getPosition();
+    if (place.getKind() == BufferKind::State)
+      return at({fb::BufferKind::State, 0, position});
+    return at({fb::BufferKind::Workspace,
+               addSlot(fusion, buffer - fusion.getNumOperands(), position),
+               position});
   }
 
   Value input = fusion.getOperand(buffer);
@@ -355,6 +373,7 @@ std::unique_ptr<fb::RegionT>
 ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
                           const Variant &variant) {
   auto region = std::make_unique<fb::RegionT>();
+  slots.clear();
   for (auto [fusion, kernel] :
        llvm::zip_equal(function.getOps<FusionOp>(), kernels)) {
     Owned<fb::LaunchT> launch = convert(fusion, variant.kernel(kernel));
@@ -364,6 +383,18 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
     step.action.Set(std::move(*launch));
     llvm::append_range(step.after,
                        fusion.getAfter().value_or(ArrayRef<int64_t>()));
+  }
+  // Segments share their workspace. With state, a size changes on every run,
+  // and buffers that stay put spare the runtime patching its graph.
+  func::FuncOp whole = variant.function.get();
+  if (!whole.getOps<SegmentOp>().empty() || !stateTensors(whole).empty() ||
+      llvm::all_of(slots, [](auto &slot) { return slot.bytes.isConstant(); }))
+    return region;
+  for (const Slot &slot : slots) {
+    auto &entry = *region->slots.emplace_back(std::make_unique<fb::SlotT>());
+    entry.offset = slot.offset;
+    entry.capacity = slot.capacity;
+    entry.bytes = convert(slot.bytes);
   }
   return region;
 }

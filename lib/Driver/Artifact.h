@@ -41,6 +41,14 @@ private:
     Expr offset = 0;
   };
 
+  /// A buffer of the workspace.
+  struct Slot {
+    int64_t offset, capacity;
+    Expr bytes;
+    bool operator==(const Slot &) const = default;
+  };
+
+  uint32_t addSlot(FusionOp writer, unsigned buffer, int64_t offset);
   void findPlaces(mlir::func::FuncOp function);
   void addSignature(mlir::func::FuncOp function);
   Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
@@ -66,6 +74,8 @@ private:
 
   Weights weights;
   std::vector<Place> argumentPlaces, resultPlaces;
+  /// Those of the region that is being converted.
+  std::vector<Slot> slots;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
   std::deque<ConstantData> constantData;
 };

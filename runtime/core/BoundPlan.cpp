@@ -2,6 +2,7 @@
 
 #include "runtime/core/BoundPlan.h"
 
+#include "runtime/core/Slots.h"
 #include "runtime/format/Size.h"
 #include "runtime/format/Validate.h"
 
@@ -51,6 +52,8 @@ public:
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindTiedSizes());
     const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
+    ATLAS_ASSIGN(slots, PackedSlots::pack(whole, dimensions));
+    plan.workspaceBytes = slots.bytes.value_or(plan.workspaceBytes);
     if (segment || !hasControlFlow(whole))
       ATLAS_TRY(bindSteps(segment ? *segment : whole));
     removeImpliedEdges(plan.steps);
@@ -76,6 +79,7 @@ private:
   const fb::VariantT &variant;
   Dimensions dimensions;
   const fb::SizeClassT *sizeClass = findSizeClass(variant, dimensions);
+  PackedSlots slots;
   BoundPlan plan;
 };
 
@@ -113,6 +117,12 @@ int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
 Result<BoundBuffer> Binder::bindBuffer(const fb::BufferRefT &buffer,
                                        int64_t bytes) const {
   ATLAS_ASSIGN(int64_t offset, count(buffer.offset));
+  if (buffer.kind == fb::BufferKind::Workspace && slots.bytes) {
+    if (buffer.index >= slots.shifts.size() ||
+        offset < slots.shifts[buffer.index])
+      return failure(Code::InvalidArtifact, "a buffer lies outside its slot");
+    offset -= slots.shifts[buffer.index];
+  }
   if (offset > capacity(buffer) - bytes)
     return failure(Code::InvalidArtifact, bytes, " bytes at offset ", offset,
                    " lie outside a buffer of ", capacity(buffer), " bytes");

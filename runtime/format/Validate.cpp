@@ -227,6 +227,13 @@ Status Validator::checkStep(const fb::StepT &step, size_t index,
 Status Validator::checkPlan(const fb::RegionT *plan,
                             const fb::VariantT &variant) const {
   ATLAS_TRY(require(plan != nullptr, "the plan is missing"));
+  for (const auto &slot : plan->slots) {
+    constexpr int64_t largest = int64_t{1} << 56;
+    ATLAS_TRY(checkSize(slot->bytes));
+    ATLAS_TRY(require(std::min(slot->offset, slot->capacity) >= 0 &&
+                          std::max(slot->offset, slot->capacity) < largest,
+                      "a slot lies outside the workspace"));
+  }
   for (size_t i = 0; i < plan->steps.size(); ++i)
     ATLAS_TRY(checkStep(*plan->steps[i], i, variant).within("step ", i));
   return {};

@@ -188,6 +188,9 @@ Result<TilePlan> Planner::run() {
   ATLAS_TRY(checkTiling(tiling));
   if (!model.variant().tied.empty())
     return refuse("the model has state, which each tile would change");
+  for (const auto &dimension : module.dimensions)
+    if (dimension->from_data)
+      return refuse("the size '", dimension->name, "' depends on the data");
   ATLAS_TRY(findImage());
   ATLAS_TRY(chooseTile());
   describeInputs();

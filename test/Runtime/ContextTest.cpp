@@ -126,6 +126,39 @@ TEST(Plan, AnEmptyStepPassesItsDependenciesOn) {
   EXPECT_EQ(bind(1).steps[4].after, Steps{3});
 }
 
+TEST(Plan, ASmallerRunClosesTheGapsInItsWorkspace) {
+  ModuleBuilder b;
+  Size n = b.dimension("n", 1, 8);
+  b.cudaVariant();
+  b.workspace(5120);
+  std::vector<Arg> args;
+  auto addSlot = [&](int64_t offset, int64_t capacity, const Size &bytes) {
+    auto &slots = b.variant().plan->slots;
+    args.emplace_back(Buffer{fb::BufferKind::Workspace,
+                             static_cast<uint32_t>(slots.size()), offset + 16});
+    fb::SlotT &slot = *slots.emplace_back(std::make_unique<fb::SlotT>());
+    slot.offset = offset;
+    slot.capacity = capacity;
+    slot.bytes = bytes.build();
+  };
+  addSlot(4096, 1024, n * 128);
+  addSlot(0, 2048, n * 256);
+  addSlot(2048, 2048, n * 256);
+  addSlot(0, 3072, 3072);
+  b.launch(b.cudaKernel("k", "", 32), {1}, args);
+  auto layOut = [&](int64_t value) {
+    rt::BoundPlan plan =
+        *rt::BoundPlan::bind(b.module, b.variant(), {&value, 1});
+    std::vector<int64_t> places;
+    for (const rt::BoundArg &arg : plan.steps[0].asLaunch()->args)
+      places.push_back(std::get<rt::BoundBuffer>(arg).offset - 16);
+    places.push_back(plan.workspaceBytes);
+    return places;
+  };
+  EXPECT_EQ(layOut(8), (std::vector<int64_t>{4096, 0, 2048, 0, 5120}));
+  EXPECT_EQ(layOut(1), (std::vector<int64_t>{3072, 0, 256, 0, 3328}));
+}
+
 TEST(Plan, RefusesSizesThatDoNotFit) {
   ModuleBuilder b;
   Size n = b.dimension("n", 0, INT64_MAX);
