@@ -77,6 +77,7 @@ static Axis passesThrough(OpOperand &operand, int64_t axis) {
       })
       .Case([&](MatmulOp op) { return throughMatmul(op, isFirst, axis); })
       .Case([&](ConvOp) { return keptIf(isFirst && axis == 0, axis); })
+      .Case([&](FftOp) { return keptIf(axis == 0 || axis == 2, axis); })
       .Case([&](AttentionOp op) {
         bool isQueryRow = isFirst && axis == rank - 2 && !op.getDiagonal();
         return keptIf(axis < rank - 2 || isQueryRow, axis);

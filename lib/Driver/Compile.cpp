@@ -46,6 +46,10 @@ static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
     module.batch_refusal = "the model has state";
     return;
   }
+  if (llvm::any_of(module.dimensions, [](auto &d) { return d->from_data; })) {
+    module.batch_refusal = "some of the model's sizes depend on its data";
+    return;
+  }
   for (auto [index, dimension] : llvm::enumerate(module.dimensions))
     if (proof.dimension && proof.dimension->str() == dimension->name)
       module.batch_dimension = static_cast<int32_t>(index);

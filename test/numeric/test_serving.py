@@ -171,6 +171,23 @@ def test_dependent_rows_never_merge(backend, name):
         atlas.Batcher(load(backend, row_model(DEPENDENT[name]), "--dim batch=1:8"))
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(
+    ("body", "flags", "reason"),
+    [
+        ("(float[batch,4] y) { y = Add(x, z) }", "--state z=y", "the model has state"),
+        ("(float[?,4] y) { s = ReduceSum<keepdims=0>(z, one) k = Cast<to=9>(s) y = Compress<axis=0>(x, k) }", "", "depend on"),
+    ],
+)
+def test_state_and_sizes_from_data_prevent_merging_and_tiling(backend, body, flags, reason):
+    model = build(f"(float[batch,4] x, float[batch,4] z) => {body}", one=ints(1))
+    session = load(backend, model, f"--dim batch=1:8 {flags}")
+    with pytest.raises(atlas.Error, match=reason):
+        atlas.Batcher(session)
+    with pytest.raises(atlas.Error, match=r"cannot tile: the (model has state|size .* depends on the data)"):
+        session.run(None, {value.name: normal(2, 4) for value in session.get_inputs()}, tiling=atlas.Tiling())
+
+
 @on_devices
 def test_a_shortage_splits_then_tiles_then_explains(backend, capfd):
     model = build(
