@@ -102,9 +102,12 @@ target_link_libraries(AtlasRuntimeCore PUBLIC AtlasFormat AtlasNvrtc)
 
 # Gives a binary a private C++ library, so that it needs none on the system and
 # cannot clash with a host program's. That library's debug information is 10 MB.
+# A sanitizer must intercept the C++ library, and can't see into a private one.
 add_library(AtlasSelfContained INTERFACE)
-target_link_options(AtlasSelfContained INTERFACE -static-libstdc++
-  -static-libgcc $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-debug>)
+if(NOT CMAKE_CXX_FLAGS MATCHES -fsanitize)
+  target_link_options(AtlasSelfContained INTERFACE -static-libstdc++
+    -static-libgcc $<$<NOT:$<CONFIG:Debug,RelWithDebInfo>>:LINKER:--strip-debug>)
+endif()
 
 # The C API. The tests that inject faults link these objects themselves.
 add_library(AtlasRuntimeApi OBJECT
