@@ -22,7 +22,7 @@ Context::Context(std::shared_ptr<const Model> model,
     control.emplace(*owner, *queue);
     // Each segment is a graph. With too few kept, runs are only slower.
     (void)queue->setCachedGraphs(owner->profile().cached_plans +
-                                 2 * countSegments(plan));
+                                 2 * segmentsOf(plan).size());
   }
 }
 

@@ -3,23 +3,27 @@
 #include "runtime/core/ControlFlow.h"
 
 #include "runtime/format/Size.h"
+#include "runtime/format/Validate.h"
 
 #include <algorithm>
 
 namespace atlas::rt {
 
-size_t countSegments(const fb::RegionT &region) {
-  size_t count = 0;
-  for (const auto &step : region.steps) {
-    if (step->action.AsSegment())
-      ++count;
-    else if (const fb::BranchT *branch = step->action.AsBranch())
-      count +=
-          countSegments(*branch->on_true) + countSegments(*branch->on_false);
-    else if (const fb::LoopT *loop = step->action.AsLoop())
-      count += countSegments(*loop->body);
-  }
-  return count;
+std::vector<const fb::RegionT *> segmentsOf(const fb::RegionT &plan) {
+  if (!hasControlFlow(plan))
+    return {&plan};
+  std::vector<const fb::RegionT *> segments, pending{&plan};
+  for (size_t next = 0; next < pending.size(); ++next)
+    for (const auto &step : pending[next]->steps) {
+      if (const fb::SegmentT *segment = step->action.AsSegment())
+        segments.push_back(segment->region.get());
+      else if (const fb::BranchT *branch = step->action.AsBranch())
+        pending.insert(pending.end(),
+                       {branch->on_true.get(), branch->on_false.get()});
+      else if (const fb::LoopT *loop = step->action.AsLoop())
+        pending.push_back(loop->body.get());
+    }
+  return segments;
 }
 
 Result<Address> ControlFlow::locate(const fb::BufferRefT &buffer, int64_t bytes,

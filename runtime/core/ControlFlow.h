@@ -19,8 +19,9 @@
 
 namespace atlas::rt {
 
-/// The segments in a region, at any depth; 0 if it is one graph of launches.
-size_t countSegments(const fb::RegionT &region);
+/// The regions of launches and copies in a plan, at any depth; or if it has no
+/// control flow, the plan itself.
+std::vector<const fb::RegionT *> segmentsOf(const fb::RegionT &plan);
 
 class ControlFlow {
 public:

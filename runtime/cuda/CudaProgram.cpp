@@ -2,6 +2,7 @@
 
 #include "runtime/cuda/CudaProgram.h"
 
+#include "runtime/core/ControlFlow.h"
 #include "runtime/cuda/Jit.h"
 #include "runtime/format/Container.h"
 #include "runtime/support/System.h"
@@ -21,14 +22,13 @@ std::vector<uint32_t> usedConstants(const fb::VariantT &variant) {
     if (buffer && buffer->kind == fb::BufferKind::Constant)
       used.push_back(buffer->index);
   };
-  std::vector<const fb::StepT *> steps;
-  auto addSteps = [&](const fb::RegionT &plan) {
-    for (const auto &step : plan.steps)
-      steps.push_back(step.get());
-  };
-  addSteps(*variant.plan);
+  std::vector<const fb::RegionT *> regions = segmentsOf(*variant.plan);
   for (const auto &sizeClass : variant.size_classes)
-    addSteps(*sizeClass->plan);
+    regions.push_back(sizeClass->plan.get());
+  std::vector<const fb::StepT *> steps;
+  for (const fb::RegionT *region : regions)
+    for (const auto &step : region->steps)
+      steps.push_back(step.get());
   for (const fb::StepT *step : steps) {
     if (const fb::CopyT *copy = step->action.AsCopy()) {
       note(copy->source.get());
