@@ -196,8 +196,8 @@ static Tensors directOperator(Request &request) {
 // Random features
 //===----------------------------------------------------------------------===//
 
-/// The features, the frequencies and the phases.
-static Tensors drawFeatures(const Problem &problem) {
+/// cos(X W + b), W and b.
+static Tensors drawWaves(const Problem &problem) {
   int64_t count = problem.featureCount();
   Random random(problem.request.seed());
   std::vector<double> frequencies, phases;
@@ -218,18 +218,23 @@ static Tensors drawFeatures(const Problem &problem) {
           .cast(x.type())
           .mT();
   Tensor b = constantOf(x.graph(), float64, {count}, phases).cast(x.type());
-  Tensor features = cos(wideProduct(x, w) + widened(b)) *
-                    std::sqrt(2 / static_cast<double>(count));
-  return {features.convert(x.type()), w, b};
+  return {cos(matmul(x, w) + b), w, b};
 }
 
+/// The two features' factors of sqrt(2 / F) meet in the small middle matrix.
 static Tensor byRandomFeatures(const Problem &problem, const Tensor &values) {
-  Tensor features = drawFeatures(problem).front();
-  return matmul(features, matmul(features.mT(), values));
+  Tensor waves = drawWaves(problem).front();
+  Tensor middle = wideProduct(waves.mT(), values) *
+                  (2 / static_cast<double>(problem.featureCount()));
+  return matmul(waves, middle.convert(values.type()));
 }
 
 static Tensors randomFeatures(Request &request) {
-  return drawFeatures(Problem(request, request.floats(0, "points", 2, 2)));
+  Problem problem(request, request.floats(0, "points", 2, 2));
+  Tensors drawn = drawWaves(problem);
+  double scale = std::sqrt(2 / static_cast<double>(problem.featureCount()));
+  drawn[0] = (widened(drawn[0]) * scale).convert(problem.points.type());
+  return drawn;
 }
 
 static Tensors randomFeatureOperator(Request &request) {

@@ -132,6 +132,18 @@ def test_random_features(backend, kernel):
     assert abs(slope + 0.5) < 0.1 and np.all(np.abs(errors * counts**0.5 - 1) < 0.35)
 
 
+def test_random_features_in_float16(backend):
+    x, values = normal(1000, 32, dtype=np.float16), normal(1000, 16, dtype=np.float16)
+    options = {"bandwidth": 6, "features": 320}
+
+    def graph(x, v):
+        return library.random_feature_operator(x, v, **options), *library.random_features(x, **options)[1:]
+
+    product, frequencies, phases = evaluate(backend, graph, x, values, precision="tf32")
+    exact = np.sqrt(2 / 320) * np.cos(x.astype(np.float64) @ frequencies + phases)
+    assert_near([product], [exact @ (exact.T @ values)], 1e-3)
+
+
 @pytest.mark.parametrize("kernel", KERNELS)
 def test_nystrom(backend, kernel):
     x, values, landmarks = normal(700, 2) + 50, normal(700, 3), normal(100, 2) + 50

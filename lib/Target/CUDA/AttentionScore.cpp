@@ -21,12 +21,20 @@ static Value multiply(CodeBuilder &b, Value value, double factor) {
                     broadcastLanes(b, constant, laneCount(value)));
 }
 
-/// `value` as an f16 tensor and a constant factor, which is 1 if it has none.
-/// Only f16 leaves f32 the range and the precision to move factors freely.
+/// Whether a value of a score region needs so little of f32's range and
+/// precision that factors can move freely: it is f16, or makes weights that
+/// are.
+static bool isCoarse(Value value) {
+  auto op = cast<AttentionOp>(value.getParentBlock()->getParentOp());
+  return elementTypeOf(value).isF16() ||
+         (elementTypeOf(value).isF32() && !op.getSoftmax() &&
+          elementTypeOf(op.getValue()).isF16());
+}
+
+/// `value` as a coarse tensor and a constant factor, which is 1 if it has none.
 static std::pair<Value, double> splitFactor(Value value) {
   auto product = value.getDefiningOp<BinaryOp>();
-  if (product && product.getKind() == BinaryKind::Mul &&
-      elementTypeOf(value).isF16())
+  if (product && product.getKind() == BinaryKind::Mul && isCoarse(value))
     for (unsigned side : {1, 0})
       if (std::optional<double> factor = matchScalar(product.getOperand(side));
           factor && std::isnormal(*factor))
@@ -37,7 +45,8 @@ static std::pair<Value, double> splitFactor(Value value) {
 /// The weights that the kernel uses, and what its sums then lack.
 static std::pair<Value, double> splitDeferredFactor(AttentionOp op) {
   Value score = op.getYieldedScore();
-  return op.getSoftmax() || !score ? std::pair(score, 1.0) : splitFactor(score);
+  bool mayDefer = !op.getSoftmax() && score && elementTypeOf(score).isF16();
+  return mayDefer ? splitFactor(score) : std::pair(score, 1.0);
 }
 
 namespace {
@@ -90,7 +99,7 @@ private:
       return true;
     if (auto cast = value.getDefiningOp<CastOp>())
       return cast.getRelaxed() && isLinear(cast.getInput());
-    if (!value.hasOneUse() || !elementTypeOf(value).isF16())
+    if (!value.hasOneUse() || !isCoarse(value))
       return false;
     auto binary = value.getDefiningOp<BinaryOp>();
     return splitFactor(value).first != value ||
@@ -123,7 +132,7 @@ private:
   /// The bare special-function instruction. That for an angle loses as much to
   /// its range reduction as an f32 sum of that size has lost already.
   Value approximate(UnaryOp unary) {
-    if (!unary.getApproximate() || !elementTypeOf(unary).isF16())
+    if (!unary.getApproximate() || !isCoarse(unary))
       return {};
     auto call = [&](StringRef function, double factor) {
       Value argument = emit(unary.getInput(), factor);
