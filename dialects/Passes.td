@@ -118,7 +118,9 @@ def PackOperandsPass : Atlas_Pass<"pack-operands"> {
   let description = [{
     Weights are stored with k contiguous. A convolution whose windows tile its
     input, as a 1x1's do, becomes a matmul. One of a few channels reads a padded
-    copy of its input in which each block of `strides` pixels is one pixel.
+    copy of its input in which each block of `strides` pixels is one pixel. A
+    transposed convolution gets a filter for each phase of its result, and so skips
+    the zeros in its input.
   }];
 }
 
@@ -127,7 +129,8 @@ def MergeContractionsPass : Atlas_Pass<"merge-contractions"> {
   let description = [{
     Two matmuls that are summed become one, of their inputs side by side and their
     weights joined, where the kernel can read both inputs in place. The narrow
-    groups of a convolution become wider ones, with block-diagonal filters.
+    groups of a convolution become wider ones, with block-diagonal filters. A large
+    matmul gets aligned copies of operands that can't be read in whole accesses.
   }];
   let options = [Atlas_TargetOption];
 }
@@ -137,9 +140,7 @@ def PackPanelsPass : Atlas_Pass<"pack-panels"> {
   let description = [{
     The right operand of a matmul or a convolution is stored in panels of 16
     columns, each a run of memory, and a depthwise filter with its channels
-    innermost. A transposed convolution gets a filter for each phase of its
-    result, and so skips the zeros in its input. The pipeline runs this for the CPU
-    alone, and then folds.
+    innermost. The pipeline runs this for the CPU alone, and then folds.
   }];
 }
 

@@ -6,9 +6,11 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "Phases.h"
+#include "Rewriting.h"
 #include "atlas/Analysis/Schedule/Contraction.h"
 #include "atlas/Dialect/Builders.h"
-#include "atlas/Dialect/Constants.h"
+
 #include "atlas/Transforms/Passes.h"
 
 #include <numeric>
@@ -66,21 +68,6 @@ static Value splitIntoBlocks(TensorBuilder &b, Value x,
   split.push_back(shape.back());
   outer.append(inner);
   return b.transpose(b.reshape(x, split), outer);
-}
-
-/// The inverse, for an `x` whose last axis holds a block's pixels.
-static Value joinBlocks(TensorBuilder &b, Value x, ArrayRef<int64_t> block) {
-  Shape split = shapeOf(x), joined = split;
-  joined.back() = floorDiv(split.pop_back_val(), product(Shape(block)));
-  SmallVector<int64_t> order{0};
-  for (auto [axis, size] : llvm::enumerate(block)) {
-    order.append({int64_t(axis) + 1, std::ssize(split)});
-    split.push_back(size);
-    joined[axis + 1] *= size;
-  }
-  order.push_back(std::ssize(split));
-  split.push_back(joined.back());
-  return b.reshape(b.transpose(b.reshape(x, split), order), joined);
 }
 
 /// `x` with all its axes from `first` on made into one.
@@ -206,88 +193,11 @@ static bool suitsSpaceToDepth(ConvOp conv) {
   });
 }
 
-/// The op that spreads out the input of a transposed convolution, with zeros
-/// between its pixels, if `conv` is such a one and its windows stay inside
-/// that.
-static PadOp spreadingOf(ConvOp conv) {
-  auto pad = conv.getInput().getDefiningOp<PadOp>();
-  auto fill = dyn_cast_if_present<FloatAttr>(pad ? matchSplat(pad.getFill())
-                                                 : TypedAttr());
-  Shape filter = shapeOf(conv.getFilter()), result = shapeOf(conv);
-  if (!fill || !fill.getValue().isZero() || allAre(pad.getSteps(), 1) ||
-      !allAre(conv.getStrides(), 1) || !allAre(conv.getDilations(), 1) ||
-      !allAre(conv.getPadding(), 0) || !product(filter).isConstant())
-    return {};
-  Shape padded = shapeOf(pad), input = shapeOf(pad.getInput());
-  for (auto [axis, low, step] :
-       llvm::enumerate(pad.getLow().getValues(), pad.getSteps())) {
-    bool suits =
-        axis == 0 || axis + 1 == input.size()
-            ? low == 0 && step == 1 && padded[axis] == input[axis]
-            : low.isConstant() && provablyAtMost(0, low) &&
-                  provablyLess(low, filter[axis]) &&
-                  provablyAtMost(result[axis] + filter[axis] - 1, padded[axis]);
-    // Some filters gain zeros, which strict arithmetic must not multiply by.
-    bool addsZeros = step > 1 && !(filter[axis].isMultipleOf(step) &&
-                                   (low + 1).isMultipleOf(step));
-    if (!suits || (addsZeros && !usesTensorCores(conv)))
-      return {};
-  }
-  return pad;
-}
-
-/// Such a convolution becomes one of the input as it was, in which a pixel has
-/// the channels of a whole block of the result. Returns the new convolution.
-static ConvOp depthToSpace(ConvOp conv, PadOp spreading) {
-  TensorBuilder b(conv);
-  ArrayRef<int64_t> block = spreading.getSteps().drop_front().drop_back();
-  Shape filter = shapeOf(conv.getFilter()), result = shapeOf(conv);
-  Shape before(filter.size(), 0), spatial;
-  auto axes = std::ssize(block);
-  Window window{
-      SmallVector<int64_t, 4>(axes, 1), SmallVector<int64_t, 4>(axes, 1), {}};
-  for (auto [axis, step] : llvm::enumerate(block)) {
-    int64_t low = spreading.getLow().getValues()[axis + 1].upperBound();
-    window.padding.push_back(low / step);
-    before[axis + 1] = step - 1 - low % step;
-    filter[axis + 1] =
-        ceilDiv(filter[axis + 1] + before[axis + 1], step) * step;
-    spatial.push_back(ceilDiv(result[axis + 1], step));
-  }
-
-  // [O, taps..., block..., C], where later taps serve earlier places in a
-  // block.
-  Value zero = b.scalar(elementTypeOf(conv.getFilter()), 0);
-  Value taps =
-      splitIntoBlocks(b, b.pad(conv.getFilter(), zero, before, filter), block);
-  Shape split = shapeOf(taps), starts(split.size(), 0);
-  SmallVector<int64_t> steps(split.size(), 1), order;
-  for (auto [axis, step] : llvm::enumerate(block)) {
-    order.push_back(1 + axes + int64_t(axis));
-    starts[order.back()] = step - 1;
-    steps[order.back()] = -1;
-  }
-  llvm::append_range(order, llvm::seq(axes + 1));
-  order.push_back(2 * axes + 1);
-  Shape wide(ArrayRef(split).take_front(axes + 1));
-  wide.front() *= product(Shape(block));
-  wide.push_back(split.back());
-  Value weights =
-      b.reshape(b.transpose(b.slice(taps, starts, split, steps), order), wide);
-  Value blocks = b.conv(spreading.getInput(), weights, window, 1, spatial,
-                        elementTypeOf(conv));
-  blocks.getDefiningOp<ConvOp>().setTf32(conv.getTf32());
-  replace(conv, b.slice(joinBlocks(b, blocks, block), Shape(result.size(), 0),
-                        result, SmallVector<int64_t>(result.size(), 1)));
-  return blocks.getDefiningOp<ConvOp>();
-}
-
 /// The contraction that `conv` has become.
 static Operation *rewrite(ConvOp conv) {
   if (conv.getGroups() != 1 || elementCount(conv).upperBound() == 0)
     return conv;
-  if (PadOp spreading = spreadingOf(conv))
-    conv = depthToSpace(conv, spreading);
+
   // The copy engine reads patches of whole channels in place, if not too far
   // apart.
   constexpr int64_t longestStride = 8;
@@ -346,6 +256,11 @@ namespace {
 
 struct PackOperandsPass : impl::PackOperandsPassBase<PackOperandsPass> {
   void runOnOperation() override {
+    for (Operation *op : opsOf(getOperation()))
+      if (auto conv = dyn_cast<ConvOp>(op))
+        splitIntoPhases(conv);
+    eraseUnusedOps(getOperation());
+
     SmallVector<Operation *> contractions;
     getOperation()->walk([&](Operation *op) {
       if (isa<MatmulOp, ConvOp>(op))

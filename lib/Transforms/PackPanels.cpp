@@ -7,7 +7,6 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Phases.h"
 #include "Rewriting.h"
 
 #include "atlas/Analysis/Schedule/Cpu.h"
@@ -77,10 +76,6 @@ static bool isWeights(Value value) {
 namespace {
 struct PackPanelsPass : impl::PackPanelsPassBase<PackPanelsPass> {
   void runOnOperation() override {
-    for (Operation *op : opsOf(getOperation()))
-      if (auto conv = dyn_cast<ConvOp>(op); conv && isWeights(conv.getFilter()))
-        splitIntoPhases(conv);
-    eraseUnusedOps(getOperation());
     for (Operation *op : opsOf(getOperation())) {
       std::optional<cpu::Contraction> product = cpu::Contraction::of(op);
       if (!product || !isWeights(product->rhs()))

@@ -116,6 +116,7 @@ void splitIntoPhases(ConvOp conv) {
   Value pixels = b.transpose(pad.getInput(), order);
   Value phased = b.conv(pixels, phaseFilters(b, conv.getFilter(), *axes),
                         window, 1, extents, elementTypeOf(conv));
+  phased.getDefiningOp<ConvOp>().setTf32(conv.getTf32());
   conv.replaceAllUsesWith(interleavePhases(b, phased, *axes, shapeOf(conv)));
 }
 

@@ -325,7 +325,7 @@ def test_one_triangle_of_symmetric_products(backend, size, settings):
 @pytest.mark.backends("cpu", "cuda")
 @pytest.mark.parametrize("flags", [[], ["--precision", "fp32"]], ids=["tf32", "strict"])
 def test_transposed_convolutions(backend, flags):
-    """They are computed from the input as it is, a block of the result at a time."""
+    """Where the strides divide the window, they are computed a block of the result at a time."""
     problems = Problems("float")
     for window, settings in (
         ((2, 2), "strides=[2,2]"),

@@ -6,7 +6,6 @@
 //   run, vector          depthwise: a thread's pixels, and its channels
 //   tile_m, tile_n       the tile
 //   threads, vector      skinny: in a block, and what each reads at a time
-//   prefetch             skinny: 1 to bring a block's B into L2 at its start
 //   tile_k               mma and fma: the step along k
 //   warps_m, warps_n     mma: how the warps share the tile
 //   stages               mma: the steps that shared memory holds
@@ -158,30 +157,20 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
   int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(rows), skinnyTileRows);
   auto useful = int64_t(llvm::alignTo(vectors, 32));
   SmallVector<RankedSchedule> candidates;
-  for (int64_t most : {256, 128, 512})
-    for (int64_t tileN : {8, 4, 2, 16})
-      for (int64_t release : {0, 1})
-        for (int64_t ahead : {0, 1, 2, 3})
-          for (bool prefetch : {false, true}) {
-            int64_t threads = std::min(useful, most);
-            if ((most != 256 && useful <= std::min<int64_t>(most, 256)) ||
-                tileM * tileN > 32 ||
-                (prefetch + release + ahead > 0 && target.capability < 90))
-              continue;
-            // Too few blocks would leave multiprocessors idle.
-            bool isSparse = c->tiles(tileM, tileN).upperBound() <
-                            target.multiprocessors / 2;
-            candidates.push_back(
-                {isSparse ? double(tileN) : 0,
-                 ScheduleAttr::get(fusion.getContext(), "skinny",
-                                   {{"tile_m", tileM},
-                                    {"tile_n", tileN},
-                                    {"threads", threads},
-                                    {"vector", width},
-                                    {"prefetch", prefetch},
-                                    {"release", release},
-                                    {"ahead", ahead}})});
-          }
+  for (int64_t threads : {std::min<int64_t>(useful, 256), int64_t(512)})
+    for (int64_t tileN : {8, 4, 2, 16}) {
+      if (threads > useful || tileM * tileN > 32)
+        continue;
+      // Too few blocks would leave multiprocessors idle.
+      bool isSparse =
+          c->tiles(tileM, tileN).upperBound() < target.multiprocessors / 2;
+      candidates.push_back({isSparse ? double(tileN) : 0,
+                            ScheduleAttr::get(fusion.getContext(), "skinny",
+                                              {{"tile_m", tileM},
+                                               {"tile_n", tileN},
+                                               {"threads", threads},
+                                               {"vector", width}})});
+    }
   return fastestFirst(candidates);
 }
 

@@ -191,12 +191,6 @@ CudaKernel emitSkinny(KernelWriter &writer) {
   Contraction c = begin(writer, "contraction_skinny.cuh");
   addConstants(writer, "int", {{"threads", writer.schedule()["threads"]}});
   ScheduleAttr schedule = writer.schedule();
-  addConstants(writer, "int",
-               {{"prefetch", schedule["prefetch"]},
-                {"release", schedule["release"]},
-                {"ahead", schedule["ahead"]},
-                {"wave", writer.target().multiprocessors * 3 * 256 * 8 /
-                             schedule["threads"] / schedule["tile_n"]}});
   addPrologue(writer, c, schedule["vector"]);
   if (canReadLinesEarly(c, writer.target()) &&
       schedule["vector"] == c.access(Side::B).width)

@@ -7,7 +7,6 @@
 //
 //   threads     the block's size, in whole warps
 //   lineOfB(b, n)   if present, the address of a line that may be read early
-//   prefetch    whether to bring the rest of the block's lines into L2 too
 //   rowSums     0, 1 or 2: the sums over a row that A is made with, as by a
 //               norm. loadA then takes them too.
 //   term(m, k), term(m, k, first)   what the vector at k adds to each
@@ -78,44 +77,29 @@ public:
   }
 };
 
-/// Waits for the kernel's producers, with B's first vectors on their way.
+/// Waits for the kernel's producers, and loads the thread's first vector of
+/// each line of B: beforehand, if it may.
 template <typename Op, typename Vector>
-ATLAS_DEVICE void startEarly(const Operand<Op, Axis::N> &b,
-                             Vector (&right)[Op::tileN]);
-
+ATLAS_DEVICE void loadFirstVectors(const Operand<Op, Axis::N> &b,
+                                   Vector (&right)[Op::tileN]) {
+  constexpr int stride = Op::threads * Op::b.width;
+  int k = threadIdx.x * Op::b.width;
 #if __CUDA_ARCH__ >= 900
-/// Brings the lines of a block into L2, from `k` on.
-template <typename Op>
-ATLAS_DEVICE void prefetchLines(const Op &op, u32 block, int k) {
-  if (threadIdx.x >= Op::tileN || block >= gridDim.x || k >= op.depth())
-    return;
-  Tile tile = TileOrder<Op>(op)[block];
-  int line = Operand<Op, Axis::N>(op, tile).clamp(threadIdx.x);
-  prefetchRange(op.lineOfB(tile.b, line) + k,
-                (op.depth() - k) * sizeof(typename Op::Element));
-}
-
-template <typename Op, typename Vector>
-ATLAS_DEVICE void startEarly(const Operand<Op, Axis::N> &b,
-                             Vector (&right)[Op::tileN]) {
-  constexpr int width = Op::b.width, stride = Op::threads * width;
-  int k = threadIdx.x * width;
+  if constexpr (requires { b.op.lineOfB(0, 0); }) {
+#pragma unroll
+    for (int n = 0; n < Op::tileN; ++n)
+      right[n] =
+          isInside<stride>(k, b.op.depth())
+              ? bitCast<Vector>(loadNow(b.op.lineOfB(b.batch, b.clamp(n)) + k))
+              : Vector{};
+    return waitForProducers();
+  }
+#endif
+  waitForProducers();
 #pragma unroll
   for (int n = 0; n < Op::tileN; ++n)
-    right[n] =
-        isInside<stride>(k, b.op.depth())
-            ? bitCast<Vector>(loadNow(b.op.lineOfB(b.batch, b.clamp(n)) + k))
-            : Vector{};
-  if constexpr (Op::prefetch)
-    prefetchLines(b.op, blockIdx.x, stride);
-  if constexpr (Op::ahead & 2)
-    if (blockIdx.x < Op::wave)
-      prefetchLines(b.op, blockIdx.x + Op::wave, 0);
-  waitForProducers();
-  if constexpr (Op::ahead & 1)
-    prefetchLines(b.op, blockIdx.x + (Op::ahead & 2 ? 2 : 1) * Op::wave, 0);
+    right[n] = b.template load<stride>(n, k);
 }
-#endif
 
 template <typename Op>
 ATLAS_DEVICE void contractSkinny(const Op &op) {
@@ -129,18 +113,8 @@ ATLAS_DEVICE void contractSkinny(const Op &op) {
   int first = threadIdx.x * width;
 
   Vec<typename Op::Element, width> right[Op::tileN];
-  if constexpr (Op::release == 0)
-    releaseConsumers();
-  if constexpr (requires { op.lineOfB(0, 0); }) {
-    startEarly(b, right);
-  } else {
-    waitForProducers();
-#pragma unroll
-    for (int n = 0; n < Op::tileN; ++n)
-      right[n] = b.template load<stride>(n, first);
-  }
-  if constexpr (Op::release == 1)
-    releaseConsumers();
+  releaseConsumers();
+  loadFirstVectors(b, right);
 
   SharedEpilogue<Op, Op::tileM, Op::threads> epilogue(op, tile);
   SkinnyRow<Op> rows[Op::tileM];

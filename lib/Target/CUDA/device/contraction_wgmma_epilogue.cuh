@@ -95,10 +95,10 @@ public:
 };
 
 /// The epilogue of a warp group's sums, a vector (a piece) at a time. Pieces
-/// alternate between the thread's two rows. They go down a strip of columns, a
-/// slab wide or else a vector wide, before the next, so that what a column
-/// needs is soon done with. Loads run some pieces ahead; constructing the
-/// epilogue issues the first ones.
+/// alternate between the thread's two rows. They go down a strip of 64 columns,
+/// a whole line of memory, before the next. Where registers are short a strip
+/// is one vector wide, so that what a column needs is sooner done with. Loads
+/// run some pieces ahead; constructing the epilogue issues the first ones.
 template <typename Op>
 class RegisterEpilogue {
   using Sums = OwnedSums<Op>;
@@ -106,7 +106,8 @@ class RegisterEpilogue {
   static constexpr int width = Op::output.width;
   /// The vectors that a thread has in each row, and in each row of a strip.
   static constexpr int runs = Op::tileN / Op::splits / 4 / width;
-  static constexpr int stripRuns = Op::slabs > 0 ? 16 / width : 1;
+  static constexpr bool crowded = sizeof(Sums) > 128 * sizeof(float);
+  static constexpr int stripRuns = Op::slabs == 0 && crowded ? 1 : 16 / width;
   static constexpr int pieces = Sums::blocks * 2 * runs;
   static constexpr int ahead =
       smaller(pieces, ceilDiv<int>(4 * Op::lookahead, sizeof(Fetched)));
