@@ -37,6 +37,9 @@ if(ATLAS_BUILD_COMPILER)
   set_target_properties(atlas_compiler atlas-compile atlas-opt PROPERTIES
     INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
   set_target_properties(atlas_compiler PROPERTIES EXPORT_NAME Compiler)
+  # The library finds its own dependencies, though a linker with a sysroot can't.
+  target_link_options(atlas_compiler
+    INTERFACE $<INSTALL_INTERFACE:LINKER:--allow-shlib-undefined>)
   install(TARGETS atlas_compiler EXPORT AtlasCompiler COMPONENT compiler
     INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
   install(TARGETS atlas-compile atlas-opt COMPONENT compiler)
