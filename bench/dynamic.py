@@ -19,11 +19,15 @@ NEW_SHAPES = 24
 Sizes = dict[str, int]
 
 
+def shape_of(declared: atlas.TensorInfo, sizes: Sizes) -> list[int]:
+    return [sizes[extent] if isinstance(extent, str) else extent for extent in declared.shape]
+
+
 def draw(session: atlas.Session, sizes: Sizes) -> dict[str, Any]:
     """Floats are standard normal, and integers 1, which suits both tokens and masks."""
     feed = {}
     for declared in session.get_inputs():
-        shape = [sizes[extent] if isinstance(extent, str) else extent for extent in declared.shape]
+        shape = shape_of(declared, sizes)
         values = np.random.default_rng(0).standard_normal(shape) if "float" in declared.dtype else np.ones(shape)
         feed[declared.name] = values.astype(declared.dtype)
     return feed
@@ -39,9 +43,15 @@ def first_run_costs(session: atlas.Session) -> list[tuple[float, Sizes]]:
             for name, (least, most) in session.dims.items()
         }
         feed, times = draw(session, sizes), []
+        # The first touch of an output's fresh pages would be NumPy's cost, so it is done beforehand.
+        out = {
+            declared.name: np.ones(shape_of(declared, sizes), declared.dtype)
+            for declared in session.get_outputs()
+            if all(isinstance(extent, int) or extent in sizes for extent in declared.shape)
+        }
         for _ in range(4):
             start = time.perf_counter()
-            session.run(None, feed)
+            session.run(None, feed, out=out)
             times.append(1e3 * (time.perf_counter() - start))
         costs.append((times[0] - statistics.median(times[1:]), sizes))
     return sorted(costs, key=lambda cost: cost[0])

@@ -2,6 +2,9 @@ atlas_add_library(AtlasDriver
   SOURCES
     Api.cpp
     Artifact.cpp
+    Comparison/Comparison.cpp
+    Comparison/Probes.cpp
+    Comparison/Trial.cpp
     Compile.cpp
     ControlSteps.cpp
     GraphApi.cpp

@@ -3,12 +3,14 @@
 #include "Compile.h"
 
 #include "Artifact.h"
+#include "Comparison/Comparison.h"
 #include "Listings.h"
 #include "Loading.h"
 #include "LocalGpu.h"
 #include "Registry.h"
 #include "Tuner.h"
 #include "atlas/Analysis/Rows.h"
+#include "atlas/Analysis/State.h"
 #include "atlas/Dialect/ControlOps.h"
 #include "atlas/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
@@ -81,6 +83,7 @@ private:
   LogicalResult list(Variant &variant, raw_ostream &os);
   LogicalResult writeListing();
   LogicalResult writeArtifact();
+  LogicalResult writeComparison();
   LogicalResult check(const rt::Status &status) {
     if (status.ok())
       return success();
@@ -346,6 +349,20 @@ LogicalResult Compilation::writeArtifact() {
   return success();
 }
 
+LogicalResult Compilation::writeComparison() {
+  const Target *target = chooseComparedTarget(options.targets);
+  if (!target)
+    return emitError(UnknownLoc::get(&context),
+                     "--compare needs a target that this machine runs");
+  for (unsigned result : llvm::seq(model.function->getNumResults()))
+    model.function->removeResultAttr(
+        result, StringAttr::get(&context, replacesAttribute));
+  FailureOr<Variant> variant = lower(*model.function, *target);
+  if (failed(variant))
+    return failure();
+  return compare(*model.function, std::move(*variant), options, progress, out);
+}
+
 LogicalResult Compilation::run() {
   if (llvm::sys::fs::equivalent(options.model, options.output))
     return emitError(UnknownLoc::get(&context),
@@ -362,6 +379,8 @@ LogicalResult Compilation::run() {
   if (failed(loaded))
     return failure();
   model = std::move(*loaded);
+  if (options.compare)
+    return writeComparison();
   return options.listing == Listing::None ? writeArtifact() : writeListing();
 }
 

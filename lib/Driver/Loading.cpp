@@ -16,7 +16,8 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
                                        const Options &options) {
   const ImportOptions &import = options.import;
   if (import.shapes.empty() && import.dimensions.empty() &&
-      import.bindings.empty() && import.customOps.empty())
+      import.formulas.empty() && import.bindings.empty() &&
+      import.customOps.empty())
     return parseSourceFile<ModuleOp>(options.model, &context);
   emitError(UnknownLoc::get(&context),
             "--shape, --dim, --bind and --custom-op are for ONNX models; an "

@@ -88,8 +88,38 @@ static Error addShape(Options &options, StringRef value) {
                : misuse("'" + value + "' is not of the form INPUT=1x3x224x224");
 }
 
+/// A sum of products of numbers and of dimensions.
+static Error parseFormula(StringRef text, Expr &sum) {
+  for (StringRef term : llvm::split(text, '+')) {
+    Expr product = 1;
+    for (StringRef factor :
+         llvm::map_range(llvm::split(term, '*'),
+                         [](StringRef word) { return word.trim(); })) {
+      constexpr int64_t largestFactor = 1 << 20;
+      int64_t number = 0;
+      if (factor.empty() ||
+          product.upperBound() > maxElements / largestFactor ||
+          (llvm::isDigit(factor.front()) &&
+           (!parseExtent(factor, number) || number > largestFactor)))
+        return misuse(
+            "'" + text +
+            "' is not of the form NAME=8, NAME=1:512 or NAME=past+seq");
+      product *= llvm::isDigit(factor.front()) ? Expr(number)
+                                               : Expr::dimension(factor, 0, 1);
+    }
+    sum += product;
+  }
+  return Error::success();
+}
+
 static Error addDimension(Options &options, StringRef value) {
   auto [name, bounds] = value.rsplit('=');
+  options.import.formulas.erase(name.str());
+  if (!name.empty() && !bounds.contains(':') &&
+      llvm::any_of(bounds, llvm::isAlpha)) {
+    options.import.dimensions.erase(name.str());
+    return parseFormula(bounds, options.import.formulas[name.str()]);
+  }
   auto [low, high] = bounds.split(':');
   DimensionRange &range = options.import.dimensions[name.str()];
   if (name.empty() || !parseExtent(low, range.min) ||
@@ -131,6 +161,19 @@ static Error addState(Options &options, StringRef value) {
 
 static Error addKeptNodes(Options &options, StringRef value) {
   options.keptInFp32.push_back(value.str());
+  return Error::success();
+}
+
+static Error addInput(Options &options, StringRef value) {
+  options.inputs.push_back(value.str());
+  return Error::success();
+}
+
+static Error setTolerance(Options &options, StringRef value) {
+  double &tolerance = options.tolerance.emplace();
+  if (value.getAsDouble(tolerance) || !std::isfinite(tolerance) ||
+      tolerance < 0)
+    return misuse("'" + value + "' is not a relative error, such as 1e-3");
   return Error::success();
 }
 
@@ -220,6 +263,12 @@ static constexpr std::array flags{
          setCount<&Options::microBatches, 4096>},
     Flag{"--tensor-parallel", "N", "share each layer among N devices",
          setCount<&Options::tensorParallel, 256>},
+    Flag{"--compare", "", "run it, and find where it differs from strict fp32",
+         enable<&Options::compare>},
+    Flag{"--input", "[NAME=]FILE", "for --compare: a .npy or .pb file",
+         addInput},
+    Flag{"--tolerance", "X", "for --compare: the relative L2 error to allow",
+         setTolerance},
     Flag{"--emit", "WHAT", "print mlir, cuda, ptx, plan or dot instead",
          setListing},
     Flag{"--stop-after", "STAGE", "with --emit mlir: import, simplify... plan",
@@ -288,6 +337,14 @@ static Error complete(Options &options) {
         "-o needs a file; --emit prints to the standard output without it");
   if (options.json && options.listing != Listing::None)
     return misuse("--json and --emit exclude each other");
+  if (!options.compare && (options.tolerance || !options.inputs.empty()))
+    return misuse("--input and --tolerance need --compare");
+  if (options.compare &&
+      (options.listing != Listing::None || !options.output.empty()))
+    return misuse("--compare writes no file and no listing");
+  if (options.compare &&
+      (options.pipelineParallel > 1 || options.tensorParallel > 1))
+    return misuse("--compare runs on one device");
   if (options.targets.empty())
     llvm::cantFail(setTargets(options, "cuda,cpu"));
   if (options.output.empty() && options.listing == Listing::None)

@@ -2,6 +2,7 @@ find_package(ONNX 1.22 REQUIRED CONFIG)
 
 atlas_add_library(AtlasImport
   SOURCES
+    Assumptions.cpp
     ContribSchemas.cpp
     Control.cpp
     CustomOps.cpp

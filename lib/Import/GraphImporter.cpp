@@ -346,6 +346,7 @@ void GraphImporter::importNode(const NodeRef &proto) {
           maxNodes);
   Inputs inputs = llvm::map_to_vector<4>(
       proto->input(), [&](const std::string &name) { return lookUp(name); });
+  operands = inputs;
 
   if (const CustomDefinition *custom =
           frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto)))
@@ -386,6 +387,27 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
   stack.push_back(
       {&body.node(), outputNames(body), nullptr, withOpsetsOf(*model)});
   checkOperators();
+}
+
+std::vector<Shape> GraphImporter::operandShapes() const {
+  std::vector<Shape> shapes;
+  for (const std::optional<Tensor> &operand : operands) {
+    if (!operand)
+      continue;
+    bool isList = operand->rank() == 1 && operand->element().isInteger(64);
+    std::optional<Shape> held = isList ? operand->knownSizes() : std::nullopt;
+    shapes.push_back(held.value_or(operand->shape()));
+  }
+  if (shapes.size() < 2 || shapes[0].size() < 2 || shapes[1].size() < 2)
+    return shapes;
+  // A product pairs the left operand's columns with the right one's rows.
+  if (StringRef(operatorName).starts_with("MatMul")) {
+    shapes[0].erase(shapes[0].end() - 2);
+    shapes[1].pop_back();
+  } else if (operatorName == "Gemm") { // Either may be transposed.
+    shapes.push_back(Shape(llvm::reverse(shapes[1])));
+  }
+  return shapes;
 }
 
 SmallVector<Tensor> GraphImporter::run() {

@@ -38,6 +38,11 @@ public:
   /// Imports the model's nodes, and returns its outputs.
   llvm::SmallVector<Tensor> run();
 
+  /// After a refusal: how far the import got, and the shapes that the node's
+  /// operands have or hold.
+  int64_t progress() const { return nodesImported; }
+  std::vector<Shape> operandShapes() const;
+
 private:
   /// Takes a body's outputs, back in the frame that started it.
   using Continuation = std::function<void(const Tensors &)>;
@@ -107,6 +112,7 @@ private:
   /// Of the model's node that is being imported.
   std::string nodeName, operatorName;
   int64_t nodesImported = 0;
+  Inputs operands;
 };
 
 } // namespace atlas::importer

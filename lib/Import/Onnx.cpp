@@ -2,6 +2,7 @@
 
 #include "atlas/Import/Onnx.h"
 
+#include "Assumptions.h"
 #include "GraphImporter.h"
 #include "Signature.h"
 #include "atlas/Dialect/ControlOps.h"
@@ -110,8 +111,25 @@ static bool hasDynamicInput(ModuleOp module) {
   });
 }
 
-static void importModel(ModuleOp module, Graph &graph, StringRef path,
+namespace {
+/// The outcome of importing with some assumptions.
+struct Attempt {
+  /// Null if the model was refused.
+  OwningOpRef<ModuleOp> module;
+  /// The warnings, and then any error.
+  std::vector<Diagnostic> diagnostics;
+
+  NamedExtents extents;
+  /// Of the node that was refused.
+  int64_t progress = 0;
+  std::vector<Shape> operandShapes;
+};
+} // namespace
+
+static void importModel(Attempt &attempt, Graph &graph, StringRef path,
+                        std::shared_ptr<const onnx::ModelProto> &model,
                         ImportOptions options) {
+  ModuleOp module = *attempt.module;
   takeDataBounds(options, graph);
   TensorBuilder &builder = graph.builder;
   builder.setInsertionPointToEnd(module.getBody());
@@ -119,16 +137,32 @@ static void importModel(ModuleOp module, Graph &graph, StringRef path,
                                        builder.getFunctionType({}, {}));
   builder.setInsertionPointToEnd(function.addEntryBlock());
 
-  std::shared_ptr<const onnx::ModelProto> model = readModel(path);
+  if (!model)
+    model = readModel(path);
   TensorReader reader(graph, path.str());
   CustomOps customOps;
   for (const std::string &file : options.customOps)
     about("custom op", file,
           [&] { customOps.define(mapFile(file)->getBuffer()); });
   GraphImporter importer(graph, reader, model, std::move(customOps));
-  addInputs(function, readInputs(graph, reader, model->graph(), options), graph,
-            importer);
-  addOutputs(function, importer.run(), model->graph(), builder);
+  std::vector<Input> inputs =
+      readInputs(graph, reader, model->graph(), options);
+  for (const Input &input : inputs)
+    for (auto [name, extent] :
+         llvm::zip(input.extentNames, shapeOf(input.type)))
+      if (!extent.isConstant() &&
+          !llvm::is_contained(attempt.extents, std::pair(name, extent)))
+        attempt.extents.emplace_back(name, extent);
+  addInputs(function, inputs, graph, importer);
+  SmallVector<Tensor> outputs;
+  try {
+    outputs = importer.run();
+  } catch (const Refusal &) {
+    attempt.progress = importer.progress();
+    attempt.operandShapes = importer.operandShapes();
+    throw;
+  }
+  addOutputs(function, outputs, model->graph(), builder);
   for (const std::string &name : llvm::make_first_range(graph.givenBounds))
     refuse("--dim names '{0}', but the model has no such dimension", name);
   llvm::StringSet<> needed;
@@ -137,39 +171,147 @@ static void importModel(ModuleOp module, Graph &graph, StringRef path,
                   builder.getI64IntegerAttr(model->graph().node_size()));
 }
 
+static Attempt tryImport(MLIRContext &context, StringRef path,
+                         std::shared_ptr<const onnx::ModelProto> &model,
+                         const ImportOptions &options) {
+  Attempt attempt{ModuleOp::create(UnknownLoc::get(&context))};
+  Graph graph(context);
+  Refusal refusal;
+  std::string builderError;
+  try {
+    // The builder's errors lack the context that a Refusal gathers.
+    ScopedDiagnosticHandler capture(&context, [&](Diagnostic &diagnostic) {
+      if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+        builderError = diagnostic.str();
+      else
+        attempt.diagnostics.push_back(std::move(diagnostic));
+      return success();
+    });
+    importModel(attempt, graph, path, model, options);
+    return attempt;
+  } catch (const Refusal &caught) {
+    refusal = caught;
+  } catch (const std::exception &exception) { // from libonnx
+    refusal.message = exception.what();
+  }
+  if (!builderError.empty() && hasDynamicInput(*attempt.module))
+    refusal.notes.push_back(
+        "sizes must agree whatever the dimensions' values; if "
+        "they don't here, fix those with --dim NAME=N");
+  Diagnostic &error = attempt.diagnostics.emplace_back(
+      graph.builder.getLocation(), DiagnosticSeverity::Error);
+  error << refusal.message + builderError;
+  for (const std::string &note : refusal.notes)
+    error.attachNote() << note;
+  attempt.module = nullptr;
+  return attempt;
+}
+
+namespace {
+/// Looks for assumptions under which a model imports; see Assumptions.h.
+class Search {
+public:
+  Search(MLIRContext &context, StringRef path, const ImportOptions &given)
+      : context(context), path(path), given(given) {}
+
+  OwningOpRef<ModuleOp> run();
+
+private:
+  /// Each with the node that needs it.
+  using Assumptions = std::vector<std::pair<Assumption, Location>>;
+
+  ImportOptions optionsWith(const Assumptions &assumptions) const;
+  Attempt attempt(const Assumptions &assumptions);
+  bool advance();
+  void dropNeedless();
+
+  MLIRContext &context;
+  StringRef path;
+  const ImportOptions &given;
+  std::shared_ptr<const onnx::ModelProto> model;
+  Assumptions assumed;
+  Attempt best;
+  int attemptsLeft = 48;
+};
+} // namespace
+
+ImportOptions Search::optionsWith(const Assumptions &assumptions) const {
+  ImportOptions options = given;
+  for (const Assumption &assumption : llvm::make_first_range(assumptions))
+    options = assumption.appliedTo(std::move(options));
+  return options;
+}
+
+Attempt Search::attempt(const Assumptions &assumptions) {
+  --attemptsLeft;
+  return tryImport(context, path, model, optionsWith(assumptions));
+}
+
+/// Adds a guess that gets past the node. Its operands may disagree on several
+/// axes, so failing that, it adds one that leaves fewer of those.
+bool Search::advance() {
+  std::optional<std::pair<Assumptions, Attempt>> chosen;
+  for (const Assumption &guess : guessAssumptions(
+           best.operandShapes, best.extents, optionsWith(assumed))) {
+    if (attemptsLeft <= 0)
+      break;
+    Assumptions more = assumed;
+    more.emplace_back(guess, best.diagnostics.back().getLocation());
+    Attempt next = attempt(more);
+    bool passes = next.module || next.progress > best.progress;
+    if (passes || (!chosen && next.progress == best.progress &&
+                   countMismatches(next.operandShapes) <
+                       countMismatches(best.operandShapes)))
+      chosen.emplace(std::move(more), std::move(next));
+    if (passes)
+      break;
+  }
+  if (chosen)
+    std::tie(assumed, best) = std::move(*chosen);
+  return chosen.has_value();
+}
+
+/// A guess that merely left fewer disagreements may have had no part in the
+/// end.
+void Search::dropNeedless() {
+  for (size_t i = assumed.size() - 1; i-- > 0;) {
+    if (assumed[i].second != assumed[i + 1].second)
+      continue;
+    Assumptions fewer = assumed;
+    fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(i));
+    if (Attempt next = attempt(fewer); next.module) {
+      assumed = std::move(fewer);
+      best = std::move(next);
+    }
+  }
+}
+
+OwningOpRef<ModuleOp> Search::run() {
+  best = attempt(assumed);
+  while (!best.module && advance()) {
+  }
+  if (!assumed.empty() && best.module)
+    dropNeedless();
+  // A refusal is about the model as it stands at that node, not about guesses
+  // that failed to mend it.
+  if (!best.module && std::erase_if(assumed, [&](const auto &entry) {
+                        return entry.second ==
+                               best.diagnostics.back().getLocation();
+                      }) != 0)
+    best = attempt(assumed);
+  for (const auto &[assumption, node] : assumed)
+    context.getDiagEngine().emit(assumption.warning(node));
+  for (Diagnostic &diagnostic : best.diagnostics)
+    context.getDiagEngine().emit(std::move(diagnostic));
+  return std::move(best.module);
+}
+
 } // namespace importer
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef path,
                                  const ImportOptions &options) {
   context.loadDialect<AtlasDialect, func::FuncDialect>();
-  OwningOpRef<ModuleOp> module = ModuleOp::create(UnknownLoc::get(&context));
-  importer::Graph graph(context);
-  importer::Refusal refusal;
-  std::string builderError;
-  try {
-    // The builder's errors lack the context that a Refusal gathers.
-    ScopedDiagnosticHandler capture(&context, [&](Diagnostic &diagnostic) {
-      if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
-        return failure();
-      builderError = diagnostic.str();
-      return success();
-    });
-    importer::importModel(*module, graph, path, options);
-    return module;
-  } catch (const importer::Refusal &caught) {
-    refusal = caught;
-  } catch (const std::exception &exception) { // from libonnx
-    refusal.message = exception.what();
-  }
-  if (!builderError.empty() && importer::hasDynamicInput(*module))
-    refusal.notes.push_back(
-        "sizes must agree whatever the dimensions' values; if "
-        "they don't here, fix those with --dim NAME=N");
-  InFlightDiagnostic error =
-      emitError(graph.builder.getLocation(), refusal.message + builderError);
-  for (const std::string &note : refusal.notes)
-    error.attachNote() << note;
-  return nullptr;
+  return importer::Search(context, path, options).run();
 }
 
 } // namespace atlas

@@ -2,6 +2,7 @@
 
 #include "Signature.h"
 
+#include "atlas/Support/Pattern.h"
 #include "llvm/ADT/StringSet.h"
 
 #include <onnx/onnx_pb.h>
@@ -23,7 +24,7 @@ struct Declaration {
 class Dimensions {
 public:
   Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
-             const std::map<std::string, DimensionRange> &given);
+             const ImportOptions &options);
 
   /// Fixes the dimensions of `input` so that it has `shape`.
   void fix(const Declaration &input, Sizes shape);
@@ -38,11 +39,17 @@ private:
   std::map<std::string, DimensionRange> ranges;
   /// Whether each dimension only ever stands first, as a batch does.
   std::map<std::string, bool> isLeading;
+  /// Whether only the state has it.
+  std::map<std::string, bool> isCache;
+  const std::map<std::string, Expr> &formulas;
+  /// The dimensions whose formulas are being resolved.
+  llvm::StringSet<> pending;
 };
 } // namespace
 
 /// Workspaces are planned for the upper bounds, so assumed ones are modest.
-constexpr DimensionRange assumedBatch{1, 32}, assumedLength{1, 512};
+constexpr DimensionRange assumedBatch{1, 32}, assumedLength{1, 512},
+    assumedCache{0, 512};
 
 static std::optional<int64_t> asNumber(StringRef extent) {
   int64_t number = 0;
@@ -62,13 +69,26 @@ static void requireKnown(StringRef flag, StringRef kind, StringRef name,
 }
 
 Dimensions::Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
-                       const std::map<std::string, DimensionRange> &given)
-    : context(context), ranges(given) {
-  for (const Declaration &input : inputs)
+                       const ImportOptions &options)
+    : context(context), ranges(options.dimensions), formulas(options.formulas) {
+  for (const Declaration &input : inputs) {
+    bool isState = llvm::any_of(options.states, [&](const auto &tie) {
+      return matchPattern(tie.first, input.name).has_value();
+    });
     for (auto [axis, extent] : llvm::enumerate(input.extents))
-      if (!asNumber(extent))
+      if (!asNumber(extent)) {
         isLeading.try_emplace(extent, true).first->second &= axis == 0;
-  for (const auto &[name, range] : given) {
+        isCache.try_emplace(extent, true).first->second &= isState;
+      }
+  }
+  for (const auto &[name, formula] : formulas) {
+    requireKnown("--dim", "dimension", name, llvm::make_first_range(isLeading));
+    formula.forEachVariable([&](const AtomRef &atom) {
+      requireKnown("--dim", "dimension", atom->name,
+                   llvm::make_first_range(isLeading));
+    });
+  }
+  for (const auto &[name, range] : ranges) {
     requireKnown("--dim", "dimension", name, llvm::make_first_range(isLeading));
     require(range.min >= 0 && range.min <= range.max &&
                 range.max <= maxElements,
@@ -119,10 +139,22 @@ Expr Dimensions::resolve(StringRef extent) {
   if (std::optional<int64_t> number = asNumber(extent))
     return *number;
   std::string name = extent.str();
+  if (auto given = formulas.find(name); given != formulas.end()) {
+    require(pending.insert(name).second,
+            "the dimension '{0}' is defined by itself", name);
+    Expr value =
+        given->second.substitute([&](const Atom &atom) -> std::optional<Expr> {
+          return resolve(atom.name);
+        });
+    pending.erase(name);
+    return value;
+  }
   if (!ranges.contains(name)) {
     if (std::optional<Expr> formula = resolveFormula(name))
       return *formula;
     DimensionRange range = isLeading[name] ? assumedBatch : assumedLength;
+    if (isCache[name] || extent.contains("past"))
+      range = assumedCache;
     ranges[name] = range;
     InFlightDiagnostic warning = emitWarning(UnknownLoc::get(context));
     warning << llvm::formatv(
@@ -215,8 +247,7 @@ std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
                               const ImportOptions &options) {
   std::vector<Declaration> declarations =
       declareAll(graph.builder, proto, options);
-  Dimensions dimensions(graph.builder.getContext(), declarations,
-                        options.dimensions);
+  Dimensions dimensions(graph.builder.getContext(), declarations, options);
   std::vector<Input> inputs;
   for (const Declaration &declared : declarations)
     inputs.push_back(about("input", declared.name, [&] {
@@ -226,6 +257,7 @@ std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
     if (!input.type)
       input.type = about("input", input.name, [&] {
         Shape shape = dimensions.resolve(declared);
+        input.extentNames = declared.extents;
         checkShape(shape);
         return tensorType(shape, declared.element);
       });

@@ -22,6 +22,8 @@ struct Input {
   mlir::RankedTensorType type;
   /// The constant that takes its place, if it is frozen.
   std::optional<Tensor> binding;
+  /// What the model calls each extent.
+  std::vector<std::string> extentNames;
 };
 
 /// The inputs in order, less those that have an initializer and no binding.

@@ -106,7 +106,7 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
   DenseMap<Value, Value> originals;
   for (Operation *op : opsOf(function)) {
     if (!kept.contains(op) || isView(op) ||
-        isa<ConstantOp, CastOp, CustomOp, CustomElementwiseOp>(op) ||
+        isa<ConstantOp, CastOp, BitcastOp>(op) || isCustom(op) ||
         op->getNumResults() != 1)
       continue;
     TensorBuilder b(op);

@@ -8,7 +8,7 @@ outputs = session.run(None, {"ids": ids})
 
 from atlas import library, ops, ranks
 from atlas._batcher import Batcher
-from atlas._compiler import CompileOptions, compile
+from atlas._compiler import CompileOptions, compare, compile
 from atlas._custom import CustomOp
 from atlas._devices import Device, devices, release_memory, set_memory_limit, trace
 from atlas._errors import Error, ModelWarning
@@ -33,6 +33,7 @@ __all__ = [
     "Tensor",
     "TensorInfo",
     "Tiling",
+    "compare",
     "compile",
     "devices",
     "library",

@@ -76,7 +76,7 @@ def _key_parts(job: Job) -> Iterator[object]:
     yield job.flags, job.definitions
     # Flags may name files, as --tuning and --bind do.
     yield from _file_digests([Path(flag.rpartition("=")[2]) for flag in job.flags])
-    for name, array in job.bindings.items():
+    for name, array in job.arrays.items():
         yield name, str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).digest()
     if isinstance(job.source, bytes):
         yield hashlib.sha256(job.source).digest()

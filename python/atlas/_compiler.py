@@ -110,7 +110,8 @@ class Job:
 
     source: Path | bytes
     flags: tuple[str, ...]
-    bindings: Mapping[str, np.ndarray[Any, Any]]
+    arrays: Mapping[str, np.ndarray[Any, Any]]
+    """Flags such as `--bind=x`, whose value is to be the name of the array's file."""
     definitions: tuple[str, ...]
     """Of custom ops."""
 
@@ -130,23 +131,23 @@ class Job:
             flags += [] if count is None else [f"--{mode}-parallel={count}"]
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
-        bindings = {name: np.asarray(array) for name, array in _entries(options, "bind")}
+        arrays = {f"--bind={name}": np.asarray(array) for name, array in _entries(options, "bind")}
         custom = [op if isinstance(op, CustomOp) else CustomOp.load(op) for op in options.get("custom_ops") or ()]
-        return Job(source, (*flags, *_words(options.get("flags"))), bindings, tuple(op.definition for op in custom))
+        return Job(source, (*flags, *_words(options.get("flags"))), arrays, tuple(op.definition for op in custom))
 
-    def run(self, output: Path) -> tuple[dict[str, Any], str]:
-        """Writes the artifact. Returns the summary, and the compiler's warnings."""
+    def run(self, output: Path | None) -> tuple[dict[str, Any], str]:
+        """Writes the artifact, or with no `output` compares. Returns the summary, and the compiler's warnings."""
         try:
             with tempfile.TemporaryDirectory(prefix="atlas-") as folder:
                 command = [str(_install.compiler()), *self._write_files(Path(folder)), *self.flags]
-                command += ["--json", "--quiet", "-o", str(output)]
+                command += ["--json", "--quiet", f"-o={output}" if output else "--compare"]
                 result = subprocess.run(command, stdin=subprocess.DEVNULL, capture_output=True)
         except (OSError, ValueError) as error:
             raise Error(f"cannot run the compiler: {error}", "io_error") from None
         log = result.stderr.decode(errors="backslashreplace").replace(folder + os.sep, "").strip()
         if result.returncode < 0:
             raise Error(f"the compiler ended on signal {-result.returncode}\n{log}".strip(), "internal_error")
-        if result.returncode:
+        if result.returncode and not (output is None and result.stdout):
             raise Error(log, "compile_error" if result.returncode == 1 else "invalid_argument")
         return json.loads(result.stdout), log
 
@@ -158,9 +159,9 @@ class Job:
             words = [str(path)]
         else:
             words = [os.path.join(".", self.source) if str(self.source).startswith("-") else str(self.source)]
-        for number, (name, array) in enumerate(self.bindings.items()):
+        for number, (flag, array) in enumerate(self.arrays.items()):
             np.save(folder / f"{number}.npy", array, allow_pickle=False)
-            words.append(f"--bind={name}={folder / f'{number}.npy'}")
+            words.append(f"{flag}={folder / f'{number}.npy'}")
         for number, definition in enumerate(self.definitions):
             (folder / f"{number}.cu").write_text(definition, "utf-8")
             words.append(f"--custom-op={folder / f'{number}.cu'}")
@@ -173,3 +174,19 @@ def compile(model: ModelSource, output: str | os.PathLike[str], **options: "Unpa
     if log:
         warnings.warn(log, ModelWarning, stacklevel=2)
     return summary
+
+
+def compare(
+    model: ModelSource, input_feed: Mapping[str, Any] | None = None, **options: "Unpack[CompileOptions]"
+) -> dict[str, Any]:
+    """Compares a compiled model with its strict fp32 run on the CPU, as `atlas-compile --compare --json` does.
+
+    The report has `agrees`, each output's relative L2 error in `errors`, and in `first` the kernel and the node that
+    overflow or diverge first. Inputs that are not given are random.
+    """
+    job = Job.describe(read_source(model), options)
+    inputs = {f"--input={name}": np.asarray(array) for name, array in (input_feed or {}).items()}
+    report, log = dataclasses.replace(job, arrays={**job.arrays, **inputs}).run(None)
+    if log:
+        warnings.warn(log, ModelWarning, stacklevel=2)
+    return report

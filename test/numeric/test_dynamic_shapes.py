@@ -152,3 +152,51 @@ def test_strided_extents_agree_however_they_are_spelled(backend):
         a = MaxPool<kernel_shape=[1], strides=[2]>(x) b = MaxPool<kernel_shape=[1], strides=[2]>(a)
         c = MaxPool<kernel_shape=[1], strides=[4]>(x) y = Add(b, c) }"""
     check_sizes(backend, text, {"h": [1, 4, 5, 14]})
+
+
+def warnings_of(backend, model, flags=""):
+    artifact = backend.compile(model, f"--precision fp32 {flags}")
+    source = artifact.path.with_suffix(".onnx")
+    return artifact, call("atlas-compile", source, "--target", "cpu", "--emit", "plan", *flags.split()).stderr
+
+
+@pytest.mark.backends("cpu")
+def test_dimensions_that_must_agree_are_equated(backend):
+    artifact, message = warnings_of(backend, build("(float[?,?] x, float[?,?] z) => (float[] y) { y = Add(x, z) }"))
+    assert "node 'y': assuming that the dimension 'z_1' equals x_1" in message
+    assert "'z_0' equals x_0" in message
+    artifact.check([normal(3, 40), normal(3, 40)])
+    with pytest.raises(ToolError, match="'x_1' is already 40"):
+        artifact.run([normal(3, 40), normal(3, 41)])
+
+
+@pytest.mark.backends("cpu")
+def test_no_more_is_equated_than_must_be(backend):
+    artifact, _ = warnings_of(backend, build("(float[?,?,?] x, float[?,?,?] z) => (float[] y) { y = MatMul(x, z) }"))
+    artifact.check([normal(2, 3, 5), normal(2, 5, 7)])
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("name", "flags"), [("total", ""), ('"past + 1"', ""), ("total", "--dim total=past+seq")])
+def test_a_mask_covers_the_past_and_the_new(backend, name, flags):
+    text = f"(float[past] cache, float[seq] x, float[{name}] mask) => (float[] y) {{ all = Concat<axis=0>(cache, x) y = Mul(all, mask) }}"
+    artifact, message = warnings_of(backend, build(text), flags)
+    assert ("equals past + seq" in message) == (not flags)
+    for past, seq in ((0, 3), (7, 1)):
+        artifact.check([normal(past), normal(seq), normal(past + seq)])
+
+
+@pytest.mark.backends("cpu")
+def test_an_assumed_range_ends_with_its_table(backend):
+    text = "(float[1,seq] x) => (float[] y) { n = Shape<start=1>(x) p = Slice(table, zero, n) y = Add(x, p) }"
+    artifact, message = warnings_of(backend, build(text, table=normal(77), **NUMBERS))
+    assert "'seq' is from 1 to 77" in message
+    assert "512" not in message
+    artifact.check([normal(1, 77)])
+
+
+def test_formulas_are_checked(tmp_path):
+    model = build("(float[a] x, float[b] z) => (float[] y) { y = Concat<axis=0>(x, z) }")
+    assert_refused(tmp_path, model, "defined by itself", flags="--dim a=b+1 --dim b=2*a")
+    assert_refused(tmp_path, model, "'c'", "no such dimension", flags="--dim a=c")
+    assert_refused(tmp_path, model, "past+seq", flags="--dim a=b+", status=2)

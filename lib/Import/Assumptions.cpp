@@ -1,0 +1,96 @@
+//===- Assumptions.cpp - What a model leaves unsaid of its dimensions -----===//
+
+#include "Assumptions.h"
+
+using llvm::ArrayRef;
+
+namespace atlas::importer {
+
+ImportOptions Assumption::appliedTo(ImportOptions options) const {
+  if (const auto *range = std::get_if<DimensionRange>(&value))
+    options.dimensions[name] = *range;
+  else
+    options.formulas[name] = std::get<Expr>(value);
+  return options;
+}
+
+mlir::Diagnostic Assumption::warning(mlir::Location node) const {
+  const auto *range = std::get_if<DimensionRange>(&value);
+  mlir::Diagnostic warning(node, mlir::DiagnosticSeverity::Warning);
+  warning << "assuming that the dimension '" + name + "' ";
+  if (range)
+    warning << "is from " << range->min << " to " << range->max;
+  else
+    warning << "equals " + std::get<Expr>(value).str();
+  warning << ", as this node needs";
+  return warning;
+}
+
+/// Pairs the extents from the last axis on, as broadcasting does.
+static std::vector<std::pair<Expr, Expr>>
+findMismatches(ArrayRef<Shape> shapes) {
+  constexpr size_t mostOperands = 8;
+  shapes = shapes.take_front(mostOperands);
+  std::vector<std::pair<Expr, Expr>> pairs;
+  auto add = [&](const Expr &a, const Expr &b) {
+    if (a != b && a != 1 && b != 1 && !(a.isConstant() && b.isConstant()))
+      pairs.emplace_back(a, b);
+  };
+  for (auto [position, first] : llvm::enumerate(shapes))
+    for (const Shape &second : shapes.drop_front(position + 1))
+      for (auto [a, b] : llvm::zip(llvm::reverse(first), llvm::reverse(second)))
+        add(a, b);
+  return pairs;
+}
+
+size_t countMismatches(ArrayRef<Shape> shapes) {
+  return findMismatches(shapes).size();
+}
+
+static bool mentions(const Expr &size,
+                     llvm::function_ref<bool(const std::string &)> isWanted) {
+  bool found = false;
+  size.forEachVariable(
+      [&](const AtomRef &atom) { found |= isWanted(atom->name); });
+  return found;
+}
+
+std::vector<Assumption> guessAssumptions(ArrayRef<Shape> shapes,
+                                         const NamedExtents &extents,
+                                         const ImportOptions &options) {
+  auto isUndeclared = [&](const std::string &name) {
+    return !llvm::is_contained(llvm::make_first_range(extents), name);
+  };
+  std::vector<Assumption> guesses;
+  auto guess = [&](const std::string &name, const Expr &extent,
+                   const Expr &other) {
+    if (mentions(other, isUndeclared))
+      return;
+    auto given = options.dimensions.find(name);
+    if (given != options.dimensions.end() &&
+        (other.upperBound() < given->second.min ||
+         other.lowerBound() > given->second.max))
+      return;
+    if (!mentions(other, [&](const std::string &used) { return used == name; }))
+      guesses.push_back({name, other});
+    else if (given == options.dimensions.end() &&
+             other.upperBound() < extent.upperBound() &&
+             other.upperBound() >= extent.lowerBound())
+      guesses.push_back(
+          {name, DimensionRange{extent.lowerBound(), other.upperBound()}});
+  };
+  for (const auto &[a, b] : findMismatches(shapes))
+    for (const auto &[name, extent] : llvm::reverse(extents))
+      if (!options.formulas.contains(name) && (extent == a || extent == b))
+        guess(name, extent, extent == a ? b : a);
+
+  // Keep what the user bounded, and sooner tie a dimension than fix it.
+  std::ranges::stable_sort(guesses, {}, [&](const Assumption &assumption) {
+    const auto *formula = std::get_if<Expr>(&assumption.value);
+    return std::pair(formula && formula->isConstant(),
+                     options.dimensions.contains(assumption.name));
+  });
+  return guesses;
+}
+
+} // namespace atlas::importer

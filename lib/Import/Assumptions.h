@@ -1,0 +1,45 @@
+//===- Assumptions.h - What a model leaves unsaid of its dimensions -------===//
+//
+// Exporters often give one dimension two names, or a mask's length a name of
+// its own where it is `past + seq`. And a range that was only assumed may pass
+// the end of a table of positions. The import then fails at a node whose
+// operands disagree. Each guess below would make two of their extents equal;
+// the importer keeps the first that gets it past the node.
+//
+// A wrong guess cannot give a wrong number. It only narrows the inputs that the
+// artifact takes, and the runtime checks every extent.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_ASSUMPTIONS_H
+#define ATLAS_LIB_IMPORT_ASSUMPTIONS_H
+
+#include "atlas/Import/Onnx.h"
+
+#include <variant>
+
+namespace atlas::importer {
+
+/// The inputs' named extents, in order, and what each stands for.
+using NamedExtents = std::vector<std::pair<std::string, Expr>>;
+
+struct Assumption {
+  std::string name;
+  std::variant<Expr, DimensionRange> value;
+
+  ImportOptions appliedTo(ImportOptions options) const;
+  /// For the node that needs it.
+  mlir::Diagnostic warning(mlir::Location node) const;
+};
+
+/// How many pairs of extents disagree among a node's operands.
+size_t countMismatches(llvm::ArrayRef<Shape> shapes);
+
+/// The likeliest first. `shapes` are those of the node's operands.
+std::vector<Assumption> guessAssumptions(llvm::ArrayRef<Shape> shapes,
+                                         const NamedExtents &extents,
+                                         const ImportOptions &options);
+
+} // namespace atlas::importer
+
+#endif // ATLAS_LIB_IMPORT_ASSUMPTIONS_H
