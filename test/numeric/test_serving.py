@@ -176,7 +176,11 @@ def test_dependent_rows_never_merge(backend, name):
     ("body", "flags", "reason"),
     [
         ("(float[batch,4] y) { y = Add(x, z) }", "--state z=y", "the model has state"),
-        ("(float[?,4] y) { s = ReduceSum<keepdims=0>(z, one) k = Cast<to=9>(s) y = Compress<axis=0>(x, k) }", "", "depend on"),
+        (
+            "(float[?,4] y) { s = ReduceSum<keepdims=0>(z, one) k = Cast<to=9>(s) y = Compress<axis=0>(x, k) }",
+            "",
+            "depend on",
+        ),
     ],
 )
 def test_state_and_sizes_from_data_prevent_merging_and_tiling(backend, body, flags, reason):
