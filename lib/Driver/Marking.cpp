@@ -164,9 +164,8 @@ LogicalResult markKeptNodes(func::FuncOp function, const Options &options) {
                         nodes.getArrayRef());
     kept.insert_range(matching);
   }
-  ArrayAttr names = Builder(function).getStrArrayAttr(kept.getArrayRef());
-  function.walk(
-      [&](func::FuncOp part) { part->setAttr(keptAttribute, names); });
+  function->setAttr(keptAttribute,
+                    Builder(function).getStrArrayAttr(kept.getArrayRef()));
   return success();
 }
 

@@ -85,7 +85,10 @@ static void widenBlock(Block &block) {
 
 static OpSet findKeptOps(func::FuncOp function) {
   OpSet kept;
-  auto list = function->getAttrOfType<ArrayAttr>(keptAttribute);
+  // A segment's function goes by the model's list.
+  ArrayAttr list;
+  for (Operation *op = function; op && !list; op = op->getParentOp())
+    list = op->getAttrOfType<ArrayAttr>(keptAttribute);
   if (!list)
     return kept;
   DenseSet<Attribute> names(list.begin(), list.end());

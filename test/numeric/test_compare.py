@@ -94,3 +94,11 @@ def test_rotary_angles_are_never_narrowed(backend, precision):
     text = "(float[32,1] frequencies, float[1,64] positions) => (float[32,64] y) { a = MatMul(frequencies, positions) y = Cos(a) }"
     given = [1e4 ** -np.linspace(0, 1, 32)[:, None], 3000 + np.arange(64)[None]]
     backend.check(text, flags=f"--precision {precision}", given=given, tolerance=1e-3)
+
+
+def test_nodes_are_kept_across_control_flow():
+    text = "(float[4,32] x) => (float[] y, int64[] z) { g = MatMul(x, w) y = MatMul(g, v) z = NonZero(x) }"
+    model = build(text, w=normal(32, 32, scale=3e4).clip(-6e4, 6e4), v=normal(32, 32))
+    options = {"target": "cpu_native", "precision": "fp16"}
+    assert atlas.compare(model, **options)["errors"] == {"y": None, "z": 0}
+    assert atlas.compare(model, keep_fp32=["g", "y"], **options)["agrees"]

@@ -167,3 +167,10 @@ def test_an_output_must_fit_its_input(tmp_path):
         "cannot become the input 'log'",
         flags="--state log=more --dim past=2 --dim n=3",
     )
+
+
+@on_both
+def test_state_goes_through_control_flow(backend):
+    text = "(float[past,4] log, float[1,4] x) => (float[] more, int64[] y) { more = Concat<axis=0>(log, x) y = NonZero(more) }"
+    session = atlas.Session(build(text), backend.device, dims={"past": (0, 5)}, state={"log": "more"})
+    assert [session.run(None, {"x": [[1, 1, 0, 0]]})[0].shape for _ in range(3)] == [(2, 2), (2, 4), (2, 6)]
