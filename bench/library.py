@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 import atlas
-from atlas import library
+from atlas import library, ops
 
 Array = NDArray[Any]
 random = np.random.default_rng(0)
@@ -40,6 +40,12 @@ def memory_forward(x: atlas.Tensor) -> atlas.Tensor:
     return library.deep_memory(library.polynomial_features(x), library.Memory(*(w.astype(x.dtype) for w in weights)))
 
 
+def direct_operator(x: atlas.Tensor, values: atlas.Tensor) -> atlas.Tensor:
+    """The workload keeps its norms in float16, which the library's operator does not."""
+    norms = (x * x).sum(-1)
+    return ops.exp(ops.maximum(norms[:, None] + norms - 2 * (x @ x.T), 0) * (-0.5 / 64)) @ values
+
+
 def pyramid(batch: int) -> Graph:
     return Graph(lambda *levels: library.feature_pyramid(levels, seed=0), [(batch, *shape) for shape in PYRAMID])
 
@@ -53,14 +59,15 @@ CORE = {
     "memory_forward": Graph(memory_forward, [TOKENS]),
     "newton_schulz": Graph(library.orthogonalize, [(1024, 1024)]),
     "rff_operator": Graph(partial(library.random_feature_operator, bandwidth=8, features=2048), [(65536, 64)] * 2),
-    "direct_operator": Graph(partial(library.direct_operator, bandwidth=8), [(16384, 64)] * 2),
+    "direct_operator": Graph(direct_operator, [(16384, 64)] * 2),
 }
 OWN = {
     "inverse": Graph(partial(library.inverse, condition=100), [(SIDE, SIDE)], "float32"),
     "features_sum": Graph(library.polynomial_features, [TOKENS]),
     "features_concat": Graph(partial(library.polynomial_features, form="concat"), [TOKENS]),
     "memory_step": Graph(partial(library.memory_step, hidden=1024, window=256, seed=0), [TOKENS] * 3 + [TOKENS[:2]]),
-    "direct": Graph(library.direct_operator, [(POINTS, 3), (POINTS, 1)], "float32"),
+    "direct": Graph(partial(library.direct_operator, bandwidth=8), [(POINTS, 3), (POINTS, 1)], "float32"),
+    "direct_float16": Graph(partial(library.direct_operator, bandwidth=8), [(16384, 64)] * 2),
     "fft": Graph(partial(library.fft_operator, bandwidth=8), [(SIDE, SIDE, 1)], "float32"),
     "fft_periodic": Graph(partial(library.fft_operator, bandwidth=8, periodic=True), [(SIDE, SIDE, 1)], "float32"),
 }
@@ -153,10 +160,11 @@ def measure_memory_step(artifact: Path) -> str:
 
 
 def measure_direct(artifact: Path) -> str:
-    x, values = (random.standard_normal((POINTS, width), np.float32) for width in (3, 1))
+    _, shapes, dtype = OWN[artifact.parent.name]
+    x, values = (random.standard_normal(shape).astype(dtype) for shape in shapes)
     run = Run(artifact, x, values)
-    expected = np.exp(-((x[:32, None].astype(np.float64) - x) ** 2).sum(-1) / 2) @ values
-    return f"{run.microseconds() / 1000:.1f} ms, error {distance(run.result()[:32], expected):.1e} in 32 rows"
+    expected = np.exp(-((x[:32, None].astype(np.float64) - x) ** 2).sum(-1) / (2 * 8**2)) @ values
+    return f"{run.microseconds():.1f} us, error {distance(run.result()[:32], expected):.1e} in 32 rows"
 
 
 def measure_fft(artifact: Path) -> str:
@@ -183,6 +191,7 @@ MEASURES = {
     "features_concat": measure_features,
     "memory_step": measure_memory_step,
     "direct": measure_direct,
+    "direct_float16": measure_direct,
     "fft": measure_fft,
     "fft_periodic": measure_fft,
 }
