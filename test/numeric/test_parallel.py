@@ -168,7 +168,7 @@ def test_a_pipeline_runs_where_the_whole_model_does_not_fit(backend):
 FAULTY_RANK = """
 import os, sys, time, atlas, numpy
 session = atlas.Session(sys.argv[1], device=sys.argv[2])
-os._exit(0) if sys.argv[3] == "dies" else time.sleep(5)
+os._exit(0) if sys.argv[3] == "dies" else time.sleep(float(os.environ["ATLAS_RANK_TIMEOUT"]) + 1)
 """
 
 
@@ -182,8 +182,9 @@ def test_a_lost_rank_is_an_error_and_not_a_hang(backend, fault, tmp_path):
     if other:  # Python takes longer to start than the time-out that is tested.
         other[2] = FAULTY_RANK.replace("session =", f"open('{tmp_path}/ready', 'w'); session =")
         command = ["sh", "-c", f'until [ -e {tmp_path}/ready ]; do sleep 0.1; done; exec "$@"', "sh", *command]
+    timeout = 15 if other and backend.name != "cpu" else 6  # NCCL takes seconds to load.
     started = time.monotonic()
-    status, output = launch([command, other], backend, tmp_path, {"ATLAS_RANK_TIMEOUT": "4"})[0]
+    status, output = launch([command, other], backend, tmp_path, {"ATLAS_RANK_TIMEOUT": str(timeout)})[0]
     assert status != 0, output
     assert time.monotonic() - started < 50
     # mpirun itself ends a job in which a rank has died.
