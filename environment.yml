@@ -44,6 +44,8 @@ dependencies:
   - huggingface_hub
   - pillow
   - tokenizers
+  # The benchmark's chart
+  - matplotlib-base
   # Linters
   - clang-tools=21
   - ruff
