@@ -31,7 +31,7 @@ Status GroupExecutor::connect() {
   return crew.run(count, [&](size_t rank) -> Status {
     ATLAS_ASSIGN(communicators[rank],
                  joinNccl(id, rank, count, group.devices[rank].gpu.value_or(0),
-                          timeout));
+                          timeout, /*spansProcesses=*/false));
     return {};
   });
 }

@@ -14,6 +14,8 @@
 
 #include <climits>
 #include <condition_variable>
+#include <set>
+#include <unistd.h>
 
 namespace atlas::rt {
 namespace {
@@ -50,6 +52,7 @@ struct Library {
   int (*getUniqueId)(NcclId *) = nullptr;
   int (*initRank)(Comm *, int, NcclId, int, Config *) = nullptr;
   int (*getAsyncError)(Comm, int *) = nullptr;
+  int (*finalize)(Comm) = nullptr;
   int (*abort)(Comm) = nullptr;
   const char *(*errorString)(int) = nullptr;
   const char *(*lastError)(Comm) = nullptr;
@@ -74,6 +77,7 @@ Status Library::load() {
        {file->bind("ncclGetUniqueId", getUniqueId),
         file->bind("ncclCommInitRankConfig", initRank),
         file->bind("ncclCommGetAsyncError", getAsyncError),
+        file->bind("ncclCommFinalize", finalize),
         file->bind("ncclCommAbort", abort),
         file->bind("ncclGetErrorString", errorString),
         file->bind("ncclGetLastError", lastError),
@@ -95,6 +99,9 @@ public:
   NcclCommunicator(size_t rank, size_t ranks, Seconds timeout)
       : Communicator(rank, ranks), timeout(timeout) {}
   ~NcclCommunicator() override;
+
+  /// Sends what NCCL still holds, which another process may be waiting for.
+  void flush();
 
   Status join(const NcclId &id, int ordinal);
 
@@ -200,9 +207,45 @@ Status NcclCommunicator::join(const NcclId &id, int ordinal) {
   return {};
 }
 
-/// Every run has waited for its work, so an abort loses nothing; unlike
-/// ncclCommDestroy, it doesn't depend on the other ranks.
+/// The communicators that reach other processes. They are flushed when they go,
+/// or else when the process does.
+struct Unflushed {
+  std::mutex mutex;
+  std::set<NcclCommunicator *> communicators;
+  pid_t owner = getpid();
+};
+
+Unflushed &unflushed() {
+  static auto &all = *new Unflushed;
+  return all;
+}
+
+void flushAtExit(NcclCommunicator *communicator) {
+  // Registered after NCCL has started, this runs before its own handlers.
+  [[maybe_unused]] static int once = std::atexit([] {
+    if (unflushed().owner != getpid())
+      return;
+    std::scoped_lock lock(unflushed().mutex);
+    for (NcclCommunicator *left : std::exchange(unflushed().communicators, {}))
+      left->flush();
+  });
+  std::scoped_lock lock(unflushed().mutex);
+  unflushed().communicators.insert(communicator);
+}
+
+void NcclCommunicator::flush() {
+  std::scoped_lock lock(mutex);
+  Gpu::Scope scope(gpu);
+  // If this fails, it is the rank that misses the data that says so.
+  if (comm && !deadline && nccl.check(nccl.finalize(comm)).ok())
+    (void)Deadline(timeout).poll(noAnswer, [&] { return isSettled(); });
+}
+
+/// Unlike ncclCommDestroy, an abort never depends on the other ranks.
 NcclCommunicator::~NcclCommunicator() {
+  if (std::scoped_lock lock(unflushed().mutex);
+      unflushed().communicators.erase(this) > 0)
+    flush();
   {
     std::scoped_lock lock(mutex);
     abort({});
@@ -259,10 +302,13 @@ Result<NcclId> createNcclId() {
 
 Result<std::unique_ptr<Communicator>> joinNccl(const NcclId &id, size_t rank,
                                                size_t ranks, int gpu,
-                                               Seconds timeout) {
+                                               Seconds timeout,
+                                               bool spansProcesses) {
   ATLAS_TRY(loadOnce());
   auto communicator = std::make_unique<NcclCommunicator>(rank, ranks, timeout);
   ATLAS_TRY(communicator->join(id, gpu));
+  if (spansProcesses)
+    flushAtExit(communicator.get());
   return communicator;
 }
 

@@ -18,8 +18,10 @@ using NcclId = std::array<std::byte, 128>;
 Result<NcclId> createNcclId();
 
 /// Waits for the other ranks. `gpu` is the ordinal of this one's card.
-Result<std::unique_ptr<Communicator>>
-joinNccl(const NcclId &id, size_t rank, size_t ranks, int gpu, Seconds timeout);
+Result<std::unique_ptr<Communicator>> joinNccl(const NcclId &id, size_t rank,
+                                               size_t ranks, int gpu,
+                                               Seconds timeout,
+                                               bool spansProcesses);
 
 } // namespace atlas::rt
 

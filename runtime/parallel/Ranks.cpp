@@ -94,7 +94,8 @@ joinOnGpu(const atlas_rank_options &options, const Place &place, int gpu,
           Seconds timeout) {
   NcclId id{};
   auto join = [&] {
-    return joinNccl(id, place.rank, place.ranks, gpu, timeout);
+    return joinNccl(id, place.rank, place.ranks, gpu, timeout,
+                    /*spansProcesses=*/true);
   };
   if (options.nccl_id) {
     std::memcpy(id.data(), options.nccl_id, id.size());

@@ -94,7 +94,8 @@ def test_each_mode_gives_the_results_of_one_device(backend, name, mode, ranks):
     parts = artifact.summary["parts"]
     if mode != "data":
         whole = sum(np.prod(weight.dims) * 4 for weight in artifact.model.graph.initializer)
-        repeated = 4 * tiny.WIDTH * (50 + tiny.WIDTH + 16)  # the embedding table, the pooler, norms and biases
+        # Every rank has the embeddings, norms and biases, and the pooler or the projections that are outputs.
+        repeated = 4 * tiny.WIDTH * (50 + 16 + tiny.WIDTH * (1 if name == "bert" else 2))
         most = 0.8 * whole if mode == "pipeline" else repeated + (whole - repeated) / ranks
         assert max(part["weight_bytes"] for part in parts) < 1.02 * most
     if mode == "tensor" and name == "bert":
