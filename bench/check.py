@@ -109,7 +109,7 @@ class Trial:
 
     def measure(self, baseline_us: float | None) -> None:
         figures = json.loads(self.run("--bench", "--json"))
-        self.result.device, self.result.kernels = figures["device"], figures["kernels"]
+        self.result.device, self.result.kernels = figures["device_name"], figures["kernels"]
         self.result.latency_us = latency = round(figures["latency_us"], 2)
         if baseline_us and latency > baseline_us * (1 + ALLOWED_LOSS):
             raise Failure(f"{latency} us is {latency / baseline_us - 1:.0%} slower than the recorded {baseline_us} us")
