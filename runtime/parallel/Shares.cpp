@@ -20,8 +20,8 @@ std::vector<int64_t> Shares::split(int64_t rows,
                                    std::span<const int64_t> room) const {
   std::vector<int64_t> shares(speeds.size());
   int64_t allRoom = std::accumulate(room.begin(), room.end(), int64_t{0});
-  auto limit = [&](size_t device) {
-    return allRoom >= rows || room[device] == 0 ? room[device] : rows;
+  auto limit = [&, allRows = rows](size_t device) {
+    return allRoom >= allRows || room[device] == 0 ? room[device] : allRows;
   };
   for (size_t device = 0; device < speeds.size(); ++device)
     if (rows > 1 && limit(device) > 0 &&
