@@ -16,7 +16,8 @@ using onnx::OpSchema;
 
 namespace atlas::importer {
 
-constexpr int64_t oldestOpset = 6;
+/// Of earlier opsets, only the operators that were still the same here work.
+constexpr int oldestOpset = 6;
 constexpr size_t maxNesting = 64;
 /// Functions that each call the next twice make a small file a vast graph.
 constexpr int64_t maxNodes = 500'000;
@@ -52,10 +53,9 @@ static Opsets withOpsetsOf(const Proto &proto, Opsets opsets = {}) {
   int64_t newest = known.Map().at("").second;
   for (const onnx::OperatorSetIdProto &opset : proto.opset_import()) {
     std::string domain = domainOf(opset.domain());
-    require(!domain.empty() ||
-                (opset.version() >= oldestOpset && opset.version() <= newest),
-            "it uses opset {0}, and only {1} to {2} are supported",
-            opset.version(), oldestOpset, newest);
+    require(
+        !domain.empty() || (opset.version() >= 1 && opset.version() <= newest),
+        "it uses opset {0}, and the newest is {1}", opset.version(), newest);
     opsets[domain] = opset.version();
   }
   return opsets;
@@ -67,8 +67,14 @@ static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
   if (!domainOf(node.domain()).empty())
     return nullptr;
   require(opsets.contains(""), "the model does not say which opset it uses");
-  return onnx::OpSchemaRegistry::Schema(node.op_type(),
-                                        static_cast<int>(opsets.at("")));
+  int opset = static_cast<int>(opsets.at(""));
+  const OpSchema *schema = onnx::OpSchemaRegistry::Schema(
+      node.op_type(), std::max(opset, oldestOpset));
+  require(!schema || schema->since_version() <= opset,
+          "it uses {0} of opset {1}, and only that of opset {2} and later is "
+          "supported",
+          node.op_type(), opset, oldestOpset);
+  return schema;
 }
 
 static bool isSupported(const OpSchema &schema) {
@@ -113,6 +119,33 @@ static std::shared_ptr<const FunctionProto> defineByOnnx(const NodeProto &node,
 const FunctionProto *GraphImporter::findFunction(const NodeProto &node) const {
   auto found = functions.find({node.domain(), node.op_type(), node.overload()});
   return found == functions.end() ? nullptr : found->second;
+}
+
+/// The nodes with the model's functions expanded, or any number over the limit.
+static int64_t
+countNodes(const google::protobuf::RepeatedPtrField<NodeProto> &nodes,
+           size_t depth,
+           function_ref<const FunctionProto *(const NodeProto &)> findFunction,
+           DenseMap<const FunctionProto *, int64_t> &known) {
+  int64_t count = nodes.size();
+  for (const NodeProto &node : nodes) {
+    require(depth < maxNesting,
+            "functions and subgraphs are nested more than {0} deep, at {1}",
+            maxNesting, node.op_type());
+    for (const AttributeProto &attribute : node.attribute())
+      if (attribute.has_g())
+        count +=
+            countNodes(attribute.g().node(), depth + 1, findFunction, known);
+    if (const FunctionProto *function = findFunction(node)) {
+      if (!known.contains(function)) {
+        int64_t body =
+            countNodes(function->node(), depth + 1, findFunction, known);
+        known[function] = body;
+      }
+      count += known[function];
+    }
+  }
+  return std::min(count, maxNodes + 1);
 }
 
 void GraphImporter::checkOperators() const {
@@ -386,6 +419,11 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
   const onnx::GraphProto &body = model->graph();
   stack.push_back(
       {&body.node(), outputNames(body), nullptr, withOpsetsOf(*model)});
+  DenseMap<const FunctionProto *, int64_t> sizes;
+  auto find = [this](const NodeProto &node) { return findFunction(node); };
+  require(countNodes(body.node(), 0, find, sizes) <= maxNodes,
+          "with its functions expanded, the model has over {0} nodes",
+          maxNodes);
   checkOperators();
 }
 

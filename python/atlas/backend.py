@@ -10,7 +10,7 @@ value decides a shape or an axis is frozen likewise.
 import collections
 import re
 from collections.abc import Hashable, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import onnx
@@ -33,6 +33,9 @@ def _device_name(device: str) -> str:
 class BackendRep(base.BackendRep):
     """A model, and its sessions for the inputs that it has lately been given."""
 
+    # The driver closes a GPU when its last session goes, and takes up to a second to open it again.
+    _last_on_gpu: ClassVar[dict[str, Session]] = {}
+
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
         weights = {tensor.name for tensor in model.graph.initializer}
         self._model = model.SerializeToString()
@@ -47,6 +50,8 @@ class BackendRep(base.BackendRep):
         """`inputs` are a dict by name, a list in the graph's order, or one array."""
         feed = self._name_inputs(inputs)
         session = self._session_for(feed)
+        if session.device != "cpu":
+            self._last_on_gpu[session.device] = session
         values = session.run(None, {name: array for name, array in feed.items() if name not in self._frozen})
         outputs: tuple[Any, ...] = self._outputs(*values)
         return outputs

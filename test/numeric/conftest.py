@@ -83,6 +83,12 @@ def has_gpu():
 
 
 @functools.cache
+def hold_gpu():
+    """Otherwise the driver closes the GPU with each test's session, and opens it again for the next."""
+    assert ctypes.CDLL("libcuda.so.1").cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+
+
+@functools.cache
 def local_target():
     """What `--target cuda` means here, which spares each compilation the opening of the GPU."""
     with tempfile.TemporaryDirectory() as folder:
@@ -108,6 +114,7 @@ def backend(request, tmp_path):
         return harness.Backend(name, name, "cuda", tmp_path, str(runner))
     if name == "cpu":
         return harness.Backend(name, "cpu_native", "cpu", tmp_path)
+    hold_gpu()
     return harness.Backend(name, local_target() if name == "cuda" else name, "cuda", tmp_path, in_process=True)
 
 

@@ -89,7 +89,7 @@ def test_past_a_limit(tmp_path, name):
     make, word = PAST_LIMITS[name]
     status, messages, seconds, _ = compile_confined(tmp_path, make())
     assert (status, word in messages) == (1, True), messages
-    assert seconds < 20
+    assert seconds < 5
 
 
 def test_vast_constants_are_not_folded(tmp_path):
