@@ -21,6 +21,14 @@ static std::unique_ptr<Pass> createCut(const Options &options, int64_t part) {
                                   options.stageMemory});
 }
 
+static SmallVector<Type> collectivesOf(func::FuncOp function) {
+  SmallVector<Type> types;
+  for (Operation &op : function.getOps())
+    if (isa<AllReduceOp, AllGatherOp>(op))
+      types.push_back(op.getResult(0).getType());
+  return types;
+}
+
 LogicalResult forEachPart(func::FuncOp model, const Options &options,
                           function_ref<LogicalResult(func::FuncOp)> visit) {
   if (options.parts() == 1)
@@ -30,11 +38,19 @@ LogicalResult forEachPart(func::FuncOp model, const Options &options,
   addRecognition(preparation);
   if (failed(preparation.run(*whole)))
     return failure();
+  SmallVector<Type> collectives;
   for (int64_t part = 0; part < options.parts(); ++part) {
     OwningOpRef<func::FuncOp> function = whole->clone();
     auto cut = PassManager::on<func::FuncOp>(model.getContext());
     cut.addPass(createCut(options, part));
-    if (failed(cut.run(*function)) || failed(visit(*function)))
+    if (failed(cut.run(*function)))
+      return failure();
+    if (part == 0)
+      collectives = collectivesOf(*function);
+    if (collectivesOf(*function) != collectives)
+      return emitError(model.getLoc(), "the model does not split evenly among ")
+             << options.parts() << " ranks; try another number";
+    if (failed(visit(*function)))
       return failure();
   }
   return success();

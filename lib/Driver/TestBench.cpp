@@ -104,14 +104,16 @@ std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
 
 static double distance(Type element, ArrayRef<char> actual,
                        ArrayRef<char> wanted) {
-  // Large outputs are sampled, at a stride that is prime to any tile.
+  // Large outputs are sampled, at a stride that is prime to any extent.
   constexpr int64_t mostSamples = 1 << 16;
   if (actual == wanted)
     return 0;
   ConstantData first(element, actual), second(element, wanted);
   double difference = 0, norm = 0;
-  for (int64_t i = 0; i < first.size();
-       i += first.size() / mostSamples * 6 + 1) {
+  constexpr int64_t prime = 2654435761;
+  for (int64_t sample = 0; sample < std::min(first.size(), mostSamples);
+       ++sample) {
+    int64_t i = sample * prime % first.size();
     double x = first.asDouble(i), y = second.asDouble(i);
     if (x != y && !(std::isnan(x) && std::isnan(y)))
       difference += (x - y) * (x - y);

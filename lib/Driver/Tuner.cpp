@@ -26,6 +26,8 @@ struct Kind {
   /// Best first, by the family's estimate.
   Schedules untried;
   Candidate chosen;
+  /// Whether one has won, and whether time ran out for one that was compiled.
+  bool improved = false, cutShort = false;
 };
 
 class Tuner {
@@ -186,6 +188,7 @@ LogicalResult Tuner::attempt(Kind &kind, Candidate candidate) {
     emitRemark(location, llvm::formatv("{0}: {1:f4} of the best time so far{2}",
                                        what, ratio, wins ? ", kept" : "")
                              .str());
+  kind.improved |= wins;
   if (wins)
     champion = std::move(challenger);
   else
@@ -226,14 +229,18 @@ LogicalResult Tuner::run(TuningFile &file) {
       return failure();
     for (auto &[number, candidate] : batch) {
       progress.report("tuning: timing candidate " + Twine(++tried));
-      if (hasTime() && failed(attempt(kinds[number], std::move(candidate))))
+      if (!hasTime())
+        kinds[number].cutShort = true;
+      else if (failed(attempt(kinds[number], std::move(candidate))))
         return failure();
     }
   }
   if (failed(assemble()))
     return failure();
+  // A default that was not tested to the end is left for a later run.
   for (Kind &kind : kinds)
-    file.record(target, kind.fusions.front());
+    if (kind.improved || (kind.untried.empty() && !kind.cutShort))
+      file.record(target, kind.fusions.front());
   return success();
 }
 

@@ -247,10 +247,16 @@ Value SliceHoister::take(TensorBuilder &b, Value value,
 }
 
 /// Fits the mask and the score region to the rows that `attention` has now.
-static void fitScores(AttentionOp attention, const Expr &firstRow) {
+static void fitScores(AttentionOp attention, const AxisRange &rows,
+                      bool areAllRows) {
+  // These hints speak of rows by their positions, and of the last.
+  if (!areAllRows) {
+    attention.setKeyMask(false);
+    attention.removeMaskDiagonalAttr();
+  }
   if (std::optional<Expr> diagonal = attention.getCausalOffset())
     attention.setDiagonalAttr(
-        SizesAttr::get(attention.getContext(), Shape{*diagonal + firstRow}));
+        SizesAttr::get(attention.getContext(), Shape{*diagonal + rows.start}));
   auto fit = [shape = attention.getScoreShape()](Value value) {
     if (rankOf(value) > 0)
       value.setType(tensorType(shape, elementTypeOf(value)));
@@ -273,8 +279,8 @@ void SliceHoister::rebuild(Operation *op, Piece &piece) const {
                      : b.rebuild(op, operands, extentsOf(piece.part),
                                  elementTypeOf(op->getResult(0)));
   if (isa<AttentionOp>(op))
-    fitScores(piece.result.getDefiningOp<AttentionOp>(),
-              piece.part.rbegin()[1].start);
+    fitScores(piece.result.getDefiningOp<AttentionOp>(), piece.part.rbegin()[1],
+              piece.part.rbegin()[1] == wholeOf(op->getResult(0)).rbegin()[1]);
 }
 
 void SliceHoister::apply() {

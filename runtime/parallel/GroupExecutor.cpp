@@ -108,7 +108,15 @@ GroupExecutor::timeSteps(const BoundPlan &plan, const Addresses &addresses) {
 
 Status GroupExecutor::setThreads(size_t count) {
   for (const auto &member : members)
-    ATLAS_TRY(member->executor().setThreads(count));
+    ATLAS_TRY(member->context().executor().setThreads(count));
+  return {};
+}
+
+/// The group's context calls this to give up its memory, which the members
+/// hold.
+Status GroupExecutor::dropGraphs() {
+  for (const auto &member : members)
+    ATLAS_TRY(member->context().releaseMemory());
   return {};
 }
 

@@ -30,6 +30,7 @@ public:
   Result<double> time(const BoundPlan &plan, const Addresses &addresses,
                       size_t runs) override;
   Status setThreads(size_t count) override;
+  Status dropGraphs() override;
   void addMembers(atlas_counters &totals) const override;
 
   std::span<const atlas_member_counters> counters() const {

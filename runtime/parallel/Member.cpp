@@ -22,7 +22,9 @@ Member::Member(Setting setting)
 template <typename Record>
 Status Member::exchange(const Record &mine, std::vector<Record> &all) {
   all.resize(peers.ranks());
-  ATLAS_TRY(own.allocator().reserve(scratch, sizeof mine * (all.size() + 1)));
+  // Room for the largest record at once, before the work takes what is left.
+  static_assert(sizeof mine <= sizeof report);
+  ATLAS_TRY(own.allocator().reserve(scratch, sizeof report * (all.size() + 1)));
   return peers.exchange(own.executor(), scratch.address, bytesOf(mine),
                         std::as_writable_bytes(std::span(all)));
 }

@@ -31,7 +31,7 @@ public:
 
   Status run(const CheckedRequest &request);
   Result<double> greatestOfAll(double value);
-  Executor &executor() const { return own.executor(); }
+  Context &context() { return own; }
 
   /// Every member's, as of the last run that succeeded.
   const std::vector<atlas_member_counters> &counters() const { return reports; }

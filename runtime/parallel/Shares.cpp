@@ -19,9 +19,9 @@ constexpr uint64_t settlingRuns = 5;
 std::vector<int64_t> Shares::split(int64_t rows,
                                    std::span<const int64_t> room) const {
   std::vector<int64_t> shares(speeds.size());
-  int64_t allRoom = std::accumulate(room.begin(), room.end(), int64_t{0});
-  auto limit = [&, allRows = rows](size_t device) {
-    return allRoom >= allRows || room[device] == 0 ? room[device] : allRows;
+  bool fits = std::accumulate(room.begin(), room.end(), int64_t{0}) >= rows;
+  auto limit = [&, all = rows](size_t device) {
+    return fits || room[device] == 0 ? room[device] : all;
   };
   for (size_t device = 0; device < speeds.size(); ++device)
     if (rows > 1 && limit(device) > 0 &&

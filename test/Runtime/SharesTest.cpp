@@ -63,6 +63,10 @@ TEST(Shares, StayWithinEachDevicesMemory) {
   EXPECT_EQ(shares.split(90, Rows{10, 90, 0}), (Rows{10, 80, 0}));
   // Where nothing fits at once, those that can run at all do so in parts.
   EXPECT_EQ(shares.split(8, Rows{1, 2, 0}), (Rows{4, 4, 0}));
+  for (int64_t rows = 4; rows < 600; ++rows) {
+    Rows split = shares.split(rows, Rows{1, 0, rows % 3});
+    ASSERT_EQ(split[0] + split[2], rows);
+  }
   EXPECT_EQ(shares.split(0, Rows{1, 1, 1}), (Rows{0, 0, 0}));
 }
 

@@ -30,3 +30,17 @@ func.func @causal(%q: tensor<8x4xf32>) -> tensor<2x4xf32> {
   %y = atlas.slice %a from <"6, 0"> by [1, 1] : (tensor<8x4xf32>) -> tensor<2x4xf32>
   return %y : tensor<2x4xf32>
 }
+
+// What was known of a padding mask's rows is not carried over to other rows.
+// CHECK-LABEL: @padded
+// CHECK:       atlas.attention {{.*}} {scale = 1.0{{[^,]*}}, softmax} {{.*}} -> tensor<1x4xf32>
+func.func @padded(%q: tensor<8x4xf32>, %mask: tensor<8x8xf32>) -> tensor<1x4xf32> {
+  %a = atlas.attention %q, %q, %q, %mask {scale = 1.0, softmax, key_mask, mask_diagonal = #atlas.sizes<"0">}
+      : (tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x4xf32>, tensor<8x8xf32>) -> tensor<8x4xf32> {
+  ^bb0(%scores: tensor<8x8xf32>, %extra: tensor<8x8xf32>):
+    %sum = atlas.binary add %scores, %extra : tensor<8x8xf32>
+    atlas.yield %sum : tensor<8x8xf32>
+  }
+  %y = atlas.slice %a from <"7, 0"> by [1, 1] : (tensor<8x4xf32>) -> tensor<1x4xf32>
+  return %y : tensor<1x4xf32>
+}

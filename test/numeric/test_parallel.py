@@ -116,6 +116,36 @@ def test_the_cpu_and_gpus_work_together(backend, mode):
 
 
 @on_cpu
+def test_ranks_agree_on_a_pair_that_only_some_of_them_could_split(backend):
+    """Of three shares of the first pair's inner axis, the second straddles two groups."""
+    model = build(
+        """(float[2,8] x) => (float[2,8] y) {
+            a = MatMul(x, u)   b = Reshape(a, groups)   c = Mul(b, scales)   d = Reshape(c, flat)   e = MatMul(d, v)
+            f = MatMul(e, p)   g = Relu(f)   y = MatMul(g, q)
+        }""",
+        **{name: normal(8, 12) for name in "up"},
+        **{name: normal(12, 8) for name in "vq"},
+        scales=normal(2, 1),
+        groups=np.array([2, 2, 6]),
+        flat=np.array([2, 12]),
+    )
+    artifact, inputs = backend.compile(model, "--precision fp32 --tensor-parallel 3"), draw_inputs(model)
+    assert len({part["collectives"] for part in artifact.summary["parts"]}) == 1
+    assert_right(artifact, inputs, run_on_threads(artifact, inputs, 3))
+
+
+@on_cpu
+def test_devices_that_are_short_of_memory_run_their_shares_in_parts(backend):
+    model = build(
+        "(float[batch,8] x) => (float[batch,8] y) { h = MatMul(x, u) r = Softmax(h) y = MatMul(r, v) }",
+        u=normal(8, 1024),
+        v=normal(1024, 8),
+    )
+    artifact, inputs = backend.compile(model, "--precision fp32 --dim batch=1:256"), draw_inputs(model, batch=256)
+    assert_right(artifact, inputs, artifact.run(inputs, "--device", "cpu,cpu", "--memory-limit", "400000"))
+
+
+@on_cpu
 def test_counters_show_each_device_and_the_total(backend):
     artifact = backend.compile(build(SCALING), "--dim batch=1:64")
     command = ["atlas-run", artifact.path, "--device", "cpu,cpu", "--dim", "batch=64", "--bench", "--json"]

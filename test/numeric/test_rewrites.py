@@ -60,3 +60,30 @@ def test_reshape_of_a_transpose(backend, shape):
         "(float[2,4,5,6] x) => (float[] y) { t = Transpose<perm=[0,3,1,2]>(x) r = Reshape(t, shape) y = Softmax(r) }",
         shape=ints(*shape),
     )
+
+
+@pytest.mark.backends("cpu", "cuda", "sm_80")
+@pytest.mark.parametrize("first", [255, 192])
+def test_last_rows_of_padded_causal_attention(backend, first):
+    backend.check(
+        """(bool[1,1,1,256] real, float16[1,2,256,64] q, float16[1,2,64,256] k, float16[1,2,256,64] v)
+            => (float16[] y) {
+            products = MatMul(q, k)
+            scores = Mul(products, scale)
+            seen = And(real, causal)
+            mask = Where(seen, zero, lowest)
+            masked = Add(scores, mask)
+            weights = Softmax(masked)
+            all = MatMul(weights, v)
+            y = Slice(all, first, end, axis)
+        }""",
+        flags="",
+        given=[np.arange(256).reshape(1, 1, 1, 256) >= 5],
+        scale=np.float16(0.125),
+        causal=np.tri(256, dtype=bool),
+        zero=np.float16(0),
+        lowest=np.finfo(np.float16).min,
+        first=ints(first),
+        end=ints(256),
+        axis=ints(2),
+    )

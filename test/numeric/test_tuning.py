@@ -15,7 +15,7 @@ def test_a_tuned_model_is_right_and_its_file_gives_the_same_artifact(backend, tm
         w=normal(512, 384, scale=0.05, dtype=np.float16),
     )
     tuning = tmp_path / "tuning.json"
-    tuned = backend.compile(model, ["--tune", "--tune-seconds", 5, "--tuning", tuning])
+    tuned = backend.compile(model, ["--tune", "--tune-seconds", 60, "--tuning", tuning])
     tuned.check(draw_inputs(model))
     entries = json.loads(tuning.read_text())["entries"]
     assert len(entries) == tuned.summary["kernels"]

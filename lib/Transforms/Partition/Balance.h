@@ -10,7 +10,10 @@
 namespace atlas {
 
 struct Work {
-  double seconds = 0, weightBytes = 0;
+  double seconds = 0;
+  /// What it holds for the whole run: weights, and the model's inputs and
+  /// outputs.
+  double weightBytes = 0;
   /// What a cut after this step would have to send.
   double liveBytes = 0;
   /// Whether that cut would also cost a launch.

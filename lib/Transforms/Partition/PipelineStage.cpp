@@ -119,14 +119,18 @@ SmallVector<Work> Stager::estimate(const Target &target) const {
   for (auto [position, op] : llvm::enumerate(steps)) {
     work[position].seconds = estimateSeconds(op, target);
     for (Value source : sourcesOf(op->getOperands()))
-      if (source.getDefiningOp<ConstantOp>() &&
-          (counted.insert(source).second || isAnchor(op)))
+      if (!stepOf(source) && (counted.insert(source).second ||
+                              (isAnchor(op) && source.getDefiningOp())))
         work[position].weightBytes += mostBytes(source);
     for (Value result : op->getResults()) {
       change[position] += mostBytes(result);
       change[lastReaders[position]] -= mostBytes(result);
     }
   }
+  for (auto [output, step] : llvm::zip_equal(
+           function->getRegion(0).front().back().getOperands(), returners))
+    if (step < work.size())
+      work[step].weightBytes += mostBytes(output);
   double live = 0;
   for (auto [position, step] : llvm::enumerate(work)) {
     step.liveBytes = live += change[position];

@@ -53,10 +53,13 @@ public:
   int64_t run(func::FuncOp function);
 
 private:
-  Value share(TensorBuilder &b, Value value, int64_t axis) const {
+  Value share(TensorBuilder &b, Value value, int64_t axis,
+              int64_t whose) const {
     Expr extent = floorDiv(shapeOf(value)[axis], ranks);
-    return b.sliceAxis(value, axis, extent * rank, extent);
+    return b.sliceAxis(value, axis, extent * whose, extent);
   }
+  SmallVector<Operation *> tryShare(MatmulOp matmul, int64_t whose,
+                                    bool keep) const;
   bool splitSums(MatmulOp matmul) const;
   bool splitColumns(MatmulOp matmul) const;
 
@@ -64,27 +67,43 @@ private:
 };
 } // namespace
 
-bool Sharder::splitSums(MatmulOp matmul) const {
-  Value lhs = matmul.getLhs(), rhs = matmul.getRhs();
-  if (!shapeOf(lhs).back().isMultipleOf(ranks))
-    return false;
+/// The projections that would be cut if `matmul` took that rank's share of its
+/// left operand, which it goes on doing if `keep` is set.
+SmallVector<Operation *> Sharder::tryShare(MatmulOp matmul, int64_t whose,
+                                           bool keep) const {
   TensorBuilder b(matmul);
-  Operation *slice = share(b, lhs, rankOf(lhs) - 1).getDefiningOp();
+  Value lhs = matmul.getLhs();
+  Operation *slice = share(b, lhs, rankOf(lhs) - 1, whose).getDefiningOp();
   matmul.getLhsMutable().set(slice->getResult(0));
   SmallVector<Operation *> cone = coneOf(slice);
   SliceHoister hoister(cone, /*cutsColumns=*/true);
-  if (llvm::none_of(cone, [&](Operation *op) {
-        return isProjection(op) && hoister.cuts(op);
-      })) {
+  llvm::erase_if(cone, [&](Operation *op) {
+    return !isProjection(op) || !hoister.cuts(op);
+  });
+  if (keep) {
+    hoister.apply();
+  } else {
     matmul.getLhsMutable().set(lhs);
     slice->erase();
-    return false;
   }
-  hoister.apply();
+  return cone;
+}
 
+bool Sharder::splitSums(MatmulOp matmul) const {
+  Value rhs = matmul.getRhs();
+  if (!shapeOf(rhs).front().isMultipleOf(ranks))
+    return false;
+  // All ranks must decide alike, though one's share may straddle two heads.
+  SmallVector<Operation *> cut = tryShare(matmul, 0, /*keep=*/false);
+  for (int64_t other = 1; other < ranks; ++other)
+    if (cut.empty() || tryShare(matmul, other, /*keep=*/false) != cut)
+      return false;
+  tryShare(matmul, rank, /*keep=*/true);
+
+  TensorBuilder b(matmul);
   // Partial sums stay in f32, as they would within one kernel.
   Type element = elementTypeOf(matmul);
-  Value part = b.rebuild(matmul, {matmul.getLhs(), share(b, rhs, 0)},
+  Value part = b.rebuild(matmul, {matmul.getLhs(), share(b, rhs, 0, rank)},
                          shapeOf(matmul), b.getF32Type());
   Value sum = AllReduceOp::create(b, b.getLocation(), part.getType(), part,
                                   /*buffers=*/nullptr);
@@ -106,8 +125,8 @@ bool Sharder::splitColumns(MatmulOp matmul) const {
   Shape own = shape;
   own.back() = floorDiv(own.back(), ranks);
   Value part =
-      b.rebuild(matmul, {matmul.getLhs(), share(b, matmul.getRhs(), 1)}, own,
-                elementTypeOf(matmul));
+      b.rebuild(matmul, {matmul.getLhs(), share(b, matmul.getRhs(), 1, rank)},
+                own, elementTypeOf(matmul));
   own.insert(own.begin(), ranks);
   Value parts = AllGatherOp::create(b, b.getLocation(),
                                     tensorType(own, elementTypeOf(matmul)),
