@@ -76,8 +76,8 @@ SmallVector<Access> pointwiseReads(FusionOp fusion) {
   for (ReduceOp reduce : fusion.getOps<ReduceOp>())
     visit(reduce.getInput(), point);
   for (size_t next = 0; next < seen.size(); ++next) {
-    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): `seen`
-    // grows.
+    // A copy, since visiting may move the list.
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization)
     Access access = seen[next];
     if (Operation *op = access.tensor.getDefiningOp();
         isElementwise(op) || isa_and_present<MaterializeOp>(op))

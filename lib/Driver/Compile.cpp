@@ -332,7 +332,7 @@ LogicalResult Compilation::writeArtifact() {
     return failure();
 
   llvm::sys::fs::file_status written;
-  llvm::sys::fs::status(options.output, written);
+  (void)llvm::sys::fs::status(options.output, written);
   Summary summary{options.model,
                   options.output,
                   model.nodes,

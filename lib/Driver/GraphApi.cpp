@@ -18,7 +18,7 @@ int atlas_graph_compile(atlas_graph *graph, const char *path,
     if (auto error = llvm::sys::fs::createUniqueDirectory("atlas", folder))
       refuse("cannot make a temporary folder: {0}", error.message());
     auto cleanUp = llvm::make_scope_exit(
-        [&] { llvm::sys::fs::remove_directories(folder); });
+        [&] { (void)llvm::sys::fs::remove_directories(folder); });
     // The artifact takes its model's name from the file's.
     std::string model =
         (folder + "/" + llvm::sys::path::stem(path) + ".mlirbc").str();

@@ -99,7 +99,9 @@ CustomDefinition::CustomDefinition(StringRef text) {
 
 std::string CustomDefinition::field(const std::string &key,
                                     std::string fallback) const {
-  return fields.contains(key) ? fields.at(key) : std::move(fallback);
+  if (fields.contains(key))
+    return fields.at(key);
+  return fallback;
 }
 
 std::string CustomDefinition::function() const {
