@@ -443,7 +443,8 @@ std::vector<Shape> GraphImporter::operandShapes() const {
     shapes[0].erase(shapes[0].end() - 2);
     shapes[1].pop_back();
   } else if (operatorName == "Gemm") { // Either may be transposed.
-    shapes.push_back(Shape(llvm::reverse(shapes[1])));
+    Shape reversed(llvm::reverse(shapes[1]));
+    shapes.push_back(std::move(reversed));
   }
   return shapes;
 }

@@ -195,7 +195,7 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
     refusal.message = exception.what();
   }
   if (!builderError.empty() && hasDynamicInput(*attempt.module))
-    refusal.notes.push_back(
+    refusal.notes.emplace_back(
         "sizes must agree whatever the dimensions' values; if "
         "they don't here, fix those with --dim NAME=N");
   Diagnostic &error = attempt.diagnostics.emplace_back(

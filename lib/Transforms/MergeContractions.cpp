@@ -75,7 +75,9 @@ static void shareSums(Operation *add, const Target &target) {
   TensorBuilder b(add);
   b.setLocation(b.getFusedLoc({first.getLoc(), second.getLoc()}));
   Value sum = joinAlongK(b, first, second, target);
-  if (!sum && !(sum = joinAlongK(b, second, first, target)))
+  if (!sum)
+    sum = joinAlongK(b, second, first, target);
+  if (!sum)
     return;
   b.setLocation(add->getLoc());
   // The biases are added to each other, once, when constants are folded.

@@ -247,7 +247,7 @@ static Results sweep(const Cell &cell, Step step, const Tensor &x,
 }
 
 static Converter recurrent(Step step, int64_t gates,
-                           llvm::SmallVector<Activation> activations) {
+                           const llvm::SmallVector<Activation> &activations) {
   return [=](const Node &node) {
     Tensor x = node.input(0);
     require(x.rank() == 3, "its input must have rank 3, not {0}", x.rank());

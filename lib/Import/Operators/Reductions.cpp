@@ -13,7 +13,7 @@ static Tensor dropUnlessKept(const Node &node, const Tensor &x, Axes axes) {
   return node.integer("keepdims") ? x : x.squeeze(axes);
 }
 
-static Converter reduction(Formula formula) {
+static Converter reduction(const Formula &formula) {
   return [=](const Node &node) {
     Tensor x = node.input(0);
     Integers axes = x.axes(node.integerList("axes", 1));

@@ -350,7 +350,7 @@ static Tensor pool(ReduceKind kind, Tensor x, const Slides &slides) {
                       ? 0
                       : std::numeric_limits<int8_t>::min();
   Window window = toWindow(slides, x, kind == ReduceKind::Max ? lowest : 0);
-  auto enclose = [](auto list, auto first, auto last) {
+  auto enclose = [](auto list, const auto &first, const auto &last) {
     list.insert(list.begin(), first);
     list.push_back(last);
     return list;

@@ -79,8 +79,8 @@ static llvm::Expected<std::string> compileSource(const CustomCode &code) {
   if (auto error = llvm::sys::fs::createUniqueDirectory("atlas", folder))
     return createStringError("cannot make a temporary folder: " +
                              error.message());
-  auto cleanUp =
-      llvm::make_scope_exit([&] { llvm::sys::fs::remove_directories(folder); });
+  auto cleanUp = llvm::make_scope_exit(
+      [&] { (void)llvm::sys::fs::remove_directories(folder); });
   std::string source = (folder + "/op.cpp").str(), object = source + ".o",
               log = source + ".log";
   if (llvm::Error error = llvm::writeToOutput(source, [&](raw_ostream &os) {

@@ -89,8 +89,7 @@ private:
   }
 
   void forEachChunk(function_ref<void(const Chunk &)> visit) {
-    for (int64_t step = static_cast<int64_t>(chunks.size());
-         step < layout.chunks(); ++step) {
+    for (int64_t step = std::ssize(chunks); step < layout.chunks(); ++step) {
       Expr wanted = (member + step * layout.team) * layout.lanes;
       chunks.push_back(
           {clamp(firstColumn + wanted, stage.columns, layout.lanes),
