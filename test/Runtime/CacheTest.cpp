@@ -157,7 +157,7 @@ TEST(Cache, ServesLaterLoadsAndHeals) {
   fb::CudaCodeT &code = *b.variant().code.AsCudaCode();
   code.headers[0]->text += "\n";
   runFloats(b, "cuda", {1});
-  code.options.push_back("-DUNUSED");
+  code.options.emplace_back("-DUNUSED");
   runFloats(b, "cuda", {1});
   EXPECT_EQ(folder.list().size(), 3U);
 }

@@ -36,7 +36,7 @@ struct Simulation {
 
 void expectNear(const Rows &actual, const Rows &ideal) {
   for (size_t i = 0; i < ideal.size(); ++i)
-    EXPECT_NEAR(actual[i], ideal[i], ideal[i] / 10) << "device " << i;
+    EXPECT_NEAR(actual[i], ideal[i], ideal[i] / 10.0) << "device " << i;
 }
 
 TEST(Shares, SettleWhereTheDevicesFinishTogether) {

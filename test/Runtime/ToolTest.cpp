@@ -10,8 +10,6 @@
 namespace atlas::test {
 namespace {
 
-using run::Array;
-
 /// Its model swaps a: float32[n] and b: bfloat16[2].
 class ToolTest : public testing::Test {
 protected:

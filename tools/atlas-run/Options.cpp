@@ -55,9 +55,9 @@ template <typename... Parts>
 template <typename Number>
 std::optional<Number> parseCount(std::string_view text) {
   Number value = 0;
-  const char *last = text.data() + text.size();
-  auto [end, error] = std::from_chars(text.data(), last, value);
-  if (error != std::errc() || end != last || value < 0)
+  auto [end, error] =
+      std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc() || end != text.data() + text.size() || value < 0)
     return std::nullopt;
   return value;
 }
