@@ -21,6 +21,7 @@ from atlas._session import Session
 
 _Array = np.ndarray[Any, Any]
 _KEPT_SESSIONS = 8
+_NEWEST_OPSET = 27
 _ASKS_TO_BIND = re.compile(r"note: it depends on the input '(.*?)'; freeze that with --bind \1=FILE", re.DOTALL)
 
 
@@ -100,8 +101,9 @@ class Backend(base.Backend):
         outputs_info: Sequence[tuple[np.dtype[Any], tuple[int, ...]]] | None = None,
         **kwargs: Any,
     ) -> tuple[Any, ...]:
-        """`opset_version` picks the opset, and is otherwise the newest."""
-        opset = onnx.helper.make_opsetid("", kwargs.pop("opset_version", onnx.defs.onnx_opset_version()))
+        """`opset_version` picks the opset, and is otherwise the newest that both `onnx` and the compiler know."""
+        newest = min(onnx.defs.onnx_opset_version(), _NEWEST_OPSET)
+        opset = onnx.helper.make_opsetid("", kwargs.pop("opset_version", newest))
         feed = {name: np.asarray(array) for name, array in zip(filter(None, node.input), inputs, strict=True)}
         declared = [
             onnx.helper.make_tensor_value_info(name, onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
