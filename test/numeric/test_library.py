@@ -158,10 +158,10 @@ def test_memory_step(backend, dtype, precision, bound):
 
 def bytes_copied(session):
     """To the device and from it: two words of the C API's atlas_counters."""
-    words = (ctypes.c_uint64 * 11)(11 * 8)
+    words = (ctypes.c_uint64 * 17)(17 * 8)
     with session._context() as context:
         assert _capi._library().atlas_context_get_counters(context.handle, words) == 0
-    return tuple(words[9:])
+    return tuple(words[9:11])
 
 
 def test_recall_improves_as_the_memory_reads(backend):
@@ -171,8 +171,9 @@ def test_recall_improves_as_the_memory_reads(backend):
     feed = {"q": keys, "k": keys, "v": values, "gates": np.full((1, 24), 1 / 24, np.float32)}
     errors = [distance(session.run(["recalled"], feed)[0], values) for _ in range(121)][::30]
     assert errors[:3] == sorted(errors[:3], reverse=True) and errors[-1] < errors[0] / 5, errors
-    if backend.device == "cuda":  # The inputs and the outputs travel, and nothing else.
-        assert bytes_copied(session) == (121 * sum(array.nbytes for array in feed.values()), 121 * (values.nbytes + 4))
+    # The inputs and the outputs travel, and nothing else.
+    travelling = 121 * sum(array.nbytes for array in feed.values()), 121 * (values.nbytes + 4)
+    assert bytes_copied(session) == (travelling if backend.device == "cuda" else (0, 0))
 
 
 def with_drawn_weights(backend, function, names, *arrays):
