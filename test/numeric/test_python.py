@@ -199,13 +199,13 @@ def test_a_run_releases_the_gil():
     try:
         thread.start()
         deadline = time.monotonic() + 20
-        while "Context.run" not in ticks and time.monotonic() < deadline:
+        while "Replay.run" not in ticks and time.monotonic() < deadline:
             session.run(None, feed)
     finally:
         sys.setswitchinterval(interval)
         done.set()
         thread.join()
-    assert "Context.run" in ticks
+    assert "Replay.run" in ticks
 
 
 def test_tensors_and_sessions_are_let_go():
