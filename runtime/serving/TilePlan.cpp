@@ -35,8 +35,9 @@ public:
 private:
   Status findImage();
   Status chooseTile();
-  void describeInputs();
+  Status describeInputs();
   Status describeOutputs();
+  Status checkScaling(size_t output, size_t axis) const;
   Result<int64_t> granuleOf(size_t output, size_t axis) const;
   Status placeTiles(size_t axis);
   TiledImage imageOf(atlas_type type, std::vector<int64_t> tileShape) const;
@@ -53,6 +54,8 @@ private:
   std::span<const atlas_tensor> inputs;
   size_t trailingAxes;
   size_t image = 0;
+  /// Their values in a tile.
+  std::vector<int64_t> dimensions;
   TilePlan plan;
 };
 
@@ -111,8 +114,9 @@ TiledImage Planner::imageOf(atlas_type type,
   return result;
 }
 
-void Planner::describeInputs() {
+Status Planner::describeInputs() {
   for (const atlas_tensor &input : inputs) {
+    const fb::TensorT &tensor = *module.inputs[plan.inputs.size()];
     std::optional<TiledImage> &cut = plan.inputs.emplace_back();
     if (input.rank < trailingAxes)
       continue;
@@ -121,11 +125,20 @@ void Planner::describeInputs() {
     if (std::exchange(sides[0], plan.axes[0].tile) == plan.axes[0].extent &&
         std::exchange(sides[1], plan.axes[1].tile) == plan.axes[1].extent)
       cut = imageOf(input.type, std::move(shape));
+    auto varies = [&](size_t axis) {
+      size_t position = input.rank - trailingAxes + axis;
+      return input.shape[position] > 1 &&
+             !asConstant(tensor.shape[position].get());
+    };
+    // Every tile would see all of it, in place of its own part.
+    if (!cut && input.rank >= imageRank && varies(0) && varies(1))
+      return refuse("input '", tensor.name, "' is an image of another size");
   }
+  return {};
 }
 
 Status Planner::describeOutputs() {
-  std::vector<int64_t> dimensions(module.dimensions.size());
+  dimensions.resize(module.dimensions.size());
   ATLAS_TRY(bindDimensions(module, plan.tileInputs(inputs), dimensions)
                 .within("in a tile of ", plan.axes[0].tile, " x ",
                         plan.axes[1].tile));
@@ -140,6 +153,27 @@ Status Planner::describeOutputs() {
     ATLAS_TRY(evaluateShape(*output, dimensions, shape));
     plan.outputs.push_back(imageOf(type, std::move(shape)));
   }
+  return {};
+}
+
+/// One size can't tell a crop from a scale (32 to 24 is either), nor one axis
+/// from the other. Where the model takes other sizes, the whole image's can.
+Status Planner::checkScaling(size_t output, size_t axis) const {
+  std::optional<size_t> dimension = asDimension(declared(axis));
+  if (!dimension)
+    return {};
+  const TileAxis &along = plan.axes[axis];
+  std::vector<int64_t> whole = dimensions;
+  whole[*dimension] = along.extent;
+  size_t position = plan.outputs[output].heightAxis + axis;
+  const fb::TensorT &tensor = *module.outputs[output];
+  ATLAS_ASSIGN(int64_t full, evaluate(tensor.shape[position].get(), whole));
+  int64_t part = plan.outputs[output].tileShape[position];
+  // An extent that the scale doesn't divide gets a message of its own.
+  if (std::abs(full * along.tile - part * along.extent) >= along.tile)
+    return refuse("output '", tensor.name, "' is not a scaled image: a ",
+                  axisNames[axis], " of ", along.tile, " becomes ", part,
+                  ", but one of ", along.extent, " becomes ", full);
   return {};
 }
 
@@ -167,6 +201,7 @@ Status Planner::placeTiles(size_t axis) {
   if (along.tile != along.extent) {
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
       ATLAS_ASSIGN(int64_t own, granuleOf(i, axis));
+      ATLAS_TRY(checkScaling(i, axis));
       granule = std::lcm(granule, own);
     }
   }
@@ -193,7 +228,7 @@ Result<TilePlan> Planner::run() {
       return refuse("the size '", dimension->name, "' depends on the data");
   ATLAS_TRY(findImage());
   ATLAS_TRY(chooseTile());
-  describeInputs();
+  ATLAS_TRY(describeInputs());
   ATLAS_TRY(describeOutputs());
   ATLAS_TRY(placeTiles(0));
   ATLAS_TRY(placeTiles(1));

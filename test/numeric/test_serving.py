@@ -85,6 +85,27 @@ def test_tiles_blend_as_defined(backend):
         session.run(None, {"x": normal(1, 2, 64, 64)}, tiling=atlas.Tiling(tile_size=48))
 
 
+@pytest.mark.parametrize(
+    ("nodes", "complaint"),
+    [
+        ("y = MaxPool<kernel_shape=[9,9]>(x)", "a height of 32 becomes 24, but one of 128 becomes 120"),
+        ("y = Transpose<perm=[0,1,3,2]>(x)", "'y' is not a scaled image"),
+    ],
+)
+def test_an_output_that_only_looks_scaled_is_refused(nodes, complaint):
+    model = build(f"(float[1,2,h,w] x) => (float[] y) {{ {nodes} }}")
+    session = atlas.Session(model, "cpu", dims={"h": (16, 32), "w": (16, 32)}, cache=False)
+    with pytest.raises(atlas.Error, match=complaint):
+        session.run(None, {"x": normal(1, 2, 128, 128)}, tiling=atlas.Tiling())
+
+
+def test_a_second_image_of_another_size_is_refused():
+    model = build("(float[1,2,h,w] x, float[1,2,a,b] g) => (float[] y) { m = GlobalMaxPool(g) y = Add(x, m) }")
+    session = atlas.Session(model, "cpu", dims=dict.fromkeys("hwab", (1, 32)), cache=False)
+    with pytest.raises(atlas.Error, match="'g' is an image of another size"):
+        session.run(None, {"x": normal(1, 2, 64, 64), "g": normal(1, 2, 32, 32)}, tiling=atlas.Tiling())
+
+
 @on_devices
 def test_the_tool_tiles_a_fixed_shape_with_its_mask(backend, tmp_path):
     model = build("(float16[1,16,16,3] x, float16[1,16,16,1] m, float16[3] g) => (float16[1,16,16,3] y) { t = Mul(x, m) y = Mul(t, g) }")  # fmt: skip
