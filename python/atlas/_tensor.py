@@ -82,6 +82,12 @@ class Tensor:
             return value
         if isinstance(value, numbers.Real | Size):
             return self.graph.op("scalar", value=value, type=self.dtype)
+        if isinstance(value, list | tuple):  # With every digit that Python has.
+            value = np.asarray(value)
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and "int" in self.dtype:
+            limits = np.iinfo(np.dtype(self.dtype))
+            if value.size and not limits.min <= int(value.min()) <= int(value.max()) <= limits.max:
+                raise capi.mistake(f"an array holds values that {self.dtype} cannot; cast the tensor first")
         constant = self.graph.constant(value)
         if "float" in constant.dtype and "float" not in self.dtype:
             raise capi.mistake(f"an array of {constant.dtype} meets a tensor of {self.dtype}; cast the tensor first")

@@ -206,3 +206,12 @@ def test_a_mistake_names_its_line(message):
     with pytest.raises(atlas.Error, match=rf"^test_builder\.py:{line}: .*{message}"):
         MISTAKES[message](graph, x)
     assert (x + 1).shape == x.shape
+
+
+def test_an_array_operand_loses_nothing():
+    graph = atlas.GraphBuilder()
+    with pytest.raises(atlas.Error, match="values that int8 cannot"):
+        graph.input("small", (4,), "int8").like(np.array([300]))
+    graph = atlas.GraphBuilder()
+    graph.output("y", graph.input("x", (1,), "float64") * [0.1])
+    assert atlas.Session(graph, "cpu", cache=False).run(None, {"x": np.ones(1)})[0][0] == 0.1
