@@ -482,12 +482,12 @@ def Atlas_FusionOp : Atlas_Op<"fusion", [IsolatedFromAbove, SingleBlock]> {
   let description = [{
     The body computes the results from the inputs, and stores nothing else.
 
-    A kernel visits each point of a domain: the result of the anchor if the body
-    has one, else the input of its reductions if it has any, else any shape with
-    as many elements as each result. `maps` says which element of each result is
-    written at a point. That element needs the anchor's value, or a reduction's,
-    at that same point alone. A body that ends in `atlas.fft` or `atlas.custom`
-    yields just that op's results.
+    A kernel visits each point of a domain: the first result of the body's anchor,
+    `atlas.fft` or `atlas.custom` if it has one, else the input of its reductions
+    if it has any, else any shape with as many elements as each result. `maps`
+    says which element of each result is written at a point. That element needs
+    that op's value, or a reduction's, at that same point alone. A body with an
+    `atlas.custom` yields just that op's results.
 
     A fusion marked `atlas.chain` has several stages instead, each with a domain of
     its own, that end in an `atlas.materialize`.
