@@ -48,6 +48,20 @@ MaskAnalysis::findTriangle(ConstantOp constant) {
   return triangle;
 }
 
+/// The element at `index` of a constant that counts up in ones, as a range does
+/// once an exporter or the compiler has folded it.
+static std::optional<Expr> evaluateRange(ConstantOp constant,
+                                         ArrayRef<Expr> index) {
+  ConstantData data(constant);
+  if (data.size() == 0 || std::abs(data.asDouble(0)) > INT32_MAX)
+    return std::nullopt;
+  double first = data.asDouble(0);
+  for (int64_t i = 1; i < data.size(); ++i)
+    if (data.asDouble(i) != first + static_cast<double>(i))
+      return std::nullopt;
+  return linearize(index, shapeOf(constant)) + static_cast<int64_t>(first);
+}
+
 /// The element of an i32 or i64 tensor at `index`, if it is made of ranges and
 /// sizes by sums that can't wrap.
 static std::optional<Expr> evaluateInteger(Value value, ArrayRef<Expr> index,
@@ -61,6 +75,8 @@ static std::optional<Expr> evaluateInteger(Value value, ArrayRef<Expr> index,
   std::optional<Expr> result;
   if (TypedAttr splat = matchSplat(value))
     result = cast<IntegerAttr>(splat).getInt();
+  else if (auto constant = dyn_cast<ConstantOp>(op))
+    result = evaluateRange(constant, index);
   else if (isa<IotaOp>(op))
     result = index.front();
   else if (auto size = dyn_cast<SizeOp>(op))

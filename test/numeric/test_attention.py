@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import harness
-from harness import build, draw_inputs, floats, ints, normal
+from harness import TOLERANCES, assert_close, build, draw_inputs, floats, ints, normal
 
 ON_GPU = pytest.mark.backends("cuda", "sm_80", "portable")
 TYPES = {"fp16": ("float16", np.float16), "bf16": ("float", np.float32)}
@@ -12,7 +12,10 @@ TYPES |= dict.fromkeys(("tf32", "fp32"), ("float", np.float32))
 
 
 def attention(batch, rows, keys, depth, width, precision="fp16", mask=None, guard=False, transposed=""):
-    """softmax(q k^T / sqrt(depth) + mask) v. `transposed` names the operands that are stored as features by tokens."""
+    """softmax(q k^T / sqrt(depth) + mask) v. `transposed` names the operands that are stored as features by tokens.
+
+    `mask` is an array, or the diagonal of a causal mask that the model computes.
+    """
     kind, dtype = TYPES[precision]
     inputs, nodes = [], []
     for name, tokens, features in (("q", rows, depth), ("k", keys, depth), ("v", keys, width)):
@@ -21,12 +24,20 @@ def attention(batch, rows, keys, depth, width, precision="fp16", mask=None, guar
         flips = (name in transposed) != (name == "k")
         nodes.append(f"{name}t = Transpose<perm=[0,2,1]>({name})" if flips else f"{name}t = Identity({name})")
     nodes.append("s = MatMul(qt, kt) t = Mul(s, scale)")
-    nodes.append("m = Identity(t)" if mask is None else "m = Add(t, mask)")
+    constants = {"scale": dtype(depth**-0.5), "zero": dtype(0)}
+    if mask is None:
+        nodes.append("m = Identity(t)")
+    elif isinstance(mask, int):
+        nodes.append("i = Range(first, last, one) j = Range(start, keys, one) c = Unsqueeze(i, axis)")
+        nodes.append("hidden = Greater(j, c) m = Where(hidden, never, t)")
+        bounds = {"first": mask, "last": mask + rows, "start": 0, "keys": keys, "one": 1}
+        constants |= {name: np.int64(value) for name, value in bounds.items()}
+        constants |= {"axis": ints(1), "never": dtype(-np.inf)}
+    else:
+        nodes.append("m = Add(t, mask)")
+        constants["mask"] = mask.astype(dtype)
     nodes.append("p = Softmax(m)")
     nodes.append("n = IsNaN(p) w = Where(n, zero, p)" if guard else "w = Identity(p)")
-    constants = {"scale": dtype(depth**-0.5), "zero": dtype(0)}
-    if mask is not None:
-        constants["mask"] = mask.astype(dtype)
     outputs = f"{kind}[{batch},{rows},{width}] y"
     return build(f"({', '.join(inputs)}) => ({outputs}) {{ {' '.join(nodes)} y = MatMul(w, vt) }}", **constants)
 
@@ -283,6 +294,12 @@ def test_kernels_keep_to_their_registers(tmp_path, target, precision, depth):
     assert [schedule.startswith("attention_") for schedule in artifact.schedules()] == [True]
 
 
+def test_folded_ranges_make_a_causal_mask(tmp_path):
+    model = attention(2, 1000, 3000, 64, 64, mask=50)
+    summary = harness.Backend("sm_90", "sm_90", "cuda", tmp_path).compile(model, "").summary
+    assert (summary["kernels"], summary["workspace_bytes"]) == (1, 0)
+
+
 @pytest.mark.backends("cuda", "sm_80")
 @pytest.mark.parametrize("seed", range(24))
 def test_random_shapes(backend, seed):
@@ -297,3 +314,45 @@ def test_random_shapes(backend, seed):
     transposed = "".join(name for name in "qkv" if random.rand() < 0.2)
     model = attention(batch, rows, keys, depth, width, precision, mask, random.rand() < 0.5, transposed)
     check(backend, model, precision).check_repeatable(draw_inputs(model))
+
+
+@pytest.mark.backends("cuda", "sm_80")
+@pytest.mark.parametrize("seed", range(18))
+def test_huge_random_shapes(backend, seed):
+    """Up to 2^33 scores, from many batches, rows or keys. The reference takes a sample of the rows, in float64."""
+    random = harness.random
+    random.seed(seed)
+    powers = (  # of two, between which the batches, the rows and the keys are drawn
+        ((1, 4), (12, 14), (13, 15)),
+        ((6, 7), (10, 11), (10, 11)),
+        ((16, 16.2), (1, 2.5), (1, 2.5)),
+        ((0, 1.3), (17, 18), (6, 10)),
+        ((0, 1.3), (2, 8), (17, 18.5)),
+        ((0, 1), (15.5, 16.5), (15.5, 16.5)),
+    )[seed % 6]
+    batch, rows, keys = (int(2 ** random.uniform(*power)) for power in powers)
+    depth, width = (int(random.choice([random.randint(8, 64), 8 * random.randint(2, 12), 64, 128])) for _ in range(2))
+    if seed < 6:  # As most models have them, which the copy engine can reach.
+        depth = width = int(random.choice([64, 128]))
+    mask = (None, int(random.randint(keys // 2)), normal(keys))[(seed + seed // 6) % 3]
+    precision = "fp16" if seed < 12 else str(random.choice(["fp16", "bf16", "tf32"]))
+    model = attention(batch, rows, keys, depth, width, precision, mask)
+    artifact = backend.compile(model, f"--precision {precision}")
+    assert any(schedule.startswith("attention_") for schedule in artifact.schedules())
+    assert artifact.summary["workspace_bytes"] < 1 << 27
+    q, k, v = inputs = draw_inputs(model)
+    [y] = artifact.run(inputs)
+    assert np.isfinite(y).all()
+
+    for b in {0, batch - 1, *random.randint(batch, size=4)}:
+        picked = np.array([0, rows - 1, *random.randint(rows, size=30)])
+        scores = q[b, picked].astype(np.float64) @ k[b].T.astype(np.float64) * depth**-0.5
+        if isinstance(mask, int):
+            scores[np.arange(keys) > picked[:, None] + mask] = -np.inf
+        elif mask is not None:
+            scores += mask.astype(q.dtype)
+        weights = np.exp(scores - scores.max(1, keepdims=True))
+        expected = weights @ v[b].astype(np.float64) / weights.sum(1, keepdims=True)
+        for actual, wanted in zip(y[b, picked], expected):
+            assert_close(actual, wanted, TOLERANCES[precision], f"batch {b}")
+    artifact.check_repeatable(inputs)

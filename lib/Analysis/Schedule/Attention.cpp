@@ -114,7 +114,7 @@ std::optional<Expr> AttentionProblem::diagonal() const {
 
 int64_t AttentionProblem::extraRegisters(int64_t warpKeys) const {
   if (op.getKeyMask())
-    return llvm::divideCeilSigned(warpKeys, 32) + 4;
+    return llvm::divideCeilSigned(warpKeys, 32) + 3;
   int64_t registers = 0;
   for (Value extra : op.getExtras()) {
     Index index = identityIndex(shapeOf(extra));

@@ -219,7 +219,7 @@ static bool fitsRegisters(const AttentionProblem &problem,
   int64_t needed = liveRegisters(problem, schedule.keys) +
                    (schedule.overlap ? schedule.keys / 4 : 0);
   if (schedule.rows > 64)
-    return needed + 22 <=
+    return needed + 25 <=
            AttentionBlock::ofWgmma(problem, schedule).consumerRegisters;
   // A quarter of the register file holds a quarter of the blocks' five warps.
   int64_t warps = divideCeilSigned(5 * schedule.resident, 4);

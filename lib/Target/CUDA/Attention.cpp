@@ -55,9 +55,12 @@ public:
     addScoreHooks(1);
     addEpilogue(std::min<int64_t>(schedule.columns / 16, 4));
     writer.addStatement("simtAttention(op);");
+    // Given no bound, ptxas spills registers so that more blocks fit.
+    bool isLarge = schedule.rows * schedule.columns > 4096;
     return writer.finish({.grid = {schedule.workItems(problem),
                                    ceilDiv(problem.width, schedule.columns)},
-                          .threads = 256});
+                          .threads = 256,
+                          .leastBlocks = isLarge ? 1 : 2});
   }
 
   CudaKernel emitMma() {
