@@ -142,26 +142,23 @@ Status Recording::addNode(const Copy &copy, CUgraphNode &node) const {
                     program->gpu().context());
 }
 
+/// Edges go in one at a time. Given several of different kinds in one call, the
+/// driver (580, on an H100) starts a copy before the kernel that it waits for
+/// has ended.
 Status Recording::addEdges() const {
-  std::vector<CUgraphNode> from;
-  std::vector<CUgraphNode> to;
-  std::vector<CUgraphEdgeData> kinds;
   for (size_t i = 0; i < commands.size(); ++i) {
     for (uint32_t earlier : commands[i].after) {
-      from.push_back(nodes[earlier]);
-      to.push_back(nodes[i]);
-      CUgraphEdgeData &kind = kinds.emplace_back();
+      CUgraphEdgeData kind{};
       if (program->launchesEarly() && commands[i].source &&
           commands[earlier].source) {
         kind.from_port = CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC;
         kind.type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC;
       }
+      ATLAS_TRY(ATLAS_CUDA(cuGraphAddDependencies, graph.get(), &nodes[earlier],
+                           &nodes[i], &kind, 1));
     }
   }
-  if (kinds.empty())
-    return {};
-  return ATLAS_CUDA(cuGraphAddDependencies, graph.get(), from.data(), to.data(),
-                    kinds.data(), kinds.size());
+  return {};
 }
 
 Status Recording::instantiate() {

@@ -196,3 +196,15 @@ def test_window_that_does_not_fit_is_reported(backend):
 )
 def test_bad_loop(tmp_path, nodes, word):
     assert_refused(tmp_path, build(f"(float[2] x) => (float[] y) {{ {nodes} }}", n=np.int64(3), z=ints(0)), word)
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_loop_variables_wait_for_a_slow_last_kernel(backend):
+    """Kernels start early, but the copy of what they yield must not."""
+    backend.check(
+        """(float[8,16384] x) => (float[8,16384] y) {
+          y = Loop(trips, "", x) <body = b (int64 i, bool c, float[8,16384] v) => (bool d, float[8,16384] next) {
+            d = Identity(c)   p = Softmax<axis=0>(v)   s = Sin(p)   next = LogSoftmax<axis=1>(s) }>
+        }""",
+        trips=np.int64(2),
+    )
