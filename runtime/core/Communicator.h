@@ -56,6 +56,9 @@ public:
     return queue.synchronize();
   }
 
+  /// Every run opens with an exchange of this many bytes, not all of them ones.
+  static constexpr size_t greetingBytes = 16;
+
   /// A run lies between these two. If another rank fails, dies or is late, this
   /// one's waits end, and `endRun` gives the cause in place of `outcome`.
   virtual Status beginRun() = 0;

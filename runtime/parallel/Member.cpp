@@ -30,10 +30,12 @@ Status Member::exchange(const Record &mine, std::vector<Record> &all) {
 }
 
 Result<double> Member::greatestOfAll(double value) {
-  std::vector<double> all;
+  using Padded =
+      std::array<double, Communicator::greetingBytes / sizeof(double)>;
+  std::vector<Padded> all;
   ATLAS_TRY(peers.beginRun());
-  ATLAS_TRY(peers.endRun(own.executor(), exchange(value, all)));
-  return std::ranges::max(all);
+  ATLAS_TRY(peers.endRun(own.executor(), exchange(Padded{value}, all)));
+  return std::ranges::max(all).front();
 }
 
 Status Member::publish(size_t root, Address data, size_t bytes) {
@@ -60,6 +62,7 @@ Status Member::publish(size_t root, Address data, size_t bytes) {
 Result<bool> Member::greet(const CheckedRequest &request) {
   Greeting mine{artifactChecksum ^
                 checksum(std::as_bytes(std::span(request.dimensions)))};
+  static_assert(sizeof mine == Communicator::greetingBytes);
   ATLAS_ASSIGN(mine.room, findRoom(request));
   std::vector<Greeting> all;
   ATLAS_TRY(exchange(mine, all));

@@ -5,6 +5,11 @@
 // it when a run has failed or is late. The communicator is a non-blocking one:
 // no thread is ever stuck inside NCCL, and a mutex keeps the two apart.
 //
+// A rank's last operation ends before its peers have the data, and closing its
+// sockets then would cut them off. So ranks in several processes part with one
+// more all-gather, whose own failure harms no one. It stands where a run's
+// greeting would, and tells a rank that starts another run why it cannot.
+//
 //===----------------------------------------------------------------------===//
 
 #include "runtime/parallel/Nccl.h"
@@ -26,6 +31,7 @@ using Out = void *;
 
 constexpr int inProgress = 7, typeUint8 = 1, typeFloat32 = 7, sumOperation = 0;
 constexpr int oldestVersion = 21800;
+constexpr unsigned char farewell = 0xff;
 
 /// ncclConfig_t as of that version. Later ones take it by its size.
 struct Config {
@@ -100,53 +106,49 @@ public:
       : Communicator(rank, ranks), timeout(timeout) {}
   ~NcclCommunicator() override;
 
-  /// Sends what NCCL still holds, which another process may be waiting for.
-  void flush();
+  /// Waits, up to the time-out, until the other ranks have ended their runs.
+  void part();
 
   Status join(const NcclId &id, int ordinal);
 
   Status allReduce(Executor &queue, Address to, Address from,
                    size_t bytes) override {
-    return call(queue, bytes, nccl.allReduce, pointerTo(from), pointerTo(to),
-                bytes / sizeof(float), typeFloat32, sumOperation);
+    return call(queue.nativeStream(), bytes, nccl.allReduce, pointerTo(from),
+                pointerTo(to), bytes / sizeof(float), typeFloat32,
+                sumOperation);
   }
   Status allGather(Executor &queue, Address to, Address from,
                    size_t bytes) override {
-    return call(queue, bytes, nccl.allGather, pointerTo(from), pointerTo(to),
-                bytes, typeUint8);
+    return call(queue.nativeStream(), bytes, nccl.allGather, pointerTo(from),
+                pointerTo(to), bytes, typeUint8);
   }
   Status broadcast(Executor &queue, size_t root, Address data,
                    size_t bytes) override {
-    return call(queue, root == rank() ? bytes : 0, nccl.broadcast,
-                pointerTo(data), pointerTo(data), bytes, typeUint8,
-                static_cast<int>(root));
+    return call(queue.nativeStream(), root == rank() ? bytes : 0,
+                nccl.broadcast, pointerTo(data), pointerTo(data), bytes,
+                typeUint8, static_cast<int>(root));
   }
   Status send(Executor &queue, size_t peer, Address from,
               size_t bytes) override {
-    return call(queue, bytes, nccl.send, pointerTo(from), bytes, typeUint8,
-                static_cast<int>(peer));
+    return call(queue.nativeStream(), bytes, nccl.send, pointerTo(from), bytes,
+                typeUint8, static_cast<int>(peer));
   }
   Status receive(Executor &queue, size_t peer, Address to,
                  size_t bytes) override {
-    return call(queue, 0, nccl.receive, pointerTo(to), bytes, typeUint8,
-                static_cast<int>(peer));
+    return call(queue.nativeStream(), 0, nccl.receive, pointerTo(to), bytes,
+                typeUint8, static_cast<int>(peer));
   }
 
-  /// An aborted operation ends as if it had worked.
   Status exchange(Executor &queue, Address scratch, Bytes own,
-                  std::span<std::byte> all) override {
-    ATLAS_TRY(Communicator::exchange(queue, scratch, own, all));
-    std::scoped_lock lock(mutex);
-    return lost;
-  }
-
+                  std::span<std::byte> all) override;
   Status beginRun() override;
   Status endRun(Executor &queue, Status outcome) override;
 
 private:
   template <typename Function, typename... Arguments>
-  Status call(Executor &queue, size_t sentBytes, Function function,
+  Status call(void *stream, size_t sentBytes, Function function,
               Arguments... arguments);
+  Status gatherFarewells();
   void watch();
 
   // These need the mutex.
@@ -207,45 +209,66 @@ Status NcclCommunicator::join(const NcclId &id, int ordinal) {
   return {};
 }
 
-/// The communicators that reach other processes. They are flushed when they go,
-/// or else when the process does.
-struct Unflushed {
+/// The communicators that reach other processes. They part when they go, or
+/// else when the process does.
+struct Joined {
   std::mutex mutex;
   std::set<NcclCommunicator *> communicators;
   pid_t owner = getpid();
 };
 
-Unflushed &unflushed() {
-  static auto &all = *new Unflushed;
+Joined &joined() {
+  static auto &all = *new Joined;
   return all;
 }
 
-void flushAtExit(NcclCommunicator *communicator) {
+void partAtExit(NcclCommunicator *communicator) {
   // Registered after NCCL has started, this runs before its own handlers.
   [[maybe_unused]] static int once = std::atexit([] {
-    if (unflushed().owner != getpid())
+    if (joined().owner != getpid())
       return;
-    std::scoped_lock lock(unflushed().mutex);
-    for (NcclCommunicator *left : std::exchange(unflushed().communicators, {}))
-      left->flush();
+    std::scoped_lock lock(joined().mutex);
+    for (NcclCommunicator *left : std::exchange(joined().communicators, {}))
+      left->part();
   });
-  std::scoped_lock lock(unflushed().mutex);
-  unflushed().communicators.insert(communicator);
+  std::scoped_lock lock(joined().mutex);
+  joined().communicators.insert(communicator);
 }
 
-void NcclCommunicator::flush() {
-  std::scoped_lock lock(mutex);
+Status NcclCommunicator::gatherFarewells() {
+  Stream stream;
+  Owned<CUdeviceptr, &Driver::cuMemFree> all;
+  size_t bytes = ranks() * greetingBytes;
+  ATLAS_TRY(
+      ATLAS_CUDA(cuStreamCreate, stream.receive(), CU_STREAM_NON_BLOCKING));
+  ATLAS_TRY(ATLAS_CUDA(cuMemAlloc, all.receive(), bytes));
+  ATLAS_TRY(
+      ATLAS_CUDA(cuMemsetD8Async, all.get(), farewell, bytes, stream.get()));
+  ATLAS_TRY(beginRun());
+  Status outcome = call(stream.get(), 0, nccl.allGather,
+                        pointerTo(all.get() + rank() * greetingBytes),
+                        pointerTo(all.get()), greetingBytes, typeUint8);
+  outcome.update(ATLAS_CUDA(cuStreamSynchronize, stream.get()));
+  return outcome;
+}
+
+void NcclCommunicator::part() {
+  if (std::scoped_lock lock(mutex); !comm || deadline)
+    return;
   Gpu::Scope scope(gpu);
-  // If this fails, it is the rank that misses the data that says so.
-  if (comm && !deadline && nccl.check(nccl.finalize(comm)).ok())
-    (void)Deadline(timeout).poll(noAnswer, [&] { return isSettled(); });
+  if (!scope.status().ok() || !gatherFarewells().ok())
+    return;
+  // The others need not wait out their time-outs for what NCCL still holds.
+  std::scoped_lock lock(mutex);
+  if (comm && nccl.check(nccl.finalize(comm)).ok())
+    (void)deadline->poll(noAnswer, [&] { return isSettled(); });
 }
 
 /// Unlike ncclCommDestroy, an abort never depends on the other ranks.
 NcclCommunicator::~NcclCommunicator() {
-  if (std::scoped_lock lock(unflushed().mutex);
-      unflushed().communicators.erase(this) > 0)
-    flush();
+  if (std::scoped_lock lock(joined().mutex);
+      joined().communicators.erase(this) > 0)
+    part();
   {
     std::scoped_lock lock(mutex);
     abort({});
@@ -256,8 +279,8 @@ NcclCommunicator::~NcclCommunicator() {
 }
 
 template <typename Function, typename... Arguments>
-Status NcclCommunicator::call(Executor &queue, size_t sentBytes,
-                              Function function, Arguments... arguments) {
+Status NcclCommunicator::call(void *stream, size_t sentBytes, Function function,
+                              Arguments... arguments) {
   if (sentBytes > 0)
     record(sentBytes);
   Gpu::Scope scope(gpu);
@@ -265,13 +288,26 @@ Status NcclCommunicator::call(Executor &queue, size_t sentBytes,
   {
     std::scoped_lock lock(mutex);
     ATLAS_TRY(lost);
-    ATLAS_TRY(nccl.check(function(arguments..., comm, queue.nativeStream())));
+    ATLAS_TRY(nccl.check(function(arguments..., comm, stream)));
   }
   // The operation has its place in the stream only once it has settled.
   return Deadline(timeout).poll(noAnswer, [&] {
     std::scoped_lock lock(mutex);
     return isSettled();
   });
+}
+
+Status NcclCommunicator::exchange(Executor &queue, Address scratch, Bytes own,
+                                  std::span<std::byte> all) {
+  ATLAS_TRY(Communicator::exchange(queue, scratch, own, all));
+  // An aborted operation ends as if it had worked.
+  std::scoped_lock lock(mutex);
+  ATLAS_TRY(lost);
+  for (size_t peer = 0; own.size() == greetingBytes && peer < ranks(); ++peer)
+    if (std::ranges::count(all.subspan(peer * own.size(), own.size()),
+                           std::byte{farewell}) == greetingBytes)
+      return failure(Code::Unavailable, "rank ", peer, " has left");
+  return {};
 }
 
 Status NcclCommunicator::beginRun() {
@@ -308,7 +344,7 @@ Result<std::unique_ptr<Communicator>> joinNccl(const NcclId &id, size_t rank,
   auto communicator = std::make_unique<NcclCommunicator>(rank, ranks, timeout);
   ATLAS_TRY(communicator->join(id, gpu));
   if (spansProcesses)
-    flushAtExit(communicator.get());
+    partAtExit(communicator.get());
   return communicator;
 }
 

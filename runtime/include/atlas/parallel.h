@@ -57,7 +57,10 @@ ATLAS_API atlas_status *atlas_ranks_join(const atlas_rank_options *options);
 /** Writes 0 and 1 if the process has not joined. */
 ATLAS_API void atlas_ranks_get_place(int *rank, int *ranks);
 
-/** Ends the connection, once the models that use it have been freed. */
+/**
+ * Ends the connection, once the models that use it have been freed. On a GPU it
+ * waits, up to the time-out, for the other ranks to do the same.
+ */
 ATLAS_API void atlas_ranks_leave(void);
 
 /** One device's totals. atlas_context_get_counters gives their sums. */
