@@ -4,6 +4,9 @@
 // with its axes and its other operands permuted to match, and the transpose
 // moves to its result, where the next op meets it.
 //
+// A group norm merges channels with pixels, which no transpose can pass. So
+// there the merge is sunk first, and the norm works on the separate axes.
+//
 //===----------------------------------------------------------------------===//
 
 #include "Rewriting.h"
@@ -154,22 +157,149 @@ static Value sink(Operation *op, TransposeOp leader) {
   return sunk ? transposed(b, sunk, permutation) : Value();
 }
 
+static void sinkTranspose(Operation *op) {
+  TransposeOp leader = leadingTranspose(op);
+  if (!leader)
+    return;
+  TensorBuilder b(op);
+  auto outer = dyn_cast<TransposeOp>(op);
+  if (Value sunk = outer ? transposed(b, leader, outer.getPermutation())
+                         : sink(op, leader))
+    op->getResult(0).replaceAllUsesWith(sunk);
+}
+
+//===----------------------------------------------------------------------===//
+// Merged axes
+//===----------------------------------------------------------------------===//
+
+namespace {
+/// A shape whose neighbouring axes merge into those of another.
+struct Refinement {
+  Shape shape;
+  /// For each axis, the one that it becomes part of.
+  Permutation merged;
+};
+} // namespace
+
+/// The coarsest shape that both `from` and `to` are merges of, if there is one.
+static std::optional<Refinement> refine(Shape from, Shape to) {
+  auto quotient = [](const Expr &a, const Expr &b) -> std::optional<Expr> {
+    if (b.lowerBound() > 0 && floorDiv(a, b) * b == a)
+      return floorDiv(a, b);
+    return std::nullopt;
+  };
+  Refinement fine;
+  size_t i = 0, j = 0;
+  while (i < from.size() && j < to.size()) {
+    fine.merged.push_back(static_cast<int64_t>(j));
+    if (from[i] == to[j]) {
+      fine.shape.push_back(from[i++]);
+      ++j;
+    } else if (std::optional<Expr> rest = quotient(to[j], from[i])) {
+      fine.shape.push_back(from[i++]);
+      to[j] = *rest;
+    } else if ((rest = quotient(from[i], to[j]))) {
+      fine.shape.push_back(to[j++]);
+      from[i] = *rest;
+    } else {
+      return std::nullopt;
+    }
+  }
+  if (i < from.size() || j < to.size() || fine.shape.size() > maxRank)
+    return std::nullopt;
+  return fine;
+}
+
+static bool isReduced(Value value) {
+  return llvm::any_of(value.getUsers(), [](Operation *user) {
+    return isa<ReduceOp>(user) ||
+           (isa<CastOp>(user) && isReduced(user->getResult(0)));
+  });
+}
+
+namespace {
+/// Reshapes that only merge the axes of a transpose, and that are being sunk.
+class Merges {
+public:
+  /// Rebuilds `op` on separate axes, and returns the new op; or else `op`.
+  Operation *sinkThrough(Operation *op);
+
+private:
+  Operation *start(ReshapeOp op);
+  /// Sends the users of `op` to `fine`, merged as `op` has it.
+  Operation *replace(Operation *op, Value fine, Permutation merged = {});
+
+  DenseMap<Value, Permutation> merges;
+};
+} // namespace
+
+Operation *Merges::replace(Operation *op, Value fine, Permutation merged) {
+  TensorBuilder b(op);
+  Value coarse = b.reshape(fine, shapeOf(op->getResult(0)));
+  op->getResult(0).replaceAllUsesWith(coarse);
+  if (!merged.empty())
+    merges[coarse] = std::move(merged);
+  return fine.getDefiningOp();
+}
+
+Operation *Merges::start(ReshapeOp op) {
+  TransposeOp leader = leadingTranspose(op);
+  TensorBuilder b(op);
+  if (!leader || !isReduced(op) || sinkThroughReshape(b, op, leader))
+    return op;
+  Shape from = shapeOf(op.getInput()), to = shapeOf(op);
+  std::optional<Refinement> fine = refine(from, to);
+  if (!fine || fine->shape == to)
+    return op;
+  return replace(op, b.reshape(op.getInput(), fine->shape), fine->merged);
+}
+
+Operation *Merges::sinkThrough(Operation *op) {
+  auto reshape = dyn_cast<ReshapeOp>(op);
+  auto found = llvm::find_if(op->getOperands(), [&](Value operand) {
+    return merges.contains(operand);
+  });
+  if (found == op->operand_end())
+    return reshape ? start(reshape) : op;
+
+  TensorBuilder b(op);
+  Permutation merged = merges.at(*found);
+  Value fine = (*found).getDefiningOp()->getOperand(0);
+  if (reshape) {
+    reshape.getInputMutable().set(fine);
+    return op;
+  }
+  if (auto reduce = dyn_cast<ReduceOp>(op)) {
+    Permutation axes;
+    for (auto [axis, coarse] : llvm::enumerate(merged))
+      if (llvm::is_contained(reduce.getAxes(), coarse))
+        axes.push_back(static_cast<int64_t>(axis));
+    return replace(op, b.reduce(reduce.getKind(), fine, axes));
+  }
+  if (!isElementwise(op))
+    return op;
+  Shape shape = shapeOf(fine);
+  auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
+    return b.reshape(merges.contains(operand)
+                         ? operand.getDefiningOp()->getOperand(0)
+                         : operand,
+                     shape);
+  });
+  return replace(
+      op, b.rebuild(op, operands, shape, elementTypeOf(op->getResult(0))),
+      merged);
+}
+
 namespace {
 struct LayoutPass : impl::LayoutPassBase<LayoutPass> {
   void runOnOperation() override {
+    Merges merges;
     for (Operation *op : opsOf(getOperation())) {
-      TensorBuilder b(op);
       if (auto conv = dyn_cast<ConvOp>(op);
           conv && isConstantView(conv.getFilter()))
-        conv.getFilterMutable().set(b.materialize(conv.getFilter()));
-
-      TransposeOp leader = leadingTranspose(op);
-      if (!leader)
-        continue;
-      auto outer = dyn_cast<TransposeOp>(op);
-      if (Value sunk = outer ? transposed(b, leader, outer.getPermutation())
-                             : sink(op, leader))
-        op->getResult(0).replaceAllUsesWith(sunk);
+        conv.getFilterMutable().set(
+            TensorBuilder(op).materialize(conv.getFilter()));
+      sinkTranspose(merges.sinkThrough(op));
     }
     eraseUnusedOps(getOperation());
   }

@@ -9,59 +9,130 @@ namespace atlas {
 #define GEN_PASS_DEF_SPLITREDUCTIONSPASS
 #include "atlas/Transforms/Passes.h.inc"
 
-/// The number of parts that each row of `op` should be cut into.
-static int64_t wantedParts(ReduceOp op, const Target &target) {
+/// The number of parts that each row of a reduction should be cut into.
+static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
+                           const Target &target) {
   // One block reads this much in about the time that another launch takes.
   constexpr int64_t longestWholeRow = 1 << 15, shortestPart = 1 << 12;
   constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
-  int64_t rows = std::max<int64_t>(elementCount(op).upperBound(), 1);
-  int64_t length = elementCount(op.getInput()).upperBound() / rows;
-  if (op.getAxes().back() != rankOf(op.getInput()) - 1) {
+  int64_t length =
+      std::max<int64_t>(product(permute(shapeOf(input), axes)).upperBound(), 1);
+  int64_t rows =
+      std::max<int64_t>(elementCount(input).upperBound() / length, 1);
+  int64_t blocks = 2 * target.multiprocessors;
+  if (axes.back() != rankOf(input) - 1) {
     int64_t together = std::min(rows, rowsInABlockAcross);
     rows /= together;
     length *= together;
+    blocks *= 4; // Such a block has a quarter of the threads.
   }
-  int64_t blocks = target.isCpu() ? cpuTasks : 2 * target.multiprocessors;
+  if (target.isCpu())
+    blocks = cpuTasks;
   if (length <= longestWholeRow || rows * 4 > blocks)
     return 1;
   return std::min(blocks / rows, length / shortestPart);
 }
 
-static Value split(ReduceOp op, int64_t parts) {
-  // Cut the outermost axis that is long enough, or else the longest.
+/// Where the last axes are reduced, but are so short that a row's neighbours in
+/// memory are mostly other rows, the first of them. A group norm of a
+/// channels-last image is such a case.
+static std::optional<int64_t> shortTail(ReduceOp op, const Target &target) {
+  constexpr int64_t longestTail = 32, leastElements = 1 << 20;
+  ArrayRef<int64_t> axes = op.getAxes();
   Shape shape = shapeOf(op.getInput());
-  int64_t axis = *llvm::max_element(op.getAxes(), [&](int64_t a, int64_t b) {
-    return std::min(shape[a].upperBound(), parts) <
-           std::min(shape[b].upperBound(), parts);
-  });
-  parts = static_cast<int64_t>(
-      llvm::bit_floor<uint64_t>(std::min(parts, shape[axis].upperBound())));
-  if (parts < 2 || shape.size() == maxRank)
-    return {};
+  int64_t first = std::ssize(shape);
+  for (; !axes.empty() && axes.back() == first - 1; axes = axes.drop_back())
+    --first;
+  int64_t tail = product(ArrayRef(shape).drop_front(first)).upperBound();
+  if (target.isCpu() || axes.empty() || first == std::ssize(shape) ||
+      tail > longestTail || product(shape).upperBound() < leastElements ||
+      product(permute(shape, axes)).upperBound() < longestTail)
+    return std::nullopt;
+  return first;
+}
 
-  TensorBuilder b(op);
-  Type stored = elementTypeOf(op);
-  Type element = isNarrow(stored) ? b.getF32Type() : stored;
-  Value input = b.cast(op.getInput(), element, /*relaxed=*/true);
+/// A count of up to `most`, and over half of that, which divides `extent` if
+/// any does.
+static int64_t evenParts(const Expr &extent, int64_t most) {
+  auto power = static_cast<int64_t>(llvm::bit_floor<uint64_t>(most));
+  if (!extent.isMultipleOf(std::max<int64_t>(power, 1)))
+    for (int64_t parts = most; 2 * parts > most; --parts)
+      if (extent.isMultipleOf(parts))
+        return parts;
+  return power;
+}
+
+/// Cuts one of `axes` in two, and leaves the outer half out of them. Returns
+/// that half.
+static std::optional<int64_t> cut(TensorBuilder &b, ReduceKind kind,
+                                  Value &input, Permutation &axes,
+                                  int64_t parts) {
+  // Cut the outermost axis that is long enough, or else the longest.
+  Shape shape = shapeOf(input);
+  int64_t axis = *llvm::max_element(axes, [&](int64_t x, int64_t y) {
+    return std::min(shape[x].upperBound(), parts) <
+           std::min(shape[y].upperBound(), parts);
+  });
+  parts = evenParts(shape[axis], std::min(parts, shape[axis].upperBound()));
+  if (parts < 2 || shape.size() == maxRank)
+    return std::nullopt;
+
   Expr partLength = ceilDiv(shape[axis], parts);
   if (!shape[axis].isMultipleOf(parts)) {
     shape[axis] = partLength * parts;
+    Type element = elementTypeOf(input);
     Value identity = b.constant(DenseElementsAttr::get(
-        tensorType({}, element), reductionIdentity(op.getKind(), element)));
+        tensorType({}, element), reductionIdentity(kind, element)));
     input = b.pad(input, identity, Shape(shape.size()), shape);
   }
   shape[axis] = partLength;
   shape.insert(shape.begin() + axis, parts);
+  input = b.reshape(input, shape);
+  for (int64_t &reduced : axes)
+    reduced += reduced < axis ? 0 : 1;
+  return axis;
+}
 
-  Permutation axes;
-  int64_t partAxis = axis;
-  for (int64_t reduced : op.getAxes()) {
-    axes.push_back(reduced < axis ? reduced : reduced + 1);
-    partAxis -= reduced < axis ? 1 : 0;
+static Value split(ReduceOp op, const Target &target) {
+  std::optional<int64_t> tail = shortTail(op, target);
+  Permutation axes(op.getAxes());
+  if (!tail && wantedParts(op.getInput(), axes, target) < 2)
+    return {};
+
+  TensorBuilder b(op);
+  Type stored = elementTypeOf(op);
+  Value input =
+      b.cast(op.getInput(), isNarrow(stored) ? b.getF32Type() : stored,
+             /*relaxed=*/true);
+  // The first step keeps the tail, as one axis with the rows beside it.
+  Shape shape = shapeOf(input), last;
+  if (tail) {
+    llvm::erase_if(axes, [&](int64_t axis) { return axis >= *tail; });
+    last = {product(ArrayRef(shape).slice(axes.back() + 1,
+                                          *tail - axes.back() - 1)),
+            product(ArrayRef(shape).drop_front(*tail))};
+    shape.truncate(axes.back() + 1);
+    shape.push_back(product(last));
+    input = b.reshape(input, shape);
   }
-  Value partial = b.reduce(op.getKind(), b.reshape(input, shape), axes);
-  return b.cast(b.reduce(op.getKind(), partial, partAxis), stored,
-                /*relaxed=*/true);
+  Permutation later;
+  if (std::optional<int64_t> part =
+          cut(b, op.getKind(), input, axes, wantedParts(input, axes, target)))
+    later.push_back(*part - llvm::count_if(axes, [&](int64_t axis) {
+      return axis < *part;
+    }));
+  Value partial = b.reduce(op.getKind(), input, axes);
+  if (tail) {
+    shape = shapeOf(partial);
+    shape.pop_back();
+    llvm::append_range(shape, last);
+    partial = b.reshape(partial, shape);
+    later.push_back(std::ssize(shape) - 1);
+  }
+  if (later.empty())
+    return {};
+  return b.cast(b.reshape(b.reduce(op.getKind(), partial, later), shapeOf(op)),
+                stored, /*relaxed=*/true);
 }
 
 namespace {
@@ -76,11 +147,10 @@ struct SplitReductionsPass
     for (ReduceOp op : llvm::to_vector(getOperation().getOps<ReduceOp>())) {
       if (op.getAxes().empty())
         continue;
-      if (Value result = split(op, wantedParts(op, *device))) {
+      if (Value result = split(op, *device))
         op.replaceAllUsesWith(result);
-        op.erase();
-      }
     }
+    eraseUnusedOps(getOperation());
   }
 };
 } // namespace

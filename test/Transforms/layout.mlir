@@ -46,3 +46,13 @@ func.func @a_matmul_reads_it_in_place(%x: tensor<8x16xf32>) -> tensor<8x8xf32> {
   %1 = atlas.matmul %x, %0 : (tensor<8x16xf32>, tensor<16x8xf32>) -> tensor<8x8xf32>
   return %1 : tensor<8x8xf32>
 }
+
+// CHECK-LABEL: func @merged_axes_are_reduced_apart
+// CHECK:     atlas.reduce sum {{.*}} [1, 2, 4] : (tensor<2x5x7x4x3xf32>) -> tensor<2x4xf32>
+// CHECK-NOT: atlas.transpose
+func.func @merged_axes_are_reduced_apart(%x: tensor<2x5x7x12xf32>) -> tensor<2x4xf32> {
+  %0 = atlas.transpose %x [0, 3, 1, 2] : (tensor<2x5x7x12xf32>) -> tensor<2x12x5x7xf32>
+  %1 = atlas.reshape %0 : (tensor<2x12x5x7xf32>) -> tensor<2x4x105xf32>
+  %2 = atlas.reduce sum %1 [2] : (tensor<2x4x105xf32>) -> tensor<2x4xf32>
+  return %2 : tensor<2x4xf32>
+}

@@ -27,3 +27,11 @@ func.func @many_rows_or_short_ones_stay_whole(%x: tensor<512x65536xf32>, %y: ten
   %1 = atlas.reduce sum %y [0] : (tensor<1024xf32>) -> tensor<f32>
   return %0, %1 : tensor<512xf32>, tensor<f32>
 }
+
+// CHECK-LABEL: func @a_short_tail_is_reduced_last
+// CHECK:      atlas.reduce sum {{.*}} [2] : (tensor<4x128x512x64xf32>) -> tensor<4x128x64xf32>
+// CHECK:      atlas.reduce sum {{.*}} [1, 3] : (tensor<4x128x32x2xf32>) -> tensor<4x32xf32>
+func.func @a_short_tail_is_reduced_last(%x: tensor<4x65536x32x2xf32>) -> tensor<4x32xf32> {
+  %0 = atlas.reduce sum %x [1, 3] : (tensor<4x65536x32x2xf32>) -> tensor<4x32xf32>
+  return %0 : tensor<4x32xf32>
+}

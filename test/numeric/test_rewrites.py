@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import ints, normal
+from harness import build, draw_inputs, ints, normal
 
 on_cpu = pytest.mark.backends("cpu")
 
@@ -87,3 +87,44 @@ def test_last_rows_of_padded_causal_attention(backend, first):
         end=ints(256),
         axis=ints(2),
     )
+
+
+def group_norm(shape, groups, spelling):
+    """Of a channels-last image, by the operator or as PyTorch exports it."""
+    channels = shape[-1]
+    nodes = {
+        "operator": f"n = GroupNormalization<num_groups={groups}>(t, scale, bias)",
+        "exported": """g = Reshape(t, grouped) i = InstanceNormalization(g, ones, zeros) s = Shape(t)
+            r = Reshape(i, s) column = Unsqueeze(scale, axes) n = Mul(r, column)""",
+    }[spelling]
+    return build(
+        f"""(float[{",".join(map(str, shape))}] x) => (float[] y) {{
+            t = Transpose<perm=[0,3,1,2]>(x) {nodes} a = Relu(n) y = Transpose<perm=[0,2,3,1]>(a) }}""",
+        opset=21,
+        scale=normal(channels),
+        bias=normal(channels),
+        ones=np.ones(groups, np.float32),
+        zeros=np.zeros(groups, np.float32),
+        grouped=ints(0, groups, -1),
+        axes=ints(1, 2),
+    )
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("spelling", ["operator", "exported"])
+@pytest.mark.parametrize(
+    ("shape", "groups"),
+    [((2, 5, 7, 12), 3), ((1, 6, 1, 8), 8), ((2, 4, 4, 6), 1), ((1, 131, 127, 64), 32), ((3, 67, 67, 80), 8)],
+    ids=str,
+)
+def test_group_norm(backend, shape, groups, spelling):
+    model = group_norm(shape, groups, spelling)
+    backend.compile(model).check([normal(*shape) + 3])
+
+
+@pytest.mark.parametrize("spelling", ["operator", "exported"])
+def test_group_norm_of_any_size(backend, spelling):
+    model = group_norm(("n", "h", "w", 16), 4, spelling)
+    artifact = backend.compile(model, "--precision fp32 --dim n=1:4 --dim h=1:200 --dim w=1:200 --size-class none")
+    for n, h, w in ((1, 1, 1), (3, 37, 5)):
+        artifact.check(draw_inputs(model, n=n, h=h, w=w))

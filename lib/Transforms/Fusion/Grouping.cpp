@@ -157,7 +157,7 @@ bool Grouper::isFree(Operation *op, const Tree &tree) const {
   bool widens = cast && byteWidth(elementTypeOf(cast)) >
                             byteWidth(elementTypeOf(cast.getInput()));
   return isView(op) || isa<DequantizeOp>(op) ||
-         (widens && !floats(cast.getInput())) ||
+         (widens && !floats(stripViews(cast.getInput()))) ||
          (tree.leaves.empty() && tree.instructions <= fewInstructions);
 }
 
