@@ -29,6 +29,15 @@ def FoldConstantsPass : Atlas_Pass<"fold-constants"> {
   }];
 }
 
+def FoldScalesPass : Atlas_Pass<"fold-scales"> {
+  let summary = "Move a batch norm into the convolution before it";
+  let description = [{
+    Constant factors for each channel go into the filter, and constant terms merge
+    into one bias. A convolution stays as it is if something else needs its result
+    or its filter, or if a channel's weights would leave the range of `f16`.
+  }];
+}
+
 def RecognizeAttentionPass : Atlas_Pass<"recognize-attention"> {
   let summary = "Fuse matmul, softmax or elementwise ops, and matmul";
   let description = [{

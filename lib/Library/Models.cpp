@@ -126,38 +126,27 @@ static Tensors transformer(Request &request) {
 // The feature pyramid
 //===----------------------------------------------------------------------===//
 
-namespace {
-struct Convolution {
-  Convolution(const Parameters &parameters, const std::string &name,
-              int64_t inputs, int64_t outputs, int64_t side)
-      : filter(parameters.get(name + ".weight", {outputs, inputs, side, side},
-                              inputs * side * side)),
-        bias(parameters.get(name + ".bias", {outputs}, inputs * side * side)) {}
+static Tensor convolve(const Parameters &parameters, const std::string &name,
+                       const Tensor &x, int64_t outputs, int64_t side) {
+  int64_t inputs = fixed(x.extent(1), "the number of channels");
+  int64_t taps = inputs * side * side;
+  return x.graph().op(
+      "Conv",
+      {x, parameters.get(name + ".weight", {outputs, inputs, side, side}, taps),
+       parameters.get(name + ".bias", {outputs}, taps)},
+      {{"pads", Shape(4, side / 2)}});
+}
 
-  /// Follows it with a batch norm, as arithmetic on the weights that the
-  /// compiler folds.
-  void normalize(const Parameters &parameters, const std::string &name) {
-    constexpr double epsilon = 1e-5;
-    auto get = [&](const char *part, Parameters::Spread spread) {
-      return widened(
-          parameters.get(name + part, {bias.extent(0).max()}, spread));
-    };
-    Tensor scale =
-        get(".weight", nearOne) / sqrt(get(".running_var", nearOne) + epsilon);
-    Tensor centred = widened(bias) - get(".running_mean", nearZero);
-    filter =
-        (widened(filter) * scale.reshape({-1, 1, 1, 1})).cast(filter.type());
-    bias = (centred * scale + get(".bias", nearZero)).cast(bias.type());
-  }
-
-  Tensor operator()(const Tensor &x) const {
-    return x.graph().op("Conv", {x, filter, bias},
-                        {{"pads", Shape(4, filter.extent(2) / 2)}});
-  }
-
-  Tensor filter, bias;
-};
-} // namespace
+static Tensor batchNorm(const Parameters &parameters, const std::string &name,
+                        const Tensor &x) {
+  auto get = [&](const char *part, Parameters::Spread spread) {
+    return parameters.get(name + part, {x.extent(1).max()}, spread);
+  };
+  return x.graph().op("BatchNormalization",
+                      {x, get(".weight", nearOne), get(".bias", nearZero),
+                       get(".running_mean", nearZero),
+                       get(".running_var", nearOne)});
+}
 
 static Tensor activate(const Request &request, const Tensor &x) {
   std::string name =
@@ -190,19 +179,15 @@ static Tensors featurePyramid(Request &request) {
     require(x.extent(0) == finest.extent(0),
             "the levels differ in their batch");
     std::string name = numbered("lateral", level);
-    Convolution lateral(parameters, name + ".0",
-                        fixed(x.extent(1), "the number of channels"), channels,
-                        1);
-    lateral.normalize(parameters, name + ".1");
-    levels.push_back(activate(request, lateral(x)));
+    x = convolve(parameters, name + ".0", x, channels, 1);
+    levels.push_back(activate(request, batchNorm(parameters, name + ".1", x)));
   }
   for (size_t coarse = levels.size() - 1; coarse > 0; --coarse) {
     Tensor &fine = levels[coarse - 1];
     fine = fine + upsample(levels[coarse], fine.shape(), isNearest);
   }
   for (int64_t level = 0; Tensor &x : levels)
-    x = Convolution(parameters, numbered("output", level++), channels, channels,
-                    3)(x);
+    x = convolve(parameters, numbered("output", level++), x, channels, 3);
   return levels;
 }
 

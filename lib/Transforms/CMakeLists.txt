@@ -7,6 +7,7 @@ atlas_add_library(AtlasTransforms
     Chains/WeightPacker.cpp
     FindSymmetry.cpp
     FoldConstants.cpp
+    FoldScales.cpp
     Fuse.cpp
     FuseNorms.cpp
     Fusion/Grouping.cpp

@@ -26,6 +26,8 @@ static void addFolding(OpPassManager &passes) {
 
 void addRecognition(OpPassManager &passes) {
   addFolding(passes);
+  passes.addPass(createFoldScalesPass());
+  passes.addPass(createFoldConstantsPass());
   passes.addPass(createRecognizeAttentionPass());
   passes.addPass(createSimplifyPass());
   passes.addPass(createHoistSlicesPass());

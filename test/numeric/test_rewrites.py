@@ -128,3 +128,21 @@ def test_group_norm_of_any_size(backend, spelling):
     artifact = backend.compile(model, "--precision fp32 --dim n=1:4 --dim h=1:200 --dim w=1:200 --size-class none")
     for n, h, w in ((1, 1, 1), (3, 37, 5)):
         artifact.check(draw_inputs(model, n=n, h=h, w=w))
+
+
+@on_cpu
+@pytest.mark.parametrize(("channels", "groups"), [(6, 1), (4, 4), (1, 1)])
+def test_batch_norm_after_a_convolution(backend, channels, groups):
+    """The last scale is along the width, which has as many elements as there are channels."""
+    backend.check(
+        f"""(float[2,4,5,{channels}] x) => (float[] y) {{
+            c = Conv<group={groups}, pads=[1,1,1,1]>(x, w, b)
+            n = BatchNormalization(c, scale, shift, mean, variance)
+            half = Mul(factor, n)
+            y = Mul(half, scale)
+        }}""",
+        w=normal(channels, 4 // groups, 3, 3),
+        variance=normal(channels) ** 2 + 1,
+        factor=np.float32(-0.5),
+        **{name: normal(channels) for name in ("b", "scale", "shift", "mean")},
+    )
