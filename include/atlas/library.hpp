@@ -46,6 +46,8 @@ struct KernelProduct {
   /// "direct", "fft", "nystrom" or "random_features".
   std::string method;
   bool isApproximate;
+  /// The relative error to expect, if the points or a sample of them are known.
+  std::optional<double> error;
 };
 
 namespace detail {
@@ -54,6 +56,16 @@ inline Results add(const std::string &name, const Inputs &inputs,
   if (inputs.empty() || !inputs[0])
     GraphBuilder().fail(name + ": it needs an input", site);
   return inputs[0]->graph().applyLibrary(name, inputs, options, site);
+}
+
+inline KernelProduct kernelProduct(Results r) {
+  std::optional<double> error;
+  if (r.choices.contains("error")) {
+    const std::string &text = r.choices["error"];
+    std::from_chars(text.data(), text.data() + text.size(), error.emplace());
+  }
+  return {r.tensors[0], r.choices["method"], r.choices["approximate"] == "1",
+          error};
 }
 } // namespace detail
 
@@ -82,13 +94,23 @@ ATLAS_KERNEL_GRAPH(randomFeatureOperator, "random_feature_operator")
 ATLAS_KERNEL_GRAPH(nystromOperator, "nystrom_operator")
 #undef ATLAS_KERNEL_GRAPH
 
-/// Chooses a method. Without `points`, the options give a `grid`.
+/// Chooses a method, and looks at the points for that if they are a constant.
+/// Without `points`, the options give a `grid`.
 inline KernelProduct kernelOperator(const std::optional<Tensor> &points,
                                     const Tensor &values,
                                     const Options &options = {},
                                     Site site = Site::current()) {
-  Results r = detail::add("kernel_operator", {values, points}, options, site);
-  return {r.tensors[0], r.choices["method"], r.choices["approximate"] == "1"};
+  return detail::kernelProduct(
+      detail::add("kernel_operator", {values, points}, options, site));
+}
+
+/// For points that come at run time, `sample` is a constant of some like them.
+inline KernelProduct kernelOperator(const Tensor &points, const Tensor &values,
+                                    const Tensor &sample,
+                                    const Options &options = {},
+                                    Site site = Site::current()) {
+  return detail::kernelProduct(
+      detail::add("kernel_operator", {values, points, sample}, options, site));
 }
 
 inline RandomFeatures randomFeatures(const Tensor &points,

@@ -168,6 +168,31 @@ static Values transposeMatrices(const Use &use) {
   return {x.transpose(order)};
 }
 
+/// As in Python. ONNX's Slice differs: backward, it moves a start that is
+/// before the first element onto it.
+static Values slice(const Use &use) {
+  constexpr int64_t beyond = 2 * maxElements;
+  Value x = use.input(0);
+  int64_t axis = x.axis(use.integer("axis", -maxRank, maxRank));
+  int64_t step =
+      std::clamp(use.integer("step", INT64_MIN, INT64_MAX, 1), -beyond, beyond);
+  require(step != 0, "its step is 0");
+  Expr extent = x.extent(axis);
+  Expr first = step > 0 ? 0 : -1, last = extent + first;
+  auto position = [&](StringRef name, const Expr &fallback) {
+    if (!use.has(name))
+      return fallback;
+    use.builder.checkDimensions(use.size(name));
+    Expr given = max(min(use.size(name), beyond), -beyond);
+    Expr isNegative = min(max(-given, 0), 1);
+    return min(max(given + extent * isNegative, first), last);
+  };
+  Expr start = position("start", step > 0 ? first : last);
+  Expr stop = position("stop", step > 0 ? last : first);
+  Expr count = ceilDiv(step > 0 ? stop - start : start - stop, std::abs(step));
+  return {x.slice(axis, max(start, 0), max(count, 0), step)};
+}
+
 static Values materialize(const Use &use) {
   importer::Graph &graph = use.builder.graph;
   return {Value(graph, graph.builder.materialize(use.input(0).value()))};
@@ -213,6 +238,7 @@ static constexpr std::array primitives{
     Primitive{{"convert", 1, 1, "type"}, convert},
     Primitive{{"broadcast_to", 1, 1, "shape"}, broadcastTo},
     Primitive{{"mT", 1, 1, ""}, transposeMatrices},
+    Primitive{{"slice", 1, 1, "axis start stop step"}, slice},
     Primitive{{"materialize", 1, 1, ""}, materialize},
     Primitive{{"matmul", 2, 2, "type strict"}, matmul},
     Primitive{{"fft", 1, 1, "axis length bins inverse real"}, fft},

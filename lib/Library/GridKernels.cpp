@@ -147,16 +147,17 @@ static Tensor spectrumOf(const Request &request, llvm::ArrayRef<Axis> axes,
   return request.graph.constant(shape, factors);
 }
 
-static std::vector<Axis> readAxes(const Request &request,
-                                  const Tensor &values) {
-  constexpr int64_t mostAxes = 3;
+std::vector<double> spacingOf(const Request &request) {
+  return request.has("spacing") ? request.reals("spacing")
+                                : std::vector<double>{1};
+}
+
+static std::vector<Axis> readAxes(const Request &request, const Tensor &values,
+                                  std::vector<double> spacings) {
   constexpr double mostBins = 1 << 30;
   int64_t rank = values.rank() - 1;
-  require(rank >= 1 && rank <= mostAxes,
+  require(rank >= 1 && std::cmp_less_equal(rank, Grid::mostAxes),
           "the values must have 1 to 3 axes for the grid, and one more");
-  std::vector<double> spacings{1};
-  if (request.has("spacing"))
-    spacings = request.reals("spacing");
   if (spacings.size() == 1)
     spacings.resize(rank, spacings[0]);
   require(
@@ -176,11 +177,12 @@ static std::vector<Axis> readAxes(const Request &request,
   return axes;
 }
 
-Tensor convolveOnGrid(const Request &request, const Tensor &values) {
+Tensor convolveOnGrid(const Request &request, const Tensor &values,
+                      std::vector<double> spacing) {
   // Rows of whole sectors are read fastest.
   constexpr int64_t binsInSector = 4;
   require(values.type() != float64, "the FFT is in float32; cast the values");
-  std::vector<Axis> axes = readAxes(request, values);
+  std::vector<Axis> axes = readAxes(request, values, std::move(spacing));
   int64_t last = std::ssize(axes) - 1;
   int64_t bins = std::min<int64_t>(
       llvm::alignTo(axes[last].half(), binsInSector), axes[last].length());

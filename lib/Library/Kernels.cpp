@@ -8,7 +8,6 @@
 #include "Kernels.h"
 
 #include "atlas/Analysis/Target.h"
-#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
@@ -49,29 +48,6 @@ double RadialKernel::drawFrequencyScale(Random &random) const {
          bandwidth;
 }
 
-namespace {
-/// Points and their values, and the hardware that the options describe.
-struct Problem {
-  Problem(const Request &request, Tensor points);
-
-  double count() const { return static_cast<double>(points.extent(0).max()); }
-  bool isLargeCard() const { return target->multiprocessors >= 80; }
-  double memoryBytes() const;
-  bool sumsDifferences() const;
-  int64_t featureCount() const;
-  int64_t landmarkCount() const {
-    return request.count("landmarks",
-                         std::clamp<int64_t>(points.extent(0).max(), 1, 100));
-  }
-
-  const Request &request;
-  Tensor points;
-  int64_t dimensions;
-  RadialKernel kernel;
-  const Target *target = nullptr;
-};
-} // namespace
-
 Problem::Problem(const Request &request, Tensor given)
     : request(request), points(std::move(given)),
       dimensions(fixed(points.extent(1), "the points' dimension")),
@@ -87,6 +63,8 @@ Problem::Problem(const Request &request, Tensor given)
         target = &known;
   require(target != nullptr, "its target '{0}' is neither cpu nor sm_NN", name);
 }
+
+bool Problem::isLargeCard() const { return target->multiprocessors >= 80; }
 
 double Problem::memoryBytes() const {
   constexpr double gibibyte = 1 << 30;
@@ -111,8 +89,8 @@ int64_t Problem::featureCount() const {
   return request.count("features", features);
 }
 
-static Tensor readValues(const Request &request, size_t position,
-                         const Tensor &sources) {
+Tensor readValues(const Request &request, size_t position,
+                  const Tensor &sources) {
   Tensor values = request.floats(position, "values", 2, 2);
   requireShape(values, {sources.extent(0), values.extent(1)}, "the values");
   require(values.type() == sources.type(),
@@ -121,14 +99,11 @@ static Tensor readValues(const Request &request, size_t position,
   return values;
 }
 
-/// A third input of other points, if there is one.
-static std::optional<Tensor> readOtherPoints(const Problem &problem,
-                                             llvm::StringRef what) {
-  if (!problem.request.hasInput(2))
+std::optional<Tensor> Problem::otherPoints(llvm::StringRef what) const {
+  if (!request.hasInput(2))
     return std::nullopt;
-  Tensor others = problem.request.floats(2, what, 2, 2);
-  requireShape(others, {others.extent(0), problem.dimensions},
-               ("the " + what).str());
+  Tensor others = request.floats(2, what, 2, 2);
+  requireShape(others, {others.extent(0), dimensions}, ("the " + what).str());
   return others;
 }
 
@@ -153,42 +128,65 @@ static Tensor distancesByDifferences(const Tensor &x, const Tensor &y) {
   return widened(differences * differences).sum({2});
 }
 
-/// Calls `part` on each run of `step` along a fixed axis, and joins the
-/// results.
-static Tensor inParts(const Tensor &x, int64_t axis, int64_t step,
-                      llvm::function_ref<Tensor(const Tensor &)> part) {
-  if (!x.extent(axis).isFixed() || x.extent(axis).max() <= step)
-    return part(x);
-  Tensors parts;
-  for (int64_t first = 0; first < x.extent(axis).max(); first += step)
-    parts.push_back(part(x.slice(axis, first, first + step)));
-  return concat(parts, axis);
+static Tensor kernelMatrix(const Problem &problem, const Tensor &sources) {
+  const Tensor &targets = problem.points;
+  return problem.kernel
+      .at(problem.sumsDifferences() ? distancesByDifferences(targets, sources)
+                                    : distancesByProducts(targets, sources))
+      .convert(sources.type());
 }
 
-static Tensor direct(const Problem &problem, const Tensor &sources,
-                     const Tensor &values) {
-  // Up to this many dimensions and columns, the matrix is never stored. Beyond,
-  // it is stored a band at a time.
-  constexpr int64_t mostFused = 256, rowsInBand = 1024;
-  auto weights = [&](const Tensor &targets) {
-    return problem.kernel
-        .at(problem.sumsDifferences() ? distancesByDifferences(targets, sources)
-                                      : distancesByProducts(targets, sources))
-        .convert(values.type());
-  };
-  if (problem.dimensions > mostFused || values.type() == float64)
-    return inParts(problem.points, 0, rowsInBand, [&](const Tensor &band) {
-      return matmul(weights(band), values);
-    });
-  Tensor matrix = weights(problem.points);
-  return inParts(values, 1, mostFused, [&](const Tensor &columns) {
-    return matmul(matrix, columns);
-  });
+/// Stores the matrix for one band of sources at a time.
+static Tensor directInBands(const Problem &problem, const Tensor &sources,
+                            const Tensor &values) {
+  constexpr int64_t mostInBand = 1024, mostBands = 1024;
+  const Size &count = sources.extent(0);
+  int64_t bands =
+      std::max<int64_t>(llvm::divideCeilSigned(count.max(), mostInBand), 1);
+  require(bands <= mostBands,
+          "a matrix that is stored in bands takes up to {0} sources, not {1}",
+          mostBands * mostInBand, count.max());
+  // The sources that fill up the last bands have values of zero.
+  Size height = (count + (bands - 1)) / bands;
+  Tensor rows =
+      pad(concat({sources, values}, 1), 0, 0, height * bands - count)
+          .reshape({bands, height, values.extent(1) + problem.dimensions});
+  std::optional<Tensor> sum;
+  for (int64_t number : llvm::seq(bands)) {
+    // A band is a copy, so that all run the same kernels. It holds its values,
+    // or else products with other values would share every band of the matrix,
+    // and so keep it whole.
+    Tensor band =
+        take(rows, rows.graph().scalar(number, int64)).op("materialize");
+    Tensor part =
+        wideProduct(kernelMatrix(problem, band.slice(1, 0, problem.dimensions)),
+                    band.slice(1, problem.dimensions, band.extent(1)));
+    sum = sum ? *sum + part : part;
+  }
+  return sum->convert(values.type());
+}
+
+Tensor direct(const Problem &problem, const Tensor &sources,
+              const Tensor &values) {
+  // The compiler fuses the two products for up to this many dimensions and
+  // columns, if no extent can be zero.
+  constexpr int64_t mostFused = 256;
+  const Size &columns = values.extent(1);
+  if (problem.dimensions > mostFused || values.type() == float64 ||
+      (columns.max() > mostFused && !columns.isFixed()) ||
+      std::min({problem.points.extent(0).min(), sources.extent(0).min(),
+                columns.min()}) == 0)
+    return directInBands(problem, sources, values);
+  Tensor matrix = kernelMatrix(problem, sources);
+  Tensors parts;
+  for (int64_t first = 0; first < columns.max(); first += mostFused)
+    parts.push_back(matmul(matrix, values.slice(1, first, first + mostFused)));
+  return concat(parts, 1);
 }
 
 static Tensors directOperator(Request &request) {
   Problem problem(request, request.floats(0, "points", 2, 2));
-  Tensor sources = readOtherPoints(problem, "sources").value_or(problem.points);
+  Tensor sources = problem.otherPoints("sources").value_or(problem.points);
   return {direct(problem, sources, readValues(request, 1, sources))};
 }
 
@@ -222,7 +220,7 @@ static Tensors drawWaves(const Problem &problem) {
 }
 
 /// The two features' factors of sqrt(2 / F) meet in the small middle matrix.
-static Tensor byRandomFeatures(const Problem &problem, const Tensor &values) {
+Tensor byRandomFeatures(const Problem &problem, const Tensor &values) {
   Tensor waves = drawWaves(problem).front();
   Tensor middle = wideProduct(waves.mT(), values) *
                   (2 / static_cast<double>(problem.featureCount()));
@@ -246,28 +244,21 @@ static Tensors randomFeatureOperator(Request &request) {
 // Nystrom
 //===----------------------------------------------------------------------===//
 
-constexpr double ridge = 1e-6;
-
-/// Distinct points at random, by Floyd's method.
-static Tensor pickLandmarks(const Problem &problem) {
+Tensor pickLandmarks(const Problem &problem) {
   int64_t points = fixed(problem.points.extent(0),
                          "without landmarks, the number of points");
   int64_t count = problem.landmarkCount();
   require(count <= points, "it cannot pick {0} landmarks from {1} points",
           count, points);
-  Random random(problem.request.seed());
-  llvm::SetVector<int64_t, std::vector<int64_t>> picked;
-  for (int64_t last : llvm::seq(points - count, points))
-    if (!picked.insert(static_cast<int64_t>(random.bits() % (last + 1))))
-      picked.insert(last);
-  return take(problem.points, constantOf(problem.request.graph, int64, {count},
-                                         picked.takeVector()));
+  return take(problem.points,
+              constantOf(problem.request.graph, int64, {count},
+                         Random(problem.request.seed()).pick(count, points)));
 }
 
-/// The eigenvalues are from `ridge` to about m. From I / m, each step squares
+/// The eigenvalues are from the ridge to about m. From I / m, each step squares
 /// the residual, which starts at 1 - ridge / m.
-static int64_t stepsToInvert(int64_t order) {
-  return std::lround(std::log2(static_cast<double>(order) / ridge)) + 6;
+int64_t stepsToInvert(int64_t order) {
+  return std::lround(std::log2(static_cast<double>(order) / nystromRidge)) + 6;
 }
 
 /// The transpose of `a` times `b`, summed in parts that can run side by side.
@@ -283,8 +274,8 @@ static Tensor innerProducts(const Tensor &a, const Tensor &b) {
 
 /// All of it is in float64, since the inverse would magnify any rounding of the
 /// other factors. With constant landmarks, the compiler folds the inverse.
-static Tensor nystrom(const Problem &problem, const Tensor &given,
-                      const Tensor &values) {
+Tensor nystrom(const Problem &problem, const Tensor &given,
+               const Tensor &values) {
   int64_t order = fixed(given.extent(0), "the number of landmarks");
   Tensor centre = given.cast(float64).mean({0});
   Tensor landmarks = given.cast(float64) - centre;
@@ -292,8 +283,8 @@ static Tensor nystrom(const Problem &problem, const Tensor &given,
     return problem.kernel.at(distancesByProducts(points, landmarks));
   };
   Tensor identity = identityMatrix(given.graph(), order, float64);
-  Tensor matrix = against(landmarks) + identity * ridge;
-  Tensor inverse = identity / (static_cast<double>(order) + ridge);
+  Tensor matrix = against(landmarks) + identity * nystromRidge;
+  Tensor inverse = identity / (static_cast<double>(order) + nystromRidge);
   for (int64_t step = stepsToInvert(order); step > 0; --step)
     inverse = refinedInverse(matrix, inverse, /*strict=*/true);
 
@@ -305,7 +296,7 @@ static Tensor nystrom(const Problem &problem, const Tensor &given,
 
 static Tensors nystromOperator(Request &request) {
   Problem problem(request, request.floats(0, "points", 2, 2));
-  std::optional<Tensor> given = readOtherPoints(problem, "landmarks");
+  std::optional<Tensor> given = problem.otherPoints("landmarks");
   require(!given || !request.has("landmarks"),
           "it takes the landmarks or their number, not both");
   return {nystrom(problem, given ? *given : pickLandmarks(problem),
@@ -313,85 +304,12 @@ static Tensors nystromOperator(Request &request) {
 }
 
 //===----------------------------------------------------------------------===//
-// The choice
+// The table
 //===----------------------------------------------------------------------===//
 
-static std::string chooseMethod(const Problem &problem, const Tensor &values) {
-  constexpr int64_t fewDimensions = 8;
-  // In seconds, and in plain float32 operations.
-  constexpr double launch = 2e-6, functionCost = 30, doubleCost = 4;
-  const Target &target = *problem.target;
-  double plainRate = target.isCpu()
-                         ? 1e11
-                         : 2e11 * static_cast<double>(target.multiprocessors);
-  double productRate =
-      values.type().isNarrow()
-          ? std::max(target.tensorFlopsPerSecond / 2, plainRate)
-          : plainRate;
-  auto products =
-      static_cast<double>(2 * (problem.dimensions + values.extent(1).max()));
-  auto timeOfEntry = [&](double rate) {
-    return products / rate + functionCost / plainRate;
-  };
-
-  double n = problem.count();
-  auto features = static_cast<double>(problem.featureCount());
-  int64_t landmarks = problem.landmarkCount();
-  bool prefersNystrom = problem.points.extent(0).isFixed() &&
-                        (problem.dimensions <= fewDimensions ||
-                         n * features * sizeof(float) > problem.memoryBytes());
-  double exact =
-      n * n * timeOfEntry(problem.sumsDifferences() ? plainRate : productRate);
-  double approximate = 2 * n * features * timeOfEntry(productRate) + launch;
-  if (prefersNystrom) {
-    auto m = static_cast<double>(landmarks);
-    approximate = n * m * doubleCost * timeOfEntry(plainRate) +
-                  static_cast<double>(2 * stepsToInvert(landmarks)) *
-                      (launch + 2 * m * m * m * doubleCost / plainRate);
-  }
-  if (exact <= approximate)
-    return "direct";
-  return prefersNystrom ? "nystrom" : "random_features";
-}
-
-static Tensor onGrid(const Request &request) {
-  require(!request.hasInput(1), "it takes points or a grid, not both");
-  Tensor values = request.floats(0, "values", 2, 2);
-  std::vector<int64_t> grid = request.integers("grid");
-  Shape shape(grid.begin(), grid.end());
-  shape.push_back(values.extent(1));
-  return convolveOnGrid(request, values.reshape(shape)).reshape(values.shape());
-}
-
-static Tensors kernelOperator(Request &request) {
-  std::string method = request.choice(
-      "method", {"auto", "direct", "fft", "nystrom", "random_features"});
-  auto report = [&](const std::string &chosen,
-                    const Tensor &product) -> Tensors {
-    bool isExact = chosen == "direct" || chosen == "fft";
-    request.choices = {{"method", chosen},
-                       {"approximate", isExact ? "0" : "1"}};
-    return {product};
-  };
-  if (request.has("grid") && (method == "auto" || method == "fft"))
-    return report("fft", onGrid(request));
-  require(method != "fft", "the FFT needs a grid");
-  for (const char *name : {"grid", "spacing", "periodic", "scales", "weights"})
-    require(!request.has(name), "the option '{0}' is for the FFT alone", name);
-
-  Problem problem(request, request.floats(1, "points", 2, 2));
-  Tensor values = readValues(request, 0, problem.points);
-  if (method == "auto")
-    method = chooseMethod(problem, values);
-  if (method == "direct")
-    return report(method, direct(problem, problem.points, values));
-  return report(method, method == "nystrom"
-                            ? nystrom(problem, pickLandmarks(problem), values)
-                            : byRandomFeatures(problem, values));
-}
-
 static Tensors fftOperator(Request &request) {
-  return {convolveOnGrid(request, request.floats(0, "values", 2))};
+  return {convolveOnGrid(request, request.floats(0, "values", 2),
+                         spacingOf(request))};
 }
 
 std::vector<LibraryGraph> kernelGraphs() {
@@ -407,9 +325,9 @@ std::vector<LibraryGraph> kernelGraphs() {
        randomFeatureOperator},
       {{"nystrom_operator", 2, 3, "kernel bandwidth landmarks seed"},
        nystromOperator},
-      {{"kernel_operator", 1, 2,
-        "method kernel bandwidth exact features landmarks seed target memory "
-        "grid spacing periodic scales weights"},
+      {{"kernel_operator", 1, 3,
+        "method tolerance kernel bandwidth exact features landmarks seed "
+        "target memory grid spacing periodic scales weights"},
        kernelOperator},
   };
 }

@@ -1,9 +1,13 @@
-//===- Kernels.h - Radial kernels, and their convolution on a grid --------===//
+//===- Kernels.h - Radial kernels, and the ways to multiply by them -------===//
 
 #ifndef ATLAS_LIB_LIBRARY_KERNELS_H
 #define ATLAS_LIB_LIBRARY_KERNELS_H
 
 #include "Library.h"
+
+namespace atlas {
+struct Target;
+} // namespace atlas
 
 namespace atlas::builder {
 
@@ -25,8 +29,71 @@ struct RadialKernel {
   double bandwidth;
 };
 
+/// Points, and the kernel and the hardware that the options describe.
+struct Problem {
+  Problem(const Request &request, Tensor points);
+
+  double count() const { return static_cast<double>(points.extent(0).max()); }
+  bool isLargeCard() const;
+  double memoryBytes() const;
+  bool sumsDifferences() const;
+  int64_t featureCount() const;
+  int64_t landmarkCount() const {
+    return request.count("landmarks",
+                         std::clamp<int64_t>(points.extent(0).max(), 1, 100));
+  }
+  /// A third input of other points, if there is one. `what` names it.
+  std::optional<Tensor> otherPoints(llvm::StringRef what) const;
+
+  const Request &request;
+  Tensor points;
+  int64_t dimensions;
+  RadialKernel kernel;
+  const Target *target = nullptr;
+};
+
+/// The input at `position`, which has a row for each of `sources`.
+Tensor readValues(const Request &request, size_t position,
+                  const Tensor &sources);
+
+//===----------------------------------------------------------------------===//
+// On scattered points
+//===----------------------------------------------------------------------===//
+
+Tensor direct(const Problem &problem, const Tensor &sources,
+              const Tensor &values);
+Tensor byRandomFeatures(const Problem &problem, const Tensor &values);
+
+/// What is added to the diagonal of the landmarks' matrix.
+constexpr double nystromRidge = 1e-6;
+/// The steps that invert that matrix.
+int64_t stepsToInvert(int64_t order);
+Tensor pickLandmarks(const Problem &problem);
+Tensor nystrom(const Problem &problem, const Tensor &given,
+               const Tensor &values);
+
+//===----------------------------------------------------------------------===//
+// On a grid
+//===----------------------------------------------------------------------===//
+
+struct Grid {
+  static constexpr size_t mostAxes = 3;
+  /// That of transforms in float32.
+  static constexpr double error = 0x1p-22;
+
+  std::vector<int64_t> extents;
+  /// For each axis, or one for all.
+  std::vector<double> spacing;
+};
+
+/// The option `spacing`.
+std::vector<double> spacingOf(const Request &request);
 /// K V for `values` of [grid..., columns].
-Tensor convolveOnGrid(const Request &request, const Tensor &values);
+Tensor convolveOnGrid(const Request &request, const Tensor &values,
+                      std::vector<double> spacing);
+
+/// K V by the method that suits the problem.
+Tensors kernelOperator(Request &request);
 
 } // namespace atlas::builder
 

@@ -2,6 +2,7 @@
 
 #include "Library.h"
 
+#include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/xxhash.h"
 
@@ -69,6 +70,15 @@ uint64_t Random::bits() {
 double Random::normal() {
   double radius = std::sqrt(-2 * std::log(uniform()));
   return radius * std::cos(2 * std::numbers::pi * uniform());
+}
+
+/// Floyd's method.
+std::vector<int64_t> Random::pick(int64_t count, int64_t limit) {
+  llvm::SetVector<int64_t, std::vector<int64_t>> picked;
+  for (int64_t last : llvm::seq(limit - count, limit))
+    if (!picked.insert(static_cast<int64_t>(bits() % (last + 1))))
+      picked.insert(last);
+  return picked.takeVector();
 }
 
 Tensor Parameters::get(const std::string &name,

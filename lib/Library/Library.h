@@ -108,6 +108,8 @@ public:
     return (static_cast<double>(bits() >> 12) + 0.5) * 0x1p-52;
   }
   double normal();
+  /// `count` distinct numbers below `limit`.
+  std::vector<int64_t> pick(int64_t count, int64_t limit);
 
 private:
   uint64_t state;

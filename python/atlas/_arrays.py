@@ -82,6 +82,14 @@ def library_of(value: Any) -> Library:
     return CuPy(value.device) if _is_a(value, "cupy", "ndarray") else NUMPY
 
 
+def on_host(value: Any) -> Any:
+    """An array that NumPy can read. PyTorch's bfloat16 becomes float32."""
+    if _is_a(value, "torch", "Tensor"):
+        tensor = value.detach().cpu()
+        return (tensor.float() if str(tensor.dtype) == "torch.bfloat16" else tensor).numpy()
+    return value.get() if _is_a(value, "cupy", "ndarray") else value
+
+
 def choose_library(values: Iterable[Any]) -> tuple[Library, bool]:
     """The library that makes a run's outputs, and whether the run need not be waited for.
 

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike, DTypeLike
 
 from atlas import _builder_capi as capi
 from atlas import _sizes
+from atlas._arrays import on_host
 from atlas._sizes import Extent, Size
 from atlas._tensor import Tensor, type_name
 
@@ -96,7 +97,7 @@ class GraphBuilder:
         if wanted == "bfloat16" and not name:
             return self.constant(value).astype(wanted)
         try:
-            array = np.asarray(value, wanted)
+            array = np.asarray(on_host(value), wanted)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise capi.mistake(f"cannot make a constant: {error}") from None
         if wanted is None and array.dtype == np.float64 and not hasattr(value, "dtype"):

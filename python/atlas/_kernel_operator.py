@@ -3,8 +3,8 @@
 import collections
 import math
 import threading
-from collections.abc import Callable, Hashable, Sequence
-from typing import TYPE_CHECKING, Any, Literal, TypedDict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
 
@@ -23,6 +23,7 @@ class KernelOptions(TypedDict, total=False):
     kernel: Literal["gaussian", "laplacian", "cauchy"]
     bandwidth: float
     method: Literal["auto", "direct", "fft", "nystrom", "random_features"]
+    tolerance: float
     exact: bool
     features: int
     landmarks: int
@@ -34,6 +35,18 @@ class KernelOptions(TypedDict, total=False):
     periodic: bool
     scales: Sequence[float]
     weights: Sequence[float]
+
+
+class KernelChoice(NamedTuple):
+    method: str
+    approximate: bool
+    error: float | None
+    """The relative error to expect, if the points or a sample of them are known."""
+
+
+def read_choice(choices: Mapping[str, str]) -> KernelChoice:
+    error = float(choices["error"]) if "error" in choices else None
+    return KernelChoice(choices["method"], choices["approximate"] == "1", error)
 
 
 class OperatorCache:
@@ -64,23 +77,6 @@ class OperatorCache:
 operator_cache = OperatorCache(capacity=16)
 
 
-def _as_grid(points: np.ndarray[Any, Any]) -> KernelOptions:
-    """The grid and its spacing, if the points are a grid's in row-major order, to within their rounding."""
-    if not 1 <= points.shape[1] <= 3 or points.dtype not in (np.float32, np.float16) or not np.isfinite(points).all():
-        return {}
-    axes = [np.unique(column).astype(np.float64) for column in points.T]
-    grid = [len(axis) for axis in axes]
-    if not len(points) or math.prod(grid) != len(points):
-        return {}
-    ideal = np.meshgrid(*(np.linspace(axis[0], axis[-1], len(axis)) for axis in axes), indexing="ij")
-    spacing = [float(axis[-1] - axis[0]) / (len(axis) - 1) if len(axis) > 1 else 1.0 for axis in axes]
-    for column, wanted, step in zip(points.T, ideal, spacing):
-        rounding = 2 * float(np.finfo(points.dtype).eps) * np.abs(wanted).max()
-        if np.abs(column - wanted.ravel()).max() > min(rounding, 1e-3 * step):
-            return {}
-    return {"grid": grid, "spacing": spacing}
-
-
 def _target(device: str) -> str:
     try:
         return "cpu" if device == "cpu" else f"sm_{device_properties(device.replace('auto', 'cuda')).capability}"
@@ -98,8 +94,8 @@ class KernelOperator:
     K = KernelOperator(points, kernel="gaussian", bandwidth=0.1)
     result = K @ values
 
-    The points are [n, d], or None with the option `grid`; a NumPy array that holds a grid is recognised. The values are
-    [n] or [n, k]. Either may be anything that Session takes. Each shape of values is compiled on its first use.
+    The points are [n, d], or None with the option `grid`. The values are [n] or [n, k]. Either may be anything that
+    Session takes. The first use of each shape of values chooses a method for the points as they are, and compiles.
     """
 
     __module__ = "atlas.library"
@@ -109,41 +105,46 @@ class KernelOperator:
     ) -> None:
         if points is not None and len(getattr(points, "shape", ())) != 2:
             raise Error("the points must be an array of the shape [n, d]")
-        if points is None and "grid" not in options:
-            raise Error("a kernel operator needs points or a grid")
+        if (points is None) == (options.get("grid") is None):
+            raise Error("a kernel operator needs either points or a grid")
         self._points, self._device, self._precision = points, device, precision
         self._options: dict[str, Any] = {"target": _target(device), **options}
-        may_be_grid = isinstance(points, np.ndarray) and options.get("method", "auto") in ("auto", "fft")
-        if may_be_grid and "grid" not in options and (grid := _as_grid(points)):
-            self._points, self._options = None, self._options | grid
-        if self._points is not None and _dtype(points) == "float32":
+        if points is not None and _dtype(points) == "float32":
             self._options.setdefault("exact", precision == "fp32")
+        self._choices: dict[Hashable, dict[str, str]] = {}
 
     def __matmul__(self, values: Any) -> Any:
         if len(getattr(values, "shape", ())) not in (1, 2):
             raise Error("the values must be an array of the shape [n] or [n, k]")
-        feed = {"values": values} if self._points is None else {"values": values, "points": self._points}
-        return self._compiled(tuple(values.shape), _dtype(values)).run(None, feed)[0]
+        shape, dtype = tuple(values.shape), _dtype(values)
+        choices = self._choose(shape[0], math.prod(shape[1:]), dtype)
+        # What was learnt from the points becomes options, so that other points can share the compiled operator.
+        options = self._options | {name: choices[name] for name in ("method", "grid", "spacing") if name in choices}
+        options.pop("tolerance", None)
+        feed = {"values": values} if "grid" in choices else {"values": values, "points": self._points}
 
-    def choice(self, columns: int = 1) -> tuple[str, bool]:
-        """The method for values of so many columns, and whether it is approximate. This compiles nothing."""
-        points = self._points
-        count = math.prod(self._options["grid"]) if points is None else points.shape[0]
-        return self._build((count, columns), "float32" if points is None else _dtype(points))[1:]
-
-    def _build(self, shape: tuple[int, ...], dtype: str) -> tuple[GraphBuilder, str, bool]:
-        graph = GraphBuilder()
-        values = graph.input("values", shape, dtype)
-        points = None if self._points is None else graph.input("points", self._points.shape, _dtype(self._points))
-        columns = values[:, None] if len(shape) == 1 else values
-        (product,), choices = graph.apply_library("kernel_operator", columns, points, **self._options)
-        graph.output("product", product.reshape(shape))
-        return graph, choices["method"], choices["approximate"] == "1"
-
-    def _compiled(self, shape: tuple[int, ...], dtype: str) -> Session:
         def make() -> Session:
-            return Session(self._build(shape, dtype)[0], self._device, precision=self._precision)
+            graph = GraphBuilder()
+            columns, *points = (graph.input(name, tuple(array.shape), _dtype(array)) for name, array in feed.items())
+            columns = columns[:, None] if len(shape) == 1 else columns
+            (product,), _ = graph.apply_library("kernel_operator", columns, *points, **options)
+            graph.output("product", product.reshape(shape))
+            return Session(graph, self._device, precision=self._precision)
 
-        points = None if self._points is None else (tuple(self._points.shape), _dtype(self._points))
-        options = sorted((name, np.asarray(value).tolist()) for name, value in self._options.items())
-        return operator_cache.get((shape, dtype, points, self._device, self._precision, repr(options)), make)
+        types = tuple((tuple(array.shape), _dtype(array)) for array in feed.values())
+        spelled = repr(sorted((name, np.asarray(value).tolist()) for name, value in options.items()))
+        return operator_cache.get((types, self._device, self._precision, spelled), make).run(None, feed)[0]
+
+    def choice(self, columns: int = 1) -> KernelChoice:
+        """The method for so many columns of values, of the points' dtype. This compiles nothing."""
+        if self._points is None:
+            return read_choice(self._choose(int(np.prod(self._options["grid"])), columns, "float32"))
+        return read_choice(self._choose(self._points.shape[0], columns, _dtype(self._points)))
+
+    def _choose(self, rows: int, columns: int, dtype: str) -> dict[str, str]:
+        if (key := (rows, columns, dtype)) not in self._choices:
+            graph = GraphBuilder()
+            values = graph.input("values", (rows, columns), dtype)
+            points = None if self._points is None else graph.constant(self._points, _dtype(self._points))
+            self._choices[key] = graph.apply_library("kernel_operator", values, points, **self._options)[1]
+        return self._choices[key]

@@ -133,10 +133,11 @@ class Tensor:
         if key is None:
             return self.op("Unsqueeze", axes=[axis])
         if isinstance(key, slice):
-            step = 1 if key.step is None else key.step
-            first, last = (0, _FAR) if isinstance(step, int) and step > 0 else (-1, -_FAR)
-            start, stop = first if key.start is None else key.start, last if key.stop is None else key.stop
-            return self.op("Slice", starts=[start], ends=[stop], axes=[axis], steps=[step])
+            start, stop, step = (
+                min(max(int(part), -_FAR), _FAR) if isinstance(part, numbers.Integral) else part
+                for part in (key.start, key.stop, key.step)
+            )
+            return self.op("slice", axis=axis, start=start, stop=stop, step=step)
         if isinstance(key, Size):
             return self.op("Gather", indices=key, axis=axis)
         if isinstance(key, bool) or not isinstance(key, numbers.Integral):
@@ -171,11 +172,21 @@ class Tensor:
     __mod__, __rmod__ = _operator("%"), _operator("%", True)
     __pow__, __rpow__ = _operator("Pow"), _operator("Pow", True)
     __matmul__, __rmatmul__ = _operator("matmul"), _operator("matmul", True)
-    __and__, __or__, __xor__ = _operator("&"), _operator("|"), _operator("^")
+    __and__, __rand__ = _operator("&"), _operator("&", True)
+    __or__, __ror__ = _operator("|"), _operator("|", True)
+    __xor__, __rxor__ = _operator("^"), _operator("^", True)
     __lt__, __le__ = _operator("Less"), _operator("LessOrEqual")
     __gt__, __ge__ = _operator("Greater"), _operator("GreaterOrEqual")
     __eq__, __ne__ = _operator("Equal"), _operator("!=")  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+
+def first_tensor(name: str, operands: Sequence[object]) -> Tensor:
+    """The operand that says which graph the op `name` goes into."""
+    for operand in operands:
+        if isinstance(operand, Tensor):
+            return operand
+    raise capi.mistake(f"{name}: an operand must be a tensor of a graph")
 
 
 def type_name(dtype: DTypeLike) -> str:

@@ -1,4 +1,4 @@
-"""The built-in graphs. Each function adds to the graph of its first input; docs/library.md has the formulas.
+"""The built-in graphs. Each function adds to the graph of its inputs; docs/library.md has the formulas.
 
 The graphs are defined once, in C++, and so are the options' defaults.
 """
@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, TypedDict
 
 from numpy.typing import DTypeLike
 
-from atlas._builder_capi import mistake
-from atlas._kernel_operator import KernelOperator, KernelOptions, operator_cache
-from atlas._tensor import Operand, Tensor
+from atlas._kernel_operator import KernelChoice, KernelOperator, KernelOptions, operator_cache, read_choice
+from atlas._tensor import Operand, Tensor, first_tensor
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
 __all__ = [
+    "KernelChoice",
     "KernelOperator",
     "KernelProduct",
     "Memory",
@@ -56,6 +56,8 @@ class KernelProduct(NamedTuple):
     product: Tensor
     method: str
     approximate: bool
+    error: float | None
+    """The relative error to expect, if the points or a sample of them are known."""
 
 
 class WeightOptions(TypedDict, total=False):
@@ -94,9 +96,7 @@ class PyramidOptions(WeightOptions, total=False):
 
 
 def _add(name: str, /, *inputs: Any, **options: Any) -> list[Tensor]:
-    if not inputs or not isinstance(inputs[0], Tensor):
-        raise mistake(f"{name}: its first input must be a tensor of a graph")
-    return inputs[0].graph.apply_library(name, *inputs, **options)[0]
+    return first_tensor(name, inputs).graph.apply_library(name, *inputs, **options)[0]
 
 
 def polynomial_features(
@@ -196,10 +196,16 @@ def nystrom_operator(
     return _add("nystrom_operator", points, values, at, **options)[0]
 
 
-def kernel_operator(points: Tensor | None, values: Tensor, **options: "Unpack[KernelOptions]") -> KernelProduct:
-    """K V by the method that suits the problem. Without points, the options give a `grid`."""
-    (product,), choices = values.graph.apply_library("kernel_operator", values, points, **options)
-    return KernelProduct(product, choices["method"], choices["approximate"] == "1")
+def kernel_operator(
+    points: "Operand | None", values: Operand, sample: "Operand | None" = None, **options: "Unpack[KernelOptions]"
+) -> KernelProduct:
+    """K V by the method that suits the problem. Without points, the options give a `grid`.
+
+    The choice looks at the points if they are a constant. For those that come at run time, `sample` has some like them.
+    """
+    graph = first_tensor("kernel_operator", (points, values, sample)).graph
+    (product,), choices = graph.apply_library("kernel_operator", values, points, sample, **options)
+    return KernelProduct(product, *read_choice(choices))
 
 
 def classifier(

@@ -4,25 +4,18 @@ from collections.abc import Callable, Sequence
 
 from numpy.typing import DTypeLike
 
-from atlas._builder_capi import mistake
-from atlas._sizes import Extent
-from atlas._tensor import Operand, Tensor, type_name
+from atlas._sizes import Extent, Size
+from atlas._tensor import Operand, Tensor, first_tensor, type_name
 
 
-def _first_tensor(*operands: object) -> Tensor:
-    for operand in operands:
-        if isinstance(operand, Tensor):
-            return operand
-    raise mistake("an operand must be a tensor of a graph")
+def _alike(name: str, /, *operands: Operand, **options: object) -> Tensor:
+    """An op whose operands all take the dtype of the first that is a tensor."""
+    model = first_tensor(name, operands)
+    return model.graph.op(name, *map(model.like, operands), **options)
 
 
 def _unary(name: str) -> Callable[[Tensor], Tensor]:
-    return lambda x: _first_tensor(x).op(name)
-
-
-def _alike(name: str, operands: Sequence[Operand], **options: object) -> Tensor:
-    model = _first_tensor(*operands)
-    return model.graph.op(name, *map(model.like, operands), **options)
+    return lambda x: _alike(name, x)
 
 
 sqrt, exp, log, erf = map(_unary, ("Sqrt", "Exp", "Log", "Erf"))
@@ -33,75 +26,80 @@ sigmoid, relu, silu, softplus = map(_unary, ("Sigmoid", "Relu", "Swish", "Softpl
 
 def gelu(x: Tensor, approximate: str = "none") -> Tensor:
     """`approximate` may be "tanh"."""
-    return x.op("Gelu", approximate=approximate)
+    return _alike("Gelu", x, approximate=approximate)
 
 
 def maximum(a: Operand, b: Operand) -> Tensor:
-    return _alike("Max", (a, b))
+    return _alike("Max", a, b)
 
 
 def minimum(a: Operand, b: Operand) -> Tensor:
-    return _alike("Min", (a, b))
+    return _alike("Min", a, b)
 
 
 def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
     return minimum(maximum(x, low), high)
 
 
-def where(condition: Tensor, a: Operand, b: Operand) -> Tensor:
-    """Where neither choice is a tensor, the first gives the dtype."""
-    model = _first_tensor(a, b) if isinstance(a, Tensor) or isinstance(b, Tensor) else condition.graph.constant(a)
-    return condition.op("Where", model.like(a), model.like(b))
+def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
+    """Where neither choice is a tensor, a float among them gives the dtype, or else the first."""
+    graph = first_tensor("Where", (condition, a, b)).graph
+    choices = [choice for choice in (a, b) if isinstance(choice, Tensor)] or [
+        graph.op("scalar", value=choice, type="int64") if isinstance(choice, Size) else graph.constant(choice)
+        for choice in (a, b)
+    ]
+    model = max(choices, key=lambda choice: "float" in choice.dtype)
+    return graph.op("Where", condition, model.like(a), model.like(b))
 
 
-def matmul(a: Tensor, b: Operand, *, dtype: DTypeLike | None = None, strict: bool = False) -> Tensor:
+def matmul(a: Operand, b: Operand, *, dtype: DTypeLike | None = None, strict: bool = False) -> Tensor:
     """`dtype` may be float32 for narrow operands. A `strict` product of float32 is exact under any precision."""
-    return a.op("matmul", a.like(b), type=None if dtype is None else type_name(dtype), strict=strict)
+    return _alike("matmul", a, b, type=None if dtype is None else type_name(dtype), strict=strict)
 
 
 def einsum(equation: str, *operands: Operand) -> Tensor:
-    return _alike("Einsum", operands, equation=equation)
+    return _alike("Einsum", *operands, equation=equation)
 
 
 def softmax(x: Tensor, axis: int = -1) -> Tensor:
-    return x.op("Softmax", axis=axis)
+    return _alike("Softmax", x, axis=axis)
 
 
 def layer_norm(x: Tensor, weight: Operand, bias: Operand = 0, eps: float = 1e-5) -> Tensor:
     """Over the last axis."""
-    return _alike("LayerNormalization", (x, weight, bias), epsilon=eps)
+    return _alike("LayerNormalization", x, weight, bias, epsilon=eps)
 
 
 def rms_norm(x: Tensor, weight: Operand, eps: float = 1e-5) -> Tensor:
     """Over the last axis."""
-    return _alike("RMSNormalization", (x, weight), epsilon=eps)
+    return _alike("RMSNormalization", x, weight, epsilon=eps)
 
 
 def conv(
-    x: Tensor, weight: Operand, bias: "Operand | None" = None, *, stride: int = 1, padding: int = 0, groups: int = 1
+    x: Operand, weight: Operand, bias: "Operand | None" = None, *, stride: int = 1, padding: int = 0, groups: int = 1
 ) -> Tensor:
     """In PyTorch's layouts, with any number of spatial axes."""
-    axes = x.ndim - 2
+    axes = first_tensor("Conv", (x, weight)).ndim - 2
     operands = (x, weight) if bias is None else (x, weight, bias)
-    return _alike("Conv", operands, strides=[stride] * axes, pads=[padding] * 2 * axes, group=groups)
+    return _alike("Conv", *operands, strides=[stride] * axes, pads=[padding] * 2 * axes, group=groups)
 
 
 def concatenate(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
-    return _alike("Concat", tensors, axis=axis)
+    return _alike("Concat", *tensors, axis=axis)
 
 
 def stack(tensors: Sequence[Operand], axis: int = 0) -> Tensor:
-    model = _first_tensor(*tensors)
+    model = first_tensor("stack", tensors)
     return concatenate([model.like(tensor).op("Unsqueeze", axes=[axis]) for tensor in tensors], axis)
 
 
 def broadcast_to(x: Tensor, shape: Sequence[Extent]) -> Tensor:
-    return x.op("broadcast_to", shape=shape)
+    return _alike("broadcast_to", x, shape=shape)
 
 
 def pad(x: Tensor, widths: Sequence[tuple[Extent, Extent]], value: float = 0) -> Tensor:
     """`widths` has what goes before and after each axis."""
-    return x.op("Pad", pads=[width[side] for side in (0, 1) for width in widths], constant_value=value)
+    return _alike("Pad", x, pads=[width[side] for side in (0, 1) for width in widths], constant_value=value)
 
 
 def fft(x: Tensor, axis: int = -2, length: int | None = None, *, inverse: bool = False) -> Tensor:
@@ -109,5 +107,5 @@ def fft(x: Tensor, axis: int = -2, length: int | None = None, *, inverse: bool =
 
     The signal is padded to `length`, a power of two. The inverse divides by that, as NumPy's does.
     """
-    bins = x.op("fft", axis=axis, length=length, inverse=inverse)
+    bins = _alike("fft", x, axis=axis, length=length, inverse=inverse)
     return bins / bins.shape[axis] if inverse else bins

@@ -9,6 +9,7 @@
 
 #include <gtest/gtest.h>
 
+#include <algorithm>
 #include <cmath>
 #include <filesystem>
 
@@ -98,6 +99,30 @@ TEST(Builder, Library) {
   g.output("y", k.product);
   EXPECT_EQ(Runner(g)({1, 2}, 2),
             (std::vector<float>{2 + 6 / 2.F, 2 / 2.F + 6}));
+}
+
+TEST(Builder, TheKernelOperatorLooksAtKnownPoints) {
+  GraphBuilder g;
+  Tensor square = g.constant({4, 2}, {0, 0, 2, 0, 0, 1, 2, 1});
+  EXPECT_EQ(library::kernelOperator(square, g.input("v", {4, 1})).method,
+            "fft");
+
+  std::vector<float> sample(1000);
+  std::ranges::generate(sample, [i = 0.F]() mutable { return std::sin(++i); });
+  Tensor x = g.input("x", {100000, 1});
+  auto choose = [&](double bandwidth) {
+    return library::kernelOperator(x, x, g.constant({1000, 1}, sample),
+                                   {{"bandwidth", bandwidth}});
+  };
+  EXPECT_EQ(choose(0.5).method, "nystrom");
+  EXPECT_LT(choose(0.5).error.value_or(1), 1e-5);
+  EXPECT_EQ(choose(1e-3).method, "direct");
+}
+
+TEST(Builder, SlicesAreAsInPython) {
+  Tensor x = GraphBuilder().input("x", {4});
+  EXPECT_EQ(x.slice(0, -10, -20, -1).shape(), Shape{0});
+  EXPECT_EQ(x.slice(0, 10, -20, -1).shape(), Shape{4});
 }
 
 TEST(Builder, EachGraphOfTheLibraryHasItsShapes) {

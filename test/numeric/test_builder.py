@@ -1,6 +1,7 @@
 """GraphBuilder, from Python."""
 
 import inspect
+import itertools
 import json
 import struct
 
@@ -9,7 +10,7 @@ import pytest
 
 import atlas
 import formulas
-from atlas import ops
+from atlas import library, ops
 from graphs import assert_near, compile_for, evaluate, trace
 from harness import normal, random, succeed
 
@@ -22,7 +23,7 @@ x + y; 2 - x * y; 1 / (y * y + 1); x**2 - 2**y; -abs(x); x % y; x // y; WEIGHT.T
 x @ WEIGHT; WEIGHT.T @ x.mT; x[0, 0] @ x.mT; x.T; x.transpose(1, 0, 2); x.reshape(-1, 8); x.reshape((6, 12))
 x.sum(); x.mean(1); x.max((0, -1), keepdims=True); x.min(axis=-1); x.prod(0); x.sum(()); x.argmax(1)
 x[1]; x[-1, ::-1]; x[..., None, 1:5:2]; x[:, -9:2, None]; x[:, 3:0:-2]; x[:, i % 4]; x[..., [0, 5, 5]]; x[1, ..., 2]
-x > y; (x <= 0) & (y >= 0); (x < 1) | ~(y == y); (i != j) ^ (i > 0); i // j; i % j; i & 6; 7 - i * j; x.astype("int32")
+x > y; (x <= 0) & (y >= 0); (x < 1) | ~(y == y); (i != j) ^ (i > 0); i // j; i % j; i & 6; 5 ^ i; 7 - i * j; x.astype("int32")
 """
 
 
@@ -38,11 +39,38 @@ def test_operators_mean_what_numpys_do(backend):
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=line)
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("extent", [0, 1, 2, 3])
+def test_every_slice_of_a_short_axis(backend, extent):
+    bounds, x = [None, -(10**30), *range(-extent - 2, extent + 2), 10**30], np.arange(1, extent + 1)
+    keys = [slice(*key) for key in itertools.product(bounds, bounds, [None, np.int64(2), -1, -2, -(10**30)])]
+    # Slices of a constant are folded, and so need no kernel each.
+    graph = atlas.GraphBuilder()
+    parts = [graph.constant(x)[key] for key in keys]
+    assert [part.shape for part in parts] == [x[key].shape for key in keys]
+    graph.output("y", ops.concatenate(parts))
+    assert np.array_equal(compile_for(backend, graph)()[0], np.concatenate([x[key] for key in keys]))
+
+
+@pytest.mark.backends("cpu")
+def test_slices_of_a_dynamic_axis(backend):
+    def slices(x):
+        n = x.shape[0]
+        return x[-3::-1], x[2:-4:-2], x[:1:-1], x[-2:], x[1:-1:2], x[n // 2 :: -1], x[n - 3 :], x[: 2 - n : -1]
+
+    graph = atlas.GraphBuilder()
+    for i, part in enumerate(slices(graph.input("x", (graph.dim("n", 0, 6),), "int64"))):
+        graph.output(f"y{i}", part)
+    compiled = compile_for(backend, graph)
+    for x in map(np.arange, range(7)):
+        assert [part.tolist() for part in compiled(x)] == [part.tolist() for part in slices(x)]
+
+
 def test_functions(backend):
     x, scale, filters = normal(2, 3, 8), normal(8), normal(5, 3, 1)
 
     def graph(x):
-        yield from (ops.where(x > 0, ops.sqrt(x), -1), ops.where(x > 0, 1.5, 0), ops.clip(x, -0.5, scale))
+        yield from (ops.where(x > 0, ops.sqrt(x), -1), ops.where(x > 0, 0, 1.5), ops.clip(x, -0.5, scale))
         yield from (ops.stack([x, x * 2], -1), ops.pad(x, [(0, 1), (2, 0), (0, 0)], 7), ops.softmax(x))
         yield from (ops.einsum("abc,c->ba", x, scale), ops.layer_norm(x, scale), ops.conv(x, filters, stride=2))
         yield from (
@@ -51,7 +79,7 @@ def test_functions(backend):
         )
 
     expected = [
-        *(np.where(x > 0, np.sqrt(abs(x)), -1), (x > 0) * 1.5, np.clip(x, -0.5, scale)),
+        *(np.where(x > 0, np.sqrt(abs(x)), -1), (x <= 0) * 1.5, np.clip(x, -0.5, scale)),
         *(np.stack([x, x * 2], -1), np.pad(x, [(0, 1), (2, 0), (0, 0)], constant_values=7), formulas.softmax(x)),
         *((x @ scale).T, (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale),
         *(filters[..., 0] @ x[..., ::2], x.cumsum(1), x[..., 3:]),
@@ -206,6 +234,23 @@ def test_a_mistake_names_its_line(message):
     with pytest.raises(atlas.Error, match=rf"^test_builder\.py:{line}: .*{message}"):
         MISTAKES[message](graph, x)
     assert (x + 1).shape == x.shape
+
+
+FUNCTIONS = [
+    function
+    for module in (ops, library)
+    for name, function in vars(module).items()
+    if inspect.isfunction(function) and function.__module__ == module.__name__ and not name.startswith("_")
+]
+
+
+@pytest.mark.parametrize("function", FUNCTIONS, ids=lambda function: function.__name__)
+def test_a_function_of_arrays_alone_is_a_mistake(function):
+    parameters = inspect.signature(function).parameters.values()
+    arguments = {each.name: np.ones((2, 2), np.float32) for each in parameters if each.default is each.empty}
+    arguments.pop("options", None)
+    with pytest.raises(atlas.Error, match=r"^test_builder\.py:\d+: \w+: an operand must be a tensor of a graph"):
+        function(*arguments.values()) if "operands" in arguments else function(**arguments)
 
 
 def test_an_array_operand_loses_nothing():

@@ -88,6 +88,30 @@ def test_direct_takes_memory_linear_in_the_points(backend, kernel):
     assert_near(compiled(x, values), [formulas.kernel_matrix(x, x, kernel, 1) @ values])
 
 
+UNFUSED = {
+    "float64": (1, 3, (2, 2), "float64"),
+    "many dimensions": (1, 260, (2, 2), "float32"),
+    "perhaps no points": (0, 3, (2, 2), "float32"),
+    "perhaps many columns": (1, 3, (1, 300), "float32"),
+}
+
+
+@pytest.mark.parametrize("case", UNFUSED)
+def test_direct_takes_linear_memory_where_it_is_not_fused(backend, case):
+    """Not even two products with the same matrix, as in Sinkhorn's iteration, keep it."""
+    (fewest, dimensions, columns, dtype), most, graph = UNFUSED[case], 8000, atlas.GraphBuilder()
+    x = graph.input("x", (graph.dim("n", fewest, most), dimensions), dtype)
+    values = graph.input("v", ("n", graph.dim("k", *columns)), dtype)
+    options = {"kernel": "cauchy", "bandwidth": 4}
+    graph.output("y", library.direct_operator(x, library.direct_operator(x, values, **options), **options))
+    compiled = compile_for(backend, graph)
+    assert compiled.summary["workspace_bytes"] < most * most * np.dtype(dtype).itemsize / 3
+    for count in 3, 301:
+        x, values = normal(count, dimensions, dtype=dtype), normal(count, 2, dtype=dtype)
+        matrix = formulas.kernel_matrix(x, x, **options)
+        assert_near(compiled(x, values), [matrix @ (matrix @ values)], 1e-13 if dtype == "float64" else 1e-5)
+
+
 def test_direct_keeps_the_small_terms_of_a_long_sum(backend):
     x, y, values = normal(16, 3), normal(200_000, 3), random.rand(200_000, 1).astype(np.float32)
     results = evaluate(backend, library.direct_operator, x, values, y)
@@ -162,18 +186,86 @@ def test_nystrom(backend, kernel):
 @pytest.mark.parametrize(
     ("shape", "options", "method"),
     [
-        ((500, 3), {"target": "cpu"}, "direct"),
-        ((3000, 64), {"target": "sm_90"}, "direct"),
-        ((500_000, 3), {"target": "sm_90"}, "nystrom"),
-        ((500_000, 64), {"target": "sm_100"}, "random_features"),
-        ((500_000, 64), {"target": "sm_90", "memory": 1 << 28}, "nystrom"),
-        ((500_000, 64), {"method": "direct"}, "direct"),
+        ((500, 3), {"target": "cpu", "bandwidth": 2}, "direct"),
+        ((3000, 64), {"target": "sm_90", "bandwidth": 10}, "direct"),
+        ((500_000, 3), {"target": "sm_90", "bandwidth": 2}, "nystrom"),
+        ((500_000, 3), {"target": "sm_90", "bandwidth": 2, "tolerance": 0}, "direct"),
+        ((500_000, 3), {"target": "sm_90", "bandwidth": 0.1}, "direct"),
+        ((500_000, 64), {"target": "sm_100", "bandwidth": 10}, "random_features"),
+        ((500_000, 64), {"target": "sm_90", "bandwidth": 10, "memory": 1 << 28}, "nystrom"),
+        ((500_000, 64), {"target": "sm_90", "bandwidth": 2}, "direct"),
+        ((500_000, 64), {"bandwidth": 10, "method": "direct"}, "direct"),
     ],
 )
 def test_choice(shape, options, method):
     graph = atlas.GraphBuilder()
-    chosen = library.kernel_operator(graph.input("x", shape), graph.input("v", (shape[0], 1)), **options)
+    points, values = graph.input("x", shape), graph.input("v", (shape[0], 1))
+    chosen = library.kernel_operator(points, values, normal(1000, shape[1]), **options)
     assert (chosen.method, chosen.approximate, chosen.product.shape) == (method, method != "direct", (shape[0], 1))
+    assert chosen.error == 0 if method == "direct" else 0 < chosen.error <= 0.1
+    assert library.kernel_operator(points, values, **options)[1:] == ("direct", False, 0)
+
+
+@pytest.mark.parametrize("method", ["nystrom", "random_features"])
+@pytest.mark.parametrize(("kernel", "bandwidth"), [("gaussian", 0.2), ("cauchy", 1), ("laplacian", 3)])
+def test_the_estimated_error_is_near_the_true_one(backend, model_cache, method, kernel, bandwidth):
+    points, values = normal(2000, 3), normal(2000, 32)
+    operator = library.KernelOperator(points, device=backend.device, method=method, kernel=kernel, bandwidth=bandwidth)
+    error = distance(operator @ values, formulas.kernel_matrix(points, points, kernel, bandwidth) @ values)
+    print("error:", error, "estimate:", operator.choice().error)
+    assert 0.5 < operator.choice().error / error < 2
+
+
+def mesh(*axes, indexing="ij"):
+    return np.stack(np.meshgrid(*axes, indexing=indexing), -1).reshape(-1, len(axes))
+
+
+SIDES = np.linspace(1, 2, 9), np.arange(12) * 0.3, np.linspace(0.5, -0.5, 4)
+GRIDS = {
+    "a line": mesh(SIDES[0]),
+    "rows": mesh(*SIDES[:2]),
+    "xy": mesh(*SIDES[:2], indexing="xy"),
+    "xy, with a falling axis": mesh(*SIDES, indexing="xy"),
+    "a tilted plane": mesh(*SIDES[:2]) @ np.array([[0.6, 0.8, 0, 0], [0, 0, 0.8, -0.6]]),
+}
+
+
+@pytest.mark.parametrize(("name", "dtype"), [*((name, "float64") for name in GRIDS), ("xy", "float32")])
+def test_grids_are_recognised(backend, model_cache, name, dtype):
+    """The FFT is in float32, so it counts as approximate for float64; but it keeps that type's range."""
+    points, is_wide = GRIDS[name].astype(dtype), dtype == "float64"
+    values = normal(len(points), 2, dtype=dtype) * np.array([1e-200 if is_wide else 1e-20, 1], dtype)
+    operator = library.KernelOperator(points, device=backend.device, bandwidth=0.5)
+    assert operator.choice()[:2] == ("fft", is_wide)
+    product, expected = operator @ values, formulas.kernel_matrix(points, points, "gaussian", 0.5) @ values
+    assert product.dtype == dtype
+    assert_near((product / abs(values).max(0)).T, (expected / abs(values).max(0)).T, 1e-6)
+
+
+def test_what_is_nearly_a_grid_is_not_taken_for_one():
+    grid = GRIDS["rows"]
+    moved, holed = grid.copy(), grid.copy()
+    moved[50, 1] += 1e-5
+    holed[50, 1] = np.nan
+    others = [grid[:-1], grid[:1], grid * 0, grid**2, random.permutation(grid), grid @ [[1, 1e-4], [0, 1]]]
+    for points in moved, holed, *others, mesh(*[np.arange(3.0)] * 4):
+        assert library.KernelOperator(points, device="cpu").choice() == ("direct", False, 0)
+    assert library.KernelOperator(grid, device="cpu", tolerance=0).choice().method == "direct"
+
+
+@pytest.mark.parametrize(
+    ("points", "options", "message"),
+    [
+        (GRIDS["rows"], {"spacing": 2}, "points have their own spacing"),
+        (GRIDS["rows"], {"grid": (9, 12)}, "either points or a grid"),
+        (None, {"grid": (9, 11)}, r"values must have the shape \[99, 1\]"),
+        (GRIDS["rows"] ** 2, {"periodic": True}, "for the FFT alone"),
+        (GRIDS["rows"], {"method": "random_features", "tolerance": 1e-3}, "random_features would be off by about"),
+    ],
+)
+def test_options_that_do_not_fit(points, options, message):
+    with pytest.raises(atlas.Error, match=message):
+        library.KernelOperator(points, device="cpu", **options) @ np.ones(108)
 
 
 @pytest.mark.parametrize(
@@ -197,7 +289,7 @@ def test_operator_objects(backend, model_cache, monkeypatch):
         (normal(108, 2), "direct", 2),
     ):
         operator = library.KernelOperator(points, device=backend.device, bandwidth=0.5)
-        assert operator.choice() == (method, False)
+        assert operator.choice() == (method, False, 0)
         assert_near([operator @ values], [formulas.kernel_matrix(points, points, "gaussian", 0.5) @ values])
         assert len(cache) == entries
     assert len(list(model_cache.glob("*.atlas"))) == 2

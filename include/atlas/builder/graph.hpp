@@ -197,12 +197,10 @@ public:
   /// As Python's `start:stop:step` on one axis.
   Tensor slice(int64_t axis, const Size &start, const Size &stop,
                int64_t step = 1, Site site = Site::current()) const {
-    return op("Slice",
-              {{"axes", {axis}},
-               {"starts", {start}},
-               {"ends", {stop}},
-               {"steps", {step}}},
-              site);
+    return op(
+        "slice",
+        {{"axis", axis}, {"start", start}, {"stop", stop}, {"step", step}},
+        site);
   }
 
   /// No axes means all of them.
