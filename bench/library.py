@@ -3,13 +3,15 @@
     python bench/materialize.py /tmp/cases mlp_b1 ...      # the ONNX forms, and their inputs
     python bench/library.py /tmp/cases [NAME...]
 
-The comparisons with a copy and with torch.fft need PyTorch. Artifacts are kept beside the cases.
+It fails if a figure misses its bound. The comparisons with a copy and with torch.fft need PyTorch.
+Artifacts are kept beside the cases.
 """
 
 import argparse
 import statistics
+import sys
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -19,12 +21,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 import atlas
-from atlas import library, ops
+from atlas import library
 
 Array = NDArray[Any]
 random = np.random.default_rng(0)
 TOKENS, SIDE, POINTS = (8, 2048, 4096), 1024, 200_000
 PYRAMID = [(256, 200, 304), (512, 100, 152), (1024, 50, 76), (2048, 25, 38)]
+TURNS = 4
 COOLING_S = 0.2  # A card at its power limit slows down, so each measurement starts alike.
 
 
@@ -34,16 +37,25 @@ class Graph(NamedTuple):
     dtype: str = "float16"
 
 
+class Figure(NamedTuple):
+    what: str
+    value: float
+    least: float = -np.inf
+    most: float = np.inf
+
+    def holds(self) -> bool:
+        return bool(np.isfinite(self.value)) and self.least <= self.value <= self.most
+
+    def __str__(self) -> str:
+        bound = f" (at most {self.most:g})" if self.most < np.inf else ""
+        bound += f" (at least {self.least:g})" if self.least > -np.inf else ""
+        return f"{self.what} {self.value:.4g}{bound}{'' if self.holds() else ' MISSED'}"
+
+
 def memory_forward(x: atlas.Tensor) -> atlas.Tensor:
     shapes = (4096, 1024), (1024,), (1024, 4096), (4096,), (4096, 4096)
     weights = ((random.random(shape, np.float32) - 0.5) / 32 for shape in shapes)
     return library.deep_memory(library.polynomial_features(x), library.Memory(*(w.astype(x.dtype) for w in weights)))
-
-
-def direct_operator(x: atlas.Tensor, values: atlas.Tensor) -> atlas.Tensor:
-    """The workload keeps its norms in float16, which the library's operator does not."""
-    norms = (x * x).sum(-1)
-    return ops.exp(ops.maximum(norms[:, None] + norms - 2 * (x @ x.T), 0) * (-0.5 / 64)) @ values
 
 
 def pyramid(batch: int) -> Graph:
@@ -59,7 +71,7 @@ CORE = {
     "memory_forward": Graph(memory_forward, [TOKENS]),
     "newton_schulz": Graph(library.orthogonalize, [(1024, 1024)]),
     "rff_operator": Graph(partial(library.random_feature_operator, bandwidth=8, features=2048), [(65536, 64)] * 2),
-    "direct_operator": Graph(direct_operator, [(16384, 64)] * 2),
+    "direct_operator": Graph(partial(library.direct_operator, bandwidth=8), [(16384, 64)] * 2),
 }
 OWN = {
     "inverse": Graph(partial(library.inverse, condition=100), [(SIDE, SIDE)], "float32"),
@@ -127,22 +139,28 @@ def tokens(start: int = 0) -> Array:
     return np.resize(np.random.default_rng(start).standard_normal(1_000_003).astype(np.float16), TOKENS)
 
 
-def measure_core(artifact: Path) -> str:
+def measure_core(artifact: Path) -> Iterator[Figure]:
+    """The two forms take turns, and turns to go first, so that a drift of the card's clock tells on both alike."""
     inputs = [np.load(path, mmap_mode="r") for path in sorted(artifact.parent.glob("input_*.npy"))]
-    built, imported = (Run(path, *inputs).microseconds() for path in (artifact, artifact.with_name("onnx.atlas")))
-    return f"{built:.1f} us, from ONNX {imported:.1f} us: {built / imported:.3f} times"
+    times: dict[Run, list[float]] = {Run(path, *inputs): [] for path in (artifact, artifact.with_name("onnx.atlas"))}
+    for turn in range(TURNS):
+        for run in reversed(times) if turn % 2 else times:
+            times[run].append(run.microseconds())
+    built, imported = map(statistics.median, times.values())
+    yield from (Figure("us", built), Figure("from ONNX", imported), Figure("ratio", built / imported, most=1.05))
 
 
-def measure_inverse(artifact: Path) -> str:
+def measure_inverse(artifact: Path) -> Iterator[Figure]:
+    """The residual is ‖I - A X‖ / √n in float64, for singular values spread from 1 to 100 in two ways."""
     left, right = (np.linalg.qr(random.standard_normal((SIDE, SIDE)))[0] for _ in range(2))
-    runs = [Run(artifact, (left * s(1, 100, SIDE) @ right).astype(np.float32)) for s in (np.linspace, np.geomspace)]
-    residuals = [distance(run.feed["x0"] @ run.result(), np.eye(SIDE)) for run in runs]
-    return (
-        f"{runs[0].microseconds():.0f} us, residual {residuals[0]:.1e} (even spectrum), {residuals[1]:.1e} (geometric)"
-    )
+    for spread in np.linspace, np.geomspace:
+        run = Run(artifact, (left * spread(1, 100, SIDE) @ right).astype(np.float32))
+        residual = distance(run.feed["x0"].astype(np.float64) @ run.result(), np.eye(SIDE))
+        yield Figure(f"residual for a {spread.__name__}", residual, most=1e-3)
+    yield Figure("us", run.microseconds(), most=3000)
 
 
-def measure_features(artifact: Path) -> str:
+def measure_features(artifact: Path) -> Iterator[Figure]:
     import torch
 
     x, copies = tokens(), 3 if "concat" in artifact.parent.name else 1
@@ -150,24 +168,27 @@ def measure_features(artifact: Path) -> str:
     copying = 2 * x.nbytes / torch_microseconds(lambda: target.copy_(source)) / 1000
     microseconds = Run(artifact, x).microseconds()
     rate = (1 + copies) * x.nbytes / microseconds / 1000
-    return f"{microseconds:.1f} us, {rate:.0f} GB/s: {rate / copying:.0%} of a copy's {copying:.0f} GB/s"
+    yield from (Figure("us", microseconds), Figure("GB/s", rate), Figure("a copy's", copying))
+    yield Figure("ratio", rate / copying, least=0.9)
 
 
-def measure_memory_step(artifact: Path) -> str:
+def measure_memory_step(artifact: Path) -> Iterator[Figure]:
     run = Run(artifact, *map(tokens, range(3)), random.random(TOKENS[:2]).astype(np.float16))
-    losses = [float(run.session.run(["y1"], run.feed)[0]) for _ in range(3)]
-    return f"{run.microseconds():.0f} us; its first losses are {', '.join(f'{loss:.4e}' for loss in losses)}"
+    first, _, third = (float(run.session.run(["y1"], run.feed)[0]) for _ in range(3))
+    yield from (Figure("first loss", first), Figure("third", third, most=first))
+    yield Figure("us", run.microseconds(), most=5500)
 
 
-def measure_direct(artifact: Path) -> str:
+def measure_direct(artifact: Path) -> Iterator[Figure]:
     _, shapes, dtype = OWN[artifact.parent.name]
     x, values = (random.standard_normal(shape).astype(dtype) for shape in shapes)
     run = Run(artifact, x, values)
     expected = np.exp(-((x[:32, None].astype(np.float64) - x) ** 2).sum(-1) / (2 * 8**2)) @ values
-    return f"{run.microseconds():.1f} us, error {distance(run.result()[:32], expected):.1e} in 32 rows"
+    yield Figure("us", run.microseconds())
+    yield Figure("error in 32 rows", distance(run.result()[:32], expected), most=2e-3 if dtype == "float16" else 1e-5)
 
 
-def measure_fft(artifact: Path) -> str:
+def measure_fft(artifact: Path) -> Iterator[Figure]:
     import torch
 
     length = SIDE if "periodic" in artifact.parent.name else 2 * SIDE
@@ -182,7 +203,8 @@ def measure_fft(artifact: Path) -> str:
     x, run = torch.tensor(values[..., 0], device="cuda"), Run(artifact, values)
     error = distance(run.result()[..., 0], convolve(x.double(), spectrum / length**2).cpu().numpy())
     ours, theirs = run.microseconds(), torch_microseconds(partial(convolve, x, spectrum.float()))
-    return f"{ours:.1f} us, torch.fft {theirs:.1f} us: {ours / theirs:.2f} times; error {error:.1e}"
+    yield from (Figure("us", ours), Figure("torch.fft", theirs), Figure("ratio", ours / theirs, most=2))
+    yield Figure("error", error, most=1e-5)
 
 
 MEASURES = {
@@ -210,9 +232,13 @@ def main() -> None:
     if arguments.only != "measure":
         with ThreadPoolExecutor(4) as pool:
             list(pool.map(partial(compile_graph, arguments.cases, arguments.target), names))
-    if arguments.only != "compile":
-        for name in names:
-            print(f"{name:18}", MEASURES.get(name, measure_core)(arguments.cases / name / "builder.atlas"), flush=True)
+    missed = []
+    for name in names if arguments.only != "compile" else ():
+        figures = list(MEASURES.get(name, measure_core)(arguments.cases / name / "builder.atlas"))
+        print(f"{name:18}", ", ".join(map(str, figures)), flush=True)
+        missed += [f"{name}: {figure}" for figure in figures if not figure.holds()]
+    if missed:
+        sys.exit("\n".join(missed))
 
 
 if __name__ == "__main__":
