@@ -27,7 +27,7 @@ class Batcher:
             raise Error("a batcher's options must be at least 0, and less than 2**31")
         self._session = session
         self._handle = ctypes.c_void_p()
-        limits = (max_rows, round(max_delay * 1e6), queue_capacity, workers)
+        limits = (max_rows, round(max_delay * 1e6), queue_capacity, workers, session._threads)
         options = _capi.BatcherOptions(ctypes.sizeof(_capi.BatcherOptions), *limits)
         api.batcher_create(session._model.handle, options, self._handle)
         own(self, self._handle, api.batcher_free)

@@ -118,6 +118,7 @@ class BatcherOptions(ctypes.Structure):
         ("max_delay_microseconds", c_int64),
         ("queue_capacity", c_size_t),
         ("workers", c_size_t),
+        ("threads", c_size_t),
     )
 
 

@@ -82,7 +82,10 @@ atlas_status *atlas_batcher_create(const atlas_model *model,
   });
 }
 
-void atlas_batcher_free(atlas_batcher *batcher) { delete batcher; }
+void atlas_batcher_free(atlas_batcher *batcher) {
+  if (batcher && !batcher->isOrphaned())
+    delete batcher;
+}
 
 atlas_status *atlas_batcher_run(atlas_batcher *batcher,
                                 const atlas_tensor *inputs, size_t input_count,
@@ -113,8 +116,9 @@ atlas_batcher_submit(atlas_batcher *batcher, const atlas_tensor *inputs,
 
 atlas_status *atlas_batcher_get_counters(atlas_batcher *batcher,
                                          atlas_batcher_counters *counters) {
-  return guarded([&] {
+  return guarded([&]() -> Status {
     REQUIRE(batcher);
-    return fill<atlas_batcher_counters>(counters, batcher->counters());
+    ATLAS_ASSIGN(atlas_batcher_counters totals, batcher->counters());
+    return fill<atlas_batcher_counters>(counters, totals);
   });
 }

@@ -52,6 +52,8 @@ Status Batcher::start(atlas_batcher_options options) {
                           model->profile().cached_plans);
   for (size_t i = 0; i < limits.workers; ++i) {
     ATLAS_ASSIGN(auto executor, model->program().createExecutor());
+    if (limits.threads > 0)
+      ATLAS_TRY(executor->setThreads(limits.threads));
     BatchRunner &runner =
         runners.emplace_back(model, std::move(executor), limits.max_rows);
     ATLAS_TRY(runner.context().setCachedPlans(plans));
@@ -77,7 +79,16 @@ Batcher::~Batcher() {
 // The clients' side
 //===----------------------------------------------------------------------===//
 
+Status Batcher::checkOwner() const {
+  if (isOrphaned())
+    return failure(Code::InvalidArgument,
+                   "the batcher's threads did not survive a fork: create it in "
+                   "the process that uses it");
+  return {};
+}
+
 Status Batcher::submit(const Request &request, Completion done) {
+  ATLAS_TRY(checkOwner());
   const fb::ModuleT &module = model->module();
   ATLAS_ASSIGN(CheckedRequest checked, CheckedRequest::make(module, request));
   int64_t rows = checked.rows;
@@ -116,7 +127,8 @@ Status Batcher::run(const Request &request) {
   return future.get();
 }
 
-atlas_batcher_counters Batcher::counters() {
+Result<atlas_batcher_counters> Batcher::counters() {
+  ATLAS_TRY(checkOwner());
   std::scoped_lock lock(mutex);
   return totals;
 }

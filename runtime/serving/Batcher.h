@@ -15,6 +15,7 @@
 #include <chrono>
 #include <condition_variable>
 #include <thread>
+#include <unistd.h>
 
 namespace atlas::rt {
 
@@ -34,7 +35,11 @@ public:
   Status submit(const Request &request, Completion done);
   Status run(const Request &request);
 
-  atlas_batcher_counters counters();
+  Result<atlas_batcher_counters> counters();
+
+  /// Whether a fork has left the workers behind. Such a batcher refuses all
+  /// calls, and must not be destroyed.
+  bool isOrphaned() const { return getpid() != owner; }
 
 private:
   using Clock = std::chrono::steady_clock;
@@ -54,12 +59,14 @@ private:
   };
 
   Status chooseLimits(atlas_batcher_options &options) const;
+  Status checkOwner() const;
   /// Waits for a batch; it is empty once the batcher has stopped.
   Jobs takeBatch();
   Jobs takeFrom(std::list<Group>::iterator group);
   void serve(BatchRunner &runner, Jobs &batch);
 
   std::shared_ptr<const Model> model;
+  pid_t owner = getpid();
   atlas_batcher_options limits{};
   std::list<BatchRunner> runners;
   std::vector<std::thread> workers;

@@ -3,13 +3,14 @@
 import contextlib
 import json
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 
 import atlas
-from harness import build, draw_inputs, floats, ints, normal, reference
+from harness import build, draw_inputs, floats, ints, normal, reference, succeed
 
 on_devices = pytest.mark.backends("cpu", "cuda")
 
@@ -183,6 +184,29 @@ def test_independent_rows_merge(backend, name):
     assert batcher.counters() == {"requests": 3, "rows": 6, "batches": 1, "refused": 0, "queued": 0}
     for x, result in zip(requests, results):
         np.testing.assert_allclose(result, reference(model, [x]), rtol=1e-5, atol=1e-6)
+
+
+FORKED = """
+import os, sys, atlas, numpy
+session, feed = atlas.Session(sys.argv[1], "cpu", threads=1), {"x": numpy.ones((1, 4), "f")}
+batcher = atlas.Batcher(session)
+if os.fork() == 0:
+    try:
+        batcher.run(None, feed)
+    except atlas.Error as error:
+        print(error)
+    print(atlas.Batcher(session).run(None, feed)[0].sum())
+else:
+    assert os.wait()[1] == 0
+"""
+
+
+@pytest.mark.backends("cpu")
+def test_a_child_of_fork_needs_its_own_batcher(backend):
+    artifact = backend.compile(build("(float[batch,4] x) => (float[batch,4] y) { y = Neg(x) }"), "--dim batch=1:8")
+    refusal, total = succeed(sys.executable, "-c", FORKED, artifact.path).splitlines()
+    assert "did not survive a fork" in refusal
+    assert total == "-4.0"
 
 
 @pytest.mark.backends("cpu")

@@ -505,7 +505,8 @@ ATLAS_API atlas_status *atlas_context_allow_tiling(atlas_context *context,
 /**
  * Merges concurrent requests along the model's batch_dimension. They merge when
  * their other dimensions, their inputs without rows and their kinds of memory
- * are the same. Any number of threads may share a batcher.
+ * are the same. Any number of threads may share a batcher. A child of fork
+ * must create its own.
  */
 typedef struct atlas_batcher atlas_batcher;
 
@@ -519,10 +520,12 @@ typedef struct atlas_batcher_options {
   size_t queue_capacity;
   /** Threads, each with a context; 0 means 2 on a GPU and 1 on the CPU. */
   size_t workers;
+  /** Each worker's, as for atlas_context_set_threads. */
+  size_t threads;
 } atlas_batcher_options;
 
 #define ATLAS_DEFAULT_BATCHER_OPTIONS                                          \
-  {sizeof(atlas_batcher_options), 0, 1000, 0, 0}
+  {sizeof(atlas_batcher_options), 0, 1000, 0, 0, 0}
 
 /** `options` may be NULL. The model must have a batch_dimension. */
 ATLAS_API atlas_status *
