@@ -43,6 +43,17 @@ ATLAS_DEVICE float sumEachOverWarp(const Vec<float, Count> &values) {
   }
 }
 
+/// Puts each warp's Count totals in shared memory, for the whole block to read.
+template <int Count>
+ATLAS_DEVICE float *shareWarpTotals(const Vec<float, Count> &values) {
+  float *parts = reinterpret_cast<float *>(sharedMemory());
+  float total = sumEachOverWarp(values);
+  if (threadIdx.x % (32 / Count) == 0)
+    parts[threadIdx.x / (32 / Count)] = total;
+  __syncthreads();
+  return parts;
+}
+
 /// One row of A. The whole block prepares it together.
 template <typename Op>
 class SkinnyRow {
@@ -140,12 +151,7 @@ ATLAS_DEVICE void contractSkinny(const Op &op) {
     }
   }
 
-  float *parts = reinterpret_cast<float *>(sharedMemory());
-  float total = sumEachOverWarp(sums);
-  if (threadIdx.x % (32 / count) == 0)
-    parts[threadIdx.x / (32 / count)] = total;
-  __syncthreads();
-  epilogue.template finish<Op::tileN, Op::threads / 32>(parts);
+  epilogue.template finish<Op::tileN, Op::threads / 32>(shareWarpTotals(sums));
 }
 
 } // namespace atlas

@@ -6,8 +6,10 @@
 // scale and the zero point are applied once to each run. The kernel is
 // portable. Besides what that header lists, Op has:
 //
-//   bits, run     of a code, and the codes of a line that a thread takes at
-//   once codes(n, k)   their address scale(n, k), zero(n, k)
+//   bits                     of a code
+//   run                      the codes of a line that a thread takes at once
+//   codes(n, k)              their address
+//   scale(n, k), zero(n, k)  what a run of them is widened with
 #pragma once
 
 #include "contraction_skinny.cuh"
@@ -118,12 +120,7 @@ ATLAS_DEVICE void contractNarrowWeights(const Op &op) {
     }
   }
 
-  float *parts = reinterpret_cast<float *>(sharedMemory());
-  float total = sumEachOverWarp(sums);
-  if (threadIdx.x % (32 / count) == 0)
-    parts[threadIdx.x / (32 / count)] = total;
-  __syncthreads();
-  epilogue.template finish<Op::tileN, Op::threads / 32>(parts);
+  epilogue.template finish<Op::tileN, Op::threads / 32>(shareWarpTotals(sums));
 }
 
 } // namespace atlas
