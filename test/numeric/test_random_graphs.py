@@ -1,6 +1,6 @@
 """Seeded random graphs, compiled as usual and with --unfused, against ONNX Runtime. They mix views, reductions and
 products in ways that no one would write down, to find what simplification and fusion get wrong. A graph that fails is
-shrunk before it is reported.
+shrunk before it is reported. On a GPU, larger ones put the same mixtures around the tensor cores.
 
 ATLAS_RANDOM_GRAPHS=FIRST:END sets the seeds.
 """
@@ -16,16 +16,10 @@ from harness import build, draw_inputs, ints, normal, random, reference
 pytestmark = pytest.mark.sampled(6)
 
 SEEDS = range(*map(int, os.environ.get("ATLAS_RANDOM_GRAPHS", "0:24").split(":")))
-EXTENTS = [1, 2, 3, 4, 8, 16, 17]
-MAX_ELEMENTS = 20_000
 
 
 def pick(options):
     return options[random.randint(len(options))]
-
-
-def draw_shape():
-    return [pick(EXTENTS) for _ in range(random.randint(1, 5))]
 
 
 class Generator:
@@ -34,8 +28,17 @@ class Generator:
     Every operator is continuous and keeps values near 1, so that one tolerance suits any graph.
     """
 
+    extents = (1, 2, 3, 4, 8, 16, 17)
+    most_elements = 20_000
+
     def __init__(self):
         self.shapes, self.inputs, self.nodes, self.constants, self.unread = {}, [], [], {}, []
+
+    def draw_shape(self):
+        return [pick(self.extents) for _ in range(random.randint(1, 5))]
+
+    def favourites(self):
+        return [self.make_unary, self.make_binary, self.make_binary, self.make_transpose, self.make_matmul]
 
     def input(self, shape):
         name = f"x{len(self.inputs)}"
@@ -56,7 +59,7 @@ class Generator:
         return self.input(shape) if scale == 1 and random.rand() < 0.4 else self.constant(normal(*shape, scale=scale))
 
     def node(self, operator, inputs, shape):
-        if np.prod(shape) > MAX_ELEMENTS:
+        if np.prod(shape) > self.most_elements:
             return None
         name = f"t{len(self.nodes)}"
         self.nodes.append(f"{name} = {operator}({', '.join(inputs)})")
@@ -101,11 +104,11 @@ class Generator:
         self.node(f'Pad<mode="{pick(["constant", "edge"])}">', [x, self.constant(pads.ravel())], shape + pads.sum(0))
 
     def make_expand(self, x, shape, axis):
-        result = [pick(EXTENTS) if extent == 1 else extent for extent in shape]
+        result = [pick(self.extents) if extent == 1 else extent for extent in shape]
         self.node("Expand", [x, self.constant(ints(*result))], result)
 
     def make_gather(self, x, shape, axis):
-        indices = random.randint(-shape[axis], shape[axis], pick(EXTENTS))
+        indices = random.randint(-shape[axis], shape[axis], pick(self.extents))
         shape[axis] = len(indices)
         self.node(f"Gather<axis={axis}>", [x, self.constant(indices)], shape)
 
@@ -123,7 +126,7 @@ class Generator:
         self.node(f"LayerNormalization<axis={axis}, epsilon=0.1>", [x, self.constant(normal(*shape[axis:]))], shape)
 
     def make_matmul(self, x, shape, axis):
-        batch, columns = pick([[], shape[:-2]]), pick(EXTENTS)
+        batch, columns = pick([[], shape[:-2]]), pick(self.extents)
         if shape[-1] <= 256:
             self.node(
                 "MatMul", [x, self.operand([*batch, shape[-1], columns], shape[-1] ** -0.5)], [*shape[:-1], columns]
@@ -131,7 +134,7 @@ class Generator:
 
     def make_conv(self, x, shape, axis):
         if len(shape) in (3, 4):
-            rank, size, stride, channels = len(shape) - 2, pick([1, 3]), pick([1, 2]), pick(EXTENTS)
+            rank, size, stride, channels = len(shape) - 2, pick([1, 3]), pick([1, 2]), pick(self.extents)
             weight = self.constant(normal(channels, shape[1], *[size] * rank, scale=(shape[1] * size**rank) ** -0.5))
             result = [shape[0], channels, *((extent - 1) // stride + 1 for extent in shape[2:])]
             self.node(f"Conv<pads={[size // 2] * 2 * rank}, strides={[stride] * rank}>", [x, weight], result)
@@ -158,8 +161,8 @@ class Generator:
 
     def model(self, length):
         makers = [getattr(self, name) for name in dir(self) if name.startswith("make_")]
-        makers += [self.make_unary, self.make_binary, self.make_binary, self.make_transpose, self.make_matmul]
-        self.input(draw_shape())
+        makers += self.favourites()
+        self.input(self.draw_shape())
         while len(self.nodes) < length:
             x = pick(list(self.shapes)[-3:])
             pick(makers)(x, list(self.shapes[x]), random.randint(len(self.shapes[x])))
@@ -171,6 +174,28 @@ class Generator:
             for name, shape in self.shapes.items()
         )
         return model
+
+
+class LargeGenerator(Generator):
+    extents = (1, 2, 3, 8, 16, 24, 33, 64, 64, 72, 128, 200, 256)
+    most_elements = 1_500_000
+
+    def draw_shape(self):
+        while True:
+            shape = [pick(self.extents) for _ in range(random.randint(2, 5))]
+            if 10_000 < np.prod(shape) < self.most_elements:
+                return shape
+
+    def favourites(self):
+        return super().favourites() + 3 * [self.make_matmul, self.make_conv, self.make_attention]
+
+    def make_attention(self, x, shape, axis):
+        keys, width = pick(self.extents), pick(self.extents)
+        if shape[1:] and shape[-1] <= 256 and np.prod(shape[:-2]) * keys * max(*shape[-2:], width) < self.most_elements:
+            turned = self.operand([*shape[:-2], shape[-1], keys], shape[-1] ** -0.5)
+            scores = self.node("MatMul", [x, turned], [*shape[:-1], keys])
+            weights = self.node(pick(["Softmax", "Softmax", "Sigmoid"]), [scores], [*shape[:-1], keys])
+            self.node("MatMul", [weights, self.operand([*shape[:-2], keys, width], keys**-0.5)], [*shape[:-1], width])
 
 
 def rebuilt(model, outputs, cut=None):
@@ -199,29 +224,41 @@ def shrink(model, fails):
     return next((shrink(part, fails) for part in smaller if fails(part)), model)
 
 
-def find_faults(backend, model):
-    """What is wrong with the fused and the unfused results."""
+def find_faults(backend, model, ways):
+    """What is wrong with the results of each way to compile."""
     random.seed(0)
     inputs = draw_inputs(model)
     expected, faults = reference(model, inputs), {}
-    for way, flags in (("fused", ""), ("unfused", "--unfused")):
+    for way, flags in ways.items():
         try:
-            backend.compile(model, f"--precision fp32 {flags}").check(inputs, expected)
+            backend.compile(model, flags).check(inputs, expected)
         except AssertionError as fault:
             faults[way] = fault
     return faults
+
+
+def check(backend, model, **ways):
+    if find_faults(backend, model, ways):
+        model = shrink(model, lambda part: find_faults(backend, part, ways))
+        onnx.save(model, path := backend.folder / "shrunk.onnx")
+        faults = "\n".join(f"{way}: {fault}" for way, fault in find_faults(backend, model, ways).items())
+        model.graph.ClearField("value_info")
+        pytest.fail(f"{path}\n{onnx.printer.to_text(model.graph)[:4000]}\n{faults}", pytrace=False)
 
 
 @pytest.mark.parametrize("number", SEEDS)
 def test_random_graph(backend, number):
     random.seed(number)
     model = Generator().model(random.randint(3, 16))
-    if find_faults(backend, model):
-        model = shrink(model, lambda part: find_faults(backend, part))
-        onnx.save(model, path := backend.folder / "shrunk.onnx")
-        faults = "\n".join(f"{way}: {fault}" for way, fault in find_faults(backend, model).items())
-        model.graph.ClearField("value_info")
-        pytest.fail(f"{path}\n{onnx.printer.to_text(model.graph)[:4000]}\n{faults}", pytrace=False)
+    check(backend, model, fused="--precision fp32", unfused="--precision fp32 --unfused")
+
+
+@pytest.mark.backends("cuda", "sm_80")
+@pytest.mark.parametrize("number", SEEDS)
+def test_large_random_graph(backend, number):
+    random.seed(number)
+    model = LargeGenerator().model(random.randint(3, 10))
+    check(backend, model, fused=f"--precision {pick(['fp16', 'fp16', 'tf32'])}")
 
 
 def test_shrinking_finds_the_nodes_that_matter():
