@@ -1,6 +1,7 @@
 atlas_add_library(AtlasAnalysis
   SOURCES
     Cost.cpp
+    IndexChecks.cpp
     Indexing.cpp
     Masks.cpp
     Plan.cpp

@@ -3,6 +3,7 @@
 #include "Artifact.h"
 
 #include "atlas/Analysis/Cost.h"
+#include "atlas/Analysis/IndexChecks.h"
 #include "atlas/Analysis/Plan.h"
 #include "atlas/Analysis/State.h"
 #include "atlas/Dialect/ControlOps.h"
@@ -106,6 +107,19 @@ void ArtifactContents::addSignature(func::FuncOp function) {
       module.outputs.push_back(
           describe(type, function.getResultAttr(i, nameAttribute),
                    "output_" + Twine(i)));
+}
+
+LogicalResult ArtifactContents::addIndexChecks(func::FuncOp function) {
+  FailureOr<SmallVector<IndexCheck>> checks = indexChecks(function);
+  for (const IndexCheck &check : checks.value_or(SmallVector<IndexCheck>())) {
+    auto &entry =
+        *module.index_checks.emplace_back(std::make_unique<fb::IndexCheckT>());
+    entry.node = check.node.str();
+    entry.index = convert(check.index);
+    entry.extent = convert(check.extent);
+    entry.count = convert(check.count);
+  }
+  return checks;
 }
 
 void ArtifactContents::addTiedTensors(func::FuncOp function, fb::VariantT &to) {

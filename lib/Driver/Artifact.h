@@ -27,6 +27,9 @@ public:
   ArtifactContents(llvm::StringRef name, mlir::func::FuncOp function,
                    Weights weights = WeightsAsConstants);
 
+  /// Call this last, so that it leaves the dimensions' order as it is.
+  mlir::LogicalResult addIndexChecks(mlir::func::FuncOp function);
+
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
 

@@ -327,7 +327,8 @@ LogicalResult Compilation::writeArtifact() {
   if (!parts.empty())
     addParts(contents, options, parts);
   recordBatch(proveRowsIndependent(*model.function), contents.module);
-  if (failed(check(rt::writeArtifactFile(options.output, contents.module,
+  if (failed(contents.addIndexChecks(*model.function)) ||
+      failed(check(rt::writeArtifactFile(options.output, contents.module,
                                          contents.constants))))
     return failure();
 

@@ -93,4 +93,21 @@ std::vector<Assumption> guessAssumptions(ArrayRef<Shape> shapes,
   return guesses;
 }
 
+std::optional<Assumption> assumeInRange(const IndexCheck &check,
+                                        const ImportOptions &options) {
+  ArrayRef<Term> terms = check.index.terms();
+  if (!check.extent.isConstant() || terms.size() != 1 ||
+      terms[0].coefficient < 0 || terms[0].factors.size() != 1)
+    return std::nullopt;
+  const Atom &dimension = *terms[0].factors[0];
+  int64_t most = floorDiv(check.extent - 1 - check.index.constantTerm(),
+                          terms[0].coefficient)
+                     .constantTerm();
+  if (dimension.kind != Atom::Dimension ||
+      options.dimensions.contains(dimension.name) ||
+      most < dimension.lowerBound || most >= dimension.upperBound)
+    return std::nullopt;
+  return Assumption{dimension.name, DimensionRange{dimension.lowerBound, most}};
+}
+
 } // namespace atlas::importer

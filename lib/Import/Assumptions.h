@@ -14,6 +14,7 @@
 #ifndef ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 #define ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 
+#include "atlas/Analysis/IndexChecks.h"
 #include "atlas/Import/Onnx.h"
 
 #include <variant>
@@ -39,6 +40,11 @@ size_t countMismatches(llvm::ArrayRef<Shape> shapes);
 std::vector<Assumption> guessAssumptions(llvm::ArrayRef<Shape> shapes,
                                          const NamedExtents &extents,
                                          const ImportOptions &options);
+
+/// The narrower range that keeps a table's index within it, where the index
+/// grows with one dimension, whose range `options` leave open.
+std::optional<Assumption> assumeInRange(const IndexCheck &check,
+                                        const ImportOptions &options);
 
 } // namespace atlas::importer
 

@@ -11,6 +11,7 @@ atlas_add_library(AtlasImport
     GraphImporter.cpp
     Node.cpp
     Onnx.cpp
+    Positions.cpp
     ShapeArithmetic.cpp
     ShapeFolder.cpp
     Signature.cpp
@@ -40,6 +41,6 @@ atlas_add_library(AtlasImport
     Operators/Sorting.cpp
     Operators/Transformers.cpp
     Operators/Windows.cpp
-  LINK AtlasDialect)
+  LINK AtlasAnalysis)
 target_link_libraries(AtlasImport
   PRIVATE AtlasArrays ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

@@ -224,6 +224,7 @@ private:
   Attempt attempt(const Assumptions &assumptions);
   bool advance();
   void dropNeedless();
+  bool fitTable();
 
   MLIRContext &context;
   StringRef path;
@@ -286,12 +287,41 @@ void Search::dropNeedless() {
   }
 }
 
+/// Narrows an assumed range to the shortest table that it gathers from.
+bool Search::fitTable() {
+  FailureOr<SmallVector<IndexCheck>> checks =
+      indexChecks(cast<func::FuncOp>(best.module->getBody()->front()));
+  auto most = [](const Assumption &range) {
+    return std::get<DimensionRange>(range.value).max;
+  };
+  Assumptions more = assumed;
+  for (const IndexCheck &check : checks.value_or(SmallVector<IndexCheck>())) {
+    std::optional<Assumption> range =
+        assumeInRange(check, optionsWith(assumed));
+    if (!range || (more.size() > assumed.size() &&
+                   most(more.back().first) <= most(*range)))
+      continue;
+    more = assumed;
+    more.emplace_back(*range, NameLoc::get(check.node));
+  }
+  if (more.size() == assumed.size() || attemptsLeft <= 0)
+    return false;
+  Attempt next = attempt(more);
+  if (!next.module)
+    return false;
+  assumed = std::move(more);
+  best = std::move(next);
+  return true;
+}
+
 OwningOpRef<ModuleOp> Search::run() {
   best = attempt(assumed);
   while (!best.module && advance()) {
   }
   if (!assumed.empty() && best.module)
     dropNeedless();
+  while (best.module && fitTable()) {
+  }
   // A refusal is about the model as it stands at that node, not about guesses
   // that failed to mend it.
   if (!best.module && std::erase_if(assumed, [&](const auto &entry) {

@@ -90,7 +90,8 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
   const fb::ModuleT &module = owner->module();
   ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
                            tied.heldDimensions()));
-  auto bind = [&] {
+  auto bind = [&]() -> Result<BoundPlan> {
+    ATLAS_TRY(checkIndices(module, dimensions));
     return BoundPlan::bind(module, owner->variant(), dimensions);
   };
   ATLAS_ASSIGN(const BoundPlan *plan, plans.get(dimensions, bind));

@@ -6,6 +6,7 @@
 #include "runtime/format/Size.h"
 
 #include <algorithm>
+#include <set>
 
 namespace atlas::rt {
 namespace {
@@ -100,6 +101,22 @@ Status checkExtents(const fb::ModuleT &module, const fb::TensorT &declared,
   return {};
 }
 
+/// `, as dimension 'past' is 1000 and dimension 'seq' is 31`
+std::string describeDimensions(const fb::ModuleT &module,
+                               const fb::IndexCheckT &check,
+                               Dimensions dimensions) {
+  std::set<size_t> named;
+  for (const fb::SizeT *size : {check.index.get(), check.extent.get()})
+    for (const fb::SizeInstruction &step : size->program)
+      if (step.opcode() == fb::SizeOpcode::Dimension)
+        named.insert(step.operand());
+  std::string text;
+  for (size_t i : named)
+    text += concat(text.empty() ? ", as " : " and ", "dimension '",
+                   module.dimensions[i]->name, "' is ", dimensions[i]);
+  return text;
+}
+
 } // namespace
 
 Status checkTypesAndRanks(const fb::ModuleT &module,
@@ -145,6 +162,21 @@ Status checkBounds(const fb::ModuleT &module, Dimensions dimensions) {
   for (size_t i = 0; i < dimensions.size(); ++i)
     if (dimensions[i] != unbound || !module.dimensions[i]->from_data)
       ATLAS_TRY(checkBound(*module.dimensions[i], dimensions[i]));
+  return {};
+}
+
+Status checkIndices(const fb::ModuleT &module, Dimensions dimensions) {
+  for (const auto &check : module.index_checks) {
+    ATLAS_ASSIGN(int64_t count, evaluate(check->count.get(), dimensions));
+    if (count <= 0)
+      continue;
+    ATLAS_ASSIGN(int64_t index, evaluate(check->index.get(), dimensions));
+    ATLAS_ASSIGN(int64_t extent, evaluate(check->extent.get(), dimensions));
+    if (index >= extent || index < -extent)
+      return failure(Code::InvalidArgument, "node '", check->node,
+                     "' would read index ", index, " of an axis of ", extent,
+                     describeDimensions(module, *check, dimensions));
+  }
   return {};
 }
 

@@ -26,6 +26,8 @@ Status bindDimensions(const fb::ModuleT &module,
 
 Status checkBound(const fb::DimensionT &dimension, int64_t value);
 Status checkBounds(const fb::ModuleT &module, Dimensions dimensions);
+/// Checks Module.index_checks.
+Status checkIndices(const fb::ModuleT &module, Dimensions dimensions);
 
 Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
                      std::span<int64_t> shape);

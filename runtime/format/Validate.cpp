@@ -108,6 +108,9 @@ Status Validator::checkSignature() const {
                       "dimension '", dimension->name, "' has bad bounds"));
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(checkSize(dimension->next));
+  for (const auto &check : module.index_checks)
+    for (const auto *size : {&check->index, &check->extent, &check->count})
+      ATLAS_TRY(checkSize(*size));
   for (const auto &input : module.inputs)
     ATLAS_TRY(checkTensor(*input).within("input '", input->name, "'"));
   for (const auto &output : module.outputs)

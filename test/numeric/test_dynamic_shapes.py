@@ -195,6 +195,49 @@ def test_an_assumed_range_ends_with_its_table(backend):
     artifact.check([normal(1, 77)])
 
 
+POSITIONS = {"table": normal(77, 4), "origin": np.int64(0), "step": np.int64(1), **NUMBERS}
+GATHERS = {
+    "Gather": "y = Gather(table, r)",
+    "GatherND": "i = Unsqueeze(r, one) y = GatherND(table, i)",
+    "GatherElements": "i = Unsqueeze(r, one) y = GatherElements(table, i)",
+}
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("gather", GATHERS)
+def test_an_assumed_range_ends_with_a_table_that_is_gathered_from(backend, gather):
+    text = f"(float[1,seq] x) => (float[] y) {{ s = Shape(x) n = Gather(s, step) p = Range(origin, n, step) r = Add(p, two) {GATHERS[gather]} }}"
+    artifact, message = warnings_of(backend, build(text, **POSITIONS))
+    assert "node 'y': assuming that the dimension 'seq' is from 1 to 75" in message
+    assert "512" not in message
+    artifact.check([normal(1, 75)])
+    with pytest.raises(ToolError, match="dimension 'seq' is 76"):
+        artifact.run([normal(1, 76)])
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_positions_past_their_table_are_refused_at_run_time(backend):
+    model = build(
+        """(float[past] cache, float[seq] x) => (float[] y) {
+        a = Shape(cache) b = Shape(x) c = Add(a, b) first = Squeeze(a) last = Squeeze(c)
+        r = Range(first, last, step) y = Gather(table, r) }""",
+        **POSITIONS,
+    )
+    artifact = backend.compile(model, "--dim past=0:100 --dim seq=0:100")
+    for past, seq in ((70, 7), (0, 77), (0, 0), (90, 0)):
+        artifact.check([normal(past), normal(seq)])
+    message = "node 'y' would read index 77 of an axis of 77, as dimension 'past' is 70 and dimension 'seq' is 8"
+    with pytest.raises(ToolError, match=message):
+        artifact.run([normal(70), normal(8)])
+
+
+def test_positions_that_never_fit_are_refused(tmp_path):
+    text = (
+        "(float[seq] x) => (float[] y) { s = Shape(x) n = Squeeze(s) r = Range(origin, n, step) y = Gather(table, r) }"
+    )
+    assert_refused(tmp_path, build(text, **POSITIONS), "index seq - 1 is out of range", flags="--dim seq=78:90")
+
+
 def test_formulas_are_checked(tmp_path):
     model = build("(float[a] x, float[b] z) => (float[] y) { y = Concat<axis=0>(x, z) }")
     assert_refused(tmp_path, model, "defined by itself", flags="--dim a=b+1 --dim b=2*a")

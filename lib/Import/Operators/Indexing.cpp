@@ -1,5 +1,6 @@
 //===- Indexing.cpp - Operators that pick elements by position ------------===//
 
+#include "../Positions.h"
 #include "Operators.h"
 
 namespace atlas::importer {
@@ -117,6 +118,7 @@ static Results gather(const Node &node) {
       return x.slice(axis, position, 1).reshape(shape);
     }
   }
+  checkPositions(indices, extent);
   return x.gather(indices, axis);
 }
 
@@ -137,6 +139,7 @@ static Results gatherElements(const Node &node) {
   Tensor x = node.input(0), indices = node.input(1);
   int64_t picked = x.axis(node.integer("axis"));
   require(indices.rank() == x.rank(), "its data and indices differ in rank");
+  checkPositions(indices, x.extent(picked));
   llvm::SmallVector<Tensor> coordinates;
   for (int64_t axis : range(0, x.rank())) {
     require(axis == picked ||
@@ -162,9 +165,11 @@ static Results gatherND(const Node &node) {
   llvm::SmallVector<Tensor> coordinates;
   for (int64_t axis : range(0, batches))
     coordinates.push_back(node.graph.iota(x.extent(axis)).along(axis, last));
-  for (int64_t i : range(0, depth))
-    coordinates.push_back(fromStart(indices.slice(last, i, 1).squeeze({last}),
-                                    x.extent(batches + i)));
+  for (int64_t i : range(0, depth)) {
+    Tensor coordinate = indices.slice(last, i, 1).squeeze({last});
+    checkPositions(coordinate, x.extent(batches + i));
+    coordinates.push_back(fromStart(coordinate, x.extent(batches + i)));
+  }
   return gatherAt(x, coordinates);
 }
 
