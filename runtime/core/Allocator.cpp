@@ -24,8 +24,7 @@ Status Allocator::deallocate(Address address) {
     return failure(Code::InvalidArgument,
                    "the memory does not belong to this context");
   ATLAS_TRY(executor.synchronize());
-  // A graph's copies are tied to their allocations, not only to the addresses.
-  ATLAS_TRY(executor.dropGraphs());
+  ATLAS_TRY(executor.outdateGraphs());
   totals.bytes -= loan->second.countedBytes;
   loans.erase(loan);
   return {};

@@ -97,6 +97,8 @@ public:
   virtual Status setNativeStream(void *stream) { return {}; }
   virtual Status setCachedGraphs(size_t count) { return {}; }
   virtual Status dropGraphs() { return {}; }
+  /// Memory is about to be freed, so no graph may run again as it is.
+  virtual Status outdateGraphs() { return dropGraphs(); }
   virtual void dropStaging() {}
   virtual GraphCounts graphCounts() const { return {}; }
 

@@ -4,7 +4,9 @@
 // of the last few pairs of a plan and its addresses. Callers that reuse or
 // alternate their buffers pay for one graph launch a run. Once the cache is
 // full, a new pair takes over the oldest graph of the same structure, and
-// patches the nodes that differ.
+// patches the nodes that differ. So it does a graph whose memory has been
+// freed: patching takes a fraction of the time that building or destroying
+// does. Where the driver builds no graph, the steps are launched one by one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,6 +14,7 @@
 #include "runtime/cuda/Staging.h"
 #include "runtime/cuda/Stopwatch.h"
 #include "runtime/support/LruCache.h"
+#include "runtime/support/Notes.h"
 #include "runtime/support/System.h"
 
 #include <chrono>
@@ -192,12 +195,27 @@ public:
     return {};
   }
 
+  Status outdateGraphs() override {
+    ENTER_CONTEXT();
+    ++key.era;
+    // A copy is tied to its allocations, not only to their addresses.
+    owned->recordings.eraseIf(std::mem_fn(&Recording::hasCopies));
+    return {};
+  }
+
   void dropStaging() override { owned->staging.release(); }
 
   GraphCounts graphCounts() const override { return counts; }
 
 private:
-  using Key = std::pair<uint64_t, Addresses>;
+  struct Key {
+    /// How often memory had been freed before.
+    uint64_t era = 0;
+    uint64_t plan = 0;
+    Addresses addresses;
+
+    bool operator==(const Key &) const = default;
+  };
 
   /// What must be destroyed while the context is current.
   struct Objects {
@@ -235,8 +253,8 @@ private:
 
   Result<Recording *> record(const BoundPlan &plan,
                              const Addresses &addresses) {
-    key.first = plan.id;
-    key.second = addresses;
+    key.plan = plan.id;
+    key.addresses = addresses;
     return owned->recordings.get(key,
                                  [&] { return recordAnew(plan, addresses); });
   }
@@ -248,21 +266,28 @@ private:
                  Recording::make(program, plan, addresses));
     if (!usesGraphs || plan.steps.empty())
       return recording;
-    std::optional<Recording> spare = owned->recordings.recycle(
-        [&](const Recording &old) { return old.hasStructureOf(recording); });
+    std::optional<Recording> spare =
+        owned->recordings.take([&](const Key &oldKey, const Recording &old) {
+          return (owned->recordings.isFull() || oldKey.era != key.era) &&
+                 old.hasGraph() && old.hasStructureOf(recording);
+        });
     // The driver refuses some patches, such as a copy to another kind of
     // memory.
     if (spare && recording.takeGraphOf(std::move(*spare)).ok()) {
       ++counts.updated;
       return recording;
     }
-    ATLAS_TRY(recording.instantiate());
-    ++counts.built;
+    if (Status built = recording.instantiate(); built.ok())
+      ++counts.built;
+    else if (!std::exchange(hasFallenBack, true))
+      note("cannot build a CUDA graph (", built.message(),
+           "); launching its kernels one by one");
     return recording;
   }
 
   const CudaProgram &program;
   bool usesGraphs = !environmentFlag("ATLAS_NO_GRAPH");
+  bool hasFallenBack = false;
   std::optional<Objects> owned;
   /// The executor's own, or the caller's.
   CUstream stream = nullptr;

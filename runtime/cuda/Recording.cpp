@@ -161,7 +161,7 @@ Status Recording::addEdges() const {
   return {};
 }
 
-Status Recording::instantiate() {
+Status Recording::buildGraph() {
   ATLAS_TRY(ATLAS_CUDA(cuGraphCreate, graph.receive(), 0));
   for (const Command &command : commands) {
     // A profiler gives a graph's node the range in which it was made.
@@ -174,6 +174,21 @@ Status Recording::instantiate() {
   }
   ATLAS_TRY(addEdges());
   return ATLAS_CUDA(cuGraphInstantiate, executable.receive(), graph.get(), 0);
+}
+
+Status Recording::instantiate() {
+  Status built = buildGraph();
+  if (!built.ok()) {
+    executable.reset();
+    graph.reset();
+    nodes.clear();
+  }
+  return built;
+}
+
+bool Recording::hasCopies() const {
+  return std::ranges::any_of(
+      commands, [](const Command &command) { return !command.source; });
 }
 
 //===----------------------------------------------------------------------===//
@@ -245,7 +260,7 @@ Status Recording::launchStep(size_t index, CUstream stream) const {
 }
 
 Status Recording::replay(CUstream stream) const {
-  if (executable.get())
+  if (hasGraph())
     return ATLAS_CUDA(cuGraphLaunch, executable.get(), stream);
   for (size_t i = 0; i < commands.size(); ++i)
     ATLAS_TRY(launchStep(i, stream));

@@ -22,7 +22,10 @@ public:
                                 const BoundPlan &plan,
                                 const Addresses &addresses);
 
+  /// After a failure, the recording still replays, as plain launches.
   Status instantiate();
+  bool hasGraph() const { return executable.get(); }
+  bool hasCopies() const;
 
   /// Whether the two have the same kernels and copies, joined alike.
   bool hasStructureOf(const Recording &other) const;
@@ -76,6 +79,7 @@ private:
   Status addNode(const Kernel &kernel, CUgraphNode &node) const;
   Status addNode(const Copy &copy, CUgraphNode &node) const;
   Status addEdges() const;
+  Status buildGraph();
 
   Status patch(const Kernel &kernel, CUgraphNode node) const;
   Status patch(const Copy &copy, CUgraphNode node) const;

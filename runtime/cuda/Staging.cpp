@@ -9,6 +9,8 @@ namespace {
 
 /// The engine moves one chunk while the host fills the next.
 constexpr size_t chunkBytes = size_t{1} << 20;
+/// The most that is pinned for a run that is waited for.
+constexpr size_t waitedBytes = 4 * chunkBytes;
 /// Below this, copying takes less time than asking whether it is needed.
 constexpr size_t smallBytes = size_t{16} << 10;
 constexpr size_t alignment = 256;
@@ -94,7 +96,7 @@ Status Staging::reservePinned(const Transfers &transfers) {
   // Pinning takes about 0.4 ms a megabyte, which only overlap pays back.
   size_t most = transfers.pipelined
                     ? program.describe().profile.staging_bytes
-                    : std::max(lane.pinned.bytes(), 4 * chunkBytes);
+                    : std::max(lane.pinned.bytes(), waitedBytes);
   size_t bytes = 0;
   for (const auto *copies : {&transfers.inputs, &transfers.outputs}) {
     for (const Transfers::Copy &copy : *copies) {
@@ -106,7 +108,11 @@ Status Staging::reservePinned(const Transfers &transfers) {
   lane.pinnedUsed = 0;
   if (bytes <= lane.pinned.bytes())
     return {};
-  bytes = std::max(bytes, std::min(2 * lane.pinned.bytes(), most));
+  // Where sizes vary, the first run pins for the rest, and none of those
+  // stalls.
+  size_t ahead = program.module().dimensions.empty() ? 0 : waitedBytes;
+  bytes =
+      std::max(bytes, std::min(std::max(2 * lane.pinned.bytes(), ahead), most));
   lane.pinned = {};
   Result<MemoryPool::Block> block = program.pinnedPool().allocate(bytes);
   if (block.status().code() == Code::OutOfMemory)

@@ -32,13 +32,14 @@ public:
     return &entries.front().second;
   }
 
-  /// If the cache is full, gives up the oldest value that `suits` accepts.
+  bool isFull() const { return entries.size() >= capacity; }
+
+  /// Gives up the oldest value that `suits` accepts, with its key.
   template <typename Predicate>
-  std::optional<Value> recycle(Predicate suits) {
-    if (entries.size() < capacity)
-      return std::nullopt;
+  std::optional<Value> take(Predicate suits) {
     for (auto entry = entries.end(); entry != entries.begin();) {
-      if (suits((--entry)->second)) {
+      --entry;
+      if (suits(entry->first, entry->second)) {
         std::optional<Value> value = std::move(entry->second);
         entries.erase(entry);
         return value;
@@ -52,6 +53,11 @@ public:
     capacity = count;
     while (entries.size() > capacity)
       entries.pop_back();
+  }
+
+  template <typename Predicate>
+  void eraseIf(Predicate isUnwanted) {
+    entries.remove_if([&](auto &entry) { return isUnwanted(entry.second); });
   }
 
   void clear() { entries.clear(); }

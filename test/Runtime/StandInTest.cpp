@@ -83,6 +83,52 @@ TEST(Graph, PatchesOnlyTheNodesThatChange) {
   EXPECT_EQ(traceOf("patch", runToNewOutput), Lines{"patch 6"});
 }
 
+TEST(Graph, IsPatchedWhenItsMemoryGrows) {
+  ModuleBuilder b;
+  Size n = b.dimension("n", 1, 4096);
+  Buffer x = b.input("x", {n});
+  Buffer y = b.output("y", {n});
+  addCudaVariant(b);
+  addAddKernel(b);
+  launchAdd(b, x, x, y, n);
+  Model model(b.bytes(), "cuda");
+  Context context(model);
+  for (size_t length : {8, 200, 4000})
+    EXPECT_EQ(runFloats(model, context, ramp(length)), ramp(length, 0, 2));
+  EXPECT_EQ(context.counters().graphs_built, 1U);
+  EXPECT_EQ(context.counters().graphs_updated, 2U);
+}
+
+TEST(Graph, FallsBackToPlainLaunchesAloud) {
+  Model model(makeDiamond().bytes(), "cuda");
+  std::string notes;
+  for (long call = 1, isLast = false; !isLast; ++call) {
+    Context context(model);
+    context.setCachedPlans(1);
+    testing::internal::CaptureStderr();
+    standin::failAt(call);
+    Floats y;
+    std::string error =
+        errorOf([&] { y = runFloats(model, context, ramp(9)); });
+    isLast = standin::failAt(0);
+    std::string note = testing::internal::GetCapturedStderr();
+    if (!contains(note, "cannot build a CUDA graph"))
+      continue;
+    notes += note;
+    EXPECT_EQ(error, "");
+    EXPECT_EQ(y, ramp(9, 1, 9));
+    EXPECT_EQ(traceOf("launch", [&] { runFloats(model, context, ramp(9)); }),
+              Lines(6, "launch add"));
+    // The next shape has no graph to take over, and builds its own.
+    EXPECT_EQ(runFloats(model, context, ramp(5)), ramp(5, 1, 9));
+    EXPECT_EQ(context.counters().graphs_built, 1U);
+  }
+  for (const char *call :
+       {"cuGraphCreate", "cuGraphAddKernelNode", "cuGraphAddMemcpyNode",
+        "cuGraphAddDependencies", "cuGraphInstantiate"})
+    EXPECT_TRUE(contains(notes, call));
+}
+
 TEST(Staging, OnlyPipelinedRunsUseOtherStreams) {
   Context context{Model(makeImageModel().bytes(), "cuda")};
   Images first({1, 2, 2});
