@@ -51,6 +51,14 @@ def test_an_overflow_is_named_and_its_remedy_works(backend, dtype):
 
 
 @on_both
+def test_an_input_that_overflows_is_named(backend):
+    model, x = layers(1e-3), normal(4, 32, scale=1e6)
+    first = compare(backend, model, x)["first"]
+    assert (first["kind"], first["node"], first["keep_fp32"]) == ("overflow", "x", ["first"])
+    assert compare(backend, model, x, keep_fp32=["first", "relu", "up"])["agrees"]
+
+
+@on_both
 def test_an_underflow_is_named(backend):
     model, x = layers(1e-8), normal(4, 32)
     first = compare(backend, model, x)["first"]

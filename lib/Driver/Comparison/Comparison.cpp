@@ -2,6 +2,7 @@
 
 #include "Comparison.h"
 
+#include "../Artifact.h"
 #include "../LocalCpu.h"
 #include "../LocalGpu.h"
 #include "Probes.h"
@@ -216,7 +217,7 @@ static std::optional<Finding> checkWeights(func::FuncOp imported,
 
 static Finding describe(const Variant &compiled, const Probe &probe,
                         const Difference &difference) {
-  Type element = resultElement(compiled, probe.output);
+  Type element = elementTypeOf(probe.tensor);
   Finding finding{.kind = difference.overflows ? "overflow" : "divergence",
                   .node = probe.node.str(),
                   .explanation = describeError(difference.error),
@@ -238,6 +239,10 @@ static Finding describe(const Variant &compiled, const Probe &probe,
     if (!llvm::is_contained(finding.remedy, reader))
       finding.remedy.push_back(reader);
   llvm::erase(finding.remedy, "");
+  // The cast of an input goes by the input's name, which is no node's.
+  for (Value input : compiled.function.get().getArguments())
+    for (StringRef name : nodeNames(input.getLoc()))
+      llvm::erase(finding.remedy, name);
   return finding;
 }
 
@@ -276,14 +281,21 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
 
   if (!probes.empty()) {
     progress.report("running each kernel's reference");
-    FailureOr<Variant> shadow = compileStrictly(shadowOf(function));
+    FailureOr<Variant> shadow = compileStrictly(shadowOf(function, probes));
     if (failed(shadow))
       return failure();
     std::vector<run::Array> wanted = trial.run(*shadow);
     for (const Probe &probe : probes) {
+      Type element = elementTypeOf(probe.tensor);
+      const run::Array &exact = wanted[probe.output];
+      // Of a tensor that is never stored, all that is known is its rounding.
+      std::optional<run::Array> rounded;
+      if (!probe.isStored)
+        rounded =
+            exact.convertTo(static_cast<atlas_type>(artifactType(element)));
       Difference difference =
-          measure(resultElement(compiled, probe.output), actual[probe.output],
-                  resultElement(*shadow, probe.output), wanted[probe.output]);
+          measure(element, rounded ? *rounded : actual[probe.output],
+                  resultElement(*shadow, probe.output), exact);
       // An overflow is worth knowing of even where these outputs hide it.
       if (difference.overflows ||
           (difference.error > report.tolerance && !report.agrees())) {

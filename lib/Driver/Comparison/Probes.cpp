@@ -4,6 +4,7 @@
 
 #include "../Variant.h"
 #include "atlas/Dialect/Builders.h"
+#include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -53,10 +54,30 @@ static SmallVector<StringRef> findReaders(Value value) {
   return llvm::to_vector(names);
 }
 
+/// The narrow tensors that `fusion` computes for its own products to read.
+static SmallVector<Value> findRoundings(FusionOp fusion) {
+  SetVector<Value> roundings;
+  for (Operation &op : *fusion.getBody()) {
+    if (!isAnchor(&op))
+      continue;
+    for (Value factor :
+         op.getOperands().take_front(isa<AttentionOp>(op) ? 3 : 2)) {
+      Value source = stripViews(factor);
+      if (isNarrow(elementTypeOf(source)) && source.getDefiningOp() &&
+          !source.getDefiningOp<ConstantOp>())
+        roundings.insert(source);
+    }
+  }
+  return roundings.takeVector();
+}
+
 std::vector<Probe> addProbes(func::FuncOp function) {
   Operation *exit = function.front().getTerminator();
   std::vector<Probe> probes;
-  for (auto [launch, fusion] : llvm::enumerate(function.getOps<FusionOp>()))
+  for (auto [launch, fusion] : llvm::enumerate(function.getOps<FusionOp>())) {
+    for (Value inner : findRoundings(fusion))
+      probes.push_back({launch, inner, /*isStored=*/false, 0, findWriter(inner),
+                        findReaders(inner)});
     for (Value result : fusion.getResults()) {
       size_t output =
           llvm::find(exit->getOperands(), result) - exit->operand_begin();
@@ -64,9 +85,13 @@ std::vector<Probe> addProbes(func::FuncOp function) {
         (void)function.insertResult(output, result.getType(), nullptr);
         exit->insertOperands(output, result);
       }
-      probes.push_back(
-          {launch, output, findWriter(result), findReaders(result)});
+      probes.push_back({launch, result, /*isStored=*/true, output,
+                        findWriter(result), findReaders(result)});
     }
+  }
+  for (size_t output = exit->getNumOperands(); Probe &probe : probes)
+    if (!probe.isStored)
+      probe.output = output++;
   return probes;
 }
 
@@ -82,14 +107,21 @@ static void inlineFusion(FusionOp fusion) {
   fusion.erase();
 }
 
-OwningOpRef<func::FuncOp> shadowOf(func::FuncOp function) {
-  OwningOpRef<func::FuncOp> shadow = function.clone();
+OwningOpRef<func::FuncOp> shadowOf(func::FuncOp function,
+                                   ArrayRef<Probe> probes) {
+  IRMapping copies;
+  OwningOpRef<func::FuncOp> shadow = function.clone(copies);
   shadow->walk(inlineFusion);
+  Operation *exit = shadow->front().getTerminator();
+  for (const Probe &probe : probes)
+    if (!probe.isStored) {
+      (void)shadow->insertResult(probe.output, probe.tensor.getType(), nullptr);
+      exit->insertOperands(probe.output, copies.lookup(probe.tensor));
+    }
   shadow->walk([](Operation *op) {
     op->removeAttr("tf32");
     op->removeAttr("approximate");
   });
-  Operation *exit = shadow->front().getTerminator();
   TensorBuilder b(exit);
   for (OpOperand &result : exit->getOpOperands())
     if (isNarrow(elementTypeOf(result.get())))
