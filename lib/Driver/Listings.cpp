@@ -47,6 +47,22 @@ void printPtxListing(raw_ostream &os, const Variant &variant) {
     os << binary.ptx << '\n';
 }
 
+/// `workspace 4096`, `output 0` or `state 'past'`, numbered as in the artifact.
+static std::string describePlace(BufferAttr place, func::FuncOp function) {
+  int64_t position = place.getPosition();
+  if (place.getKind() == BufferKind::Output)
+    for (const StateTensor &state : stateTensors(function)) {
+      auto name =
+          function.getArgAttrOfType<StringAttr>(state.argument, nameAttribute);
+      if (state.result == place.getPosition())
+        return formatv("state '{0}'",
+                       name ? name.str()
+                            : "input_" + std::to_string(state.argument));
+      position -= state.result < place.getPosition();
+    }
+  return formatv("{0} {1}", stringifyBufferKind(place.getKind()), position);
+}
+
 static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
                         const KernelInterface &kernel) {
   os << formatv("{0,3}  {1}  grid {2}", position, kernel.name,
@@ -59,8 +75,9 @@ static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
   for (auto [type, place] :
        llvm::zip(fusion.getResultTypes(),
                  fusion.getBuffersAttr().getAsRange<BufferAttr>()))
-    os << formatv("     writes    {0} to {1} {2}\n", describeTensor(type),
-                  stringifyBufferKind(place.getKind()), place.getPosition());
+    os << formatv(
+        "     writes    {0} to {1}\n", describeTensor(type),
+        describePlace(place, fusion->getParentOfType<func::FuncOp>()));
 }
 
 void printPlanListing(raw_ostream &os, const Variant &variant) {

@@ -100,7 +100,9 @@ def test_a_step_copies_none_of_the_cache(tmp_path, target):
     flags = ["--target", target, "--precision", "fp16", "--state", "past_*=present_*", "--emit", "plan"]
     written = [line for line in succeed("atlas-compile", path, *flags).splitlines() if "writes" in line]
     assert written
-    assert [line for line in written if "past" in line] == []
+    assert [line for line in written if "past" in line.partition(" to ")[0]] == []
+    places = {line.partition(" to ")[2] for line in written if "workspace" not in line}
+    assert places == {"output 0", "state 'past_k'", "state 'past_v'"}
 
 
 @on_both
