@@ -26,20 +26,38 @@ LOADERS = {
 }
 
 
-def random_config(name: str, layers: int) -> Any:
-    """The published widths; the defaults of most classes are those."""
-    depth, depths = {"num_hidden_layers": layers}, {"encoder_layers": layers, "decoder_layers": layers}
+def random_config(name: str, most_layers: int | None) -> Any:
+    """The published sizes; the defaults of most classes are those."""
+
+    def cut(layers: int) -> int:
+        return min(layers, most_layers or layers)
+
+    def both(layers: int) -> dict[str, int]:
+        return {"encoder_layers": cut(layers), "decoder_layers": cut(layers)}
+
     llama = {"vocab_size": 49152, "num_attention_heads": 9, "num_key_value_heads": 3}
-    resnet = {"depths": [min(layers, most) for most in (3, 4, 6, 3)]}
+    resnet = {"depths": [cut(layers) for layers in (3, 4, 6, 3)]}
     settings: dict[str, dict[str, Any]] = {
-        "minilm": {"hidden_size": 384, "intermediate_size": 1536, **depth},
-        "smollm2": {"hidden_size": 576, "intermediate_size": 1536, **llama, **depth},
-        "t5": {"num_layers": layers},
-        "whisper": depths,
+        "minilm": {"hidden_size": 384, "intermediate_size": 1536, "num_hidden_layers": cut(6)},
+        "distilgpt2": {"num_hidden_layers": cut(6)},
+        "smollm2": {"hidden_size": 576, "intermediate_size": 1536, "num_hidden_layers": cut(30), **llama},
+        "t5": {"num_layers": cut(6)},
+        "whisper": both(4),
         "resnet50": {"num_labels": 1000, **resnet},
-        "detr": {"backbone_config": hf.ResNetConfig(out_features=["stage4"], **resnet), "num_labels": 91, **depths},
+        "detr": {"backbone_config": hf.ResNetConfig(out_features=["stage4"], **resnet), "num_labels": 91, **both(6)},
     }
-    return LOADERS[name].config_class(**settings.get(name, depth))
+    return LOADERS[name].config_class(**settings.get(name, {"num_hidden_layers": cut(12)}))
+
+
+def random_model(name: str, most_layers: int | None) -> Any:
+    """Biases, gains and running statistics start as all 0 or all 1, which would hide faults, so they get some noise."""
+    model = LOADERS[name](random_config(name, most_layers))
+    for key, tensor in model.state_dict().items():
+        if tensor.is_floating_point() and tensor.min() == tensor.max():
+            tensor += 0.05 * torch.randn_like(tensor)
+        if key.endswith("layer.2.normalization.weight"):  # Else each residual block would double the variance.
+            tensor *= 0.3
+    return model
 
 
 class Flat(torch.nn.Module):
@@ -82,10 +100,10 @@ def sample(name: str, extents: Extents) -> torch.Tensor:
     return values
 
 
-def export(name: str, exporter: str, random_layers: int | None, path: Path) -> None:
+def export(name: str, exporter: str, random: bool, layers: int | None, path: Path) -> None:
     torch.manual_seed(0)
-    if random_layers:
-        model = LOADERS[name](random_config(name, random_layers))
+    if random:
+        model = random_model(name, layers)
     else:
         model = LOADERS[name].from_pretrained(MODELS[name].repository, dtype=torch.float32)
     flat = Flat(model, name).eval()

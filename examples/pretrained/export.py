@@ -15,10 +15,12 @@ from catalog import MODELS
 EXPORTERS = ("dynamo", "torchscript")
 
 
-def exported(name: str, exporter: str = "dynamo", random_layers: int | None = None) -> Path:
-    """The model's file. With `random_layers`, it has that many layers of random weights, and needs no download."""
+def exported(name: str, exporter: str = "dynamo", *, random: bool = False, layers: int | None = None) -> Path:
+    """The model's file. With `random` weights it needs no download, and may be cut to at most so many `layers`."""
+    if layers is not None and (not random or layers < 1):
+        sys.exit("--layers takes a positive number, and needs --random-weights")
     root = Path(os.environ.get("ATLAS_EXPORTS") or Path.home() / ".cache/atlas/exports")
-    folder = root / "-".join([name, exporter, *([f"random{random_layers}"] if random_layers else [])])
+    folder = root / "-".join([name, exporter, *([f"random{layers or ''}"] if random else [])])
     if not folder.exists():
         try:
             import architectures
@@ -28,9 +30,11 @@ def exported(name: str, exporter: str = "dynamo", random_layers: int | None = No
         root.mkdir(parents=True, exist_ok=True)
         partial = Path(tempfile.mkdtemp(prefix="partial-", dir=root))
         try:
-            architectures.export(name, exporter, random_layers, partial / "model.onnx")
-            if not folder.exists():
-                partial.rename(folder)
+            architectures.export(name, exporter, random, layers, partial / "model.onnx")
+            partial.rename(folder)
+        except OSError:
+            if not folder.exists():  # Else another process was first.
+                raise
         finally:
             shutil.rmtree(partial, ignore_errors=True)
     return folder / "model.onnx"
@@ -40,10 +44,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="+", choices=MODELS)
     parser.add_argument("--exporter", choices=EXPORTERS, default=EXPORTERS[0])
-    parser.add_argument("--random-layers", type=int, metavar="N", help="use N layers of random weights")
+    parser.add_argument("--random-weights", action="store_true", help="download nothing")
+    parser.add_argument("--layers", type=int, metavar="N", help="with random weights, at most N layers")
     arguments = parser.parse_args()
     for name in arguments.names:
-        print(exported(name, arguments.exporter, arguments.random_layers))
+        print(exported(name, arguments.exporter, random=arguments.random_weights, layers=arguments.layers))
 
 
 if __name__ == "__main__":

@@ -58,15 +58,19 @@ def draw(session, sizes):
     return feed
 
 
-def check(path, load, precision, sizes):
+def run_reference(path, sizes):
+    feeds = [draw(reference(path), dict(zip(sizes, values))) for values in zip(*sizes.values())]
+    return [(feed, reference(path).run(None, feed)) for feed in feeds]
+
+
+def check(path, stage, precision, sizes):
     dims = {name: (min(values), max(values)) for name, values in sizes.items()}
     if "past" in dims:
         dims["total"] = (1, dims["past"][1] + dims["seq"][1])
-    session, worst = load(path, precision=precision, dims=dims), 0.0
-    for values in zip(*sizes.values()):
-        feed = draw(reference(path), dict(zip(sizes, values)))
-        results = zip(session.get_outputs(), session.run(None, feed), reference(path).run(None, feed), strict=True)
-        for declared, actual, expected in results:
+    runs = stage.expect(run_reference, path, sizes)
+    session, worst = stage.load(path, precision=precision, dims=dims), 0.0
+    for values, (feed, outputs) in zip(zip(*sizes.values()), runs, strict=True):
+        for declared, actual, expected in zip(session.get_outputs(), session.run(None, feed), outputs, strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (declared.name, values)
             error = np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected))
             assert error <= MOST_ERROR[precision], (declared.name, values)
@@ -88,9 +92,9 @@ def run_example(script, *arguments):
 
 
 @pytest.mark.parametrize("precision", MOST_ERROR)
-def test_published_minilm(precision, load):
+def test_published_minilm(precision, stage):
     sizes = {"batch_size": TEXT["batch"], "sequence_length": TEXT["seq"]}
-    check(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), load, precision, sizes)
+    check(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), stage, precision, sizes)
 
 
 def test_search_example():
@@ -101,17 +105,26 @@ def test_search_example():
 @pytest.mark.parametrize("precision", MOST_ERROR)
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize("name", SIZES)
-def test_export(export, name, exporter, precision, load):
-    check(export(name, exporter), load, precision, SIZES[name])
+def test_export(export, name, exporter, precision, stage):
+    check(export(name, exporter), stage, precision, SIZES[name])
 
 
-@pytest.mark.parametrize("exporter", EXPORTERS)
-@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
-def test_greedy_generation(export, name, exporter, load):
-    """ONNX Runtime is handed its cache at each step; ATLAS keeps its own."""
-    steps, prompt, path = 64, [464, 1266, 835, 284, 2193, 257, 649, 3303, 318], export(name, exporter)
-    dims = {"batch": 1, "seq": (1, 16), "past": (0, 128), "total": (1, 144)}
-    session = load(path, precision="fp32", dims=dims, state=PAST)
+def generate(step):
+    """The tokens that follow a prompt, where `step` gives the logits for a feed."""
+    steps, prompt = 64, [464, 1266, 835, 284, 2193, 257, 649, 3303, 318]
+    tokens, seen = list(prompt), 0
+    for _ in range(steps):
+        feed = {
+            "input_ids": np.array([tokens[seen:]]),
+            "attention_mask": np.ones((1, len(tokens)), np.int64),
+            "position_ids": np.arange(seen, len(tokens))[None],
+        }
+        seen = len(tokens)
+        tokens.append(int(step(feed)[0, -1].argmax()))
+    return tokens[len(prompt) :]
+
+
+def generate_reference(path):
     cache = {k: v for k, v in draw(reference(path), {"batch": 1, "seq": 1, "past": 0}).items() if "past" in k}
 
     def hand_over(feed):
@@ -119,20 +132,20 @@ def test_greedy_generation(export, name, exporter, load):
         cache.update(zip(cache, present, strict=True))
         return logits
 
-    def generate(step):
-        tokens, seen = list(prompt), 0
-        for _ in range(steps):
-            feed = {
-                "input_ids": np.array([tokens[seen:]]),
-                "attention_mask": np.ones((1, len(tokens)), np.int64),
-                "position_ids": np.arange(seen, len(tokens))[None],
-            }
-            seen = len(tokens)
-            tokens.append(int(step(feed)[0, -1].argmax()))
-        return tokens[len(prompt) :]
+    return generate(hand_over), cache
 
-    tokens = generate(lambda feed: session.run(None, feed)[0])
-    assert tokens == generate(hand_over)
-    for key, stored in session.get_state().items():
-        assert np.linalg.norm(stored - cache[key]) <= MOST_ERROR["fp32"] * np.linalg.norm(cache[key]), key
-    print(f"{steps} tokens agree, {len(set(tokens))} of them distinct")
+
+@pytest.mark.parametrize("exporter", EXPORTERS)
+@pytest.mark.parametrize("name", ["gpt2", "smollm2"])
+def test_greedy_generation(export, name, exporter, stage):
+    """ONNX Runtime is handed its cache at each step; ATLAS keeps its own."""
+    path = export(name, exporter)
+    tokens, cache = stage.expect(generate_reference, path)
+    dims = {"batch": 1, "seq": (1, 16), "past": (0, 128), "total": (1, 144)}
+    session = stage.load(path, precision="fp32", dims=dims, state=PAST)
+    for _ in range(2):
+        assert generate(lambda feed: session.run(None, feed)[0]) == tokens
+        for key, stored in session.get_state().items():
+            assert np.linalg.norm(stored - cache[key]) <= MOST_ERROR["fp32"] * np.linalg.norm(cache[key]), key
+        session.reset_state()
+    print(f"{len(tokens)} tokens agree, {len(set(tokens))} of them distinct")
