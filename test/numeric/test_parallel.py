@@ -199,13 +199,16 @@ def test_a_pipeline_runs_where_the_whole_model_does_not_fit(backend):
 FAULTY_RANK = """
 import os, sys, time, atlas, numpy
 session = atlas.Session(sys.argv[1], device=sys.argv[2])
-os._exit(0) if sys.argv[3] == "dies" else time.sleep(float(os.environ["ATLAS_RANK_TIMEOUT"]) + 1)
+if sys.argv[3] == "dies":
+    os._exit(0)
+if sys.argv[3] == "stalls":
+    time.sleep(float(os.environ["ATLAS_RANK_TIMEOUT"]) + 1)
 """
 
 
 @needs_mpi
 @pytest.mark.backends("cpu", "cuda")
-@pytest.mark.parametrize("fault", ["never joins", "stalls", "dies"])
+@pytest.mark.parametrize("fault", ["never joins", "stalls", "dies", "leaves"])
 def test_a_lost_rank_is_an_error_and_not_a_hang(backend, fault, tmp_path):
     model = build(SCALING)
     command = rank_command(backend.compile(model, "--dim batch=1:8"), draw_inputs(model, batch=4), tmp_path)
@@ -220,7 +223,11 @@ def test_a_lost_rank_is_an_error_and_not_a_hang(backend, fault, tmp_path):
     assert time.monotonic() - started < 50
     # mpirun itself ends a job in which a rank has died.
     if backend.name != "cpu" or fault != "dies":
-        assert re.search("not every rank joined" if fault == "never joins" else "did not answer|NCCL", output), output
+        causes = {
+            "never joins": "not every rank joined",
+            "leaves": "rank 1 has left" if backend.name != "cpu" else None,
+        }
+        assert re.search(causes.get(fault) or "did not answer|NCCL", output), output
 
 
 @needs_mpi
