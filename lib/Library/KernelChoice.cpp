@@ -128,6 +128,8 @@ static Choice fftChoice(const Tensor &values) {
 }
 
 static Tensor byFft(Request &request, const Grid &grid, const Tensor &values) {
+  require(llvm::all_of(grid.extents, [](int64_t extent) { return extent > 0; }),
+          "each extent of the grid must be positive");
   Shape shape(grid.extents.begin(), grid.extents.end());
   Size points =
       std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies());

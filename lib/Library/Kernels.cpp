@@ -17,6 +17,8 @@ namespace atlas::builder {
 
 RadialKernel::RadialKernel(const Call &call)
     : bandwidth(call.positive("bandwidth", 1)) {
+  // The inverse of its square must be a float32.
+  require(bandwidth >= 1e-18, "its bandwidth must be 1e-18 or more");
   std::string name = call.choice("kernel", {"gaussian", "laplacian", "cauchy"});
   if (name != "gaussian")
     kind = name == "laplacian" ? Laplacian : Cauchy;
@@ -128,8 +130,8 @@ static Tensor distancesByDifferences(const Tensor &x, const Tensor &y) {
   return widened(differences * differences).sum({2});
 }
 
-static Tensor kernelMatrix(const Problem &problem, const Tensor &sources) {
-  const Tensor &targets = problem.points;
+static Tensor kernelMatrix(const Problem &problem, const Tensor &targets,
+                           const Tensor &sources) {
   return problem.kernel
       .at(problem.sumsDifferences() ? distancesByDifferences(targets, sources)
                                     : distancesByProducts(targets, sources))
@@ -137,8 +139,8 @@ static Tensor kernelMatrix(const Problem &problem, const Tensor &sources) {
 }
 
 /// Stores the matrix for one band of sources at a time.
-static Tensor directInBands(const Problem &problem, const Tensor &sources,
-                            const Tensor &values) {
+static Tensor directInBands(const Problem &problem, const Tensor &targets,
+                            const Tensor &sources, const Tensor &values) {
   constexpr int64_t mostInBand = 1024, mostBands = 1024;
   const Size &count = sources.extent(0);
   int64_t bands =
@@ -146,38 +148,43 @@ static Tensor directInBands(const Problem &problem, const Tensor &sources,
   require(bands <= mostBands,
           "a matrix that is stored in bands takes up to {0} sources, not {1}",
           mostBands * mostInBand, count.max());
-  // The sources that fill up the last bands have values of zero.
+  // Each source travels with its values. Otherwise products with other values
+  // would share every band of the matrix, and so keep it whole. Those that fill
+  // up the last bands have values of zero.
   Size height = (count + (bands - 1)) / bands;
-  Tensor rows =
-      pad(concat({sources, values}, 1), 0, 0, height * bands - count)
-          .reshape({bands, height, values.extent(1) + problem.dimensions});
+  Tensor rows = pad(concat({sources, values}, 1), 0, 0, height * bands - count);
   std::optional<Tensor> sum;
-  for (int64_t number : llvm::seq(bands)) {
-    // A band is a copy, so that all run the same kernels. It holds its values,
-    // or else products with other values would share every band of the matrix,
-    // and so keep it whole.
-    Tensor band =
-        take(rows, rows.graph().scalar(number, int64)).op("materialize");
-    Tensor part =
-        wideProduct(kernelMatrix(problem, band.slice(1, 0, problem.dimensions)),
-                    band.slice(1, problem.dimensions, band.extent(1)));
+  for (int64_t left = bands; left > 0; --left) {
+    rows = rows.op("materialize");
+    Tensor band = rows.slice(0, 0, height);
+    Tensor part = wideProduct(
+        kernelMatrix(problem, targets, band.slice(1, 0, problem.dimensions)),
+        band.slice(1, problem.dimensions, band.extent(1)));
     sum = sum ? *sum + part : part;
+    // The next band moves to the front, so that all run the same kernels.
+    rows = concat({rows.slice(0, height, rows.extent(0)), band}, 0);
   }
   return sum->convert(values.type());
 }
 
-Tensor direct(const Problem &problem, const Tensor &sources,
-              const Tensor &values) {
+Tensor direct(const Problem &problem, Tensor sources, const Tensor &values) {
+  // The products may round their operands, which loses least near the origin.
+  Tensor targets = problem.points;
+  if (!problem.sumsDifferences() && !targets.type().isNarrow()) {
+    Tensor centre = sources.mean({0});
+    targets = targets - centre;
+    sources = sources - centre;
+  }
   // The compiler fuses the two products for up to this many dimensions and
   // columns, if no extent can be zero.
   constexpr int64_t mostFused = 256;
   const Size &columns = values.extent(1);
   if (problem.dimensions > mostFused || values.type() == float64 ||
       (columns.max() > mostFused && !columns.isFixed()) ||
-      std::min({problem.points.extent(0).min(), sources.extent(0).min(),
+      std::min({targets.extent(0).min(), sources.extent(0).min(),
                 columns.min()}) == 0)
-    return directInBands(problem, sources, values);
-  Tensor matrix = kernelMatrix(problem, sources);
+    return directInBands(problem, targets, sources, values);
+  Tensor matrix = kernelMatrix(problem, targets, sources);
   Tensors parts;
   for (int64_t first = 0; first < columns.max(); first += mostFused)
     parts.push_back(matmul(matrix, values.slice(1, first, first + mostFused)));

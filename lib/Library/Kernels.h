@@ -60,8 +60,7 @@ Tensor readValues(const Request &request, size_t position,
 // On scattered points
 //===----------------------------------------------------------------------===//
 
-Tensor direct(const Problem &problem, const Tensor &sources,
-              const Tensor &values);
+Tensor direct(const Problem &problem, Tensor sources, const Tensor &values);
 Tensor byRandomFeatures(const Problem &problem, const Tensor &values);
 
 /// What is added to the diagonal of the landmarks' matrix.

@@ -99,6 +99,12 @@ def _add(name: str, /, *inputs: Any, **options: Any) -> list[Tensor]:
     return first_tensor(name, inputs).graph.apply_library(name, *inputs, **options)[0]
 
 
+def _alike(name: str, *operands: "Operand | None") -> list[Tensor | None]:
+    """Arrays take the dtype of the first tensor, as they do in arithmetic."""
+    model = first_tensor(name, operands)
+    return [None if operand is None else model.like(operand) for operand in operands]
+
+
 def polynomial_features(
     x: Tensor,
     degree: int | None = None,
@@ -167,10 +173,10 @@ def inverse(matrix: Tensor, condition: float | None = None, steps: int | None = 
 
 
 def direct_operator(
-    points: Tensor, values: Operand, sources: "Operand | None" = None, **options: "Unpack[KernelOptions]"
+    points: Operand, values: Operand, sources: "Operand | None" = None, **options: "Unpack[KernelOptions]"
 ) -> Tensor:
     """K V, exactly. The values belong to `sources`, if they are given, and else to the points."""
-    return _add("direct_operator", points, values, sources, **options)[0]
+    return _add("direct_operator", *_alike("direct_operator", points, values, sources), **options)[0]
 
 
 def fft_operator(values: Tensor, **options: "Unpack[KernelOptions]") -> Tensor:
@@ -184,16 +190,16 @@ def random_features(points: Tensor, **options: "Unpack[KernelOptions]") -> tuple
     return features, frequencies, phases
 
 
-def random_feature_operator(points: Tensor, values: Operand, **options: "Unpack[KernelOptions]") -> Tensor:
+def random_feature_operator(points: Operand, values: Operand, **options: "Unpack[KernelOptions]") -> Tensor:
     """Φ (Φᵀ V)"""
-    return _add("random_feature_operator", points, values, **options)[0]
+    return _add("random_feature_operator", *_alike("random_feature_operator", points, values), **options)[0]
 
 
 def nystrom_operator(
-    points: Tensor, values: Operand, at: "Operand | None" = None, **options: "Unpack[KernelOptions]"
+    points: Operand, values: Operand, at: "Operand | None" = None, **options: "Unpack[KernelOptions]"
 ) -> Tensor:
     """K V through the landmarks `at`, or through some of the points."""
-    return _add("nystrom_operator", points, values, at, **options)[0]
+    return _add("nystrom_operator", *_alike("nystrom_operator", points, values), at, **options)[0]
 
 
 def kernel_operator(
@@ -203,8 +209,9 @@ def kernel_operator(
 
     The choice looks at the points if they are a constant. For those that come at run time, `sample` has some like them.
     """
-    graph = first_tensor("kernel_operator", (points, values, sample)).graph
-    (product,), choices = graph.apply_library("kernel_operator", values, points, sample, **options)
+    inputs = _alike("kernel_operator", values, points, sample)
+    graph = first_tensor("kernel_operator", inputs).graph
+    (product,), choices = graph.apply_library("kernel_operator", *inputs, **options)
     return KernelProduct(product, *read_choice(choices))
 
 

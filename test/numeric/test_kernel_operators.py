@@ -64,6 +64,14 @@ def test_direct_by_products(backend, dtype, bound):
     assert_near(results, [formulas.kernel_matrix(x, x, "gaussian", 3) @ values], bound)
 
 
+def test_direct_by_rounded_products_far_from_the_origin(backend):
+    x, values = normal(300, 16) + 300, normal(300, 8)
+    results = evaluate(
+        backend, lambda x, v: library.direct_operator(x, v, bandwidth=3, exact=False), x, values, precision="fp16"
+    )
+    assert_near(results, [formulas.kernel_matrix(x, x, "gaussian", 3) @ values], 2e-3)
+
+
 @pytest.mark.parametrize(("count", "dimensions", "columns"), [(1100, 260, 1), (600, 2, 300)])
 def test_direct_beyond_the_fused_sizes(backend, count, dimensions, columns):
     x, y, values = (
@@ -240,6 +248,17 @@ def test_grids_are_recognised(backend, model_cache, name, dtype):
     product, expected = operator @ values, formulas.kernel_matrix(points, points, "gaussian", 0.5) @ values
     assert product.dtype == dtype
     assert_near((product / abs(values).max(0)).T, (expected / abs(values).max(0)).T, 1e-6)
+
+
+def test_an_array_of_points_takes_the_type_of_the_values(backend):
+    def graph(v):
+        chosen = [library.kernel_operator(x, v) for x in (points, points[::-1] ** 2)]
+        assert [each.method for each in chosen] == ["fft", "direct"]
+        return [*(each.product for each in chosen), library.direct_operator(points, v)]
+
+    points, values = GRIDS["xy"], normal(108, 2)
+    matrices = [formulas.kernel_matrix(x, x, "gaussian", 1) for x in (points, points[::-1] ** 2, points)]
+    assert_near(evaluate(backend, graph, values), [matrix @ values for matrix in matrices])
 
 
 def test_what_is_nearly_a_grid_is_not_taken_for_one():
