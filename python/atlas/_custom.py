@@ -1,14 +1,20 @@
 """Ops that run the user's own code."""
 
+import numbers
 import os
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from atlas._builder_capi import mistake
 from atlas._errors import Error
-from atlas._tensor import Tensor
+from atlas._tensor import first_tensor
+
+
+def _declare(name: str, value: float | type) -> str:
+    if isinstance(value, type):
+        return f"{value.__name__} {name}"
+    return f"int {name} = {int(value)}" if isinstance(value, numbers.Integral) else f"float {name} = {value}"
 
 
 class CustomOp:
@@ -38,10 +44,7 @@ class CustomOp:
         shared_bytes: str | int | None = None,
         scratch: str | None = None,
     ) -> None:
-        declared = [
-            f"{value.__name__} {key}" if isinstance(value, type) else f"{type(value).__name__} {key} = {value}"
-            for key, value in (attributes or {}).items()
-        ]
+        declared = [_declare(*attribute) for attribute in (attributes or {}).items()]
         fields = {
             "name": name,
             "function": function,
@@ -70,11 +73,10 @@ class CustomOp:
         return op
 
     def __call__(self, *inputs: Any, **attributes: float) -> Any:
-        """Returns a tensor, or a tuple of them."""
-        graph = next((value.graph for value in inputs if isinstance(value, Tensor)), None)
-        if graph is None:
-            raise mistake("a custom op needs an input that is a tensor of a graph")
-        graph.apply("define", definition=self.definition)
+        """Returns a tensor, or a tuple of them. Python's numbers take the dtype of the first tensor."""
+        model = first_tensor("custom op", inputs)
+        model.graph.apply("define", definition=self.definition)
         name = re.findall(r"^\s*// atlas\.name:(.*)", self.definition, re.MULTILINE)[0].strip()
-        results = graph.apply(name, *inputs, **attributes)
+        operands = (model.like(value) if type(value) in (int, float) else value for value in inputs)
+        results = model.graph.apply(name, *operands, **attributes)
         return results[0] if len(results) == 1 else tuple(results)

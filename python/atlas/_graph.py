@@ -3,6 +3,7 @@
 import ctypes
 import numbers
 import os
+import reprlib
 import weakref
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -34,6 +35,13 @@ def _spell(value: Any) -> str:
     if isinstance(value, type | np.dtype):
         return type_name(value)
     raise capi.mistake(f"an option must be a word, a number, a size or a list, not {value!r}")
+
+
+def _bfloat_bits(value: Any) -> np.ndarray[Any, Any]:
+    """Rounds to the nearest bfloat16, which NumPy itself lacks."""
+    reals = np.asarray(value, np.float32)
+    bits = np.where(np.isnan(reals), np.float32("nan"), reals).view(np.uint32)
+    return np.asarray((bits + 0x7FFF + (bits >> 16 & 1)) >> 16, np.uint16)
 
 
 class GraphBuilder:
@@ -85,7 +93,9 @@ class GraphBuilder:
             raise capi.mistake("a state needs either a shape or an initial value")
         if shape is not None:
             return self.op("state", name=name, shape=self._resolve(shape), type=type_name(dtype or "float32"))
-        return self.op("state", initial if isinstance(initial, Tensor) else self.constant(initial, dtype), name=name)
+        if not isinstance(initial, Tensor):
+            initial = self.constant(initial, dtype)
+        return self.op("state", initial.astype(dtype or initial.dtype), name=name)
 
     def update(self, state: Tensor, value: Tensor) -> None:
         """Says what `state` holds in the next run."""
@@ -94,17 +104,18 @@ class GraphBuilder:
     def constant(self, value: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
         """A copy of an array. Python's floats become float32. A `name` makes it a weight."""
         wanted = None if dtype is None else type_name(dtype)
-        if wanted == "bfloat16" and not name:
-            return self.constant(value).astype(wanted)
+        is_bfloat = (wanted or str(getattr(value, "dtype", ""))).endswith("bfloat16")
         try:
-            array = np.asarray(on_host(value), wanted)
+            array = _bfloat_bits(on_host(value)) if is_bfloat else np.asarray(on_host(value), wanted)
         except (TypeError, ValueError, OverflowError, RuntimeError) as error:
             raise capi.mistake(f"cannot make a constant: {error}") from None
+        if array.dtype.kind in "OSU":
+            raise capi.mistake(f"cannot make a constant of {reprlib.repr(value)}")
         if wanted is None and array.dtype == np.float64 and not hasattr(value, "dtype"):
             array = array.astype(np.float32)
         array = array.astype(array.dtype.newbyteorder("="), order="C", copy=False)
         shape, number = (ctypes.c_int64 * array.ndim)(*array.shape), ctypes.c_int64()
-        description = capi.encode(name), array.dtype.name.encode(), shape, array.ndim
+        description = capi.encode(name), b"bfloat16" if is_bfloat else array.dtype.name.encode(), shape, array.ndim
         capi.function("graph_add_constant")(self.handle, *description, array.ctypes.data, array.nbytes, number)
         return Tensor(self, number.value)
 

@@ -32,6 +32,8 @@ def _operator(name: str, reflected: bool = False) -> Callable[[Tensor, Operand],
 
 def _reduction(name: str) -> Callable[..., Tensor]:
     def method(self: Tensor, axis: Axes = None, keepdims: bool = False) -> Tensor:
+        if name == "ReduceMean" and "float" not in self.dtype:
+            raise capi.mistake(f"mean takes floats, not {self.dtype}; use astype")
         axes = [] if axis is None else np.ravel(axis).tolist()
         return self.op(name, axes=axes, keepdims=keepdims, noop_with_empty_axes=axis is not None)
 
@@ -40,7 +42,7 @@ def _reduction(name: str) -> Callable[..., Tensor]:
 
 def _unpacked(arguments: tuple[Any, ...]) -> list[Any]:
     """Takes `f(2, 3)` and `f((2, 3))` alike."""
-    return list(arguments[0] if len(arguments) == 1 and isinstance(arguments[0], tuple | list) else arguments)
+    return list(arguments[0] if len(arguments) == 1 and np.ndim(arguments[0]) == 1 else arguments)
 
 
 class Tensor:
@@ -141,7 +143,7 @@ class Tensor:
         if isinstance(key, Size):
             return self.op("Gather", indices=key, axis=axis)
         if isinstance(key, bool) or not isinstance(key, numbers.Integral):
-            return self.op("Gather", key, axis=axis)
+            return self.op("Gather", self._as_indices(key), axis=axis)
         extent, position = self.shape[axis], int(key)
         least = extent.min if isinstance(extent, Size) else extent
         if not -least <= position < least:
@@ -149,8 +151,20 @@ class Tensor:
         start = position + extent if position < 0 else position
         return self._indexed(axis, slice(start, start + 1)).reshape(self.shape[:axis] + self.shape[axis + 1 :])
 
-    def argmax(self, axis: int, keepdims: bool = False) -> Tensor:
+    def _as_indices(self, key: Any) -> Tensor:
+        indices = key if isinstance(key, Tensor) else self.graph.constant(key, None if np.size(key) else "int64")
+        if "int" not in indices.dtype:
+            advice = '; mask.op("NonZero") has the positions of a mask' if indices.dtype == "bool" else ""
+            raise capi.mistake(f"indices must be integers, not {indices.dtype}{advice}")
+        return indices if indices.dtype == "int32" else indices.astype("int64")
+
+    def argmax(self, axis: int | None = None, keepdims: bool = False) -> Tensor:
+        if axis is None:
+            return self.reshape(-1).argmax(0).reshape((1,) * self.ndim * keepdims)
         return self.op("ArgMax", axis=axis, keepdims=keepdims)
+
+    def __pos__(self) -> Tensor:
+        return self
 
     def __neg__(self) -> Tensor:
         return self.op("Neg")
@@ -204,17 +218,25 @@ def _divide(a: Tensor, b: Tensor) -> Tensor:
     return a.op("Div", b)
 
 
+def _truncated_remainder(a: Tensor, b: Tensor) -> tuple[Tensor, Tensor]:
+    """C's remainder, and where its sign is not the divisor's."""
+    rest = a.op("Mod", b, fmod=True)
+    return rest, (rest != 0) & ((rest < 0) != (b < 0))
+
+
 def _remainder(a: Tensor, b: Tensor) -> Tensor:
     """With the divisor's sign."""
     if "float" not in a.dtype:
         return a.op("Mod", b)
-    rest = a.op("Mod", b, fmod=True)
-    return ((rest != 0) & ((rest < 0) != (b < 0))).op("Where", rest + b, rest)
+    rest, is_opposed = _truncated_remainder(a, b)
+    return is_opposed.op("Where", rest + b, rest)
 
 
 def _floor_divide(a: Tensor, b: Tensor) -> Tensor:
-    quotient = (a - a % b).op("Div", b)
-    return quotient.op("Round") if "float" in a.dtype else quotient
+    rest, is_opposed = _truncated_remainder(a, b)
+    if "float" not in a.dtype:
+        return a.op("Div", b) - is_opposed.astype(a.dtype)
+    return (b == 0).op("Where", a / b, ((a - rest) / b).op("Round") - is_opposed.astype(a.dtype))
 
 
 def _bitwise(name: str) -> Callable[[Tensor, Tensor], Tensor]:

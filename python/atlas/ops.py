@@ -2,8 +2,10 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
 from numpy.typing import DTypeLike
 
+from atlas._builder_capi import mistake
 from atlas._sizes import Extent, Size
 from atlas._tensor import Operand, Tensor, first_tensor, type_name
 
@@ -37,8 +39,10 @@ def minimum(a: Operand, b: Operand) -> Tensor:
     return _alike("Min", a, b)
 
 
-def clip(x: Tensor, low: Operand, high: Operand) -> Tensor:
-    return minimum(maximum(x, low), high)
+def clip(x: Tensor, low: "Operand | None" = None, high: "Operand | None" = None) -> Tensor:
+    first_tensor("clip", (x, low, high))
+    x = x if low is None else maximum(x, low)
+    return x if high is None else minimum(x, high)
 
 
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
@@ -97,9 +101,14 @@ def broadcast_to(x: Tensor, shape: Sequence[Extent]) -> Tensor:
     return _alike("broadcast_to", x, shape=shape)
 
 
-def pad(x: Tensor, widths: Sequence[tuple[Extent, Extent]], value: float = 0) -> Tensor:
-    """`widths` has what goes before and after each axis."""
-    return _alike("Pad", x, pads=[width[side] for side in (0, 1) for width in widths], constant_value=value)
+def pad(x: Tensor, widths: Extent | Sequence[tuple[Extent, Extent]], value: float = 0) -> Tensor:
+    """`widths` has what goes before and after each axis, or is one width for all."""
+    axes = first_tensor("Pad", (x,)).ndim
+    try:
+        pairs = np.broadcast_to(np.array(widths, object), (axes, 2))
+    except ValueError:
+        raise mistake(f"Pad: it needs a pair of widths for each of {axes} axes, not {widths}") from None
+    return x.op("Pad", pads=pairs.T.ravel(), constant_value=value)
 
 
 def fft(x: Tensor, axis: int = -2, length: int | None = None, *, inverse: bool = False) -> Tensor:

@@ -24,6 +24,7 @@ x @ WEIGHT; WEIGHT.T @ x.mT; x[0, 0] @ x.mT; x.T; x.transpose(1, 0, 2); x.reshap
 x.sum(); x.mean(1); x.max((0, -1), keepdims=True); x.min(axis=-1); x.prod(0); x.sum(()); x.argmax(1)
 x[1]; x[-1, ::-1]; x[..., None, 1:5:2]; x[:, -9:2, None]; x[:, 3:0:-2]; x[:, i % 4]; x[..., [0, 5, 5]]; x[1, ..., 2]
 x > y; (x <= 0) & (y >= 0); (x < 1) | ~(y == y); (i != j) ^ (i > 0); i // j; i % j; i & 6; 5 ^ i; 7 - i * j; x.astype("int32")
++x; x.argmax(); x.argmax(keepdims=True); x.reshape(np.array([8, 9])); x[[]]; x[abs(j[:1] - 1).astype("uint8")]
 """
 
 
@@ -32,11 +33,37 @@ def test_operators_mean_what_numpys_do(backend):
     lines = [part.strip() for line in EXPRESSIONS.strip().splitlines() for part in line.split(";")]
 
     def everything(x, y, i, j):
-        return [eval(line, {"WEIGHT": WEIGHT, "x": x, "y": y, "i": i, "j": j}) for line in lines]
+        return [eval(line, {"np": np, "WEIGHT": WEIGHT, "x": x, "y": y, "i": i, "j": j}) for line in lines]
 
     for line, actual, expected in zip(lines, evaluate(backend, everything, *arrays), everything(*arrays), strict=True):
         assert (actual.shape, actual.dtype.kind) == (expected.shape, expected.dtype.kind), line
         np.testing.assert_allclose(actual, expected, 1e-5, 1e-5, err_msg=line)
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8", "int64", "float32"])
+def test_division_at_the_ends_of_a_type(backend, dtype):
+    if dtype == "float32":
+        a = b = np.array([0, 0.1, -0.1, 1, -7.5, np.inf, -np.inf], dtype)
+    else:
+        a = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max, 0, 1, 7, -3, -2]).astype(dtype)
+        b = a[a != 0]
+    quotients, remainders = evaluate(backend, lambda a, b: (a // b, a % b), a[:, None], b)
+    with np.errstate(all="ignore"):
+        np.testing.assert_array_equal(quotients, a[:, None] // b)
+        np.testing.assert_array_equal(remainders, a[:, None] % b)
+
+
+def test_bfloat16_constants_round_as_the_compiler_does(backend):
+    x = np.concatenate([normal(99), [1 + 2.0**-8, 1 + 3 * 2.0**-8, np.nan, -np.inf, 3.4e38]], dtype=np.float32)
+
+    def graph(given):
+        state = given.graph.state("s", initial=x, dtype="bfloat16")
+        given.graph.update(state, state)
+        weight = given.graph.constant(x, "bfloat16", "w")
+        return [each.astype("float32") for each in (given.astype("bfloat16"), weight, state)]
+
+    rounded, weight, state = evaluate(backend, graph, x)
+    np.testing.assert_array_equal([weight, state], [rounded, rounded])
 
 
 @pytest.mark.backends("cpu")
@@ -76,13 +103,14 @@ def test_functions(backend):
         yield from (
             x.op("CumSum", axis=1),
             x.graph.apply("Split", x, axis=2, split=[3, 5], outputs=2)[1],
+            ops.pad(ops.clip(x, high=0), 1),
         )
 
     expected = [
         *(np.where(x > 0, np.sqrt(abs(x)), -1), (x <= 0) * 1.5, np.clip(x, -0.5, scale)),
         *(np.stack([x, x * 2], -1), np.pad(x, [(0, 1), (2, 0), (0, 0)], constant_values=7), formulas.softmax(x)),
         *((x @ scale).T, (x - x.mean(-1, keepdims=True)) / np.sqrt(x.var(-1, keepdims=True) + 1e-5) * scale),
-        *(filters[..., 0] @ x[..., ::2], x.cumsum(1), x[..., 3:]),
+        *(filters[..., 0] @ x[..., ::2], x.cumsum(1), x[..., 3:], np.pad(np.minimum(x, 0), 1)),
     ]
     assert_near(evaluate(backend, graph, x), expected)
 
@@ -205,6 +233,10 @@ MISTAKES = {
     "300 is out of the range of uint8": lambda g, x: x.astype("uint8") + 300,
     "/ takes floats": lambda g, x: x.astype("int32") / 2,
     "index 1 is out of range for axis 0": lambda g, x: x[1],
+    "mean takes floats": lambda g, x: x.astype("int32").mean(),
+    "indices must be integers, not bool": lambda g, x: x[x > 0],
+    "cannot make a constant of None": lambda g, x: x + None,
+    "a pair of widths for each of 2 axes": lambda g, x: ops.pad(x, [(1, 1)] * 3),
     "too many indices": lambda g, x: x[0, 0, 0],
     "no value until the graph runs": lambda g, x: 1 if x > 0 else 0,
     "Sofmax: this is no ONNX operator": lambda g, x: x.op("Sofmax"),

@@ -14,7 +14,7 @@ SOFT_CLIP = CustomOp(
     "T, T -> T",
     "__device__ T soft_clip(T x, T limit) { return gain * limit * tanh(x / limit); }",
     cpu="same",
-    attributes={"gain": 1.0},
+    attributes={"gain": np.float32(1)},
 )
 
 # Each row backward, by way of shared memory and of scratch memory; and the row's first `count` elements' sum.
@@ -68,7 +68,7 @@ def test_elementwise_op_fuses(backend):
 @pytest.mark.backends("cpu", "cuda")
 def test_elementwise_op_on_attention_scores(backend):
     q, k, v = (normal(2, 128, 64, scale=0.5, dtype=np.float16) for _ in range(3))
-    graph = trace(lambda q, k, v: ops.softmax(SOFT_CLIP(q @ k.mT, q.like(2))) @ v, q, k, v)
+    graph = trace(lambda q, k, v: ops.softmax(SOFT_CLIP(q @ k.mT, 2)) @ v, q, k, v)
     compiled = compile_for(backend, graph, "tf32")
     weights = np.exp(soft_clip(q.astype(np.float64) @ k.swapaxes(1, 2), 2))
     assert compiled.summary["kernels"] == 1
@@ -109,6 +109,18 @@ def test_kernel_is_replayed(backend):
     session = compile_for(backend, trace(lambda x: REVERSE(ops.relu(x), count=1)[0] * 2, normal(500, 300))).session()
     for x in (normal(500, 300) for _ in range(20)):
         assert np.array_equal(session.run(None, {"x0": x})[0], 2 * np.maximum(x, 0)[:, ::-1])
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_kernel_updates_a_state(backend):
+    graph, start = atlas.GraphBuilder(), normal(70, 300)
+    state = graph.state("s", initial=start)
+    backward, firsts = REVERSE(state, count=1)
+    graph.update(state, backward)
+    graph.output("firsts", firsts)
+    session = compile_for(backend, graph).session()
+    for column in 0, -1, 0, -1:
+        assert np.array_equal(session.run(None, {})[0], start[:, column])
 
 
 @pytest.mark.backends("cpu", "cuda")
