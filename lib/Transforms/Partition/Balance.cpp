@@ -19,6 +19,15 @@ struct Span {
   double seconds = 0, weightBytes = 0, peakBytes = 0;
   /// What a cut at its end costs.
   double cutSeconds = 0;
+  SmallVector<SharedWeight, 0> shared;
+
+  /// What it adds to a stage that ends before the step `stageEnd`.
+  double bytesIn(size_t stageEnd) const {
+    double bytes = weightBytes;
+    for (const SharedWeight &weight : shared)
+      bytes += weight.nextReader >= stageEnd ? weight.bytes : 0;
+    return bytes;
+  }
 };
 
 /// The best way to make some stages of the first so many spans.
@@ -52,6 +61,9 @@ static SmallVector<Span> findSpans(ArrayRef<Work> steps) {
     for (span.end = last - steps.begin() + 1; next < span.end; ++next) {
       span.seconds += steps[next].seconds;
       span.weightBytes += steps[next].weightBytes;
+      for (const SharedWeight &weight : steps[next].shared)
+        if (weight.nextReader >= span.end)
+          span.shared.push_back(weight);
       span.peakBytes = std::max(span.peakBytes, steps[next].liveBytes);
     }
     span.cutSeconds = cutSeconds(*last);
@@ -69,7 +81,7 @@ search(ArrayRef<Span> spans, size_t stages,
     double seconds = spans[end - 1].cutSeconds, weights = 0, peak = 0;
     for (size_t begin : llvm::reverse(llvm::seq(end))) {
       seconds += spans[begin].seconds;
-      weights += spans[begin].weightBytes;
+      weights += spans[begin].bytesIn(spans[end - 1].end);
       peak = std::max(peak, spans[begin].peakBytes);
       double cost = costOf(seconds + (begin ? spans[begin - 1].cutSeconds : 0),
                            weights + peak);

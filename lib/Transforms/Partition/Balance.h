@@ -9,11 +9,18 @@
 
 namespace atlas {
 
+/// A tensor that a later step reads too. A stage that has both holds it once.
+struct SharedWeight {
+  double bytes = 0;
+  size_t nextReader = 0;
+};
+
 struct Work {
   double seconds = 0;
   /// What it holds for the whole run: weights, and the model's inputs and
   /// outputs.
   double weightBytes = 0;
+  llvm::SmallVector<SharedWeight, 0> shared;
   /// What a cut after this step would have to send.
   double liveBytes = 0;
   /// Whether that cut would also cost a launch.

@@ -115,13 +115,23 @@ SmallVector<Work> Stager::estimate(const Target &target) const {
   SmallVector<Work> work(steps.size());
   // What becomes live after each step, less what dies.
   SmallVector<double> change(steps.size());
-  DenseSet<Value> counted;
-  for (auto [position, op] : llvm::enumerate(steps)) {
+  DenseMap<Value, size_t> nextReaders;
+  for (size_t position : llvm::reverse(llvm::seq(steps.size()))) {
+    Operation *op = steps[position];
     work[position].seconds = estimateSeconds(op, target);
-    for (Value source : sourcesOf(op->getOperands()))
-      if (!stepOf(source) && (counted.insert(source).second ||
-                              (isAnchor(op) && source.getDefiningOp())))
+    for (Value source : sourcesOf(op->getOperands())) {
+      if (stepOf(source))
+        continue;
+      // An anchor may get a copy of its weights, in a layout of its own.
+      bool isCopy = isAnchor(op) && source.getDefiningOp();
+      if (!isCopy && nextReaders.contains(source))
+        work[position].shared.push_back(
+            {mostBytes(source), nextReaders[source]});
+      else
         work[position].weightBytes += mostBytes(source);
+      if (!isCopy)
+        nextReaders[source] = position;
+    }
     for (Value result : op->getResults()) {
       change[position] += mostBytes(result);
       change[lastReaders[position]] -= mostBytes(result);

@@ -60,7 +60,7 @@ private:
   }
   SmallVector<Operation *> tryShare(MatmulOp matmul, int64_t whose,
                                     bool keep) const;
-  bool splitSums(MatmulOp matmul) const;
+  SmallVector<Operation *> splitSums(MatmulOp matmul) const;
   bool splitColumns(MatmulOp matmul) const;
 
   int64_t rank, ranks;
@@ -89,15 +89,17 @@ SmallVector<Operation *> Sharder::tryShare(MatmulOp matmul, int64_t whose,
   return cone;
 }
 
-bool Sharder::splitSums(MatmulOp matmul) const {
+/// Returns the earlier projections that it has cut; none if it has done
+/// nothing.
+SmallVector<Operation *> Sharder::splitSums(MatmulOp matmul) const {
   Value rhs = matmul.getRhs();
   if (!shapeOf(rhs).front().isMultipleOf(ranks))
-    return false;
+    return {};
   // All ranks must decide alike, though one's share may straddle two heads.
   SmallVector<Operation *> cut = tryShare(matmul, 0, /*keep=*/false);
   for (int64_t other = 1; other < ranks; ++other)
     if (cut.empty() || tryShare(matmul, other, /*keep=*/false) != cut)
-      return false;
+      return {};
   tryShare(matmul, rank, /*keep=*/true);
 
   TensorBuilder b(matmul);
@@ -109,7 +111,7 @@ bool Sharder::splitSums(MatmulOp matmul) const {
                                   /*buffers=*/nullptr);
   matmul.replaceAllUsesWith(b.cast(sum, element, /*relaxed=*/true));
   matmul.erase();
-  return true;
+  return cut;
 }
 
 /// A projection with no partner is worth a collective if its weights are far
@@ -139,12 +141,19 @@ bool Sharder::splitColumns(MatmulOp matmul) const {
 }
 
 int64_t Sharder::run(func::FuncOp function) {
-  // A pair erases only ops that come before its second matmul.
+  // A pair erases only ops that come before its second matmul. What it builds
+  // differs from rank to rank, and so must not be gathered.
   int64_t collectives = 0;
-  for (Operation *op : llvm::filter_to_vector(opsOf(function), isProjection))
-    collectives += splitSums(cast<MatmulOp>(op)) ? 1 : 0;
-  for (Operation *op : llvm::filter_to_vector(opsOf(function), isProjection))
-    if (!op->getOperand(1).getDefiningOp<SliceOp>())
+  auto projections = llvm::filter_to_vector(opsOf(function), isProjection);
+  DenseSet<Operation *> paired;
+  for (Operation *op : projections)
+    if (auto cut = splitSums(cast<MatmulOp>(op)); !cut.empty()) {
+      paired.insert(op);
+      paired.insert_range(cut);
+      ++collectives;
+    }
+  for (Operation *op : projections)
+    if (!paired.contains(op))
       collectives += splitColumns(cast<MatmulOp>(op)) ? 1 : 0;
   eraseUnusedOps(function);
   return collectives;
@@ -165,7 +174,7 @@ struct ShardPass : impl::ShardPassBase<ShardPass> {
             .attachNote()
         << "it needs pairs of matmuls by weights, whose inner size or number "
            "of heads is a multiple of "
-        << ranks.getValue();
+        << ranks.getValue() << "; quantised weights are not shared";
     signalPassFailure();
   }
 };
