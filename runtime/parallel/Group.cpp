@@ -43,6 +43,8 @@ Status GroupProgram::findDevices(std::string_view list) {
   // A last comma makes a list of one.
   if (list.ends_with(','))
     list.remove_suffix(1);
+  if (list.empty())
+    return failure(Code::InvalidArgument, "the list of devices is empty");
   for (auto entry : std::views::split(list, ',')) {
     ATLAS_ASSIGN(DeviceName device,
                  DeviceName::parse({entry.begin(), entry.end()}));

@@ -5,12 +5,30 @@
 #include "runtime/parallel/Nccl.h"
 
 #include <set>
+#include <unistd.h>
 
 namespace atlas::rt {
 
 static bool isKind(const Group &group, fb::PartitionKind kind) {
   const auto &partition = group.whole.module().partition;
   return partition && partition->kind == kind;
+}
+
+/// A fork leaves the crew's threads behind, and it could never join them.
+void GroupExecutor::dropOrphanedCrew() {
+  if (ownerOfThreads != getpid()) [[maybe_unused]]
+    const Crew *abandoned = threads.release();
+}
+
+GroupExecutor::~GroupExecutor() { dropOrphanedCrew(); }
+
+Crew &GroupExecutor::crew() {
+  dropOrphanedCrew();
+  if (!threads) {
+    threads = std::make_unique<Crew>();
+    ownerOfThreads = getpid();
+  }
+  return *threads;
 }
 
 /// NCCL does the collectives between the cards of one process. It takes no CPU,
@@ -28,7 +46,7 @@ Status GroupExecutor::connect() {
   ATLAS_ASSIGN(Seconds timeout, defaultRankTimeout());
   ATLAS_ASSIGN(NcclId id, createNcclId());
   communicators.resize(count);
-  return crew.run(count, [&](size_t rank) -> Status {
+  return crew().run(count, [&](size_t rank) -> Status {
     ATLAS_ASSIGN(communicators[rank],
                  joinNccl(id, rank, count, group.devices[rank].gpu.value_or(0),
                           timeout, /*spansProcesses=*/false));
@@ -85,8 +103,8 @@ Status GroupExecutor::enqueue(const BoundPlan &plan,
     std::scoped_lock lock(group.ranks->turn);
     return members.front()->run(request);
   }
-  return crew.run(members.size(),
-                  [&](size_t rank) { return members[rank]->run(request); });
+  return crew().run(members.size(),
+                    [&](size_t rank) { return members[rank]->run(request); });
 }
 
 /// All ranks get the same answer, so that they decide alike how to go on.

@@ -8,6 +8,8 @@
 #include "runtime/parallel/Ranks.h"
 #include "runtime/parallel/Threads.h"
 
+#include <sys/types.h>
+
 namespace atlas::rt {
 
 /// The part of a group that is in this process.
@@ -22,6 +24,7 @@ struct Group {
 class GroupExecutor final : public HostExecutor {
 public:
   explicit GroupExecutor(const Group &group) : group(group) {}
+  ~GroupExecutor() override;
   Status start();
 
   Status enqueue(const BoundPlan &plan, const Addresses &addresses) override;
@@ -38,11 +41,14 @@ public:
   }
 
 private:
+  void dropOrphanedCrew();
+  Crew &crew();
   Status connect();
   Result<std::unique_ptr<Member>> makeMember(size_t position);
 
   const Group &group;
-  Crew crew;
+  std::unique_ptr<Crew> threads;
+  pid_t ownerOfThreads = 0;
   std::vector<std::unique_ptr<Communicator>> communicators;
   std::vector<std::unique_ptr<Member>> members;
 };

@@ -57,11 +57,27 @@ Status Member::publish(size_t root, Address data, size_t bytes) {
   return {};
 }
 
-/// Whether all members have the same model and shapes. If they hadn't, their
-/// messages would be misread, and the results wrong.
+/// Covers a request's sizes, its small inputs, and a sample of each large one.
+static uint64_t fingerprintOf(const CheckedRequest &request) {
+  constexpr size_t pieceBytes = 1024, mostPieces = 256;
+  std::vector<Bytes> pieces{std::as_bytes(std::span(request.dimensions))};
+  for (size_t i = 0; i < request.request.inputs.size(); ++i) {
+    Bytes all(static_cast<const std::byte *>(request.request.inputs[i].data),
+              request.bytes.inputs[i]);
+    if (all.size() <= pieceBytes * mostPieces)
+      pieces.push_back(all);
+    else
+      for (size_t piece = 0; piece < mostPieces; ++piece)
+        pieces.push_back(all.subspan(
+            (all.size() - pieceBytes) / (mostPieces - 1) * piece, pieceBytes));
+  }
+  return checksum(pieces);
+}
+
+/// Whether all members have the same model and request. A rank that has refused
+/// a request which the others took would otherwise mix its next one into it.
 Result<bool> Member::greet(const CheckedRequest &request) {
-  Greeting mine{artifactChecksum ^
-                checksum(std::as_bytes(std::span(request.dimensions)))};
+  Greeting mine{sharesBuffers ? 0 : artifactChecksum ^ fingerprintOf(request)};
   static_assert(sizeof mine == Communicator::greetingBytes);
   ATLAS_ASSIGN(mine.room, findRoom(request));
   std::vector<Greeting> all;
@@ -102,8 +118,9 @@ Status Member::run(const CheckedRequest &request) {
   if (!outcome.ok())
     own.executor().abandon();
   else if (!agree)
-    return failure(Code::InvalidArgument,
-                   "the ranks were given different artifacts or shapes");
+    return failure(
+        Code::InvalidArgument,
+        "the ranks were given different artifacts, shapes or inputs");
   return outcome;
 }
 

@@ -256,12 +256,13 @@ void NcclCommunicator::part() {
   if (std::scoped_lock lock(mutex); !comm || deadline)
     return;
   Gpu::Scope scope(gpu);
-  if (!scope.status().ok() || !gatherFarewells().ok())
-    return;
-  // The others need not wait out their time-outs for what NCCL still holds.
+  bool met = scope.status().ok() && gatherFarewells().ok();
   std::scoped_lock lock(mutex);
-  if (comm && nccl.check(nccl.finalize(comm)).ok())
-    (void)deadline->poll(noAnswer, [&] { return isSettled(); });
+  // The others need not wait out their time-outs for what NCCL still holds.
+  if (met && comm && nccl.check(nccl.finalize(comm)).ok())
+    (void)Deadline(timeout).poll(noAnswer, [&] { return isSettled(); });
+  // The watchdog must be idle when the process's exit handlers run.
+  deadline.reset();
 }
 
 /// Unlike ncclCommDestroy, an abort never depends on the other ranks.

@@ -13,7 +13,7 @@ import pytest
 
 import atlas
 import tiny_transformers as tiny
-from harness import TIMEOUT_S, ToolError, assert_close, assert_refused, build, draw_inputs, normal, reference
+from harness import TIMEOUT_S, ToolError, assert_close, assert_refused, build, draw_inputs, normal, reference, succeed
 
 MODELS = {"bert": (tiny.bert, tiny.bert_inputs), "decoder": (tiny.decoder, tiny.decoder_inputs)}
 MODES = {"data": "", "pipeline": "--pipeline-parallel {}", "tensor": "--tensor-parallel {}"}
@@ -135,6 +135,48 @@ def test_ranks_agree_on_a_pair_that_only_some_of_them_could_split(backend):
 
 
 @on_cpu
+def test_a_projection_that_is_cut_by_rows_is_not_gathered(backend):
+    model = build(
+        "(float[1,2,512] x) => (float[1,8] y) { h = MatMul(x, u) f = Flatten(h) y = MatMul(f, v) }",
+        u=normal(512, 512),
+        v=normal(1024, 8),
+    )
+    artifact, inputs = backend.compile(model, "--precision fp32 --tensor-parallel 2"), draw_inputs(model)
+    assert_right(artifact, inputs, run_on_threads(artifact, inputs, 2))
+
+
+@on_cpu
+def test_a_table_counts_in_each_stage_that_reads_it(backend, tmp_path):
+    model = build(
+        """(int64[2] i) => (float[2,256] y) {
+            a = Gather(table, i)   b = MatMul(a, u)   c = MatMul(b, v)   k = ArgMax<axis=1, keepdims=0>(c)
+            d = Gather(table, k)   e = MatMul(d, p)   y = MatMul(e, q) }""",
+        table=normal(1024, 256),
+        **{name: normal(256, 256) for name in "uvpq"},
+    )
+    assert_refused(tmp_path, model, "use more stages", flags="--pipeline-parallel 2 --stage-memory 1400000")
+    parts = backend.compile(model, "--pipeline-parallel 2 --stage-memory 1700000").summary["parts"]
+    assert max(part["weight_bytes"] for part in parts) <= 1700000
+
+
+FORKED = """
+import os, sys, atlas, numpy
+session, feed = atlas.Session(sys.argv[1], "cpu,cpu"), {"x": numpy.ones((4, 4), "f")}
+session.run(None, feed)
+if os.fork() == 0:
+    print(session.run(None, feed)[0].sum())
+else:
+    assert os.wait()[1] == 0
+"""
+
+
+@on_cpu
+def test_a_list_of_devices_survives_a_fork(backend):
+    artifact = backend.compile(build(SCALING), "--dim batch=1:8")
+    assert succeed(sys.executable, "-c", FORKED, artifact.path) == "32.0\n"
+
+
+@on_cpu
 def test_devices_that_are_short_of_memory_run_their_shares_in_parts(backend):
     model = build(
         "(float[batch,8] x) => (float[batch,8] y) { h = MatMul(x, u) r = Softmax(h) y = MatMul(r, v) }",
@@ -232,13 +274,14 @@ def test_a_lost_rank_is_an_error_and_not_a_hang(backend, fault, tmp_path):
 
 @needs_mpi
 @on_cpu
-def test_ranks_with_different_shapes_are_told_so(backend):
+@pytest.mark.parametrize("rows", [(3, 4), (4, 4), (30000, 30000)], ids=str)
+def test_ranks_with_different_inputs_are_told_so(backend, rows):
     model = build(SCALING)
-    artifact = backend.compile(model, "--dim batch=1:8")
-    commands = [rank_command(artifact, draw_inputs(model, batch=n), backend.fresh_folder()) for n in (3, 4)]
+    artifact = backend.compile(model, "--dim batch=1:30000")
+    commands = [rank_command(artifact, draw_inputs(model, batch=n), backend.fresh_folder()) for n in rows]
     [(status, output)] = launch(commands, backend, backend.folder)
     assert status == 1
-    assert "different artifacts or shapes" in output
+    assert "different artifacts, shapes or inputs" in output
 
 
 @needs_mpi

@@ -1,10 +1,8 @@
 /*===- parallel.h - One model on several devices ------------------*- C -*-===*\
 |*
 |* Loading a model for a list of devices, such as "cuda:0,cuda:1", or for
-"ranks"
-|* needs only runtime.h. This header has the rest: joining the ranks with
-options
-|* of your own, and counters for each device.
+|* "ranks", needs only runtime.h. This header has the rest: joining the ranks
+|* with options of your own, and counters for each device.
 |*
 \*===----------------------------------------------------------------------===*/
 
