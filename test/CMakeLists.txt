@@ -19,8 +19,8 @@ function(atlas_add_pytest folder)
     "PATH=path_list_prepend:${CMAKE_RUNTIME_OUTPUT_DIRECTORY}")
 endfunction()
 
+add_subdirectory(Fuzz)
 if(ATLAS_FUZZ)
-  add_subdirectory(Fuzz)
   return()
 endif()
 

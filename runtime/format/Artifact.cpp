@@ -8,6 +8,41 @@
 #include <algorithm>
 #include <cstring>
 
+// FlatBuffers checks the alignment of a vector's length, but not that of
+// elements which are wider. These are the schema's.
+namespace flatbuffers {
+
+template <typename Element>
+static bool verifyWideVector(const Verifier &verifier, const void *vector) {
+  const auto *start = static_cast<const uint8_t *>(vector);
+  return !start || (verifier.VerifyVectorOrString(start, sizeof(Element)) &&
+                    (ReadScalar<uoffset_t>(start) == 0 ||
+                     reinterpret_cast<uintptr_t>(start + sizeof(uoffset_t)) %
+                             alignof(Element) ==
+                         0));
+}
+
+template <>
+template <>
+bool Verifier::VerifyVector(const Vector<int64_t> *vec) const {
+  return verifyWideVector<int64_t>(*this, vec);
+}
+
+template <>
+template <>
+bool Verifier::VerifyVector(const Vector<const atlas::fb::Blob *> *vec) const {
+  return verifyWideVector<atlas::fb::Blob>(*this, vec);
+}
+
+template <>
+template <>
+bool Verifier::VerifyVector(
+    const Vector<const atlas::fb::SizeInstruction *> *vec) const {
+  return verifyWideVector<atlas::fb::SizeInstruction>(*this, vec);
+}
+
+} // namespace flatbuffers
+
 namespace atlas::rt {
 namespace {
 

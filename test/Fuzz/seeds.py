@@ -2,13 +2,31 @@
 
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import numpy as np
 import onnx
+import onnx.parser
 
 NODE_TESTS = Path(onnx.__file__).parent / "backend" / "test" / "data" / "node"
 LARGEST = 4096
+
+LAYERS = "(float[n,8] x) => (float[n,8] y) { a = MatMul(x, w) b = Softmax(a) c = MatMul(b, w) y = Softmax(c) }"
+# For each part of the artifact's schema that the node tests lack, a graph and its flags.
+ARTIFACTS = {
+    "size_classes": (LAYERS, "--size-class n=1"),
+    "pipeline": (LAYERS, "--pipeline-parallel 2"),
+    "state": (
+        "(float[n,8] past, float[1,8] x, float[8] s) => (float[] present, float[8] t) {"
+        " present = Concat<axis=0>(past, x) t = Neg(s) }",
+        "--state past=present --state s=t",
+    ),
+    "tensor_maps": (
+        "(float16[n,512] x, float16[512,512] z) => (float16[n,512] y) { y = MatMul(x, z) }",
+        "--target sm_90 --size-class none --schedule wgmma",
+    ),
+}
 
 
 def frozen_model(test):
@@ -28,10 +46,17 @@ def write_onnx(folder):
 
 
 def write_artifact(folder):
+    def write(name, source, *flags):
+        subprocess.run(["atlas-compile", source, "--quiet", "-o", folder / name, *flags], check=True)
+
     for name in ("gemm_all_attributes", "if", "loop11", "nonzero_example", "scan9_sum"):
-        for target in ("cpu", "portable"):
-            source, output = NODE_TESTS / f"test_{name}" / "model.onnx", folder / f"{name}.{target}"
-            subprocess.run(["atlas-compile", source, "--target", target, "--quiet", "-o", output], check=True)
+        write(name, NODE_TESTS / f"test_{name}" / "model.onnx", "--target=cpu_sse2")
+    for name, (graph, flags) in ARTIFACTS.items():
+        with tempfile.NamedTemporaryFile(suffix=".onnx") as source:
+            model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> g {graph}')
+            model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(8, dtype=np.float32), "w"))
+            onnx.save(model, source.name)
+            write(name, source.name, "--target=cpu_sse2", "--dim=n=1:256", *flags.split())
 
 
 def write_array(folder):

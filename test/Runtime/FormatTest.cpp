@@ -106,6 +106,21 @@ TEST(Container, SurvivesDamageBehindGoodChecksums) {
   EXPECT_GT(refused, 1000);
 }
 
+TEST(Container, RefusesAMisalignedVector) {
+  ModuleBuilder b = makeSample();
+  File file = b.bytes();
+  auto *module = flatbuffers::GetMutableRoot<flatbuffers::Table>(
+      &file[sizeof(rt::Header)]);
+  // The vector moves on by four bytes, and keeps its one element.
+  uint8_t *field = module->GetAddressOf(fb::Module::VT_BLOBS);
+  auto offset = flatbuffers::ReadScalar<uint32_t>(field) + 4;
+  flatbuffers::WriteScalar<uint32_t>(field, offset);
+  flatbuffers::WriteScalar<uint32_t>(field + offset, 1);
+  reseal(file, [](rt::Header &) {});
+  EXPECT_EQ(refusalOf(file),
+            "the artifact is damaged: the metadata is malformed");
+}
+
 TEST(Container, RunsAStoredVersion1Artifact) {
   for (const char *device : {"cpu", "cuda"}) {
     Model model(ARTIFACTS "/version1.atlas", device);
