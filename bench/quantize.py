@@ -2,17 +2,18 @@
 
     quantize.py /tmp/cases/llama_decode /tmp/cases/llama_decode_int4
 
-The new folder has the model and the inputs, and no reference outputs.
+The new folder is a case for check.py. Its outputs are ONNX Runtime's for the rounded weights, computed in fp32.
 """
 
 import argparse
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
+
+import materialize
 
 Array = np.ndarray[Any, Any]
 ROWS_AT_ONCE = 256
@@ -70,8 +71,12 @@ def quantize(source: Path, folder: Path, bits: int, block: int) -> None:
             tensor.external_data.add(key="offset", value=str(file.tell()))
             array.tofile(file)
     (folder / "model.onnx").write_bytes(model.SerializeToString())
-    for path in source.glob("input_*"):
-        shutil.copy(path, folder)
+
+    feeds = {value.name: np.load(source / f"input_{i}.npy") for i, value in enumerate(graph.input)}
+    outputs = materialize.reference(model, feeds, {tensor.name: arrays[tensor.name] for tensor in graph.initializer})
+    for stem, tensors in (("input", feeds.values()), ("output", outputs)):
+        for i, values in enumerate(tensors):
+            np.save(folder / f"{stem}_{i}.npy", values)
 
 
 def main() -> None:
