@@ -8,8 +8,6 @@ from onnx import TensorProto, helper, numpy_helper
 
 from harness import build, ints, normal, reference
 
-pytestmark = pytest.mark.sampled(8)
-
 pytestmark = pytest.mark.backends("cpu")
 
 DENSE = "(float[3,40] x) => (float[3,5] y) { y = MatMul(x, w) }"
@@ -25,6 +23,7 @@ def move_weight_out(model, location, path, offset=0):
     weight.external_data.add(key="offset", value=str(offset))
 
 
+@pytest.mark.backends("cpu", "cuda")
 @pytest.mark.parametrize("offset", [0, 3, 4096])
 def test_external_data(backend, tmp_path, offset):
     x, w = normal(3, 40), normal(40, 5)
@@ -34,6 +33,7 @@ def test_external_data(backend, tmp_path, offset):
     backend.compile(tmp_path / "model.onnx").check([x], [x @ w])
 
 
+@pytest.mark.backends("cpu", "cuda")
 def test_hugging_face_cache_layout(backend, tmp_path):
     x, w = normal(3, 40), normal(40, 5)
     model = build(DENSE, w=w)
