@@ -3,6 +3,7 @@ atlas_add_library(AtlasAnalysis
     Cost.cpp
     IndexChecks.cpp
     Indexing.cpp
+    Likeness.cpp
     Masks.cpp
     Plan.cpp
     Rows.cpp

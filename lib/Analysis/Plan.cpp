@@ -23,19 +23,4 @@ SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion) {
   return buffers;
 }
 
-SmallVector<int64_t> LaunchOrder::add(ArrayRef<int64_t> after) {
-  SmallVector<int64_t> latestFirst(after), needed;
-  llvm::sort(latestFirst, std::greater());
-  BitVector reached(ancestors.size());
-  for (int64_t launch : latestFirst) {
-    if (reached.test(launch))
-      continue;
-    needed.insert(needed.begin(), launch);
-    reached |= ancestors[launch];
-    reached.set(launch);
-  }
-  ancestors.push_back(std::move(reached));
-  return needed;
-}
-
 } // namespace atlas

@@ -3,11 +3,15 @@
 #include "atlas/Dialect/Builders.h"
 
 #include "ShapeRules.h"
+#include "atlas/Support/ExprLength.h"
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;
 
 namespace atlas {
+
+/// By `lengthOf`. A few more ops could make it one that never compiles.
+constexpr int64_t longestExtent = 1000;
 
 std::optional<Shape> broadcastShapes(ArrayRef<Expr> a, ArrayRef<Expr> b) {
   if (a.size() < b.size())
@@ -36,6 +40,9 @@ Value TensorBuilder::build(Sizes shape, Type element,
                 " axes is over the limit of " + Twine(maxRank));
   double count = 1;
   for (const Expr &extent : shape) {
+    if (lengthOf(extent) > longestExtent)
+      return fail("the formula for an extent is over the limit of " +
+                  Twine(longestExtent) + " terms");
     if (extent.upperBound() < 0)
       return fail("the shape " + toString(shape) + " has a negative extent");
     count *= static_cast<double>(std::max<int64_t>(extent.upperBound(), 1));

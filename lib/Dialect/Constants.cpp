@@ -3,6 +3,7 @@
 #include "atlas/Dialect/Constants.h"
 
 #include "mlir/IR/AsmState.h"
+#include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -21,6 +22,26 @@ static bool isUniform(ArrayRef<char> bytes, size_t width) {
          bytes.drop_front(width) == bytes.drop_back(width);
 }
 
+/// A resource's key has to print as an identifier. MLIR would make it unique by
+/// trying every suffix in turn, and thousands of weights may have one name.
+static std::string freshKey(MLIRContext *context, StringRef name) {
+  std::string stem = name.empty() || !llvm::isAlpha(name.front()) ? "_" : "";
+  for (char c : name.take_front(120))
+    stem += llvm::isAlnum(c) || c == '.' ? c : '_';
+  auto keyOf = [&](size_t copy) {
+    return copy == 0 ? stem : stem + '_' + std::to_string(copy);
+  };
+  DialectResourceBlobManager &blobs =
+      DenseResourceElementsHandle::getManagerInterface(context)
+          .getBlobManager();
+  auto isTaken = [&](size_t copy) { return blobs.lookup(keyOf(copy)); };
+  size_t free = 0;
+  while (isTaken(free))
+    free = 2 * free + 1;
+  return keyOf(
+      *llvm::partition_point(llvm::seq_inclusive(free / 2, free), isTaken));
+}
+
 ElementsAttr makeElements(RankedTensorType type, ArrayRef<char> bytes,
                           StringRef name, std::shared_ptr<const void> owner) {
   size_t width = byteWidth(type.getElementType());
@@ -32,10 +53,7 @@ ElementsAttr makeElements(RankedTensorType type, ArrayRef<char> bytes,
     return DenseElementsAttr::get(type, ArrayRef(SmallVector<bool>(kept)));
   }
 
-  // A resource's key has to print as an identifier.
-  std::string key = name.empty() || !llvm::isAlpha(name.front()) ? "_" : "";
-  for (char c : name.take_front(120))
-    key += llvm::isAlnum(c) || c == '.' ? c : '_';
+  std::string key = freshKey(type.getContext(), name);
   if (!owner)
     return DenseResourceElementsAttr::get(
         type, key, HeapAsmResourceBlob::allocateAndCopyWithAlign(bytes, 16));

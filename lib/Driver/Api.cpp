@@ -3,10 +3,7 @@
 #include "atlas/compiler.h"
 
 #include "Compile.h"
-#include "Registry.h"
-#include "atlas/Transforms/Passes.h"
-#include "mlir/Tools/mlir-opt/MlirOptMain.h"
-#include "mlir/Transforms/Passes.h"
+#include "Opt.h"
 
 using namespace atlas;
 
@@ -47,11 +44,4 @@ int atlas_compile_main(int argc, char **argv) {
   return status;
 }
 
-int atlas_opt_main(int argc, char **argv) {
-  mlir::DialectRegistry registry;
-  registerDialects(registry);
-  registerPasses();
-  mlir::registerCSEPass();
-  return mlir::asMainReturnCode(
-      mlir::MlirOptMain(argc, argv, "Runs ATLAS's passes\n", registry));
-}
+int atlas_opt_main(int argc, char **argv) { return runOpt(argc, argv); }

@@ -241,14 +241,12 @@ uint32_t ArtifactContents::addSlot(FusionOp writer, unsigned buffer,
   Expr bytes = buffer < writer.getNumResults()
                    ? byteCount(writer.getResult(buffer))
                    : Expr(writtenBuffers(writer)[buffer].bytes);
-  Slot slot{
-      offset,
-      static_cast<int64_t>(llvm::alignTo(bytes.upperBound(), bufferAlignment)),
-      bytes};
-  auto index = llvm::find(slots, slot) - slots.begin();
-  if (index == std::ssize(slots))
-    slots.push_back(slot);
-  return index;
+  auto [entry, isNew] = slotNumbers[offset].try_emplace(bytes, slots.size());
+  if (isNew) {
+    uint64_t capacity = llvm::alignTo(bytes.upperBound(), bufferAlignment);
+    slots.push_back({offset, static_cast<int64_t>(capacity), bytes});
+  }
+  return entry->second;
 }
 
 std::unique_ptr<fb::BufferRefT>
@@ -388,6 +386,7 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
                           const Variant &variant) {
   auto region = std::make_unique<fb::RegionT>();
   slots.clear();
+  slotNumbers.clear();
   for (auto [fusion, kernel] :
        llvm::zip_equal(function.getOps<FusionOp>(), kernels)) {
     Owned<fb::LaunchT> launch = convert(fusion, variant.kernel(kernel));

@@ -8,6 +8,7 @@
 #include "runtime/format/Writer.h"
 
 #include <deque>
+#include <map>
 
 namespace atlas {
 
@@ -48,7 +49,6 @@ private:
   struct Slot {
     int64_t offset, capacity;
     Expr bytes;
-    bool operator==(const Slot &) const = default;
   };
 
   uint32_t addSlot(FusionOp writer, unsigned buffer, int64_t offset);
@@ -79,6 +79,8 @@ private:
   std::vector<Place> argumentPlaces, resultPlaces;
   /// Those of the region that is being converted.
   std::vector<Slot> slots;
+  /// Their numbers, by offset and size.
+  std::map<int64_t, std::map<Expr, uint32_t, Expr::Order>> slotNumbers;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
   std::deque<ConstantData> constantData;
 };

@@ -12,6 +12,7 @@ atlas_add_library(AtlasDriver
     Loading.cpp
     LocalGpu.cpp
     Marking.cpp
+    Opt.cpp
     Options.cpp
     Partition.cpp
     Progress.cpp

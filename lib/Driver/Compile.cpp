@@ -13,6 +13,7 @@
 #include "atlas/Analysis/State.h"
 #include "atlas/Dialect/ControlOps.h"
 #include "atlas/Transforms/Passes.h"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/File.h"
 #include "llvm/Support/FileSystem.h"
@@ -132,7 +133,9 @@ LogicalResult Compilation::runStages(func::FuncOp function,
     progress.report("running the " + stage.name + " stage");
     auto passes = PassManager::on<func::FuncOp>(&context);
     addStage(passes, stage, pipeline);
-    if (failed(passes.run(function)))
+    // Verifying after every pass would take as long as the passes do.
+    passes.enableVerifier(false);
+    if (failed(passes.run(function)) || failed(verify(function)))
       return failure();
   }
   return success();

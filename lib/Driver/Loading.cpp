@@ -26,23 +26,30 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
   return nullptr;
 }
 
-/// What MLIR's verifier allows, but a model may not have.
-static LogicalResult checkModel(func::FuncOp function) {
+LogicalResult checkFunction(func::FuncOp function) {
   if (!function.getBody().hasOneBlock() ||
       !llvm::all_of(function.getArgumentTypes(), isValidTensor))
     return function.emitError("the function must be one block, of tensors");
   WalkResult result = function.getBody().walk([](Operation *op) -> WalkResult {
-    if (!isa<AtlasDialect>(op->getDialect()) && !isa<func::ReturnOp>(op) &&
-        !isa<SegmentOp>(op->getParentOp()))
+    if (!isa_and_present<AtlasDialect>(op->getDialect()) &&
+        !isa<func::ReturnOp>(op) && !isa<SegmentOp>(op->getParentOp()))
       return op->emitError("only ops of the atlas dialect can be compiled");
-    auto weight = op->getAttrOfType<DenseResourceElementsAttr>("value");
-    if (weight && !weight.getRawHandle().getBlob())
-      return op->emitError("the file has no data for the weight '")
-             << weight.getRawHandle().getKey() << "'";
     return WalkResult::advance();
   });
   if (!result.wasInterrupted() && !isa<func::ReturnOp>(function.front().back()))
     return function.emitError("the function must end with a return");
+  return failure(result.wasInterrupted());
+}
+
+/// A listing leaves out the data of its resources.
+static LogicalResult checkWeights(func::FuncOp function) {
+  WalkResult result = function.walk([](ConstantOp op) -> WalkResult {
+    auto weight = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+    if (weight && !weight.getRawHandle().getBlob())
+      return op.emitError("the file has no data for the weight '")
+             << weight.getRawHandle().getKey() << "'";
+    return WalkResult::advance();
+  });
   return failure(result.wasInterrupted());
 }
 
@@ -59,7 +66,8 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
     return emitError(UnknownLoc::get(&context),
                      "the file must hold one function");
   func::FuncOp function = *functions.begin();
-  if (failed(checkModel(function)) || failed(markState(function, options)) ||
+  if (failed(checkFunction(function)) || failed(checkWeights(function)) ||
+      failed(markState(function, options)) ||
       failed(markKeptNodes(function, options)))
     return failure();
   function->remove();

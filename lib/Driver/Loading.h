@@ -13,6 +13,9 @@ struct LoadedModel {
   int64_t nodes = 0;
 };
 
+/// Refuses what MLIR's verifier allows, but the passes don't take.
+mlir::LogicalResult checkFunction(mlir::func::FuncOp function);
+
 mlir::FailureOr<LoadedModel> loadModel(mlir::MLIRContext &context,
                                        const Options &options);
 

@@ -8,6 +8,7 @@
 #include "atlas/Transforms/Evaluator.h"
 #include "atlas/Transforms/Passes.h"
 #include "atlas/runtime.hpp"
+#include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
 
 using namespace mlir;
@@ -53,7 +54,9 @@ struct CpuEvaluator final : Evaluator {
     for (const Stage &stage : pipelineStages())
       if (stage.dependsOnTarget)
         stage.addPasses(passes, {.target = variant.target->name.str()});
+    passes.enableVerifier(false);
     if (failed(passes.run(*variant.function)) ||
+        failed(verify(*variant.function)) ||
         failed(emitKernels(variant, /*checked=*/false)))
       return failure();
 

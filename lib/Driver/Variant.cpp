@@ -2,6 +2,7 @@
 
 #include "Variant.h"
 
+#include "atlas/Analysis/Likeness.h"
 #include "atlas/Analysis/Schedule/Family.h"
 #include "atlas/Dialect/ControlOps.h"
 #include "runtime/nvrtc/Nvrtc.h"
@@ -27,7 +28,13 @@ public:
   SmallVector<FusionOp> fusions;
 
 private:
-  using Key = std::tuple<std::string, const void *, int64_t, int64_t>;
+  /// A number that fusions share if they differ only in their sizes' bounds.
+  unsigned codeOf(FusionOp fusion);
+
+  FusionNumbering kinds;
+  SmallVector<unsigned> codeOfKind;
+  llvm::StringMap<unsigned> codes;
+  using Key = std::tuple<unsigned, const void *, int64_t, int64_t>;
   std::map<Key, std::vector<std::pair<Limits, unsigned>>> known;
 };
 } // namespace
@@ -46,15 +53,24 @@ static std::string withoutBounds(StringRef text) {
   return result.append(text);
 }
 
+unsigned KernelSet::codeOf(FusionOp fusion) {
+  unsigned kind = kinds.numberOf(fusion);
+  if (kind == codeOfKind.size())
+    codeOfKind.push_back(
+        codes.try_emplace(withoutBounds(fingerprint(fusion)), codes.size())
+            .first->second);
+  return codeOfKind[kind];
+}
+
 SmallVector<unsigned> KernelSet::add(func::FuncOp function,
                                      const Limits &limits) {
   SmallVector<unsigned> numbers;
   for (FusionOp fusion : launchesOf(function)) {
     // A kernel that was made for larger sizes is right for smaller ones.
     ExtraMemory extra = extraMemory(fusion);
-    auto &alike = known[{withoutBounds(fingerprint(fusion)),
-                         fusion.getScheduleAttr().getAsOpaquePointer(),
-                         extra.scratchBytes, extra.counterBytes}];
+    auto &alike =
+        known[{codeOf(fusion), fusion.getScheduleAttr().getAsOpaquePointer(),
+               extra.scratchBytes, extra.counterBytes}];
     auto found = llvm::find_if(
         alike, [&](const auto &made) { return isWithin(limits, made.first); });
     if (found == alike.end()) {

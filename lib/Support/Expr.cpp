@@ -132,6 +132,10 @@ const Atom *Expr::asAtom() const {
 }
 
 Expr detail::plainSum(const Expr &a, const Expr &b) {
+  if (a.isConstant() && b.isConstant())
+    return wrappingAdd(a.constantTerm(), b.constantTerm());
+  if (a == 0 || b == 0)
+    return a == 0 ? b : a;
   std::vector<Term> terms = a.terms();
   llvm::append_range(terms, b.terms());
   return Expr::sum(std::move(terms),
@@ -144,6 +148,10 @@ Expr operator+(const Expr &a, const Expr &b) {
 }
 
 Expr operator*(const Expr &a, const Expr &b) {
+  if (a.isConstant() && b.isConstant())
+    return wrappingMul(a.constantTerm(), b.constantTerm());
+  if (a == 1 || b == 1)
+    return a == 1 ? b : a;
   std::vector<Term> terms;
   for (const Term &s : a.terms()) {
     terms.push_back({wrappingMul(s.coefficient, b.constantTerm()), s.factors});
@@ -167,12 +175,26 @@ Expr operator-(const Expr &a, const Expr &b) { return a + -b; }
 Expr &Expr::operator+=(const Expr &other) { return *this = *this + other; }
 Expr &Expr::operator*=(const Expr &other) { return *this = *this * other; }
 
+/// `x + c`, if `value` is `kind(x, k) + c` for constants k and c.
+static std::optional<Expr> unclamped(const Expr &value, Atom::Kind kind) {
+  Expr varying = value - value.constantTerm();
+  const Atom *clamp = varying.asAtom();
+  if (!clamp || clamp->kind != kind ||
+      !(clamp->lhs.isConstant() || clamp->rhs.isConstant()))
+    return std::nullopt;
+  return (clamp->lhs.isConstant() ? clamp->rhs : clamp->lhs) +
+         value.constantTerm();
+}
+
 Expr min(const Expr &a, const Expr &b) {
   if (provablyAtMost(a, b))
     return a;
   if (provablyAtMost(b, a))
     return b;
+  // A constant sorts first. One that isn't idle makes an inner clamp idle.
   auto [first, second] = std::minmax(a, b, Expr::Order());
+  if (auto inner = unclamped(second, Atom::Min); inner && first.isConstant())
+    return min(first, *inner);
   return detail::makeAtom({Atom::Min, std::min(a.lowerBound(), b.lowerBound()),
                            std::min(a.upperBound(), b.upperBound()), first,
                            second});
@@ -184,6 +206,8 @@ Expr max(const Expr &a, const Expr &b) {
   if (provablyAtMost(a, b))
     return b;
   auto [first, second] = std::minmax(a, b, Expr::Order());
+  if (auto inner = unclamped(second, Atom::Max); inner && first.isConstant())
+    return max(first, *inner);
   return detail::makeAtom({Atom::Max, std::max(a.lowerBound(), b.lowerBound()),
                            std::max(a.upperBound(), b.upperBound()), first,
                            second});

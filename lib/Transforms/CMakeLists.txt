@@ -29,6 +29,7 @@ atlas_add_library(AtlasTransforms
     Phases.cpp
     Pipeline.cpp
     Plan.cpp
+    Planning/Placement.cpp
     Precision.cpp
     RecognizeAttention.cpp
     Rewriting.cpp
@@ -39,4 +40,4 @@ atlas_add_library(AtlasTransforms
     SplitReductions.cpp
     Tile.cpp
     VerifyPlan.cpp
-  LINK AtlasAnalysis MLIRPass MLIRTransforms)
+  LINK AtlasAnalysis AtlasRuntimeSupport MLIRPass MLIRTransforms)

@@ -2,13 +2,15 @@
 //
 // Every run of neighbouring fusions that could be a chain is built aside as
 // one, and timed by the family's estimate. The function is then cut into runs
-// and single fusions so that the total is least.
+// and single fusions so that the total is least. Runs that are alike are timed
+// once.
 //
 //===----------------------------------------------------------------------===//
 
 #include "Chains/WeightPacker.h"
 #include "Rewriting.h"
 #include "atlas/Analysis/Cost.h"
+#include "atlas/Analysis/Likeness.h"
 #include "atlas/Analysis/Schedule/RowChain.h"
 #include "atlas/Dialect/Chain.h"
 #include "mlir/IR/IRMapping.h"
@@ -53,12 +55,7 @@ class ChainBuilder {
 public:
   explicit ChainBuilder(WeightPacker &packer) : packer(packer) {}
 
-  /// Whether `fusion` reads a result of those so far.
-  bool feeds(FusionOp fusion) const {
-    return llvm::any_of(fusion.getInputs(), [&](Value input) {
-      return llvm::is_contained(members, input.getDefiningOp());
-    });
-  }
+  size_t size() const { return members.size(); }
 
   void append(FusionOp fusion) {
     TensorBuilder b(OpBuilder(fusion.getContext()), fusion.getLoc());
@@ -180,6 +177,75 @@ private:
   IRMapping copies;
 };
 
+/// Estimates the runs of a function's fusions.
+class RunTimer {
+public:
+  RunTimer(ArrayRef<FusionOp> fusions, const Target &target,
+           WeightPacker &packer)
+      : fusions(fusions), target(target), packer(packer),
+        kinds(llvm::map_to_vector(
+            fusions, [&](FusionOp fusion) { return kindOf(fusion); })) {}
+
+  /// Calls `offer` with the length and the time of each chain from `first` on.
+  void timeChains(size_t first, function_ref<void(size_t, double)> offer) {
+    ChainBuilder builder(packer);
+    // All that the estimate depends on: the fusions, and what each one reads.
+    SmallVector<uintptr_t> run{first > 0};
+    llvm::SmallDenseMap<Value, unsigned, 32> numbers;
+    auto numberOf = [&](Value value) {
+      return numbers.try_emplace(value, numbers.size()).first->second;
+    };
+    size_t longest = std::min(mostFusions, fusions.size() - first);
+    for (size_t length = 1; length <= longest; ++length) {
+      FusionOp last = fusions[first + length - 1];
+      std::optional<unsigned> kind = kinds[first + length - 1];
+      if (!kind || (length > 1 && !reads(last, fusions.slice(first, length))))
+        return;
+      run.push_back(*kind);
+      llvm::append_range(run, llvm::map_range(last.getInputs(), numberOf));
+      llvm::append_range(run, llvm::map_range(last.getResults(), numberOf));
+      if (length == 1)
+        continue;
+      auto [entry, isNew] = times.try_emplace(runs.numberOf(run));
+      std::optional<double> &time = entry->second;
+      if (isNew) {
+        while (builder.size() < length)
+          builder.append(fusions[first + builder.size()]);
+        if (std::optional<RowChain> chain = builder.analyze())
+          time = estimateRowChain(*chain, target, first > 0);
+      }
+      if (time)
+        offer(length, *time);
+    }
+  }
+
+private:
+  static bool reads(FusionOp reader, ArrayRef<FusionOp> producers) {
+    return llvm::any_of(reader.getInputs(), [&](Value input) {
+      return llvm::is_contained(producers, input.getDefiningOp<FusionOp>());
+    });
+  }
+
+  /// A number that fusions share if they add the same to a chain, or none if
+  /// the fusion can't be in one.
+  std::optional<unsigned> kindOf(FusionOp fusion) {
+    if (!mayJoinChain(fusion))
+      return std::nullopt;
+    SmallVector<uintptr_t> words{bodies.numberOf(fusion)};
+    for (MatmulOp product : fusion.getOps<MatmulOp>())
+      words.push_back(byteWidth(packer.chooseForm(product).stored));
+    return members.numberOf(words);
+  }
+
+  ArrayRef<FusionOp> fusions;
+  const Target &target;
+  WeightPacker &packer;
+  FusionNumbering bodies;
+  ListNumbering members, runs;
+  SmallVector<std::optional<unsigned>> kinds;
+  DenseMap<unsigned, std::optional<double>> times;
+};
+
 /// The best way found to run the fusions before some point.
 struct Cut {
   double time = std::numeric_limits<double>::infinity();
@@ -191,6 +257,7 @@ struct Cut {
 
 static SmallVector<Cut> findCuts(ArrayRef<FusionOp> fusions,
                                  const Target &target, WeightPacker &packer) {
+  RunTimer timer(fusions, target, packer);
   SmallVector<Cut> cuts(fusions.size() + 1);
   cuts.front().time = 0;
   for (size_t first = 0; first < fusions.size(); ++first) {
@@ -200,18 +267,7 @@ static SmallVector<Cut> findCuts(ArrayRef<FusionOp> fusions,
         cut = {cuts[first].time + time, length};
     };
     offer(1, estimateAlone(fusions[first], target));
-    ChainBuilder builder(packer);
-    for (auto [position, fusion] :
-         llvm::enumerate(fusions.drop_front(first).take_front(mostFusions))) {
-      if (!mayJoinChain(fusion) || (position > 0 && !builder.feeds(fusion)))
-        break;
-      builder.append(fusion);
-      if (position == 0)
-        continue;
-      if (std::optional<RowChain> chain = builder.analyze())
-        if (auto time = estimateRowChain(*chain, target, first > 0))
-          offer(position + 1, *time);
-    }
+    timer.timeChains(first, offer);
   }
   return cuts;
 }

@@ -109,7 +109,8 @@ static OwningOpRef<func::FuncOp> extract(func::FuncOp function,
 /// A folded weight is named after the first weight that went into it.
 static std::string weightName(Value value) {
   Operation *op = value.getDefiningOp();
-  while (op->getNumOperands() > 0)
+  // A name is not worth a long search.
+  for (int steps = 32; steps > 0 && op->getNumOperands() > 0; --steps)
     op = op->getOperand(0).getDefiningOp();
   auto resource = op->getAttrOfType<DenseResourceElementsAttr>("value");
   return resource ? (resource.getRawHandle().getKey() + ".folded").str()
@@ -151,7 +152,7 @@ struct FoldConstantsPass : impl::FoldConstantsPassBase<FoldConstantsPass> {
     func::FuncOp function = getOperation();
     SetVector<Value> roots = findRoots(function, findFoldable(function));
     if (roots.empty())
-      return;
+      return markAllAnalysesPreserved();
     const auto *evaluator = getContext()
                                 .getLoadedDialect<AtlasDialect>()
                                 ->getRegisteredInterface<Evaluator>();

@@ -73,7 +73,7 @@ static bool gainsFromJoining(Batch batch, FusionOp next, const Target &target) {
 static SmallVector<Batch> findBatches(func::FuncOp function,
                                       const Target &target) {
   // Looking further back would keep inputs alive for long.
-  constexpr size_t mostOpen = 2;
+  constexpr size_t mostOpen = 2, mostRemembered = 16;
   SmallVector<Batch> open, closed;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
     auto *firstRead = std::stable_partition(
@@ -88,6 +88,10 @@ static SmallVector<Batch> findBatches(func::FuncOp function,
       return gainsFromJoining(batch, fusion, target);
     });
     (host == latest.end() ? open.emplace_back() : *host).push_back(fusion);
+    if (open.size() > mostRemembered) {
+      closed.push_back(open.front());
+      open.erase(open.begin());
+    }
   }
   closed.append(open);
   return closed;

@@ -168,7 +168,10 @@ static void readInPlace(func::FuncOp function, unsigned result,
 namespace {
 struct LayOutStatePass : impl::LayOutStatePassBase<LayOutStatePass> {
   void runOnOperation() override {
-    for (const StateTensor &state : stateTensors(getOperation()))
+    SmallVector<StateTensor> states = stateTensors(getOperation());
+    if (states.empty())
+      return markAllAnalysesPreserved();
+    for (const StateTensor &state : states)
       if (!state.grows)
         layOut(getOperation(), state);
   }

@@ -14,7 +14,10 @@ namespace atlas {
 namespace {
 struct HoistSlicesPass : impl::HoistSlicesPassBase<HoistSlicesPass> {
   void runOnOperation() override {
-    SliceHoister(opsOf(getOperation()), /*cutsColumns=*/false).apply();
+    SliceHoister hoister(opsOf(getOperation()), /*cutsColumns=*/false);
+    if (hoister.cutsNothing())
+      return markAllAnalysesPreserved();
+    hoister.apply();
   }
 };
 } // namespace

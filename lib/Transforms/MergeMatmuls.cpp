@@ -40,10 +40,8 @@ static bool isWorthMerging(const Projection &projection) {
   // A slice has to start where vectors and the copy engine can read it.
   if (!shape.back().isMultipleOf(alignment))
     return false;
-  bool hasEpilogue = false;
-  forEachConsumer(projection.result, [&](OpOperand &use) {
-    hasEpilogue |=
-        isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
+  bool hasEpilogue = anyConsumer(projection.result, [](OpOperand &use) {
+    return isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
   });
   return !hasEpilogue ||
          product(ArrayRef(shape).drop_back()).upperBound() <= fewRows;
@@ -109,7 +107,6 @@ static void merge(ArrayRef<Projection> projections) {
   SmallVector<Value> biases;
   SmallVector<Location> locations;
   for (Projection projection : projections) {
-
     Value bias = projection.bias ? copyConstant(b, projection.bias)
                                  : b.scalar(element, -0.0);
     biases.push_back(b.broadcastTo(bias, shapeOf(projection.result).back()));
@@ -148,9 +145,12 @@ struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
                   formatOf(matmul)}]
             .push_back(found);
     }
-    for (auto &[key, projections] : siblings)
-      if (projections.size() > 1)
-        merge(projections);
+    // Each op that a merger makes has the names of all its nodes.
+    constexpr size_t mostMerged = 128;
+    for (ArrayRef<Projection> rest : llvm::make_second_range(siblings))
+      for (; rest.size() > 1;
+           rest = rest.drop_front(std::min(rest.size(), mostMerged)))
+        merge(rest.take_front(mostMerged));
     eraseUnusedOps(getOperation());
   }
 };

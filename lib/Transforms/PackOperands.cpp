@@ -216,17 +216,20 @@ static Operation *rewrite(ConvOp conv) {
 // Weights
 //===----------------------------------------------------------------------===//
 
-/// Whether constant folding will replace `value`.
-static bool isFoldable(Value value, DenseMap<Value, bool> &known) {
-  if (auto found = known.find(value); found != known.end())
-    return found->second;
-  Operation *op = value.getDefiningOp();
-  bool foldable = op && !isa<SizeOp, DequantizeOp>(op) &&
-                  elementCount(value).isConstant() &&
-                  llvm::all_of(op->getOperands(), [&](Value operand) {
-                    return isFoldable(operand, known);
-                  });
-  return known[value] = foldable;
+/// The values that constant folding will replace.
+static DenseSet<Value> findFoldable(func::FuncOp function) {
+  DenseSet<Value> foldable;
+  function.walk([&](Operation *op) {
+    if (isa<SizeOp, DequantizeOp>(op) ||
+        !llvm::all_of(op->getOperands(), [&](Value operand) {
+          return foldable.contains(operand);
+        }))
+      return;
+    for (Value result : op->getResults())
+      if (elementCount(result).isConstant())
+        foldable.insert(result);
+  });
+  return foldable;
 }
 
 /// The axis of an operand that kernels read in vectors: k, or the channels of a
@@ -270,10 +273,10 @@ struct PackOperandsPass : impl::PackOperandsPassBase<PackOperandsPass> {
       if (auto conv = dyn_cast<ConvOp>(op))
         op = rewrite(conv);
 
-    DenseMap<Value, bool> foldable;
+    DenseSet<Value> foldable = findFoldable(getOperation());
     for (Operation *op : contractions)
       for (OpOperand &operand : op->getOpOperands())
-        if (isFoldable(operand.get(), foldable))
+        if (foldable.contains(operand.get()))
           pack(operand);
   }
 };

@@ -43,6 +43,7 @@ public:
   SliceHoister(llvm::ArrayRef<mlir::Operation *> ops, bool cutsColumns);
 
   bool cuts(mlir::Operation *op) const { return pieces.contains(op); }
+  bool cutsNothing() const { return pieces.empty(); }
   /// Rebuilds those ops, and erases what is left unused of the list.
   void apply();
 

@@ -181,10 +181,10 @@ static void narrowContractions(func::FuncOp function, FloatType narrow,
   // An activation is stored once, narrow, for all its users but the caller
   // and the products that stayed wide.
   for (auto [source, stored] : narrowed) {
-    bool isWanted = kept.contains(source.getDefiningOp());
-    forEachConsumer(source, [&](OpOperand &use) {
-      isWanted |= kept.contains(use.getOwner());
-    });
+    bool isWanted = kept.contains(source.getDefiningOp()) ||
+                    anyConsumer(source, [&](OpOperand &use) {
+                      return kept.contains(use.getOwner());
+                    });
     if (!source.getDefiningOp() || isConstantView(source) || isWanted)
       continue;
     Operation *cast = stored.getDefiningOp();

@@ -16,25 +16,44 @@ Permutation sortingOrder(ArrayRef<int64_t> values) {
 SmallVector<Operation *> opsOf(func::FuncOp function) {
   if (function.isExternal())
     return {};
-  return llvm::to_vector(
-      llvm::make_pointer_range(function.front().without_terminator()));
+  // A list has to be walked to be counted, so the vector grows instead.
+  SmallVector<Operation *> ops;
+  for (Operation &op : function.front().without_terminator())
+    ops.push_back(&op);
+  return ops;
 }
 
 void eraseUnusedOps(func::FuncOp function) {
-  SmallVector<Operation *> ops = opsOf(function);
-  for (Operation *op : llvm::reverse(ops))
-    if (op->use_empty())
-      op->erase();
+  if (function.isExternal())
+    return;
+  for (Operation &op : llvm::make_early_inc_range(
+           llvm::drop_begin(llvm::reverse(function.front()))))
+    if (op.use_empty())
+      op.erase();
+}
+
+bool anyConsumer(Value value, function_ref<bool(OpOperand &)> test) {
+  // The next use to look at, of the value and of each view on the way down.
+  for (SmallVector<Value::use_iterator> path{value.use_begin()};
+       !path.empty();) {
+    if (path.back() == value.use_end()) {
+      path.pop_back();
+      continue;
+    }
+    OpOperand &use = *path.back()++;
+    if (isView(use.getOwner()))
+      path.push_back(use.getOwner()->getResult(0).use_begin());
+    else if (test(use))
+      return true;
+  }
+  return false;
 }
 
 void forEachConsumer(Value value, function_ref<void(OpOperand &)> visit) {
-  for (SmallVector<Value> pending{value}; !pending.empty();)
-    for (OpOperand &use : pending.pop_back_val().getUses()) {
-      if (isView(use.getOwner()))
-        pending.push_back(use.getOwner()->getResult(0));
-      else
-        visit(use);
-    }
+  anyConsumer(value, [&](OpOperand &use) {
+    visit(use);
+    return false;
+  });
 }
 
 Value replayViews(TensorBuilder &builder, Value view, Value base) {

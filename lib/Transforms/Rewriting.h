@@ -37,6 +37,14 @@ inline bool isConstantView(mlir::Value value) {
 void forEachConsumer(mlir::Value value,
                      llvm::function_ref<void(mlir::OpOperand &)> visit);
 
+/// Whether `test` holds for one of those uses. It looks no further than that.
+bool anyConsumer(mlir::Value value,
+                 llvm::function_ref<bool(mlir::OpOperand &)> test);
+
+/// An index that is longer than this, by `lengthOf`, costs more to compute than
+/// the tensor behind it would to store, and soon costs the compiler more too.
+constexpr int64_t longestIndex = 160;
+
 /// Applies the views that lead from `stripViews(view)` to `view` to `base`,
 /// which may have another element type.
 mlir::Value replayViews(TensorBuilder &builder, mlir::Value view,

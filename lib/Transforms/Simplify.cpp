@@ -7,6 +7,7 @@
 #include "Rewriting.h"
 
 #include "atlas/Analysis/Indexing.h"
+#include "atlas/Support/ExprLength.h"
 
 #include "mlir/IR/Dominance.h"
 #include "mlir/Transforms/CSE.h"
@@ -125,6 +126,30 @@ static Value simplify(TensorBuilder &b, SliceOp op) {
     }
   }
   return {};
+}
+
+/// Stores the input of a view at the end of a chain that doesn't cancel. Every
+/// pass looks through views, and can count on there being few of them.
+static Value cutChain(TensorBuilder &b, Operation *view) {
+  constexpr int longestChain = 24;
+  int length = 0, reshapes = 0;
+  for (Operation *op = view; isView(op) && length <= longestChain;
+       op = op->getOperand(0).getDefiningOp()) {
+    ++length;
+    reshapes += isa<ReshapeOp>(op) ? 1 : 0;
+  }
+  Value result = view->getResult(0);
+  auto scrambles = [&] {
+    Index index = identityIndex(shapeOf(result));
+    for (Operation *op = view; isView(op) && lengthOf(index) <= longestIndex;
+         op = op->getOperand(0).getDefiningOp())
+      index = inputIndex(op, index);
+    return lengthOf(index) > longestIndex;
+  };
+  if (length <= longestChain && (reshapes < 3 || !scrambles()))
+    return {};
+  return b.rebuild(view, b.materialize(view->getOperand(0)), shapeOf(result),
+                   elementTypeOf(result));
 }
 
 //===----------------------------------------------------------------------===//
@@ -265,7 +290,7 @@ static Value simplifyAny(TensorBuilder &b, Operation *op) {
   if (isEmpty(result) ||
       (isa<MatmulOp, ConvOp>(op) && llvm::any_of(op->getOperands(), isEmpty)))
     return zerosLike(b, result);
-  if (TypedAttr splat = matchSplat(result); splat && isView(op))
+  if (TypedAttr splat = isView(op) ? matchSplat(result) : TypedAttr())
     return filledLike(b, result, splat);
 
   Value simpler =
@@ -274,7 +299,11 @@ static Value simplifyAny(TensorBuilder &b, Operation *op) {
                 SelectOp, CastOp, ConstantOp, MaterializeOp, PadOp, ConcatOp,
                 ReduceOp>([&](auto typed) { return simplify(b, typed); })
           .Default(Value());
-  return !simpler && isElementwise(op) ? hoistAboveBroadcasts(b, op) : simpler;
+  if (simpler)
+    return simpler;
+  if (isView(op))
+    return cutChain(b, op);
+  return isElementwise(op) ? hoistAboveBroadcasts(b, op) : Value();
 }
 
 namespace {
@@ -295,19 +324,41 @@ struct SimplifyPattern : RewritePattern {
   }
 };
 
+/// An analysis that lasts while the rules have nothing to do. The pipeline
+/// simplifies after many passes that seldom change anything, and say so.
+struct IsSimplest {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(IsSimplest)
+  explicit IsSimplest(Operation *) {}
+};
+
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
+  LogicalResult initialize(MLIRContext *context) override {
+    patterns =
+        RewritePatternSet(context, std::make_unique<SimplifyPattern>(context));
+    return success();
+  }
+
   void runOnOperation() override {
-    RewritePatternSet patterns(&getContext());
-    patterns.add<SimplifyPattern>(&getContext());
+    if (getCachedAnalysis<IsSimplest>())
+      return markAllAnalysesPreserved();
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().enableFolding(false);
+    config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
     // Rules that haven't run dry leave the function correct all the same.
-    (void)applyPatternsGreedily(getOperation(), std::move(patterns), config);
+    bool ranDry =
+        succeeded(applyPatternsGreedily(getOperation(), patterns, config));
 
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
-    eliminateCommonSubExpressions(rewriter, dominance, getOperation());
+    bool merged = false;
+    eliminateCommonSubExpressions(rewriter, dominance, getOperation(), &merged);
+    if (ranDry && !merged) {
+      getAnalysis<IsSimplest>();
+      markAnalysesPreserved<IsSimplest>();
+    }
   }
+
+  FrozenRewritePatternSet patterns;
 };
 } // namespace
 

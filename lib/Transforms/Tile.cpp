@@ -1,5 +1,6 @@
 //===- Tile.cpp - Gives each fusion a schedule ----------------------------===//
 
+#include "atlas/Analysis/Likeness.h"
 #include "atlas/Analysis/Schedule/Family.h"
 #include "atlas/Analysis/Schedule/Tuning.h"
 #include "atlas/Transforms/Passes.h"
@@ -37,8 +38,8 @@ private:
   const Target &target;
   Schedules preferences;
   TuningFile tuning;
-  /// By fingerprint.
-  llvm::StringMap<Schedules> knownCandidates;
+  FusionNumbering kinds;
+  DenseMap<unsigned, Schedules> knownCandidates;
 };
 } // namespace
 
@@ -70,7 +71,7 @@ ScheduleAttr Tiler::tunedSchedule(FusionOp fusion,
 }
 
 LogicalResult Tiler::tile(FusionOp fusion) {
-  auto [entry, isNew] = knownCandidates.try_emplace(fingerprint(fusion));
+  auto [entry, isNew] = knownCandidates.try_emplace(kinds.numberOf(fusion));
   Schedules &candidates = entry->second;
   if (isNew)
     candidates = candidateSchedules(fusion, target);

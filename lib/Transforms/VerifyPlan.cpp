@@ -1,7 +1,9 @@
 //===- VerifyPlan.cpp - Checks a plan from its attributes alone -----------===//
 
+#include "Planning/Occupants.h"
 #include "atlas/Analysis/Plan.h"
 #include "atlas/Transforms/Passes.h"
+#include "runtime/support/Precedence.h"
 
 using namespace mlir;
 
@@ -17,25 +19,31 @@ public:
   LogicalResult verify();
 
 private:
-  /// Bytes of the workspace, and the launch that wrote them.
-  struct Extent {
-    int64_t begin, end;
+  /// A buffer of the workspace.
+  struct Tenant {
     FusionOp writer;
     Value result;
+    /// The first launch that was found to follow all of its users.
+    FusionOp successor;
   };
 
   LogicalResult verifyOrder(FusionOp fusion);
   LogicalResult verifyBuffer(FusionOp fusion, const WrittenBuffer &buffer,
                              BufferAttr place);
-  bool precedes(Operation *first, Operation *second) const {
-    return positions.contains(first) &&
-           order.precedes(positions.at(first), positions.at(second));
+  LogicalResult verifyOutputs();
+  /// Whether the launch that is being verified starts after `launch` has ended.
+  bool hasEnded(Operation *launch) const {
+    return positions.contains(launch) &&
+           order.lastFollows(positions.at(launch));
   }
+  bool isVacated(const Tenant &tenant) const;
 
   func::FuncOp function;
-  DenseMap<Operation *, int64_t> positions;
-  LaunchOrder order;
-  SmallVector<Extent> written;
+  DenseMap<Operation *, uint32_t> positions;
+  rt::Precedence order;
+  SmallVector<Tenant> tenants;
+  Occupants occupants;
+  DenseSet<int64_t> writtenOutputs;
 };
 } // namespace
 
@@ -44,11 +52,11 @@ LogicalResult PlanVerifier::verifyOrder(FusionOp fusion) {
   ArrayRef<int64_t> after = fusion.getAfter().value_or(ArrayRef<int64_t>());
   if (llvm::any_of(after, [&](int64_t i) { return i < 0 || i >= position; }))
     return fusion.emitError("'after' must name earlier launches");
-  order.add(after);
+  order.add({after.begin(), after.end()});
   positions[fusion] = position;
   for (Value input : fusion.getInputs())
     if (auto producer = input.getDefiningOp<FusionOp>())
-      if (!precedes(producer, fusion))
+      if (!hasEnded(producer))
         return fusion.emitError("may start before its input is written");
   return success();
 }
@@ -62,6 +70,7 @@ LogicalResult PlanVerifier::verifyBuffer(FusionOp fusion,
     if (begin < 0 || begin >= std::ssize(outputs) ||
         outputs[begin] != buffer.result)
       return fusion.emitError("writes an output that isn't its result");
+    writtenOutputs.insert(begin);
     return success();
   }
   bool isState = place.getKind() == BufferKind::State;
@@ -72,19 +81,30 @@ LogicalResult PlanVerifier::verifyBuffer(FusionOp fusion,
   if (isState || begin == end)
     return success();
 
-  for (Extent &earlier : written) {
-    if (earlier.end <= begin || end <= earlier.begin)
-      continue;
-    auto isDone = [&](Operation *user) { return precedes(user, fusion); };
-    if (!isDone(earlier.writer) ||
-        (earlier.result && !llvm::all_of(earlier.result.getUsers(), isDone)))
+  // Whatever overwrites this buffer will follow all that it displaces.
+  for (size_t number : occupants.take(begin, end, tenants.size())) {
+    Tenant &earlier = tenants[number];
+    if (earlier.successor != fusion && !isVacated(earlier))
       return fusion.emitError("may overwrite a tensor that is still in use");
+    if (!earlier.successor)
+      earlier.successor = fusion;
   }
-  // Whatever overwrites this buffer will follow all that it covers.
-  llvm::erase_if(written, [&](const Extent &earlier) {
-    return begin <= earlier.begin && earlier.end <= end;
-  });
-  written.push_back({begin, end, fusion, buffer.result});
+  tenants.push_back({fusion, buffer.result});
+  return success();
+}
+
+bool PlanVerifier::isVacated(const Tenant &tenant) const {
+  auto isDone = [&](Operation *user) { return hasEnded(user); };
+  return isDone(tenant.successor) ||
+         (isDone(tenant.writer) &&
+          (!tenant.result || llvm::all_of(tenant.result.getUsers(), isDone)));
+}
+
+LogicalResult PlanVerifier::verifyOutputs() {
+  Operation *exit = function.front().getTerminator();
+  for (int64_t output : llvm::seq(exit->getNumOperands()))
+    if (!writtenOutputs.contains(output))
+      return exit->emitError("no launch writes output ") << output;
   return success();
 }
 
@@ -100,7 +120,7 @@ LogicalResult PlanVerifier::verify() {
       if (failed(verifyBuffer(fusion, buffer, cast<BufferAttr>(place))))
         return failure();
   }
-  return success();
+  return verifyOutputs();
 }
 
 namespace {

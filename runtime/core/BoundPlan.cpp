@@ -5,6 +5,7 @@
 #include "runtime/core/Slots.h"
 #include "runtime/format/Size.h"
 #include "runtime/format/Validate.h"
+#include "runtime/support/Precedence.h"
 
 #include <algorithm>
 #include <atomic>
@@ -14,23 +15,9 @@ namespace {
 
 /// Keeps only the edges that no path implies: each costs time on a GPU.
 void removeImpliedEdges(std::vector<BoundStep> &steps) {
-  constexpr size_t bits = 64;
-  std::vector<std::vector<uint64_t>> ancestors(steps.size());
-  for (size_t i = 0; i < steps.size(); ++i) {
-    std::vector<uint64_t> &reached = ancestors[i];
-    reached.resize(i / bits + 1);
-    // Latest first, because only a later step can imply an earlier one.
-    std::vector<uint32_t> candidates = std::exchange(steps[i].after, {});
-    std::ranges::sort(candidates, std::greater());
-    for (uint32_t earlier : candidates) {
-      if (reached[earlier / bits] >> earlier % bits & 1)
-        continue;
-      steps[i].after.push_back(earlier);
-      reached[earlier / bits] |= uint64_t{1} << earlier % bits;
-      for (size_t word = 0; word < ancestors[earlier].size(); ++word)
-        reached[word] |= ancestors[earlier][word];
-    }
-  }
+  Precedence order;
+  for (BoundStep &step : steps)
+    step.after = order.add(std::move(step.after));
 }
 
 /// Null where only the variant's own plan holds `dimensions`.

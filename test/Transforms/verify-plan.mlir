@@ -67,3 +67,17 @@ func.func @no_wait_for_a_reader(%x: !t) -> !t attributes {atlas.workspace = 1024
       after = array<i64: 0>, buffers = [#atlas.buffer<workspace 0>]} : (!t) -> !t { ^bb0(%a: !t): atlas.yield %a : !t }
   return %1 : !t
 }
+
+func.func @output_left_in_the_workspace(%x: !t) -> !t attributes {atlas.workspace = 1024} {
+  %0 = atlas.fusion %x {maps = [#map], schedule = #loop,
+      after = array<i64>, buffers = [#atlas.buffer<workspace 0>]} : (!t) -> !t { ^bb0(%a: !t): atlas.yield %a : !t }
+  // expected-error @+1 {{no launch writes output 0}}
+  return %0 : !t
+}
+
+func.func @output_given_twice(%x: !t) -> (!t, !t) attributes {atlas.workspace = 1024} {
+  %0 = atlas.fusion %x {maps = [#map], schedule = #loop,
+      after = array<i64>, buffers = [#atlas.buffer<output 0>]} : (!t) -> !t { ^bb0(%a: !t): atlas.yield %a : !t }
+  // expected-error @+1 {{no launch writes output 1}}
+  return %0, %0 : !t, !t
+}

@@ -15,6 +15,7 @@ The graph is in ONNX's text syntax, and keyword arguments are its initializers. 
 
 import json
 import os
+import resource
 import shlex
 import subprocess
 from dataclasses import dataclass
@@ -294,3 +295,22 @@ def assert_refused(folder, model, *words, flags="", status=1):
     assert [word for word in words if word not in message] == [], message
     assert set(folder.iterdir()) == before
     return message
+
+
+def compile_confined(folder, model, *flags):
+    """Compiles in 4 GB of address space, and on a stack of 1 MB, which recursion along a graph soon overflows.
+
+    Returns the exit status, the messages, the processor's seconds and the peak of resident bytes.
+    """
+
+    def confine():
+        resource.setrlimit(resource.RLIMIT_AS, (4 << 30, 4 << 30))
+        resource.setrlimit(resource.RLIMIT_STACK, (1 << 20, 1 << 20))
+
+    source = folder / "model.onnx"
+    source.write_bytes(model.SerializeToString())
+    command = ["atlas-compile", source, "--quiet", "-o", folder / "model.atlas", *(flags or ["--target=cpu_native"])]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=confine) as process:
+        messages = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    return os.waitstatus_to_exitcode(status), messages, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024

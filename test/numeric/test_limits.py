@@ -1,38 +1,11 @@
 """Models at the limits that docs/onnx.md states, and past them."""
 
-import os
-import resource
-import subprocess
-
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper
 
-from harness import build, ints, normal, succeed
-
-ADDRESS_SPACE = 4 << 30
-
-
-def compile_confined(folder, model, *flags):
-    """Returns the exit status, the messages, the processor's seconds and the peak of resident bytes."""
-    (folder / "model.onnx").write_bytes(model.SerializeToString())
-    with subprocess.Popen(
-        [
-            "atlas-compile",
-            folder / "model.onnx",
-            "--quiet",
-            "-o",
-            folder / "model.atlas",
-            *(flags or ["--target=cpu_native"]),
-        ],
-        stderr=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE)),
-    ) as process:
-        messages = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    return os.waitstatus_to_exitcode(status), messages, usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024
+from harness import build, compile_confined, ints, normal, succeed
 
 
 def calls(depth, fan_out):
@@ -74,7 +47,13 @@ def claimed_weight(*shape):
     return model
 
 
+def tangled_extent(count):
+    nodes = " ".join(f"t{i} = Slice(x{i}, a, b) x{i + 1} = Concat<axis=0>(t{i}, x{i})" for i in range(count))
+    return build(f"(float[n] x0) => (float[] x{count}) {{ {nodes} }}", a=ints(-300), b=ints(400))
+
+
 PAST_LIMITS = {
+    "formula": (lambda: tangled_extent(40), "limit of 1000 terms"),
     "nested_functions": (lambda: calls(70, 1), "64 deep"),
     "nested_branches": (lambda: deep_branches(90), "nested"),
     "expanded_functions": (lambda: calls(40, 2), "nodes"),
@@ -102,34 +81,6 @@ def test_vast_constants_are_not_folded(tmp_path):
 def test_deep_branches_run(backend):
     artifact, x = backend.compile(branches(24)), normal(2)
     artifact.check([np.bool_(True), x], [-x])
-
-
-def layers(count, kind):
-    patterns = {
-        "elementwise": ["Tanh({x})", "Add({x}, {skip})"],
-        "views": ["Transpose({x})", "Reshape({x}, flat)", "Reshape({x}, square)"],
-        "network": ["MatMul({x}, w)", "Add({x}, w)", "Relu({x})", "Add({x}, {skip})", "LayerNormalization({x}, g)"],
-    }[kind]
-    model = build(
-        f"(float[8,8] x0) => (float[] x{count}) {{}}", w=normal(8, 8), g=normal(8), flat=ints(2, 32), square=ints(8, 8)
-    )
-    for i in range(count):
-        operator, operands = patterns[i % len(patterns)].format(x=f"x{i}", skip=f"x{max(i - 3, 0)}")[:-1].split("(")
-        model.graph.node.add(op_type=operator, input=operands.split(", "), output=[f"x{i + 1}"])
-    return model
-
-
-@pytest.mark.long
-@pytest.mark.parametrize("target", ["cpu_native", "sm_90"])
-@pytest.mark.parametrize("kind", ["elementwise", "views", "network"])
-def test_cost_is_about_linear_in_the_nodes(tmp_path, kind, target):
-    costs = []
-    for count in (12_500, 50_000):
-        status, messages, seconds, peak = compile_confined(tmp_path, layers(count, kind), "--target", target)
-        assert status == 0, messages
-        print(f"{kind} for {target}: {count} nodes in {seconds:.1f} s and {peak >> 20} MiB")
-        costs.append(np.array([seconds, peak]))
-    assert (costs[1] < 6 * costs[0]).all()
 
 
 def test_names_never_reach_the_source_as_code(tmp_path):

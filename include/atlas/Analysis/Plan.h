@@ -4,7 +4,6 @@
 #define ATLAS_ANALYSIS_PLAN_H
 
 #include "atlas/Dialect/Ops.h"
-#include "llvm/ADT/BitVector.h"
 
 namespace atlas {
 
@@ -26,19 +25,6 @@ struct WrittenBuffer {
 };
 
 llvm::SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion);
-
-/// Which launches are certain to have finished before each one starts.
-class LaunchOrder {
-public:
-  /// Adds the next launch. Returns the fewest of `after` that imply the rest.
-  llvm::SmallVector<int64_t> add(llvm::ArrayRef<int64_t> after);
-  bool precedes(int64_t first, int64_t second) const {
-    return first < second && ancestors[second].test(first);
-  }
-
-private:
-  std::vector<llvm::BitVector> ancestors;
-};
 
 } // namespace atlas
 

@@ -3,6 +3,8 @@
 #include "../Positions.h"
 #include "Operators.h"
 
+#include "atlas/Support/ExprLength.h"
+
 namespace atlas::importer {
 
 /// Exporters spell "to the end" as the largest int64. Any bound past every
@@ -31,11 +33,19 @@ static Integers listedAxes(const Node &node, size_t index, size_t count) {
 static Tensor sliceBySizes(const Tensor &x, int64_t axis, const Expr &start,
                            const Expr &end, int64_t step) {
   Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
-  Expr from = min(max(fromStart(saturated(start), extent), 0), last);
-  Expr to =
-      min(max(fromStart(saturated(end), extent), step > 0 ? 0 : -1), last);
-  Expr count = ceilDiv(step > 0 ? to - from : from - to, std::abs(step));
-  return x.slice(axis, from, max(count, 0), step);
+  Expr first = fromStart(saturated(start), extent),
+       stop = fromStart(saturated(end), extent);
+  Expr from = min(max(first, 0), last);
+  Expr to = min(max(stop, step > 0 ? 0 : -1), last);
+  Expr span = step > 0 ? to - from : from - to;
+  // Some clamps matter only to a slice that is empty. Without them the extent
+  // mostly occurs once, and doesn't multiply along a chain of crops.
+  if (Expr limit = min(stop, extent), brief = min(limit - first, limit);
+      step > 0 && lengthOf(brief) < lengthOf(span)) {
+    from = max(first, 0);
+    span = brief;
+  }
+  return x.slice(axis, from, max(ceilDiv(span, std::abs(step)), 0), step);
 }
 
 /// The size that `end` adds to `start`, if it is spelled as such a sum.

@@ -99,14 +99,10 @@ bool WeightPacker::roundsToTF32(MatmulOp product) const {
   return product.getTf32() && target.capability >= 80;
 }
 
-PackedWeights WeightPacker::chooseForm(MatmulOp product) {
-  auto [entry, isNew] = forms.try_emplace(product);
-  PackedWeights &form = entry->second;
-  if (!isNew)
-    return form;
+PackedWeights WeightPacker::findForm(MatmulOp product) const {
   Value rhs = product.getRhs();
-  form = {shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
-          elementTypeOf(rhs), elementTypeOf(rhs)};
+  PackedWeights form{shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
+                     elementTypeOf(rhs), elementTypeOf(rhs)};
   if (!roundsToTF32(product))
     return form;
 
@@ -127,8 +123,8 @@ PackedWeights WeightPacker::chooseForm(MatmulOp product) {
   return form;
 }
 
-Value WeightPacker::pack(OpBuilder &builder, MatmulOp product) {
-  PackedWeights form = chooseForm(product);
+ElementsAttr WeightPacker::rearrange(MatmulOp product,
+                                     const PackedWeights &form) const {
   int64_t width = byteWidth(form.stored);
   int shift = -std::ilogb(form.factor);
   bool rounds = roundsToTF32(product);
@@ -143,9 +139,29 @@ Value WeightPacker::pack(OpBuilder &builder, MatmulOp product) {
   ConstantOp original = findSource(product).constant;
   auto resource = dyn_cast<DenseResourceElementsAttr>(original.getValue());
   StringRef name = resource ? resource.getRawHandle().getKey() : "constant";
-  return ConstantOp::create(
-      builder, original.getLoc(), form.type(),
-      makeElements(form.type(), bytes, (name + ".packed").str()));
+  return makeElements(form.type(), bytes, (name + ".packed").str());
+}
+
+auto WeightPacker::packingOf(MatmulOp product) -> Packing & {
+  Source source = findSource(product);
+  auto [entry, isNew] = packings.try_emplace(
+      {source.constant.getValue(), product.getRhs().getType(), source.origin,
+       source.depthStride, source.columnStride, roundsToTF32(product)});
+  if (isNew)
+    entry->second.form = findForm(product);
+  return entry->second;
+}
+
+PackedWeights WeightPacker::chooseForm(MatmulOp product) {
+  return packingOf(product).form;
+}
+
+Value WeightPacker::pack(OpBuilder &builder, MatmulOp product) {
+  Packing &packing = packingOf(product);
+  if (!packing.elements)
+    packing.elements = rearrange(product, packing.form);
+  return ConstantOp::create(builder, findSource(product).constant.getLoc(),
+                            packing.form.type(), packing.elements);
 }
 
 } // namespace atlas

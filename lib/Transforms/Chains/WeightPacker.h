@@ -21,10 +21,26 @@ public:
   mlir::Value pack(mlir::OpBuilder &builder, MatmulOp product);
 
 private:
+  struct Packing {
+    PackedWeights form;
+    /// Null until a chain needs them.
+    mlir::ElementsAttr elements;
+  };
+
+  Packing &packingOf(MatmulOp product);
+  PackedWeights findForm(MatmulOp product) const;
+  mlir::ElementsAttr rearrange(MatmulOp product,
+                               const PackedWeights &form) const;
   bool roundsToTF32(MatmulOp product) const;
 
   const Target &target;
-  llvm::DenseMap<mlir::Operation *, PackedWeights> forms;
+  /// Products that read one constant alike share a packing, as the steps of an
+  /// unrolled loop do. The key is its elements, the matrix's type, its origin
+  /// and strides there, and whether it is rounded.
+  llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, int64_t, int64_t,
+                            int64_t, unsigned>,
+                 Packing>
+      packings;
 };
 
 } // namespace atlas

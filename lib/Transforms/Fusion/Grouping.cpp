@@ -6,6 +6,7 @@
 #include "atlas/Analysis/Cost.h"
 #include "atlas/Analysis/Indexing.h"
 #include "atlas/Analysis/Schedule/Family.h"
+#include "atlas/Support/ExprLength.h"
 
 using namespace mlir;
 
@@ -14,6 +15,7 @@ namespace {
 
 // These bound a kernel's code and its arguments, and keep the pass linear.
 constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 16;
+constexpr size_t mostFloatingCopies = 256;
 constexpr size_t mostGroupOps = 256, mostGroupInputs = 48;
 
 /// An op with the floating ops behind it, as far as stored tensors and members.
@@ -78,6 +80,13 @@ Group *Grouper::groupOf(Value value) const {
   return found == result.members.end() ? nullptr : found->second.group;
 }
 
+static SmallVector<Operation *> latestFirst(const Tree &tree) {
+  SmallVector<Operation *> ops(tree.ops.getArrayRef());
+  llvm::sort(ops,
+             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
+  return ops;
+}
+
 Tree Grouper::treeOf(Operation *op) const {
   Tree tree;
   tree.ops.insert(op);
@@ -92,13 +101,10 @@ Tree Grouper::treeOf(Operation *op) const {
   // Ops that pick their own index share nothing that they read.
   constexpr int64_t ceiling = 1 << 20;
   DenseMap<Value, int64_t> reads{{op->getResult(0), 1}}, shared;
-  SmallVector<Operation *> ops(tree.ops.getArrayRef());
-  llvm::sort(ops,
-             [](Operation *a, Operation *b) { return b->isBeforeInBlock(a); });
   auto timesRead = [&](Value value) {
     return std::min(reads[value] + shared[value], ceiling);
   };
-  for (Operation *part : ops) {
+  for (Operation *part : latestFirst(tree)) {
     int64_t times = timesRead(part->getResult(0));
     tree.instructions += times * std::min(elementCost(part), ceiling);
     for (Value operand : part->getOperands()) {
@@ -174,11 +180,51 @@ bool Grouper::isBetterLeftToConsumer(Operation *op, const Tree &tree) const {
     return false;
   if (isa<ReduceOp>(consumers.front()))
     return true;
-  bool isShared = false;
-  forEachConsumer(computed.front(), [&](OpOperand &use) {
-    isShared |= !tree.ops.contains(use.getOwner());
-  });
-  return isShared && isElementwise(consumers.front());
+  return isElementwise(consumers.front()) &&
+         anyConsumer(computed.front(), [&](OpOperand &use) {
+           return !tree.ops.contains(use.getOwner());
+         });
+}
+
+/// Whether a reshape, on top of those in its tree, reads at too long an index.
+static bool scramblesIndex(Operation *op, const Tree &tree) {
+  if (!isa<ReshapeOp>(op) ||
+      llvm::count_if(tree.ops, llvm::IsaPred<ReshapeOp>) < 3)
+    return false;
+  // Where paths meet, the longest index stands for them all.
+  DenseMap<Value, Index> indices;
+  for (Operation *part : latestFirst(tree)) {
+    Value value = part->getResult(0);
+    Index index =
+        indices.try_emplace(value, identityIndex(shapeOf(value))).first->second;
+    if (isView(part))
+      index = inputIndex(part, index);
+    if (lengthOf(index) > longestIndex)
+      return true;
+    for (Value operand : part->getOperands())
+      if (rankOf(operand) == std::ssize(index) &&
+          lengthOf(index) > lengthOf(indices.lookup(operand)))
+        indices[operand] = index;
+  }
+  return false;
+}
+
+/// Whether the tree's code would be too long. An op is emitted once for each
+/// index that it is read at, so a chain of stencils doubles at every step.
+static bool unfoldsTooFar(const Tree &tree) {
+  // An op, and the place in this list of the reader that made its index.
+  llvm::SmallSetVector<std::pair<Operation *, size_t>, 32> copies;
+  copies.insert({tree.ops.front(), mostFloatingCopies});
+  for (size_t next = 0; next < copies.size(); ++next) {
+    if (copies.size() > mostFloatingCopies)
+      return true;
+    auto [op, maker] = copies[next];
+    for (Value operand : op->getOperands())
+      if (!tree.leaves.contains(operand) && !matchSplat(operand))
+        copies.insert(
+            {operand.getDefiningOp(), isElementwise(op) ? maker : next});
+  }
+  return false;
 }
 
 bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
@@ -221,7 +267,9 @@ void Grouper::place(Operation *op) {
 
   bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
                   tree.ops.size() <= mostFloatingOps * (isView(op) ? 2 : 1) &&
-                  (tree.leaves.size() <= mostFloatingInputs || isView(op));
+                  (tree.leaves.size() <= mostFloatingInputs || isView(op)) &&
+                  !scramblesIndex(op, tree) &&
+                  (isView(op) || !unfoldsTooFar(tree));
   if (mayFloat && isFree(op, tree))
     return;
   bool isCheap = mayFloat && isCheaperToRepeat(op, tree);
@@ -320,7 +368,8 @@ Refusal Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
   SmallVector<Index, 2> candidates;
   if (domainOf(op) == group.domain)
     candidates.push_back(identityIndex(group.domain));
-  if (std::optional<Index> forward = forwardIndex(op, tree, group))
+  if (std::optional<Index> forward = forwardIndex(op, tree, group);
+      forward && lengthOf(*forward) <= longestIndex)
     candidates.push_back(*forward);
   for (const Index &candidate : candidates)
     if (readsInStep(op, candidate, tree, group)) {

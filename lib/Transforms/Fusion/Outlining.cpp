@@ -15,11 +15,11 @@ namespace atlas {
 static Type storedElement(Value value, const Group &group) {
   Type element = elementTypeOf(value);
   bool widens = isNarrow(element) && isa_and_present<ReduceOp>(group.leader) &&
-                elementCount(value) != product(group.domain);
-  forEachConsumer(value, [&](OpOperand &use) {
-    widens &= !isAnchor(use.getOwner()) &&
-              !isa<CustomOp, func::ReturnOp>(use.getOwner());
-  });
+                elementCount(value) != product(group.domain) &&
+                !anyConsumer(value, [](OpOperand &use) {
+                  return isAnchor(use.getOwner()) ||
+                         isa<CustomOp, func::ReturnOp>(use.getOwner());
+                });
   return widens ? Float32Type::get(value.getContext()) : element;
 }
 

@@ -1,14 +1,13 @@
 //===- Plan.cpp - Places the tensors that pass between segments -----------===//
 
 #include "atlas/Analysis/Plan.h"
+#include "../Planning/Placement.h"
 #include "atlas/Dialect/ControlOps.h"
 #include "atlas/Transforms/Passes.h"
 
 #include "mlir/IR/Builders.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/TypeSwitch.h"
-
-#include <map>
 
 using namespace mlir;
 
@@ -115,31 +114,21 @@ void SegmentPlanner::keep(Value value) {
       llvm::alignTo(byteCount(value).upperBound(), bufferAlignment));
 }
 
-/// Gives each buffer the lowest free offset from `start`, and returns the end.
+/// Gives each buffer an offset from `start` up, and returns the end.
 int64_t SegmentPlanner::place(int64_t start) {
   auto order = llvm::to_vector(
       llvm::make_pointer_range(llvm::make_second_range(buffers)));
   llvm::stable_sort(order, [](const Buffer *a, const Buffer *b) {
     return a->life.first < b->life.first;
   });
-  std::multimap<int64_t, const Buffer *> live;
-  int64_t end = start;
-  for (Buffer *buffer : order) {
-    std::erase_if(live, [&](const auto &entry) {
-      return entry.second->life.last < buffer->life.first;
-    });
-    int64_t bytes = buffer->bytes;
-    buffer->offset = start;
-    for (auto [offset, other] : live) {
-      if (offset < buffer->offset + buffer->bytes)
-        buffer->offset = std::max(buffer->offset, offset + other->bytes);
-      bytes += other->bytes;
-    }
-    live.emplace(buffer->offset, buffer);
-    end = std::max(end, buffer->offset + buffer->bytes);
-    peak = std::max(peak, bytes);
-  }
-  return end;
+  Placement placement =
+      placeBuffers(llvm::map_to_vector(order, [](const Buffer *buffer) {
+        return Lifetime{buffer->bytes, buffer->life.first, buffer->life.last};
+      }));
+  for (auto [buffer, offset] : llvm::zip_equal(order, placement.offsets))
+    buffer->offset = start + offset;
+  peak = placement.lowerBound;
+  return start + placement.bytes;
 }
 
 ArrayAttr SegmentPlanner::placesOf(Operation *op) {

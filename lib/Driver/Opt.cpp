@@ -1,0 +1,90 @@
+//===- Opt.cpp - atlas-opt ------------------------------------------------===//
+//
+// This is mlir-opt, except that no pass sees a function which atlas-compile
+// would refuse.
+//
+//===----------------------------------------------------------------------===//
+
+#include "Opt.h"
+
+#include "Loading.h"
+#include "Registry.h"
+#include "atlas/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "mlir/Support/FileUtilities.h"
+#include "mlir/Tools/mlir-opt/MlirOptMain.h"
+#include "mlir/Transforms/Passes.h"
+#include "llvm/Support/InitLLVM.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/ToolOutputFile.h"
+
+using namespace mlir;
+
+namespace atlas {
+namespace {
+
+/// Runs the passes that were asked for, if every function suits them.
+struct CheckedPipeline : PassWrapper<CheckedPipeline, OperationPass<>> {
+  MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckedPipeline)
+
+  explicit CheckedPipeline(const OpPassManager &passes) : passes(passes) {}
+
+  void getDependentDialects(DialectRegistry &registry) const override {
+    passes.getDependentDialects(registry);
+  }
+  void runOnOperation() override {
+    WalkResult checked = getOperation()->walk([](func::FuncOp function) {
+      return WalkResult(checkFunction(function));
+    });
+    if (checked.wasInterrupted() || failed(runPipeline(passes, getOperation())))
+      signalPassFailure();
+  }
+
+  OpPassManager passes;
+};
+
+} // namespace
+
+static MlirOptMainConfig configure() {
+  MlirOptMainConfig given = MlirOptMainConfig::createFromCLOptions();
+  return MlirOptMainConfig(given).setPassPipelineSetupFn(
+      [given](PassManager &passes) {
+        if (failed(given.setupPassPipeline(passes)))
+          return failure();
+        if (!passes.empty()) {
+          auto checked = std::make_unique<CheckedPipeline>(passes);
+          passes.clear();
+          passes.addPass(std::move(checked));
+        }
+        return success();
+      });
+}
+
+int runOpt(int argc, char **argv) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  registerPasses();
+  registerCSEPass();
+  auto [source, destination] =
+      registerAndParseCLIOptions(argc, argv, "Runs ATLAS's passes\n", registry);
+  MlirOptMainConfig config = configure();
+  if (config.shouldShowDialects() || config.shouldListPasses())
+    return asMainReturnCode(
+        MlirOptMain(argc, argv, source, destination, registry));
+
+  llvm::InitLLVM llvm(argc, argv);
+  std::string error;
+  std::unique_ptr<llvm::MemoryBuffer> input = openInputFile(source, &error);
+  std::unique_ptr<llvm::ToolOutputFile> output =
+      input ? openOutputFile(destination, &error) : nullptr;
+  if (!output) {
+    llvm::errs() << error << '\n';
+    return 1;
+  }
+  if (failed(MlirOptMain(output->os(), std::move(input), registry, config)))
+    return 1;
+  output->keep();
+  return 0;
+}
+
+} // namespace atlas

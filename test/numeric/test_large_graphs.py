@@ -1,0 +1,78 @@
+"""Deep and wide graphs: the right numbers, at a cost that grows as the graph does."""
+
+import re
+
+import numpy as np
+import onnx
+import pytest
+
+from harness import build, compile_confined, draw_inputs, ints, succeed
+from large_graphs import SHAPES, make
+
+
+def check(backend, name, size, flags="--precision fp32"):
+    model = make(name, size)
+    dimensions = " --dim batch=1:4" if "batch" in str(model.graph.input[0]) else ""
+    artifact = backend.compile(model, flags + dimensions)
+    artifact.check(draw_inputs(model, batch=3))
+    return artifact
+
+
+@pytest.mark.sampled(8)
+@pytest.mark.parametrize("name", SHAPES)
+def test_numbers(backend, name):
+    check(backend, name, 100)
+
+
+@pytest.mark.long
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("name", ["towers", "skips"])
+def test_thousands_of_live_tensors(backend, name):
+    """Too many to compare in pairs, and launches that wait for others from thousands of places before."""
+    summary = check(backend, name, 14_000).summary
+    assert summary["workspace_bytes"] <= 1.1 * summary["workspace_lower_bound_bytes"]
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_more_siblings_than_one_product_takes(backend):
+    check(backend, "heads", 3 * 130)
+
+
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize(("start", "end"), [(1, -1), (-40, -1), (1, 90), (-45, 999), (-50, 80)])
+def test_crops_of_a_dimension(backend, start, end):
+    """A slice's formula has its input's extent in several places, unless care is taken."""
+    steps = 30 if start > 0 or not 0 < end < 100 else 3
+    nodes = " ".join(f"x{i + 1} = Slice(x{i}, a, b)" for i in range(steps))
+    model = build(f"(float[n] x0) => (float[] x{steps}) {{ {nodes} }}", a=ints(start), b=ints(end))
+    artifact = backend.compile(model, "--dim n=1:100")
+    for n in (1, 31, 44, 61, 100):
+        artifact.check(draw_inputs(model, n=n))
+
+
+def test_chains_share_one_copy_of_a_weight(tmp_path):
+    onnx.save(make("products", 100), tmp_path / "model.onnx")
+    listing = succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "mlir")
+    uses = re.findall(r"dense_resource<(.*packed.*?)>", listing)
+    assert len(uses) > 50 and len(set(uses)) == 1
+
+
+@pytest.mark.long
+@pytest.mark.backends("cpu", "cuda")
+def test_fifty_thousand_nodes_run(backend):
+    check(backend, "network", 50_000)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("target", ["cpu_native", "sm_90"])
+@pytest.mark.parametrize("name", SHAPES)
+def test_cost_is_about_linear(tmp_path, name, target):
+    # Each step of this one has a kernel of its own, which is linear but takes an hour.
+    flags = ["--emit", "mlir"] if name == "pieces" else []
+    costs = []
+    for size in (12_500, 50_000):
+        status, messages, seconds, peak = compile_confined(tmp_path, make(name, size), "--target", target, *flags)
+        assert status == 0, messages
+        print(f"{name} for {target}: {size} nodes in {seconds:.1f} s and {peak >> 20} MiB")
+        costs.append(np.array([seconds, peak]))
+    assert (costs[1] < 7 * costs[0]).all()
