@@ -106,6 +106,7 @@ TEST(Api, RefusesNullPointersAndUnknownDevices) {
   }
   for (const char *device : {"tpu", "cuda:", "cuda:-1", "cuda:0x"})
     EXPECT_ERROR(Model(ModuleBuilder().bytes(), device), "unknown device");
+  EXPECT_ERROR(Model(ModuleBuilder().bytes(), ","), "list of devices is empty");
 }
 
 TEST(Plan, AnEmptyStepPassesItsDependenciesOn) {
