@@ -11,7 +11,7 @@ namespace {
 class DeepMemory {
 public:
   /// `weights` are W1, b1, W2, b2 and Wres. They are used as `operands`.
-  DeepMemory(const Call &call, const Tensors &weights, Type operands);
+  DeepMemory(std::string activation, const Tensors &weights, Type operands);
 
   Tensor read(const Tensor &x) const { return output(x, activate(inner(x))); }
   /// The Omega rule's loss, and then its gradient by each weight.
@@ -52,9 +52,14 @@ struct Muon {
 
 } // namespace
 
-DeepMemory::DeepMemory(const Call &call, const Tensors &weights, Type operands)
-    : activation(call.choice("activation", {"gelu", "relu", "silu"})),
-      operands(operands), w1(weights[0].convert(operands)), b1(weights[1]),
+static std::string activationOf(const Call &call) {
+  return call.choice("activation", {"gelu", "relu", "silu"});
+}
+
+DeepMemory::DeepMemory(std::string activation, const Tensors &weights,
+                       Type operands)
+    : activation(std::move(activation)), operands(operands),
+      w1(weights[0].convert(operands)), b1(weights[1]),
       w2(weights[2].convert(operands)), b2(weights[3].convert(operands)),
       residual(weights[4].convert(operands)) {
   require(w1.rank() == 2 && w2.rank() == 2, "w1 and w2 must be matrices");
@@ -117,7 +122,7 @@ static DeepMemory memoryOfInputs(const Request &request, size_t first,
   Tensors weights;
   for (size_t position : llvm::seq(first, request.inputs.size()))
     weights.push_back(request.floats(position, "weights", 0));
-  return {request, weights, operands};
+  return {activationOf(request), weights, operands};
 }
 
 static Tensors deepMemory(Request &request) {
@@ -174,6 +179,8 @@ static Tensors memoryStep(Request &request) {
           "the queries and the keys differ in type");
   int64_t hidden = request.count("hidden"), length = request.count("window");
   int64_t degree = request.integer("degree", 1, 4, 3);
+  // A mistake in an option must not leave any state behind.
+  std::string activation = activationOf(request);
   Muon muon(request);
 
   const GraphBuilder &graph = request.graph;
@@ -187,7 +194,7 @@ static Tensors memoryStep(Request &request) {
                   parameters.get(names[4], {in, out}, in)};
   for (auto [name, weight] : llvm::zip_equal(names, weights))
     weight = graph.state(prefix + name, weight);
-  DeepMemory memory(request, weights, operands);
+  DeepMemory memory(activation, weights, operands);
   Tensor recalled = memory.read(powerSum(queries, degree));
 
   keys = slideWindow(prefix + "window.keys", keys, length);

@@ -156,6 +156,15 @@ def test_memory_step(backend, dtype, precision, bound):
     assert np.array_equal(session.get_state()["w1"], weights.w1)
 
 
+def test_a_mistake_leaves_no_state_behind():
+    graph = atlas.GraphBuilder()
+    x, options = graph.input("x", (1, 4, 8)), {"hidden": 4, "window": 4, "seed": 0}
+    with pytest.raises(atlas.Error, match="its activation is 'elu'"):
+        library.memory_step(x, x, x, x[..., 0], activation="elu", **options)
+    graph.output("y", x)
+    assert "w1" not in str(graph)
+
+
 def bytes_copied(session):
     """To the device and from it: two words of the C API's atlas_counters."""
     words = (ctypes.c_uint64 * 17)(17 * 8)
