@@ -243,3 +243,13 @@ def test_formulas_are_checked(tmp_path):
     assert_refused(tmp_path, model, "defined by itself", flags="--dim a=b+1 --dim b=2*a")
     assert_refused(tmp_path, model, "'c'", "no such dimension", flags="--dim a=c")
     assert_refused(tmp_path, model, "past+seq", flags="--dim a=b+", status=2)
+
+
+@pytest.mark.parametrize("element", ["float", "float16"])
+def test_sums_of_no_terms_read_nothing(backend, element):
+    model = build(
+        f"""({element}[40,k] a, {element}[k,40] b, {element}[1,k] c, {element}[8,k] d)
+            => ({element}[40,40] y, {element}[1,8] z) {{ y = MatMul(a, b) z = Gemm<transB=1>(c, d) }}"""
+    )
+    artifact = backend.compile(model, "--dim k=0:512")
+    artifact.check(draw_inputs(model, k=0), [np.zeros((40, 40)), np.zeros((1, 8))])

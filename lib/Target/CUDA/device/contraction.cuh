@@ -60,7 +60,7 @@ struct TileOrder {
 /// to true for a static extent that the tiles divide.
 template <int TileSize>
 ATLAS_DEVICE bool isInside(int index, int extent) {
-  return extent % TileSize == 0 || index < extent;
+  return (extent > 0 && extent % TileSize == 0) || index < extent;
 }
 
 /// `index`, or the last vector's if that is outside. Loads at a clamped index
