@@ -20,13 +20,18 @@ static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
 
 /// Whether `op` multiplies f32 operands that need not keep their precision.
 static bool mayLosePrecision(Operation *op) {
-  auto matmul = dyn_cast<MatmulOp>(op);
+  if (!isAnchor(op) || !elementTypeOf(op->getOperand(0)).isF32())
+    return false;
   // An outer product gains nothing from tensor cores. It is how rotary
   // embeddings make their angles, of which a rounding can be a large part of a
   // turn.
-  if (matmul && (matmul.getStrict() || shapeOf(matmul.getLhs()).back() == 1))
-    return false;
-  return isAnchor(op) && elementTypeOf(op->getOperand(0)).isF32();
+  bool isOuter = shapeOf(op->getOperand(0)).back() == 1;
+  if (auto matmul = dyn_cast<MatmulOp>(op))
+    return !isOuter && !matmul.getStrict();
+  // Nor do distances, whose points may be far larger than their differences.
+  if (auto attention = dyn_cast<AttentionOp>(op))
+    return !isOuter && !attention.getDistances();
+  return true;
 }
 
 static Value castAfter(Value value, Type element) {

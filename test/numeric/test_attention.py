@@ -238,6 +238,36 @@ def test_gaussian_kernel(backend, precision):
     check(backend, model, precision, kernels=2)
 
 
+def test_angles_from_an_outer_product_stay_exact(backend):
+    backend.check(
+        "(float[256,1] p) => (float[256,32] y) { a = MatMul(p, f) c = Cos(a) y = MatMul(c, w) }",
+        flags="--precision fp16",
+        given=[np.linspace(0, 8000, 256)[:, None]],
+        f=np.float32(1e4 ** -np.linspace(0, 1, 128)[None]),
+        w=normal(128, 32),
+    )
+
+
+def test_points_are_not_rounded_before_their_distances(backend):
+    backend.check(
+        """(float[64,1,3] x, float[1,64,3] z, float[64,8] v) => (float[64,8] y) {
+            d = Sub(x, z) s = Mul(d, d) r = ReduceSum<keepdims=0>(s, axis) n = Neg(r) e = Exp(n) y = MatMul(e, v) }""",
+        flags="--precision fp16",
+        given=[1000 + normal(64, 1, 3), 1000 + normal(1, 64, 3)],
+        axis=ints(2),
+    )
+
+
+def test_a_scale_keeps_its_operand_in_range(backend):
+    backend.check(
+        """(float[8,16] q, float[16,24] k, float[24,8] v) => (float[8,8] y) {
+            a = Mul(q, small) s = MatMul(a, k) p = Softmax(s) y = MatMul(p, v) }""",
+        flags="--precision fp16",
+        given=[normal(8, 16, scale=5e4), normal(16, 24, scale=0.1)],
+        small=np.float32(1e-4),
+    )
+
+
 def random_features(points, features):
     return build(
         f"""(float16[{points},16] x, float16[{points},8] v) => (float16[{points},8] y) {{

@@ -255,6 +255,12 @@ private:
     std::optional<Scaled> scaled = matchScaled(value);
     if (!scaled || !value.hasOneUse())
       return value;
+    // An f32 operand may yet be narrowed, and its factor may be what keeps it
+    // in range.
+    constexpr double farthest = 32;
+    if (double size = std::abs(scaled->factor);
+        elementTypeOf(value).isF32() && std::max(size, 1 / size) > farthest)
+      return value;
     scale *= scaled->factor;
     return scaled->input;
   }
