@@ -96,7 +96,7 @@ def PrecisionPass : Atlas_Pass<"precision"> {
     `tf32` keeps the model's types and allows TF32. `fp32` widens narrow tensors
     and allows no approximation. `fp16` and `bf16` narrow the operands of `f32`
     contractions, and the other uses of those tensors; sums, statistics and masks
-    stay `f32`, as does a contraction with a weight that would overflow. Outside
+    stay `f32`, as does a contraction with weights out of the type's range. Outside
     `fp32`, functions whose results only reach narrow tensors become `approximate`.
     The nodes that the function lists as `atlas.keep_fp32` are treated as in `fp32`.
   }];

@@ -142,27 +142,30 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
 // fp16 and bf16
 //===----------------------------------------------------------------------===//
 
-/// Whether `value` is made of constants, one of which is finite but too large.
-static bool wouldOverflow(Value value, FloatType narrow) {
+/// Whether `value` is made of constants, one of which has an element that is
+/// finite but too large, or has only elements that would lose their digits.
+static bool isOutOfRange(Value value, FloatType narrow) {
   Operation *op = stripViews(value).getDefiningOp();
   if (isa_and_present<ConcatOp, MaterializeOp>(op))
     return llvm::any_of(op->getOperands(), [&](Value part) {
-      return isConstantView(part) && wouldOverflow(part, narrow);
+      return isConstantView(part) && isOutOfRange(part, narrow);
     });
   auto constant = dyn_cast_if_present<ConstantOp>(op);
   if (!constant)
     return false;
-  float largest =
-      APFloat::getLargest(narrow.getFloatSemantics()).convertToFloat();
   ConstantData data(constant);
   const char *bytes = data.bytes().data();
+  float most = 0;
   for (int64_t offset = 0; offset < data.size(); ++offset) {
     float element = 0;
     std::memcpy(&element, bytes + offset * sizeof element, sizeof element);
-    if (std::abs(element) > largest && std::isfinite(element))
-      return true;
+    if (std::abs(element) > most && std::isfinite(element))
+      most = std::abs(element);
   }
-  return false;
+  const llvm::fltSemantics &format = narrow.getFloatSemantics();
+  return most > APFloat::getLargest(format).convertToFloat() ||
+         (most > 0 &&
+          most < APFloat::getSmallestNormalized(format).convertToFloat());
 }
 
 static void narrowContractions(func::FuncOp function, FloatType narrow,
@@ -171,7 +174,7 @@ static void narrowContractions(func::FuncOp function, FloatType narrow,
   for (Operation *op : opsOf(function)) {
     if (!mayLosePrecision(op) || kept.contains(op) ||
         llvm::any_of(factorsOf(op), [&](OpOperand &factor) {
-          return wouldOverflow(factor.get(), narrow);
+          return isOutOfRange(factor.get(), narrow);
         }))
       continue;
     TensorBuilder b(op);

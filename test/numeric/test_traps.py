@@ -200,6 +200,30 @@ KINDRED = {
         "(int64[2] a) => (int64[] s, bool[] e) { t = Add(a, one) s = ReduceSum(t) e = Equal(a, t) }",
         {"given": [[2**60, 3]], "one": np.int64(1), "expect": [ints(2**60 + 5), np.array([False, False])]},
     ),
+    "weights_too_small_for_fp16": (
+        "(float[4,64] x) => (float[] y) { y = MatMul(x, w) }",
+        {"w": normal(64, 32, scale=1e-8), "flags": "--precision fp16"},
+    ),
+    "norms_of_large_fp16": (
+        "(float16[2,256] x) => (float16[] y, float16[] z) { y = ReduceL2(x, last) z = LpNormalization(x) }",
+        {"last": ints(-1), "given": [normal(2, 256, scale=300)], "flags": ""},
+    ),
+    "log_sum_exp_of_infinities": (
+        "(float[2,2] x) => (float[] y) { y = ReduceLogSumExp<keepdims=0>(x, last) }",
+        {"last": ints(-1), "given": [[[-np.inf, -np.inf], [np.inf, 1]]], "expect": [floats(-np.inf, np.inf)]},
+    ),
+    "exclusive_sum_past_an_infinity": (
+        "(float[4] x) => (float[] y) { y = CumSum<exclusive=1>(x, axis) }",
+        {"axis": np.int32(0), "given": [[1, 2, np.inf, 3]], "expect": [floats(0, 1, 3, np.inf)]},
+    ),
+    "scores_with_a_negative_scale": (
+        "(float[2,40,16] q, float[2,16,40] k, float[2,40,16] v) => (float[] y) { s = MatMul(q, k) t = Mul(s, c) p = Softmax(t) y = MatMul(p, v) }",
+        {"c": f32(-0.5)},
+    ),
+    "siblings_with_a_bias_for_each_row": (
+        "(float[8,8] x) => (float[] y, float[] z) { s = MatMul(x, w) y = Add(s, b) t = MatMul(x, u) z = Add(t, c) }",
+        {"w": normal(8, 8), "u": normal(8, 8), "b": normal(8, 1), "c": normal(8)},
+    ),
     "cast_through_bool": (
         "(float[3] x) => (float[] y) { b = Cast<to=9>(x) y = Cast<to=1>(b) }",
         {"given": [[0, -0.25, 7]]},
