@@ -12,6 +12,7 @@ atlas_add_library(AtlasTransforms
     FuseNorms.cpp
     Fusion/Grouping.cpp
     Fusion/Outlining.cpp
+    Fusion/Sharing.cpp
     GroupLaunches.cpp
     GrowState.cpp
     HoistSlices.cpp

@@ -1,6 +1,7 @@
 //===- Fuse.cpp - Groups ops into fusions ---------------------------------===//
 
 #include "Fusion/Grouping.h"
+#include "Fusion/Sharing.h"
 #include "Rewriting.h"
 
 using namespace mlir;
@@ -33,6 +34,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
       return signalPassFailure();
     if (function.isExternal() || !function.getOps<FusionOp>().empty())
       return;
+    storeVaryingNumbers(function);
     eraseUnusedOps(function);
     copyAliasedOutputs(function.front().getTerminator());
     Grouping grouping = groupOps(function, *device, remarks);

@@ -34,6 +34,14 @@ def test_thousands_of_live_tensors(backend, name):
 
 
 @pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize(("name", "size"), [("pieces", 900), ("elementwise", 3300)])
+def test_steps_that_differ_in_a_number_share_kernels(backend, name, size):
+    artifact = check(backend, name, size)
+    plan = succeed("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", backend.target, "--emit", "plan")
+    assert 0 < len(set(re.findall(r"^ *\d+  (\w+)", plan, re.MULTILINE))) < 10
+
+
+@pytest.mark.backends("cpu", "cuda")
 def test_more_siblings_than_one_product_takes(backend):
     check(backend, "heads", 3 * 130)
 
@@ -67,11 +75,9 @@ def test_fifty_thousand_nodes_run(backend):
 @pytest.mark.parametrize("target", ["cpu_native", "sm_90"])
 @pytest.mark.parametrize("name", SHAPES)
 def test_cost_is_about_linear(tmp_path, name, target):
-    # Each step of this one has a kernel of its own, which is linear but takes an hour.
-    flags = ["--emit", "mlir"] if name == "pieces" else []
     costs = []
     for size in (12_500, 50_000):
-        status, messages, seconds, peak = compile_confined(tmp_path, make(name, size), "--target", target, *flags)
+        status, messages, seconds, peak = compile_confined(tmp_path, make(name, size), "--target", target)
         assert status == 0, messages
         print(f"{name} for {target}: {size} nodes in {seconds:.1f} s and {peak >> 20} MiB")
         costs.append(np.array([seconds, peak]))

@@ -99,7 +99,7 @@ bool WeightPacker::roundsToTF32(MatmulOp product) const {
   return product.getTf32() && target.capability >= 80;
 }
 
-PackedWeights WeightPacker::findForm(MatmulOp product) const {
+PackedWeights WeightPacker::findForm(MatmulOp product) {
   Value rhs = product.getRhs();
   PackedWeights form{shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
                      elementTypeOf(rhs), elementTypeOf(rhs)};
@@ -116,7 +116,13 @@ PackedWeights WeightPacker::findForm(MatmulOp product) const {
   // The sums are scaled too, so weights are only raised, and only so far.
   constexpr int largestShift = 24;
   int shift = std::max(leastHalfExponent - least, 0);
+  // The shift is part of a kernel's code. Among hundreds of layers, one that
+  // has served before spares most of their kernels.
+  constexpr size_t manyPackings = 128;
+  if (packings.size() > manyPackings && most + usualShift <= mostHalfExponent)
+    shift = std::max(shift, usualShift);
   if (shift <= largestShift && most + shift <= mostHalfExponent) {
+    usualShift = std::max(usualShift, shift);
     form.stored = Float16Type::get(product.getContext());
     form.factor = std::ldexp(1.0, -shift);
   }

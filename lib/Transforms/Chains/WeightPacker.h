@@ -28,7 +28,7 @@ private:
   };
 
   Packing &packingOf(MatmulOp product);
-  PackedWeights findForm(MatmulOp product) const;
+  PackedWeights findForm(MatmulOp product);
   mlir::ElementsAttr rearrange(MatmulOp product,
                                const PackedWeights &form) const;
   bool roundsToTF32(MatmulOp product) const;
@@ -41,6 +41,8 @@ private:
                             int64_t, unsigned>,
                  Packing>
       packings;
+  /// The largest power of two that weights have been scaled by.
+  int usualShift = 0;
 };
 
 } // namespace atlas
