@@ -225,6 +225,7 @@ private:
   bool advance();
   void dropNeedless();
   bool fitTable();
+  void suggestRange();
 
   MLIRContext &context;
   StringRef path;
@@ -314,6 +315,27 @@ bool Search::fitTable() {
   return true;
 }
 
+/// A range that was given is never narrowed, but the refusal can say how to.
+void Search::suggestRange() {
+  ImportOptions open = optionsWith(assumed);
+  open.dimensions.clear();
+  for (const Assumption &guess :
+       guessAssumptions(best.operandShapes, best.extents, open))
+    if (const auto *range = std::get_if<DimensionRange>(&guess.value);
+        range && given.dimensions.contains(guess.name)) {
+      Assumptions more = assumed;
+      more.emplace_back(guess, best.diagnostics.back().getLocation());
+      if (Attempt next = attempt(more);
+          !next.module && next.progress <= best.progress)
+        continue;
+      best.diagnostics.back().attachNote()
+          << llvm::formatv("this node takes --dim {0}={1}:{2}", guess.name,
+                           range->min, range->max)
+                 .str();
+      return;
+    }
+}
+
 OwningOpRef<ModuleOp> Search::run() {
   best = attempt(assumed);
   while (!best.module && advance()) {
@@ -329,6 +351,8 @@ OwningOpRef<ModuleOp> Search::run() {
                                best.diagnostics.back().getLocation();
                       }) != 0)
     best = attempt(assumed);
+  if (!best.module)
+    suggestRange();
   for (const auto &[assumption, node] : assumed)
     context.getDiagEngine().emit(assumption.warning(node));
   for (Diagnostic &diagnostic : best.diagnostics)

@@ -193,6 +193,8 @@ def test_an_assumed_range_ends_with_its_table(backend):
     assert "'seq' is from 1 to 77" in message
     assert "512" not in message
     artifact.check([normal(1, 77)])
+    refusal = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--dim", "seq=1:100").stderr
+    assert "note: this node takes --dim seq=1:77" in refusal
 
 
 POSITIONS = {"table": normal(77, 4), "origin": np.int64(0), "step": np.int64(1), **NUMBERS}
