@@ -142,9 +142,8 @@ Status Recording::addNode(const Copy &copy, CUgraphNode &node) const {
                     program->gpu().context());
 }
 
-/// Edges go in one at a time. Given several of different kinds in one call, the
-/// driver (580, on an H100) starts a copy before the kernel that it waits for
-/// has ended.
+/// Edges go in one at a time. Given several, driver 580 makes them all of the
+/// first one's kind, and a copy then starts before its source has been written.
 Status Recording::addEdges() const {
   for (size_t i = 0; i < commands.size(); ++i) {
     for (uint32_t earlier : commands[i].after) {

@@ -232,8 +232,9 @@ CUresult cuGraphAddDependencies(CUgraph, const CUgraphNode *from,
                                 const CUgraphNode *to,
                                 const CUgraphEdgeData *data, size_t count) {
   return enter(Call::Work, [&](Device &device) {
+    // As the real driver does, this gives every edge the first one's kind.
     for (size_t i = 0; i < count; ++i)
-      if (CUresult error = addEdge(device, *from[i], *to[i], data[i]))
+      if (CUresult error = addEdge(device, *from[i], *to[i], data[0]))
         return error;
     return CUDA_SUCCESS;
   });
