@@ -24,27 +24,51 @@ LIMITS = {
     "Conv ConvTranspose DeformConv": "The filter has a fixed shape.",
     "DFT STFT": "O(n log n) for any length, which may be a dimension. A fixed power of two from 64 runs on the chip.",
     "Dropout": "Inference only, or a ratio of 0.",
+    "DynamicQuantizeLinear": "A tensor of zeros gets a scale of 1, as in ONNX Runtime.",
+    "GRU LSTM RNN": "A sequence of length 0 ends in a state of zeros, as in ONNX Runtime.",
     "Gather GatherElements GatherND": "An index that is out of range at run time is clamped; `--checked` reports it.",
-    "If": "The branches agree in type and rank.",
-    "Loop": "Variables keep their type and rank, and stacked outputs their shape.",
-    "MaxUnpool": "The indices count through the shape that the attributes imply. `output_shape` only pads that.",
+    "If": "The branches agree in type and rank. Where PyTorch squeezes a dimension only if it is 1, it is assumed to "
+    "be 2 or more.",
+    "LayerNormalization": "Also in earlier opsets, where ONNX Runtime's optimiser puts it.",
+    "Loop": "Variables keep their type and rank, and stacked outputs their shape. The body's condition counts even "
+    "where the loop has no `cond`, as in ONNX Runtime.",
+    "MaxUnpool": "Indices that the model computes count through `output_shape`, as in ONNX Runtime. Those that are an "
+    "input or a constant count through the shape that the attributes imply, which it only pads, as in ONNX's "
+    "reference.",
     "NonMaxSuppression": "One iteration of a loop for each box that a class keeps; all images and classes share it.",
+    "OneHot": "A negative index counts from the end, in opset 9 too.",
     "OptionalGetElement OptionalHasElement": "Of a tensor, or of an input that is left out.",
-    "Resize": "A scale is read as the simplest fraction that rounds to it. Antialiasing, cropping and "
-    "`keep_aspect_ratio_policy` need fixed sizes.",
+    "QuantizeLinear": "Without `precision`, it divides in `float` where the input and the scale differ in type.",
+    "Resize": "A scale is read as the simplest fraction that rounds to it. Antialiasing, cropping, "
+    "`keep_aspect_ratio_policy` and scales that are computed from a size need fixed sizes. "
+    "See [below](#resizing-by-scales).",
     "RoiAlign": "With `sampling_ratio=0`, a region is at most 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Updates out of range are dropped. Of those that collide, the last wins.",
-    "Slice": "With bounds of `i` and `i + n` that are data, the run fails unless all n elements exist.",
-    "Squeeze": "With no axes given, no extent may be a dimension that can be 1.",
+    "Slice": "With bounds of `i` and `i + n` that are data, the length comes from data. If n is 1, or a later node "
+    "needs the length to be fixed, the run fails unless all n elements exist.",
+    "Split": "A run fails if equal parts do not divide its dimension.",
+    "Squeeze": "A dimension that it names is assumed to be 1, and any other size is checked by the run. With no axes "
+    "given, no extent may be a dimension that can be 1.",
     "TfIdfVectorizer": "Of integers. It compares every n-gram of the pool with every position.",
     "TopK": "Stable. NaN is the largest value.",
     "com.microsoft.Attention": "No `do_rotary`, shared buffers or masks of rank 4.",
-    "com.microsoft.GroupQueryAttention": "No quantised caches.",
+    "com.microsoft.GroupQueryAttention": "No quantised caches or `qk_output`.",
     "com.microsoft.MatMulNBits": "4 or 8 bits, and no `g_idx`. `accuracy_level` is ignored.",
     "com.microsoft.MultiHeadAttention": "No shared buffers or `cache_indirection`.",
     "com.microsoft.RotaryEmbedding": "No packed batches.",
 }
+
+RESIZING = """
+## Resizing by scales
+
+Where a length times its scale is not whole, ONNX's reference and ONNX Runtime disagree in two cases. Neither arises
+with `sizes`.
+
+- With `align_corners`, ONNX Runtime and PyTorch align to the length rounded down, and so does ATLAS up to opset 18.
+  From opset 19, ONNX aligns to the length before rounding. ATLAS follows that, with a warning.
+- Where no extent changes, as in 5 times 1.1, ONNX Runtime copies the input. ATLAS resamples it, as both do when
+  another extent changes."""
 
 
 def refused(operators: set[str]) -> set[str]:
@@ -72,6 +96,7 @@ def main() -> None:
     print(HEAD, "## Supported\n", "| operator | opsets | notes |", "| --- | --- | --- |", sep="\n")
     for name in sorted(standard - lacking):
         print(f"| {name} | {opsets_of(name)} | {limits.get(name, '')} |")
+    print(RESIZING)
     print("\n## ONNX Runtime's operators\n", "| operator | notes |", "| --- | --- |", sep="\n")
     for name in re.findall(r'^    \{"([\w.]+)",', signatures, re.MULTILINE):
         print(f"| {name} | {limits.get(name, '')} |")

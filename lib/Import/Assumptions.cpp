@@ -26,27 +26,6 @@ mlir::Diagnostic Assumption::warning(mlir::Location node) const {
   return warning;
 }
 
-/// Pairs the extents from the last axis on, as broadcasting does.
-static std::vector<std::pair<Expr, Expr>>
-findMismatches(ArrayRef<Shape> shapes) {
-  constexpr size_t mostOperands = 8;
-  shapes = shapes.take_front(mostOperands);
-  std::vector<std::pair<Expr, Expr>> pairs;
-  auto add = [&](const Expr &a, const Expr &b) {
-    if (a != b && a != 1 && b != 1 && !(a.isConstant() && b.isConstant()))
-      pairs.emplace_back(a, b);
-  };
-  for (auto [position, first] : llvm::enumerate(shapes))
-    for (const Shape &second : shapes.drop_front(position + 1))
-      for (auto [a, b] : llvm::zip(llvm::reverse(first), llvm::reverse(second)))
-        add(a, b);
-  return pairs;
-}
-
-size_t countMismatches(ArrayRef<Shape> shapes) {
-  return findMismatches(shapes).size();
-}
-
 static bool mentions(const Expr &size,
                      llvm::function_ref<bool(const std::string &)> isWanted) {
   bool found = false;
@@ -55,7 +34,19 @@ static bool mentions(const Expr &size,
   return found;
 }
 
-std::vector<Assumption> guessAssumptions(ArrayRef<Shape> shapes,
+/// The range of `extent` without 0 and 1, if that makes `difference` zero.
+static std::optional<DimensionRange> rangeAboveOne(const Expr &extent,
+                                                   const Expr &difference) {
+  const Atom *atom = extent.asAtom();
+  if (!atom || atom->kind != Atom::Dimension || atom->lowerBound > 1 ||
+      atom->upperBound <= 2 ||
+      difference.substitute(
+          extent, Expr::dimension(atom->name, 2, atom->upperBound)) != 0)
+    return std::nullopt;
+  return DimensionRange{2, atom->upperBound};
+}
+
+std::vector<Assumption> guessAssumptions(const Mismatches &mismatches,
                                          const NamedExtents &extents,
                                          const ImportOptions &options) {
   auto isUndeclared = [&](const std::string &name) {
@@ -79,10 +70,16 @@ std::vector<Assumption> guessAssumptions(ArrayRef<Shape> shapes,
       guesses.push_back(
           {name, DimensionRange{extent.lowerBound(), other.upperBound()}});
   };
-  for (const auto &[a, b] : findMismatches(shapes))
-    for (const auto &[name, extent] : llvm::reverse(extents))
-      if (!options.formulas.contains(name) && (extent == a || extent == b))
+  for (const auto &[a, b] : mismatches)
+    for (const auto &[name, extent] : llvm::reverse(extents)) {
+      if (options.formulas.contains(name))
+        continue;
+      if (extent == a || extent == b)
         guess(name, extent, extent == a ? b : a);
+      else if (std::optional range = rangeAboveOne(extent, a - b);
+               range && !options.dimensions.contains(name))
+        guesses.push_back({name, *range});
+    }
 
   // Keep what the user bounded, and sooner tie a dimension than fix it.
   std::ranges::stable_sort(guesses, {}, [&](const Assumption &assumption) {

@@ -3,8 +3,8 @@
 // Exporters often give one dimension two names, or a mask's length a name of
 // its own where it is `past + seq`. And a range that was only assumed may pass
 // the end of a table of positions. The import then fails at a node whose
-// operands disagree. Each guess below would make two of their extents equal;
-// the importer keeps the first that gets it past the node.
+// refusal names the extents that disagree. Each guess below would make two of
+// those equal; the importer keeps the first that gets it past the node.
 //
 // A wrong guess cannot give a wrong number. It only narrows the inputs that the
 // artifact takes, and the runtime checks every extent.
@@ -14,6 +14,7 @@
 #ifndef ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 #define ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 
+#include "Refusal.h"
 #include "atlas/Analysis/IndexChecks.h"
 #include "atlas/Import/Onnx.h"
 
@@ -33,11 +34,8 @@ struct Assumption {
   mlir::Diagnostic warning(mlir::Location node) const;
 };
 
-/// How many pairs of extents disagree among a node's operands.
-size_t countMismatches(llvm::ArrayRef<Shape> shapes);
-
-/// The likeliest first. `shapes` are those of the node's operands.
-std::vector<Assumption> guessAssumptions(llvm::ArrayRef<Shape> shapes,
+/// The likeliest first.
+std::vector<Assumption> guessAssumptions(const Mismatches &mismatches,
                                          const NamedExtents &extents,
                                          const ImportOptions &options);
 

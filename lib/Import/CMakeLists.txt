@@ -2,6 +2,7 @@ find_package(ONNX 1.22 REQUIRED CONFIG)
 
 atlas_add_library(AtlasImport
   SOURCES
+    Agreement.cpp
     Assumptions.cpp
     ContribSchemas.cpp
     Control.cpp
@@ -25,6 +26,7 @@ atlas_add_library(AtlasImport
     Operators/Contractions.cpp
     Operators/Detection.cpp
     Operators/Elementwise.cpp
+    Operators/Fused.cpp
     Operators/GridSample.cpp
     Operators/Indexing.cpp
     Operators/IntegerProducts.cpp

@@ -24,7 +24,8 @@ struct Signature {
   /// is T. See `toSchema` for the types.
   StringRef inputs;
   int outputs;
-  /// Each is `name=default`, which is a float if it has a point, or `name[]`.
+  /// Each is `name=default`, which is a float if it has a point and a string if
+  /// it is in quotes; or a list, `name[]` of integers or `name[.]` of floats.
   StringRef attributes = "";
 };
 } // namespace
@@ -38,11 +39,21 @@ constexpr auto signatures = std::to_array<Signature>({
      "mask_filter_value=-10000.0 do_rotary=0 rotary_embedding_dim=0 "
      "past_present_share_buffer=0"},
     {"com.microsoft.BiasGelu", "A B", 1},
+    {"com.microsoft.DynamicQuantizeMatMul",
+     "A B:Q b_scale b_zero_point?:Q bias?", 1},
     {"com.microsoft.EmbedLayerNormalization",
      "input_ids:I segment_ids?:I word_embedding position_embedding "
      "segment_embedding? gamma beta mask?:I position_ids?:I",
      3, "epsilon=1.0e-12 mask_index_type=0"},
     {"com.microsoft.FastGelu", "X bias?", 1},
+    {"com.microsoft.FusedConv", "X W B? Z?", 1,
+     "auto_pad='NOTSET' dilations[] group=1 kernel_shape[] pads[] strides[] "
+     "activation='' activation_params[.]"},
+    {"com.microsoft.FusedGemm", "A B C?", 1,
+     "alpha=1.0 beta=1.0 transA=0 transB=0 activation='' activation_alpha=0.0 "
+     "activation_beta=0.0 activation_gamma=0.0"},
+    {"com.microsoft.FusedMatMul", "A B", 1,
+     "alpha=1.0 transA=0 transB=0 transBatchA=0 transBatchB=0"},
     {"com.microsoft.Gelu", "X", 1},
     {"com.microsoft.GroupQueryAttention",
      "query key? value? past_key? past_value? seqlens_k:I "
@@ -50,7 +61,10 @@ constexpr auto signatures = std::to_array<Signature>({
      "attention_bias? head_sink?",
      3,
      "num_heads=0 kv_num_heads=0 scale=0.0 softcap=0.0 local_window_size=-1 "
-     "do_rotary=0 rotary_interleaved=0 smooth_softmax=-1"},
+     "do_rotary=0 rotary_interleaved=0 smooth_softmax=-1 qk_output=0 "
+     "k_quant_type='NONE' v_quant_type='NONE' kv_cache_bit_width=0"},
+    {"com.microsoft.MatMulIntegerToFloat",
+     "A:Q B:Q a_scale b_scale a_zero_point?:Q b_zero_point?:Q bias?", 1},
     {"com.microsoft.MatMulNBits", "A B:B scales zero_points?:Z g_idx?:I bias?",
      1, "K=0 N=0 bits=4 block_size=0 accuracy_level=0"},
     {"com.microsoft.MultiHeadAttention",
@@ -75,9 +89,19 @@ static void addAttribute(OpSchema &schema, StringRef text) {
     schema.Attr(name.str(), "", AttributeProto::INTS, /*required=*/false);
     return;
   }
+  if (name.consume_back("[.]")) {
+    schema.Attr(name.str(), "", AttributeProto::FLOATS, /*required=*/false);
+    return;
+  }
+  AttributeProto fallback;
+  if (value.starts_with("'")) {
+    fallback.set_type(AttributeProto::STRING);
+    fallback.set_s(value.trim('\'').str());
+    schema.Attr({name.str(), "", fallback});
+    return;
+  }
   double number = 0;
   llvm::to_float(value, number);
-  AttributeProto fallback;
   fallback.set_type(value.contains('.') ? AttributeProto::FLOAT
                                         : AttributeProto::INT);
   fallback.set_f(static_cast<float>(number));
@@ -98,6 +122,7 @@ static OpSchema toSchema(const Signature &signature) {
   schema.TypeConstraint("T", reals, "").TypeConstraint("V", reals, "");
   schema.TypeConstraint("I", {"tensor(int32)", "tensor(int64)"}, "");
   schema.TypeConstraint("B", {"tensor(uint8)"}, "");
+  schema.TypeConstraint("Q", {"tensor(int8)", "tensor(uint8)"}, "");
   reals.emplace_back("tensor(uint8)");
   schema.TypeConstraint("Z", reals, "");
 

@@ -85,10 +85,17 @@ Tensors BranchBuilder::finish(const Tensors &results) {
   SharedDimensions dimensions;
   SmallVector<Type> types;
   for (auto [a, b] : llvm::zip_equal(first, results)) {
-    require(a.rank() == b.rank() && a.element() == b.element(),
-            "its condition is known only at run time, and its branches give "
-            "{0} and {1}, which differ in type or rank",
-            describe(a), describe(b));
+    if (a.rank() != b.rank() || a.element() != b.element()) {
+      Refusal refusal{llvm::formatv(
+          "its condition is known only at run time, and its branches give "
+          "{0} and {1}, which differ in type or rank",
+          describe(a), describe(b))};
+      // Narrower dimensions may settle a condition on sizes.
+      if (std::optional<Shape> test =
+              Tensor(graph, draft.getCondition()).knownSizes())
+        refusal.mismatches = {{test->front(), 0}, {test->front(), 1}};
+      throw refusal;
+    }
     Shape shape = a.shape();
     for (auto [extent, other] : llvm::zip_equal(shape, b.shape()))
       if (extent != other)

@@ -2,6 +2,7 @@
 
 #include "CustomOps.h"
 
+#include "Agreement.h"
 #include "Text.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
@@ -228,10 +229,13 @@ void CustomDefinition::Application::bindSize(StringRef name,
 void CustomDefinition::Application::bindInput(const Pattern &pattern,
                                               const Tensor &input) {
   Shape shape = input.shape();
-  auto requireFit = [&](bool fits) {
-    require(fits, "an input of {0}{1} does not fit {2} in '{3}'",
-            numpyName(input.element()), toString(shape), pattern.text,
-            definition.field("signature"));
+  auto requireFit = [&](bool fits, Mismatches mismatches = {}) {
+    if (!fits)
+      throw Refusal{formatv("an input of {0}{1} does not fit {2} in '{3}'",
+                            numpyName(input.element()), toString(shape),
+                            pattern.text, definition.field("signature")),
+                    {},
+                    std::move(mismatches)};
   };
   if (llvm::isUpper(pattern.type.front()))
     types.try_emplace(pattern.type.str(), input.element());
@@ -249,7 +253,8 @@ void CustomDefinition::Application::bindInput(const Pattern &pattern,
            pattern.extents, Sizes(shape).take_back(pattern.extents.size())))
     if (isIdentifier(name))
       bindSize(name, extent);
-  requireFit(shapeOf(pattern) == shape);
+  Shape expected = shapeOf(pattern);
+  requireFit(expected == shape, findMismatches(shape, expected));
 }
 
 Type CustomDefinition::Application::elementOf(const Pattern &pattern) {

@@ -68,6 +68,9 @@ static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
     return nullptr;
   require(opsets.contains(""), "the model does not say which opset it uses");
   int opset = static_cast<int>(opsets.at(""));
+  // ONNX Runtime's optimiser emits this in opsets from before ONNX took it up.
+  if (node.op_type() == "LayerNormalization")
+    opset = std::max(opset, 17);
   const OpSchema *schema = onnx::OpSchemaRegistry::Schema(
       node.op_type(), std::max(opset, oldestOpset));
   require(!schema || schema->since_version() <= opset,
@@ -379,7 +382,6 @@ void GraphImporter::importNode(const NodeRef &proto) {
           maxNodes);
   Inputs inputs = llvm::map_to_vector<4>(
       proto->input(), [&](const std::string &name) { return lookUp(name); });
-  operands = inputs;
 
   if (const CustomDefinition *custom =
           frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto)))
@@ -393,6 +395,9 @@ void GraphImporter::importNode(const NodeRef &proto) {
   require(schema && isSupported(*schema),
           "it needs {0}, which is not supported", operatorOf(*proto));
 
+  // A later form of an operator may have more inputs, which are left out here.
+  while (std::ssize(inputs) > schema->max_input() && !inputs.back())
+    inputs.pop_back();
   Node node(graph, reader, *proto, *schema, inputs);
   node.verify();
   if (const Converter *convert = findConverter(nameOf(*schema)))
@@ -427,26 +432,12 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
   checkOperators();
 }
 
-std::vector<Shape> GraphImporter::operandShapes() const {
-  std::vector<Shape> shapes;
-  for (const std::optional<Tensor> &operand : operands) {
-    if (!operand)
-      continue;
-    bool isList = operand->rank() == 1 && operand->element().isInteger(64);
-    std::optional<Shape> held = isList ? operand->knownSizes() : std::nullopt;
-    shapes.push_back(held.value_or(operand->shape()));
-  }
-  if (shapes.size() < 2 || shapes[0].size() < 2 || shapes[1].size() < 2)
-    return shapes;
-  // A product pairs the left operand's columns with the right one's rows.
-  if (StringRef(operatorName).starts_with("MatMul")) {
-    shapes[0].erase(shapes[0].end() - 2);
-    shapes[1].pop_back();
-  } else if (operatorName == "Gemm") { // Either may be transposed.
-    Shape reversed(llvm::reverse(shapes[1]));
-    shapes.push_back(std::move(reversed));
-  }
-  return shapes;
+std::vector<int> GraphImporter::progress() const {
+  std::vector<int> positions;
+  positions.reserve(stack.size());
+  for (const Frame &frame : stack)
+    positions.push_back(frame.next);
+  return positions;
 }
 
 SmallVector<Tensor> GraphImporter::run() {

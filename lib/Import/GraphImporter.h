@@ -38,10 +38,9 @@ public:
   /// Imports the model's nodes, and returns its outputs.
   llvm::SmallVector<Tensor> run();
 
-  /// After a refusal: how far the import got, and the shapes that the node's
-  /// operands have or hold.
-  int64_t progress() const { return nodesImported; }
-  std::vector<Shape> operandShapes() const;
+  /// After a refusal: the node that the import got to, in each body that it was
+  /// in.
+  std::vector<int> progress() const;
 
 private:
   /// Takes a body's outputs, back in the frame that started it.
@@ -112,7 +111,6 @@ private:
   /// Of the model's node that is being imported.
   std::string nodeName, operatorName;
   int64_t nodesImported = 0;
-  Inputs operands;
 };
 
 } // namespace atlas::importer

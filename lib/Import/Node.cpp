@@ -16,8 +16,11 @@ void Node::verify() const {
   require(std::ssize(operands) <= schema.max_input(),
           "it has {0} inputs, but takes at most {1}", operands.size(),
           schema.max_input());
+  auto isNamed = [&](int64_t index) {
+    return wantsOutput(static_cast<int>(index));
+  };
   require(outputCount() >= schema.min_output() &&
-              outputCount() <= schema.max_output(),
+              llvm::none_of(range(schema.max_output(), outputCount()), isNamed),
           "it cannot have {0} outputs", outputCount());
   verifyInputs();
   verifyAttributes();

@@ -2,6 +2,7 @@
 
 #include "atlas/Import/Onnx.h"
 
+#include "Agreement.h"
 #include "Assumptions.h"
 #include "GraphImporter.h"
 #include "Signature.h"
@@ -121,8 +122,10 @@ struct Attempt {
 
   NamedExtents extents;
   /// Of the node that was refused.
-  int64_t progress = 0;
-  std::vector<Shape> operandShapes;
+  std::vector<int> progress;
+  Mismatches mismatches;
+  /// See Graph::hasWindows.
+  bool hasWindows = false;
 };
 } // namespace
 
@@ -159,7 +162,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     outputs = importer.run();
   } catch (const Refusal &) {
     attempt.progress = importer.progress();
-    attempt.operandShapes = importer.operandShapes();
+    attempt.hasWindows = graph.hasWindows;
     throw;
   }
   addOutputs(function, outputs, model->graph(), builder);
@@ -173,9 +176,10 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
 
 static Attempt tryImport(MLIRContext &context, StringRef path,
                          std::shared_ptr<const onnx::ModelProto> &model,
-                         const ImportOptions &options) {
+                         const ImportOptions &options, bool windowsFit) {
   Attempt attempt{ModuleOp::create(UnknownLoc::get(&context))};
   Graph graph(context);
+  graph.assumesWindowsFit = windowsFit;
   Refusal refusal;
   std::string builderError;
   try {
@@ -194,7 +198,14 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
   } catch (const std::exception &exception) { // from libonnx
     refusal.message = exception.what();
   }
-  if (!builderError.empty() && hasDynamicInput(*attempt.module))
+  attempt.mismatches = refusal.mismatches;
+  Shape disagreeing;
+  for (const auto &[a, b] : refusal.mismatches)
+    disagreeing.append({a, b});
+  if (refusal.notes.empty())
+    refusal.notes = adviseFixing(disagreeing);
+  if (refusal.notes.empty() && !builderError.empty() &&
+      hasDynamicInput(*attempt.module))
     refusal.notes.emplace_back(
         "sizes must agree whatever the dimensions' values; if "
         "they don't here, fix those with --dim NAME=N");
@@ -223,6 +234,7 @@ private:
   ImportOptions optionsWith(const Assumptions &assumptions) const;
   Attempt attempt(const Assumptions &assumptions);
   bool advance();
+  bool fitWindows();
   void dropNeedless();
   bool fitTable();
   void suggestRange();
@@ -233,6 +245,7 @@ private:
   std::shared_ptr<const onnx::ModelProto> model;
   Assumptions assumed;
   Attempt best;
+  bool windowsFit = false;
   int attemptsLeft = 48;
 };
 } // namespace
@@ -246,24 +259,24 @@ ImportOptions Search::optionsWith(const Assumptions &assumptions) const {
 
 Attempt Search::attempt(const Assumptions &assumptions) {
   --attemptsLeft;
-  return tryImport(context, path, model, optionsWith(assumptions));
+  return tryImport(context, path, model, optionsWith(assumptions), windowsFit);
 }
 
 /// Adds a guess that gets past the node. Its operands may disagree on several
-/// axes, so failing that, it adds one that leaves fewer of those.
+/// axes, so failing that, it adds one that leaves only others.
 bool Search::advance() {
   std::optional<std::pair<Assumptions, Attempt>> chosen;
-  for (const Assumption &guess : guessAssumptions(
-           best.operandShapes, best.extents, optionsWith(assumed))) {
+  for (const Assumption &guess :
+       guessAssumptions(best.mismatches, best.extents, optionsWith(assumed))) {
     if (attemptsLeft <= 0)
       break;
     Assumptions more = assumed;
     more.emplace_back(guess, best.diagnostics.back().getLocation());
     Attempt next = attempt(more);
     bool passes = next.module || next.progress > best.progress;
-    if (passes || (!chosen && next.progress == best.progress &&
-                   countMismatches(next.operandShapes) <
-                       countMismatches(best.operandShapes)))
+    if (passes ||
+        (!chosen && next.progress == best.progress &&
+         !next.mismatches.empty() && next.mismatches != best.mismatches))
       chosen.emplace(std::move(more), std::move(next));
     if (passes)
       break;
@@ -273,7 +286,19 @@ bool Search::advance() {
   return chosen.has_value();
 }
 
-/// A guess that merely left fewer disagreements may have had no part in the
+/// Takes windows to have their full widths, if that gets past the node.
+bool Search::fitWindows() {
+  if (windowsFit || !best.hasWindows)
+    return false;
+  windowsFit = true;
+  Attempt next = attempt(assumed);
+  windowsFit = next.module || next.progress > best.progress;
+  if (windowsFit)
+    best = std::move(next);
+  return windowsFit;
+}
+
+/// A guess that merely left other disagreements may have had no part in the
 /// end.
 void Search::dropNeedless() {
   for (size_t i = assumed.size() - 1; i-- > 0;) {
@@ -338,7 +363,7 @@ void Search::suggestRange() {
 
 OwningOpRef<ModuleOp> Search::run() {
   best = attempt(assumed);
-  while (!best.module && advance()) {
+  while (!best.module && (advance() || fitWindows())) {
   }
   if (!assumed.empty() && best.module)
     dropNeedless();

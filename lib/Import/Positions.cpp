@@ -2,6 +2,7 @@
 
 #include "Positions.h"
 
+#include "Agreement.h"
 #include "atlas/Analysis/IndexChecks.h"
 #include "atlas/Analysis/Indexing.h"
 
@@ -58,14 +59,6 @@ static SmallVector<Index> cornersOf(ArrayRef<Expr> shape) {
       for (size_t i : llvm::seq(corners.size()))
         corners.emplace_back(Index(corners[i]))[axis] = 0;
   return corners;
-}
-
-static bool comesFromData(const Expr &size) {
-  bool found = false;
-  size.forEachVariable([&](const AtomRef &atom) {
-    found |= StringRef(atom->name).starts_with(dataDimensionPrefix);
-  });
-  return found;
 }
 
 void checkPositions(const Tensor &indices, const Expr &extent) {

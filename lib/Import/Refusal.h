@@ -10,6 +10,7 @@
 #ifndef ATLAS_LIB_IMPORT_REFUSAL_H
 #define ATLAS_LIB_IMPORT_REFUSAL_H
 
+#include "atlas/Support/Expr.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <string>
@@ -17,11 +18,15 @@
 
 namespace atlas::importer {
 
+using Mismatches = std::vector<std::pair<Expr, Expr>>;
+
 struct Refusal {
   /// What is wrong. Where TensorBuilder has reported that, only where.
   std::string message;
   /// What to do about it.
   std::vector<std::string> notes;
+  /// The sizes that would have to be equal, if that is what is wrong.
+  Mismatches mismatches;
 };
 
 /// Takes a format and its arguments, as llvm::formatv does.

@@ -1,5 +1,6 @@
 //===- Subgraphs.cpp - If, Loop and Scan ----------------------------------===//
 
+#include "Agreement.h"
 #include "Control.h"
 #include "GraphImporter.h"
 
@@ -67,8 +68,8 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
     return all;
   };
   auto finish = [=](const Tensors &yielded) {
-    // A loop that was given no condition ignores its body's.
-    Tensor next = given ? yielded.front().asScalar() : always;
+    // As in ONNX Runtime, this counts even if the loop was given no condition.
+    Tensor next = yielded.front().asScalar();
     require(next.element().isInteger(1), "its body's condition is no Boolean");
     if (limit)
       next = next & (loop->iteration() + 1 < limit->asScalar());
@@ -93,9 +94,9 @@ static Integers scanList(const Node &node, llvm::StringRef name, size_t count) {
 static Expr commonLength(llvm::ArrayRef<Tensor> tensors) {
   Expr length = tensors.front().extent(0);
   for (const Tensor &tensor : tensors)
-    require(tensor.extent(0) == length,
-            "its inputs have the lengths {0} and {1}", length,
-            tensor.extent(0));
+    requireEqual(tensor.extent(0), length,
+                 "its inputs have the lengths {0} and {1}", length,
+                 tensor.extent(0));
   return length;
 }
 

@@ -2,6 +2,7 @@
 
 #include "Tensor.h"
 
+#include "Agreement.h"
 #include "atlas/Dialect/ControlOps.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -18,12 +19,9 @@ Integers range(int64_t first, int64_t last) {
 int64_t fixed(const Expr &size, StringRef what) {
   if (size.isConstant())
     return size.constantTerm();
-  Refusal refusal{
-      llvm::formatv("{0} must be a fixed number, but is {1}", what, size)};
-  size.forEachVariable([&](const AtomRef &dimension) {
-    refusal.notes = {llvm::formatv("fix it with --dim {0}=N", dimension->name)};
-  });
-  throw refusal;
+  throw Refusal{
+      llvm::formatv("{0} must be a fixed number, but is {1}", what, size),
+      adviseFixing(size)};
 }
 
 void checkShape(Sizes shape) {
@@ -116,18 +114,21 @@ std::optional<Reals> Tensor::knownReals() const {
   return readAll<Reals>(owner->folder.evaluate(handle), &Number::asReal);
 }
 
-/// The arguments and the control ops' results that `value` is computed from.
-static SmallVector<Value> sourcesOf(Value value) {
+/// `value`, and all that it is computed from since the last control op.
+static llvm::SetVector<Value> ancestorsOf(Value value) {
   llvm::SetVector<Value> seen;
   seen.insert(value);
-  SmallVector<Value> sources;
-  for (size_t i = 0; i < seen.size(); ++i) {
+  for (size_t i = 0; i < seen.size(); ++i)
     if (Operation *op = seen[i].getDefiningOp(); op && !isControl(op))
       seen.insert_range(op->getOperands());
-    else
-      sources.push_back(seen[i]);
-  }
-  return sources;
+  return seen;
+}
+
+/// The arguments and the control ops' results that `value` is computed from.
+static SmallVector<Value> sourcesOf(Value value) {
+  return llvm::filter_to_vector(ancestorsOf(value), [](Value ancestor) {
+    return !ancestor.getDefiningOp() || isControl(ancestor.getDefiningOp());
+  });
 }
 
 /// Null unless `value` is an input of the model.
@@ -140,6 +141,10 @@ static StringAttr inputName(Value value) {
                   : nullptr;
 }
 
+bool Tensor::isGiven() const {
+  return inputName(handle) || handle.getDefiningOp<ConstantOp>();
+}
+
 void Tensor::refuseUnknown(StringRef what) const {
   Refusal refusal{llvm::formatv("{0} must be known at compile time", what)};
   for (Value source : sourcesOf(handle))
@@ -147,6 +152,11 @@ void Tensor::refuseUnknown(StringRef what) const {
       refusal.notes.push_back(llvm::formatv(
           "it depends on the input '{0}'; freeze that with --bind {0}=FILE",
           name.getValue()));
+  Shape sizes;
+  for (Value ancestor : ancestorsOf(handle))
+    if (auto size = ancestor.getDefiningOp<SizeOp>())
+      llvm::append_range(sizes, size.getSize().getValues());
+  llvm::append_range(refusal.notes, adviseFixing(sizes));
   throw refusal;
 }
 
@@ -193,8 +203,9 @@ Shape Tensor::asSizes(StringRef what) const {
   auto isFreezable = [&](Value source) {
     return inputName(source) && isShapeLike(source) && rankOf(source) <= 1;
   };
+  SmallVector<Value> sources = sourcesOf(handle);
   if (isFloat() || !isShapeLike(handle) ||
-      llvm::all_of(sourcesOf(handle), isFreezable))
+      (!sources.empty() && llvm::all_of(sources, isFreezable)))
     refuseUnknown(what);
   return llvm::map_to_vector<4>(
       range(0, elementCount(handle).constantTerm()), [&](int64_t i) {
@@ -260,17 +271,27 @@ Tensor Tensor::apply(UnaryKind kind) const {
   return wrap(builder().unary(kind, handle));
 }
 
+/// The operands of one op, conformed so that they broadcast together.
+template <typename... Operands>
+static auto together(const Operands &...operands) {
+  Shape shape;
+  ((shape = commonShape(shape, operands.shape())), ...);
+  return std::array{conformToBroadcast(operands, shape).value()...};
+}
+
 Tensor Tensor::apply(BinaryKind kind, const Operand &other) const {
-  return wrap(builder().binary(kind, handle, like(other).handle));
+  auto [a, b] = together(*this, like(other));
+  return wrap(builder().binary(kind, a, b));
 }
 
 Tensor Tensor::compare(CompareKind kind, const Operand &other) const {
-  return wrap(builder().compare(kind, handle, like(other).handle));
+  auto [a, b] = together(*this, like(other));
+  return wrap(builder().compare(kind, a, b));
 }
 
 Tensor Tensor::where(const Tensor &condition, const Operand &otherwise) const {
-  return wrap(
-      builder().select(condition.handle, handle, like(otherwise).handle));
+  auto [test, a, b] = together(condition, *this, like(otherwise));
+  return wrap(builder().select(test, a, b));
 }
 
 Tensor Tensor::atLeast(const Operand &other) const {
@@ -338,7 +359,9 @@ Tensor Tensor::widened() const {
 //===----------------------------------------------------------------------===//
 
 Tensor Tensor::reshape(Sizes shape) const {
-  return wrap(builder().reshape(handle, shape));
+  if (Value reshaped = builder().reshape(handle, shape))
+    return wrap(reshaped);
+  throw Refusal{{}, {}, findReshapeMismatches(this->shape(), shape)};
 }
 
 Tensor Tensor::stored() const { return wrap(builder().materialize(handle)); }
@@ -376,7 +399,8 @@ Tensor Tensor::transpose(Axes permutation) const {
 }
 
 Tensor Tensor::broadcastTo(Sizes shape) const {
-  return wrap(builder().broadcastTo(handle, shape));
+  return wrap(
+      builder().broadcastTo(conformToBroadcast(*this, shape).handle, shape));
 }
 
 Tensor Tensor::slice(int64_t axis, const Expr &start, const Expr &extent,
@@ -412,7 +436,18 @@ Tensor Tensor::search(const Tensor &values, bool inclusive) const {
 
 Tensor concat(ArrayRef<Tensor> tensors, int64_t axis) {
   Graph &graph = tensors.front().graph();
-  auto values = llvm::map_to_vector(tensors, std::mem_fn(&Tensor::value));
+  Shape shape = tensors.front().shape();
+  SmallVector<Value> values;
+  for (Tensor part : tensors) {
+    if (part.rank() == std::ssize(shape)) {
+      shape[part.axis(axis)] = part.extent(axis);
+      part = conform(part, shape);
+      requireEqual(
+          part.shape(), shape, "cannot concatenate {0} and {1} along axis {2}",
+          toString(tensors.front().shape()), toString(part.shape()), axis);
+    }
+    values.push_back(part.value());
+  }
   return {graph, graph.builder.concat(values, axis)};
 }
 
@@ -446,9 +481,17 @@ Tensor Tensor::squeeze(Axes axes) const {
 
 Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
   Shape a = lhs.shape(), b = rhs.shape();
-  require(!a.empty() && !b.empty() &&
-              a.back() == b[std::max<size_t>(b.size(), 2) - 2],
-          "cannot multiply {0} by {1}", toString(a), toString(b));
+  require(!a.empty() && !b.empty(), "cannot multiply {0} by {1}", toString(a),
+          toString(b));
+  if (const Expr &depth = b[std::max<size_t>(b.size(), 2) - 2];
+      a.back() != depth) {
+    Shape wanted = a;
+    wanted.back() = depth;
+    Tensor conformed = conform(lhs, wanted);
+    requireEqual(conformed.shape(), wanted, "cannot multiply {0} by {1}",
+                 toString(a), toString(b));
+    return matmul(conformed, rhs, element);
+  }
   if (a.size() == 1) {
     Tensor row = matmul(lhs.reshape({1, a[0]}), rhs, element);
     return row.squeeze({row.rank() - (b.size() == 1 ? 1 : 2)});
@@ -458,12 +501,9 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
         .squeeze({lhs.rank() - 1});
 
   Sizes left = Sizes(a).take_back(2), right = Sizes(b).take_back(2);
-  std::optional<Shape> batch =
-      broadcastShapes(Sizes(a).drop_back(2), Sizes(b).drop_back(2));
-  require(batch.has_value(), "cannot multiply {0} by {1}: the batches differ",
-          toString(a), toString(b));
+  Shape batch = commonShape(Sizes(a).drop_back(2), Sizes(b).drop_back(2));
   auto batched = [&](Sizes matrix) {
-    return llvm::to_vector<4>(llvm::concat<const Expr>(Sizes(*batch), matrix));
+    return llvm::to_vector<4>(llvm::concat<const Expr>(Sizes(batch), matrix));
   };
   Graph &graph = lhs.graph();
   return {graph,

@@ -93,6 +93,9 @@ public:
   /// The constants that the model stores in 4 bits, and that take 8 here.
   llvm::DenseSet<mlir::Value> nibbles;
   llvm::DenseMap<mlir::Value, Quantized> dequantized;
+  /// Whether a Slice from `i` to `i + n`, where `i` is data, is taken to fit
+  /// its axis; and whether there was one that this would change.
+  bool assumesWindowsFit = false, hasWindows = false;
 
 private:
   std::string nameDimension(llvm::StringRef what);
@@ -120,6 +123,8 @@ public:
   Integers axes(Axes axes) const { return normalizeAxes(axes, rank()); }
   Expr extent(int64_t axis) const { return shape()[this->axis(axis)]; }
 
+  /// Whether it is an input of the model or a constant.
+  bool isGiven() const;
   /// The elements, where they are known at compile time.
   std::optional<Shape> knownSizes() const;
   std::optional<Reals> knownReals() const;

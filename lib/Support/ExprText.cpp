@@ -35,7 +35,9 @@ static constexpr std::array<Function, 4> functions{
      {Atom::Min, "min", min},
      {Atom::Max, "max", max}}};
 
-static bool isNameCharacter(char c) { return llvm::isAlnum(c) || c == '_'; }
+static bool isNameCharacter(char c) {
+  return llvm::isAlnum(c) || c == '_' || c == '.';
+}
 
 static void printAtom(llvm::raw_ostream &os, const Atom &atom,
                       bool withBounds) {
@@ -43,7 +45,7 @@ static void printAtom(llvm::raw_ostream &os, const Atom &atom,
     os << 'd' << atom.id;
   } else if (atom.kind == Atom::Dimension) {
     for (auto [position, c] : llvm::enumerate(atom.name)) {
-      if (isNameCharacter(c) && !(position == 0 && llvm::isDigit(c)))
+      if (isNameCharacter(c) && (position > 0 || llvm::isAlpha(c) || c == '_'))
         os << c;
       else
         os << '%' << llvm::toHex(StringRef(&c, 1));
@@ -165,7 +167,8 @@ private:
           llvm::all_of(text.substr(1, 2), llvm::isHexDigit)) {
         result += llvm::fromHex(text.substr(1, 2));
         text = text.drop_front(3);
-      } else if (isNameCharacter(text.front())) {
+      } else if (isNameCharacter(text.front()) &&
+                 !(result.empty() && text.front() == '.')) {
         result += text.front();
         text = text.drop_front();
       } else {

@@ -1,9 +1,11 @@
 """The com.microsoft operators, against ONNX Runtime, which defines them."""
 
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 
-from harness import assert_refused, build, draw_inputs, normal, random
+from harness import assert_refused, build, draw_inputs, floats, normal, random
 
 pytestmark = pytest.mark.sampled(8)
 
@@ -90,7 +92,8 @@ def test_packed_heads_are_the_same_as_separate_ones(backend):
 @pytest.mark.parametrize(
     "attributes",
     [
-        "scale=0.3",
+        'scale=0.3, qk_output=0, k_quant_type="NONE", v_quant_type="NONE", kv_cache_bit_width=0',
+        "local_window_size=0",
         "do_rotary=1, local_window_size=3",
         "do_rotary=1, rotary_interleaved=1, softcap=2.0, smooth_softmax=1",
     ],
@@ -113,6 +116,57 @@ def test_packed_group_query_attention(backend):
     text = """(float[1,4,128] all) => (float[] y, float[] keys, float[] values) {
       y, keys, values = com.microsoft.GroupQueryAttention<num_heads=4, kv_num_heads=2>(all, "", "", "", "", last, total) }"""
     backend.check(text, last=np.int32([3]), total=np.int32(4))
+
+
+def test_later_inputs_and_outputs_may_be_left_out(backend, tmp_path):
+    text = """(float[2,3,16] q) => (float[] y) {{
+      y, "", "", "" = com.microsoft.MultiHeadAttention<num_heads=2>(q, q, q, "", "", "", "", "", {}, "") }}"""
+    backend.check(text.format('""'))
+    assert_refused(tmp_path, build(text.format("n"), n=np.int32([0])), "at most 8")
+
+
+@pytest.mark.parametrize(
+    ("node", "lhs", "rhs"),
+    [
+        ("FusedMatMul<alpha=0.5, transB=1>", "2,3,4", "5,4"),
+        ("FusedMatMul<transA=1>", "2,4,3", "4,5"),
+        ("FusedMatMul<transBatchA=1, transBatchB=1, transB=1>", "3,2,6,4", "5,2,6,4"),
+        ('FusedGemm<activation="LeakyRelu", activation_alpha=0.2, alpha=0.5, transA=1>', "4,3", "4,5"),
+        ('FusedGemm<activation="Selu", activation_alpha=1.5, activation_gamma=1.2>', "3,4", "4,5"),
+        ('FusedConv<activation="Clip", activation_params=[-0.5, 2.0], pads=[1,0,1,0]>', "1,2,5,5", "3,2,3,3"),
+    ],
+)
+def test_fused_products(backend, node, lhs, rhs):
+    backend.check(f"(float[{lhs}] a, float[{rhs}] b) => (float[] y) {{ y = com.microsoft.{node}(a, b) }}")
+
+
+def test_fused_integer_products(backend):
+    text = """(float[2,3,16] x, uint8[3,16] q) => (float[] y, float[] z) {
+      y = com.microsoft.DynamicQuantizeMatMul(x, w, scales, zeros, bias)
+      z = com.microsoft.MatMulIntegerToFloat(q, w, scale, scales, zero, zeros, bias) }"""
+    codes = {"w": np.uint8(random.randint(256, size=(16, 5))), "zeros": np.uint8(random.randint(256, size=5))}
+    backend.check(text, scale=floats(0.1), scales=normal(5), zero=np.uint8([4]), bias=normal(5), **codes)
+
+
+def test_model_that_onnx_runtime_has_optimised(backend, tmp_path):
+    model = build(
+        """(float[2,3,8] x) => (float[2,3,3] y) {
+          m = ReduceMean<axes=[-1]>(x) d = Sub(x, m) p = Pow(d, two) v = ReduceMean<axes=[-1]>(p) e = Add(v, small)
+          s = Sqrt(e) n = Div(d, s) u = Mul(n, gain) l = Add(u, bias)
+          k = Transpose<perm=[0,2,1]>(l) a = MatMul(l, k) y = Div(a, two) }""",
+        14,
+        two=np.float32(2),
+        small=np.float32(1e-5),
+        gain=normal(8),
+        bias=normal(8),
+    )
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(tmp_path / "optimised.onnx")
+    onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+    optimised = onnx.load(options.optimized_model_filepath)
+    assert {"LayerNormalization", "FusedMatMul"} <= {node.op_type for node in optimised.graph.node}
+    backend.compile(optimised).check(draw_inputs(model))
 
 
 def test_unknown_attribute_is_refused(tmp_path):

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import ToolError, assert_refused, build, draw_inputs, floats, ints, normal, reference
+from harness import ToolError, assert_refused, build, draw_inputs, floats, ints, normal
 
 pytestmark = pytest.mark.sampled(3)
 
@@ -174,12 +174,22 @@ def test_slice_by_data(backend):
     check_each(backend, model, [[[7], [1]], [[-1], [-99]], [[2], [5]]])
 
 
-def test_window_that_does_not_fit_is_reported(backend):
-    model = build('(int64[1] a, float[9] x) => (float[4] y) { b = Add(a, n) ["window"] y = Slice(x, a, b) }', n=ints(4))
-    artifact = check_each(backend, model, [[[5]]])
-    assert reference(model, [ints(7), normal(9)])[0].shape == (2,)
-    with pytest.raises(ToolError, match=r"'window'.* 2.* 4"):
-        artifact.run([ints(7), normal(9)])
+@pytest.mark.parametrize("limit", ["ten", '""'])
+def test_loop_with_no_condition_heeds_its_body(backend, limit):
+    text = f"""(float x) => (float y) {{
+      y = Loop({limit}, "", x) <body = b (int64 i, bool c, float v) => (bool more, float w) {{
+        w = Add(v, v) more = Less(i, two) }}> }}"""
+    backend.check(text, given=[1], expect=[np.float32(8)], ten=np.int64(10), two=np.int64(2))
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize("condition", ["Identity(c)", "Constant<value=bool {1}>()"])
+def test_condition_that_always_holds_is_not_read(backend, condition):
+    """Were it read, the number of stacked outputs would be a dimension, which Squeeze refuses."""
+    text = f"""(float[2] x) => (float[3,2] y) {{
+      all = Loop(three, "") <body = b (int64 i, bool c) => (bool more, float[2] v) {{ more = {condition} v = Neg(x) }}>
+      y = Squeeze(all) }}"""
+    backend.check(text, three=np.int64(3))
 
 
 @pytest.mark.parametrize(

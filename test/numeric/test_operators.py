@@ -6,7 +6,7 @@ These test the importer's decompositions, so the CPU and one GPU back end are en
 import numpy as np
 import pytest
 
-from harness import BFLOAT16, floats, ints, normal, random
+from harness import BFLOAT16, build, call, draw_inputs, floats, ints, normal, random
 
 pytestmark = pytest.mark.sampled(12)
 
@@ -73,6 +73,13 @@ def test_constant_exponent(backend, exponent):
     check_node(backend, "Pow(a, e)", [7], given=[np.linspace(0.1, 3, 7)], e=np.full((2, 1), exponent, f32))
 
 
+def test_large_odd_exponent_keeps_the_sign(backend):
+    x = floats(-1, -2, -0.5, 1, 3)
+    check_node(backend, "Pow(a, e)", [5], given=[x], e=np.int64(2**24 + 1))
+    text = "(float[5] x, int64[5] e) => (float[5] y) { y = Pow(x, e) }"
+    backend.check(text, given=[x, [-(2**40) - 1, 3, -2, 2**40 + 1, 0]], expect=[floats(-1, -8, 4, 1, 1)])
+
+
 def test_clip_bounds_by_opset(backend):
     check_node(backend, "Clip<min=-0.5>(a)", [50], opset=10)
     check_node(backend, 'Clip(a, "", high)', [50], high=f32(0.25))
@@ -121,6 +128,12 @@ def test_gather_elements_with_fewer_indices(backend):
 def test_gather_nd_with_batches(backend):
     text = "(float[2,4,5,3] x, int64[2,6,2] i) => (float[2,6,3] y) { y = GatherND<batch_dims=1>(x, i) }"
     backend.check(text, given=[normal(2, 4, 5, 3), random.randint(-4, 4, (2, 6, 2))])
+
+
+@pytest.mark.parametrize("opset", [9, 11])
+def test_one_hot_counts_negative_indices_from_the_end(backend, opset):
+    text = "(int64[4] i) => (float[4,4] y) { y = OneHot(i, depth, values) }"
+    backend.check(text, opset=opset, given=[[-1, 2, 7, -5]], depth=np.int64(4), values=floats(0, 1))
 
 
 def test_index_out_of_range_stays_inside_the_tensor(backend):
@@ -286,6 +299,26 @@ def test_resize_in_early_opsets(backend, mode):
     check_node(backend, f'Resize<mode="{mode}">(a, s)', [1, 2, 6, 4], opset=10, s=floats(1, 1, 0.6, 1.5))
 
 
+@pytest.mark.parametrize("scale", [0.6, 0.75, 1.5])
+def test_nearest_of_a_dimension_in_opset_10(backend, scale):
+    model = build("(float[1,1,2,w] x) => (float[] y) { y = Resize(x, s) }", 10, s=floats(1, 1, 1, scale))
+    artifact = backend.compile(model)
+    for width in (7, 8):
+        artifact.check(draw_inputs(model, w=width))
+
+
+@pytest.mark.parametrize(("opset", "oracle"), [(13, "onnxruntime"), (18, "onnxruntime"), (19, "onnx")])
+def test_corners_of_a_length_that_is_not_whole(backend, opset, oracle):
+    node = 'Resize<mode="linear", coordinate_transformation_mode="align_corners">(a, "", s)'
+    artifact = check_node(backend, node, [1, 1, 5, 7], opset=opset, oracle=oracle, s=floats(1, 1, 1.5, 0.6))
+    message = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", "cpu", "--emit", "plan").stderr
+    assert ("opset 18" in message) == (opset == 19)
+
+
+def test_scale_that_keeps_the_shape_still_resamples(backend):
+    check_node(backend, 'Resize<mode="linear">(a, "", s)', [1, 1, 5, 5], oracle="onnx", s=floats(1, 1, 1.1, 1.1))
+
+
 # Sampling.
 
 
@@ -295,6 +328,32 @@ def test_resize_in_early_opsets(backend, mode):
 def test_grid_sample(backend, mode, padding, aligned):
     node = f'GridSample<mode="{mode}", padding_mode="{padding}", align_corners={aligned}>(a, b)'
     check_node(backend, node, [2, 3, 5, 4], [2, 6, 7, 2])
+
+
+@pytest.mark.parametrize("mode", ["linear", "nearest", "cubic"])
+@pytest.mark.parametrize(("padding", "expected"), [("border", [8, 8, 1, 1]), ("zeros", [0, 0, 0, 0])])
+def test_grid_far_outside(backend, mode, padding, expected):
+    grid = np.stack([floats(1e8, np.inf, -1e30, -np.inf), np.zeros(4)], -1)
+    given = [np.reshape([1, 2, 4, 8], (1, 1, 1, 4)), grid[None, None]]
+    node = f'GridSample<mode="{mode}", padding_mode="{padding}">(a, b)'
+    check_node(backend, node, [1, 1, 1, 4], [1, 1, 4, 2], given=given, expect=[floats(*expected).reshape(1, 1, 1, 4)])
+
+
+@pytest.mark.parametrize("aligned", [0, 1])
+def test_affine_grid_of_any_size(backend, aligned):
+    model = build(
+        f"(float[n,2,3] t, float[n,1,h,w] x) => (float[] y) {{ s = Shape(x) y = AffineGrid<align_corners={aligned}>(t, s) }}"
+    )
+    artifact = backend.compile(model)
+    for n, h, w in ((1, 2, 5), (3, 4, 3)):
+        artifact.check(draw_inputs(model, n=n, h=h, w=w))
+
+
+def test_unpooling_to_an_odd_size(backend):
+    text = """(float[2,2,5,7] x) => (float[2,2,5,7] y) {
+        p, i = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) s = Shape(x)
+        y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(p, i, s) }"""
+    backend.check(text)
 
 
 @pytest.mark.parametrize("order", [0, 1])
@@ -313,11 +372,11 @@ def test_max_pool_indices(backend, order):
 )
 def test_recurrent(backend, direction, operator, gates):
     count, hidden = 2 if direction == "bidirectional" else 1, 5
-    shapes = {"w": [gates * hidden, 6], "r": [gates * hidden, hidden], "b": [2 * gates * hidden], "h": [3, hidden]}
+    shapes = {"w": [gates * hidden, 6], "r": [gates * hidden, hidden], "b": [2 * gates * hidden], "h": [4, hidden]}
     if gates == 4:
-        shapes |= {"c": [3, hidden], "p": [3 * hidden]}
+        shapes |= {"c": [4, hidden], "p": [3 * hidden]}
     inputs = "x, w, r, b, lengths, h" + (", c, p" if gates == 4 else "")
-    text = f"""(float[4,3,6] x, int32[3] lengths) => (float[] y, float[] last) {{
+    text = f"""(float[4,4,6] x, int32[4] lengths) => (float[] y, float[] last) {{
         y, last = {operator} hidden_size={hidden}, direction="{direction}">({inputs}) }}"""
     weights = {name: normal(count, *shape, scale=0.5) for name, shape in shapes.items()}
-    backend.check(text, given=[normal(4, 3, 6), [4, 1, 3]], **weights)
+    backend.check(text, given=[normal(4, 4, 6), [4, 1, 0, 3]], **weights)

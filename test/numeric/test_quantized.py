@@ -151,3 +151,16 @@ def test_weights_stay_narrow(tmp_path):
         tmp_path / "model.atlas",
     )
     assert (tmp_path / "model.atlas").stat().st_size < 0.8 * 2048 * 1024
+
+
+def test_narrow_scale_does_not_narrow_the_input(backend):
+    text = "(float[3] x) => (uint8[3] y) { y = QuantizeLinear(x, s, z) }"
+    given, expect = [[70000, 1499.9, -1]], [np.uint8([73, 4, 3])]
+    backend.check(text, opset=23, given=given, expect=expect, s=np.float16(1000), z=np.uint8(3))
+
+
+@pytest.mark.parametrize("values", [[0, 0, 0], [1, 2.5, 4], [-1, -2.5, -4], [-1.3, 0.2, 4]])
+def test_dynamic_quantization(backend, values):
+    backend.check(
+        "(float[3] x) => (uint8[3] y, float s, uint8 z) { y, s, z = DynamicQuantizeLinear(x) }", given=[values]
+    )

@@ -74,9 +74,11 @@ static Tensor swish(const Node &node, const Tensor &x) {
 }
 
 /// log(1 + exp x), in a form that can't overflow.
-static Tensor softplus(const Node &, const Tensor &x) {
+static Tensor softened(const Tensor &x) {
   return x.atLeast(0) + (-x.apply(Abs)).apply(Exp).apply(Log1p);
 }
+
+static Tensor softplus(const Node &, const Tensor &x) { return softened(x); }
 
 static Tensor mish(const Node &node, const Tensor &x) {
   return x * softplus(node, x).apply(Tanh);
@@ -92,6 +94,33 @@ static Tensor shrink(const Node &node, const Tensor &input) {
       input.isFloat() ? input : input.cast(node.graph.builder.getF64Type());
   double bias = node.real("bias"), limit = node.real("lambd");
   return (x + bias).where(x < -limit, (x - bias).where(x > limit, 0));
+}
+
+Tensor Activation::apply(const Tensor &x) const {
+  if (name == "Sigmoid" || name == "Tanh")
+    return x.apply(name == "Tanh" ? Tanh : Sigmoid);
+  if (name == "Relu")
+    return x.atLeast(0);
+  if (name == "Affine")
+    return x * alpha + beta;
+  if (name == "Clip")
+    return x.atLeast(alpha).atMost(beta);
+  if (name == "HardSigmoid")
+    return (x * alpha + beta).atLeast(0).atMost(1);
+  if (name == "ScaledTanh")
+    return (x * beta).apply(Tanh) * alpha;
+  if (name == "Softsign")
+    return x / (x.apply(Abs) + 1);
+  if (name == "Softplus")
+    return softened(x);
+  if (name == "ThresholdedRelu")
+    return x.where(x > alpha, 0);
+  if (name == "LeakyRelu")
+    return x.where(x >= 0, x * alpha);
+  require(name == "Elu" || name == "Selu",
+          "it has the unknown activation '{0}'", name);
+  Tensor y = x.where(x >= 0, x.apply(Expm1) * alpha);
+  return name == "Selu" ? y * beta : y;
 }
 
 OperatorTable activationOperators() {

@@ -44,6 +44,17 @@ static Results size(const Node &node) {
 
 static Expr rangeLength(const Tensor &bounds) {
   constexpr llvm::StringLiteral what = "the start, limit and delta";
+  if (bounds.isFloat() && !bounds.knownReals() &&
+      !(bounds.knownSizes() && bounds.at(2).knownReals())) {
+    mlir::Builder &types = bounds.graph().builder;
+    Tensor wide = bounds.cast(types.getF64Type());
+    Tensor steps = (wide.at(1) - wide.at(0)) / wide.at(2);
+    return steps.apply(UnaryKind::Ceil)
+        .cast(types.getI64Type())
+        .atLeast(0)
+        .asSizes(what)
+        .front();
+  }
   if (!bounds.isFloat() || !bounds.knownReals()) {
     Shape sizes = bounds.asSizes(what);
     for (const Expr &size : sizes)

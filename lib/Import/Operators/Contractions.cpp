@@ -42,8 +42,8 @@ static Results gemm(const Node &node) {
 static Results determinant(const Node &node) {
   Tensor x = node.input(0).widened();
   Expr n = x.extent(-1);
-  require(x.extent(-2) == n, "its matrices {0} are not square",
-          toString(x.shape()));
+  requireEqual(x.extent(-2), n, "its matrices {0} are not square",
+               toString(x.shape()));
   Shape shape = x.shape();
   shape.pop_back_n(2);
   Graph &graph = node.graph;
@@ -127,7 +127,7 @@ static Labelled takeDiagonals(Labelled x) {
     Tensor adjacent = x.tensor.transpose(order);
     Shape shape = adjacent.shape();
     Expr n = shape[first];
-    require(n == shape[first + 1], "the label '{0}' has two extents", label);
+    requireEqual(n, shape[first + 1], "the label '{0}' has two extents", label);
     *shape.erase(shape.begin() + first) = n * n;
     x.tensor = adjacent.reshape(shape).gather(
         x.tensor.graph().iota(n) * (n + 1), static_cast<int64_t>(first));
@@ -170,9 +170,10 @@ static Labelled contract(Labelled a, Labelled b, const std::string &needed) {
   for (char label : b.labels)
     if (!a.has(label))
       columns += label;
-  require(a.extents(batch + inner) == b.extents(batch + inner),
-          "its inputs' extents {0} and {1} differ where their labels agree",
-          toString(a.tensor.shape()), toString(b.tensor.shape()));
+  requireEqual(
+      a.extents(batch + inner), b.extents(batch + inner),
+      "its inputs' extents {0} and {1} differ where their labels agree",
+      toString(a.tensor.shape()), toString(b.tensor.shape()));
 
   auto matrices = [&](const Labelled &x, const std::string &m,
                       const std::string &n) {

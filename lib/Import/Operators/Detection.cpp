@@ -15,8 +15,8 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 //===----------------------------------------------------------------------===//
 
 /// The boxes as [batch, boxes, 4]: the low corner, and then the high one.
-static Tensor cornersOf(const Node &node) {
-  Tensor a = node.input(0).slice(2, 0, 2), b = node.input(0).slice(2, 2, 2);
+static Tensor cornersOf(const Node &node, const Tensor &boxes) {
+  Tensor a = boxes.slice(2, 0, 2), b = boxes.slice(2, 2, 2);
   return node.integer("center_point_box")
              ? concat({a - b * 0.5, a + b * 0.5}, 2)
              : concat({a.atMost(b), a.atLeast(b)}, 2);
@@ -45,11 +45,12 @@ static Tensor overlaps(const Tensor &a, const Tensor &b,
 static Results nonMaxSuppression(const Node &node) {
   Graph &graph = node.graph;
   Tensor scores = node.input(1);
-  require(scores.rank() == 3 &&
-              node.input(0).shape() ==
-                  Shape{scores.extent(0), scores.extent(2), 4},
-          "its boxes {0} do not fit its scores {1}",
-          toString(node.input(0).shape()), toString(scores.shape()));
+  require(scores.rank() == 3, "its scores must have rank 3");
+  Shape expected{scores.extent(0), scores.extent(2), 4};
+  Tensor given = conform(node.input(0), expected);
+  requireEqual(given.shape(), expected,
+               "its boxes {0} do not fit its scores {1}",
+               toString(node.input(0).shape()), toString(scores.shape()));
   Expr classes = scores.extent(1), boxes = scores.extent(2);
   Tensor limit = node.optionalInput(2).value_or(graph.size(0)).asScalar();
   Tensor threshold = node.optionalInput(3).value_or(scores.like(0)).asScalar();
@@ -62,7 +63,7 @@ static Results nonMaxSuppression(const Node &node) {
     return x.reduce(Max, {0, 1, 2}).asScalar();
   };
 
-  Tensor corners = cornersOf(node).stored(),
+  Tensor corners = cornersOf(node, given).stored(),
          starts = any(isCandidate) & (limit > 0);
   LoopBuilder loop(graph, trips, {isCandidate});
   Tensor isLeft = loop.variables()[0], numbers = graph.iota(boxes);

@@ -104,8 +104,14 @@ static Results power(const Node &node) {
   if (!base.isFloat() && !exponent.isFloat())
     return integerPower(base, exponent.cast(types.getI64Type()));
   Tensor wide = base.isFloat() ? base.widened() : base.cast(types.getF64Type());
-  return wide.apply(BinaryKind::Pow, exponent.convert(wide.element()))
-      .convert(base.element());
+  Tensor y = wide.apply(BinaryKind::Pow, exponent.convert(wide.element()));
+  // A large odd exponent is rounded to an even one, which loses the sign.
+  if (!exponent.isFloat() && (known == 0 || std::abs(known) > 0x1p24)) {
+    Tensor isNegative = (wide < 0) | (1.0 / wide < 0);
+    y = (-y.apply(UnaryKind::Abs))
+            .where(isNegative & (exponent & 1).equals(1), y);
+  }
+  return y.convert(base.element());
 }
 
 static Results bitShift(const Node &node) {

@@ -29,9 +29,14 @@ static Taps findTaps(const Node &node, const Tensor &position, int64_t axis) {
   return {taps, radius == 2 ? cubicWeight(distance, -0.75) : 1.0 - distance};
 }
 
-/// Mirrors at the outermost pixels' centres, or else at their edges.
+/// Of an axis that is mirrored at its outermost pixels' centres, or else at
+/// their edges.
+static Expr periodOf(const Expr &extent, bool atCentres) {
+  return atCentres ? max(extent * 2 - 2, 1) : extent * 2;
+}
+
 static Tensor reflect(const Tensor &index, const Expr &extent, bool atCentres) {
-  Expr period = atCentres ? max(extent * 2 - 2, 1) : extent * 2;
+  Expr period = periodOf(extent, atCentres);
   Tensor phase = (index % period + period) % period;
   return phase.atMost(phase.like(atCentres ? period : period - 1) - phase);
 }
@@ -68,10 +73,11 @@ Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
 static Results gridSample(const Node &node) {
   Tensor x = node.input(0), grid = node.input(1).widened();
   int64_t spatial = x.rank() - 2, rank = spatial + 3;
-  require(spatial >= 1 && grid.rank() == x.rank() &&
-              grid.extent(-1) == spatial && grid.extent(0) == x.extent(0),
-          "its grid {0} does not fit its input {1}", toString(grid.shape()),
-          toString(x.shape()));
+  require(spatial >= 1 && grid.rank() == x.rank(),
+          "its input and its grid must share a rank of 3 or more");
+  requireEqual({grid.extent(0), grid.extent(-1)}, {x.extent(0), spatial},
+               "its grid {0} does not fit its input {1}",
+               toString(grid.shape()), toString(x.shape()));
   llvm::StringRef padding =
       node.choice("padding_mode", {"zeros", "border", "reflection"});
   bool aligned = node.integer("align_corners");
@@ -92,8 +98,12 @@ static Results gridSample(const Node &node) {
     Expr extent = x.extent(i + 2);
     Tensor unit =
         grid.slice(spatial + 1, spatial - 1 - i, 1).reshape(points) + 1;
-    Taps taps = findTaps(
-        node, (aligned ? unit * (extent - 1) : unit * extent - 1) * 0.5, i + 3);
+    Tensor position = (aligned ? unit * (extent - 1) : unit * extent - 1) * 0.5;
+    // Far out, a float can't tell neighbours apart. This has the same value.
+    position = padding == "reflection"
+                   ? position % periodOf(extent, aligned)
+                   : position.atLeast(-3).atMost(extent + 2);
+    Taps taps = findTaps(node, position, i + 3);
     Tensor index = taps.positions.cast(graph.builder.getI64Type());
     if (padding == "zeros")
       isInside = isInside & (index >= 0) & (index < extent);
@@ -112,6 +122,33 @@ static Results gridSample(const Node &node) {
       .convert(x.element());
 }
 
-OperatorTable gridSampleOperators() { return {{"GridSample", gridSample}}; }
+static Results affineGrid(const Node &node) {
+  Tensor theta = node.input(0).widened();
+  Shape size = node.input(1).asShape();
+  int64_t spatial = std::ssize(size) - 2, rank = spatial + 2;
+  require(spatial == 2 || spatial == 3, "its size needs 4 or 5 extents");
+  requireEqual(theta.shape(), {size[0], spatial, spatial + 1},
+               "its matrices {0} do not fit the size {1}",
+               toString(theta.shape()), toString(size));
+  Shape aligned(rank, 1);
+  aligned.front() = size[0];
+  aligned.back() = spatial;
+  auto column = [&](int64_t i) {
+    return theta.slice(2, i, 1).reshape(aligned);
+  };
+  Tensor grid = column(spatial);
+  for (int64_t i : range(0, spatial)) {
+    const Expr &extent = size[i + 2];
+    Tensor twice = (node.graph.iota(extent) * 2).cast(theta.element());
+    Tensor unit = node.integer("align_corners") ? twice / max(extent - 1, 1)
+                                                : (twice + 1) / extent;
+    grid = grid + column(spatial - 1 - i) * (unit - 1).along(i + 1, rank);
+  }
+  return grid.convert(node.input(0).element());
+}
+
+OperatorTable gridSampleOperators() {
+  return {{"AffineGrid", affineGrid}, {"GridSample", gridSample}};
+}
 
 } // namespace atlas::importer

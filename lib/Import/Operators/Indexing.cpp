@@ -63,8 +63,9 @@ static std::optional<Expr> widthOf(const Tensor &start, const Tensor &end) {
   return std::nullopt;
 }
 
-/// The same where a bound is data. A window of a known width keeps that width,
-/// so that it still agrees with other tensors; the run checks that it fits.
+/// The same where a bound is data. A window that is taken to fit has its full
+/// width, which the run checks. One of a single element is an index, and always
+/// must fit.
 static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
                           const Tensor &end, int64_t step) {
   Graph &graph = x.graph();
@@ -75,10 +76,21 @@ static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
                   std::abs(step))
                      .atLeast(0);
   std::optional<Expr> width = step == 1 ? widthOf(start, end) : std::nullopt;
-  if (width && provablyAtMost(0, *width) && !provablyLess(extent, *width))
+  bool isWindow =
+      width && provablyAtMost(0, *width) && !provablyLess(extent, *width);
+  if (isWindow && (*width == 1 || graph.assumesWindowsFit)) {
+    if (*width != 1)
+      mlir::emitWarning(graph.builder.getLocation(),
+                        llvm::formatv("assuming that its window of {0} always "
+                                      "fits its axis, as a later node needs",
+                                      *width));
     graph.checkSize(count, *width);
-  else
-    width = graph.readSize(count, "count", ceilDiv(extent, std::abs(step)));
+  } else {
+    graph.hasWindows |= isWindow;
+    width = graph.readSize(count, "count",
+                           isWindow ? min(*width, extent)
+                                    : ceilDiv(extent, std::abs(step)));
+  }
   return x.gather(graph.iota(*width) * step + from, axis);
 }
 
@@ -242,8 +254,7 @@ static Results oneHot(const Node &node) {
   Expr depth = node.input(1).asScalar().cast(i64).asShape().front();
   require(values.shape() == Shape{2},
           "its values must be an off and an on value");
-  if (node.version() >= 11)
-    indices = fromStart(indices, depth);
+  indices = fromStart(indices, depth);
 
   Shape shape = indices.shape();
   int64_t rank = indices.rank() + 1;

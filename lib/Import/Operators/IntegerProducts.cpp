@@ -97,6 +97,11 @@ static std::optional<Tensor> aligned(const std::optional<Tensor> &parameter,
                                    : parameter->along(axis, rank);
 }
 
+Tensor multiplyCodes(const Tensor &lhs, const std::optional<Tensor> &lhsZero,
+                     const Tensor &rhs, const std::optional<Tensor> &rhsZero) {
+  return multiply({lhs, lhsZero}, {rhs, rhsZero});
+}
+
 static Results matMulInteger(const Node &node) {
   return multiply({node.input(0), aligned(node.optionalInput(2), 0, 2)},
                   {node.input(1), node.optionalInput(3)});

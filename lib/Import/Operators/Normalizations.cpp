@@ -89,9 +89,9 @@ static Results rmsNorm(const Node &node) {
 /// Input `index`, which has an element for each index of axis 1 of `x`.
 static Tensor perChannel(const Node &node, size_t index, const Tensor &x) {
   Tensor vector = node.input(index);
-  require(vector.shape() == Shape{x.extent(1)},
-          "its input {0} has the shape {1}, but there are {2} channels", index,
-          toString(vector.shape()), x.extent(1));
+  requireEqual(vector.shape(), x.extent(1),
+               "its input {0} has the shape {1}, but there are {2} channels",
+               index, toString(vector.shape()), x.extent(1));
   return vector.along(1, x.rank());
 }
 
@@ -108,8 +108,8 @@ static Results instanceNorm(const Node &node) {
 static Results groupNorm(const Node &node) {
   Tensor x = node.input(0);
   int64_t groups = node.integer("num_groups");
-  require(groups >= 1 && x.extent(1).isMultipleOf(groups),
-          "{0} channels do not make {1} groups", x.extent(1), groups);
+  requireMultiple(x.extent(1), groups, "{0} channels do not make {1} groups",
+                  x.extent(1), groups);
   Shape grouped = x.shape();
   grouped[1] = floorDiv(grouped[1], groups);
   grouped.insert(grouped.begin() + 1, groups);

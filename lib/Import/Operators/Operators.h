@@ -18,6 +18,7 @@
 #ifndef ATLAS_LIB_IMPORT_OPERATORS_H
 #define ATLAS_LIB_IMPORT_OPERATORS_H
 
+#include "../Agreement.h"
 #include "../Node.h"
 
 #include <functional>
@@ -33,6 +34,15 @@ struct Results : Tensors {
 
 using Converter = std::function<Results(const Node &)>;
 using OperatorTable = std::map<llvm::StringRef, Converter>;
+
+/// An activation that an attribute names.
+struct Activation {
+  llvm::StringRef name;
+  /// Selu's gamma is `beta`, and Clip's bounds are both.
+  double alpha = 0, beta = 0;
+
+  Tensor apply(const Tensor &x) const;
+};
 
 /// Null if the table has no such operator.
 const Converter *findConverter(llvm::StringRef name);
@@ -63,6 +73,12 @@ Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
 /// the padding. Its sums are of `element`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
                 const Tensor &fill, mlir::Type element);
+/// The int32 product of two matrices of codes, less their zero points, which
+/// broadcast against them.
+Tensor multiplyCodes(const Tensor &lhs, const std::optional<Tensor> &lhsZero,
+                     const Tensor &rhs, const std::optional<Tensor> &rhsZero);
+/// The codes, scale and zero point that DynamicQuantizeLinear gives.
+Results quantizeDynamically(const Tensor &x);
 /// Where both operands were dequantised from 8 bits, their product or
 /// convolution computed in integers. Either matrix may be transposed.
 std::optional<Tensor> quantizedProduct(const Tensor &lhs, const Tensor &rhs);
@@ -74,6 +90,7 @@ OperatorTable constantOperators();
 OperatorTable contractionOperators();
 OperatorTable detectionOperators();
 OperatorTable elementwiseOperators();
+OperatorTable fusedOperators();
 OperatorTable gridSampleOperators();
 OperatorTable indexingOperators();
 OperatorTable integerProductOperators();

@@ -32,9 +32,10 @@ struct Granularity {
     Shape shape = block ? x.shape() : Shape{x.extent(*axis)};
     if (block)
       shape[*axis] = ceilDiv(shape[*axis], block);
-    require(parameter.shape() == shape || product(parameter.shape()) == 1,
-            "its scale and zero point must be {0}, not {1}", toString(shape),
-            toString(parameter.shape()));
+    if (product(parameter.shape()) != 1)
+      requireEqual(parameter.shape(), shape,
+                   "its scale and zero point must be {0}, not {1}",
+                   toString(shape), toString(parameter.shape()));
     return parameter.broadcastTo(shape);
   }
 
@@ -63,10 +64,11 @@ static Results quantize(const Node &node) {
       declared ? importCodeType(graph.builder, declared, "its result")
                : graph.builder.getIntegerType(8, /*isSigned=*/false);
   Tensor zeroPoint = node.optionalInput(2).value_or(graph.scalar(element, 0));
-  mlir::Type precision = node.integer("precision")
-                             ? node.elementType("precision")
-                         : scale.isFloat() ? scale.element()
-                                           : graph.builder.getF32Type();
+  mlir::Type precision = graph.builder.getF32Type();
+  if (node.integer("precision"))
+    precision = node.elementType("precision");
+  else if (scale.isFloat() && scale.element() == x.element())
+    precision = x.element();
   Tensor steps = (x.cast(precision).widened() / scale.cast(precision).widened())
                      .cast(precision)
                      .widened();
@@ -78,6 +80,22 @@ static Results quantize(const Node &node) {
     steps = steps.atLeast(least).atMost(least + 15);
   }
   return steps.cast(zeroPoint.element());
+}
+
+Results quantizeDynamically(const Tensor &input) {
+  Tensor x = input.widened();
+  Integers axes = range(0, x.rank());
+  Tensor least = x.reduce(ReduceKind::Min, axes).asScalar().atMost(0);
+  Tensor span = x.reduce(ReduceKind::Max, axes).asScalar().atLeast(0) - least;
+  Tensor scale = x.like(1).where(span.equals(0), span / 255);
+  mlir::Type code = x.graph().builder.getIntegerType(8, /*isSigned=*/false);
+  Tensor zeroPoint = (-least / scale).apply(UnaryKind::Round).cast(code);
+  Tensor steps = (x / scale).apply(UnaryKind::Round);
+  return {(steps + zeroPoint.cast(x.element())).cast(code), scale, zeroPoint};
+}
+
+static Results dynamicQuantize(const Node &node) {
+  return quantizeDynamically(node.input(0));
 }
 
 static Tensor dequantizeRows(const Tensor &bytes, const Tensor &scales,
@@ -202,6 +220,7 @@ static Results matMulNBits(const Node &node) {
 OperatorTable quantizationOperators() {
   return {
       {"DequantizeLinear", dequantize},
+      {"DynamicQuantizeLinear", dynamicQuantize},
       {"QuantizeLinear", quantize},
       {"com.microsoft.MatMulNBits", matMulNBits},
   };

@@ -13,11 +13,6 @@ namespace {
 /// The hidden state, and then an LSTM's cell. Each is [batch, hidden].
 using State = Tensors;
 
-struct Activation {
-  llvm::StringRef name;
-  double alpha = 0, beta = 0;
-};
-
 /// One direction's weights, and what the kinds of cell share.
 class Cell {
 public:
@@ -117,8 +112,9 @@ std::optional<Tensor> Cell::part(size_t index, Shape shape) const {
   // With layout=1 the initial states, inputs 5 and 6, have the batch first.
   int64_t axis = (index == 5 || index == 6) && node.integer("layout");
   shape.insert(shape.begin() + axis, countDirections(node));
-  require(input->shape() == shape, "its input {0} must be {1}, not {2}", index,
-          toString(shape), toString(input->shape()));
+  input = conform(*input, shape);
+  requireEqual(input->shape(), shape, "its input {0} must be {1}, not {2}",
+               index, toString(shape), toString(input->shape()));
   return input->slice(axis, direction, 1).squeeze(axis);
 }
 
@@ -140,27 +136,7 @@ Tensor Cell::recur(const Tensor &h, int64_t first, int64_t count) const {
 Tensor Cell::activate(size_t index, Tensor x, bool clips) const {
   if (clips && node.has("clip"))
     x = x.atLeast(-node.real("clip")).atMost(node.real("clip"));
-  auto [name, alpha, beta] = activations[index];
-  if (name == "Sigmoid" || name == "Tanh")
-    return x.apply(name == "Tanh" ? UnaryKind::Tanh : UnaryKind::Sigmoid);
-  if (name == "Relu")
-    return x.atLeast(0);
-  if (name == "Affine")
-    return x * alpha + beta;
-  if (name == "HardSigmoid")
-    return (x * alpha + beta).atLeast(0).atMost(1);
-  if (name == "ScaledTanh")
-    return (x * beta).apply(UnaryKind::Tanh) * alpha;
-  if (name == "Softsign")
-    return x / (x.apply(UnaryKind::Abs) + 1);
-  if (name == "Softplus")
-    return x.atLeast(0) + (-x.apply(UnaryKind::Abs))
-                              .apply(UnaryKind::Exp)
-                              .apply(UnaryKind::Log1p);
-  if (name == "ThresholdedRelu")
-    return x.where(x > alpha, 0);
-  return x.where(x >= 0,
-                 (name == "Elu" ? x.apply(UnaryKind::Expm1) : x) * alpha);
+  return activations[index].apply(x);
 }
 
 static State rnnStep(const Cell &cell, const Tensor &x, const State &state) {
@@ -210,14 +186,17 @@ static Results sweep(const Cell &cell, Step step, const Tensor &x,
     state.push_back(cell.part(6, shape).value_or(zeros));
   size_t parts = state.size();
 
+  std::optional<Tensor> lengths = node.optionalInput(4);
+  if (lengths)
+    lengths = lengths->broadcastTo({shape[0]}).along(0, 2);
+
   // The next state, and then the output if that is wanted.
   auto advance = [&](const Tensor &i, const State &last) {
     Tensor t = reversed ? i.like(steps - 1) - i : i;
     State next = step(cell, shares.gather(t, 0), last);
     Tensor output = next[0];
-    if (std::optional<Tensor> lengths = node.optionalInput(4)) {
-      Tensor isRunning =
-          lengths->broadcastTo({shape[0]}).along(0, 2).cast(t.element()) > t;
+    if (lengths) {
+      Tensor isRunning = lengths->cast(t.element()) > t;
       output = output.where(isRunning, 0);
       for (auto [fresh, old] : llvm::zip_equal(next, last))
         fresh = fresh.where(isRunning, old);
@@ -241,8 +220,10 @@ static Results sweep(const Cell &cell, Step step, const Tensor &x,
 
   Tensor history = state.back().broadcastTo({steps, shape[0], shape[1]});
   Results results = (reversed ? history.reverse(0) : history).unsqueeze(1);
+  // A sequence of no steps ends in zeros, not in its initial state.
   for (const Tensor &last : llvm::ArrayRef(state).take_front(parts))
-    results.push_back(last.unsqueeze(0));
+    results.push_back(
+        (lengths ? last.where(*lengths > 0, 0) : last).unsqueeze(0));
   return results;
 }
 

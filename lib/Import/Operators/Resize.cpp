@@ -88,8 +88,18 @@ static Coordinates coordinatesOf(const Node &node, const Resampling &r) {
   if (mode == "asymmetric")
     return {q, 0, p};
   if (mode == "align_corners") {
-    // ONNX aligns the output's length before it is rounded down.
-    Ratio length = reduced(r.input * p, q);
+    // Opset 19 aligns the output's length before it is rounded down.
+    Ratio length =
+        node.version() < 19 ? Ratio{r.output, 1} : reduced(r.input * p, q);
+    if (length.denominator != 1)
+      mlir::emitWarning(node.graph.builder.getLocation(),
+                        llvm::formatv("aligning the corners of axis {0} to a "
+                                      "length that may not be whole, as ONNX "
+                                      "does from opset 19",
+                                      r.axis))
+              .attachNote()
+          << "PyTorch and ONNX Runtime round it down first; for their result, "
+             "export with sizes in place of scales, or with opset 18";
     return {(r.input - 1) * length.denominator, 0,
             max(length.numerator - length.denominator, 1)};
   }
@@ -124,7 +134,8 @@ static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
       node.choice("nearest_mode",
                   {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
   if (node.version() < 11)
-    mode = provablyLess(r.output, r.input) ? "ceil" : "floor";
+    mode =
+        provablyLess(r.scale.numerator, r.scale.denominator) ? "ceil" : "floor";
   // Every rounding is a floor, after a shift.
   if (mode.starts_with("round"))
     c = {c.slope * 2, c.offset * 2 + c.divisor, c.divisor * 2};

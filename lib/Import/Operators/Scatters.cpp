@@ -82,10 +82,11 @@ static std::optional<ReduceKind> reductionOf(const Node &node) {
 static Results scatterElements(const Node &node) {
   Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
   int64_t axis = data.axis(node.integer("axis")), last = data.rank() - 1;
-  require(indices.rank() == data.rank() && indices.shape() == updates.shape(),
-          "its indices {0} and updates {1} do not fit its data {2}",
-          toString(indices.shape()), toString(updates.shape()),
-          toString(data.shape()));
+  require(indices.rank() == data.rank(), "its data and indices differ in rank");
+  updates = conform(updates, indices.shape());
+  requireEqual(updates.shape(), indices.shape(),
+               "its updates {0} do not fit its indices {1}",
+               toString(updates.shape()), toString(indices.shape()));
   Shape lines = data.shape(), origin(data.rank());
   lines[axis] = indices.extent(axis);
   for (auto [given, most] : llvm::zip_equal(indices.shape(), lines))
@@ -113,12 +114,14 @@ static Results scatterND(const Node &node) {
   Shape shape = data.shape(), expected = indices.shape();
   expected.pop_back();
   Expr count = product(expected);
-  if (depth <= data.rank())
-    llvm::append_range(expected, llvm::drop_begin(shape, depth));
-  require(depth <= data.rank() && updates.shape() == expected,
-          "its indices {0} and updates {1} do not fit its data {2}",
-          toString(indices.shape()), toString(updates.shape()),
-          toString(shape));
+  require(depth <= data.rank(), "its indices {0} do not fit its data {1}",
+          toString(indices.shape()), toString(shape));
+  llvm::append_range(expected, llvm::drop_begin(shape, depth));
+  updates = conform(updates, expected);
+  requireEqual(updates.shape(), expected,
+               "its indices {0} and updates {1} do not fit its data {2}",
+               toString(indices.shape()), toString(updates.shape()),
+               toString(shape));
 
   indices = indices.reshape({count, depth}).transpose({1, 0});
   Tensor offsets = node.graph.size(0).broadcastTo({1, count});
@@ -158,9 +161,10 @@ static Results tensorScatter(const Node &node) {
   int64_t axis = cache.axis(node.integer("axis"));
   Shape expected = cache.shape();
   expected[axis] = update.extent(axis);
-  require(axis > 0 && update.shape() == expected,
-          "its update {0} does not fit its cache {1} along axis {2}",
-          toString(update.shape()), toString(cache.shape()), axis);
+  require(axis > 0, "its axis cannot be that of the batch");
+  requireEqual(update.shape(), expected,
+               "its update {0} does not fit its cache {1} along axis {2}",
+               toString(update.shape()), toString(cache.shape()), axis);
   Tensor starts = node.optionalInput(2).value_or(node.graph.size(0));
   return overwrite(cache, update, starts.broadcastTo({expected[0]}), axis,
                    node.choice("mode", {"linear", "circular"}) == "circular");

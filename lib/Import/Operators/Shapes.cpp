@@ -6,6 +6,18 @@
 
 namespace atlas::importer {
 
+/// The dimensions that `target` has and `source` lacks, each with those of
+/// `source` that it may be another name for.
+static Mismatches findInferredMismatches(Sizes source, Sizes target) {
+  Mismatches pairs;
+  for (const Expr &a : target)
+    for (const Expr &b : source)
+      if (!a.isConstant() && !b.isConstant() &&
+          !llvm::is_contained(source, a) && !llvm::is_contained(target, b))
+        pairs.emplace_back(a, b);
+  return pairs;
+}
+
 static Results reshape(const Node &node) {
   Tensor x = node.input(0);
   Shape shape = node.input(1).asSizes("the shape");
@@ -19,12 +31,21 @@ static Results reshape(const Node &node) {
       *(inferred = &extent) = 1;
   }
   checkShape(shape);
+  Expr count = product(x.shape()), given = product(shape);
   if (inferred) {
-    std::optional<Expr> rest = exactDiv(product(x.shape()), product(shape));
+    std::optional<Expr> rest = exactDiv(count, given);
+    if (!rest && comesFromData(count) && given.lowerBound() > 0)
+      rest = floorDiv(count, given);
     *inferred = rest.value_or(-1);
-    require(rest.has_value(), "cannot reshape {0} to {1}", toString(x.shape()),
-            toString(shape));
+    if (!rest)
+      throw Refusal{llvm::formatv("cannot reshape {0} to {1}",
+                                  toString(x.shape()), toString(shape)),
+                    adviseFixing({count, given}),
+                    findInferredMismatches(x.shape(), shape)};
   }
+  if (Expr wanted = product(shape);
+      wanted != count && (comesFromData(count) || comesFromData(wanted)))
+    x = conform(x.reshape(count), wanted);
   return x.reshape(shape);
 }
 
@@ -40,9 +61,18 @@ static Results flatten(const Node &node) {
 static Results squeeze(const Node &node) {
   Tensor x = node.input(0);
   Integers axes = x.axes(node.integerList("axes", 1));
-  for (int64_t axis : axes)
-    require(x.extent(axis) == 1, "axis {0} has extent {1}, not 1", axis,
-            x.extent(axis));
+  for (int64_t axis : axes) {
+    Expr extent = x.extent(axis);
+    const Atom *atom = extent.asAtom();
+    // An input's own dimension is better assumed to be 1 throughout.
+    if (extent.lowerBound() > 1 || extent.upperBound() < 1 ||
+        (atom && atom->isVariable() && isKnownAtStart(node.graph, extent)))
+      requireEqual(extent, {1}, "axis {0} has extent {1}, not 1", axis, extent);
+    checkEqual(node.graph, extent, 1);
+    Shape shape = x.shape();
+    shape[axis] = 1;
+    x = x.pad(0, Shape(shape.size()), shape);
+  }
   if (axes.empty())
     for (int64_t axis : range(0, x.rank())) {
       Expr extent = x.extent(axis);
@@ -75,7 +105,7 @@ static Results transpose(const Node &node) {
 static Results expand(const Node &node) {
   Tensor x = node.input(0);
   Shape wanted = node.input(1).asShape();
-  return x.broadcastTo(broadcastShapes(x.shape(), wanted).value_or(wanted));
+  return x.broadcastTo(commonShape(x.shape(), wanted));
 }
 
 static Results tile(const Node &node) {
@@ -105,12 +135,13 @@ static Results split(const Node &node) {
   int64_t axis = x.axis(node.integer("axis")), count = node.outputCount();
   Expr whole = x.extent(axis);
   Shape parts = node.sizeList("split", 1);
-  if (parts.empty()) {
+  bool areEqual = parts.empty();
+  if (areEqual) {
     bool mayBeUneven = node.has("num_outputs");
     require(!mayBeUneven || node.integer("num_outputs") == count,
             "num_outputs is {0}, but it has {1} outputs",
             node.integer("num_outputs"), count);
-    Expr each = ceilDiv(whole, count);
+    Expr each = mayBeUneven ? ceilDiv(whole, count) : floorDiv(whole, count);
     for (int64_t i = 0; i < count; ++i)
       parts.push_back(mayBeUneven ? max(min(each, whole - each * i), 0) : each);
   } else {
@@ -119,8 +150,15 @@ static Results split(const Node &node) {
   }
 
   Expr total = std::accumulate(parts.begin(), parts.end(), Expr(0));
-  require(total == whole || node.has("num_outputs"),
-          "its parts {0} do not add up to {1}", toString(parts), whole);
+  if (!node.has("num_outputs")) {
+    // Whether equal parts, or sizes from data, add up is for the run to tell.
+    if ((areEqual && !whole.isConstant()) || comesFromData(whole) ||
+        comesFromData(total))
+      checkEqual(node.graph, whole, total);
+    else
+      requireEqual(whole, total, "its parts {0} do not add up to {1}",
+                   toString(parts), whole);
+  }
   Results results;
   Expr start = 0;
   for (const Expr &part : parts) {

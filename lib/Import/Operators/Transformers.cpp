@@ -95,8 +95,9 @@ static Results embedLayerNorm(const Node &node) {
 
 /// From [batch, tokens, heads * features].
 static Tensor splitHeads(const Tensor &x, int64_t heads) {
-  require(x.rank() == 3 && heads >= 1 && x.extent(2).isMultipleOf(heads),
-          "cannot split {0} into {1} heads", toString(x.shape()), heads);
+  require(x.rank() == 3, "cannot split {0} into heads", toString(x.shape()));
+  requireMultiple(x.extent(2), heads, "cannot split {0} into {1} heads",
+                  toString(x.shape()), heads);
   return x
       .reshape({x.extent(0), x.extent(1), heads, floorDiv(x.extent(2), heads)})
       .transpose({0, 2, 1, 3});
@@ -208,9 +209,10 @@ static Tensor keptBy(const Tensor &mask, Sizes scores) {
             "a mask of rank {0} is not supported", mask.rank());
     return ((mask.rank() == 2 ? mask.unsqueeze(1) : mask) > 0).unsqueeze(1);
   }
-  require(mask.extent(0) == batch || mask.extent(0) == batch * 2,
-          "a mask of {0} for {1} sequences is not supported",
-          toString(mask.shape()), batch);
+  if (mask.extent(0) != batch * 2)
+    requireEqual(mask.extent(0), batch,
+                 "a mask of {0} for {1} sequences is not supported",
+                 toString(mask.shape()), batch);
   Tensor keys = mask.graph().iota(scores[3]), bounds = asIndices(mask);
   Tensor kept = keys < bounds.slice(0, 0, batch).along(0, 4);
   return mask.extent(0) == batch
@@ -258,7 +260,7 @@ static Results attention(const Node &node) {
   Tensor query = part(0, widths[0]), key = part(widths[0], widths[1]);
   Tensor value = part(widths[0] + widths[1], widths[2]);
   if (std::optional<Tensor> past = node.optionalInput(4)) {
-    require(past->extent(0) == 2, "its past must hold keys and values");
+    requireEqual(past->extent(0), {2}, "its past must hold keys and values");
     key = concat({past->slice(0, 0, 1).squeeze({0}), key}, 2);
     value = concat({past->slice(0, 1, 1).squeeze({0}), value}, 2);
   }
@@ -315,6 +317,9 @@ static Results groupQueryAttention(const Node &node) {
   int64_t heads = node.integer("num_heads"),
           shared = node.integer("kv_num_heads");
   checkShape({heads, shared});
+  require(node.text("k_quant_type") == "NONE" &&
+              node.text("v_quant_type") == "NONE" && !node.integer("qk_output"),
+          "quantised caches and qk_output are not supported");
   bool isPacked = !node.optionalInput(1);
   auto part = [&](size_t index, int64_t first, int64_t count) {
     return isPacked ? splitHeads(node.input(0), heads + 2 * shared)
@@ -362,7 +367,10 @@ static Results groupQueryAttention(const Node &node) {
   }
   Tensor age = positions.unsqueeze(1).unsqueeze(3) - graph.iota(room),
          isSeen = age >= 0;
-  if (int64_t window = node.integer("local_window_size"); window >= 0)
+  int64_t window = node.integer("local_window_size");
+  if (window == 0) // No key is seen.
+    return {mergeHeads(query.like(0).broadcastTo(query.shape())), key, value};
+  if (window > 0)
     isSeen = isSeen & (age < window);
   std::optional<Tensor> sink;
   if (node.optionalInput(11))

@@ -148,6 +148,11 @@ static Integers filterSizes(const Node &node, const Tensor &x,
 /// `x` and `filter` are channels-last, and so is the result.
 static Tensor convolveLast(const Node &node, Tensor x, const Tensor &filter,
                            const Slides &slides, mlir::Type element = {}) {
+  if (int64_t groups = node.integer("group");
+      !x.extent(-1).isConstant() && groups >= 1 && groups <= 1 << 20)
+    requireEqual(x.extent(-1), filter.extent(-1) * groups,
+                 "its input has {0} channels, and its filter takes {1}",
+                 x.extent(-1), filter.extent(-1) * groups);
   Window window = toWindow(slides, x, 0);
   return {node.graph, node.graph.builder.conv(x.value(), filter.value(), window,
                                               node.integer("group"),
@@ -175,9 +180,9 @@ static Tensor addBias(const Node &node, size_t index, const Tensor &y) {
   std::optional<Tensor> bias = node.optionalInput(index);
   if (!bias)
     return y;
-  require(bias->shape() == Shape{y.extent(1)},
-          "its bias {0} does not fit {1} channels", toString(bias->shape()),
-          y.extent(1));
+  requireEqual(bias->shape(), y.extent(1),
+               "its bias {0} does not fit {1} channels",
+               toString(bias->shape()), y.extent(1));
   return channelsFirst(channelsLast(y) + *bias);
 }
 
@@ -304,8 +309,9 @@ static Slides transposedSlides(const Node &node, const Tensor &x, Axes sizes) {
 
 /// From [C, O / groups, window...] to [O, reversed window..., C / groups].
 static Tensor transposedFilter(Tensor filter, int64_t groups) {
-  require(groups >= 1 && filter.extent(0).isMultipleOf(groups),
-          "{0} channels do not make {1} groups", filter.extent(0), groups);
+  requireMultiple(filter.extent(0), groups,
+                  "{0} channels do not make {1} groups", filter.extent(0),
+                  groups);
   for (int64_t axis : range(2, filter.rank()))
     filter = filter.reverse(axis);
   Shape grouped = filter.shape();
@@ -454,26 +460,30 @@ static Results maxPool(const Node &node) {
                                                : offsets};
 }
 
-/// The indices count through the shape that the attributes imply;
-/// `output_shape` only pads that.
+/// Indices that the model computes, as a MaxPool does, count through
+/// `output_shape`. Those that it is given count through the shape that the
+/// attributes imply, which `output_shape` only pads, as ONNX's reference has
+/// it.
 static Results maxUnpool(const Node &node) {
-  Tensor x = node.input(0), indices = node.input(1);
-  require(x.shape() == indices.shape(),
-          "its input and indices differ in shape");
+  Tensor x = node.input(0), indices = conform(node.input(1), x.shape());
+  requireEqual(x.shape(), indices.shape(),
+               "its input and indices differ in shape");
   Shape shape = x.shape();
   for (auto [i, slide] : llvm::enumerate(readSlides(
            node, x, readList(node, "kernel_shape", spatialRank(x), 1))))
     shape[i + 2] = (slide.input - 1) * slide.stride + slide.size -
                    slide.before - slide.after;
   checkShape(shape);
+  Shape output = node.optionalInput(2) ? node.input(2).asShape() : shape;
+  require(output.size() == shape.size(), "its output_shape needs {0} extents",
+          shape.size());
+  if (!indices.isGiven())
+    shape = output;
   Expr count = product(x.shape());
-  Tensor y =
-      scatterSlices(x.like(0).broadcastTo({1, product(shape), 1}),
-                    indices.reshape({1, count}), x.reshape({1, count, 1}))
-          .reshape(shape);
-  return node.optionalInput(2)
-             ? y.pad(0, Shape(y.rank()), node.input(2).asShape())
-             : y;
+  return scatterSlices(x.like(0).broadcastTo({1, product(shape), 1}),
+                       indices.reshape({1, count}), x.reshape({1, count, 1}))
+      .reshape(shape)
+      .pad(0, Shape(shape.size()), output);
 }
 
 OperatorTable windowOperators() {
