@@ -2,6 +2,8 @@
 
 #include "Rewriting.h"
 
+#include "atlas/Analysis/Schedule/Contraction.h"
+
 using namespace mlir;
 
 namespace atlas {
@@ -135,6 +137,66 @@ static Value split(ReduceOp op, const Target &target) {
                 stored, /*relaxed=*/true);
 }
 
+//===----------------------------------------------------------------------===//
+// Matmuls
+//===----------------------------------------------------------------------===//
+
+/// The parts to cut k into, where a matmul's tiles would leave the device idle.
+static int64_t wantedParts(MatmulOp op, const Target &target) {
+  constexpr int64_t longestWholeSum = 1 << 14, shortestPart = 512, tile = 64;
+  std::optional<Contraction> c = Contraction::of(op);
+  if (!c || target.isCpu() || !isa<FloatType>(c->element()) ||
+      stripViews(op.getRhs()).getDefiningOp<DequantizeOp>() ||
+      c->depth().upperBound() <= longestWholeSum || rankOf(op) == maxRank)
+    return 1;
+  int64_t tiles =
+      c->tiles(tile, isVectorTimesMatrix(*c) ? 8 : tile).upperBound();
+  // On Hopper, the blocks of a cluster share out k in any case.
+  bool clusters = target.isHopper() && c->suitsTensorCores(target) &&
+                  !isVectorTimesMatrix(*c);
+  if (tiles * (clusters ? 16 : 4) > target.multiprocessors)
+    return 1;
+  return std::min(target.multiprocessors / tiles,
+                  c->depth().upperBound() / shortestPart);
+}
+
+/// A batch of matmuls, one for each part of k, and their sum.
+static Value split(MatmulOp op, const Target &target) {
+  constexpr int64_t alignment = 8;
+  int64_t parts = wantedParts(op, target);
+  if (parts < 2)
+    return {};
+  Expr depth = shapeOf(op.getLhs()).back(), runs = ceilDiv(depth, alignment);
+  parts = evenParts(runs, parts);
+  Expr length = ceilDiv(runs, parts) * alignment;
+
+  TensorBuilder b(op);
+  auto cutDepth = [&](Value operand, int64_t axis) {
+    Shape shape = shapeOf(operand);
+    if ((shape[axis] = length * parts) != depth)
+      operand = b.pad(operand, b.scalar(elementTypeOf(operand), 0),
+                      Shape(shape.size()), shape);
+    shape[axis] = length;
+    shape.insert(shape.begin() + axis, parts);
+    return b.reshape(operand, shape);
+  };
+  int64_t batchAxes = rankOf(op.getRhs()) - 2;
+  Shape all = shapeOf(op), rows(ArrayRef(all).take_front(batchAxes));
+  rows.append(
+      {product(ArrayRef(all).drop_front(batchAxes).drop_back()), depth});
+  auto order = llvm::to_vector(llvm::seq(batchAxes + 3));
+  std::swap(order[batchAxes], order[batchAxes + 1]);
+  Value lhs =
+      b.transpose(cutDepth(b.reshape(op.getLhs(), rows), batchAxes + 1), order);
+  Shape shape = shapeOf(lhs);
+  shape.back() = all.back();
+  Type stored = elementTypeOf(op);
+  Value partial = b.rebuild(op, {lhs, cutDepth(op.getRhs(), batchAxes)}, shape,
+                            isNarrow(stored) ? b.getF32Type() : stored);
+  return b.cast(b.reshape(b.reduce(ReduceKind::Sum, partial, batchAxes), all),
+                stored, /*relaxed=*/true);
+}
+
 namespace {
 struct SplitReductionsPass
     : impl::SplitReductionsPassBase<SplitReductionsPass> {
@@ -144,11 +206,15 @@ struct SplitReductionsPass
     const Target *device = findTarget(getOperation(), target);
     if (!device)
       return signalPassFailure();
-    for (ReduceOp op : llvm::to_vector(getOperation().getOps<ReduceOp>())) {
-      if (op.getAxes().empty())
-        continue;
-      if (Value result = split(op, *device))
-        op.replaceAllUsesWith(result);
+    for (Operation *op : opsOf(getOperation())) {
+      Value result;
+      if (auto reduce = dyn_cast<ReduceOp>(op);
+          reduce && !reduce.getAxes().empty())
+        result = split(reduce, *device);
+      else if (auto matmul = dyn_cast<MatmulOp>(op))
+        result = split(matmul, *device);
+      if (result)
+        op->getResult(0).replaceAllUsesWith(result);
     }
     eraseUnusedOps(getOperation());
   }

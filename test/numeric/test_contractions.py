@@ -348,6 +348,24 @@ def test_large_unaligned_operands_are_copied(backend, element):
     assert summary["target"] != "sm_90" or not any(kernel["schedule"].startswith("mma") for kernel in summary["cubins"])
 
 
+@pytest.mark.sampled(2)
+@pytest.mark.parametrize("element", ["float16", "float"])
+def test_long_sums_of_few_tiles(backend, element):
+    """On a GPU they are cut into a batch, evenly or with padding."""
+    problems = Problems(element).matmul(24, 16, 20000, weights=False).matmul(1, 5, 17011)
+    problems.matmul(9, 8, 16392, (2,), False, "a", False, False)
+    summary = problems.check(backend, flags=["--precision", "fp32"] if element == "float" else [])
+    assert backend.name == "cpu" or summary["kernels"] >= 6
+
+
+@pytest.mark.backends("cpu", "cuda", "sm_80")
+def test_gram_matrix_of_any_number_of_points(backend):
+    model = build("(float16[n,24] x) => (float16[24,24] y) { t = Transpose(x) y = MatMul(t, x) }")
+    artifact = backend.compile(model, "--dim n=1:100000 --size-class none")
+    for points in (1, 777, 40001):
+        artifact.check([normal(points, 24, scale=0.5, dtype=np.float16)])
+
+
 def random_extent():
     """Tiny, odd, or a multiple of the widths that kernels care about."""
     return int(random.choice([1, 1, 2, 8, 8, 32]) * random.randint(1, random.choice([4, 20])))
