@@ -345,7 +345,7 @@ void Search::suggestRange() {
   ImportOptions open = optionsWith(assumed);
   open.dimensions.clear();
   for (const Assumption &guess :
-       guessAssumptions(best.operandShapes, best.extents, open))
+       guessAssumptions(best.mismatches, best.extents, open))
     if (const auto *range = std::get_if<DimensionRange>(&guess.value);
         range && given.dimensions.contains(guess.name)) {
       Assumptions more = assumed;
