@@ -15,7 +15,7 @@ LAYERS = """(TYPE[n,32] x) => (TYPE[n,32] y) {
 
 
 def layers(factor, dtype=np.float32, c_scale=0.2):
-    constants = {"a": normal(32, 32, scale=0.2), "b": normal(32, 32), "c": normal(32, 32, scale=c_scale)}
+    constants = {"a": normal(32, 32, scale=0.2), "b": normal(32, 32), "c": normal(32, 32) * c_scale}
     constants |= {"factor": factor, "inverse": 0.2 / (factor * c_scale)}
     text = LAYERS.replace("TYPE", "float16" if dtype == np.float16 else "float")
     return build(text, **{name: np.asarray(value, dtype) for name, value in constants.items()})
@@ -68,7 +68,7 @@ def test_an_underflow_is_named(backend):
 
 @on_both
 def test_weights_that_vanish_are_named(backend):
-    model, x = layers(2.0, c_scale=1e-8), normal(4, 32)
+    model, x = layers(2.0, c_scale=np.resize([0.2, 1e-8], 32)), normal(4, 32)
     first = compare(backend, model, x)["first"]
     assert (first["kind"], first["node"]) == ("weights", "down")
     assert compare(backend, model, x, keep_fp32="down")["agrees"]

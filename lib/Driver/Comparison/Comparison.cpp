@@ -183,33 +183,48 @@ static void keepPlanFor(Variant &variant, const Limits &sizes) {
     }
 }
 
+/// The root mean square of the relative errors that rounding gives a weight's
+/// elements. A few large ones would hide the rest from a norm.
+static double roundingError(ConstantOp weight, FloatType narrow) {
+  constexpr int64_t mostSamples = 4096;
+  ConstantData data(weight);
+  double squares = 0, count = 0;
+  // The step is odd, so as not to keep to a few columns.
+  for (int64_t i = 0; i < data.size(); i += data.size() / mostSamples | 1) {
+    double exact = data.asDouble(i);
+    if (exact == 0 || !std::isfinite(exact))
+      continue;
+    double error = FloatAttr::get(narrow, exact).getValueAsDouble() / exact - 1;
+    squares += error * error;
+    ++count;
+  }
+  return std::sqrt(squares / std::max(count, 1.0));
+}
+
 /// A shadow has the same rounded weights as its kernel, and misses this.
 static std::optional<Finding> checkWeights(func::FuncOp imported,
+                                           func::FuncOp compiled,
                                            FloatType narrow, double tolerance) {
-  constexpr int64_t mostSamples = 4096;
+  DenseSet<StringRef> narrowed;
+  compiled.walk([&](Operation *op) {
+    if (isAnchor(op) && isNarrow(elementTypeOf(op->getOperand(1))))
+      narrowed.insert_range(nodeNames(op->getLoc()));
+  });
   for (Operation &op : imported.getOps()) {
     auto weight = isAnchor(&op)
                       ? stripViews(op.getOperand(1)).getDefiningOp<ConstantOp>()
                       : nullptr;
-    if (!weight || !elementTypeOf(weight).isF32())
-      continue;
-    ConstantData data(weight);
-    double squares = 0, norm = 0;
-    for (int64_t i = 0; i < data.size(); i += data.size() / mostSamples + 1) {
-      double exact = data.asDouble(i);
-      double rounded = FloatAttr::get(narrow, exact).getValueAsDouble();
-      squares += (rounded - exact) * (rounded - exact);
-      norm += exact * exact;
-    }
     SmallVector<StringRef> nodes = nodeNames(op.getLoc());
-    // Weights that overflow are never narrowed.
-    if (double error = std::sqrt(squares / norm);
-        std::isfinite(error) && error > tolerance && !nodes.empty())
+    if (!weight || !elementTypeOf(weight).isF32() || nodes.empty() ||
+        !narrowed.contains(nodes.front()))
+      continue;
+    if (double error = roundingError(weight, narrow); error > tolerance)
       return Finding{.kind = "weights",
                      .node = nodes.front().str(),
-                     .explanation =
-                         formatv("its weights are too small for {0}: {1}",
-                                 Type(narrow), describeError(error)),
+                     .explanation = formatv(
+                         "some of its weights are too small for {0}: their "
+                         "relative errors have a root mean square of {1:e1}",
+                         Type(narrow), error),
                      .remedy = {nodes.front()}};
   }
   return std::nullopt;
@@ -305,7 +320,8 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
     }
   }
   if (!report.finding && !report.agrees())
-    report.finding = checkWeights(imported, coarsest, report.tolerance);
+    report.finding =
+        checkWeights(imported, function, coarsest, report.tolerance);
   if (options.json)
     report.printJson(out);
   else
