@@ -57,6 +57,8 @@ def random_model(name: str, most_layers: int | None) -> Any:
             tensor += 0.05 * torch.randn_like(tensor)
         if key.endswith("layer.2.normalization.weight"):  # Else each residual block would double the variance.
             tensor *= 0.3
+        if key.endswith("wpe.weight"):  # Else GPT-2 would generate one token over and over.
+            tensor *= 50
     return model
 
 
