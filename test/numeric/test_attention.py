@@ -92,6 +92,16 @@ def test_bias(backend, shape):
     check(backend, attention(2, 33, 77, 16, 8, mask=normal(*shape, scale=3)), "fp16")
 
 
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize(("keys", "depth", "splits"), [(256, 64, 1), (334, 128, 1), (600, 64, 4)])
+def test_bias_is_read_a_tile_ahead(backend, keys, depth, splits):
+    """The last split of 600 keys has none of them."""
+    model = attention(2, 150, keys, depth, depth, mask=normal(150, keys, scale=3))
+    artifact = check(backend, model, "fp16", f"--schedule attention_wgmma:rows=128,overlap=1,splits={splits}")
+    [chosen] = artifact.schedules()
+    assert backend.target != "sm_90" or ("overlap=1" in chosen and "rows=128" in chosen)
+
+
 def test_growing_maximum(backend):
     """Each tile of keys outweighs all those before it, by more than f16 could hold."""
     keys = np.linspace(-40, 40, 512)[None, :, None] + normal(1, 512, 16, scale=0.1)

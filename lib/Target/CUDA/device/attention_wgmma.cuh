@@ -173,16 +173,17 @@ private:
     keys.wait();
     multiplyKeys();
     weigh<0>(rows, item.key, rows.fetch(item.key));
+    // Where there are registers to spare, a tile's loads start as soon as the
+    // last one's are used. Later, they would hold up the products.
+    ScoreInputs<Op> inputs;
+    int last = item.key + (item.tiles - 1) * Op::KeyTile;
+    if constexpr (Groups == 2)
+      inputs = rows.fetch(min(item.key + Op::KeyTile, last));
     pack();
     values.wait();
 #pragma unroll 1
     for (int tile = 1; tile < item.tiles; ++tile) {
-      // Issuing the products takes nearly as long as they do, so loads go
-      // first where there are registers to spare.
       int key = item.key + tile * Op::KeyTile;
-      ScoreInputs<Op> inputs;
-      if constexpr (Groups == 2)
-        inputs = rows.fetch(key);
       keys.wait();
       takeTurn();
       multiplyKeys();
@@ -191,6 +192,8 @@ private:
       if constexpr (Groups != 2)
         inputs = rows.fetch(key);
       weigh<1>(rows, key, inputs);
+      if constexpr (Groups == 2)
+        inputs = rows.fetch(min(key + Op::KeyTile, last));
       // This loop also keeps ptxas from lifting the next wait over the softmax.
       values.wait(/*next=*/true);
       waitForValues();
