@@ -49,7 +49,7 @@ class Figure(NamedTuple):
     def __str__(self) -> str:
         bound = f" (at most {self.most:g})" if self.most < np.inf else ""
         bound += f" (at least {self.least:g})" if self.least > -np.inf else ""
-        return f"{self.what} {self.value:.4g}{bound}{'' if self.holds() else ' MISSED'}"
+        return f"{self.what} {self.value:.6g}{bound}{'' if self.holds() else ' MISSED'}"
 
 
 def memory_forward(x: atlas.Tensor) -> atlas.Tensor:

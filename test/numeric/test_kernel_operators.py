@@ -315,3 +315,14 @@ def test_operator_objects(backend, model_cache, monkeypatch):
     assert (operator @ normal(108, 2)).shape == (108, 2) and len(cache) == 2
     cache.clear()
     assert len(cache) == 0
+
+
+@pytest.mark.parametrize(("dtype", "bound"), [("float32", 1e-5), ("bfloat16", 2**-6)])
+def test_operator_objects_take_pytorchs_tensors(backend, model_cache, dtype, bound):
+    torch = pytest.importorskip("torch")
+    for array, method in (mesh(np.arange(9), np.arange(12)), "fft"), (normal(108, 2), "direct"):
+        points, values = (torch.tensor(x).to(backend.device, getattr(torch, dtype)) for x in (array, normal(108, 2)))
+        operator = library.KernelOperator(points, device=backend.device)
+        product, points, values = (x.double().cpu().numpy() for x in (operator @ values, points, values))
+        assert operator.choice().method == method
+        assert_near([product], [formulas.kernel_matrix(points, points, "gaussian", 1) @ values], bound)
