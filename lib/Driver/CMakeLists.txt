@@ -35,8 +35,7 @@ set_source_files_properties(Api.cpp Artifact.cpp PROPERTIES
   COMPILE_DEFINITIONS ATLAS_VERSION="${PROJECT_VERSION}")
 
 # The shared library is the driver and all that it needs, behind the C API.
-file(CONFIGURE OUTPUT Empty.cpp CONTENT "")
-add_library(atlas_compiler SHARED ${CMAKE_CURRENT_BINARY_DIR}/Empty.cpp)
+add_library(atlas_compiler SHARED Compatibility.cpp)
 add_library(Atlas::Compiler ALIAS atlas_compiler)
 target_include_directories(atlas_compiler
   PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)

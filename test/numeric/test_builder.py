@@ -3,6 +3,7 @@
 import inspect
 import itertools
 import json
+import re
 import struct
 
 import numpy as np
@@ -10,7 +11,7 @@ import pytest
 
 import atlas
 import formulas
-from atlas import library, ops
+from atlas import _install, library, ops
 from graphs import assert_near, compile_for, evaluate, trace
 from harness import normal, random, succeed
 
@@ -283,6 +284,12 @@ def test_a_function_of_arrays_alone_is_a_mistake(function):
     arguments.pop("options", None)
     with pytest.raises(atlas.Error, match=r"^test_builder\.py:\d+: \w+: an operand must be a tensor of a graph"):
         function(*arguments.values()) if "operands" in arguments else function(**arguments)
+
+
+def test_the_compiler_loads_beside_the_libstdcxx_of_gcc_12():
+    """NumPy or PyTorch may have loaded the system's already."""
+    versions = re.findall(rb"\0GLIBCXX_3\.4\.(\d+)(?=\0)", _install.compiler_library().read_bytes())
+    assert max(map(int, versions)) <= 30
 
 
 def test_an_array_operand_loses_nothing():
