@@ -47,6 +47,12 @@ def test_a_refusal_names_what_to_assume(backend, nodes, assumed):
     artifact.check(draw_inputs(model, n=4, m=4))
 
 
+def test_extents_after_an_inferred_one_pair_from_the_end(backend):
+    text = """(float[a,b] x, float[c,d] z) => (float[] y) {
+      s = Shape<start=1>(z) t = Concat<axis=0>(minus, s) r = Reshape(x, t) y = Add(r, z) }"""
+    backend.compile(build(text, **NUMBERS)).check([normal(2, 5), normal(2, 5)])
+
+
 @pytest.mark.parametrize(
     "nodes",
     [

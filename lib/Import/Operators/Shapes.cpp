@@ -7,14 +7,19 @@
 namespace atlas::importer {
 
 /// The dimensions that `target` has and `source` lacks, each with those of
-/// `source` that it may be another name for.
+/// `source` that it may be another name for. Those before the -1 are likeliest
+/// to be the source's first, and those after it its last.
 static Mismatches findInferredMismatches(Sizes source, Sizes target) {
   Mismatches pairs;
-  for (const Expr &a : target)
-    for (const Expr &b : source)
+  Shape candidates(source);
+  for (const Expr &a : target) {
+    if (a == -1)
+      std::ranges::reverse(candidates);
+    for (const Expr &b : candidates)
       if (!a.isConstant() && !b.isConstant() &&
           !llvm::is_contained(source, a) && !llvm::is_contained(target, b))
         pairs.emplace_back(a, b);
+  }
   return pairs;
 }
 
