@@ -7,6 +7,7 @@
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetVector.h"
+#include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
@@ -276,7 +277,14 @@ template <typename... Operands>
 static auto together(const Operands &...operands) {
   Shape shape;
   ((shape = commonShape(shape, operands.shape())), ...);
-  return std::array{conformToBroadcast(operands, shape).value()...};
+  try {
+    return std::array{conformToBroadcast(operands, shape).value()...};
+  } catch (Refusal &refusal) {
+    refusal.message =
+        "cannot broadcast " +
+        llvm::join(std::array{toString(operands.shape())...}, " with ");
+    throw;
+  }
 }
 
 Tensor Tensor::apply(BinaryKind kind, const Operand &other) const {
