@@ -77,7 +77,8 @@ void checkEqual(Graph &graph, const Expr &found, const Expr &wanted) {
   if (!isKnownAtStart(graph, found) || comesFromData(wanted))
     return graph.checkSize(graph.size(found), wanted);
   // Neither may pass the end of the other. That takes no wait for the device.
-  for (auto [a, b] : {std::pair(found, wanted), std::pair(wanted, found)})
+  for (const auto &[a, b] :
+       {std::pair(found, wanted), std::pair(wanted, found)})
     if (!provablyAtMost(a, b))
       addIndexCheck(
           cast<func::FuncOp>(graph.builder.getBlock()->getParentOp()),
