@@ -40,7 +40,11 @@ class Atlas_Attr<string name, string spelling>
   let mnemonic = spelling;
 }
 
-def Atlas_ExprListParameter : ArrayRefParameter<"::atlas::Expr", "expressions">;
+// An attribute owns its expressions. A copy in the context's arena, which is
+// what an ArrayRefParameter gets, would never release their terms.
+defvar Atlas_Exprs = "::llvm::ArrayRef<::atlas::Expr>";
+def Atlas_ExprListParameter
+    : AttrParameter<"::atlas::Shape", "expressions", Atlas_Exprs>;
 
 def Atlas_SizesAttr : Atlas_Attr<"Sizes", "sizes"> {
   let summary = "A list of size expressions";
@@ -53,6 +57,10 @@ def Atlas_SizesAttr : Atlas_Attr<"Sizes", "sizes"> {
     ```
   }];
   let parameters = (ins Atlas_ExprListParameter:$values);
+  let skipDefaultBuilders = 1;
+  let builders = [AttrBuilder<(ins Atlas_Exprs:$values), [{
+    return $_get($_ctxt, Shape(values));
+  }]>];
   let hasCustomAssemblyFormat = 1;
 }
 
@@ -67,6 +75,10 @@ def Atlas_MapAttr : Atlas_Attr<"Map", "map"> {
   }];
   let parameters = (ins Atlas_ExprListParameter:$domain,
                         Atlas_ExprListParameter:$index);
+  let skipDefaultBuilders = 1;
+  let builders = [AttrBuilder<(ins Atlas_Exprs:$domain, Atlas_Exprs:$index), [{
+    return $_get($_ctxt, Shape(domain), Index(index));
+  }]>];
   let hasCustomAssemblyFormat = 1;
 }
 

@@ -8,6 +8,13 @@
 
 using namespace mlir;
 
+namespace atlas {
+// NOLINTNEXTLINE(readability-identifier-naming): LLVM's spelling
+static llvm::hash_code hash_value(const Shape &values) {
+  return llvm::hash_combine_range(values);
+}
+} // namespace atlas
+
 #include "atlas/Dialect/Dialect.cpp.inc"
 #include "atlas/Dialect/Enums.cpp.inc"
 #define GET_ATTRDEF_CLASSES
