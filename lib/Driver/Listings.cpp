@@ -48,10 +48,11 @@ void printPtxListing(raw_ostream &os, const Variant &variant) {
 }
 
 /// `workspace 4096`, `output 0` or `state 'past'`, numbered as in the artifact.
-static std::string describePlace(BufferAttr place, func::FuncOp function) {
+static std::string describePlace(BufferAttr place, func::FuncOp function,
+                                 ArrayRef<StateTensor> states) {
   int64_t position = place.getPosition();
   if (place.getKind() == BufferKind::Output)
-    for (const StateTensor &state : stateTensors(function)) {
+    for (const StateTensor &state : states) {
       auto name =
           function.getArgAttrOfType<StringAttr>(state.argument, nameAttribute);
       if (state.result == place.getPosition())
@@ -64,7 +65,8 @@ static std::string describePlace(BufferAttr place, func::FuncOp function) {
 }
 
 static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
-                        const KernelInterface &kernel) {
+                        const KernelInterface &kernel,
+                        ArrayRef<StateTensor> states) {
   os << formatv("{0,3}  {1}  grid {2}", position, kernel.name,
                 toString(kernel.grid));
   if (ArrayRef<int64_t> after = fusion.getAfter().value_or(ArrayRef<int64_t>());
@@ -77,7 +79,7 @@ static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
                  fusion.getBuffersAttr().getAsRange<BufferAttr>()))
     os << formatv(
         "     writes    {0} to {1}\n", describeTensor(type),
-        describePlace(place, fusion->getParentOfType<func::FuncOp>()));
+        describePlace(place, fusion->getParentOfType<func::FuncOp>(), states));
 }
 
 void printPlanListing(raw_ostream &os, const Variant &variant) {
@@ -87,8 +89,10 @@ void printPlanListing(raw_ostream &os, const Variant &variant) {
                   counted(kernels.size(), "launch"),
                   planned(function, workspaceAttribute),
                   planned(function, workspaceBoundAttribute));
+    SmallVector<StateTensor> states = stateTensors(function);
     for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>()))
-      printLaunch(os, position, fusion, variant.kernel(kernels[position]));
+      printLaunch(os, position, fusion, variant.kernel(kernels[position]),
+                  states);
   };
   print(variant.target->name, variant.function.get(), variant.kernelOfLaunch);
   for (const SizeClass &small : llvm::reverse(variant.sizeClasses))

@@ -146,7 +146,8 @@ static Value cutChain(TensorBuilder &b, Operation *view) {
       index = inputIndex(op, index);
     return lengthOf(index) > longestIndex;
   };
-  if (length <= longestChain && (reshapes < 3 || !scrambles()))
+  bool mayScramble = isa<ReshapeOp>(view) && reshapes >= 3;
+  if (length <= longestChain && !(mayScramble && scrambles()))
     return {};
   return b.rebuild(view, b.materialize(view->getOperand(0)), shapeOf(result),
                    elementTypeOf(result));

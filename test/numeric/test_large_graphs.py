@@ -37,7 +37,8 @@ def test_thousands_of_live_tensors(backend, name):
 @pytest.mark.parametrize(("name", "size"), [("pieces", 900), ("elementwise", 3300)])
 def test_steps_that_differ_in_a_number_share_kernels(backend, name, size):
     artifact = check(backend, name, size)
-    plan = succeed("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", backend.target, "--emit", "plan")
+    source = artifact.path.with_suffix(".onnx")
+    plan = succeed("atlas-compile", source, "--target", backend.target, *artifact.flags, "--emit", "plan")
     assert 0 < len(set(re.findall(r"^ *\d+  (\w+)", plan, re.MULTILINE))) < 10
 
 
