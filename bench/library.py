@@ -225,7 +225,7 @@ def main() -> None:
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(OWN | CORE))
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--only", choices=("compile", "measure"))
-    arguments = parser.parse_args()
+    arguments = parser.parse_intermixed_args()
     names = arguments.names or list(OWN | CORE)
     if unknown := set(names) - (OWN | CORE).keys():
         parser.error(f"there is no graph {min(unknown)}")

@@ -113,12 +113,13 @@ std::optional<Tensor> Problem::otherPoints(llvm::StringRef what) const {
 // Direct
 //===----------------------------------------------------------------------===//
 
+/// Rounding can take a square below zero. Its magnitude is no further off than
+/// it was, and unlike a clamp, costs a GPU no instruction.
 static Tensor distancesByProducts(const Tensor &x, const Tensor &y) {
   auto norms = [](const Tensor &points) {
     return (widened(points) * widened(points)).sum({1});
   };
-  return maximum(norms(x).unsqueeze(1) + norms(y) - wideProduct(x, y.mT()) * 2,
-                 0);
+  return abs(norms(x).unsqueeze(1) + norms(y) - wideProduct(x, y.mT()) * 2);
 }
 
 static Tensor distancesByDifferences(const Tensor &x, const Tensor &y) {

@@ -248,6 +248,16 @@ def test_gaussian_kernel(backend, precision):
     check(backend, model, precision, kernels=2)
 
 
+@pytest.mark.parametrize("rate", [-0.25, 0.05])
+def test_factors_pass_through_a_magnitude(backend, rate):
+    model = build(
+        """(float16[150,16] x, float16[16,140] k, float16[140] b, float16[140,8] v) => (float16[150,8] y) {
+            dot = MatMul(x, k) d = Sub(b, dot) a = Abs(d) e = Mul(a, rate) w = Exp(e) y = MatMul(w, v) }""",
+        rate=np.float16(rate),
+    )
+    check(backend, model, "fp16")
+
+
 def test_angles_from_an_outer_product_stay_exact(backend):
     backend.check(
         "(float[256,1] p) => (float[256,32] y) { a = MatMul(p, f) c = Cos(a) y = MatMul(c, w) }",

@@ -81,6 +81,13 @@ private:
         cast && cast.getRelaxed() && !elementTypeOf(cast).isF64() &&
         !elementTypeOf(cast.getInput()).isF64())
       return emit(cast.getInput(), factor);
+    if (auto unary = value.getDefiningOp<UnaryOp>();
+        unary && unary.getKind() == UnaryKind::Abs &&
+        isLinear(unary.getInput())) {
+      Value scaled = emit(unary.getInput(), std::abs(factor));
+      return multiply(b, emitElementwise(b, unary, scaled),
+                      std::copysign(1, factor));
+    }
     auto binary = value.getDefiningOp<BinaryOp>();
     if (factor == 1 || !binary || !isLinear(value))
       return {};
