@@ -173,7 +173,8 @@ static Value split(MatmulOp op, const Target &target) {
   TensorBuilder b(op);
   auto cutDepth = [&](Value operand, int64_t axis) {
     Shape shape = shapeOf(operand);
-    if ((shape[axis] = length * parts) != depth)
+    shape[axis] = length * parts;
+    if (shape[axis] != depth)
       operand = b.pad(operand, b.scalar(elementTypeOf(operand), 0),
                       Shape(shape.size()), shape);
     shape[axis] = length;

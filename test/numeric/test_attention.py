@@ -1,5 +1,7 @@
 """Attention and other chained contractions: each must be right, and on a GPU be one kernel."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -342,6 +344,12 @@ def test_kernels_keep_to_their_registers(tmp_path, target, precision, depth):
     model = attention(64, 300, 300, depth, depth, precision, causal(300, 300, 0))
     artifact = harness.Backend(target, target, "cuda", tmp_path).compile(model, f"--precision {precision}")
     assert [schedule.startswith("attention_") for schedule in artifact.schedules()] == [True]
+
+
+def test_blocks_share_short_lines_among_many_rows(tmp_path):
+    """The copy engine is slow over heads of 40 features, so each tile that it loads should serve several groups."""
+    artifact = harness.Backend("sm_90", "sm_90", "cuda", tmp_path).compile(attention(32, 4096, 4096, 40, 40), "")
+    assert re.search("rows=(192|256)", artifact.schedules()[0])
 
 
 def test_folded_ranges_make_a_causal_mask(tmp_path):

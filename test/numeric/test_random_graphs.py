@@ -2,7 +2,8 @@
 products in ways that no one would write down, to find what simplification and fusion get wrong. A graph that fails is
 shrunk before it is reported. On a GPU, larger ones put the same mixtures around the tensor cores.
 
-ATLAS_RANDOM_GRAPHS=FIRST:END sets the seeds.
+ATLAS_RANDOM_GRAPHS=FIRST:END sets the seeds. About one large graph in a few hundred magnifies fp16's roundings past the
+tolerance; it then fails on the CPU with the same flags too.
 """
 
 import os

@@ -79,6 +79,22 @@ public:
            bytesPerNanosecond;
   }
 
+  /// The same for the copy engine, which is slower over a line that it must
+  /// fill up with zeros, and slower still if that starts inside a sector of L2.
+  double copyTime(const AttentionSchedule &schedule) const {
+    constexpr double wholeLine = 2.46, shortLine = 3.2, unaligned = 2;
+    double perKey = 0;
+    for (const AttentionOperand &operand : llvm::drop_begin(problem.operands)) {
+      int64_t bytes = operand.features.upperBound() * 2;
+      if (operand.transposed || bytes % 128 == 0)
+        perKey += wholeLine * static_cast<double>(bytes) / 128;
+      else
+        perKey += wholeLine * std::floor(static_cast<double>(bytes) / 128) +
+                  shortLine + (bytes % 32 == 0 ? 0 : unaligned);
+    }
+    return perKey * static_cast<double>(schedule.keys);
+  }
+
   /// The time that `wgmma` takes over 64 rows and `keys` keys. The arithmetic
   /// on the scores shares the register file with it, so the two nearly add.
   double computeTime(int64_t keys) const {
@@ -249,7 +265,7 @@ static Pace wgmmaPace(const AttentionProblem &problem, const Ranking &ranking,
                       const AttentionSchedule &schedule) {
   auto groups = static_cast<double>(schedule.rows) / 64;
   double compute = ranking.computeTime(schedule.keys);
-  double work = std::max(groups * compute, ranking.fillTime(schedule));
+  double work = std::max(groups * compute, ranking.copyTime(schedule));
   // Fewer than three groups on a multiprocessor leave gaps unless they overlap.
   if (!schedule.overlap && groups * static_cast<double>(schedule.resident) < 3)
     work *= 1.2;

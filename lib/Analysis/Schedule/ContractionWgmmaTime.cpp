@@ -69,7 +69,7 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
   // Lines of 128 bytes, for each multiprocessor. L2 is faster where several
   // ask for the same line.
   constexpr double pixels = 500, straddling = 340, distinctLines = 370,
-                   lines = 780;
+                   lines = 780, multicastLines = 615;
   constexpr double loadLatency = 0.7, pixelBox = 0.04;
   const auto &[work, config] = job;
   auto m = double(config.tileM), n = double(config.tileN);
@@ -84,7 +84,10 @@ static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
       share *
       std::max((loadedM + loadedN / double(config.multicast)) / lines,
                work.columns > config.tileN ? 0 : loadedM / distinctLines);
-  return overlapped({products, shared, l2,
+  // Multicast delivers B more slowly than 64 rows can use it.
+  double multicast =
+      config.multicast > 1 && config.tileM == 64 ? n / multicastLines : 0;
+  return overlapped({products, shared, l2, multicast,
                      work.readsPixels ? pixelBox + loadedM / pixels : 0,
                      work.straddles ? loadedM / straddling : 0,
                      ringTurns ? loadLatency / double(config.stages - 1) : 0});
