@@ -166,7 +166,9 @@ def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let summary = "Reduce few long rows in two steps";
   let description = [{
     A row belongs to one block, so a few long ones would leave the device idle.
-    Partial sums of narrow tensors are `f32`.
+    So would a matmul of a few tiles and a long k, which becomes a batch. Short
+    last axes, as in a group norm, are left for the second step. Partial sums of
+    narrow tensors are `f32`.
   }];
   let options = [Atlas_TargetOption];
 }
