@@ -122,8 +122,14 @@ static void report(Request &request, const Choice &choice) {
     request.choices["error"] = OptionValue(*choice.error).text();
 }
 
-/// The FFT is in float32, and so only exact for values that are no wider.
-static Choice fftChoice(const Tensor &values) {
+/// The FFT is in float32, and so only exact for values that are no wider, and
+/// for points that lie on the grid as nearly as float32 can tell.
+static Choice fftChoice(const Request &request, const Grid &grid,
+                        const Tensor &values) {
+  constexpr double negligible = 1e-5;
+  if (double error = grid.miss / RadialKernel(request).bandwidth;
+      error > negligible)
+    return {"fft", error};
   return {"fft", values.type() == float64 ? Grid::error : 0};
 }
 
@@ -135,7 +141,7 @@ static Tensor byFft(Request &request, const Grid &grid, const Tensor &values) {
       std::accumulate(shape.begin(), shape.end(), Size(1), std::multiplies());
   requireShape(values, {points, values.extent(1)}, "the values");
   shape.push_back(values.extent(1));
-  report(request, fftChoice(values));
+  report(request, fftChoice(request, grid, values));
   request.choices["grid"] = OptionValue(grid.extents).text();
   request.choices["spacing"] = OptionValue(grid.spacing).text();
   auto convolve = [&](const Tensor &x) {
@@ -173,10 +179,11 @@ Tensors kernelOperator(Request &request) {
   require(!request.has("spacing"),
           "points have their own spacing; the option goes with a grid");
   std::optional<PointSet> known = PointSet::read(problem.points);
-  if (known && allowsFft &&
-      (method == "fft" || fftChoice(values).error <= toleranceOf(request)))
-    if (std::optional<Grid> grid = known->findGrid())
-      return {byFft(request, *grid, values)};
+  std::optional<Grid> grid =
+      known && allowsFft ? known->findGrid() : std::nullopt;
+  if (grid && (method == "fft" ||
+               fftChoice(request, *grid, values).error <= toleranceOf(request)))
+    return {byFft(request, *grid, values)};
   require(method != "fft", "the FFT needs a grid, or constant points of one");
   for (const char *name : {"periodic", "scales", "weights"})
     require(!request.has(name), "the option '{0}' is for the FFT alone", name);

@@ -227,9 +227,25 @@ static Tensors drawWaves(const Problem &problem) {
   return {cos(matmul(x, w) + b), w, b};
 }
 
+/// The same waves, from angles that lose nothing to the points' distance from
+/// the origin: the centre's share is taken in float64, less its whole turns.
+static Tensor centredWaves(const Problem &problem) {
+  constexpr double turn = 2 * std::numbers::pi;
+  Tensors drawn = drawWaves(problem);
+  const Tensor &x = problem.points, &w = drawn[1];
+  if (x.type() != float32)
+    return drawn[0];
+  Tensor centre = x.mean({0});
+  Tensor phases =
+      (centre.cast(float64).unsqueeze(1) * w.cast(float64)).sum({0}) +
+      drawn[2].cast(float64);
+  phases = phases - (phases / turn).op("Floor") * turn;
+  return cos(matmul(x - centre, w) + phases.cast(float32));
+}
+
 /// The two features' factors of sqrt(2 / F) meet in the small middle matrix.
 Tensor byRandomFeatures(const Problem &problem, const Tensor &values) {
-  Tensor waves = drawWaves(problem).front();
+  Tensor waves = centredWaves(problem);
   Tensor middle = wideProduct(waves.mT(), values) *
                   (2 / static_cast<double>(problem.featureCount()));
   return matmul(waves, middle.convert(values.type()));
@@ -281,14 +297,14 @@ static Tensor innerProducts(const Tensor &a, const Tensor &b) {
 }
 
 /// All of it is in float64, since the inverse would magnify any rounding of the
-/// other factors. With constant landmarks, the compiler folds the inverse.
+/// other factors, as it would the cancellation in distances by products. With
+/// constant landmarks, the compiler folds the inverse.
 Tensor nystrom(const Problem &problem, const Tensor &given,
                const Tensor &values) {
   int64_t order = fixed(given.extent(0), "the number of landmarks");
-  Tensor centre = given.cast(float64).mean({0});
-  Tensor landmarks = given.cast(float64) - centre;
+  Tensor landmarks = given.cast(float64);
   auto against = [&](const Tensor &points) {
-    return problem.kernel.at(distancesByProducts(points, landmarks));
+    return problem.kernel.at(distancesByDifferences(points, landmarks));
   };
   Tensor identity = identityMatrix(given.graph(), order, float64);
   Tensor matrix = against(landmarks) + identity * nystromRidge;
@@ -296,7 +312,7 @@ Tensor nystrom(const Problem &problem, const Tensor &given,
   for (int64_t step = stepsToInvert(order); step > 0; --step)
     inverse = refinedInverse(matrix, inverse, /*strict=*/true);
 
-  Tensor cross = against(problem.points.cast(float64) - centre);
+  Tensor cross = against(problem.points.cast(float64));
   return matmul(cross,
                 matmul(inverse, innerProducts(cross, values.cast(float64))))
       .cast(values.type());

@@ -83,6 +83,8 @@ struct Grid {
   std::vector<int64_t> extents;
   /// For each axis, or one for all.
   std::vector<double> spacing;
+  /// How far from their places the points that it was found in lie, at most.
+  double miss = 0;
 };
 
 /// The option `spacing`.

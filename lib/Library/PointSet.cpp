@@ -117,8 +117,10 @@ std::optional<Grid> PointSet::findGrid() const {
       addScaled(ideal, step, static_cast<double>(rest % extent));
       rest /= extent;
     }
-    if (!(squaredDistance(at(row), ideal) <= slack * slack))
+    double miss = std::sqrt(squaredDistance(at(row), ideal));
+    if (!(miss <= slack))
       return std::nullopt;
+    grid.miss = std::max(grid.miss, miss);
   }
   std::ranges::reverse(grid.extents);
   std::ranges::reverse(grid.spacing);

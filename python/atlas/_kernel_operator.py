@@ -1,6 +1,7 @@
 """Kernel operators that compile themselves."""
 
 import collections
+import copy
 import math
 import threading
 from collections.abc import Callable, Hashable, Mapping, Sequence
@@ -88,6 +89,10 @@ def _dtype(array: Any) -> str:
     return str(array.dtype).removeprefix("torch.")
 
 
+def _copy_of(array: Any) -> Any:
+    return array.clone() if hasattr(array, "clone") else copy.copy(array)
+
+
 class KernelOperator:
     """Multiplies by the matrix of a kernel between all pairs of points, without storing it.
 
@@ -95,7 +100,7 @@ class KernelOperator:
     result = K @ values
 
     The points are [n, d], or None with the option `grid`. The values are [n] or [n, k]. Either may be anything that
-    Session takes. The first use of each shape of values chooses a method for the points as they are, and compiles.
+    Session takes. The points are copied. The first use of each shape of values chooses a method, and compiles.
     """
 
     __module__ = "atlas.library"
@@ -107,7 +112,7 @@ class KernelOperator:
             raise Error("the points must be an array of the shape [n, d]")
         if (points is None) == (options.get("grid") is None):
             raise Error("a kernel operator needs either points or a grid")
-        self._points, self._device, self._precision = points, device, precision
+        self._points, self._device, self._precision = _copy_of(points), device, precision
         self._options: dict[str, Any] = {"target": _target(device), **options}
         if points is not None and _dtype(points) == "float32":
             self._options.setdefault("exact", precision == "fp32")

@@ -326,3 +326,38 @@ def test_operator_objects_take_pytorchs_tensors(backend, model_cache, dtype, bou
         product, points, values = (x.double().cpu().numpy() for x in (operator @ values, points, values))
         assert operator.choice().method == method
         assert_near([product], [formulas.kernel_matrix(points, points, "gaussian", 1) @ values], bound)
+
+
+def error_of(operator, points, kernel="gaussian", bandwidth=1.0):
+    values = normal(len(points), dtype=points.dtype)
+    wide = points.astype(np.float64)
+    squares = ((wide[:, None] - wide) ** 2).sum(-1) / bandwidth**2
+    expected = np.exp(-squares / 2 if kernel == "gaussian" else -np.sqrt(squares)) @ values
+    return np.linalg.norm(operator @ values - expected) / np.linalg.norm(expected)
+
+
+def test_nystrom_of_tight_clusters_far_apart(backend):
+    points = 1000 * random.randn(8, 3)[random.randint(8, size=600)] + 1e-6 * random.randn(600, 3)
+    options = {"kernel": "laplacian", "bandwidth": 1.0, "method": "nystrom", "landmarks": 64}
+    assert error_of(library.KernelOperator(points, device=backend.device, **options), points, "laplacian") < 1e-4
+
+
+def test_random_features_far_from_the_origin(backend):
+    points = np.float32(1000 + random.rand(400, 3))
+    options = {"precision": "fp16", "bandwidth": 1.0, "method": "random_features"}
+    operator = library.KernelOperator(points, device=backend.device, **options)
+    assert error_of(operator, points) < 2 * operator.choice().error
+
+
+def test_an_operator_keeps_its_own_points(backend):
+    points = np.float32(random.rand(64, 2))
+    operator, given = library.KernelOperator(points, device=backend.device, bandwidth=1.0), points.copy()
+    points *= 3
+    assert error_of(operator, given) < 1e-5
+
+
+def test_points_near_a_grid_count_as_an_approximation(backend):
+    points = np.float32(500 + 0.1 * np.arange(200))[:, None]
+    loose, exact = (library.KernelOperator(points, device=backend.device, bandwidth=0.1, tolerance=t) for t in (0.1, 0))
+    assert (loose.choice().method, exact.choice().method) == ("fft", "direct")
+    assert error_of(loose, points, bandwidth=0.1) < loose.choice().error
