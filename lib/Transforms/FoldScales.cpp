@@ -128,8 +128,14 @@ static void foldScales(ConvOp conv) {
       elementCount(filter) == 0)
     return;
   Affine affine = followUsers(conv, shapeOf(filter)[0].upperBound());
+  // A large shift cancels most of the product, and lays its new roundings bare.
+  constexpr double largestNarrowShift = 8;
+  auto cancels = [&](double shift) {
+    return isNarrow(elementTypeOf(filter)) &&
+           std::abs(shift) > largestNarrowShift;
+  };
   if (llvm::all_of(affine.scales, [](double scale) { return scale == 1; }) ||
-      !staysInRange(weights, affine))
+      llvm::any_of(affine.shifts, cancels) || !staysInRange(weights, affine))
     return;
 
   TensorBuilder b(conv);

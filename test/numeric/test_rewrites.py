@@ -146,3 +146,17 @@ def test_batch_norm_after_a_convolution(backend, channels, groups):
         factor=np.float32(-0.5),
         **{name: normal(channels) for name in ("b", "scale", "shift", "mean")},
     )
+
+
+def test_a_batch_norm_that_cancels_is_not_folded_into_narrow_weights(backend):
+    weights = np.float16(1 + normal(8, 8, 1, 1, scale=0.01))
+    backend.check(
+        "(float16[1,8,6,6] x) => (float16[] y) { c = Conv(x, w) y = BatchNormalization(c, one, zero, mean, variance) }",
+        flags="",
+        given=[100 + normal(1, 8, 6, 6)],
+        w=weights,
+        one=np.ones(8, np.float16),
+        zero=np.zeros(8, np.float16),
+        mean=np.float16(100 * np.float32(weights).sum((1, 2, 3))),
+        variance=np.full(8, 7, np.float16),
+    )
