@@ -27,7 +27,7 @@ namespace {
 struct CheckedPipeline : PassWrapper<CheckedPipeline, OperationPass<>> {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(CheckedPipeline)
 
-  explicit CheckedPipeline(const OpPassManager &passes) : passes(passes) {}
+  explicit CheckedPipeline(OpPassManager passes) : passes(std::move(passes)) {}
 
   void getDependentDialects(DialectRegistry &registry) const override {
     passes.getDependentDialects(registry);

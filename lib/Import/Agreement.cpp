@@ -98,12 +98,18 @@ Tensor conform(const Tensor &x, Sizes shape) {
   return x.pad(0, Shape(extents.size()), extents);
 }
 
+/// An extent from data that is 0 or 1 can only be meant to broadcast.
+static bool isUnit(const Expr &extent, const Expr &other) {
+  return comesFromData(extent) && extent.upperBound() == 1 &&
+         other.upperBound() > 1;
+}
+
 Shape commonShape(Sizes a, Sizes b) {
   if (a.size() < b.size())
     std::swap(a, b);
   Shape shape(a);
   for (auto [extent, other] : llvm::zip(llvm::reverse(shape), llvm::reverse(b)))
-    if (extent == 1 ||
+    if (extent == 1 || isUnit(extent, other) ||
         (other != 1 && comesFromData(extent) && !comesFromData(other)))
       extent = other;
   return shape;
@@ -115,10 +121,7 @@ Tensor conformToBroadcast(const Tensor &x, Sizes shape) {
     return x;
   Shape wanted(shape.take_back(own.size()));
   for (auto [extent, other] : llvm::zip(own, wanted)) {
-    // An extent from data that is 0 or 1 can only be meant to broadcast.
-    bool isUnit = comesFromData(extent) && extent.upperBound() == 1 &&
-                  other.upperBound() > 1;
-    if (extent == 1 || isUnit)
+    if (extent == 1 || isUnit(extent, other))
       other = 1;
   }
   Tensor conformed = conform(x, wanted);

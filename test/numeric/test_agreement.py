@@ -193,3 +193,13 @@ def test_chunks_that_are_stacked_must_fit(backend):
     artifact.check([normal(12)])
     with pytest.raises(ToolError, match=r"'chunk'.* 2.* 4"):
         artifact.run([normal(10)])
+
+
+@pytest.mark.parametrize("operands", ["a, b", "b, a"])
+def test_a_count_of_at_most_one_broadcasts_on_either_side(backend, operands):
+    backend.check(
+        f"""(float[1] p, float[5] q) => (float[?] y) {{
+            s = Greater(p, zero) t = Greater(q, zero) a = Compress(p, s) b = Compress(q, t) y = Add({operands}) }}""",
+        given=[[1], [1, 2, -1, 3, 4]],
+        zero=np.float32(0),
+    )
