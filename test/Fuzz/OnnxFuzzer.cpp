@@ -12,8 +12,9 @@
 #include "onnx/onnx_pb.h"
 
 #include <array>
+#include <filesystem>
+#include <fstream>
 #include <random>
-#include <sys/mman.h>
 #include <unistd.h>
 
 // NOLINTBEGIN(readability-identifier-naming): libFuzzer's spellings
@@ -115,6 +116,29 @@ private:
   std::vector<std::string> names{""};
 };
 
+/// The model's own folder, which has a file for its external data.
+class Folder {
+public:
+  Folder() {
+    std::filesystem::create_directory(path);
+    (void)write("weights.bin", std::string(64, 'w'));
+  }
+  ~Folder() {
+    std::error_code ignored;
+    std::filesystem::remove_all(path, ignored);
+  }
+
+  std::string write(const char *name, std::string_view bytes) const {
+    std::filesystem::remove(path / name);
+    if (!(std::ofstream(path / name) << bytes << std::flush))
+      std::abort();
+    return path / name;
+  }
+
+private:
+  std::filesystem::path path = "model-" + std::to_string(getpid());
+};
+
 } // namespace
 
 extern "C" size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size,
@@ -129,16 +153,15 @@ extern "C" size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size,
 }
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-  static const int file = memfd_create("model.onnx", 0);
-  if (ftruncate(file, 0) != 0 || pwrite(file, data, size, 0) < 0)
-    std::abort();
+  static const Folder folder;
+  std::string path =
+      folder.write("model.onnx", {reinterpret_cast<const char *>(data), size});
 
   mlir::MLIRContext context(mlir::MLIRContext::Threading::DISABLED);
   mlir::OwningOpRef<mlir::ModuleOp> module;
   {
     mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic &) {});
-    module =
-        atlas::importOnnx(context, "/proc/self/fd/" + std::to_string(file), {});
+    module = atlas::importOnnx(context, path, {});
   }
   if (module && failed(mlir::verify(*module)))
     std::abort();

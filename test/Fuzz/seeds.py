@@ -28,6 +28,50 @@ ARTIFACTS = {
     ),
 }
 
+# What the node tests lack: ONNX Runtime's operators, shape arithmetic, and functions.
+ROWS, HEADS = "float[1,2,8] x", "float[1,2,32] q, float[1,2,16] k, float[1,1,3,16] past, int32[1] n"
+MODELS = [
+    f"({inputs}) => (float[] y) {{ {nodes} }}"
+    for inputs, nodes in (
+        (
+            f"{ROWS}, float[8,24] w, float[24] b, int32[1] m",
+            "y = com.microsoft.Attention<num_heads=2, unidirectional=1>(x, w, b, m)",
+        ),
+        (f"{ROWS}, float[24] b, int32[1,2] m", "y = com.microsoft.MultiHeadAttention<num_heads=2>(x, x, x, b, m)"),
+        (
+            HEADS,
+            "t = Constant<value=int32 {5}>() y, a, b = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1, local_window_size=2>(q, k, k, past, past, n, t)",
+        ),
+        (
+            f"{ROWS}, int64[1,2] p, float[4,2] c",
+            "y = com.microsoft.RotaryEmbedding<interleaved=1, num_heads=2, rotary_embedding_dim=4>(x, p, c, c)",
+        ),
+        (
+            f"{ROWS}, float[8] g",
+            "t = com.microsoft.SkipLayerNormalization(x, x, g, g, g) y = com.microsoft.FastGelu(t, g)",
+        ),
+        (
+            "int32[1,2] i, float[4,8] e, float[8] g",
+            "y, m = com.microsoft.EmbedLayerNormalization(i, i, e, e, e, g, g, i)",
+        ),
+        (
+            "float[2,32] x, uint8[3,2,8] w, float[6] s, uint8[3] z",
+            "y = com.microsoft.MatMulNBits<K=32, N=3, bits=4, block_size=16>(x, w, s, z)",
+        ),
+        (
+            "float[n,6] x",
+            "s = Shape(x) c = Constant<value=int64[2] {2, 1}>() a = Mul(s, c) b = Div(a, c) d = Mod(b, a) e = Max(d, s) y = Expand(x, e)",
+        ),
+    )
+] + [
+    """(float[2] x) => (float[] y) { y = local.F<slope=0.5>(x) }
+    <domain: "local", opset_import: ["": 20]> F<slope>(x) => (y) { y = LeakyRelu<alpha: float=@slope>(x) }"""
+]
+
+
+def parse(text):
+    return onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20, "com.microsoft": 1, "local": 1]> g {text}')
+
 
 def frozen_model(test):
     """The test's model, with its small integer inputs as weights, since those may decide shapes."""
@@ -43,6 +87,13 @@ def write_onnx(folder):
     for test in NODE_TESTS.iterdir():
         if len(contents := frozen_model(test)) <= LARGEST:
             (folder / test.name).write_bytes(contents)
+    for number, text in enumerate(MODELS):
+        (folder / f"model_{number}").write_bytes(parse(text).SerializeToString())
+    model = parse("() => (float[] y) { y = Neg(w) }")
+    weight = model.graph.initializer.add(name="w", data_type=onnx.TensorProto.FLOAT, dims=[2], data_location="EXTERNAL")
+    for key, value in (("location", "weights.bin"), ("offset", "4"), ("length", "8")):
+        weight.external_data.add(key=key, value=value)
+    (folder / "external").write_bytes(model.SerializeToString())
 
 
 def write_artifact(folder):
@@ -53,7 +104,7 @@ def write_artifact(folder):
         write(name, NODE_TESTS / f"test_{name}" / "model.onnx", "--target=cpu_sse2")
     for name, (graph, flags) in ARTIFACTS.items():
         with tempfile.NamedTemporaryFile(suffix=".onnx") as source:
-            model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> g {graph}')
+            model = parse(graph)
             model.graph.initializer.append(onnx.numpy_helper.from_array(np.eye(8, dtype=np.float32), "w"))
             onnx.save(model, source.name)
             write(name, source.name, "--target=cpu_sse2", "--dim=n=1:256", *flags.split())
