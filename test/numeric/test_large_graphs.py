@@ -69,7 +69,8 @@ def test_chains_share_one_copy_of_a_weight(tmp_path):
 @pytest.mark.long
 @pytest.mark.backends("cpu", "cuda")
 def test_fifty_thousand_nodes_run(backend):
-    check(backend, "network", 50_000)
+    """The weight is orthogonal, so a fault in any layer reaches the end, and rounding errors aren't amplified."""
+    check(backend, "products", 50_000)
 
 
 @pytest.mark.long
