@@ -70,7 +70,9 @@ def test_chains_share_one_copy_of_a_weight(tmp_path):
 @pytest.mark.backends("cpu", "cuda")
 def test_fifty_thousand_nodes_run(backend):
     """The weight is orthogonal, so a fault in any layer reaches the end, and rounding errors aren't amplified."""
-    check(backend, "products", 50_000)
+    model = make("products", 50_000)
+    (x,), w = draw_inputs(model), onnx.numpy_helper.to_array(model.graph.initializer[0])
+    backend.compile(model).check([x], [x @ np.linalg.matrix_power(w.astype(np.float64), 50_000)])
 
 
 @pytest.mark.long
