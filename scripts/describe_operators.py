@@ -34,7 +34,7 @@ LIMITS = {
     "where the loop has no `cond`, as in ONNX Runtime.",
     "MaxUnpool": "Indices that the model computes count through `output_shape`, as in ONNX Runtime. Those that are an "
     "input or a constant count through the shape that the attributes imply, which it only pads, as in ONNX's "
-    "reference.",
+    "reference; a warning says where the two differ.",
     "NonMaxSuppression": "One iteration of a loop for each box that a class keeps; all images and classes share it.",
     "OneHot": "A negative index counts from the end, in opset 9 too.",
     "OptionalGetElement OptionalHasElement": "Of a tensor, or of an input that is left out.",

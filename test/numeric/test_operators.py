@@ -356,6 +356,15 @@ def test_unpooling_to_an_odd_size(backend):
     backend.check(text)
 
 
+@pytest.mark.parametrize("width", [4, 5])
+def test_unpooling_warns_where_the_references_differ(backend, width):
+    text = """(float[1,1,1,2] x, int64[1,1,1,2] i) => (float[] y) {
+        y = MaxUnpool<kernel_shape=[2,2], strides=[2,2]>(x, i, s) }"""
+    artifact = backend.check(text, given=[[[[[1, 2]]]], [[[[0, 7]]]]], oracle="onnx", s=ints(1, 1, 2, width))
+    message = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", "cpu", "--emit", "plan").stderr
+    assert ("in PyTorch and ONNX Runtime" in message) == (width == 5)
+
+
 @pytest.mark.parametrize("order", [0, 1])
 def test_max_pool_indices(backend, order):
     text = f"(float[2,3,7,6] x) => (float[] y, int64[] i) {{ y, i = MaxPool<kernel_shape=[3,2], strides=[2,1], pads=[1,1,1,0], storage_order={order}>(x) }}"

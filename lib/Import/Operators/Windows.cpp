@@ -479,6 +479,14 @@ static Results maxUnpool(const Node &node) {
           shape.size());
   if (!indices.isGiven())
     shape = output;
+  else if (shape != output)
+    mlir::emitWarning(node.graph.builder.getLocation(),
+                      llvm::formatv("taking its indices to count through {0}, "
+                                    "as ONNX's reference does",
+                                    toString(shape)))
+            .attachNote()
+        << "in PyTorch and ONNX Runtime they count through its output_shape, "
+        << toString(output);
   Expr count = product(x.shape());
   return scatterSlices(x.like(0).broadcastTo({1, product(shape), 1}),
                        indices.reshape({1, count}), x.reshape({1, count, 1}))

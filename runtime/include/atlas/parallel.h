@@ -23,8 +23,7 @@ typedef struct atlas_rank_options {
   size_t size;
   /** "cpu", "cuda:N", or "cuda" (also NULL) for the card of the local rank. */
   const char *device;
-  /** If `ranks` is 0, both come from mpirun's, torchrun's or Slurm's variables.
-   */
+  /** If `ranks` is 0, both come from mpirun, torchrun or Slurm. */
   int rank;
   int ranks;
   /**
@@ -41,8 +40,7 @@ typedef struct atlas_rank_options {
 #define ATLAS_DEFAULT_RANK_OPTIONS                                             \
   {sizeof(atlas_rank_options), NULL, 0, 0, NULL, NULL, 0}
 
-/** Writes ATLAS_NCCL_ID_BYTES, in rank 0, for the caller to pass to every rank.
- */
+/** Writes ATLAS_NCCL_ID_BYTES in rank 0, for the caller to pass to all. */
 ATLAS_API atlas_status *atlas_ranks_create_id(void *id);
 
 /**
@@ -69,8 +67,7 @@ typedef struct atlas_member_counters {
   int64_t last_rows;
   double last_seconds;
   int64_t rows;
-  /** From the start of its work to its end, waits for other devices included.
-   */
+  /** From the start of its work to its end, with waits for other devices. */
   double seconds;
   /** Sends and collectives, and the bytes that it gave to them. */
   uint64_t messages;

@@ -13,9 +13,8 @@
 |*
 |* A function that can fail returns NULL on success, and otherwise a status that
 |* the caller frees. The *_info structures belong to the handle that they came
-|* from. A structure that starts with `size` is the caller's, who sets that
-field
-|* to its sizeof. Later versions only add fields to the ends of both kinds.
+|* from. A structure that starts with `size` is the caller's, who sets it to
+|* its sizeof. Later versions only add fields to the ends of both kinds.
 |*
 \*===----------------------------------------------------------------------===*/
 
@@ -417,9 +416,8 @@ ATLAS_API atlas_status *atlas_context_download(atlas_context *context,
 |* State
 |*
 |* An input that was tied to an output, with `atlas-compile --state`, is state.
-|* Neither is among the model's inputs and outputs: each context keeps the
-tensor
-|* on the device, and each run that succeeds advances it. Timing and profiling
+|* Neither is among the model's inputs and outputs: each context keeps it on
+|* the device, and each run that succeeds advances it. Timing and profiling
 |* don't.
 \*===----------------------------------------------------------------------===*/
 
@@ -468,14 +466,12 @@ typedef enum atlas_window {
  */
 typedef struct atlas_tiling {
   size_t size;
-  /** 0 means the size that the model was compiled for, or else the profile's.
-   */
+  /** 0 means the size the model was compiled for, or else the profile's. */
   int64_t tile_size;
   /** The share of a tile that its neighbour covers: at least 0, and below 1. */
   double overlap;
   atlas_window window;
-  /** Nonzero if images end in [height, width, channels], not [height, width].
-   */
+  /** Nonzero if images end in [height, width, channels]. */
   int channels_last;
 } atlas_tiling;
 
@@ -581,8 +577,7 @@ atlas_batcher_get_counters(atlas_batcher *batcher,
 |* Measurement
 \*===----------------------------------------------------------------------===*/
 
-/** Totals since a context was made. Each part of a split run counts as a run.
- */
+/** Totals since a context was made. Each part of a split run is a run. */
 typedef struct atlas_counters {
   size_t size;
   uint64_t runs;
