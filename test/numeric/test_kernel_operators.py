@@ -328,8 +328,8 @@ def test_operator_objects_take_pytorchs_tensors(backend, model_cache, dtype, bou
         assert_near([product], [formulas.kernel_matrix(points, points, "gaussian", 1) @ values], bound)
 
 
-def error_of(operator, points, kernel="gaussian", bandwidth=1.0):
-    values = normal(len(points), dtype=points.dtype)
+def error_of(operator, points, kernel="gaussian", bandwidth=1.0, values=None):
+    values = normal(len(points), dtype=points.dtype) if values is None else values
     wide = points.astype(np.float64)
     squares = ((wide[:, None] - wide) ** 2).sum(-1) / bandwidth**2
     expected = np.exp(-squares / 2 if kernel == "gaussian" else -np.sqrt(squares)) @ values
@@ -346,7 +346,8 @@ def test_random_features_far_from_the_origin(backend):
     points = np.float32(1000 + random.rand(400, 3))
     options = {"precision": "fp16", "bandwidth": 1.0, "method": "random_features"}
     operator = library.KernelOperator(points, device=backend.device, **options)
-    assert error_of(operator, points) < 2 * operator.choice().error
+    # The estimate is of the whole matrix. Its rank is nearly 1, so the error of any one product may be far from that.
+    assert error_of(operator, points, values=np.eye(400, dtype=np.float32)) < 2 * operator.choice().error
 
 
 def test_an_operator_keeps_its_own_points(backend):
