@@ -20,10 +20,11 @@ each has its own semantics. A model that uses an unsupported operator is refused
 
 LIMITS = {
     "BatchNormalization": "No `spatial=0`.",
+    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "Needs `--seed`.",
     "BitCast": "The payload of a 16-bit NaN may change.",
     "Conv ConvTranspose DeformConv": "The filter has a fixed shape.",
     "DFT STFT": "O(n log n) for any length, which may be a dimension. A fixed power of two from 64 runs on the chip.",
-    "Dropout": "Inference only, or a ratio of 0.",
+    "Dropout": "Training mode needs `--seed`.",
     "DynamicQuantizeLinear": "A tensor of zeros gets a scale of 1, as in ONNX Runtime.",
     "GRU LSTM RNN": "A sequence of length 0 ends in a state of zeros, as in ONNX Runtime.",
     "Gather GatherElements GatherND": "An index that is out of range at run time is clamped; `--checked` reports it.",
@@ -45,6 +46,8 @@ LIMITS = {
     "RoiAlign": "With `sampling_ratio=0`, a region is at most 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Updates out of range are dropped. Of those that collide, the last wins.",
+    "SequenceAt": "A position that is out of range at run time is clamped; `--checked` reports it.",
+    "SequenceMap": "The members have one shape.",
     "Slice": "With bounds of `i` and `i + n` that are data, the length comes from data. If n is 1, or a later node "
     "needs the length to be fixed, the run fails unless all n elements exist.",
     "Split": "A run fails if equal parts do not divide its dimension.",
@@ -101,7 +104,7 @@ def main() -> None:
     for name in re.findall(r'^    \{"([\w.]+)",', signatures, re.MULTILINE):
         print(f"| {name} | {limits.get(name, '')} |")
     print(
-        "\n## Not supported\n\nThese work on sequences, optional values, strings or images, or draw random numbers.\n"
+        "\n## Not supported\n\nThese work on optional values, strings or images.\n"
     )
     print(", ".join(sorted(lacking)) + ".")
 

@@ -17,12 +17,11 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
   const ImportOptions &import = options.import;
   if (import.shapes.empty() && import.dimensions.empty() &&
       import.formulas.empty() && import.bindings.empty() &&
-      import.customOps.empty())
+      import.customOps.empty() && !import.seed)
     return parseSourceFile<ModuleOp>(options.model, &context);
   emitError(UnknownLoc::get(&context),
-            "--shape, --dim, --bind and --custom-op are for ONNX models; an "
-            ".mlir file states "
-            "its own shapes and ops");
+            "--shape, --dim, --bind, --custom-op and --seed are for ONNX "
+            "models; an .mlir file states its own shapes and ops");
   return nullptr;
 }
 

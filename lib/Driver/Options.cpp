@@ -143,6 +143,12 @@ static Error addCustomOp(Options &options, StringRef file) {
   return Error::success();
 }
 
+static Error setSeed(Options &options, StringRef value) {
+  if (value.getAsInteger(10, options.import.seed.emplace()))
+    return misuse("'" + value + "' is not a whole number from 0 to 2^64 - 1");
+  return Error::success();
+}
+
 static Error setTuneSeconds(Options &options, StringRef value) {
   if (value.getAsDouble(options.tuneSeconds) || !(options.tuneSeconds > 0))
     return misuse("'" + value + "' is not a positive number");
@@ -242,6 +248,7 @@ static constexpr std::array flags{
          "keep an output on the device, as the next input", addState},
     Flag{"--custom-op", "FILE", "define an operator by its CUDA source",
          addCustomOp},
+    Flag{"--seed", "N", "let the model draw random numbers", setSeed},
     Flag{"--checked", "", "assert every index in the generated kernels",
          enable<&Options::checked>},
     Flag{"--schedule", "LIST", "prefer schedules, as in reduction:team=64;loop",

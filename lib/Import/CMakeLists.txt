@@ -13,6 +13,9 @@ atlas_add_library(AtlasImport
     Node.cpp
     Onnx.cpp
     Positions.cpp
+    RandomSource.cpp
+    Sequence.cpp
+    SequenceFlow.cpp
     ShapeArithmetic.cpp
     ShapeFolder.cpp
     Signature.cpp
@@ -34,10 +37,12 @@ atlas_add_library(AtlasImport
     Operators/Normalizations.cpp
     Operators/Operators.cpp
     Operators/Quantization.cpp
+    Operators/Random.cpp
     Operators/Recurrent.cpp
     Operators/Reductions.cpp
     Operators/Resize.cpp
     Operators/Scatters.cpp
+    Operators/Sequences.cpp
     Operators/Shapes.cpp
     Operators/Signals.cpp
     Operators/Sorting.cpp

@@ -4,6 +4,7 @@
 
 #include "ContribSchemas.h"
 #include "Operators/Operators.h"
+#include "Sequence.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <onnx/defs/schema.h>
@@ -81,9 +82,8 @@ static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
 }
 
 static bool isSupported(const OpSchema &schema) {
-  if (llvm::is_contained({"Bernoulli", "SequenceMap"}, schema.Name()))
-    return false; // ONNX defines them by operators that are not supported.
-  return llvm::is_contained({"If", "Loop", "Scan"}, schema.Name()) ||
+  return llvm::is_contained({"If", "Loop", "Scan", "SequenceMap"},
+                            schema.Name()) ||
          findConverter(nameOf(schema)) || schema.HasFunction() ||
          schema.HasContextDependentFunction();
 }
@@ -276,6 +276,9 @@ void GraphImporter::pop() {
   for (const std::string &name : stack.back().outputs) {
     std::optional<Tensor> output = lookUp(name);
     require(output.has_value(), "the output '{0}' has no value", name);
+    require(stack.size() > 1 || !Sequence::isToken(*output),
+            "the output '{0}' is a sequence, and only tensors can be returned",
+            name);
     outputs.push_back(*output);
   }
   Continuation finish = std::move(stack.back().finish);
@@ -384,10 +387,14 @@ void GraphImporter::importNode(const NodeRef &proto) {
       proto->input(), [&](const std::string &name) { return lookUp(name); });
 
   if (const CustomDefinition *custom =
-          frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto)))
+          frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto))) {
+    for (const std::optional<Tensor> &input : inputs)
+      require(!input || !Sequence::isToken(*input),
+              "a custom op cannot take a sequence");
     return defineOutputs(
         *proto,
         custom->apply(graph, inputs, CustomDefinition::attributesOf(*proto)));
+  }
   if (const FunctionProto *function =
           frame.isBuiltIn ? nullptr : findFunction(*proto))
     return enterFunction(proto, inputs, {model, function}, nullptr);
@@ -408,6 +415,8 @@ void GraphImporter::importNode(const NodeRef &proto) {
     return importLoop(proto, node);
   if (schema->Name() == "Scan")
     return importScan(proto, node);
+  if (schema->Name() == "SequenceMap")
+    return importSequenceMap(proto, node);
   int opset = static_cast<int>(frame.opsets.at(""));
   enterFunction(proto, inputs, defineByOnnx(*proto, inputs, *schema, opset),
                 schema);

@@ -53,7 +53,7 @@ private:
     llvm::StringRef attribute;
     int64_t outputs;
   };
-  /// What a Loop and a Scan do differently: the inputs that they give the body,
+  /// What the kinds of loop do differently: the inputs that they give the body,
   /// and their step from its outputs to LoopBuilder::finish's.
   struct LoopForm {
     std::function<Tensors()> arguments;
@@ -92,6 +92,7 @@ private:
   void importIf(const NodeRef &proto, const Node &node);
   void importLoop(const NodeRef &proto, const Node &node);
   void importScan(const NodeRef &proto, const Node &node);
+  void importSequenceMap(const NodeRef &proto, const Node &node);
 
   Frame &push(Frame frame);
   void pop();

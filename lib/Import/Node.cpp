@@ -2,6 +2,7 @@
 
 #include "Node.h"
 
+#include "Sequence.h"
 #include "TensorReader.h"
 
 #include <onnx/defs/schema.h>
@@ -41,9 +42,12 @@ void Node::verifyInputs() const {
       continue;
     }
     std::string type = typeName(operand->element());
-    auto isType = [&](onnx::DataType allowed) {
-      return *allowed == "tensor(" + type + ")";
-    };
+    std::string spelling = "tensor(" + type + ")";
+    if (Sequence::isToken(*operand)) {
+      type += " sequences";
+      spelling = llvm::formatv("seq({0})", spelling);
+    }
+    auto isType = [&](onnx::DataType allowed) { return *allowed == spelling; };
     require(llvm::any_of(formal.GetTypes(), isType),
             "its input '{0}' cannot be of {1}", formal.GetName(), type);
     auto bound = boundTypes.try_emplace(formal.GetTypeStr(), type).first;

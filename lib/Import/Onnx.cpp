@@ -5,10 +5,12 @@
 #include "Agreement.h"
 #include "Assumptions.h"
 #include "GraphImporter.h"
+#include "RandomSource.h"
 #include "Signature.h"
 #include "atlas/Dialect/ControlOps.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
+#include "llvm/Support/SaveAndRestore.h"
 
 using namespace mlir;
 
@@ -157,6 +159,8 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
           !llvm::is_contained(attempt.extents, std::pair(name, extent)))
         attempt.extents.emplace_back(name, extent);
   addInputs(function, inputs, graph, importer);
+  RandomSource random(function, options.seed);
+  llvm::SaveAndRestore drawing(graph.random, &random);
   SmallVector<Tensor> outputs;
   try {
     outputs = importer.run();
@@ -166,6 +170,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     throw;
   }
   addOutputs(function, outputs, model->graph(), builder);
+  random.finish(graph);
   for (const std::string &name : llvm::make_first_range(graph.givenBounds))
     refuse("--dim names '{0}', but the model has no such dimension", name);
   llvm::StringSet<> needed;

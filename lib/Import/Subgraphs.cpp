@@ -1,8 +1,9 @@
-//===- Subgraphs.cpp - If, Loop and Scan ----------------------------------===//
+//===- Subgraphs.cpp - If, Loop, Scan and SequenceMap ---------------------===//
 
 #include "Agreement.h"
 #include "Control.h"
 #include "GraphImporter.h"
+#include "SequenceFlow.h"
 
 namespace atlas::importer {
 
@@ -24,9 +25,10 @@ void GraphImporter::importIf(const NodeRef &proto, const Node &node) {
 
   auto branch = std::make_shared<BranchBuilder>(condition);
   enterSubgraph(onTrue, {}, [=, this](const Tensors &first) {
-    branch->endFirst(first);
+    branch->endFirst(flattened(first));
     enterSubgraph(onFalse, {}, [=](const Tensors &second) {
-      define(branch->finish(second));
+      requireSameStructure(first, second);
+      define(unflattened(branch->finish(flattened(second)), second));
     });
   });
 }
@@ -61,10 +63,11 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
   Tensors initial = node.inputs(2);
   require(node.outputCount() >= std::ssize(initial),
           "it has fewer outputs than variables");
-  auto loop = std::make_shared<LoopBuilder>(graph, trips, initial);
+  LoopVariables variables(initial);
+  auto loop = std::make_shared<LoopBuilder>(graph, trips, variables.tensors());
   auto arguments = [=] {
     Tensors all{loop->iteration(), always};
-    all.append(loop->variables());
+    all.append(variables.arguments(loop->variables()));
     return all;
   };
   auto finish = [=](const Tensors &yielded) {
@@ -76,7 +79,12 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
     std::optional<LoopBuilder::Condition> condition;
     if (!isKnownTrue(first) || !isKnownTrue(next))
       condition = {first, next};
-    return loop->finish(Tensors(llvm::drop_begin(yielded)), condition);
+    llvm::ArrayRef<Tensor> outputs = llvm::ArrayRef(yielded).drop_front();
+    std::optional<Tensors> results =
+        loop->finish(variables.toYield(outputs), condition);
+    if (results)
+      results = variables.results(*results, outputs);
+    return results;
   };
   enterLoop({proto, "body", node.outputCount() + 1}, {arguments, finish});
 }
@@ -142,6 +150,7 @@ void GraphImporter::importScan(const NodeRef &proto, const Node &node) {
   auto finish = [=, axes = scanList(node, "scan_output_axes", stacks),
                  directions = scanList(node, "scan_output_directions", stacks)](
                     const Tensors &yielded) {
+    requireTensors(yielded);
     std::optional<Tensors> results = loop->finish(yielded);
     if (!results)
       return results;
@@ -150,6 +159,37 @@ void GraphImporter::importScan(const NodeRef &proto, const Node &node) {
       stack =
           (isBackward ? stack.reverse(0) : stack).moveAxis(0, stack.axis(axis));
     return batch ? batch->finish(*results) : results;
+  };
+  enterLoop({proto, "body", node.outputCount()}, {arguments, finish});
+}
+
+/// ONNX's own definition would hide the model's values from the body.
+void GraphImporter::importSequenceMap(const NodeRef &proto, const Node &node) {
+  Tensors inputs = node.inputs(), stacks;
+  for (const Tensor &input : inputs)
+    if (std::optional<Sequence> sequence = Sequence::of(input))
+      stacks.push_back(sequence->stacked());
+  auto loop =
+      std::make_shared<LoopBuilder>(graph, commonLength(stacks), Tensors());
+
+  auto arguments = [=] {
+    Tensors all = inputs;
+    llvm::ArrayRef<Tensor> rest = stacks;
+    for (Tensor &input : llvm::make_filter_range(all, Sequence::isToken))
+      input = rest.consume_front().gather(loop->iteration(), 0);
+    return all;
+  };
+  auto finish = [=](const Tensors &yielded) {
+    requireTensors(yielded);
+    std::optional<Tensors> results = loop->finish(yielded);
+    if (!results)
+      return results;
+    for (Tensor &result : *results) {
+      Sequence members(result.graph(), result.element());
+      members.extend(result);
+      result = members.token();
+    }
+    return results;
   };
   enterLoop({proto, "body", node.outputCount()}, {arguments, finish});
 }

@@ -38,6 +38,8 @@ int64_t normalizeAxis(int64_t axis, int64_t rank);
 /// Likewise for distinct axes.
 Integers normalizeAxes(Axes axes, int64_t rank);
 
+class RandomSource;
+class Sequence;
 class Tensor;
 
 /// As ONNX spells it: `float`, `int64`.
@@ -93,6 +95,10 @@ public:
   /// The constants that the model stores in 4 bits, and that take 8 here.
   llvm::DenseSet<mlir::Value> nibbles;
   llvm::DenseMap<mlir::Value, Quantized> dequantized;
+  /// By their tokens.
+  llvm::DenseMap<mlir::Value, std::shared_ptr<const Sequence>> sequences;
+  /// Null unless a whole model is being imported.
+  RandomSource *random = nullptr;
   /// Whether a Slice from `i` to `i + n`, where `i` is data, is taken to fit
   /// its axis; and whether there was one that this would change.
   bool assumesWindowsFit = false, hasWindows = false;

@@ -54,6 +54,8 @@ class CompileOptions(TypedDict, total=False):
     """Upper bounds that get a plan of their own, in place of the compiler's choice: `[{"batch": 1}]`."""
     custom_ops: Sequence[CustomOp | str | os.PathLike[str]] | None
     """Ops, or the files that define them, to stand for the ONNX nodes of their names."""
+    seed: int | None
+    """Lets the model draw random numbers."""
     pipeline_parallel: int | None
     tensor_parallel: int | None
     target: str | Sequence[str] | None
@@ -129,6 +131,8 @@ class Job:
             flags += [f"--size-class={_limits(limits)}" for limits in classes] or ["--size-class=none"]
         for mode, count in (("pipeline", options.get("pipeline_parallel")), ("tensor", options.get("tensor_parallel"))):
             flags += [] if count is None else [f"--{mode}-parallel={count}"]
+        if (seed := options.get("seed")) is not None:
+            flags.append(f"--seed={seed}")
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
         arrays = {f"--bind={name}": np.asarray(array) for name, array in _entries(options, "bind")}

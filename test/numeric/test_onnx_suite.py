@@ -21,7 +21,7 @@ import atlas.backend
 from harness import BFLOAT16, graph_inputs, widen
 
 DATA = Path(os.environ.get("ATLAS_ONNX_TEST_DATA") or Path(onnx.__file__).parent / "backend" / "test" / "data")
-SUITES = ("node", "pytorch-converted", "pytorch-operator")
+SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
 ORDINARY_TYPES = {
     TensorProto.DataType.Value(name)
     for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905

@@ -8,6 +8,7 @@
 #include "mlir/IR/OwningOpRef.h"
 
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -30,6 +31,8 @@ struct ImportOptions {
   std::vector<std::pair<std::string, std::string>> states;
   /// Files that define custom ops.
   std::vector<std::string> customOps;
+  /// Without it, a node that draws random numbers is refused.
+  std::optional<uint64_t> seed;
 };
 
 /// The number of nodes in the model, as an integer attribute of the module.

@@ -171,19 +171,6 @@ static Results hasElement(const Node &node) {
                            node.optionalInput(0) ? 1 : 0);
 }
 
-static Results dropout(const Node &node) {
-  auto isZero = [&](size_t index, llvm::StringRef what) {
-    return node.input(index).asScalar().asReals(what).front() == 0;
-  };
-  require(!node.optionalInput(2) || isZero(2, "training_mode") ||
-              (node.optionalInput(1) && isZero(1, "the ratio")),
-          "training mode draws random numbers, which is not supported");
-  Tensor x = node.input(0);
-  mlir::Type mask =
-      node.version() < 10 ? x.element() : node.graph.builder.getI1Type();
-  return {x, node.graph.scalar(mask, 1).broadcastTo(x.shape())};
-}
-
 OperatorTable elementwiseOperators() {
   return {
       {"Abs", unary(UnaryKind::Abs)},
@@ -207,7 +194,6 @@ OperatorTable elementwiseOperators() {
       {"Cos", unary(UnaryKind::Cos)},
       {"Cosh", unary(UnaryKind::Cosh)},
       {"Div", binary(BinaryKind::Div)},
-      {"Dropout", dropout},
       {"Equal", comparison(CompareKind::Eq)},
       {"Erf", unary(UnaryKind::Erf)},
       {"Exp", unary(UnaryKind::Exp)},

@@ -7,14 +7,14 @@ namespace atlas::importer {
 static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
-       {activationOperators,     bitOperators,        constantOperators,
-        contractionOperators,    detectionOperators,  elementwiseOperators,
-        fusedOperators,          gridSampleOperators, indexingOperators,
-        integerProductOperators, nGramOperators,      normalizationOperators,
-        quantizationOperators,   recurrentOperators,  reductionOperators,
-        resizeOperators,         scatterOperators,    shapeOperators,
-        signalOperators,         sortingOperators,    transformerOperators,
-        windowOperators})
+       {activationOperators,     bitOperators,         constantOperators,
+        contractionOperators,    detectionOperators,   elementwiseOperators,
+        fusedOperators,          gridSampleOperators,  indexingOperators,
+        integerProductOperators, nGramOperators,       normalizationOperators,
+        quantizationOperators,   randomOperators,      recurrentOperators,
+        reductionOperators,      resizeOperators,      scatterOperators,
+        sequenceOperators,       shapeOperators,       signalOperators,
+        sortingOperators,        transformerOperators, windowOperators})
     table.merge(family());
   return table;
 }

@@ -58,6 +58,8 @@ Tensor fromStart(const Tensor &indices, const Expr &extent);
 /// `cache` with `update` written along `axis`, from each batch's own start.
 Tensor overwrite(const Tensor &cache, const Tensor &update,
                  const Tensor &starts, int64_t axis, bool wraps = false);
+/// `x`, cut along `axis` into `parts`, which must add up to it.
+Results splitInto(const Tensor &x, int64_t axis, Sizes parts);
 /// The total of each element and all before it.
 Tensor runningTotal(ReduceKind kind, Tensor x, int64_t axis);
 /// Gelu's approximation by tanh.
@@ -97,10 +99,12 @@ OperatorTable integerProductOperators();
 OperatorTable nGramOperators();
 OperatorTable normalizationOperators();
 OperatorTable quantizationOperators();
+OperatorTable randomOperators();
 OperatorTable recurrentOperators();
 OperatorTable reductionOperators();
 OperatorTable resizeOperators();
 OperatorTable scatterOperators();
+OperatorTable sequenceOperators();
 OperatorTable shapeOperators();
 OperatorTable signalOperators();
 OperatorTable sortingOperators();

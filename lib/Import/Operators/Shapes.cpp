@@ -135,35 +135,7 @@ static Results concatenate(const Node &node) {
   return concat(node.inputs(), node.input(0).axis(node.integer("axis")));
 }
 
-static Results split(const Node &node) {
-  Tensor x = node.input(0);
-  int64_t axis = x.axis(node.integer("axis")), count = node.outputCount();
-  Expr whole = x.extent(axis);
-  Shape parts = node.sizeList("split", 1);
-  bool areEqual = parts.empty();
-  if (areEqual) {
-    bool mayBeUneven = node.has("num_outputs");
-    require(!mayBeUneven || node.integer("num_outputs") == count,
-            "num_outputs is {0}, but it has {1} outputs",
-            node.integer("num_outputs"), count);
-    Expr each = mayBeUneven ? ceilDiv(whole, count) : floorDiv(whole, count);
-    for (int64_t i = 0; i < count; ++i)
-      parts.push_back(mayBeUneven ? max(min(each, whole - each * i), 0) : each);
-  } else {
-    require(std::ssize(parts) == count, "it has {0} parts, but {1} outputs",
-            parts.size(), count);
-  }
-
-  Expr total = std::accumulate(parts.begin(), parts.end(), Expr(0));
-  if (!node.has("num_outputs")) {
-    // Whether equal parts, or sizes from data, add up is for the run to tell.
-    if ((areEqual && !whole.isConstant()) || comesFromData(whole) ||
-        comesFromData(total))
-      checkEqual(node.graph, whole, total);
-    else
-      requireEqual(whole, total, "its parts {0} do not add up to {1}",
-                   toString(parts), whole);
-  }
+static Results cut(const Tensor &x, int64_t axis, Sizes parts) {
   Results results;
   Expr start = 0;
   for (const Expr &part : parts) {
@@ -172,6 +144,44 @@ static Results split(const Node &node) {
     start += part;
   }
   return results;
+}
+
+Results splitInto(const Tensor &x, int64_t axis, Sizes parts) {
+  Expr whole = x.extent(axis);
+  Expr total = std::accumulate(parts.begin(), parts.end(), Expr(0));
+  if (comesFromData(whole) || comesFromData(total))
+    checkEqual(x.graph(), whole, total);
+  else
+    requireEqual(whole, total, "its parts {0} do not add up to {1}",
+                 toString(parts), whole);
+  return cut(x, axis, parts);
+}
+
+static Results split(const Node &node) {
+  Tensor x = node.input(0);
+  int64_t axis = x.axis(node.integer("axis")), count = node.outputCount();
+  Expr whole = x.extent(axis);
+  Shape parts = node.sizeList("split", 1);
+  if (!parts.empty()) {
+    require(std::ssize(parts) == count, "it has {0} parts, but {1} outputs",
+            parts.size(), count);
+    return splitInto(x, axis, parts);
+  }
+  if (node.has("num_outputs")) {
+    require(node.integer("num_outputs") == count,
+            "num_outputs is {0}, but it has {1} outputs",
+            node.integer("num_outputs"), count);
+    Expr each = ceilDiv(whole, count);
+    for (int64_t i = 0; i < count; ++i)
+      parts.push_back(max(min(each, whole - each * i), 0));
+    return cut(x, axis, parts);
+  }
+  parts.assign(count, floorDiv(whole, count));
+  if (whole.isConstant())
+    return splitInto(x, axis, parts);
+  // Whether equal parts add up to a dimension is for the run to tell.
+  checkEqual(node.graph, whole, parts.front() * count);
+  return cut(x, axis, parts);
 }
 
 static int64_t blockSize(const Node &node) {

@@ -1,0 +1,88 @@
+//===- RandomSource.cpp - Random numbers, as arithmetic on counters -------===//
+//
+// The generator is SplitMix64, by Steele, Lea and Flood.
+//
+//===----------------------------------------------------------------------===//
+
+#include "RandomSource.h"
+
+#include "atlas/Analysis/State.h"
+#include "atlas/Dialect/ControlOps.h"
+
+#include <bit>
+
+using namespace mlir;
+
+namespace atlas::importer {
+
+constexpr StringLiteral runsName = "random.runs";
+constexpr uint64_t increment = 0x9e3779b97f4a7c15;
+
+static Tensor word(Graph &graph, uint64_t value) {
+  Type u64 = graph.builder.getIntegerType(64, /*isSigned=*/false);
+  return {graph, graph.builder.constant(
+                     DenseElementsAttr::get(tensorType({}, u64), value))};
+}
+
+Tensor scramble(const Tensor &bits) {
+  auto folded = [](const Tensor &x, int shift) {
+    return x.apply(BinaryKind::Xor, x.apply(BinaryKind::Shr, shift));
+  };
+  Graph &graph = bits.graph();
+  Tensor x = folded(bits + word(graph, increment), 30);
+  x = folded(x * word(graph, 0xbf58476d1ce4e5b9), 27);
+  return folded(x * word(graph, 0x94d049bb133111eb), 31);
+}
+
+/// The number at `position` in the stream that starts at `key`.
+static Tensor numberAt(const Tensor &key, const Tensor &position) {
+  return scramble(key +
+                  position.cast(key.element()) * word(key.graph(), increment));
+}
+
+Tensor RandomSource::draw(const Node &node, Sizes shape) {
+  if (!seed)
+    throw Refusal{"it draws random numbers, which ONNX does not prescribe",
+                  {"draw them from a seed of your choice with --seed N"}};
+  Graph &graph = node.graph;
+  TensorBuilder &b = graph.builder;
+  if (!runs) {
+    unsigned last = function.getNumArguments();
+    StringAttr name = b.getStringAttr(runsName);
+    (void)function.insertArgument(last, tensorType({}, b.getI64Type()),
+                                  b.getDictionaryAttr({{nameAttribute, name}}),
+                                  NameLoc::get(name));
+    runs = function.getArgument(last);
+  }
+
+  Tensor key = numberAt(scramble(word(graph, *seed)), {graph, runs});
+  key =
+      numberAt(key, word(graph, node.has("seed")
+                                    ? std::bit_cast<uint64_t>(node.real("seed"))
+                                    : ~draws++));
+  // While a loop is being built, its last argument is the iteration's number.
+  for (Operation *op = b.getBlock()->getParentOp(); op != function;
+       op = op->getParentOp())
+    if (auto loop = dyn_cast<LoopOp>(op))
+      key = numberAt(key, {graph, loop.getBody().getArguments().back()});
+  checkShape(shape);
+  return numberAt(key, graph.iota(product(shape)).reshape(shape));
+}
+
+void RandomSource::finish(Graph &graph) {
+  if (!runs)
+    return;
+  TensorBuilder &b = graph.builder;
+  Operation *exit = function.front().getTerminator();
+  b.setInsertionPoint(exit);
+  b.setLocation(runs.getLoc());
+  unsigned last = exit->getNumOperands();
+  exit->insertOperands(last, (Tensor(graph, runs) + 1).value());
+  (void)function.insertResult(
+      last, runs.getType(),
+      b.getDictionaryAttr(
+          {{nameAttribute, b.getStringAttr(runsName + ".next")},
+           {replacesAttribute, b.getI64IntegerAttr(runs.getArgNumber())}}));
+}
+
+} // namespace atlas::importer

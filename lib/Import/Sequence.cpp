@@ -1,0 +1,129 @@
+//===- Sequence.cpp - ONNX's lists of tensors, taken apart at import ------===//
+
+#include "Sequence.h"
+
+#include "Agreement.h"
+#include "Positions.h"
+
+namespace atlas::importer {
+
+static Shape memberShape(const Tensor &run) {
+  return Shape(llvm::drop_begin(run.shape()));
+}
+
+std::optional<Sequence> Sequence::of(const Tensor &value) {
+  auto found = value.graph().sequences.find(value.value());
+  if (found == value.graph().sequences.end())
+    return std::nullopt;
+  return *found->second;
+}
+
+Tensor Sequence::token() const {
+  Tensor token = graph->scalar(element, 0).broadcastTo({0});
+  graph->sequences[token.value()] = std::make_shared<Sequence>(*this);
+  return token;
+}
+
+void Sequence::extend(const Tensor &run) {
+  // Each token has a copy of the list, which must not take quadratic memory.
+  constexpr size_t mostRuns = 4096;
+  require(run.element() == element, "a sequence of {0} cannot hold {1}",
+          typeName(element), typeName(run.element()));
+  require(runs.size() < mostRuns,
+          "a sequence is over the limit of {0} separate tensors", mostRuns);
+  if (run.extent(0) != 0)
+    runs.push_back(run);
+}
+
+void Sequence::extend(const Sequence &other) {
+  for (const Tensor &run : other.runs)
+    extend(run);
+}
+
+void Sequence::requireReadable() const {
+  require(!prefix, "a loop can only append to a sequence that it carries");
+}
+
+Expr Sequence::length() const {
+  requireReadable();
+  Expr total = 0;
+  for (const Tensor &run : runs)
+    total += run.extent(0);
+  return total;
+}
+
+Tensor Sequence::at(const Tensor &position) const {
+  Expr count = length();
+  if (std::optional<Shape> known = position.knownSizes()) {
+    Expr rest = known->front();
+    require(!provablyAtMost(count, rest) && !provablyLess(rest, -count),
+            "the position {0} is outside a sequence of {1}", rest, count);
+    if (provablyLess(rest, 0))
+      rest += count;
+    for (const Tensor &run : runs) {
+      if (provablyAtMost(0, rest) && provablyLess(rest, run.extent(0)))
+        return run.slice(0, rest, 1).squeeze({0});
+      rest += -run.extent(0);
+    }
+  }
+  checkPositions(position, count);
+  return stacked().gather(position, 0);
+}
+
+std::pair<Sequence, Sequence> Sequence::splitAt(const Expr &position) const {
+  Expr count = length();
+  require(provablyAtMost(position, count) && provablyAtMost(-count, position),
+          "the position {0} may be outside a sequence of {1}", position, count);
+  Expr rest = provablyLess(position, 0) ? position + count : position;
+  require(provablyAtMost(0, rest), "the position {0} may have either sign",
+          position);
+  Sequence before(*graph, element), after = before;
+  for (const Tensor &run : runs) {
+    Expr size = run.extent(0), taken = min(rest, size);
+    before.extend(run.slice(0, 0, taken));
+    after.extend(run.slice(0, taken, size - taken));
+    rest += -taken;
+  }
+  return {before, after};
+}
+
+std::optional<Tensor> Sequence::appended() const {
+  if (runs.empty())
+    return std::nullopt;
+  Shape first = memberShape(runs.front());
+  for (const Tensor &run : runs)
+    requireEqual(memberShape(run), first,
+                 "the members of its sequence must have one shape here, but "
+                 "have {0} and {1}",
+                 toString(first), toString(memberShape(run)));
+  return concat(runs, 0);
+}
+
+Tensor Sequence::stacked() const {
+  requireReadable();
+  std::optional<Tensor> all = appended();
+  if (!all)
+    refuse("its sequence is empty");
+  return *all;
+}
+
+Tensor Sequence::joined(int64_t axis) const {
+  requireReadable();
+  require(!runs.empty(), "its sequence is empty");
+  axis = normalizeAxis(axis, runs.front().rank() - 1);
+  auto merged = [&](const Tensor &run) {
+    Shape shape = memberShape(run);
+    require(run.rank() == runs.front().rank(), "its members differ in rank");
+    shape[axis] = shape[axis] * run.extent(0);
+    return run.moveAxis(0, axis).reshape(shape);
+  };
+  return concat(llvm::map_to_vector(runs, merged), axis);
+}
+
+Sequence Sequence::concealed() const {
+  Sequence rest(*graph, element);
+  rest.prefix = rest.token().value();
+  return rest;
+}
+
+} // namespace atlas::importer
