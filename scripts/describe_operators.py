@@ -103,9 +103,7 @@ def main() -> None:
     print("\n## ONNX Runtime's operators\n", "| operator | notes |", "| --- | --- |", sep="\n")
     for name in re.findall(r'^    \{"([\w.]+)",', signatures, re.MULTILINE):
         print(f"| {name} | {limits.get(name, '')} |")
-    print(
-        "\n## Not supported\n\nThese work on optional values, strings or images.\n"
-    )
+    print("\n## Not supported\n\nThese work on optional values, strings or images.\n")
     print(", ".join(sorted(lacking)) + ".")
 
 
