@@ -161,7 +161,9 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
   mlir::OwningOpRef<mlir::ModuleOp> module;
   {
     mlir::ScopedDiagnosticHandler quiet(&context, [](mlir::Diagnostic &) {});
-    module = atlas::importOnnx(context, path, {});
+    atlas::ImportOptions options;
+    options.seed = 0;
+    module = atlas::importOnnx(context, path, options);
   }
   if (module && failed(mlir::verify(*module)))
     std::abort();

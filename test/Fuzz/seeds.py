@@ -28,7 +28,7 @@ ARTIFACTS = {
     ),
 }
 
-# What the node tests lack: ONNX Runtime's operators, shape arithmetic, and functions.
+# What the node tests lack: ONNX Runtime's operators, shape arithmetic, sequences, random numbers, and functions.
 ROWS, HEADS = "float[1,2,8] x", "float[1,2,32] q, float[1,2,16] k, float[1,1,3,16] past, int32[1] n"
 MODELS = [
     f"({inputs}) => (float[] y) {{ {nodes} }}"
@@ -61,6 +61,24 @@ MODELS = [
         (
             "float[n,6] x",
             "s = Shape(x) c = Constant<value=int64[2] {2, 1}>() a = Mul(s, c) b = Div(a, c) d = Mod(b, a) e = Max(d, s) y = Expand(x, e)",
+        ),
+        (
+            "float[n,6] x, float[n,2] a",
+            "i = Constant<value=int64 {2}>() s = SplitToSequence<axis=1>(x, i) t = SequenceInsert(s, a, i) u = SequenceErase(t, i) k = SequenceLength(u) b = SequenceAt(u, i) v = SequenceConstruct(a, b) y = ConcatFromSequence<axis=1, new_axis=1>(v)",
+        ),
+        (
+            "float[n,6] x, int64 k, bool c",
+            """s = SplitToSequence<keepdims=0>(x) e = SequenceEmpty()
+            t = SequenceMap(s, x) <body = f (float[] a, float[] b) => (float[] d) { d = Add(a, b) }>
+            u = Loop(k, c, e) <body = g (int64 i, bool go, seq(float[]) p) => (bool on, seq(float[]) q) {
+                on = Identity(go) r = SequenceAt(t, i) q = SequenceInsert(p, r) }>
+            v = If(c) <then_branch = h () => (seq(float[]) m) { m = Identity(u) },
+                       else_branch = j () => (seq(float[]) o) { o = Identity(t) }>
+            y = ConcatFromSequence<axis=0>(v)""",
+        ),
+        (
+            "float[n,6] x",
+            "a = RandomNormalLike<seed=1.0>(x) b = RandomUniform<shape=[1,6]>() c = Add(a, b) i = Multinomial<sample_size=3>(c) y = Cast<to=1>(i)",
         ),
     )
 ] + [
