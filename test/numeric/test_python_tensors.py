@@ -69,6 +69,19 @@ def test_a_run_joins_torchs_stream(backend, torch):
 
 
 @pytest.mark.backends("cuda")
+def test_torch_captures_a_run(backend, torch):
+    session, x, graph = doubler("cuda"), torch.zeros(ROWS, 64, device="cuda"), torch.cuda.CUDAGraph()
+    session.run(None, {"x": x})
+    with torch.cuda.graph(graph):
+        y = session.run(None, {"x": x + 1})[0] + 1
+    for number in (1, 2):
+        x.fill_(number)
+        graph.replay()
+        assert bool((y == 2 * number + 3).all())
+    assert torch.equal(session.run(None, {"x": x})[0], 2 * x)
+
+
+@pytest.mark.backends("cuda")
 def test_a_run_joins_cupys_stream(backend, cupy):
     session = doubler("cuda")
     source = 'extern "C" __global__ void busy(long long n) { for (auto t = clock64(); clock64() - t < n;); }'
