@@ -20,7 +20,8 @@ each has its own semantics. A model that uses an unsupported operator is refused
 
 LIMITS = {
     "BatchNormalization": "No `spatial=0`.",
-    "Bernoulli Multinomial RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "Needs `--seed`.",
+    "Multinomial": "Needs `--seed`. A NaN has no chance, and an infinity leaves none to finite classes.",
+    "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "Needs `--seed`.",
     "BitCast": "The payload of a 16-bit NaN may change.",
     "Conv ConvTranspose DeformConv": "The filter has a fixed shape.",
     "DFT STFT": "O(n log n) for any length, which may be a dimension. A fixed power of two from 64 runs on the chip.",
@@ -46,8 +47,9 @@ LIMITS = {
     "RoiAlign": "With `sampling_ratio=0`, a region is at most 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Updates out of range are dropped. Of those that collide, the last wins.",
-    "SequenceAt": "A position that is out of range at run time is clamped; `--checked` reports it.",
-    "SequenceMap": "The members have one shape.",
+    "SequenceAt": "A position that is data is clamped, and reads zeros if there is no member; `--checked` reports it.",
+    "SequenceMap": "The members have one shape, and the sequence is not known to be empty.",
+    "SplitToSequence": "As the standard says, sizes override `keepdims`. ONNX Runtime heeds it for a size of 1.",
     "Slice": "With bounds of `i` and `i + n` that are data, the length comes from data. If n is 1, or a later node "
     "needs the length to be fixed, the run fails unless all n elements exist.",
     "Split": "A run fails if equal parts do not divide its dimension.",

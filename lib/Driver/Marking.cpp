@@ -38,8 +38,9 @@ static LogicalResult refuseName(func::FuncOp function, const Twine &message,
 // State
 //===----------------------------------------------------------------------===//
 
+/// A pattern passes over the arguments in `own`, which the model ties itself.
 static LogicalResult tieState(func::FuncOp function, StringRef input,
-                              StringRef output) {
+                              StringRef output, const DenseSet<unsigned> &own) {
   SmallVector<StringRef> inputs, outputs;
   for (unsigned i : llvm::seq(function.getNumArguments()))
     inputs.push_back(nameOf(function.getArgAttrDict(i)));
@@ -49,7 +50,7 @@ static LogicalResult tieState(func::FuncOp function, StringRef input,
   bool found = false;
   for (auto [argument, name] : llvm::enumerate(inputs)) {
     std::optional<Captures> parts = matchPattern(input, name);
-    if (!parts)
+    if (!parts || (own.contains(argument) && name != input))
       continue;
     std::string partner = fillPattern(output, *parts);
     unsigned result = llvm::find(outputs, partner) - outputs.begin();
@@ -135,8 +136,13 @@ static LogicalResult checkAttributes(func::FuncOp function) {
 }
 
 LogicalResult markState(func::FuncOp function, const Options &options) {
+  DenseSet<unsigned> own;
+  for (unsigned result : llvm::seq(function.getNumResults()))
+    if (std::optional<unsigned> argument =
+            tiedArgument(function.getResultAttrDict(result), replacesAttribute))
+      own.insert(*argument);
   for (const auto &[input, output] : options.import.states)
-    if (failed(tieState(function, input, output)))
+    if (failed(tieState(function, input, output, own)))
       return failure();
   return failed(checkAttributes(function)) ? failure() : checkShapes(function);
 }

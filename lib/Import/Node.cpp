@@ -113,7 +113,12 @@ const AttributeProto &Node::attribute(StringRef name) const {
 
 bool Node::has(StringRef name) const { return find(name) != nullptr; }
 int64_t Node::integer(StringRef name) const { return attribute(name).i(); }
-double Node::real(StringRef name) const { return attribute(name).f(); }
+
+double Node::real(StringRef name) const {
+  const onnx::AttributeProto &number = attribute(name);
+  return number.has_i() ? static_cast<double>(number.i()) : number.f();
+}
+
 StringRef Node::text(StringRef name) const { return attribute(name).s(); }
 
 Integers Node::integers(StringRef name) const {

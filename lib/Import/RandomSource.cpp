@@ -47,11 +47,11 @@ Tensor RandomSource::draw(const Node &node, Sizes shape) {
   Graph &graph = node.graph;
   TensorBuilder &b = graph.builder;
   if (!runs) {
+    // Until it has a name, it is not taken for an input that could be frozen.
     unsigned last = function.getNumArguments();
-    StringAttr name = b.getStringAttr(runsName);
     (void)function.insertArgument(last, tensorType({}, b.getI64Type()),
-                                  b.getDictionaryAttr({{nameAttribute, name}}),
-                                  NameLoc::get(name));
+                                  b.getDictionaryAttr({}),
+                                  NameLoc::get(b.getStringAttr(runsName)));
     runs = function.getArgument(last);
   }
 
@@ -73,6 +73,17 @@ void RandomSource::finish(Graph &graph) {
   if (!runs)
     return;
   TensorBuilder &b = graph.builder;
+  auto isTaken = [&](StringRef name) {
+    return llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned i) {
+      return function.getArgAttr(i, nameAttribute) == b.getStringAttr(name);
+    });
+  };
+  std::string name = runsName.str();
+  while (isTaken(name))
+    name += '_';
+  function.setArgAttr(runs.getArgNumber(), nameAttribute,
+                      b.getStringAttr(name));
+
   Operation *exit = function.front().getTerminator();
   b.setInsertionPoint(exit);
   b.setLocation(runs.getLoc());
@@ -81,7 +92,7 @@ void RandomSource::finish(Graph &graph) {
   (void)function.insertResult(
       last, runs.getType(),
       b.getDictionaryAttr(
-          {{nameAttribute, b.getStringAttr(runsName + ".next")},
+          {{nameAttribute, b.getStringAttr(name + ".next")},
            {replacesAttribute, b.getI64IntegerAttr(runs.getArgNumber())}}));
 }
 

@@ -58,6 +58,8 @@ Tensor Sequence::at(const Tensor &position) const {
     Expr rest = known->front();
     require(!provablyAtMost(count, rest) && !provablyLess(rest, -count),
             "the position {0} is outside a sequence of {1}", rest, count);
+    if (Expr needed = max(rest + 1, -rest); comesFromData(count))
+      checkEqual(*graph, min(count, needed), needed);
     if (provablyLess(rest, 0))
       rest += count;
     for (const Tensor &run : runs) {
@@ -72,17 +74,29 @@ Tensor Sequence::at(const Tensor &position) const {
 
 std::pair<Sequence, Sequence> Sequence::splitAt(const Expr &position) const {
   Expr count = length();
-  require(provablyAtMost(position, count) && provablyAtMost(-count, position),
-          "the position {0} may be outside a sequence of {1}", position, count);
-  Expr rest = provablyLess(position, 0) ? position + count : position;
+  if (!provablyAtMost(position, count) || !provablyAtMost(-count, position))
+    throw Refusal{
+        llvm::formatv("the position {0} may be outside a sequence of {1}",
+                      position, count),
+        adviseFixing(count)};
+  // Counting from the position's own end keeps the formulas short.
+  bool isBackward = provablyLess(position, 0);
+  Expr rest = isBackward ? -position : position;
   require(provablyAtMost(0, rest), "the position {0} may have either sign",
           position);
-  Sequence before(*graph, element), after = before;
-  for (const Tensor &run : runs) {
-    Expr size = run.extent(0), taken = min(rest, size);
-    before.extend(run.slice(0, 0, taken));
-    after.extend(run.slice(0, taken, size - taken));
+  Shape cuts(runs.size());
+  for (size_t step : llvm::seq(runs.size())) {
+    size_t i = isBackward ? runs.size() - 1 - step : step;
+    Expr size = runs[i].extent(0), taken = min(rest, size);
+    cuts[i] = isBackward ? size - taken : taken;
     rest += -taken;
+  }
+  Sequence before(*graph, element), after = before;
+  for (auto [run, cut] : llvm::zip_equal(runs, cuts)) {
+    if (cut != 0)
+      before.extend(run.slice(0, 0, cut));
+    if (cut != run.extent(0))
+      after.extend(run.slice(0, cut, run.extent(0) - cut));
   }
   return {before, after};
 }

@@ -78,6 +78,29 @@ def test_dropout_in_training(backend):
     np.testing.assert_allclose(y, x * kept / 0.75, rtol=1e-6)
 
 
+def test_multinomial_of_logits_that_are_not_finite(backend):
+    logits = np.float32([[0, np.inf, -np.inf], [0, np.nan, -50], [np.inf, np.inf, 9], [-np.inf] * 3])
+    model = build("(float[4,3] x) => (int32[] y) { y = Multinomial<sample_size=200>(x) }", 22)
+    (classes,) = atlas.Session(model, backend.device, seed=1).run(None, {"x": logits})
+    assert [set(row) for row in classes] == [{1}, {0}, {0, 1}, {0, 1, 2}]
+
+
+def test_dropouts_differ_unless_they_share_a_seed(backend):
+    nodes = " ".join(f"{name} = Dropout<seed={seed}>(x, ratio, training)" for name, seed in zip("abc", (1, 2, 2)))
+    text = f"() => (float[] a, float[] b, float[] c) {{ {nodes} }}"
+    a, b, c = draw(backend, text, x=np.ones(COUNT, np.float32), ratio=np.float32(0.5), training=np.True_)
+    assert_unrelated(a, b)
+    np.testing.assert_array_equal(b, c)
+
+
+def test_a_random_size(backend):
+    text = """() => (float[] y, int64[] size) {
+        r = RandomUniform<shape=[1], high=6.0>() size = Cast<to=7>(r) y = ConstantOfShape(size) }"""
+    session = start(backend, text)
+    runs = [session.run(None, {}) for _ in range(60)]
+    assert {(len(y), size.item()) for y, size in runs} == {(n, n) for n in range(6)}
+
+
 def test_runs_and_seeds_differ_and_a_reset_repeats_them(backend):
     session = start(backend, UNIFORM)
     assert ([x.name for x in session.get_inputs()], [y.name for y in session.get_outputs()]) == ([], ["y"])
@@ -140,6 +163,15 @@ def test_beside_other_state(backend):
     assert session.get_state()["random.runs"] == 2
 
 
+def test_the_count_keeps_out_of_the_way_of_other_state(backend):
+    model = build("""(float[5] "random.runs") => (float[5] "random.runs_out", float[5] r) {
+        r = RandomUniformLike("random.runs") "random.runs_out" = Add("random.runs", r) }""")
+    session = atlas.Session(model, backend.device, seed=3, state={"*": "*_out"})
+    first, second = (session.run(None, {})[0] for _ in range(2))
+    np.testing.assert_array_equal(session.get_state()["random.runs"], first + second)
+    assert session.get_state()["random.runs_"] == 2
+
+
 @pytest.mark.parametrize(
     ("node", "flags", "message"),
     [
@@ -148,6 +180,7 @@ def test_beside_other_state(backend):
         ("Dropout(x, one, yes)", "--seed 0", "its ratio cannot be 1"),
         ("RandomUniformLike<dtype=7>(x)", "--seed 0", "it cannot draw int64"),
         ("RandomUniform<shape=[-1]>()", "--seed 0", "-1"),
+        ("RandomNormalLike(x)", "--seed 0 --pipeline-parallel 2", "random numbers cannot be split"),
         ("Multinomial(x)", "--seed 0", "must be a matrix"),
     ],
 )

@@ -57,10 +57,38 @@ def test_a_dimension_as_the_length(backend, axis, stacks):
     check(backend, text, 1, 2, 9, flags="--dim n=1:9")
 
 
-def test_a_last_part_that_may_be_short_or_missing(backend):
+def test_a_last_part_that_may_be_short(backend):
     text = """(float[n,2] x) => (float[] y, int64 count) {
         s = SplitToSequence(x, three) y = ConcatFromSequence<axis=0>(s) count = SequenceLength(s) }"""
     check(backend, text, 1, 3, 4, 8, 9, flags="--dim n=1:9", three=np.int64(3))
+
+
+def test_an_empty_tensor_has_no_parts(backend):
+    text = "(float[n,2] x) => (int64 count) { s = SplitToSequence(x, two) count = SequenceLength(s) }"
+    check(backend, text, 0, 1, 2, 3, flags="--dim n=0:3")
+
+
+@pytest.mark.parametrize("split", ["x", "x, two"])
+def test_edits_at_both_ends_of_a_dynamic_length(backend, split):
+    text = f"""(float[n,2] x, float[1,2] a) => (float[] y, int64 count) {{
+        s = SplitToSequence({split}) t = SequenceInsert(s, a, one) u = SequenceErase(t, back)
+        v = SequenceInsert(u, a, one) w = SequenceErase(v) y = ConcatFromSequence<axis=0>(w) count = SequenceLength(w) }}"""
+    check(backend, text, 3, 4, 7, flags="--dim n=3:7")
+
+
+@pytest.mark.parametrize("position", ["one", "back"])
+def test_a_member_that_a_loop_never_appended(backend, position):
+    model = listing(f"""(int64 trips, float[3] x) => (float[] y) {{
+        s = SequenceEmpty()
+        t = Loop(trips, "", s) <body = step (int64 i, bool go, seq(float[]) p) => (bool more, seq(float[]) q) {{
+            more = Identity(go) f = Cast<to=1>(i) m = Add(x, f) q = SequenceInsert(p, m) }}>
+        y = SequenceAt(t, {position}) }}""")
+    artifact = backend.compile(model, "--precision fp32")
+    for trips in (0, 1):
+        with pytest.raises(ToolError, match="size"):
+            artifact.run(draw_inputs(model, [trips]))
+    for trips in (2, 5):
+        artifact.check(draw_inputs(model, [trips]))
 
 
 def test_a_position_that_is_data(backend):

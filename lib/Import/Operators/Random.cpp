@@ -70,7 +70,8 @@ static Results bernoulli(const Node &node) {
 }
 
 /// Each class gets a stretch of whole numbers, so that no rounding can pick one
-/// that has no chance.
+/// that has no chance. NaN has none, and infinity leaves none to a finite
+/// class.
 static Results multinomial(const Node &node) {
   constexpr double longestStretch = 0x1p32;
   Tensor x = node.input(0).widened();
@@ -80,9 +81,10 @@ static Results multinomial(const Node &node) {
   require(element.isSignlessInteger(32) || element.isSignlessInteger(64),
           "it cannot draw {0}", typeName(element));
   mlir::Type i64 = node.graph.builder.getI64Type();
+  x = x.where(x.equals(x), -INFINITY);
+  Tensor most = x.reduce(ReduceKind::Max, {1});
   Tensor stretches =
-      ((x - x.reduce(ReduceKind::Max, {1})).apply(Exp) * longestStretch)
-          .cast(i64);
+      ((x - most).where(x < most, 0).apply(Exp) * longestStretch).cast(i64);
   Tensor ends = runningTotal(ReduceKind::Sum, stretches, 1);
   Expr last = x.extent(1) - 1;
   Tensor bits = drawBits(node, {x.extent(0), node.integer("sample_size")});

@@ -49,13 +49,14 @@ static Results insert(const Node &node) {
 }
 
 static Results erase(const Node &node) {
-  std::optional<Tensor> position = node.optionalInput(1);
-  auto [before, after] =
-      sequenceOf(node).splitAt(position ? positionOf(*position) : -1);
-  require(provablyLess(0, after.length()),
+  std::optional<Tensor> given = node.optionalInput(1);
+  Expr position = given ? positionOf(*given) : -1;
+  Sequence all = sequenceOf(node), kept = all.splitAt(position).first;
+  require(provablyLess(position, all.length()),
           "its position may be past the end of its sequence");
-  before.extend(after.splitAt(1).second);
-  return before.token();
+  if (position != -1)
+    kept.extend(all.splitAt(position + 1).second);
+  return kept.token();
 }
 
 static Results join(const Node &node) {
@@ -87,11 +88,12 @@ static Results split(const Node &node) {
   } else if (sizes->rank() == 0) {
     int64_t size = fixed(sizes->asShape().front(), "the size of its parts");
     require(size > 0, "its parts cannot have a size of 0");
-    Expr count = floorDiv(whole, size), rest = whole - count * size;
+    // A last part that may be short is a run of its own, even when it is full.
+    Expr apart = whole.isMultipleOf(size) ? 0 : min(whole, 1);
+    Expr count = floorDiv(whole - apart, size);
     parts.extend(equalParts(x, axis, count, size));
-    // One more part, unless nothing is left for it.
-    Tensor last = x.slice(axis, count * size, rest).unsqueeze(0);
-    parts.extend(last.slice(0, 0, min(rest, 1)));
+    Tensor last = x.slice(axis, count * size, mod(whole - apart, size) + apart);
+    parts.extend(last.unsqueeze(0).slice(0, 0, apart));
   } else {
     require(sizes->rank() == 1, "its sizes must be a scalar or a list");
     for (const Tensor &part : splitInto(x, axis, sizes->asShape()))

@@ -15,8 +15,9 @@ LogicalResult checkPartition(func::FuncOp function, int64_t part,
     return emitError(function.getLoc(), "there is no part ")
            << part << " of " << parts << "; a split has two parts at least";
   if (!stateTensors(function).empty())
-    return emitError(function.getLoc(),
-                     "a model with state cannot be split between devices");
+    return emitError(
+        function.getLoc(),
+        "a model with state or random numbers cannot be split between devices");
   for (Operation &op : function.getOps())
     if (isControl(&op) || isa<FusionOp>(op))
       return emitError(op.getLoc(), "a model that has ")
