@@ -59,6 +59,15 @@ def test_crops_of_a_dimension(backend, start, end):
         artifact.check(draw_inputs(model, n=n))
 
 
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize(("copies", "steps"), [(4001, 1), (2, 18)])
+def test_a_tensor_concatenated_with_itself(backend, copies, steps):
+    """One kernel would need a branch for each copy, and take many minutes to compile."""
+    nodes = " ".join(f"x{i + 1} = Concat<axis=0>({', '.join([f'x{i}'] * copies)})" for i in range(steps))
+    artifact = backend.check(f"(float[3] x0) => (float[] x{steps}) {{ {nodes} }}")
+    assert 1 < artifact.summary["kernels"] < 10
+
+
 def test_chains_share_one_copy_of_a_weight(tmp_path):
     onnx.save(make("products", 100), tmp_path / "model.onnx")
     listing = succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "mlir")

@@ -15,7 +15,7 @@ namespace {
 
 // These bound a kernel's code and its arguments, and keep the pass linear.
 constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 16;
-constexpr size_t mostFloatingCopies = 256;
+constexpr size_t mostFloatingCopies = 256, mostFloatingBranches = 16;
 constexpr size_t mostGroupOps = 256, mostGroupInputs = 48;
 
 /// An op with the floating ops behind it, as far as stored tensors and members.
@@ -210,19 +210,25 @@ static bool scramblesIndex(Operation *op, const Tree &tree) {
 }
 
 /// Whether the tree's code would be too long. An op is emitted once for each
-/// index that it is read at, so a chain of stencils doubles at every step.
+/// index that it is read at, so a chain of stencils doubles at every step. So
+/// does one of concatenations, which branch to each operand, repeated or not.
 static bool unfoldsTooFar(const Tree &tree) {
-  // An op, and the place in this list of the reader that made its index.
+  // An op, and a number for the index that it is read at.
   llvm::SmallSetVector<std::pair<Operation *, size_t>, 32> copies;
-  copies.insert({tree.ops.front(), mostFloatingCopies});
+  size_t indices = 0, branches = 0;
+  copies.insert({tree.ops.front(), indices});
   for (size_t next = 0; next < copies.size(); ++next) {
-    if (copies.size() > mostFloatingCopies)
+    auto [op, index] = copies[next];
+    if (isa<ConcatOp>(op))
+      branches += op->getNumOperands() - 1;
+    if (copies.size() > mostFloatingCopies || branches > mostFloatingBranches)
       return true;
-    auto [op, maker] = copies[next];
+    if (!isElementwise(op))
+      index = ++indices;
     for (Value operand : op->getOperands())
       if (!tree.leaves.contains(operand) && !matchSplat(operand))
         copies.insert(
-            {operand.getDefiningOp(), isElementwise(op) ? maker : next});
+            {operand.getDefiningOp(), isa<ConcatOp>(op) ? ++indices : index});
   }
   return false;
 }
