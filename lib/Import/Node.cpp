@@ -116,7 +116,8 @@ int64_t Node::integer(StringRef name) const { return attribute(name).i(); }
 
 double Node::real(StringRef name) const {
   const onnx::AttributeProto &number = attribute(name);
-  return number.has_i() ? static_cast<double>(number.i()) : number.f();
+  return number.type() == AttributeProto::INT ? static_cast<double>(number.i())
+                                              : number.f();
 }
 
 StringRef Node::text(StringRef name) const { return attribute(name).s(); }
