@@ -180,6 +180,12 @@ private:
       return bias(cast.getInput(), index);
     if (auto constant = dyn_cast_if_present<ConstantOp>(op))
       return fromConstant(constant, index, 0);
+    // ONNX's Attention adds its causal mask to zeros.
+    if (auto sum = dyn_cast_if_present<BinaryOp>(op);
+        sum && sum.getKind() == BinaryKind::Add)
+      for (int side : {0, 1})
+        if (matchScalar(sum.getOperand(side)) == 0)
+          return bias(sum.getOperand(1 - side), index);
     auto select = dyn_cast_if_present<SelectOp>(op);
     if (!select)
       return {};

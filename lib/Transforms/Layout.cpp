@@ -198,9 +198,9 @@ static std::optional<Refinement> refine(Shape from, Shape to) {
     } else if (std::optional<Expr> rest = quotient(to[j], from[i])) {
       fine.shape.push_back(from[i++]);
       to[j] = *rest;
-    } else if ((rest = quotient(from[i], to[j]))) {
+    } else if (std::optional<Expr> left = quotient(from[i], to[j])) {
       fine.shape.push_back(to[j++]);
-      from[i] = *rest;
+      from[i] = *left;
     } else {
       return std::nullopt;
     }

@@ -22,6 +22,7 @@ static bool verifyWideVector(const Verifier &verifier, const void *vector) {
                          0));
 }
 
+// NOLINTBEGIN(readability-identifier-naming): the names are FlatBuffers'.
 template <>
 template <>
 bool Verifier::VerifyVector(const Vector<int64_t> *vec) const {
@@ -40,6 +41,7 @@ bool Verifier::VerifyVector(
     const Vector<const atlas::fb::SizeInstruction *> *vec) const {
   return verifyWideVector<atlas::fb::SizeInstruction>(*this, vec);
 }
+// NOLINTEND(readability-identifier-naming)
 
 } // namespace flatbuffers
 

@@ -3,6 +3,7 @@
 import re
 
 import numpy as np
+import onnx
 import pytest
 
 import harness
@@ -356,6 +357,26 @@ def test_folded_ranges_make_a_causal_mask(tmp_path):
     model = attention(2, 1000, 3000, 64, 64, mask=50)
     summary = harness.Backend("sm_90", "sm_90", "cuda", tmp_path).compile(model, "").summary
     assert (summary["kernels"], summary["workspace_bytes"]) == (1, 0)
+
+
+def causal_operator(tokens):
+    inputs = ", ".join(f"float16[1,2,{tokens},64] {name}" for name in "qkv")
+    return build(f"({inputs}) => (float16[] y) {{ y = Attention<is_causal=1>(q, k, v) }}", 23)
+
+
+@pytest.mark.parametrize(("tokens", "flags"), [(100, ()), (4096, ()), ("n", ("--dim", "n=1:4096"))])
+def test_the_standard_operator_reads_no_causal_mask(tmp_path, tokens, flags):
+    """Only a small mask folds to a constant."""
+    onnx.save(causal_operator(tokens), tmp_path / "model.onnx")
+    listing = harness.succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "mlir", *flags)
+    assert "diagonal" in listing and "atlas.select" not in listing
+
+
+def test_the_standard_operator_at_any_length(backend):
+    model = causal_operator("n")
+    artifact = backend.compile(model, "--dim n=1:150")
+    for n in (1, 70, 150):
+        artifact.check(draw_inputs(model, n=n))
 
 
 @pytest.mark.backends("cuda", "sm_80")
