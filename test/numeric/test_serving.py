@@ -1,6 +1,7 @@
 """Tiles, batches and shortages of memory, on compiled models."""
 
 import contextlib
+import gc
 import json
 import subprocess
 import sys
@@ -21,6 +22,7 @@ def load(backend, model, flags=""):
 
 @contextlib.contextmanager
 def memory_limit(device, limit):
+    gc.collect()  # The limit is the process's, and the tracebacks of earlier tests may hold sessions.
     atlas.set_memory_limit(device, limit)
     try:
         yield
@@ -158,8 +160,8 @@ DEPENDENT = {
     "reversed": "y = Slice(x, open, far, first_axis, open)",
     "position": "s = Shape(x) n = Gather(s, zero) r = Range(zero, n, one) c = Cast<to=1>(r) k = Reshape(c, tall) y = Add(x, k)",
     "count": "s = Shape(x) n = Gather(s, zero) c = Cast<to=1>(n) y = Div(x, c)",
-    "indexed into the next row": MASK_BY_INDEX.format("Add(r, one)"),
-    "indexed past its own row": MASK_BY_INDEX.format("Identity(r)").replace("picks", "long_picks"),
+    "indexed into the row before": MASK_BY_INDEX.format("Sub(r, one)"),
+    "indexed beyond its own row": MASK_BY_INDEX.format("Identity(r)").replace("picks", "long_picks"),
 }
 
 
@@ -167,7 +169,7 @@ def row_model(body):
     constants = {
         "w": normal(4, 4), "zero": np.int64(0), "one": np.int64(1), "four": np.int64(4), "first_axis": ints(0),
         "open": ints(-1), "far": ints(-(2**62)), "tall": ints(-1, 1), "pairs": ints(-1, 2), "fours": ints(-1, 4),
-        "wide": ints(4, -1), "picks": ints(3, 0, 2, 1), "long_picks": ints(3, 0, 2, 4),
+        "wide": ints(4, -1), "picks": ints(3, 0, 2, 1), "long_picks": ints(3, 0, 2, -1),
     }  # fmt: skip
     used = {name: value for name, value in constants.items() if name in body}
     return build(f"(float[batch,4] x) => (float[batch,4] y) {{ {body} }}", **used)
