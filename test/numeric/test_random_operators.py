@@ -93,6 +93,7 @@ def test_dropouts_differ_unless_they_share_a_seed(backend):
     np.testing.assert_array_equal(b, c)
 
 
+@pytest.mark.filterwarnings("ignore::atlas.ModelWarning")
 def test_a_random_size(backend):
     text = """() => (float[] y, int64[] size) {
         r = RandomUniform<shape=[1], high=6.0>() size = Cast<to=7>(r) y = ConstantOfShape(size) }"""
