@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import atlas
+from atlas import library
 from harness import build, draw_inputs, floats, ints, normal, reference, succeed
 
 on_devices = pytest.mark.backends("cpu", "cuda")
@@ -22,7 +23,9 @@ def load(backend, model, flags=""):
 
 @contextlib.contextmanager
 def memory_limit(device, limit):
-    gc.collect()  # The limit is the process's, and the tracebacks of earlier tests may hold sessions.
+    # The limit is the process's, so the sessions that earlier tests left must go.
+    library.operator_cache.clear()
+    gc.collect()
     atlas.set_memory_limit(device, limit)
     try:
         yield
