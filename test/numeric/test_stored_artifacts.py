@@ -1,6 +1,6 @@
-"""An artifact that the compiler wrote in each released format still runs.
+"""Artifacts that the compiler wrote in each released format still run.
 
-`python test_stored_artifacts.py N` writes that of the current format, N. Once N is released, it is never written again.
+`python test_stored_artifacts.py N` writes those of the current format, N. Once N is released, they are never rewritten.
 """
 
 import sys
@@ -20,6 +20,11 @@ def ramp(*shape):
 
 
 MODEL = build("(float[batch,8] x) => (float[batch,4] y) { t = MatMul(x, w) y = Softmax(t) }", w=ramp(8, 4))
+STATEFUL = build("""(float[past,2] cache, float[2] total, float[1,2] x, int64 trips)
+        => (float[] longer, float[2] sum, float[] seen, int64[] places) {
+    longer = Concat<axis=0>(cache, x) seen = Neg(longer) places = NonZero(x)
+    sum = Loop(trips, "", total) <body = step (int64 i, bool go, float[2] a) => (bool more, float[2] b) {
+        more = Identity(go) f = Cast<to=1>(i) b = Add(a, f) }> }""")
 
 
 @pytest.mark.backends("cpu", "cuda")
@@ -31,6 +36,19 @@ def test_it_runs(backend, version):
     np.testing.assert_allclose(atlas.Batcher(session).run(None, {"x": x}), reference(MODEL, [x]), rtol=1e-4)
 
 
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("version", [1])
+def test_state_loops_and_sizes_from_data(backend, version):
+    session, rows = atlas.Session(FOLDER / f"stateful{version}.atlas", backend.device), np.float32([[0, 3], [1, 2]])
+    for step, row in enumerate(rows, 1):
+        seen, places = session.run(None, {"x": row[None], "trips": np.array(4, np.int64)})
+        np.testing.assert_array_equal(seen, -rows[:step])
+        np.testing.assert_array_equal(places, np.nonzero(row[None]))
+        np.testing.assert_array_equal(session.get_state()["total"], [6 * step] * 2)
+
+
 if __name__ == "__main__":
-    options = {"precision": "fp32", "dims": {"batch": (1, 8)}, "target": ["sm_90", "portable", "cpu_sse2"]}
-    atlas.compile(MODEL, FOLDER / f"compiled{sys.argv[1]}.atlas", flags=["--size-class=none"], **options)
+    options = {"precision": "fp32", "flags": ["--size-class=none"], "target": ["sm_90", "portable", "cpu_sse2"]}
+    atlas.compile(MODEL, FOLDER / f"compiled{sys.argv[1]}.atlas", dims={"batch": (1, 8)}, **options)
+    state = {"cache": "longer", "total": "sum"}
+    atlas.compile(STATEFUL, FOLDER / f"stateful{sys.argv[1]}.atlas", dims={"past": (0, 8)}, state=state, **options)
