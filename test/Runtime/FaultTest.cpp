@@ -10,6 +10,7 @@
 #include "test/StandIn/Control.h"
 
 #include <sanitizer/allocator_interface.h>
+#include <thread>
 
 namespace {
 
@@ -163,12 +164,13 @@ TEST_P(FaultTest, MemoryIsFlatOverRunsAndLoads) {
   auto expectFlat = [](int count, auto body) {
     for (int turn = 0; turn < 10; ++turn)
       body(turn);
+    // Let the pool's workers start: each holds 32 bytes while it does.
+    std::this_thread::sleep_for(std::chrono::milliseconds(200));
     size_t bytes = heapBytes();
     size_t objects = standin::liveObjects();
     for (int turn = 0; turn < count; ++turn)
       body(turn);
-    // A worker that was still starting may have held a few of those bytes.
-    EXPECT_LE(heapBytes(), bytes);
+    EXPECT_EQ(heapBytes(), bytes);
     EXPECT_EQ(standin::liveObjects(), objects);
   };
   // Every tenth run is of a shape that has left the cache.
