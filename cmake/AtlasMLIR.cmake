@@ -21,7 +21,8 @@ foreach(library IN LISTS MLIR_EXPORTED_TARGETS)
 endforeach()
 
 add_library(AtlasHeaders INTERFACE)
-target_include_directories(AtlasHeaders INTERFACE ${PROJECT_SOURCE_DIR}/include)
+target_include_directories(AtlasHeaders INTERFACE
+  ${PROJECT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_include_directories(AtlasHeaders SYSTEM INTERFACE
   ${PROJECT_BINARY_DIR}/include ${MLIR_INCLUDE_DIRS} ${LLVM_INCLUDE_DIRS})
 target_compile_definitions(AtlasHeaders INTERFACE ATLAS_COMPILER)
@@ -41,12 +42,22 @@ file(SHA1 ${precompiled} digest)
 file(CONFIGURE OUTPUT CMakeFiles/AtlasPrecompiled.dir/cmake_pch.hxx.pch.sum
   CONTENT "${digest} ${LLVM_PACKAGE_VERSION}\n")
 
-# atlas_add_library(NAME SOURCES file... [LINK library...])
+# atlas_add_library(NAME [FOLDERS folder...] [EXCLUDE prefix...] [LINK library...])
 #
-# A part of the compiler. All parts share one precompiled header.
+# A part of the compiler: every .cpp file below the folders, by default below
+# the current one. All parts share one precompiled header.
 function(atlas_add_library name)
-  cmake_parse_arguments(ARG "" "" "SOURCES;LINK" ${ARGN})
-  add_library(${name} STATIC ${ARG_SOURCES})
+  cmake_parse_arguments(ARG "" "" "FOLDERS;EXCLUDE;LINK" ${ARGN})
+  set(patterns *.cpp)
+  if(ARG_FOLDERS)
+    list(TRANSFORM ARG_FOLDERS APPEND /*.cpp OUTPUT_VARIABLE patterns)
+  endif()
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS
+    RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} ${patterns})
+  foreach(prefix IN LISTS ARG_EXCLUDE)
+    list(FILTER sources EXCLUDE REGEX "^${prefix}")
+  endforeach()
+  add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC AtlasHeaders ${ARG_LINK})
   if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
     target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake)

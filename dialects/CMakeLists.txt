@@ -1,10 +1,10 @@
-# Runs TableGen. The results land in include/atlas/ of the build tree.
+# Runs TableGen. The results land in include/lib/ of the build tree.
 
 file(GLOB definitions CONFIGURE_DEPENDS *.td)
 list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE include_flags)
 
 function(generate output source)
-  set(path ${PROJECT_BINARY_DIR}/include/atlas/${output})
+  set(path ${PROJECT_BINARY_DIR}/include/lib/${output})
   cmake_path(GET path PARENT_PATH directory)
   file(MAKE_DIRECTORY ${directory})
   add_custom_command(OUTPUT ${path}

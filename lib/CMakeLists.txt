@@ -1,9 +1,7 @@
-add_subdirectory(Support)
-add_subdirectory(Dialect)
-add_subdirectory(Analysis)
-add_subdirectory(Import)
-add_subdirectory(Builder)
-add_subdirectory(Library)
-add_subdirectory(Target)
-add_subdirectory(Transforms)
-add_subdirectory(Driver)
+# docs/architecture.md describes these parts, and scripts/layers.py checks what
+# each one includes.
+
+foreach(part Support Device Dialect Analysis Frontend Import Builder Library
+    Codegen Kernels Transforms Artifact Compiler)
+  add_subdirectory(${part})
+endforeach()

@@ -1,8 +1,8 @@
 //===- AxisLinks.cpp - Follows an image's axes to the outputs -------------===//
 
-#include "atlas/Analysis/AxisLinks.h"
+#include "lib/Analysis/AxisLinks.h"
 
-#include "atlas/Analysis/Rows.h"
+#include "lib/Analysis/Rows.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 #include <cmath>

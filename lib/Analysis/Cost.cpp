@@ -1,6 +1,6 @@
 //===- Cost.cpp - The work that ops and fusions need ----------------------===//
 
-#include "atlas/Analysis/Cost.h"
+#include "lib/Analysis/Cost.h"
 
 using namespace mlir;
 

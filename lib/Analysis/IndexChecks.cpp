@@ -1,6 +1,6 @@
 //===- IndexChecks.cpp - Indices that follow from the dimensions ----------===//
 
-#include "atlas/Analysis/IndexChecks.h"
+#include "lib/Analysis/IndexChecks.h"
 
 using namespace mlir;
 

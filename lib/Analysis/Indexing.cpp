@@ -1,6 +1,6 @@
 //===- Indexing.cpp - Which elements an op reads --------------------------===//
 
-#include "atlas/Analysis/Indexing.h"
+#include "lib/Analysis/Indexing.h"
 
 using namespace mlir;
 

@@ -1,9 +1,9 @@
 //===- IntegerRanges.cpp - Bounds on the elements of integer tensors ------===//
 
-#include "atlas/Analysis/IntegerRanges.h"
+#include "lib/Analysis/IntegerRanges.h"
 
-#include "atlas/Dialect/Constants.h"
-#include "atlas/Support/ExprLength.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Support/ExprLength.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

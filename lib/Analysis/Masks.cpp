@@ -1,9 +1,9 @@
 //===- Masks.cpp - Attention masks as predicates on indices ---------------===//
 
-#include "atlas/Analysis/Masks.h"
+#include "lib/Analysis/Masks.h"
 
-#include "atlas/Analysis/Indexing.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Analysis/Indexing.h"
+#include "lib/Dialect/Constants.h"
 
 using namespace mlir;
 

@@ -1,8 +1,8 @@
 //===- Plan.cpp - Reading a planned function ------------------------------===//
 
-#include "atlas/Analysis/Plan.h"
+#include "lib/Analysis/Plan.h"
 
-#include "atlas/Analysis/Schedule/Family.h"
+#include "lib/Kernels/Family.h"
 
 using namespace mlir;
 

@@ -1,9 +1,9 @@
 //===- Rows.cpp - Proves that a batch's rows are independent --------------===//
 
-#include "atlas/Analysis/Rows.h"
+#include "lib/Analysis/Rows.h"
 
-#include "atlas/Analysis/Indexing.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Analysis/Indexing.h"
+#include "lib/Dialect/Constants.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

@@ -1,6 +1,6 @@
 //===- State.cpp - Tensors that are kept between runs ---------------------===//
 
-#include "atlas/Analysis/State.h"
+#include "lib/Analysis/State.h"
 
 using namespace mlir;
 

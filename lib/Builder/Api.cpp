@@ -1,7 +1,7 @@
 //===- Api.cpp - The functions of builder.h -------------------------------===//
 
-#include "../Import/Text.h"
-#include "Builder.h"
+#include "lib/Builder/Builder.h"
+#include "lib/Import/Text.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "runtime/support/File.h"
 

@@ -1,9 +1,9 @@
 //===- Builder.cpp - A graph's signature, and its module ------------------===//
 
-#include "Builder.h"
+#include "lib/Builder/Builder.h"
 
-#include "../Import/Text.h"
-#include "atlas/Analysis/State.h"
+#include "lib/Analysis/State.h"
+#include "lib/Import/Text.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;

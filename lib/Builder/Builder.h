@@ -8,9 +8,9 @@
 #ifndef ATLAS_LIB_BUILDER_BUILDER_H
 #define ATLAS_LIB_BUILDER_BUILDER_H
 
-#include "../Import/CustomOps.h"
-#include "../Import/TensorReader.h"
-#include "Call.h"
+#include "lib/Builder/Call.h"
+#include "lib/Import/CustomOps.h"
+#include "lib/Import/TensorReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"

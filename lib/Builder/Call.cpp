@@ -1,8 +1,8 @@
 //===- Call.cpp - One call of the C API, as an op sees it -----------------===//
 
-#include "Call.h"
+#include "lib/Builder/Call.h"
 
-#include "../Import/Text.h"
+#include "lib/Import/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>

@@ -14,9 +14,9 @@
 #ifndef ATLAS_LIB_BUILDER_CALL_H
 #define ATLAS_LIB_BUILDER_CALL_H
 
-#include "../Import/Refusal.h"
-#include "atlas/Support/Expr.h"
 #include "atlas/builder.h"
+#include "lib/Frontend/Refusal.h"
+#include "lib/Support/Expr.h"
 
 #include <map>
 #include <span>

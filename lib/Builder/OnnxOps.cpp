@@ -6,9 +6,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Import/GraphImporter.h"
-#include "../Import/Text.h"
-#include "Builder.h"
+#include "lib/Builder/Builder.h"
+#include "lib/Import/GraphImporter.h"
+#include "lib/Import/Text.h"
 
 #include <onnx/defs/schema.h>
 

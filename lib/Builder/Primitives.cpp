@@ -1,9 +1,9 @@
 //===- Primitives.cpp - The builder's ops that ONNX lacks -----------------===//
 
-#include "../Import/Fourier.h"
-#include "../Import/Text.h"
-#include "Builder.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Builder/Builder.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Frontend/Fourier.h"
+#include "lib/Import/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Import/Text.h"
-#include "Builder.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Builder/Builder.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Import/Text.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"

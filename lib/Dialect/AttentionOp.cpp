@@ -1,6 +1,6 @@
 //===- AttentionOp.cpp - atlas.attention ----------------------------------===//
 
-#include "atlas/Dialect/Ops.h"
+#include "lib/Dialect/Ops.h"
 
 #include <cmath>
 

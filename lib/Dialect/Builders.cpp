@@ -1,9 +1,9 @@
 //===- Builders.cpp - Building ATLAS ops without spelling types -----------===//
 
-#include "atlas/Dialect/Builders.h"
+#include "lib/Dialect/Builders.h"
 
-#include "ShapeRules.h"
-#include "atlas/Support/ExprLength.h"
+#include "lib/Dialect/ShapeRules.h"
+#include "lib/Support/ExprLength.h"
 #include "mlir/IR/Verifier.h"
 
 using namespace mlir;

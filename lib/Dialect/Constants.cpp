@@ -1,6 +1,6 @@
 //===- Constants.cpp - Making and reading constant tensors ----------------===//
 
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
 
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/BuiltinDialect.h"

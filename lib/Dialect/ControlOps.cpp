@@ -1,6 +1,6 @@
 //===- ControlOps.cpp - Branches, loops and sizes that are data -----------===//
 
-#include "atlas/Dialect/ControlOps.h"
+#include "lib/Dialect/ControlOps.h"
 
 #include "mlir/IR/Builders.h"
 #include "mlir/IR/OpImplementation.h"
@@ -9,14 +9,14 @@
 using namespace mlir;
 
 #define GET_OP_CLASSES
-#include "atlas/Dialect/ControlOps.cpp.inc"
+#include "lib/Dialect/ControlOps.cpp.inc"
 
 namespace atlas {
 
 void AtlasDialect::addControlOps() {
   addOperations<
 #define GET_OP_LIST
-#include "atlas/Dialect/ControlOps.cpp.inc"
+#include "lib/Dialect/ControlOps.cpp.inc"
       >();
 }
 

@@ -1,6 +1,6 @@
 //===- Dialect.cpp - Registration, attributes and generated code ----------===//
 
-#include "atlas/Dialect/Ops.h"
+#include "lib/Dialect/Ops.h"
 
 #include "mlir/IR/DialectImplementation.h"
 #include "llvm/ADT/StringExtras.h"
@@ -15,23 +15,23 @@ static llvm::hash_code hash_value(const Shape &values) {
 }
 } // namespace atlas
 
-#include "atlas/Dialect/Dialect.cpp.inc"
-#include "atlas/Dialect/Enums.cpp.inc"
+#include "lib/Dialect/Dialect.cpp.inc"
+#include "lib/Dialect/Enums.cpp.inc"
 #define GET_ATTRDEF_CLASSES
-#include "atlas/Dialect/Attributes.cpp.inc"
+#include "lib/Dialect/Attributes.cpp.inc"
 #define GET_OP_CLASSES
-#include "atlas/Dialect/Ops.cpp.inc"
+#include "lib/Dialect/Ops.cpp.inc"
 
 namespace atlas {
 
 void AtlasDialect::initialize() {
   addAttributes<
 #define GET_ATTRDEF_LIST
-#include "atlas/Dialect/Attributes.cpp.inc"
+#include "lib/Dialect/Attributes.cpp.inc"
       >();
   addOperations<
 #define GET_OP_LIST
-#include "atlas/Dialect/Ops.cpp.inc"
+#include "lib/Dialect/Ops.cpp.inc"
       >();
   addControlOps();
 }

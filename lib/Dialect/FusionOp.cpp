@@ -1,6 +1,6 @@
 //===- FusionOp.cpp - atlas.fusion ----------------------------------------===//
 
-#include "atlas/Dialect/Chain.h"
+#include "lib/Dialect/Chain.h"
 
 using namespace mlir;
 

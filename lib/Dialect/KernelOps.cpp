@@ -1,6 +1,6 @@
 //===- KernelOps.cpp - The operations that own their kernels --------------===//
 
-#include "atlas/Dialect/Ops.h"
+#include "lib/Dialect/Ops.h"
 
 #include "llvm/ADT/StringExtras.h"
 

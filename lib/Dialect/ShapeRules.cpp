@@ -1,6 +1,6 @@
 //===- ShapeRules.cpp - Result shapes, for builders and verifiers ---------===//
 
-#include "ShapeRules.h"
+#include "lib/Dialect/ShapeRules.h"
 
 #include "llvm/Support/FormatVariadic.h"
 

@@ -7,7 +7,7 @@
 #ifndef ATLAS_LIB_DIALECT_SHAPERULES_H
 #define ATLAS_LIB_DIALECT_SHAPERULES_H
 
-#include "atlas/Dialect/Types.h"
+#include "lib/Dialect/Types.h"
 #include "mlir/IR/ValueRange.h"
 #include "llvm/Support/Error.h"
 

@@ -1,6 +1,6 @@
 //===- Types.cpp - Tensors whose extents are Exprs ------------------------===//
 
-#include "atlas/Dialect/Ops.h"
+#include "lib/Dialect/Ops.h"
 
 using namespace mlir;
 

@@ -1,7 +1,7 @@
 //===- Verifiers.cpp - The constraints of the tensor ops ------------------===//
 
-#include "ShapeRules.h"
-#include "atlas/Dialect/Ops.h"
+#include "lib/Dialect/Ops.h"
+#include "lib/Dialect/ShapeRules.h"
 
 #include "mlir/IR/DialectResourceBlobManager.h"
 

@@ -1,6 +1,6 @@
 //===- Assumptions.cpp - What a model leaves unsaid of its dimensions -----===//
 
-#include "Assumptions.h"
+#include "lib/Import/Assumptions.h"
 
 using llvm::ArrayRef;
 

@@ -14,9 +14,9 @@
 #ifndef ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 #define ATLAS_LIB_IMPORT_ASSUMPTIONS_H
 
-#include "Refusal.h"
-#include "atlas/Analysis/IndexChecks.h"
-#include "atlas/Import/Onnx.h"
+#include "lib/Analysis/IndexChecks.h"
+#include "lib/Frontend/Refusal.h"
+#include "lib/Import/Onnx.h"
 
 #include <variant>
 

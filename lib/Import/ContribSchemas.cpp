@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "ContribSchemas.h"
+#include "lib/Import/ContribSchemas.h"
 
 #include "onnx/defs/schema.h"
 #include "llvm/ADT/StringExtras.h"

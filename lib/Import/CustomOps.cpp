@@ -1,9 +1,9 @@
 //===- CustomOps.cpp - The user's definitions of ops ----------------------===//
 
-#include "CustomOps.h"
+#include "lib/Import/CustomOps.h"
 
-#include "Agreement.h"
-#include "Text.h"
+#include "lib/Frontend/Agreement.h"
+#include "lib/Import/Text.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
 

@@ -14,7 +14,7 @@
 #ifndef ATLAS_LIB_IMPORT_CUSTOMOPS_H
 #define ATLAS_LIB_IMPORT_CUSTOMOPS_H
 
-#include "Tensor.h"
+#include "lib/Frontend/Tensor.h"
 
 #include <map>
 

@@ -1,10 +1,10 @@
 //===- GraphImporter.cpp - The walk over a model's nodes ------------------===//
 
-#include "GraphImporter.h"
+#include "lib/Import/GraphImporter.h"
 
-#include "ContribSchemas.h"
-#include "Operators/Operators.h"
-#include "Sequence.h"
+#include "lib/Import/ContribSchemas.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Sequence.h"
 #include "llvm/ADT/MapVector.h"
 
 #include <onnx/defs/schema.h>

@@ -11,9 +11,9 @@
 #ifndef ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 #define ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 
-#include "CustomOps.h"
-#include "Node.h"
-#include "TensorReader.h"
+#include "lib/Import/CustomOps.h"
+#include "lib/Import/Node.h"
+#include "lib/Import/TensorReader.h"
 
 #include <onnx/onnx_pb.h>
 

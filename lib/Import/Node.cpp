@@ -1,9 +1,9 @@
 //===- Node.cpp - An ONNX node, as a converter sees it --------------------===//
 
-#include "Node.h"
+#include "lib/Import/Node.h"
 
-#include "Sequence.h"
-#include "TensorReader.h"
+#include "lib/Import/Sequence.h"
+#include "lib/Import/TensorReader.h"
 
 #include <onnx/defs/schema.h>
 

@@ -11,7 +11,7 @@
 #ifndef ATLAS_LIB_IMPORT_NODE_H
 #define ATLAS_LIB_IMPORT_NODE_H
 
-#include "Tensor.h"
+#include "lib/Frontend/Tensor.h"
 
 namespace onnx {
 class AttributeProto;

@@ -1,13 +1,13 @@
 //===- Onnx.cpp - From an ONNX file to a module ---------------------------===//
 
-#include "atlas/Import/Onnx.h"
+#include "lib/Import/Onnx.h"
 
-#include "Agreement.h"
-#include "Assumptions.h"
-#include "GraphImporter.h"
-#include "RandomSource.h"
-#include "Signature.h"
-#include "atlas/Dialect/ControlOps.h"
+#include "lib/Dialect/ControlOps.h"
+#include "lib/Frontend/Agreement.h"
+#include "lib/Import/Assumptions.h"
+#include "lib/Import/GraphImporter.h"
+#include "lib/Import/RandomSource.h"
+#include "lib/Import/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"

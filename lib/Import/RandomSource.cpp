@@ -4,10 +4,10 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "RandomSource.h"
+#include "lib/Import/RandomSource.h"
 
-#include "atlas/Analysis/State.h"
-#include "atlas/Dialect/ControlOps.h"
+#include "lib/Analysis/State.h"
+#include "lib/Dialect/ControlOps.h"
 
 #include <bit>
 

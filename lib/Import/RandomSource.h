@@ -10,7 +10,7 @@
 #ifndef ATLAS_LIB_IMPORT_RANDOMSOURCE_H
 #define ATLAS_LIB_IMPORT_RANDOMSOURCE_H
 
-#include "Node.h"
+#include "lib/Import/Node.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace atlas::importer {

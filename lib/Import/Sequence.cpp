@@ -1,9 +1,9 @@
 //===- Sequence.cpp - ONNX's lists of tensors, taken apart at import ------===//
 
-#include "Sequence.h"
+#include "lib/Import/Sequence.h"
 
-#include "Agreement.h"
-#include "Positions.h"
+#include "lib/Frontend/Agreement.h"
+#include "lib/Frontend/Positions.h"
 
 namespace atlas::importer {
 

@@ -13,7 +13,7 @@
 #ifndef ATLAS_LIB_IMPORT_SEQUENCE_H
 #define ATLAS_LIB_IMPORT_SEQUENCE_H
 
-#include "Tensor.h"
+#include "lib/Frontend/Tensor.h"
 
 namespace atlas::importer {
 

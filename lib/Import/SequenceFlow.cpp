@@ -1,6 +1,6 @@
 //===- SequenceFlow.cpp - Sequences through branches and loops ------------===//
 
-#include "SequenceFlow.h"
+#include "lib/Import/SequenceFlow.h"
 
 using llvm::ArrayRef;
 

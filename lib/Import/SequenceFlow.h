@@ -9,7 +9,7 @@
 #ifndef ATLAS_LIB_IMPORT_SEQUENCEFLOW_H
 #define ATLAS_LIB_IMPORT_SEQUENCEFLOW_H
 
-#include "Sequence.h"
+#include "lib/Import/Sequence.h"
 
 namespace atlas::importer {
 

@@ -1,8 +1,8 @@
 //===- Signature.cpp - A model's inputs, and the flags that refine them ---===//
 
-#include "Signature.h"
+#include "lib/Import/Signature.h"
 
-#include "atlas/Support/Pattern.h"
+#include "lib/Support/Pattern.h"
 #include "llvm/ADT/StringSet.h"
 
 #include <onnx/onnx_pb.h>

@@ -8,8 +8,8 @@
 #ifndef ATLAS_LIB_IMPORT_SIGNATURE_H
 #define ATLAS_LIB_IMPORT_SIGNATURE_H
 
-#include "TensorReader.h"
-#include "atlas/Import/Onnx.h"
+#include "lib/Import/Onnx.h"
+#include "lib/Import/TensorReader.h"
 
 namespace onnx {
 class GraphProto;

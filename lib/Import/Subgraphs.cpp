@@ -1,9 +1,9 @@
 //===- Subgraphs.cpp - If, Loop, Scan and SequenceMap ---------------------===//
 
-#include "Agreement.h"
-#include "Control.h"
-#include "GraphImporter.h"
-#include "SequenceFlow.h"
+#include "lib/Frontend/Agreement.h"
+#include "lib/Frontend/Control.h"
+#include "lib/Import/GraphImporter.h"
+#include "lib/Import/SequenceFlow.h"
 
 namespace atlas::importer {
 

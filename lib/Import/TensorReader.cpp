@@ -1,8 +1,8 @@
 //===- TensorReader.cpp - ONNX's element types and stored tensors ---------===//
 
-#include "TensorReader.h"
+#include "lib/Import/TensorReader.h"
 
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
 #include "runtime/arrays/Npy.h"
 #include "runtime/arrays/TensorProto.h"
 #include "runtime/support/File.h"

@@ -12,7 +12,7 @@
 #ifndef ATLAS_LIB_IMPORT_TENSORREADER_H
 #define ATLAS_LIB_IMPORT_TENSORREADER_H
 
-#include "Tensor.h"
+#include "lib/Frontend/Tensor.h"
 
 #include <filesystem>
 #include <set>

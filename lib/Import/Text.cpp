@@ -1,9 +1,9 @@
 //===- Text.cpp - Types and lists, as users write them --------------------===//
 
-#include "Text.h"
+#include "lib/Import/Text.h"
 
-#include "TensorReader.h"
 #include "atlas/runtime.h"
+#include "lib/Import/TensorReader.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;

@@ -1,6 +1,6 @@
 //===- Direct.cpp - The kernel operator that takes every pair -------------===//
 
-#include "PointSet.h"
+#include "lib/Library/PointSet.h"
 
 #include <cmath>
 

@@ -1,6 +1,6 @@
 //===- Features.cpp - Polynomial and Fourier features ---------------------===//
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 #include <numbers>
 

@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Kernels.h"
+#include "lib/Library/Kernels.h"
 
 #include <bit>
 #include <cmath>

@@ -1,6 +1,6 @@
 //===- Iterations.cpp - Newton and Schulz's two iterations ----------------===//
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 #include <cmath>
 

@@ -7,9 +7,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "PointSet.h"
+#include "lib/Library/PointSet.h"
 
-#include "atlas/Analysis/Target.h"
+#include "lib/Device/Device.h"
 
 #include <cfloat>
 #include <numeric>

@@ -5,9 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Kernels.h"
+#include "lib/Library/Kernels.h"
 
-#include "atlas/Analysis/Target.h"
+#include "lib/Device/Device.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>

@@ -3,7 +3,7 @@
 #ifndef ATLAS_LIB_LIBRARY_KERNELS_H
 #define ATLAS_LIB_LIBRARY_KERNELS_H
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 namespace atlas {
 struct Target;

@@ -1,6 +1,6 @@
 //===- Library.cpp - The table of graphs, and what they share -------------===//
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"

@@ -12,8 +12,8 @@
 #ifndef ATLAS_LIB_LIBRARY_LIBRARY_H
 #define ATLAS_LIB_LIBRARY_LIBRARY_H
 
-#include "../Builder/Call.h"
 #include "atlas/builder.hpp"
+#include "lib/Builder/Call.h"
 
 namespace atlas::builder {
 

@@ -1,6 +1,6 @@
 //===- Memory.cpp - A memory that learns at test time ---------------------===//
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 #include <numbers>
 

@@ -4,7 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Library.h"
+#include "lib/Library/Library.h"
 
 #include <cmath>
 

@@ -1,9 +1,9 @@
 //===- PointSet.cpp - Points that are known as the graph is built ---------===//
 
-#include "PointSet.h"
+#include "lib/Library/PointSet.h"
 
-#include "../Builder/Builder.h"
-#include "atlas/Analysis/Indexing.h"
+#include "lib/Analysis/Indexing.h"
+#include "lib/Builder/Builder.h"
 #include "runtime/support/Floats.h"
 #include "llvm/ADT/DenseSet.h"
 

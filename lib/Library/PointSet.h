@@ -10,8 +10,8 @@
 #ifndef ATLAS_LIB_LIBRARY_POINTSET_H
 #define ATLAS_LIB_LIBRARY_POINTSET_H
 
-#include "Kernels.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Library/Kernels.h"
 
 namespace atlas::builder {
 

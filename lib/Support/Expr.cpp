@@ -1,8 +1,8 @@
 //===- Expr.cpp - Polynomials, their bounds and substitution --------------===//
 
-#include "atlas/Support/Expr.h"
+#include "lib/Support/Expr.h"
 
-#include "ExprDetail.h"
+#include "lib/Support/ExprDetail.h"
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"
 

@@ -3,7 +3,7 @@
 #ifndef ATLAS_LIB_SUPPORT_EXPRDETAIL_H
 #define ATLAS_LIB_SUPPORT_EXPRDETAIL_H
 
-#include "atlas/Support/Expr.h"
+#include "lib/Support/Expr.h"
 
 namespace atlas::detail {
 

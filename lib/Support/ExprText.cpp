@@ -10,7 +10,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "atlas/Support/Expr.h"
+#include "lib/Support/Expr.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/ADT/StringExtras.h"

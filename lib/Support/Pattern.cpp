@@ -1,6 +1,6 @@
 //===- Pattern.cpp - Names with wildcards ---------------------------------===//
 
-#include "atlas/Support/Pattern.h"
+#include "lib/Support/Pattern.h"
 
 using llvm::StringRef;
 

@@ -1,8 +1,8 @@
 //===- Parts.cpp - Computing only parts of tensors ------------------------===//
 
-#include "Parts.h"
+#include "lib/Transforms/Parts.h"
 
-#include "atlas/Analysis/Indexing.h"
+#include "lib/Analysis/Indexing.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

@@ -12,7 +12,7 @@
 #ifndef ATLAS_LIB_TRANSFORMS_PARTS_H
 #define ATLAS_LIB_TRANSFORMS_PARTS_H
 
-#include "Rewriting.h"
+#include "lib/Transforms/Rewriting.h"
 
 namespace atlas {
 

@@ -1,6 +1,6 @@
 //===- Rewriting.cpp - What several passes need ---------------------------===//
 
-#include "Rewriting.h"
+#include "lib/Transforms/Rewriting.h"
 
 using namespace mlir;
 

@@ -3,9 +3,9 @@
 #ifndef ATLAS_LIB_TRANSFORMS_REWRITING_H
 #define ATLAS_LIB_TRANSFORMS_REWRITING_H
 
-#include "atlas/Dialect/Builders.h"
-#include "atlas/Dialect/Constants.h"
-#include "atlas/Transforms/Passes.h"
+#include "lib/Dialect/Builders.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Transforms/Passes.h"
 
 namespace atlas {
 

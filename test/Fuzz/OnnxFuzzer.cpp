@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "atlas/Import/Onnx.h"
+#include "lib/Import/Onnx.h"
 
 #include "mlir/IR/Diagnostics.h"
 #include "mlir/IR/Verifier.h"

@@ -3,7 +3,7 @@ find_package(GTest REQUIRED)
 # The CUDA tests build their kernels on the compiler's device prelude.
 set(prelude "")
 foreach(name types.cuh intrinsics.cuh memory.cuh)
-  set(path ${PROJECT_SOURCE_DIR}/lib/Target/CUDA/device/${name})
+  set(path ${PROJECT_SOURCE_DIR}/lib/Codegen/CUDA/device/${name})
   file(READ ${path} text)
   string(APPEND prelude "{\"${name}\", R\"cuh(${text})cuh\"},\n")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${path})

@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "atlas/Support/Expr.h"
+#include "lib/Support/Expr.h"
 
 #include "llvm/ADT/STLExtras.h"
 #include "llvm/Support/MathExtras.h"

@@ -1,6 +1,6 @@
 //===- ExprTest.cpp - The forms that expressions simplify to --------------===//
 
-#include "atlas/Support/Expr.h"
+#include "lib/Support/Expr.h"
 
 #include <gtest/gtest.h>
 

@@ -1,6 +1,6 @@
 //===- Activations.cpp - Activation functions -----------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 #include <numbers>
 

@@ -12,8 +12,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Positions.h"
-#include "Operators.h"
+#include "lib/Frontend/Positions.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 namespace {

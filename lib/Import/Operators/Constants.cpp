@@ -1,7 +1,7 @@
 //===- Constants.cpp - Operators that make a tensor from nothing, or from a
 // shape ===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

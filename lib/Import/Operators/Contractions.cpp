@@ -1,7 +1,7 @@
 //===- Contractions.cpp - Matrix products, Det and Einsum-----------------===//
 
-#include "../Control.h"
-#include "Operators.h"
+#include "lib/Frontend/Control.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

@@ -1,8 +1,8 @@
 //===- Detection.cpp - Operators on boxes and regions of interest ---------===//
 
-#include "../Control.h"
-#include "Operators.h"
-#include "Sorting.h"
+#include "lib/Frontend/Control.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
 

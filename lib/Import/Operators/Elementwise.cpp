@@ -1,8 +1,8 @@
 //===- Elementwise.cpp - Arithmetic, logic, comparisons and casts ---------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
 
 namespace atlas::importer {
 

@@ -1,9 +1,9 @@
 //===- Indexing.cpp - Operators that pick elements by position ------------===//
 
-#include "../Positions.h"
-#include "Operators.h"
+#include "lib/Frontend/Positions.h"
+#include "lib/Import/Operators/Operators.h"
 
-#include "atlas/Support/ExprLength.h"
+#include "lib/Support/ExprLength.h"
 
 namespace atlas::importer {
 

@@ -7,8 +7,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 namespace {

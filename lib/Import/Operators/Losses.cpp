@@ -1,6 +1,6 @@
 //===- Losses.cpp - Losses over classes -----------------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

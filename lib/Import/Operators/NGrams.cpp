@@ -1,7 +1,7 @@
 //===- NGrams.cpp - TfIdfVectorizer, on integers --------------------------===//
 
-#include "Operators.h"
-#include "Sorting.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
 

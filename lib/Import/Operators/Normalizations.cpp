@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 namespace {

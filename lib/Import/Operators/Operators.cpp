@@ -1,6 +1,6 @@
 //===- Operators.cpp - The table of ONNX's operators ----------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

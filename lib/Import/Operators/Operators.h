@@ -18,8 +18,8 @@
 #ifndef ATLAS_LIB_IMPORT_OPERATORS_H
 #define ATLAS_LIB_IMPORT_OPERATORS_H
 
-#include "../Agreement.h"
-#include "../Node.h"
+#include "lib/Frontend/Agreement.h"
+#include "lib/Import/Node.h"
 
 #include <functional>
 #include <map>

@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../TensorReader.h"
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/TensorReader.h"
 
 namespace atlas::importer {
 

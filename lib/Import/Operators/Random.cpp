@@ -1,7 +1,7 @@
 //===- Random.cpp - Operators that draw random numbers --------------------===//
 
-#include "../RandomSource.h"
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/RandomSource.h"
 
 #include <cmath>
 #include <numbers>

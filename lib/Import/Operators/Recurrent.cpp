@@ -5,8 +5,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "../Control.h"
-#include "Operators.h"
+#include "lib/Frontend/Control.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 namespace {

@@ -1,6 +1,6 @@
 //===- Reductions.cpp - Reductions and running totals ---------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

@@ -11,7 +11,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 #include <numeric>
 

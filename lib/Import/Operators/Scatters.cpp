@@ -1,7 +1,7 @@
 //===- Scatters.cpp - Operators that put elements by position -------------===//
 
-#include "Operators.h"
-#include "Sorting.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
 

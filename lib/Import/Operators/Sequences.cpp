@@ -1,7 +1,7 @@
 //===- Sequences.cpp - Operators on lists of tensors ----------------------===//
 
-#include "../Sequence.h"
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Sequence.h"
 
 namespace atlas::importer {
 

@@ -1,6 +1,6 @@
 //===- Shapes.cpp - Operators that rearrange, repeat, join or split -------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 #include <numeric>
 

@@ -6,9 +6,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
-#include "../Fourier.h"
+#include "lib/Frontend/Fourier.h"
 
 #include <numbers>
 

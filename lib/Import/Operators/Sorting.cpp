@@ -1,9 +1,9 @@
 //===- Sorting.cpp - Sorts, and the operators that select by value --------===//
 
-#include "Sorting.h"
+#include "lib/Import/Operators/Sorting.h"
 
-#include "Operators.h"
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

@@ -17,7 +17,7 @@
 #ifndef ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
 #define ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
 
-#include "../Tensor.h"
+#include "lib/Frontend/Tensor.h"
 
 namespace atlas::importer {
 

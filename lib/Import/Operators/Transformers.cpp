@@ -5,7 +5,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
+#include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
 

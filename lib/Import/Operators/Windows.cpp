@@ -7,8 +7,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Operators.h"
-#include "Sorting.h"
+#include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
 namespace {

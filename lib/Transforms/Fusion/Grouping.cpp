@@ -1,12 +1,12 @@
 //===- Grouping.cpp - Decides which ops share a kernel --------------------===//
 
-#include "Grouping.h"
+#include "lib/Transforms/Fusion/Grouping.h"
 
-#include "../Rewriting.h"
-#include "atlas/Analysis/Cost.h"
-#include "atlas/Analysis/Indexing.h"
-#include "atlas/Analysis/Schedule/Family.h"
-#include "atlas/Support/ExprLength.h"
+#include "lib/Analysis/Cost.h"
+#include "lib/Analysis/Indexing.h"
+#include "lib/Kernels/Family.h"
+#include "lib/Support/ExprLength.h"
+#include "lib/Transforms/Rewriting.h"
 
 using namespace mlir;
 

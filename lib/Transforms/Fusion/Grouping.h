@@ -21,7 +21,7 @@
 #ifndef ATLAS_LIB_TRANSFORMS_FUSION_GROUPING_H
 #define ATLAS_LIB_TRANSFORMS_FUSION_GROUPING_H
 
-#include "atlas/Transforms/Passes.h"
+#include "lib/Transforms/Passes.h"
 #include "llvm/ADT/SetVector.h"
 
 #include <deque>

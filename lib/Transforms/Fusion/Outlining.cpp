@@ -1,8 +1,8 @@
 //===- Outlining.cpp - Turns groups of ops into fusions -------------------===//
 
-#include "Grouping.h"
+#include "lib/Transforms/Fusion/Grouping.h"
 
-#include "../Rewriting.h"
+#include "lib/Transforms/Rewriting.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;

@@ -14,9 +14,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "Grouping.h"
+#include "lib/Transforms/Fusion/Grouping.h"
 
-#include "atlas/Dialect/Constants.h"
+#include "lib/Dialect/Constants.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;

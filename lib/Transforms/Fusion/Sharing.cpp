@@ -1,8 +1,8 @@
 //===- Sharing.cpp - Lets the steps of an unrolled loop share kernels -----===//
 
-#include "Sharing.h"
+#include "lib/Transforms/Fusion/Sharing.h"
 
-#include "../Rewriting.h"
+#include "lib/Transforms/Rewriting.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;

@@ -1,0 +1,143 @@
+//===- Contraction.h - Matmuls and convolutions as one problem ------------===//
+//
+// Every contraction family computes
+//
+//   sum[b][m][n] = the sum over k of A[b][m][k] * B[b][n][k]
+//
+// where b and m run through the result's leading axes in row-major order, and n
+// is its last. A convolution is the same with pixels for m, and with k running
+// through the filter's taps and channels. For a 3x3 filter of 64 channels:
+//
+//   Contraction c = *Contraction::of(conv);
+//   c.depth();                      // 576
+//   c.index(Side::A, 0, m, k);      // image, y + k / 192 - 1, x + ..., k % 64
+//
+// A grouped convolution is a batch, with the group as the last part of b.
+// docs/kernels.md describes the families and how one is chosen.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_ANALYSIS_CONTRACTION_H
+#define ATLAS_LIB_ANALYSIS_CONTRACTION_H
+
+#include "lib/Kernels/Family.h"
+
+namespace atlas {
+
+/// The left and the right operand. Their lines are numbered by m and by n.
+enum class Side : uint8_t { A, B };
+enum class Axis : uint8_t { M, N, K };
+
+/// How threads move a tensor: in vectors of `width` neighbours along `axis`.
+struct VectorAccess {
+  Axis axis;
+  int64_t width;
+  /// Whether each vector is one aligned piece of a stored tensor.
+  bool isContiguous = false;
+};
+
+/// Whether `op` is a convolution of several groups with one channel each. Its
+/// Contraction has one group, and no meaningful index into A.
+bool isDepthwise(mlir::Operation *op);
+
+class Contraction {
+public:
+  /// None unless `op` is a matmul or a convolution that is not depthwise, whose
+  /// sizes are positive and fit the kernels' 32-bit coordinates.
+  static std::optional<Contraction> of(mlir::Operation *op);
+  /// The same for a fusion's anchor, if it has just one.
+  static std::optional<Contraction> of(FusionOp fusion);
+  /// For an op that is known to suit, with at least so many batch axes.
+  static Contraction of(mlir::Operation *op, size_t batchAxes);
+
+  /// How many of the result's leading axes b runs through. A matmul with a
+  /// batch of right operands needs them all; for others any number will do.
+  size_t batchAxes() const { return batchAxisCount; }
+  size_t mostBatchAxes() const { return shape.size() - 2; }
+
+  mlir::Operation *op() const { return anchor; }
+  mlir::Value operand(Side side) const;
+  mlir::Type element() const;
+  int64_t elementBytes() const { return byteWidth(element()); }
+
+  llvm::ArrayRef<Expr> batchShape() const;
+  int64_t groups() const { return groupCount; }
+  Expr batches() const { return product(batchShape()) * groups(); }
+  Expr rows() const { return product(rowShape()); }
+  Expr columns() const { return floorDiv(shape.back(), groups()); }
+  Expr depth() const;
+  Expr lines(Side side) const { return side == Side::A ? rows() : columns(); }
+  /// The number of tiles of the given size that cover the sums.
+  Expr tiles(int64_t tileM, int64_t tileN) const;
+
+  /// The position of b in batchShape(), and that of n along the result's last
+  /// axis.
+  Expr batch(const Expr &b) const { return floorDiv(b, groups()); }
+  Expr column(const Expr &b, const Expr &n) const {
+    return mod(b, groups()) * columns() + n;
+  }
+  /// The result's element for a sum.
+  Index point(const Expr &b, const Expr &m, const Expr &n) const;
+  /// An operand's element. In a convolution's padding it is out of bounds.
+  Index index(Side side, const Expr &b, const Expr &line, const Expr &k) const;
+
+  /// Whether the target's tensor cores may compute it.
+  bool suitsTensorCores(const Target &target) const;
+  /// The best vectors, of at most 16 bytes, to read an operand in.
+  VectorAccess access(Side side) const;
+
+  // These need the contraction to be in a fusion.
+
+  FusionOp fusion() const;
+  /// Whether an operand may be read before the kernel's producers finish.
+  bool isConstant(Side side) const;
+  /// The best vectors to run the epilogue in.
+  VectorAccess outputAccess() const;
+
+private:
+  explicit Contraction(mlir::Operation *op);
+  llvm::ArrayRef<Expr> rowShape() const;
+  /// The extent that a vector along `axis` of an operand must divide.
+  Expr vectorExtent(Side side, Axis axis) const;
+  bool isContiguous(Side side, Axis axis, int64_t width) const;
+
+  mlir::Operation *anchor;
+  Shape shape;
+  size_t batchAxisCount = 0;
+  int64_t groupCount = 1;
+};
+
+/// A schedule with an estimate of its time, in any one unit.
+struct RankedSchedule {
+  double time;
+  ScheduleAttr schedule;
+};
+/// The schedules, fastest first. Ties keep their order.
+Schedules fastestFirst(llvm::SmallVector<RankedSchedule> candidates);
+
+/// The elements added to each row of a tile of sums in shared memory, which
+/// spread the rows over the banks.
+constexpr int64_t fmaPadding = 4, tensorCorePadding = 8;
+
+/// The type that the "fma" family multiplies and adds an element type in.
+mlir::Type fmaSumType(mlir::Type element);
+
+/// Whether the "skinny" family suits a contraction of so few rows that
+/// computing A again in every block costs little.
+bool isVectorTimesMatrix(const Contraction &contraction);
+
+/// Whether that family can ask for B's lines before its producers have
+/// finished.
+bool canReadLinesEarly(const Contraction &contraction, const Target &target);
+
+/// The shape of a block in the "skinny", "mma" and "fma" families.
+struct ContractionBlock {
+  int64_t threads, sharedBytes;
+
+  static ContractionBlock of(const Contraction &contraction,
+                             ScheduleAttr schedule);
+};
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_ANALYSIS_CONTRACTION_H

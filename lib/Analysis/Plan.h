@@ -1,0 +1,31 @@
+//===- Plan.h - Reading a planned function --------------------------------===//
+
+#ifndef ATLAS_LIB_ANALYSIS_PLAN_H
+#define ATLAS_LIB_ANALYSIS_PLAN_H
+
+#include "lib/Dialect/Ops.h"
+
+namespace atlas {
+
+/// The integer attributes that planning puts on the function.
+constexpr llvm::StringLiteral workspaceAttribute = "atlas.workspace";
+constexpr llvm::StringLiteral workspaceBoundAttribute = "atlas.workspace_bound";
+constexpr llvm::StringLiteral stateAttribute = "atlas.state";
+
+/// Every buffer of the workspace starts at a multiple of this.
+constexpr int64_t bufferAlignment = 256;
+
+/// A buffer that a fusion writes, in the order of its `buffers` attribute.
+struct WrittenBuffer {
+  /// Aligned, and enough for the largest shape.
+  int64_t bytes;
+  /// Null for scratch memory and counters.
+  mlir::Value result;
+  bool isCounters = false;
+};
+
+llvm::SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_ANALYSIS_PLAN_H

@@ -1,0 +1,47 @@
+//===- StructuralEquality.cpp - Telling which fusions are alike -----------===//
+
+#include "lib/Analysis/StructuralEquality.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+unsigned ListNumbering::numberOf(ArrayRef<uintptr_t> list) {
+  auto found = numbers.find(list);
+  if (found == numbers.end())
+    found = numbers.try_emplace(list.copy(storage), numbers.size()).first;
+  return found->second;
+}
+
+unsigned FusionNumbering::numberOf(FusionOp fusion) {
+  SmallVector<uintptr_t, 128> words;
+  // Names, types and attributes are uniqued, so their addresses stand for them.
+  auto add = [&](auto uniqued) {
+    words.push_back(reinterpret_cast<uintptr_t>(uniqued.getAsOpaquePointer()));
+  };
+  llvm::SmallDenseMap<Value, unsigned, 32> numbers;
+  auto define = [&](ValueRange values) {
+    words.push_back(values.size());
+    for (Value value : values) {
+      numbers.try_emplace(value, numbers.size());
+      add(value.getType());
+    }
+  };
+  add(fusion.getMaps());
+  for (BlockArgument argument : fusion.getBody()->getArguments())
+    words.push_back(fusion.isConstant(argument));
+  fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
+    define(block->getArguments());
+    for (Operation &op : *block) {
+      add(op.getName());
+      add(op.getAttrDictionary());
+      words.push_back(op.getNumOperands());
+      for (Value operand : op.getOperands())
+        words.push_back(numbers.lookup(operand));
+      define(op.getResults());
+    }
+  });
+  return lists.numberOf(words);
+}
+
+} // namespace atlas

@@ -1,0 +1,351 @@
+//===- Comparison.cpp - Finds where a compiled model goes wrong -----------===//
+
+#include "lib/Compiler/Comparison/Comparison.h"
+
+#include "lib/Artifact/Artifact.h"
+#include "lib/Compiler/Comparison/Probes.h"
+#include "lib/Compiler/Comparison/Trial.h"
+#include "lib/Compiler/LocalCpu.h"
+#include "lib/Compiler/LocalGpu.h"
+#include "lib/Dialect/Constants.h"
+#include "lib/Dialect/ControlOps.h"
+#include "lib/Transforms/Passes.h"
+#include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/StringExtras.h"
+#include "llvm/Support/FormatVariadic.h"
+#include "llvm/Support/JSON.h"
+
+using namespace mlir;
+using llvm::formatv;
+
+namespace atlas {
+namespace {
+
+/// The first thing that is out of tolerance.
+struct Finding {
+  /// "overflow", "divergence", or "weights" where rounding spoils those.
+  StringRef kind;
+  std::string node, explanation;
+  /// Empty for weights.
+  std::string kernel = {};
+  size_t launch = 0;
+  /// The nodes to try keeping in fp32.
+  SmallVector<StringRef> remedy = {};
+};
+
+struct Report {
+  StringRef target;
+  double tolerance;
+  const Trial &trial;
+  std::vector<std::pair<std::string, double>> errors = {};
+  std::optional<Finding> finding = {};
+
+  bool agrees() const {
+    return llvm::all_of(
+        errors, [&](auto &output) { return output.second <= tolerance; });
+  }
+  void print(raw_ostream &os) const;
+  void printJson(raw_ostream &os) const;
+};
+
+} // namespace
+
+//===----------------------------------------------------------------------===//
+// Reporting
+//===----------------------------------------------------------------------===//
+
+static std::string describeError(double error) {
+  return std::isfinite(error) ? formatv("relative L2 error {0:e1}", error).str()
+                              : "infinite or NaN where it should not be";
+}
+
+static std::string quoteForShell(StringRef word) {
+  return "'" + llvm::join(llvm::split(word, '\''), "'\\''") + "'";
+}
+
+void Report::print(raw_ostream &os) const {
+  os << formatv(
+      "{0} against unfused strict fp32 on the CPU, to within {1:e0}\n", target,
+      tolerance);
+  for (const auto &[name, size] : trial.sizes())
+    os << formatv("  dimension {0} = {1}\n", name, size);
+  if (!trial.randomInputs().empty())
+    os << "  random    " << llvm::join(trial.randomInputs(), ", ") << '\n';
+  for (const auto &[name, error] : errors)
+    os << formatv("  output    {0}: {1}\n", name, describeError(error));
+  os << (agrees() ? "the outputs agree\n" : "the outputs differ\n");
+  if (!finding) {
+    if (!agrees())
+      os << "no kernel could be blamed; --unfused shows whether fusion is the "
+            "cause\n";
+    return;
+  }
+  os << "first " << (finding->kernel.empty() ? "loss" : finding->kind) << ": ";
+  if (!finding->kernel.empty())
+    os << formatv("launch {0}, kernel {1}, ", finding->launch, finding->kernel);
+  os << formatv("node '{0}'\n  {1}\n", finding->node, finding->explanation);
+  if (finding->remedy.empty())
+    return;
+  os << "  note: try";
+  for (StringRef node : finding->remedy)
+    os << " --keep-fp32 " << quoteForShell(node);
+  os << '\n';
+}
+
+void Report::printJson(raw_ostream &os) const {
+  using namespace llvm::json;
+  Object outputs, sizes;
+  for (const auto &[name, error] : errors)
+    outputs[fixUTF8(name)] =
+        std::isfinite(error) ? llvm::json::Value(error) : nullptr;
+  for (const auto &[name, size] : trial.sizes())
+    sizes[fixUTF8(name)] = size;
+  Object report{{"target", target},
+                {"tolerance", tolerance},
+                {"agrees", agrees()},
+                {"errors", std::move(outputs)},
+                {"dimensions", std::move(sizes)},
+                {"first", nullptr}};
+  if (finding) {
+    Array remedy;
+    for (StringRef node : finding->remedy)
+      remedy.push_back(fixUTF8(node));
+    Object first{{"kind", finding->kind},
+                 {"node", fixUTF8(finding->node)},
+                 {"explanation", finding->explanation},
+                 {"keep_fp32", std::move(remedy)}};
+    if (!finding->kernel.empty()) {
+      first["kernel"] = finding->kernel;
+      first["launch"] = finding->launch;
+    }
+    report["first"] = std::move(first);
+  }
+  os << formatv("{0:2}\n", llvm::json::Value(std::move(report)));
+}
+
+//===----------------------------------------------------------------------===//
+// Comparing
+//===----------------------------------------------------------------------===//
+
+/// The coarsest type that `function` computes in. TF32 counts as f16.
+static FloatType coarsestType(func::FuncOp function) {
+  Builder types(function);
+  FloatType coarsest = types.getF32Type();
+  function.walk([&](Operation *op) {
+    for (Value operand : op->getOperands()) {
+      Type element = elementTypeOf(operand);
+      if (!coarsest.isBF16() && (isNarrow(element) || op->hasAttr("tf32")))
+        coarsest = element.isBF16() ? types.getBF16Type() : types.getF16Type();
+    }
+  });
+  return coarsest;
+}
+
+static double usualTolerance(FloatType coarsest) {
+  if (coarsest.isF32())
+    return 1e-4;
+  return coarsest.isBF16() ? 4e-2 : 1e-2;
+}
+
+static FailureOr<Variant> compileStrictly(OwningOpRef<func::FuncOp> function) {
+  Variant variant{localCpuTarget(), std::move(function)};
+  MLIRContext *context = variant.function->getContext();
+  variant.function.get()->setAttr(unfusedAttribute, UnitAttr::get(context));
+  auto passes = PassManager::on<func::FuncOp>(context);
+  // Tensors cross between nodes in the types that they have when those are
+  // parted.
+  if (llvm::none_of(llvm::make_pointer_range(variant.function->getOps()),
+                    isControl))
+    passes.addPass(createPrecisionPass({"fp32"}));
+  for (const Stage &stage : pipelineStages())
+    addStage(passes, stage, {variant.target->name.str(), "fp32"});
+  if (failed(passes.run(*variant.function)) ||
+      failed(emitKernels(variant, /*checked=*/false)))
+    return failure();
+  return variant;
+}
+
+static Type resultElement(const Variant &variant, size_t result) {
+  return cast<ShapedType>(variant.function.get().getResultTypes()[result])
+      .getElementType();
+}
+
+/// Leaves `variant` with the one plan that a run of `sizes` takes.
+static void keepPlanFor(Variant &variant, const Limits &sizes) {
+  std::vector<SizeClass> classes = std::exchange(variant.sizeClasses, {});
+  for (SizeClass &small : classes)
+    if (isWithin(sizes, small.limits)) {
+      // The inputs are checked against this plan's own bounds, which hold them.
+      variant.function = std::move(small.function);
+      variant.kernelOfLaunch = small.kernelOfLaunch;
+      variant.launches = llvm::to_vector(variant.function->getOps<FusionOp>());
+      return;
+    }
+}
+
+/// The root mean square of the relative errors that rounding gives a weight's
+/// elements. A few large ones would hide the rest from a norm.
+static double roundingError(ConstantOp weight, FloatType narrow) {
+  constexpr int64_t mostSamples = 4096;
+  ConstantData data(weight);
+  double squares = 0, count = 0;
+  // The step is odd, so as not to keep to a few columns.
+  for (int64_t i = 0; i < data.size(); i += data.size() / mostSamples | 1) {
+    double exact = data.asDouble(i);
+    if (exact == 0 || !std::isfinite(exact))
+      continue;
+    double error = FloatAttr::get(narrow, exact).getValueAsDouble() / exact - 1;
+    squares += error * error;
+    ++count;
+  }
+  return std::sqrt(squares / std::max(count, 1.0));
+}
+
+/// A shadow has the same rounded weights as its kernel, and misses this.
+static std::optional<Finding> checkWeights(func::FuncOp imported,
+                                           func::FuncOp compiled,
+                                           FloatType narrow, double tolerance) {
+  DenseSet<StringRef> narrowed;
+  compiled.walk([&](Operation *op) {
+    if (isAnchor(op) && isNarrow(elementTypeOf(op->getOperand(1))))
+      narrowed.insert_range(nodeNames(op->getLoc()));
+  });
+  for (Operation &op : imported.getOps()) {
+    auto weight = isAnchor(&op)
+                      ? stripViews(op.getOperand(1)).getDefiningOp<ConstantOp>()
+                      : nullptr;
+    SmallVector<StringRef> nodes = nodeNames(op.getLoc());
+    if (!weight || !elementTypeOf(weight).isF32() || nodes.empty() ||
+        !narrowed.contains(nodes.front()))
+      continue;
+    if (double error = roundingError(weight, narrow); error > tolerance)
+      return Finding{.kind = "weights",
+                     .node = nodes.front().str(),
+                     .explanation = formatv(
+                         "some of its weights are too small for {0}: their "
+                         "relative errors have a root mean square of {1:e1}",
+                         Type(narrow), error),
+                     .remedy = {nodes.front()}};
+  }
+  return std::nullopt;
+}
+
+static Finding describe(const Variant &compiled, const Probe &probe,
+                        const Difference &difference) {
+  Type element = elementTypeOf(probe.tensor);
+  Finding finding{.kind = difference.overflows ? "overflow" : "divergence",
+                  .node = probe.node.str(),
+                  .explanation = describeError(difference.error),
+                  .kernel = compiled.kernelOf(probe.launch).name,
+                  .launch = probe.launch};
+
+  if (difference.overflows) {
+    finding.explanation =
+        formatv("its result reaches {0:e2}, which {1} cannot hold",
+                difference.magnitude, element);
+    finding.remedy.push_back(probe.node);
+  } else if (!coarsestType(compiled.function.get()).isF32()) {
+    finding.remedy = nodeNames(compiled.launches[probe.launch]->getLoc());
+  } else {
+    return finding;
+  }
+  // A reader would narrow the tensor again.
+  for (StringRef reader : probe.readers)
+    if (!llvm::is_contained(finding.remedy, reader))
+      finding.remedy.push_back(reader);
+  llvm::erase(finding.remedy, "");
+  // The cast of an input goes by the input's name, which is no node's.
+  for (Value input : compiled.function.get().getArguments())
+    for (StringRef name : nodeNames(input.getLoc()))
+      llvm::erase(finding.remedy, name);
+  return finding;
+}
+
+static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
+                                   const Options &options, Progress &progress,
+                                   raw_ostream &out) {
+  Trial trial(imported, options.inputs, options.gpuName());
+  keepPlanFor(compiled, trial.sizes());
+  func::FuncOp function = *compiled.function;
+  FloatType coarsest = coarsestType(function);
+  Report report{compiled.target->name,
+                options.tolerance.value_or(usualTolerance(coarsest)), trial};
+
+  // Control flow hides the kernels, which may run many times or never.
+  std::vector<Probe> probes = addProbes(function);
+  auto passes = PassManager::on<func::FuncOp>(function.getContext());
+  passes.addPass(createPlanPass());
+  StringRef architecture = compiled.target->architecture;
+  if ((!probes.empty() && failed(passes.run(function))) ||
+      (!architecture.empty() &&
+       failed(compileCuda(compiled, architecture, progress))))
+    return failure();
+  std::vector<run::Array> actual = trial.runFirst(compiled);
+
+  progress.report("running the reference");
+  FailureOr<Variant> reference = compileStrictly(imported.clone());
+  if (failed(reference))
+    return failure();
+  for (auto [i, wanted] : llvm::enumerate(trial.run(*reference))) {
+    auto name = imported.getResultAttrOfType<StringAttr>(i, nameAttribute);
+    Type element = resultElement(compiled, i);
+    report.errors.emplace_back(
+        name ? name.str() : "output_" + std::to_string(i),
+        measure(element, actual[i], element, wanted).error);
+  }
+
+  if (!probes.empty()) {
+    progress.report("running each kernel's reference");
+    FailureOr<Variant> shadow = compileStrictly(shadowOf(function, probes));
+    if (failed(shadow))
+      return failure();
+    std::vector<run::Array> wanted = trial.run(*shadow);
+    for (const Probe &probe : probes) {
+      Type element = elementTypeOf(probe.tensor);
+      const run::Array &exact = wanted[probe.output];
+      // Of a tensor that is never stored, all that is known is its rounding.
+      std::optional<run::Array> rounded;
+      if (!probe.isStored)
+        rounded =
+            exact.convertTo(static_cast<atlas_type>(artifactType(element)));
+      Difference difference =
+          measure(element, rounded ? *rounded : actual[probe.output],
+                  resultElement(*shadow, probe.output), exact);
+      // An overflow is worth knowing of even where these outputs hide it.
+      if (difference.overflows ||
+          (difference.error > report.tolerance && !report.agrees())) {
+        report.finding = describe(compiled, probe, difference);
+        break;
+      }
+    }
+  }
+  if (!report.finding && !report.agrees())
+    report.finding =
+        checkWeights(imported, function, coarsest, report.tolerance);
+  if (options.json)
+    report.printJson(out);
+  else
+    report.print(out);
+  return success(report.agrees());
+}
+
+const Target *chooseComparedTarget(const Options &options) {
+  for (const Target *target : options.targets)
+    if (target->isCpu() ? localCpuTarget(target->name) == target
+                        : runsLocally(*target, options.gpu()))
+      return target;
+  return nullptr;
+}
+
+LogicalResult compare(func::FuncOp imported, Variant compiled,
+                      const Options &options, Progress &progress,
+                      raw_ostream &out) {
+  try {
+    return runComparison(imported, compiled, options, progress, out);
+  } catch (const std::runtime_error &error) {
+    return emitError(UnknownLoc::get(imported.getContext()), "cannot compare: ")
+           << error.what();
+  }
+}
+
+} // namespace atlas

@@ -1,0 +1,116 @@
+//===- Loading.cpp - Reads a model of either kind -------------------------===//
+
+#include "lib/Compiler/Loading.h"
+
+#include "lib/Compiler/CustomHeaders.h"
+#include "lib/Compiler/Marking.h"
+#include "lib/Dialect/ControlOps.h"
+#include "lib/Dialect/Ops.h"
+#include "mlir/Bytecode/BytecodeReader.h"
+#include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Parser/Parser.h"
+#include "llvm/Support/FileSystem.h"
+#include "llvm/Support/MemoryBuffer.h"
+#include "llvm/Support/SourceMgr.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static bool isMlir(StringRef path) {
+  if (path.ends_with_insensitive(".mlir") ||
+      path.ends_with_insensitive(".mlirbc"))
+    return true;
+  constexpr size_t magicBytes = 4;
+  if (!llvm::sys::fs::is_regular_file(path))
+    return false;
+  auto start = llvm::MemoryBuffer::getFileSlice(path, magicBytes, 0);
+  return start && isBytecode(**start);
+}
+
+static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
+                                       const Options &options) {
+  const ImportOptions &import = options.import;
+  if (!import.shapes.empty() || !import.dimensions.empty() ||
+      !import.formulas.empty() || !import.bindings.empty() ||
+      !import.customOps.empty() || import.seed) {
+    emitError(UnknownLoc::get(&context),
+              "--shape, --dim, --bind, --custom-op and --seed are for ONNX "
+              "models; an .mlir file states its own shapes and ops");
+    return nullptr;
+  }
+  auto text = llvm::MemoryBuffer::getFile(options.model, /*IsText=*/false,
+                                          /*RequiresNullTerminator=*/true,
+                                          /*IsVolatile=*/true, llvm::Align(64));
+  if (!text) {
+    emitError(UnknownLoc::get(&context), "cannot read the file: ")
+        << text.getError().message();
+    return nullptr;
+  }
+  // The weights of bytecode stay in the buffer, and share the manager.
+  auto sources = std::make_shared<llvm::SourceMgr>();
+  sources->AddNewSourceBuffer(std::move(*text), llvm::SMLoc());
+  return parseSourceFile<ModuleOp>(sources, &context);
+}
+
+LogicalResult checkFunction(func::FuncOp function) {
+  if (!function.getBody().hasOneBlock() ||
+      !llvm::all_of(function.getArgumentTypes(), isValidTensor))
+    return function.emitError("the function must be one block, of tensors");
+  WalkResult result = function.getBody().walk([](Operation *op) -> WalkResult {
+    if (!isa_and_present<AtlasDialect>(op->getDialect()) &&
+        !isa<func::ReturnOp>(op) && !isa<SegmentOp>(op->getParentOp()))
+      return op->emitError("only ops of the atlas dialect can be compiled");
+    return WalkResult::advance();
+  });
+  if (!result.wasInterrupted() && !isa<func::ReturnOp>(function.front().back()))
+    return function.emitError("the function must end with a return");
+  return failure(result.wasInterrupted());
+}
+
+/// A listing leaves out the data of its resources.
+static LogicalResult checkWeights(func::FuncOp function) {
+  WalkResult result = function.walk([](ConstantOp op) -> WalkResult {
+    auto weight = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+    if (weight && !weight.getRawHandle().getBlob())
+      return op.emitError("the file has no data for the weight '")
+             << weight.getRawHandle().getKey() << "'";
+    return WalkResult::advance();
+  });
+  return failure(result.wasInterrupted());
+}
+
+FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
+  OwningOpRef<ModuleOp> module =
+      isMlir(options.model)
+          ? parseMlir(context, options)
+          : importOnnx(context, options.model, options.import);
+  if (!module)
+    return failure();
+  auto functions = module->getOps<func::FuncOp>();
+  if (!llvm::hasSingleElement(functions))
+    return emitError(UnknownLoc::get(&context),
+                     "the file must hold one function");
+  func::FuncOp function = *functions.begin();
+  if (failed(checkFunction(function)) || failed(checkWeights(function)) ||
+      failed(markState(function, options)) ||
+      failed(markKeptNodes(function, options)))
+    return failure();
+  function->remove();
+  if (options.unfused)
+    function->setAttr(unfusedAttribute, UnitAttr::get(&context));
+  auto nodes = module.get()->getAttrOfType<IntegerAttr>(nodeCountAttribute);
+  LoadedModel model{function,
+                    nodes ? nodes.getInt()
+                          : std::ssize(function.front().getOperations()) - 1};
+  if (auto files = module.get()->getAttrOfType<ArrayAttr>(filesAttribute))
+    for (Attribute file : files)
+      if (auto path = dyn_cast<StringAttr>(file))
+        model.files.push_back(path.str());
+  if (!llvm::all_of(options.targets, std::mem_fn(&Target::isCpu)) &&
+      failed(inlineCudaHeaders(function, model.files)))
+    return failure();
+  return model;
+}
+
+} // namespace atlas

@@ -1,0 +1,26 @@
+//===- Loading.h - Reads a model of either kind ---------------------------===//
+
+#ifndef ATLAS_LIB_COMPILER_LOADING_H
+#define ATLAS_LIB_COMPILER_LOADING_H
+
+#include "lib/Compiler/Options.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+namespace atlas {
+
+struct LoadedModel {
+  mlir::OwningOpRef<mlir::func::FuncOp> function;
+  int64_t nodes = 0;
+  /// The files that it names or was given, such as external data.
+  std::vector<std::string> files;
+};
+
+/// Refuses what MLIR's verifier allows, but the passes don't take.
+mlir::LogicalResult checkFunction(mlir::func::FuncOp function);
+
+mlir::FailureOr<LoadedModel> loadModel(mlir::MLIRContext &context,
+                                       const Options &options);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_COMPILER_LOADING_H

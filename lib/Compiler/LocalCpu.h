@@ -1,0 +1,23 @@
+//===- LocalCpu.h - Which of the CPU's targets this machine runs ----------===//
+
+#ifndef ATLAS_LIB_COMPILER_LOCALCPU_H
+#define ATLAS_LIB_COMPILER_LOCALCPU_H
+
+#include "lib/Kernels/CPU/Common/Cpu.h"
+#include "runtime/cpu/Features.h"
+
+namespace atlas {
+
+/// The best target that this machine can run, and no better than `best`.
+inline const Target *localCpuTarget(llvm::StringRef best = "cpu") {
+  const Target *target = Target::lookup(best);
+  // The last of them needs no features.
+  while (!llvm::all_of(cpu::InstructionSet::of(*target).features,
+                       rt::hasCpuFeature))
+    ++target;
+  return target;
+}
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_COMPILER_LOCALCPU_H

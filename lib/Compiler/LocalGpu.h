@@ -1,0 +1,19 @@
+//===- LocalGpu.h - This machine's GPUs, as targets -----------------------===//
+
+#ifndef ATLAS_LIB_COMPILER_LOCALGPU_H
+#define ATLAS_LIB_COMPILER_LOCALGPU_H
+
+#include "lib/Device/Device.h"
+#include "runtime/support/Status.h"
+
+namespace atlas {
+
+/// The best target for `cuda:gpu`, or why there is no such card.
+rt::Result<const Target *> localGpuTarget(int gpu);
+
+/// Whether `cuda:gpu` can run the target's code, if need be compiled on load.
+bool runsLocally(const Target &target, int gpu);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_COMPILER_LOCALGPU_H

@@ -1,0 +1,97 @@
+//===- Partition.cpp - A model split between devices ----------------------===//
+
+#include "lib/Compiler/Partition.h"
+
+#include "lib/Analysis/Cost.h"
+#include "lib/Artifact/Artifact.h"
+#include "lib/Dialect/ControlOps.h"
+#include "lib/Transforms/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static std::unique_ptr<Pass> createCut(const Options &options, int64_t part) {
+  if (options.tensorParallel > 1)
+    return createShardPass({part, options.tensorParallel});
+  return createPipelineStagePass({options.targets.front()->name.str(), part,
+                                  options.pipelineParallel,
+                                  options.stageMemory});
+}
+
+static SmallVector<Type> collectivesOf(func::FuncOp function) {
+  SmallVector<Type> types;
+  for (Operation &op : function.getOps())
+    if (isa<AllReduceOp, AllGatherOp>(op))
+      types.push_back(op.getResult(0).getType());
+  return types;
+}
+
+LogicalResult forEachPart(func::FuncOp model, const Options &options,
+                          function_ref<LogicalResult(func::FuncOp)> visit) {
+  if (options.parts() == 1)
+    return visit(model);
+  OwningOpRef<func::FuncOp> whole = model.clone();
+  auto preparation = PassManager::on<func::FuncOp>(model.getContext());
+  addRecognition(preparation);
+  if (failed(preparation.run(*whole)))
+    return failure();
+  SmallVector<Type> collectives;
+  for (int64_t part = 0; part < options.parts(); ++part) {
+    OwningOpRef<func::FuncOp> function = whole->clone();
+    auto cut = PassManager::on<func::FuncOp>(model.getContext());
+    cut.addPass(createCut(options, part));
+    if (failed(cut.run(*function)))
+      return failure();
+    if (part == 0)
+      collectives = collectivesOf(*function);
+    if (collectivesOf(*function) != collectives)
+      return emitError(model.getLoc(), "the model does not split evenly among ")
+             << options.parts() << " ranks; try another number";
+    if (failed(visit(*function)))
+      return failure();
+  }
+  return success();
+}
+
+void addParts(ArtifactContents &whole, const Options &options,
+              ArrayRef<std::vector<std::byte>> parts) {
+  constexpr int64_t microBatchesAStage = 4;
+  whole.module.partition = std::make_unique<fb::PartitionT>();
+  fb::PartitionT &partition = *whole.module.partition;
+  partition.kind = options.tensorParallel > 1 ? fb::PartitionKind::Tensor
+                                              : fb::PartitionKind::Pipeline;
+  partition.micro_batches = options.microBatches > 0
+                                ? options.microBatches
+                                : microBatchesAStage * options.parts();
+  for (auto [number, part] : llvm::enumerate(parts))
+    whole.constants.push_back({"part " + std::to_string(number), part});
+}
+
+PartEstimate PartEstimate::of(const Variant &variant) {
+  PartEstimate estimate;
+  func::FuncOp function = variant.function.get();
+  estimate.launches = std::ssize(variant.launches);
+  DenseSet<Attribute> weights;
+  function.walk([&](Operation *op) {
+    if (auto fusion = dyn_cast<FusionOp>(op))
+      estimate.seconds += estimateSeconds(fusion, *variant.target);
+    if (auto constant = dyn_cast<ConstantOp>(op);
+        constant && isa<func::FuncOp>(op->getParentOp()) &&
+        weights.insert(constant.getValue()).second)
+      estimate.weightBytes += byteCount(constant).upperBound();
+    if (isa<AllReduceOp, AllGatherOp>(op)) {
+      ++estimate.collectives;
+      estimate.collectiveBytes += byteCount(op->getOperand(0)).upperBound();
+    }
+  });
+  for (Value input : function.getArguments())
+    estimate.inputBytes += byteCount(input).upperBound();
+  for (Value output : function.front().getTerminator()->getOperands())
+    estimate.outputBytes += byteCount(output).upperBound();
+  return estimate;
+}
+
+} // namespace atlas

@@ -1,0 +1,123 @@
+//===- Pipeline.cpp - The order of the passes -----------------------------===//
+
+#include "lib/Transforms/Passes.h"
+
+#include "mlir/Pass/PassManager.h"
+
+#include <array>
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_REGISTRATION
+#include "lib/Transforms/Passes.h.inc"
+
+static bool isForCpu(const PipelineOptions &options) {
+  const Target *target = Target::lookup(options.target);
+  return target && target->isCpu();
+}
+
+static void addFolding(OpPassManager &passes) {
+  passes.addPass(createSimplifyPass());
+  passes.addPass(createFoldConstantsPass());
+  passes.addPass(createSimplifyPass());
+}
+
+void addRecognition(OpPassManager &passes) {
+  passes.addPass(createInsertAssertionsPass());
+  addFolding(passes);
+  passes.addPass(createFoldScalesPass());
+  passes.addPass(createFoldConstantsPass());
+  passes.addPass(createRecognizeAttentionPass());
+  passes.addPass(createSimplifyPass());
+  passes.addPass(createHoistSlicesPass());
+  passes.addPass(createSimplifyPass());
+}
+
+static void addSimplify(OpPassManager &passes, const PipelineOptions &) {
+  addRecognition(passes);
+  passes.addPass(createMergeMatmulsPass());
+}
+
+static void addPrecision(OpPassManager &passes,
+                         const PipelineOptions &options) {
+  passes.addPass(createPrecisionPass({options.precision}));
+}
+
+static void addLayout(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createLayOutStatePass());
+  passes.addPass(createSimplifyPass());
+  passes.addPass(createLayoutPass());
+  passes.addPass(createSimplifyPass());
+  passes.addPass(createPackOperandsPass());
+  addFolding(passes);
+  if (isForCpu(options)) {
+    passes.addPass(createPackPanelsPass());
+    addFolding(passes);
+  }
+}
+
+static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
+  // Folding itself compiles through this stage, for the CPU.
+  if (!isForCpu(options)) {
+    passes.addPass(createMergeContractionsPass({options.target}));
+    addFolding(passes);
+  }
+  passes.addPass(createSplitReductionsPass({options.target}));
+  passes.addPass(createFusePass({options.target, options.remarks}));
+  passes.addPass(createChainRowsPass({options.target}));
+  passes.addPass(createFuseNormsPass({options.target}));
+  passes.addPass(createGrowStatePass());
+  passes.addPass(createFindSymmetryPass());
+}
+
+static void addTile(OpPassManager &passes, const PipelineOptions &options) {
+  // Contractions that share a launch can't each have the schedule asked for.
+  if (options.schedule.empty())
+    passes.addPass(createGroupLaunchesPass({options.target}));
+  passes.addPass(
+      createTilePass({options.target, options.schedule, options.tuning}));
+}
+
+static void addPlan(OpPassManager &passes, const PipelineOptions &) {
+  passes.addPass(createPlanPass());
+  passes.addPass(createVerifyPlanPass());
+}
+
+ArrayRef<Stage> pipelineStages() {
+  static constexpr std::array stages{Stage{"simplify", false, addSimplify},
+                                     Stage{"precision", false, addPrecision},
+                                     Stage{"layout", false, addLayout},
+                                     Stage{"fuse", true, addFuse},
+                                     Stage{"tile", true, addTile},
+                                     Stage{"plan", true, addPlan}};
+  return stages;
+}
+
+namespace {
+struct NamedPipelineOptions : PassPipelineOptions<NamedPipelineOptions> {
+  Option<std::string> target{*this, "target", llvm::cl::init("sm_90")};
+  Option<std::string> precision{*this, "precision", llvm::cl::init("tf32")};
+};
+} // namespace
+
+void registerPasses() {
+  registerAtlasPasses();
+  PassPipelineRegistration<NamedPipelineOptions>(
+      "atlas-pipeline", "Every pass, from imported ops to a launch plan",
+      [](OpPassManager &passes, const NamedPipelineOptions &options) {
+        OpPassManager &nested = passes.nest<func::FuncOp>();
+        for (const Stage &stage : pipelineStages())
+          addStage(nested, stage, {options.target, options.precision});
+      });
+}
+
+const Target *findTarget(Operation *op, StringRef name) {
+  const Target *target = Target::lookup(name);
+  if (!target)
+    emitError(op->getLoc(), "unknown target '") << name << "'";
+  return target;
+}
+
+} // namespace atlas

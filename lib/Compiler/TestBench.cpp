@@ -1,0 +1,150 @@
+//===- TestBench.cpp - Runs versions of one model on the GPU --------------===//
+
+#include "lib/Compiler/TestBench.h"
+
+#include "lib/Artifact/Artifact.h"
+
+#include <random>
+
+using namespace mlir;
+
+namespace atlas {
+
+/// Floats are standard normal. Integers are 0 or 1, which suits indices and
+/// masks.
+static std::vector<char> randomData(Type element, int64_t count) {
+  // A prime number of draws, repeated, is quick and lines up with no row.
+  constexpr int64_t draws = 10007;
+  std::mt19937 generator(count);
+  std::normal_distribution<double> normal;
+  int64_t width = byteWidth(element);
+  std::vector<char> data(count * width);
+  for (int64_t i = 0; i < std::min(count, draws); ++i) {
+    uint64_t bits = generator() & 1;
+    if (auto real = dyn_cast<FloatType>(element)) {
+      APFloat value(normal(generator));
+      bool inexact = false;
+      value.convert(real.getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                    &inexact);
+      bits = value.bitcastToAPInt().getZExtValue();
+    }
+    std::memcpy(&data[i * width], &bits, width);
+  }
+  for (int64_t at = draws * width; at < std::ssize(data); at += draws * width)
+    std::memcpy(&data[at], data.data(),
+                std::min(draws * width, std::ssize(data) - at));
+  return data;
+}
+
+static runtime::Shape largestShape(Type tensor) {
+  runtime::Shape shape;
+  for (const Expr &extent : shapeOf(tensor))
+    shape.push_back(extent
+                        .substitute([](const Atom &dimension) {
+                          return std::optional<Expr>(dimension.upperBound);
+                        })
+                        .constantTerm());
+  return shape;
+}
+
+/// Random inputs may be bad indices or divisors, and take as long as good ones.
+static void skipAssertions(const Variant &variant, fb::RegionT &plan) {
+  for (auto [fusion, step] : llvm::zip(variant.launches, plan.steps))
+    if (holdsAssertions(fusion))
+      *step->action.AsLaunch()->grid.front() = {};
+}
+
+runtime::Context TestBench::load(const Variant &variant) const {
+  ArtifactContents contents("trial", variant,
+                            ArtifactContents::WeightsAsInputs);
+  skipAssertions(variant, *contents.module.variants.front()->plan);
+  auto artifact = rt::writeArtifact(contents.module, {});
+  if (!artifact.ok())
+    throw runtime::Error(ATLAS_INTERNAL_ERROR, artifact.status().message());
+  return runtime::Context(runtime::Model(*artifact, device));
+}
+
+void TestBench::addInput(atlas_type type, runtime::Shape shape,
+                         rt::Bytes data) {
+  void *memory = owner.allocate(data.size());
+  owner.upload(memory, data.data(), data.size());
+  const runtime::Shape &kept = shapes.emplace_back(std::move(shape));
+  inputs.push_back(
+      {memory, ATLAS_DEVICE_MEMORY, type, kept.size(), kept.data()});
+}
+
+TestBench::TestBench(const Variant &reference, std::string device)
+    : device(std::move(device)), owner(load(reference)) {
+  func::FuncOp function = reference.function.get();
+  for (Type type : function.getArgumentTypes()) {
+    Type element = cast<ShapedType>(type).getElementType();
+    runtime::Shape shape = largestShape(type);
+    std::vector<char> data =
+        randomData(element, ShapedType::getNumElements(shape));
+    addInput(static_cast<atlas_type>(artifactType(element)), shape,
+             std::as_bytes(std::span(data)));
+  }
+  ArtifactContents contents("trial", reference);
+  for (const rt::ConstantData &weight : contents.constants)
+    addInput(ATLAS_UINT8, {std::ssize(weight.bytes)}, weight.bytes);
+  for (Type type : function.getResultTypes()) {
+    outputElements.push_back(cast<ShapedType>(type).getElementType());
+    size_t bytes = ShapedType::getNumElements(largestShape(type)) *
+                   byteWidth(outputElements.back());
+    outputs.push_back({owner.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes});
+  }
+  expected = run(owner);
+  constexpr double roundMicroseconds = 4000;
+  runsInARound = std::max(3.0, roundMicroseconds / std::max(time(owner), 1.0));
+}
+
+std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
+  // What a version leaves unwritten must not pass for the last one's result.
+  std::vector<std::vector<char>> results;
+  for (const atlas_buffer &output : outputs) {
+    results.emplace_back(output.bytes, -1);
+    version.upload(output.data, results.back().data(), output.bytes);
+  }
+  version.run(inputs, outputs);
+  for (auto [output, result] : llvm::zip_equal(outputs, results))
+    version.download(result.data(), output.data, output.bytes);
+  return results;
+}
+
+static double distance(Type element, ArrayRef<char> actual,
+                       ArrayRef<char> wanted) {
+  // Large outputs are sampled, at a stride that is prime to any extent.
+  constexpr int64_t mostSamples = 1 << 16;
+  if (actual == wanted)
+    return 0;
+  ConstantData first(element, actual), second(element, wanted);
+  double difference = 0, norm = 0;
+  constexpr int64_t prime = 2654435761;
+  for (int64_t sample = 0; sample < std::min(first.size(), mostSamples);
+       ++sample) {
+    int64_t i = sample * prime % first.size();
+    double x = first.asDouble(i), y = second.asDouble(i);
+    if (x != y && !(std::isnan(x) && std::isnan(y)))
+      difference += (x - y) * (x - y);
+    if (std::isfinite(y))
+      norm += y * y;
+  }
+  if (difference == 0 || std::isnan(difference))
+    return difference == 0 ? 0 : HUGE_VAL;
+  return std::sqrt(difference / norm);
+}
+
+double TestBench::error(runtime::Context &version) {
+  double worst = 0;
+  std::vector<std::vector<char>> results = run(version);
+  for (auto [element, actual, wanted] :
+       llvm::zip_equal(outputElements, results, expected))
+    worst = std::max(worst, distance(element, actual, wanted));
+  return worst;
+}
+
+double TestBench::time(runtime::Context &version) {
+  return version.time(inputs, outputs, runsInARound).microseconds;
+}
+
+} // namespace atlas

@@ -1,0 +1,52 @@
+//===- TestBench.h - Runs versions of one model on the GPU ----------------===//
+//
+// The weights and one set of random inputs are put on the device once. Each
+// version of the model is then loaded with its weights as further inputs, which
+// takes milliseconds however large they are.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_COMPILER_TESTBENCH_H
+#define ATLAS_LIB_COMPILER_TESTBENCH_H
+
+#include "atlas/runtime.hpp"
+#include "lib/Compiler/Variant.h"
+#include "runtime/support/Memory.h"
+
+#include <deque>
+
+namespace atlas {
+
+/// Every method may throw runtime::Error. Dynamic dimensions take their largest
+/// values.
+class TestBench {
+public:
+  /// The other versions are compared with `reference`, on `device`.
+  TestBench(const Variant &reference, std::string device);
+
+  /// `variant` has the reference's signature and fusions.
+  runtime::Context load(const Variant &variant) const;
+
+  /// The largest relative L2 distance of an output from the reference's.
+  double error(runtime::Context &version);
+  /// The microseconds that a run takes, over one short round.
+  double time(runtime::Context &version);
+
+private:
+  void addInput(atlas_type type, runtime::Shape shape, rt::Bytes data);
+  std::vector<std::vector<char>> run(runtime::Context &version);
+
+  std::string device;
+  /// Owns the device memory.
+  runtime::Context owner;
+  std::deque<runtime::Shape> shapes;
+  std::vector<atlas_tensor> inputs;
+  std::vector<atlas_buffer> outputs;
+  llvm::SmallVector<mlir::Type> outputElements;
+  std::vector<std::vector<char>> expected;
+  size_t runsInARound = 1;
+};
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_COMPILER_TESTBENCH_H

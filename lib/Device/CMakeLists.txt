@@ -1,0 +1,1 @@
+atlas_add_library(AtlasDevice LINK AtlasSupport)

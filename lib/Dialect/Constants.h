@@ -1,0 +1,64 @@
+//===- Constants.h - Making and reading constant tensors ------------------===//
+//
+// Bytes are row-major and little-endian, and a Boolean takes one. Small tensors
+// live in the IR as dense attributes, and large ones outside it as resources.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_DIALECT_CONSTANTS_H
+#define ATLAS_LIB_DIALECT_CONSTANTS_H
+
+#include "lib/Dialect/Ops.h"
+
+#include <memory>
+#include <optional>
+#include <vector>
+
+namespace atlas {
+
+/// The attribute for an `atlas.constant`. If `owner` is given it keeps `bytes`
+/// alive, and large tensors are not copied. `bytes` needs no alignment. `name`
+/// is the weight's name in listings and artifacts.
+mlir::ElementsAttr makeElements(mlir::RankedTensorType type,
+                                llvm::ArrayRef<char> bytes,
+                                llvm::StringRef name = "constant",
+                                std::shared_ptr<const void> owner = nullptr);
+
+/// Read access to the elements of an `atlas.constant`.
+class ConstantData {
+public:
+  explicit ConstantData(ConstantOp op);
+  /// Over bytes that outlive it.
+  ConstantData(mlir::Type element, llvm::ArrayRef<char> bytes)
+      : element(element), count(std::ssize(bytes) / byteWidth(element)),
+        mapped(bytes) {}
+
+  int64_t size() const { return count; }
+  /// Every element's bytes. They live as long as this object.
+  llvm::ArrayRef<char> bytes() const {
+    return owned.empty() ? mapped : llvm::ArrayRef<char>(owned);
+  }
+  /// The element at a row-major offset.
+  double asDouble(int64_t offset) const;
+  /// Likewise, for integer and Boolean tensors.
+  int64_t asInteger(int64_t offset) const;
+
+private:
+  mlir::Type element;
+  int64_t count;
+  llvm::ArrayRef<char> mapped;
+  std::vector<char> owned;
+};
+
+/// The FloatAttr or IntegerAttr that every element of `value` equals, if it is
+/// a view of a uniform constant; else null.
+mlir::TypedAttr matchSplat(mlir::Value value);
+/// The same as a number.
+std::optional<double> matchScalar(mlir::Value value);
+
+/// What a reduction of no elements gives.
+mlir::TypedAttr reductionIdentity(ReduceKind kind, mlir::Type element);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_DIALECT_CONSTANTS_H

@@ -1,0 +1,196 @@
+//===- ShapeFolder.cpp - Interpreting ops on small tensors ----------------===//
+
+#include "lib/Frontend/ShapeFolder.h"
+
+#include "lib/Dialect/Constants.h"
+#include "lib/Dialect/ControlOps.h"
+#include "llvm/ADT/TypeSwitch.h"
+
+using namespace mlir;
+
+namespace atlas::importer {
+namespace {
+/// Computes the elements of one op's result from those of its operands.
+class Interpreter {
+public:
+  Interpreter(Operation *op, ArrayRef<const Numbers *> operands)
+      : op(op), operands(operands), shape(shapeOf(op->getResult(0))) {}
+
+  std::optional<Numbers> run();
+
+private:
+  using Element = std::optional<Number>;
+
+  Element at(unsigned operand, ArrayRef<Expr> index) const;
+  Element element(int64_t offset) const;
+  Element element(TransposeOp transpose, const Index &index) const;
+  Element element(BroadcastOp broadcast, const Index &index) const;
+  Element element(SliceOp slice, Index index) const;
+  Element element(ConcatOp concat, Index index) const;
+  Element element(GatherOp gather, Index index) const;
+  Element element(ReduceOp reduce, const Index &) const;
+
+  Operation *op;
+  ArrayRef<const Numbers *> operands;
+  Shape shape;
+};
+} // namespace
+
+constexpr int64_t maxFoldedElements = 4096;
+
+static std::optional<Numbers> readConstant(ConstantOp op) {
+  ConstantData data(op);
+  Type element = elementTypeOf(op);
+  Numbers numbers;
+  for (int64_t i = 0; i < data.size(); ++i) {
+    if (isa<FloatType>(element))
+      numbers.push_back(Number::ofReal(data.asDouble(i)));
+    else if (element.isUnsignedInteger() && data.asInteger(i) < 0)
+      return std::nullopt;
+    else
+      numbers.push_back({data.asInteger(i)});
+  }
+  return numbers;
+}
+
+std::optional<Numbers> Interpreter::run() {
+  if (auto constant = dyn_cast<ConstantOp>(op))
+    return readConstant(constant);
+  Numbers numbers;
+  for (int64_t i = 0, count = product(shape).constantTerm(); i < count; ++i) {
+    Element number = element(i);
+    if (!number)
+      return std::nullopt;
+    numbers.push_back(*number);
+  }
+  return numbers;
+}
+
+auto Interpreter::at(unsigned operand, ArrayRef<Expr> index) const -> Element {
+  const Numbers &numbers = *operands[operand];
+  std::optional<int64_t> offset =
+      linearize(index, shapeOf(op->getOperand(operand))).asConstant();
+  if (!offset || *offset < 0 || *offset >= std::ssize(numbers))
+    return std::nullopt;
+  return numbers[*offset];
+}
+
+auto Interpreter::element(int64_t offset) const -> Element {
+  if (isElementwise(op))
+    return evaluateElement(
+        op, llvm::map_to_vector<3>(operands, [&](const Numbers *numbers) {
+          return (*numbers)[offset];
+        }));
+  return llvm::TypeSwitch<Operation *, Element>(op)
+      .Case([&](IotaOp) { return Number{offset}; })
+      .Case([&](SizeOp size) { return Number{size.getSize().getValues()[0]}; })
+      .Case([&](ReshapeOp) { return (*operands[0])[offset]; })
+      .Case<TransposeOp, BroadcastOp, SliceOp, ConcatOp, GatherOp, ReduceOp>(
+          [&](auto known) {
+            return element(known, delinearize(offset, shape));
+          })
+      .Default([](Operation *) { return std::nullopt; });
+}
+
+auto Interpreter::element(TransposeOp transpose, const Index &index) const
+    -> Element {
+  Index source(index.size());
+  for (auto [axis, coordinate] : llvm::zip(transpose.getPermutation(), index))
+    source[axis] = coordinate;
+  return at(0, source);
+}
+
+auto Interpreter::element(BroadcastOp broadcast, const Index &index) const
+    -> Element {
+  return at(0, llvm::map_to_vector<4>(broadcast.getAxes(), [&](int64_t axis) {
+              return index[axis];
+            }));
+}
+
+auto Interpreter::element(SliceOp slice, Index index) const -> Element {
+  for (auto [coordinate, start, step] :
+       llvm::zip(index, slice.getStarts().getValues(), slice.getSteps()))
+    coordinate = start + coordinate * step;
+  return at(0, index);
+}
+
+auto Interpreter::element(ConcatOp concat, Index index) const -> Element {
+  Expr &position = index[concat.getAxis()];
+  for (auto [operand, input] : llvm::enumerate(concat.getInputs())) {
+    Expr extent = shapeOf(input)[concat.getAxis()];
+    if (provablyLess(position, extent))
+      return at(operand, index);
+    position += -extent;
+  }
+  return std::nullopt;
+}
+
+auto Interpreter::element(GatherOp gather, Index index) const -> Element {
+  Expr *first = index.begin() + gather.getAxis();
+  Expr *last = first + rankOf(gather.getIndices());
+  Element picked = at(1, ArrayRef(first, last));
+  if (!picked || !picked->numerator.isConstant())
+    return std::nullopt;
+  Expr extent = shapeOf(gather.getInput())[gather.getAxis()];
+  Expr position = picked->numerator;
+  if (provablyLess(position, 0))
+    position += extent;
+  if (provablyLess(position, 0) || !provablyLess(position, extent))
+    return std::nullopt;
+  index.insert(index.erase(first, last), position);
+  return at(0, index);
+}
+
+/// Reductions to one element, such as the product of a shape.
+auto Interpreter::element(ReduceOp reduce, const Index &) const -> Element {
+  ArrayRef<Number> numbers = *operands[0];
+  Type type = elementTypeOf(reduce);
+  if (product(shape) != 1 || numbers.empty() || !type.isInteger())
+    return std::nullopt;
+  ReduceKind kind = reduce.getKind();
+  BinaryKind step = kind == ReduceKind::Sum    ? BinaryKind::Add
+                    : kind == ReduceKind::Prod ? BinaryKind::Mul
+                    : kind == ReduceKind::Max  ? BinaryKind::Max
+                                               : BinaryKind::Min;
+  Element total = numbers.front();
+  for (const Number &number : numbers.drop_front())
+    if (total)
+      total = evaluateBinary(step, type, *total, number);
+  return total;
+}
+
+static bool isFoldable(Value tensor) {
+  auto type = cast<ShapedType>(tensor.getType());
+  return tensor.getDefiningOp() && !isControl(tensor.getDefiningOp()) &&
+         type.hasStaticShape() && type.getNumElements() <= maxFoldedElements;
+}
+
+const Numbers *ShapeFolder::evaluate(Value tensor) {
+  // Depth first, with a stack of our own: chains can be very long.
+  SmallVector<Value> stack{tensor};
+  while (!results.contains(tensor)) {
+    Value value = stack.back();
+    std::optional<Numbers> numbers;
+    if (isFoldable(value)) {
+      Operation *op = value.getDefiningOp();
+      OperandRange inputs = op->getOperands();
+      auto unknown = llvm::find_if(inputs, [&](Value input) {
+        auto found = results.find(input);
+        return found == results.end() || !found->second;
+      });
+      if (unknown == inputs.end()) {
+        auto operands = llvm::map_to_vector(
+            inputs, [&](Value input) { return &*results.at(input); });
+        numbers = Interpreter(op, operands).run();
+      } else if (!results.contains(*unknown)) {
+        stack.push_back(*unknown);
+        continue;
+      }
+    }
+    results[stack.pop_back_val()] = std::move(numbers);
+  }
+  const std::optional<Numbers> &numbers = results.at(tensor);
+  return numbers ? &*numbers : nullptr;
+}
+
+} // namespace atlas::importer

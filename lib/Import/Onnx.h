@@ -1,0 +1,53 @@
+//===- Onnx.h - The ONNX importer -----------------------------------------===//
+
+#ifndef ATLAS_LIB_IMPORT_ONNX_H
+#define ATLAS_LIB_IMPORT_ONNX_H
+
+#include "lib/Support/Expr.h"
+#include "mlir/IR/BuiltinOps.h"
+#include "mlir/IR/OwningOpRef.h"
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace atlas {
+
+struct DimensionRange {
+  int64_t min, max;
+};
+
+struct ImportOptions {
+  /// Fixed shapes, by input name.
+  std::map<std::string, std::vector<int64_t>> shapes;
+  /// Bounds, by dimension name. Equal bounds fix the dimension.
+  std::map<std::string, DimensionRange> dimensions;
+  /// Dimensions that are functions of others, whose bounds here mean nothing.
+  std::map<std::string, Expr> formulas;
+  /// .npy or .pb files that freeze inputs as constants, by input name.
+  std::map<std::string, std::string> bindings;
+  /// Patterns for inputs that are state, and for the outputs that replace them.
+  std::vector<std::pair<std::string, std::string>> states;
+  /// Files that define custom ops.
+  std::vector<std::string> customOps;
+  /// Without it, a node that draws random numbers is refused.
+  std::optional<uint64_t> seed;
+};
+
+/// The number of nodes in the model, as an integer attribute of the module.
+constexpr llvm::StringLiteral nodeCountAttribute = "atlas.nodes";
+/// The paths of the other files that were read, as a list on the module.
+constexpr llvm::StringLiteral filesAttribute = "atlas.files";
+
+/// Reads a model into a module with one function, `@main`. On failure it
+/// reports diagnostics and returns null. They are located at a node's NameLoc,
+/// or at an unknown location where they concern the whole model; the driver
+/// adds the file's name.
+mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context,
+                                             llvm::StringRef path,
+                                             const ImportOptions &options);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_IMPORT_ONNX_H

@@ -1,0 +1,169 @@
+//===- Depthwise.cpp - Convolutions that mix no channels ------------------===//
+//
+// Vectors run along the channels. A run of neighbouring pixels is computed
+// together, so that each weight and each input is loaded once for all of them.
+//
+// Rows of the window that lie in the padding are skipped. Along a row there are
+// no branches: a pixel in the padding is read from the nearest edge, and
+// masked.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Codegen/CPU/KernelEmitter.h"
+
+#include "mlir/Dialect/Arith/IR/Arith.h"
+
+using namespace mlir;
+
+namespace atlas::cpu {
+namespace {
+
+class DepthwiseKernel {
+public:
+  DepthwiseKernel(KernelEmitter &e, ScheduleAttr schedule, ConvOp conv)
+      : e(e), b(e.builder()), schedule(schedule), conv(conv),
+        pixels(schedule["pixels"]), input(shapeOf(conv.getInput())),
+        window(
+            ArrayRef<Expr>(shapeOf(conv.getFilter())).drop_front().drop_back()),
+        totals(e.allocate(pixels, schedule["columns"])) {}
+
+  void emit();
+
+private:
+  void emitRun();
+  /// `sums` plus the terms of all the taps that begin with `tap`.
+  Values addTaps(ValueRange sums, Index &tap);
+  Values addRow(ValueRange sums, Index &tap);
+  Value inputAt(ArrayRef<Expr> tap, const Expr &column);
+  /// Along `axis`, where the input has the first tap of the run's first pixel.
+  Expr origin(size_t axis) {
+    return corner[axis + 1] * conv.getStrides()[axis] - conv.getPadding()[axis];
+  }
+
+  KernelEmitter &e;
+  CodeBuilder &b;
+  ScheduleAttr schedule;
+  ConvOp conv;
+  int64_t pixels;
+  Shape input, window;
+  Matrix totals;
+
+  Block channels;
+  /// The first pixel of the run, and a vector of its channels.
+  Index corner;
+  Expr channel;
+};
+
+} // namespace
+
+void DepthwiseKernel::emit() {
+  int64_t height = schedule["rows"], width = schedule["columns"];
+  Shape runs = shapeOf(conv);
+  Expr allChannels = runs.pop_back_val();
+  runs.back() = ceilDiv(runs.back(), pixels);
+  Shape grid{ceilDiv(product(runs), height), ceilDiv(allChannels, width)};
+  e.forEachTask(grid, [&](ArrayRef<Expr> task) {
+    Block rows = e.block(task[0] * height, height, product(runs));
+    channels = e.block(task[1] * width, width, allChannels);
+    e.loop(0, rows.count, 1, [&](const Expr &row) {
+      corner = delinearize(rows.first + row, runs);
+      for (auto [coordinate, extent] : llvm::zip_equal(corner, runs))
+        coordinate = e.variable(e.emit(coordinate), extent);
+      corner.back() *= pixels;
+      emitRun();
+    });
+  });
+}
+
+void DepthwiseKernel::emitRun() {
+  e.sweep(channels.count, [&](const Expr &offset) {
+    channel = channels.first + offset;
+    Index tap;
+    Values sums = addTaps(Values(pixels, e.real(0, e.lanesOf(offset))), tap);
+    for (int64_t pixel = 0; pixel < pixels; ++pixel)
+      e.write(totals, pixel, offset, sums[pixel]);
+  });
+  Block run = e.block(corner.back(), pixels, shapeOf(conv).end()[-2]);
+  e.loop(0, run.count, 1, [&](const Expr &pixel) {
+    e.sweep(channels.count, [&](const Expr &offset) {
+      Index point = corner;
+      point.back() += pixel;
+      point.push_back(channels.first + offset);
+      e.define(conv, e.read(totals, pixel, offset));
+      e.storeResults(point);
+    });
+  });
+}
+
+Values DepthwiseKernel::addTaps(ValueRange sums, Index &tap) {
+  size_t axis = tap.size();
+  if (axis + 1 == window.size())
+    return addRow(sums, tap);
+  int64_t dilation = conv.getDilations()[axis];
+  Expr first = max(ceilDiv(-origin(axis), dilation), 0);
+  Expr limit =
+      min(ceilDiv(input[axis + 1] - origin(axis), dilation), window[axis]);
+  return e.loop(first, limit, 1, sums,
+                [&](const Expr &position, ValueRange carried) {
+                  tap.push_back(position);
+                  Values next = addTaps(carried, tap);
+                  tap.pop_back();
+                  return next;
+                });
+}
+
+Values DepthwiseKernel::addRow(ValueRange sums, Index &tap) {
+  constexpr int64_t mostUnrolled = 7;
+  bool unrolls =
+      window.back().isConstant() && window.back().upperBound() <= mostUnrolled;
+  int64_t step = unrolls ? window.back().upperBound() : 1;
+  auto addSome = [&](const Expr &first, ValueRange carried) {
+    std::map<Expr, Value, Expr::Order> loaded;
+    Values weights, next = carried;
+    for (int64_t i = 0; i < step; ++i) {
+      Index index{channel};
+      index.append(tap);
+      index.append({first + i, 0});
+      weights.push_back(e.element(conv.getFilter(), index));
+    }
+    for (int64_t pixel = 0; pixel < pixels; ++pixel)
+      for (int64_t i = 0; i < step; ++i) {
+        Expr column = origin(tap.size()) + pixel * conv.getStrides().back() +
+                      (first + i) * conv.getDilations().back();
+        Value &value = loaded[column];
+        if (!value)
+          value = inputAt(tap, column);
+        next[pixel] = e.multiplyAdd(value, weights[i], next[pixel]);
+      }
+    return next;
+  };
+  return e.loop(0, window.back(), step, sums, addSome);
+}
+
+Value DepthwiseKernel::inputAt(ArrayRef<Expr> tap, const Expr &column) {
+  Expr width = input.end()[-2];
+  Index index{corner.front()};
+  for (auto [axis, position] : llvm::enumerate(tap))
+    index.push_back(origin(axis) + position * conv.getDilations()[axis]);
+  index.push_back(min(max(column, 0), width - 1));
+  index.push_back(
+      floorDiv(channel, floorDiv(shapeOf(conv).back(), input.back())));
+  Value value = e.element(conv.getInput(), index);
+  Value isAfterStart = e.emitLess(-1, column);
+  Value isInside = e.emitBoth(isAfterStart, e.emitLess(column, width));
+  if (!isInside)
+    return value;
+  // A select on a scalar would become a branch.
+  Value mask = broadcastLanes(
+      b, b.create<arith::ExtSIOp>(b.getI32Type(), isInside), laneCount(value));
+  Value bits = b.create<arith::BitcastOp>(mask.getType(), value);
+  return b.create<arith::BitcastOp>(value.getType(),
+                                    b.create<arith::AndIOp>(bits, mask));
+}
+
+void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion) {
+  DepthwiseKernel(e, fusion.getScheduleAttr(), cast<ConvOp>(fusion.getAnchor()))
+      .emit();
+}
+
+} // namespace atlas::cpu

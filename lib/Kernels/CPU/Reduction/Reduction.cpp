@@ -1,0 +1,247 @@
+//===- Reduction.cpp - Fusions with reductions ----------------------------===//
+//
+// A row is passed over once for each level of reductions that need each other
+// (the maximum and then the sum, for a softmax), and once more to store the
+// results. Only the first pass waits for memory.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Codegen/CPU/KernelEmitter.h"
+
+#include "lib/Analysis/Cost.h"
+#include "mlir/Dialect/Arith/IR/Arith.h"
+#include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/SetVector.h"
+
+using namespace mlir;
+
+namespace atlas::cpu {
+namespace {
+
+using Level = SmallVector<ReduceOp, 2>;
+
+class ReductionKernel {
+public:
+  ReductionKernel(KernelEmitter &e, FusionOp fusion);
+  void emit();
+
+private:
+  void emitRow();
+  void reduce(const Level &level);
+  Values reduceStage(const Level &level, const Stage &stage, int64_t rowLanes);
+  void storeResults();
+  /// Goes to a column of the inner reduced axes.
+  void moveTo(const Expr &column);
+
+  Type totalType(ReduceOp op) const;
+  Values identities(const Level &level, int64_t lanes);
+  Values combine(const Level &level, ValueRange lhs, ValueRange rhs);
+
+  KernelEmitter &e;
+  CodeBuilder &b;
+  FusionOp fusion;
+  ReductionNest nest;
+  SmallVector<int64_t, 3> keptWidths{1}, reducedWidths{1};
+  Index point;
+  /// Terms that are kept for the row's later passes, and those that are by now.
+  llvm::MapVector<Value, Matrix> kept;
+  SetVector<Value> known;
+};
+
+} // namespace
+
+/// The fusion's reductions, each level needing only the earlier ones.
+static SmallVector<Level> levelsOf(FusionOp fusion) {
+  SmallVector<Level> levels;
+  DenseMap<Value, size_t> levelsNeeded;
+  for (Operation &op : fusion.getBody()->without_terminator()) {
+    size_t needed = 0;
+    for (Value operand : op.getOperands())
+      needed = std::max(needed, levelsNeeded.lookup(operand));
+    if (auto reduce = dyn_cast<ReduceOp>(op)) {
+      levels.resize(std::max(levels.size(), needed + 1));
+      levels[needed++].push_back(reduce);
+    }
+    levelsNeeded[op.getResult(0)] = needed;
+  }
+  return levels;
+}
+
+/// A float, or a vector of them, as `element`.
+static Value convert(CodeBuilder &b, Value value, Type element) {
+  if (getElementTypeOrSelf(value) == element)
+    return value;
+  auto vector = dyn_cast<VectorType>(value.getType());
+  Type type = vector ? vector.clone(element) : element;
+  return element.isF64() ? Value(b.create<arith::ExtFOp>(type, value))
+                         : b.create<arith::TruncFOp>(type, value);
+}
+
+/// Whether `terms` is a costly function that is needed again, at the same point
+/// and nowhere else: a softmax's exponentials.
+static bool isWorthKeeping(Value terms, FusionOp fusion) {
+  auto op = terms.getDefiningOp<UnaryOp>();
+  if (!op || elementCost(op) <= 1 || terms.hasOneUse() ||
+      !computeType(elementTypeOf(terms)).isF32())
+    return false;
+  SetVector<Operation *> users(terms.user_begin(), terms.user_end());
+  for (size_t next = 0; next < users.size(); ++next)
+    if (isElementwise(users[next]))
+      users.insert_range(users[next]->getUsers());
+    else if (!isa<ReduceOp, YieldOp>(users[next]))
+      return false;
+  Index point = identityIndex(fusion.getDomain());
+  return llvm::all_of(llvm::seq(fusion.getNumResults()), [&](unsigned result) {
+    return ReducedAxes::isPerRow(fusion, result) ||
+           fusion.getResultIndex(result, point) == point;
+  });
+}
+
+ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion)
+    : e(e), b(e.builder()), fusion(fusion), nest(ReductionNest::of(fusion)),
+      point(fusion.getDomain().size()) {
+  ScheduleAttr schedule = fusion.getScheduleAttr();
+  auto &widths = nest.across ? keptWidths : reducedWidths;
+  widths =
+      e.widthsFor((nest.across ? nest.innerKept : nest.innerReduced).extent());
+  widths.insert(widths.begin(), widths.front() * schedule["unroll"]);
+
+  constexpr int64_t longestKept = 1 << 14;
+  int64_t length = nest.innerReduced.extent().upperBound();
+  if (!nest.across && nest.outerReduced.extent() == 1 && length <= longestKept)
+    for (ReduceOp op : fusion.getOps<ReduceOp>())
+      if (isWorthKeeping(op.getInput(), fusion))
+        kept.insert({op.getInput(), e.allocate(1, length)});
+}
+
+void ReductionKernel::emit() {
+  int64_t height = fusion.getScheduleAttr()["rows"];
+  Expr extent = nest.innerKept.extent();
+  Shape grid{nest.outerKept.extent(), ceilDiv(extent, height)};
+  e.forEachTask(grid, [&](ArrayRef<Expr> task) {
+    nest.outerKept.place(task[0], point);
+    Block rows = e.block(task[1] * height, height, extent);
+    e.sweep(rows.count, keptWidths, [&](const Expr &row) {
+      nest.innerKept.place(rows.first + row, point);
+      emitRow();
+    });
+  });
+}
+
+void ReductionKernel::moveTo(const Expr &column) {
+  nest.innerReduced.place(column, point);
+  for (Value terms : known)
+    e.define(terms, e.read(kept[terms], 0, column));
+}
+
+void ReductionKernel::emitRow() {
+  for (const Level &level : levelsOf(fusion))
+    reduce(level);
+  storeResults();
+}
+
+/// Where one f32 total would take so many terms that its rounding errors could
+/// show, it is an f64.
+Type ReductionKernel::totalType(ReduceOp op) const {
+  constexpr int64_t mostTerms = 256;
+  Type type = computeType(elementTypeOf(op));
+  Expr terms = nest.outerReduced.extent() +
+               floorDiv(nest.innerReduced.extent(), reducedWidths.front());
+  if (!type.isF32())
+    return elementTypeOf(op);
+  return op.getKind() == ReduceKind::Sum && terms.upperBound() > mostTerms
+             ? b.getF64Type()
+             : type;
+}
+
+Values ReductionKernel::identities(const Level &level, int64_t lanes) {
+  Values values;
+  for (ReduceOp op : level)
+    values.push_back(
+        broadcastLanes(b, emitIdentity(b, op.getKind(), totalType(op)), lanes));
+  return values;
+}
+
+Values ReductionKernel::combine(const Level &level, ValueRange lhs,
+                                ValueRange rhs) {
+  Values values;
+  for (auto [i, reduction] : llvm::enumerate(level)) {
+    ReduceOp op = reduction;
+    values.push_back(
+        emitCombine(b, op.getKind(), totalType(op), lhs[i], rhs[i]));
+  }
+  return values;
+}
+
+Values ReductionKernel::reduceStage(const Level &level, const Stage &stage,
+                                    int64_t rowLanes) {
+  Values totals =
+      e.loop(stage.first, stage.limit, stage.lanes,
+             identities(level, stage.lanes * rowLanes),
+             [&](const Expr &column, ValueRange carried) {
+               Expr at = column + e.lane(stage.lanes);
+               moveTo(at);
+               Values terms;
+               for (ReduceOp op : level) {
+                 Value term = e.element(op.getInput(), point);
+                 if (kept.contains(op.getInput()))
+                   e.write(kept[op.getInput()], 0, at, term);
+                 terms.push_back(convert(b, term, computeType(totalType(op))));
+               }
+               return combine(level, carried, terms);
+             });
+  if (stage.lanes > 1)
+    for (auto [i, total] : llvm::enumerate(totals)) {
+      ReduceOp op = level[i];
+      total = e.foldLanes(op.getKind(), totalType(op), total);
+    }
+  return totals;
+}
+
+void ReductionKernel::reduce(const Level &level) {
+  nest.innerReduced.place(0, point);
+  int64_t rowLanes = e.lanesOf(point);
+  Values totals =
+      e.loop(0, nest.outerReduced.extent(), 1, identities(level, rowLanes),
+             [&](const Expr &outer, ValueRange carried) {
+               nest.outerReduced.place(outer, point);
+               Values next = carried;
+               for (const Stage &stage :
+                    stagesOf(nest.innerReduced.extent(), reducedWidths))
+                 next =
+                     combine(level, next, reduceStage(level, stage, rowLanes));
+               return next;
+             });
+  for (auto [i, total] : llvm::enumerate(totals)) {
+    ReduceOp op = level[i];
+    e.define(op, convert(b, total, computeType(elementTypeOf(op))));
+    if (kept.contains(op.getInput()))
+      known.insert(op.getInput());
+  }
+}
+
+void ReductionKernel::storeResults() {
+  auto isPerRow = [&](unsigned result) {
+    return ReducedAxes::isPerRow(fusion, result);
+  };
+  nest.outerReduced.place(0, point);
+  nest.innerReduced.place(0, point);
+  e.storeResults(point, isPerRow);
+  if (llvm::all_of(llvm::seq(fusion.getNumResults()), isPerRow))
+    return;
+  e.loop(0, nest.outerReduced.extent(), 1, [&](const Expr &outer) {
+    nest.outerReduced.place(outer, point);
+    // Nothing is carried here, so one register at a time will do.
+    e.sweep(nest.innerReduced.extent(), ArrayRef(reducedWidths).take_back(2),
+            [&](const Expr &column) {
+              moveTo(column);
+              e.storeResults(point, std::not_fn(isPerRow));
+            });
+  });
+}
+
+void emitReductionKernel(KernelEmitter &e, FusionOp fusion) {
+  ReductionKernel(e, fusion).emit();
+}
+
+} // namespace atlas::cpu

@@ -1,0 +1,43 @@
+//===- ContractionHooks.h - The hooks that contractions share -------------===//
+//
+// device/contraction.cuh says what each of them means.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
+#define ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
+
+#include "lib/Analysis/Contraction.h"
+#include "lib/Codegen/CUDA/KernelWriter.h"
+
+namespace atlas {
+
+/// Adds `static constexpr` members of one type to `Op`.
+void addConstants(KernelWriter &writer, llvm::StringRef type,
+                  llvm::ArrayRef<ScheduleAttr::Parameter> constants);
+
+/// The device code's spelling: `Axis::N`.
+llvm::StringRef spell(Axis axis);
+
+/// Adds the types, the tile and the extents. Tiles are numbered in stacks of
+/// `stacked`, one above another.
+void addProblem(KernelWriter &writer, const Contraction &contraction,
+                int64_t tileM, int64_t tileN, int64_t stacked = 1);
+
+/// Adds an operand's Access, and a hook for its address or else for its value.
+void addOperand(KernelWriter &writer, const Contraction &contraction, Side side,
+                VectorAccess access, bool byAddress = false);
+
+/// Adds `term`, once for each reduction of the prologue, for vectors of
+/// `lanes`.
+void addPrologue(KernelWriter &writer, const Contraction &contraction,
+                 int64_t lanes);
+
+/// Adds `fetch` and `finish`. Unless `stores` is set, `finish` returns the
+/// fusion's one result.
+void addEpilogue(KernelWriter &writer, const Contraction &contraction,
+                 VectorAccess access, bool stores = true);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H

@@ -1,0 +1,76 @@
+//===- Operands.cpp - What fusion may leave to an anchor's kernel ---------===//
+
+#include "lib/Analysis/Indexing.h"
+#include "lib/Kernels/CUDA/Common/Attention.h"
+#include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
+#include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+bool absorbsComputation(OpOperand &operand, const Target &target) {
+  if (isa<AttentionOp>(operand.getOwner()) && !target.isCpu())
+    return attentionAbsorbsComputation(operand);
+  if (widensInKernel(operand, target))
+    return true;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
+         operand.getOperandNumber() == 0 && isVectorTimesMatrix(*c);
+}
+
+/// Whether every axis has a stride, and one of the last `dense` has stride 1.
+static bool isStrided(Value value, size_t dense) {
+  Index index = identityIndex(shapeOf(value));
+  Expr offset = resolveViews(value, index).offset();
+  auto hasStride = [&](const Expr &axis) {
+    return offset.strideOf(axis).has_value();
+  };
+  auto isDense = [&](const Expr &axis) {
+    return axis.isConstant() || offset.strideOf(axis) == Expr(1);
+  };
+  return llvm::all_of(index, hasStride) &&
+         llvm::any_of(ArrayRef(index).take_back(dense), isDense);
+}
+
+/// Whether a large contraction on tensor cores would read this operand in small
+/// pieces, where it could read a dense copy in whole ones.
+static bool gainsFromCopy(OpOperand &operand, const Target &target) {
+  constexpr int64_t fewestProducts = 1 << 27, accessBytes = 16;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c) ||
+      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts)
+    return false;
+  Side side = operand.getOperandNumber() == 0 ? Side::A : Side::B;
+  VectorAccess access = c->access(side);
+  int64_t whole = accessBytes / c->elementBytes();
+  // Only narrow types are transposed on their way to the tensor cores.
+  bool isTransposedTf32 =
+      side == Side::A && access.axis != Axis::K && !isNarrow(c->element());
+  return (access.width < whole || isTransposedTf32) &&
+         shapeOf(operand.get()).back().isMultipleOf(whole);
+}
+
+bool readsPieces(OpOperand &operand, const Target &target) {
+  if (!target.isHopper() || !isa<MatmulOp>(operand.getOwner()) ||
+      operand.getOperandNumber() != 0 ||
+      !operand.get().getDefiningOp<ConcatOp>() || !operand.get().hasOneUse())
+    return false;
+  std::optional<Contraction> c = Contraction::of(operand.getOwner());
+  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c))
+    return false;
+  std::optional<CopyLayouts> layouts = CopyLayouts::of(*c);
+  return layouts && layouts->a.size() > 1;
+}
+
+bool readsInPlace(OpOperand &operand, const Target &target) {
+  if (isa<AttentionOp>(operand.getOwner()))
+    return attentionReadsInPlace(operand);
+  // Such as weights that were packed in panels.
+  if (target.isCpu() && stripViews(operand.get()).getDefiningOp<ConstantOp>())
+    return true;
+  return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1) &&
+         !gainsFromCopy(operand, target);
+}
+
+} // namespace atlas

@@ -1,3 +1,0 @@
-add_subdirectory(Codegen)
-add_subdirectory(CUDA)
-add_subdirectory(CPU)

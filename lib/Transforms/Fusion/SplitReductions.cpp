@@ -1,0 +1,225 @@
+//===- SplitReductions.cpp - Reduces few long rows in two steps -----------===//
+
+#include "lib/Transforms/Rewriting.h"
+
+#include "lib/Analysis/Contraction.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_SPLITREDUCTIONSPASS
+#include "lib/Transforms/Passes.h.inc"
+
+/// The number of parts that each row of a reduction should be cut into.
+static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
+                           const Target &target) {
+  // One block reads this much in about the time that another launch takes.
+  constexpr int64_t longestWholeRow = 1 << 15, shortestPart = 1 << 12;
+  constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
+  int64_t length =
+      std::max<int64_t>(product(permute(shapeOf(input), axes)).upperBound(), 1);
+  int64_t rows =
+      std::max<int64_t>(elementCount(input).upperBound() / length, 1);
+  int64_t blocks = 2 * target.multiprocessors;
+  if (axes.back() != rankOf(input) - 1) {
+    int64_t together = std::min(rows, rowsInABlockAcross);
+    rows /= together;
+    length *= together;
+    blocks *= 4; // Such a block has a quarter of the threads.
+  }
+  if (target.isCpu())
+    blocks = cpuTasks;
+  if (length <= longestWholeRow || rows * 4 > blocks)
+    return 1;
+  return std::min(blocks / rows, length / shortestPart);
+}
+
+/// Where the last axes are reduced, but are so short that a row's neighbours in
+/// memory are mostly other rows, the first of them. A group norm of a
+/// channels-last image is such a case.
+static std::optional<int64_t> shortTail(ReduceOp op, const Target &target) {
+  constexpr int64_t longestTail = 32, leastElements = 1 << 20;
+  ArrayRef<int64_t> axes = op.getAxes();
+  Shape shape = shapeOf(op.getInput());
+  int64_t first = std::ssize(shape);
+  for (; !axes.empty() && axes.back() == first - 1; axes = axes.drop_back())
+    --first;
+  int64_t tail = product(ArrayRef(shape).drop_front(first)).upperBound();
+  if (target.isCpu() || axes.empty() || first == std::ssize(shape) ||
+      tail > longestTail || product(shape).upperBound() < leastElements ||
+      product(permute(shape, axes)).upperBound() < longestTail)
+    return std::nullopt;
+  return first;
+}
+
+/// A count of up to `most`, and over half of that, which divides `extent` if
+/// any does.
+static int64_t evenParts(const Expr &extent, int64_t most) {
+  auto power = static_cast<int64_t>(llvm::bit_floor<uint64_t>(most));
+  if (!extent.isMultipleOf(std::max<int64_t>(power, 1)))
+    for (int64_t parts = most; 2 * parts > most; --parts)
+      if (extent.isMultipleOf(parts))
+        return parts;
+  return power;
+}
+
+/// Cuts one of `axes` in two, and leaves the outer half out of them. Returns
+/// that half.
+static std::optional<int64_t> cut(TensorBuilder &b, ReduceKind kind,
+                                  Value &input, Permutation &axes,
+                                  int64_t parts) {
+  // Cut the outermost axis that is long enough, or else the longest.
+  Shape shape = shapeOf(input);
+  int64_t axis = *llvm::max_element(axes, [&](int64_t x, int64_t y) {
+    return std::min(shape[x].upperBound(), parts) <
+           std::min(shape[y].upperBound(), parts);
+  });
+  parts = evenParts(shape[axis], std::min(parts, shape[axis].upperBound()));
+  if (parts < 2 || shape.size() == maxRank)
+    return std::nullopt;
+
+  Expr partLength = ceilDiv(shape[axis], parts);
+  if (!shape[axis].isMultipleOf(parts)) {
+    shape[axis] = partLength * parts;
+    Type element = elementTypeOf(input);
+    Value identity = b.constant(DenseElementsAttr::get(
+        tensorType({}, element), reductionIdentity(kind, element)));
+    input = b.pad(input, identity, Shape(shape.size()), shape);
+  }
+  shape[axis] = partLength;
+  shape.insert(shape.begin() + axis, parts);
+  input = b.reshape(input, shape);
+  for (int64_t &reduced : axes)
+    reduced += reduced < axis ? 0 : 1;
+  return axis;
+}
+
+static Value split(ReduceOp op, const Target &target) {
+  std::optional<int64_t> tail = shortTail(op, target);
+  Permutation axes(op.getAxes());
+  if (!tail && wantedParts(op.getInput(), axes, target) < 2)
+    return {};
+
+  TensorBuilder b(op);
+  Type stored = elementTypeOf(op);
+  Value input =
+      b.cast(op.getInput(), isNarrow(stored) ? b.getF32Type() : stored,
+             /*relaxed=*/true);
+  // The first step keeps the tail, as one axis with the rows beside it.
+  Shape shape = shapeOf(input), last;
+  if (tail) {
+    llvm::erase_if(axes, [&](int64_t axis) { return axis >= *tail; });
+    last = {product(ArrayRef(shape).slice(axes.back() + 1,
+                                          *tail - axes.back() - 1)),
+            product(ArrayRef(shape).drop_front(*tail))};
+    shape.truncate(axes.back() + 1);
+    shape.push_back(product(last));
+    input = b.reshape(input, shape);
+  }
+  Permutation later;
+  if (std::optional<int64_t> part =
+          cut(b, op.getKind(), input, axes, wantedParts(input, axes, target)))
+    later.push_back(*part - llvm::count_if(axes, [&](int64_t axis) {
+      return axis < *part;
+    }));
+  Value partial = b.reduce(op.getKind(), input, axes);
+  if (tail) {
+    shape = shapeOf(partial);
+    shape.pop_back();
+    llvm::append_range(shape, last);
+    partial = b.reshape(partial, shape);
+    later.push_back(std::ssize(shape) - 1);
+  }
+  if (later.empty())
+    return {};
+  return b.cast(b.reshape(b.reduce(op.getKind(), partial, later), shapeOf(op)),
+                stored, /*relaxed=*/true);
+}
+
+//===----------------------------------------------------------------------===//
+// Matmuls
+//===----------------------------------------------------------------------===//
+
+/// The parts to cut k into, where a matmul's tiles would leave the device idle.
+static int64_t wantedParts(MatmulOp op, const Target &target) {
+  constexpr int64_t longestWholeSum = 1 << 14, shortestPart = 512, tile = 64;
+  std::optional<Contraction> c = Contraction::of(op);
+  if (!c || target.isCpu() || !isa<FloatType>(c->element()) ||
+      stripViews(op.getRhs()).getDefiningOp<DequantizeOp>() ||
+      c->depth().upperBound() <= longestWholeSum || rankOf(op) == maxRank)
+    return 1;
+  int64_t tiles =
+      c->tiles(tile, isVectorTimesMatrix(*c) ? 8 : tile).upperBound();
+  // On Hopper, the blocks of a cluster share out k in any case.
+  bool clusters = target.isHopper() && c->suitsTensorCores(target) &&
+                  !isVectorTimesMatrix(*c);
+  if (tiles * (clusters ? 16 : 4) > target.multiprocessors)
+    return 1;
+  return std::min(target.multiprocessors / tiles,
+                  c->depth().upperBound() / shortestPart);
+}
+
+/// A batch of matmuls, one for each part of k, and their sum.
+static Value split(MatmulOp op, const Target &target) {
+  constexpr int64_t alignment = 8;
+  int64_t parts = wantedParts(op, target);
+  if (parts < 2)
+    return {};
+  Expr depth = shapeOf(op.getLhs()).back(), runs = ceilDiv(depth, alignment);
+  parts = evenParts(runs, parts);
+  Expr length = ceilDiv(runs, parts) * alignment;
+
+  TensorBuilder b(op);
+  auto cutDepth = [&](Value operand, int64_t axis) {
+    Shape shape = shapeOf(operand);
+    shape[axis] = length * parts;
+    if (shape[axis] != depth)
+      operand = b.pad(operand, b.scalar(elementTypeOf(operand), 0),
+                      Shape(shape.size()), shape);
+    shape[axis] = length;
+    shape.insert(shape.begin() + axis, parts);
+    return b.reshape(operand, shape);
+  };
+  int64_t batchAxes = rankOf(op.getRhs()) - 2;
+  Shape all = shapeOf(op), rows(ArrayRef(all).take_front(batchAxes));
+  rows.append(
+      {product(ArrayRef(all).drop_front(batchAxes).drop_back()), depth});
+  auto order = llvm::to_vector(llvm::seq(batchAxes + 3));
+  std::swap(order[batchAxes], order[batchAxes + 1]);
+  Value lhs =
+      b.transpose(cutDepth(b.reshape(op.getLhs(), rows), batchAxes + 1), order);
+  Shape shape = shapeOf(lhs);
+  shape.back() = all.back();
+  Type stored = elementTypeOf(op);
+  Value partial = b.rebuild(op, {lhs, cutDepth(op.getRhs(), batchAxes)}, shape,
+                            isNarrow(stored) ? b.getF32Type() : stored);
+  return b.cast(b.reshape(b.reduce(ReduceKind::Sum, partial, batchAxes), all),
+                stored, /*relaxed=*/true);
+}
+
+namespace {
+struct SplitReductionsPass
+    : impl::SplitReductionsPassBase<SplitReductionsPass> {
+  using SplitReductionsPassBase::SplitReductionsPassBase;
+
+  void runOnOperation() override {
+    const Target *device = findTarget(getOperation(), target);
+    if (!device)
+      return signalPassFailure();
+    for (Operation *op : opsOf(getOperation())) {
+      Value result;
+      if (auto reduce = dyn_cast<ReduceOp>(op);
+          reduce && !reduce.getAxes().empty())
+        result = split(reduce, *device);
+      else if (auto matmul = dyn_cast<MatmulOp>(op))
+        result = split(matmul, *device);
+      if (result)
+        op->getResult(0).replaceAllUsesWith(result);
+    }
+    eraseUnusedOps(getOperation());
+  }
+};
+} // namespace
+
+} // namespace atlas

@@ -1,0 +1,202 @@
+//===- MergeContractions.cpp - Products as tensor cores like them ---------===//
+
+#include "lib/Transforms/Rewriting.h"
+
+#include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
+
+#include <numeric>
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_MERGECONTRACTIONSPASS
+#include "lib/Transforms/Passes.h.inc"
+
+//===----------------------------------------------------------------------===//
+// Matmuls that are summed
+//===----------------------------------------------------------------------===//
+
+static bool isAdd(Operation *op) {
+  auto binary = dyn_cast_if_present<BinaryOp>(op);
+  return binary && binary.getKind() == BinaryKind::Add;
+}
+
+/// Collects the terms of a sum, through the additions that only it needs.
+static void collectTerms(Operation *add, SmallVectorImpl<Value> &terms) {
+  constexpr size_t mostTerms = 8;
+  terms.assign(add->operand_begin(), add->operand_end());
+  for (size_t next = 0; next < terms.size() && terms.size() < mostTerms;) {
+    Operation *inner = terms[next].getDefiningOp();
+    if (!isAdd(inner) || !inner->hasOneUse()) {
+      ++next;
+      continue;
+    }
+    terms[next] = inner->getOperand(0);
+    terms.push_back(inner->getOperand(1));
+  }
+}
+
+/// `term`, if it is a product with weights that nothing else needs.
+static MatmulOp asProjection(Value term) {
+  auto matmul = term.getDefiningOp<MatmulOp>();
+  bool suits = matmul && matmul->hasOneUse() && rankOf(matmul.getRhs()) == 2 &&
+               isConstantView(matmul.getRhs());
+  return suits ? matmul : MatmulOp();
+}
+
+/// `a1 x w1 + a2 x w2` as `[a1 a2] x [w1; w2]`, or null if the kernel couldn't
+/// read a1 and a2 where they are.
+static Value joinAlongK(TensorBuilder &b, MatmulOp first, MatmulOp second,
+                        const Target &target) {
+  if (elementTypeOf(first.getLhs()) != elementTypeOf(second.getLhs()) ||
+      first.getTf32() != second.getTf32())
+    return {};
+  auto lines = [&](MatmulOp op) { return b.transpose(op.getRhs(), {1, 0}); };
+  Value weights = b.materialize(b.concat({lines(first), lines(second)}, 1));
+  Value joined =
+      b.matmul(b.concat({first.getLhs(), second.getLhs()}, rankOf(first) - 1),
+               b.transpose(weights, {1, 0}), elementTypeOf(first));
+  auto matmul = joined.getDefiningOp<MatmulOp>();
+  matmul.setTf32(first.getTf32());
+  return readsPieces(matmul.getLhsMutable(), target) ? joined : Value();
+}
+
+static void shareSums(Operation *add, const Target &target) {
+  SmallVector<Value> terms;
+  collectTerms(add, terms);
+  auto *others =
+      std::stable_partition(terms.begin(), terms.end(), [](Value term) {
+        return asProjection(term) != nullptr;
+      });
+  if (others - terms.begin() < 2)
+    return;
+  MatmulOp first = asProjection(terms[0]), second = asProjection(terms[1]);
+  TensorBuilder b(add);
+  b.setLocation(b.getFusedLoc({first.getLoc(), second.getLoc()}));
+  Value sum = joinAlongK(b, first, second, target);
+  if (!sum)
+    sum = joinAlongK(b, second, first, target);
+  if (!sum)
+    return;
+  b.setLocation(add->getLoc());
+  // The biases are added to each other, once, when constants are folded.
+  Value bias;
+  for (Value term : ArrayRef(terms).drop_front(2)) {
+    if (isConstantView(term))
+      bias = bias ? b.add(bias, term) : term;
+    else
+      sum = b.add(sum, term);
+  }
+  add->getResult(0).replaceAllUsesWith(bias ? b.add(sum, bias) : sum);
+}
+
+//===----------------------------------------------------------------------===//
+// Narrow groups of a convolution
+//===----------------------------------------------------------------------===//
+
+/// The filter of `conv` for groups `factor` times as wide, in which each output
+/// has zeros for the channels of the other groups.
+static Value blockDiagonal(TensorBuilder &b, ConvOp conv, int64_t factor) {
+  Shape filter = shapeOf(conv.getFilter());
+  auto groups = int64_t(conv.getGroups());
+  Shape split{groups / factor, factor, floorDiv(filter.front(), groups),
+              product(ArrayRef(filter).drop_front().drop_back()),
+              filter.back()};
+  Shape spread = split;
+  spread.insert(spread.end() - 1, factor);
+  auto position = [&](int64_t axis) {
+    return b.broadcast(b.iota(factor), spread, {axis});
+  };
+  Value diagonal = b.select(
+      b.compare(CompareKind::Eq, position(1), position(4)),
+      b.broadcast(b.reshape(conv.getFilter(), split), spread, {0, 1, 2, 3, 5}),
+      b.scalar(elementTypeOf(conv.getFilter()), 0));
+  filter.back() *= factor;
+  return b.reshape(diagonal, filter);
+}
+
+/// Joins groups until their channels fill whole steps of k. The products that
+/// this adds take the place of those that a narrow tile would leave idle.
+static void widenGroups(ConvOp conv, const Target &target) {
+  constexpr int64_t mostSteps = 3;
+  std::optional<Contraction> c = Contraction::of(conv);
+  Shape filter = shapeOf(conv.getFilter());
+  if (!c || !c->suitsTensorCores(target) || !isConstantView(conv.getFilter()) ||
+      !product(filter).isConstant())
+    return;
+  int64_t bytes = filter.back().upperBound() * c->elementBytes();
+  int64_t factor = wgmmaStepBytes / std::gcd(bytes, wgmmaStepBytes);
+  if (factor == 1 || c->groups() % factor != 0 ||
+      bytes * factor > mostSteps * wgmmaStepBytes)
+    return;
+  TensorBuilder b(conv);
+  conv.getFilterMutable().set(blockDiagonal(b, conv, factor));
+  conv.setGroups(c->groups() / factor);
+  conv.setBlocks(factor * conv.getBlocks().value_or(1));
+}
+
+//===----------------------------------------------------------------------===//
+// Operands that can't be read in whole accesses
+//===----------------------------------------------------------------------===//
+
+/// Gives a large matmul copies of its operands that have k contiguous, and
+/// padded with zeros to a multiple of 16 bytes, where it would crawl without.
+static void alignOperands(MatmulOp matmul, const Target &target) {
+  constexpr int64_t fewestProducts = 1 << 27, fewestUses = 128,
+                    accessBytes = 16;
+  std::optional<Contraction> c = Contraction::of(matmul);
+  if (!c || !c->suitsTensorCores(target) || !c->depth().isConstant() ||
+      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts ||
+      std::min(c->rows().upperBound(), c->columns().upperBound()) < fewestUses)
+    return;
+  int64_t whole = accessBytes / c->elementBytes();
+  Expr depth = ceilDiv(c->depth(), whole) * whole;
+  auto isSlow = [&](Side side) {
+    VectorAccess access = c->access(side);
+    // Only narrow types are transposed on their way to the tensor cores.
+    return access.width < whole ||
+           (access.axis != Axis::K && !isNarrow(c->element()));
+  };
+  bool pads = depth != c->depth() && (isSlow(Side::A) || isSlow(Side::B));
+  TensorBuilder b(matmul);
+  auto copy = [&](Value lines) {
+    Shape shape = shapeOf(lines);
+    shape.back() = depth;
+    return b.materialize(!pads ? lines
+                               : b.pad(lines, b.scalar(c->element(), 0),
+                                       Shape(shape.size(), 0), shape));
+  };
+  auto order = llvm::to_vector(llvm::seq(rankOf(matmul.getRhs())));
+  std::swap(order.end()[-1], order.end()[-2]);
+  if (pads || isSlow(Side::B))
+    matmul.getRhsMutable().set(
+        b.transpose(copy(b.transpose(matmul.getRhs(), order)), order));
+  if (pads)
+    matmul.getLhsMutable().set(copy(matmul.getLhs()));
+}
+
+namespace {
+struct MergeContractionsPass
+    : impl::MergeContractionsPassBase<MergeContractionsPass> {
+  using MergeContractionsPassBase::MergeContractionsPassBase;
+
+  void runOnOperation() override {
+    const Target *device = findTarget(getOperation(), target);
+    if (!device)
+      return signalPassFailure();
+    for (Operation *op : opsOf(getOperation())) {
+      if (auto conv = dyn_cast<ConvOp>(op))
+        widenGroups(conv, *device);
+      else if (auto matmul = dyn_cast<MatmulOp>(op))
+        alignOperands(matmul, *device);
+      else if (device->isHopper() && isAdd(op) &&
+               !(op->hasOneUse() && isAdd(*op->user_begin())))
+        shareSums(op, *device);
+    }
+    eraseUnusedOps(getOperation());
+  }
+};
+} // namespace
+
+} // namespace atlas

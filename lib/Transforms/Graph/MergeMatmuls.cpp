@@ -1,0 +1,159 @@
+//===- MergeMatmuls.cpp - One matmul for several weights ------------------===//
+
+#include "lib/Transforms/Rewriting.h"
+
+#include "llvm/ADT/MapVector.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_MERGEMATMULSPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+/// `result = input x weight`, plus a constant `bias` for each column, if any.
+struct Projection {
+  MatmulOp matmul;
+  Value bias, result;
+};
+} // namespace
+
+static Projection matchProjection(MatmulOp matmul) {
+  Projection plain{matmul, {}, matmul};
+  auto add = matmul->hasOneUse() ? dyn_cast<BinaryOp>(*matmul->user_begin())
+                                 : BinaryOp();
+  if (!add || add.getKind() != BinaryKind::Add)
+    return plain;
+  Value other = add.getLhs() == plain.result ? add.getRhs() : add.getLhs();
+  auto broadcast = other.getDefiningOp<BroadcastOp>();
+  if (!broadcast || !isConstantView(other) ||
+      llvm::any_of(broadcast.getAxes(),
+                   [&](int64_t axis) { return axis != rankOf(add) - 1; }))
+    return plain;
+  return {matmul, broadcast.getInput(), add};
+}
+
+static bool isWorthMerging(const Projection &projection) {
+  constexpr int64_t fewRows = 16, alignment = 8;
+  Shape shape = shapeOf(projection.result);
+  // A slice has to start where vectors and the copy engine can read it.
+  if (!shape.back().isMultipleOf(alignment))
+    return false;
+  bool hasEpilogue = anyConsumer(projection.result, [](OpOperand &use) {
+    return isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
+  });
+  return !hasEpilogue ||
+         product(ArrayRef(shape).drop_back()).upperBound() <= fewRows;
+}
+
+/// A copy, where `b` inserts, of a view of a constant that may come later.
+static Value copyConstant(TensorBuilder &b, Value view) {
+  Operation *constant = stripViews(view).getDefiningOp();
+  constant->moveBefore(&constant->getBlock()->front());
+  return replayViews(b, view, constant->getResult(0));
+}
+
+/// The narrow weights that `matmul` reads a row of for each column, or null.
+static DequantizeOp narrowWeights(MatmulOp matmul) {
+  auto transpose = matmul.getRhs().getDefiningOp<TransposeOp>();
+  auto weights =
+      transpose ? transpose.getInput().getDefiningOp<DequantizeOp>() : nullptr;
+  return weights && llvm::all_of(weights->getOperands(), isConstantView)
+             ? weights
+             : nullptr;
+}
+
+/// What two matmuls must share for their weights to be joined: nothing, unless
+/// those are narrow.
+static Attribute formatOf(MatmulOp matmul) {
+  DequantizeOp weights = narrowWeights(matmul);
+  if (!weights)
+    return {};
+  Builder b(matmul);
+  return b.getArrayAttr({weights.getBitsAttr(),
+                         b.getIndexAttr(weights.getBlockSize()),
+                         TypeAttr::get(elementTypeOf(weights.getScales())),
+                         TypeAttr::get(elementTypeOf(weights.getZeros()))});
+}
+
+static Value joinWeights(TensorBuilder &b, ArrayRef<Projection> projections) {
+  auto join = [&](int64_t axis, auto part) {
+    return b.concat(llvm::map_to_vector(projections,
+                                        [&](const Projection &projection) {
+                                          return copyConstant(
+                                              b, part(projection.matmul));
+                                        }),
+                    axis);
+  };
+  DequantizeOp first = narrowWeights(projections.front().matmul);
+  if (!first)
+    return join(1, [](MatmulOp matmul) { return matmul.getRhs(); });
+  auto operands =
+      llvm::map_to_vector(llvm::seq(first->getNumOperands()), [&](unsigned i) {
+        return join(0, [&](MatmulOp matmul) {
+          return narrowWeights(matmul)->getOperand(i);
+        });
+      });
+  Shape shape{shapeOf(operands.front()).front(), shapeOf(first).back()};
+  return b.transpose(b.rebuild(first, operands, shape, elementTypeOf(first)),
+                     {1, 0});
+}
+
+static void merge(ArrayRef<Projection> projections) {
+  MatmulOp first = projections.front().matmul;
+  TensorBuilder b(first);
+  Type element = elementTypeOf(first);
+  SmallVector<Value> biases;
+  SmallVector<Location> locations;
+  for (Projection projection : projections) {
+    Value bias = projection.bias ? copyConstant(b, projection.bias)
+                                 : b.scalar(element, -0.0);
+    biases.push_back(b.broadcastTo(bias, shapeOf(projection.result).back()));
+    locations.append({projection.matmul.getLoc(), projection.result.getLoc()});
+  }
+
+  b.setLocation(b.getFusedLoc(locations));
+  Value merged = b.matmul(first.getLhs(), joinWeights(b, projections), element);
+  merged.getDefiningOp<MatmulOp>().setTf32(first.getTf32());
+  if (llvm::any_of(projections, [](auto &p) { return p.bias != nullptr; }))
+    merged = b.add(merged, b.concat(biases, 0));
+
+  Expr start = 0;
+  for (Projection projection : projections) {
+    Expr columns = shapeOf(projection.result).back();
+    b.setLocation(projection.result.getLoc());
+    projection.result.replaceAllUsesWith(
+        b.sliceAxis(merged, rankOf(merged) - 1, start, columns));
+    start += columns;
+  }
+}
+
+namespace {
+struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
+  void runOnOperation() override {
+    // Projections merge if they share an input, a result type and a precision.
+    llvm::MapVector<std::tuple<Value, Type, unsigned, Attribute>,
+                    SmallVector<Projection>>
+        siblings;
+    for (MatmulOp matmul : getOperation().getOps<MatmulOp>()) {
+      if (matmul.getStrict() || rankOf(matmul.getRhs()) != 2 ||
+          !(isConstantView(matmul.getRhs()) || narrowWeights(matmul)))
+        continue;
+      if (Projection found = matchProjection(matmul); isWorthMerging(found))
+        siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32(),
+                  formatOf(matmul)}]
+            .push_back(found);
+    }
+    // Each op that a merger makes has the names of all its nodes.
+    constexpr size_t mostMerged = 128;
+    for (ArrayRef<Projection> rest : llvm::make_second_range(siblings))
+      for (; rest.size() > 1;
+           rest = rest.drop_front(std::min(rest.size(), mostMerged)))
+        merge(rest.take_front(mostMerged));
+    eraseUnusedOps(getOperation());
+  }
+};
+} // namespace
+
+} // namespace atlas

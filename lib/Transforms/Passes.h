@@ -1,0 +1,60 @@
+//===- Passes.h - The passes and their pipeline ---------------------------===//
+//
+// Each pass is documented in dialects/Passes.td.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_TRANSFORMS_PASSES_H
+#define ATLAS_LIB_TRANSFORMS_PASSES_H
+
+#include "lib/Device/Device.h"
+#include "lib/Dialect/Ops.h"
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/Pass/Pass.h"
+
+namespace atlas {
+
+#define GEN_PASS_DECL
+#include "lib/Transforms/Passes.h.inc"
+
+/// On a function: the names of the nodes that no precision may narrow.
+constexpr llvm::StringLiteral keptAttribute = "atlas.keep_fp32";
+
+struct PipelineOptions {
+  std::string target = "sm_90";
+  std::string precision = "tf32";
+  std::string schedule;
+  std::string tuning;
+  bool remarks = false;
+};
+
+/// A named run of passes on a `func.func`.
+struct Stage {
+  llvm::StringRef name;
+  /// The stages before the first that depends on the target are run once for
+  /// all GPUs, and once for all CPUs.
+  bool dependsOnTarget;
+  void (*addPasses)(mlir::OpPassManager &, const PipelineOptions &);
+};
+
+/// The whole pipeline, in order.
+llvm::ArrayRef<Stage> pipelineStages();
+
+/// Adds one of those, for a function that may have control flow.
+void addStage(mlir::OpPassManager &passes, const Stage &stage,
+              const PipelineOptions &options);
+
+/// Registers each pass, and all of them as `atlas-pipeline`.
+void registerPasses();
+
+/// The first stage, as far as a model may go before it is split between
+/// devices.
+void addRecognition(mlir::OpPassManager &passes);
+
+/// The target that a pass's option names. If there is none, reports that at
+/// `op` and returns null.
+const Target *findTarget(mlir::Operation *op, llvm::StringRef name);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_TRANSFORMS_PASSES_H
