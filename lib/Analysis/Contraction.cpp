@@ -16,7 +16,7 @@ bool isDepthwise(Operation *op) {
 Contraction::Contraction(Operation *op)
     : anchor(op), shape(shapeOf(op->getResult(0))) {
   if (isa<MatmulOp>(op) && rankOf(operand(Side::B)) > 2)
-    batchAxisCount = mostBatchAxes();
+    batchAxisCount = maxBatchAxes();
   if (auto conv = dyn_cast<ConvOp>(op); conv && !isDepthwise(op))
     groupCount = int64_t(conv.getGroups());
 }
@@ -116,7 +116,7 @@ Index Contraction::index(Side side, const Expr &b, const Expr &line,
 // Access patterns
 //===----------------------------------------------------------------------===//
 
-bool Contraction::suitsTensorCores(const Target &target) const {
+bool Contraction::suitsTensorCores(const Device &target) const {
   if (element().isF16())
     return target.capability >= 75;
   auto conv = dyn_cast<ConvOp>(anchor);

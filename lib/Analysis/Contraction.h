@@ -53,7 +53,7 @@ public:
   /// How many of the result's leading axes b runs through. A matmul with a
   /// batch of right operands needs them all; for others any number will do.
   size_t batchAxes() const { return batchAxisCount; }
-  size_t mostBatchAxes() const { return shape.size() - 2; }
+  size_t maxBatchAxes() const { return shape.size() - 2; }
 
   mlir::Operation *op() const { return anchor; }
   mlir::Value operand(Side side) const;
@@ -82,7 +82,7 @@ public:
   Index index(Side side, const Expr &b, const Expr &line, const Expr &k) const;
 
   /// Whether the target's tensor cores may compute it.
-  bool suitsTensorCores(const Target &target) const;
+  bool suitsTensorCores(const Device &target) const;
   /// The best vectors, of at most 16 bytes, to read an operand in.
   VectorAccess access(Side side) const;
 
@@ -128,7 +128,7 @@ bool isVectorTimesMatrix(const Contraction &contraction);
 
 /// Whether that family can ask for B's lines before its producers have
 /// finished.
-bool canReadLinesEarly(const Contraction &contraction, const Target &target);
+bool canReadLinesEarly(const Contraction &contraction, const Device &target);
 
 /// The shape of a block in the "skinny", "mma" and "fma" families.
 struct ContractionBlock {

@@ -87,7 +87,7 @@ Expr trafficBytes(FusionOp fusion) {
   return bytes;
 }
 
-double estimateSeconds(Operation *op, const Target &target) {
+double estimateSeconds(Operation *op, const Device &target) {
   // Without tensor cores, about ten operations take as long as one byte.
   double flopsPerSecond = target.tensorFlopsPerSecond > 0
                               ? 0.75 * target.tensorFlopsPerSecond

@@ -25,7 +25,7 @@ constexpr double launchSeconds = 1.5e-6, linkBytesPerSecond = 450e9;
 
 /// The time of a fusion, or of an op once it is fused, at the largest sizes. It
 /// is good enough to weigh one part of a model against another.
-double estimateSeconds(mlir::Operation *op, const Target &target);
+double estimateSeconds(mlir::Operation *op, const Device &target);
 
 } // namespace atlas
 

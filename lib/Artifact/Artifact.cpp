@@ -18,7 +18,7 @@ fb::ElementType artifactType(Type element) {
   using enum fb::ElementType;
   if (!element)
     return Undefined;
-  if (isNarrow(element))
+  if (is16BitFloat(element))
     return element.isF16() ? F16 : BF16;
   if (!element.isInteger())
     return element.isF32() ? F32 : F64;

@@ -47,7 +47,7 @@ Call::Call(const atlas_call &call)
 }
 
 void Call::check(const Signature &signature) const {
-  size_t fewest = signature.fewestInputs, most = signature.mostInputs;
+  size_t fewest = signature.minInputs, most = signature.maxInputs;
   require(inputs.size() >= fewest && inputs.size() <= most,
           "it takes {0}{1} inputs, not {2}", fewest,
           fewest == most ? "" : " to " + std::to_string(most), inputs.size());

@@ -29,7 +29,7 @@ using importer::require;
 /// What an op accepts. `options` are separated by spaces.
 struct Signature {
   llvm::StringRef name;
-  size_t fewestInputs, mostInputs;
+  size_t minInputs, maxInputs;
   llvm::StringRef options;
 };
 

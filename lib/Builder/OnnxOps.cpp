@@ -105,7 +105,7 @@ static void applyOption(Builder &builder, const Call &call,
 }
 
 Values applyOnnx(Builder &builder, const Call &call, OptionalValues inputs) {
-  constexpr int64_t mostOutputs = 4096;
+  constexpr int64_t maxOutputs = 4096;
   const OpSchema *schema = onnx::OpSchemaRegistry::Schema(call.op, opset);
   require(schema != nullptr,
           "this is no ONNX operator, custom op or op of the builder's");
@@ -120,7 +120,7 @@ Values applyOnnx(Builder &builder, const Call &call, OptionalValues inputs) {
   for (auto [position, input] : llvm::enumerate(inputs))
     node.add_input(input ? "input" + std::to_string(position) : "");
   for (int64_t position : llvm::seq(call.integer(
-           outputsOption, 1, mostOutputs, std::max(schema->min_output(), 1)))) {
+           outputsOption, 1, maxOutputs, std::max(schema->min_output(), 1)))) {
     node.add_output("output" + std::to_string(position));
     model->mutable_graph()->add_output()->set_name(*node.output().rbegin());
   }

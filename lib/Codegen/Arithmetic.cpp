@@ -22,7 +22,7 @@ namespace atlas {
 //===----------------------------------------------------------------------===//
 
 Type computeType(Type element) {
-  if (isNarrow(element))
+  if (is16BitFloat(element))
     return Float32Type::get(element.getContext());
   if (element.isInteger())
     return IntegerType::get(element.getContext(),
@@ -93,7 +93,7 @@ Value emitConstant(CodeBuilder &b, TypedAttr value) {
 }
 
 Value fromStorage(CodeBuilder &b, Value stored, Type element) {
-  if (isNarrow(element))
+  if (is16BitFloat(element))
     return b.create<arith::ExtFOp>(shapedLike(stored, b.getF32Type()), stored);
   if (element.isInteger(1))
     return b.create<arith::CmpIOp>(CmpIPredicate::ne, stored,
@@ -105,7 +105,7 @@ Value toStorage(CodeBuilder &b, Value value, Type element) {
   Type type = shapedLike(value, storageType(element));
   if (element.isInteger(1))
     return b.create<arith::ExtUIOp>(type, value);
-  if (!isNarrow(element))
+  if (!is16BitFloat(element))
     return value;
   auto widened = value.getDefiningOp<arith::ExtFOp>();
   if (widened && widened.getIn().getType() == type)
@@ -352,7 +352,7 @@ static Value emitCast(CodeBuilder &b, CastOp op, Value x) {
     x = isUnsigned(from) ? Value(b.create<arith::ExtUIOp>(type, x))
                          : b.create<arith::ExtSIOp>(type, x);
 
-  bool rounds = isNarrow(to) && !op.getRelaxed();
+  bool rounds = is16BitFloat(to) && !op.getRelaxed();
   return rounds ? fromStorage(b, toStorage(b, x, to), to) : x;
 }
 

@@ -27,7 +27,7 @@ static std::string describeOp(Operation *op) {
 }
 
 std::string describeFusion(FusionOp fusion) {
-  constexpr size_t mostWords = 6;
+  constexpr size_t maxWords = 6;
   if (auto parts = fusion.getOps<FusionOp>(); !parts.empty())
     return "grouped_" + describeFusion(*parts.begin());
   if (holdsAssertions(fusion))
@@ -40,7 +40,7 @@ std::string describeFusion(FusionOp fusion) {
     std::string word = describeOp(&op);
     bool isMajor = isAnchor(&op) || ownsKernel(&op) || isa<ReduceOp>(op);
     if (!llvm::is_contained(words, word) &&
-        (isMajor || words.size() < mostWords))
+        (isMajor || words.size() < maxWords))
       words.push_back(word);
   }
   if (!words.empty())

@@ -81,8 +81,8 @@ private:
   LogicalResult tuneAndSave(Variant &variant, StringRef existing);
   LogicalResult addSizeClasses(Variant &variant, func::FuncOp unfused,
                                const PipelineOptions &pipeline);
-  FailureOr<Variant> lower(func::FuncOp source, const Target &target);
-  FailureOr<Variant> compileVariant(func::FuncOp source, const Target &target);
+  FailureOr<Variant> lower(func::FuncOp source, const Device &target);
+  FailureOr<Variant> compileVariant(func::FuncOp source, const Device &target);
   FailureOr<Variant> compileFallback(func::FuncOp source);
   FailureOr<std::vector<Variant>> compileVariants(func::FuncOp source);
   LogicalResult list(Variant &variant, raw_ostream &os);
@@ -107,7 +107,7 @@ private:
   LoadedModel model;
   /// Sorted. The model's own file is not among them.
   std::vector<std::string> filesRead;
-  const Target *tuned = nullptr;
+  const Device *tuned = nullptr;
   /// The model after the stages that targets share, by precision and by whether
   /// it is for the CPU.
   std::map<std::pair<std::string, bool>, OwningOpRef<func::FuncOp>> prepared;
@@ -131,14 +131,14 @@ LogicalResult Compilation::runStages(func::FuncOp function,
                                      const PipelineOptions &pipeline,
                                      bool dependsOnTarget) {
   StringRef done = "import";
-  for (const Stage &stage : pipelineStages()) {
-    if (std::exchange(done, stage.name) == options.lastStage)
+  for (const PipelinePhase &phase : pipelinePhases()) {
+    if (std::exchange(done, phase.name) == options.lastStage)
       break;
-    if (stage.dependsOnTarget != dependsOnTarget)
+    if (phase.dependsOnTarget != dependsOnTarget)
       continue;
-    progress.report("running the " + stage.name + " stage");
+    progress.report("running the " + phase.name + " stage");
     auto passes = PassManager::on<func::FuncOp>(&context);
-    addStage(passes, stage, pipeline);
+    addPhase(passes, phase, pipeline);
     // Verifying after every pass would take as long as the passes do.
     passes.enableVerifier(false);
     if (failed(passes.run(function)) || failed(verify(function)))
@@ -159,7 +159,7 @@ LogicalResult Compilation::noteFilesRead(ArrayRef<std::string> paths) {
 }
 
 LogicalResult Compilation::chooseTunedTarget() {
-  for (const Target *target : options.targets)
+  for (const Device *target : options.targets)
     if (!tuned && !target->architecture.empty() &&
         runsLocally(*target, options.gpu()))
       tuned = target;
@@ -232,7 +232,7 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
 }
 
 FailureOr<Variant> Compilation::lower(func::FuncOp source,
-                                      const Target &target) {
+                                      const Device &target) {
   PipelineOptions pipeline{target.name.str(), options.precision,
                            options.schedule, "", options.remarks};
   // Tuning starts the file if there is none.
@@ -313,7 +313,7 @@ LogicalResult Compilation::writeListing() {
 }
 
 FailureOr<Variant> Compilation::compileVariant(func::FuncOp source,
-                                               const Target &target) {
+                                               const Device &target) {
   FailureOr<Variant> variant = lower(source, target);
   if (succeeded(variant) && !target.architecture.empty() &&
       failed(compileCuda(*variant, target.architecture, progress)))
@@ -348,7 +348,7 @@ FailureOr<std::vector<Variant>>
 Compilation::compileVariants(func::FuncOp source) {
   prepared.clear();
   std::vector<Variant> variants;
-  for (const Target *target : options.targets) {
+  for (const Device *target : options.targets) {
     FailureOr<Variant> variant = compileVariant(source, *target);
     if (failed(variant))
       return failure();
@@ -416,7 +416,7 @@ LogicalResult Compilation::writeArtifact() {
 }
 
 LogicalResult Compilation::writeComparison() {
-  const Target *target = chooseComparedTarget(options);
+  const Device *target = chooseComparedTarget(options);
   if (!target)
     return emitError(UnknownLoc::get(&context),
                      "--compare needs a target that this machine runs");

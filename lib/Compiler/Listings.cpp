@@ -146,11 +146,11 @@ void printDotListing(raw_ostream &os, const Variant &variant) {
 
 static void printList(raw_ostream &os, StringRef role,
                       ArrayRef<std::string> lines) {
-  constexpr size_t mostListed = 8;
-  for (const std::string &line : lines.take_front(mostListed))
+  constexpr size_t maxListed = 8;
+  for (const std::string &line : lines.take_front(maxListed))
     os << formatv("  {0,-9} {1}\n", role, line);
-  if (lines.size() > mostListed)
-    os << formatv("  and {0} more {1}s\n", lines.size() - mostListed, role);
+  if (lines.size() > maxListed)
+    os << formatv("  and {0} more {1}s\n", lines.size() - maxListed, role);
 }
 
 static void printParts(raw_ostream &os, ArrayRef<PartEstimate> parts) {

@@ -107,7 +107,7 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
     for (Attribute file : files)
       if (auto path = dyn_cast<StringAttr>(file))
         model.files.push_back(path.str());
-  if (!llvm::all_of(options.targets, std::mem_fn(&Target::isCpu)) &&
+  if (!llvm::all_of(options.targets, std::mem_fn(&Device::isCpu)) &&
       failed(inlineCudaHeaders(function, model.files)))
     return failure();
   return model;

@@ -9,8 +9,8 @@
 namespace atlas {
 
 /// The best target that this machine can run, and no better than `best`.
-inline const Target *localCpuTarget(llvm::StringRef best = "cpu") {
-  const Target *target = Target::lookup(best);
+inline const Device *localCpuTarget(llvm::StringRef best = "cpu") {
+  const Device *target = Device::lookup(best);
   // The last of them needs no features.
   while (!llvm::all_of(cpu::InstructionSet::of(*target).features,
                        rt::hasCpuFeature))

@@ -13,17 +13,17 @@ static rt::Result<int> capabilityOf(int gpu) {
   return card.properties().capability;
 }
 
-rt::Result<const Target *> localGpuTarget(int gpu) {
+rt::Result<const Device *> localGpuTarget(int gpu) {
   ATLAS_ASSIGN(int capability, capabilityOf(gpu));
   // A cubin also runs on the later cards of its generation.
   for (int known = capability; known >= capability / 10 * 10; --known)
-    if (const Target *target = Target::lookup("sm_" + std::to_string(known)))
+    if (const Device *target = Device::lookup("sm_" + std::to_string(known)))
       return target;
   // The runtime compiles these two for the cards that need it.
-  return Target::lookup(capability > 80 ? "sm_80" : "portable");
+  return Device::lookup(capability > 80 ? "sm_80" : "portable");
 }
 
-bool runsLocally(const Target &target, int gpu) {
+bool runsLocally(const Device &target, int gpu) {
   rt::Result<int> capability = capabilityOf(gpu);
   return !target.isCpu() && capability.ok() &&
          (target.isHopper() ? *capability == target.capability

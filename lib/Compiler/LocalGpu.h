@@ -9,10 +9,10 @@
 namespace atlas {
 
 /// The best target for `cuda:gpu`, or why there is no such card.
-rt::Result<const Target *> localGpuTarget(int gpu);
+rt::Result<const Device *> localGpuTarget(int gpu);
 
 /// Whether `cuda:gpu` can run the target's code, if need be compiled on load.
-bool runsLocally(const Target &target, int gpu);
+bool runsLocally(const Device &target, int gpu);
 
 } // namespace atlas
 

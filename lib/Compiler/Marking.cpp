@@ -26,11 +26,11 @@ static StringRef nameOf(DictionaryAttr attributes) {
 
 static LogicalResult refuseName(func::FuncOp function, const Twine &message,
                                 ArrayRef<StringRef> known) {
-  constexpr size_t mostListed = 12;
+  constexpr size_t maxListed = 12;
   InFlightDiagnostic error = refuse(function) << message;
   error.attachNote() << "the model has: "
-                     << llvm::join(known.take_front(mostListed), ", ")
-                     << (known.size() > mostListed ? "..." : "");
+                     << llvm::join(known.take_front(maxListed), ", ")
+                     << (known.size() > maxListed ? "..." : "");
   return error;
 }
 

@@ -31,11 +31,11 @@ static Error oneOf(StringRef value, ArrayRef<StringRef> choices) {
 static Error setTargets(Options &options, StringRef list) {
   llvm::SmallVector<StringRef> names{"cuda", "cpu", "cuda_native",
                                      "cpu_native"};
-  for (const Target &target : Target::all())
+  for (const Device &target : Device::all())
     names.push_back(target.name);
   options.targetNames.clear();
   for (StringRef name : llvm::split(list, ',')) {
-    if (!Target::lookup(name))
+    if (!Device::lookup(name))
       if (Error error = oneOf(name, names))
         return error;
     options.targetNames.push_back(name.str());
@@ -70,8 +70,8 @@ static Error setListing(Options &options, StringRef value) {
 
 static Error setLastStage(Options &options, StringRef value) {
   llvm::SmallVector<StringRef> names{"import"};
-  for (const Stage &stage : pipelineStages())
-    names.push_back(stage.name);
+  for (const PipelinePhase &phase : pipelinePhases())
+    names.push_back(phase.name);
   options.lastStage = value;
   return oneOf(value, names);
 }
@@ -344,25 +344,25 @@ static Error checkPartition(const Options &options) {
   return Error::success();
 }
 
-static void addTarget(Options &options, const Target *target) {
+static void addTarget(Options &options, const Device *target) {
   if (!llvm::is_contained(options.targets, target))
     options.targets.push_back(target);
 }
 
 /// Adds the best target for each card of `--device`, the latest first.
 static Error addLocalGpuTargets(Options &options) {
-  llvm::SmallVector<const Target *> targets;
+  llvm::SmallVector<const Device *> targets;
   for (int gpu : options.gpus.empty() ? llvm::SmallVector{0} : options.gpus) {
-    rt::Result<const Target *> target = localGpuTarget(gpu);
+    rt::Result<const Device *> target = localGpuTarget(gpu);
     if (!target.ok())
       return misuse("cannot compile for cuda:" + llvm::Twine(gpu) + ": " +
                     target.status().message());
     targets.push_back(*target);
   }
-  llvm::sort(targets, [](const Target *a, const Target *b) {
+  llvm::sort(targets, [](const Device *a, const Device *b) {
     return a->capability > b->capability;
   });
-  for (const Target *target : targets)
+  for (const Device *target : targets)
     addTarget(options, target);
   return Error::success();
 }
@@ -370,23 +370,23 @@ static Error addLocalGpuTargets(Options &options) {
 static Error resolveTargets(Options &options) {
   for (StringRef name : options.targetNames) {
     if (name == "cuda" && options.gpus.empty() && !localGpuTarget(0).ok()) {
-      addTarget(options, Target::lookup("sm_90"));
-      addTarget(options, Target::lookup("sm_80"));
+      addTarget(options, Device::lookup("sm_90"));
+      addTarget(options, Device::lookup("sm_80"));
     } else if (name == "cuda" || name == "cuda_native") {
       if (Error error = addLocalGpuTargets(options))
         return error;
     } else if (name == "cpu") {
-      for (const Target &target : Target::all())
+      for (const Device &target : Device::all())
         if (target.isCpu())
           addTarget(options, &target);
     } else {
       addTarget(options,
-                name == "cpu_native" ? localCpuTarget() : Target::lookup(name));
+                name == "cpu_native" ? localCpuTarget() : Device::lookup(name));
     }
   }
-  const Target *fallback = Target::lookup("compute_75");
+  const Device *fallback = Device::lookup("compute_75");
   if (llvm::is_contained(options.targetNames, "cuda") &&
-      llvm::none_of(options.targets, [&](const Target *target) {
+      llvm::none_of(options.targets, [&](const Device *target) {
         return target->capability == fallback->capability;
       }))
     options.fallback = fallback;
@@ -426,7 +426,7 @@ static Error complete(Options &options) {
 
   // A listing is of one target: the first that has such a thing.
   if (options.listing == Listing::Cuda || options.listing == Listing::Ptx)
-    llvm::erase_if(options.targets, std::mem_fn(&Target::isCpu));
+    llvm::erase_if(options.targets, std::mem_fn(&Device::isCpu));
   if (options.targets.empty())
     return misuse("--emit cuda and --emit ptx need a GPU target");
   if (options.listing != Listing::None)

@@ -18,9 +18,9 @@ struct Options {
   std::string name;
   /// As `--target` gives them, and the targets that they stand for.
   std::vector<std::string> targetNames = {"cuda", "cpu"};
-  llvm::SmallVector<const Target *> targets;
+  llvm::SmallVector<const Device *> targets;
   /// What `cuda` adds for the cards that `targets` leave out; or null.
-  const Target *fallback = nullptr;
+  const Device *fallback = nullptr;
   /// The ordinals of `--device`.
   llvm::SmallVector<int> gpus;
   /// The card that `--tune` and `--compare` run on.

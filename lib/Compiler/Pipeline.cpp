@@ -14,7 +14,7 @@ namespace atlas {
 #include "lib/Transforms/Passes.h.inc"
 
 static bool isForCpu(const PipelineOptions &options) {
-  const Target *target = Target::lookup(options.target);
+  const Device *target = Device::lookup(options.target);
   return target && target->isCpu();
 }
 
@@ -85,13 +85,14 @@ static void addPlan(OpPassManager &passes, const PipelineOptions &) {
   passes.addPass(createVerifyPlanPass());
 }
 
-ArrayRef<Stage> pipelineStages() {
-  static constexpr std::array stages{Stage{"simplify", false, addSimplify},
-                                     Stage{"precision", false, addPrecision},
-                                     Stage{"layout", false, addLayout},
-                                     Stage{"fuse", true, addFuse},
-                                     Stage{"tile", true, addTile},
-                                     Stage{"plan", true, addPlan}};
+ArrayRef<PipelinePhase> pipelinePhases() {
+  static constexpr std::array stages{
+      PipelinePhase{"simplify", false, addSimplify},
+      PipelinePhase{"precision", false, addPrecision},
+      PipelinePhase{"layout", false, addLayout},
+      PipelinePhase{"fuse", true, addFuse},
+      PipelinePhase{"tile", true, addTile},
+      PipelinePhase{"plan", true, addPlan}};
   return stages;
 }
 
@@ -108,13 +109,13 @@ void registerPasses() {
       "atlas-pipeline", "Every pass, from imported ops to a launch plan",
       [](OpPassManager &passes, const NamedPipelineOptions &options) {
         OpPassManager &nested = passes.nest<func::FuncOp>();
-        for (const Stage &stage : pipelineStages())
-          addStage(nested, stage, {options.target, options.precision});
+        for (const PipelinePhase &phase : pipelinePhases())
+          addPhase(nested, phase, {options.target, options.precision});
       });
 }
 
-const Target *findTarget(Operation *op, StringRef name) {
-  const Target *target = Target::lookup(name);
+const Device *findDevice(Operation *op, StringRef name) {
+  const Device *target = Device::lookup(name);
   if (!target)
     emitError(op->getLoc(), "unknown target '") << name << "'";
   return target;

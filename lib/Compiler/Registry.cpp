@@ -52,9 +52,9 @@ struct CpuEvaluator final : Evaluator {
     // bits.
     Variant variant{localCpuTarget("cpu_avx2"), function.clone()};
     auto passes = PassManager::on<func::FuncOp>(function.getContext());
-    for (const Stage &stage : pipelineStages())
-      if (stage.dependsOnTarget)
-        stage.addPasses(passes, {.target = variant.target->name.str()});
+    for (const PipelinePhase &phase : pipelinePhases())
+      if (phase.dependsOnTarget)
+        phase.addPasses(passes, {.target = variant.target->name.str()});
     passes.enableVerifier(false);
     if (failed(passes.run(*variant.function)) ||
         failed(verify(*variant.function)) ||

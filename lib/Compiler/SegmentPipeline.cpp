@@ -1,4 +1,4 @@
-//===- SegmentPipeline.cpp - Runs a stage on each straight-line function --===//
+//===- SegmentPipeline.cpp - Runs a phase on each straight-line function --===//
 
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Transforms/Passes.h"
@@ -29,14 +29,14 @@ struct EachSegmentPass
 
 } // namespace
 
-void addStage(OpPassManager &passes, const Stage &stage,
+void addPhase(OpPassManager &passes, const PipelinePhase &phase,
               const PipelineOptions &options) {
   auto each = std::make_unique<EachSegmentPass>();
-  stage.addPasses(each->passes, options);
-  if (&stage == &pipelineStages().front())
+  phase.addPasses(each->passes, options);
+  if (&phase == &pipelinePhases().front())
     passes.addPass(createOutlineSegmentsPass());
   passes.addPass(std::move(each));
-  if (&stage == &pipelineStages().back())
+  if (&phase == &pipelinePhases().back())
     passes.addPass(createPlanSegmentsPass());
 }
 

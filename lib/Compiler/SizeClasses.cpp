@@ -111,7 +111,7 @@ static Limits limitAll(const Dimensions &dimensions, bool leading,
 }
 
 std::vector<Limits> chooseSizeClasses(func::FuncOp function,
-                                      const Target &target) {
+                                      const Device &target) {
   Dimensions dimensions = findDimensions(function);
   if (dimensions.empty() || isSmall(function))
     return {};

@@ -32,7 +32,7 @@ std::string toString(const Limits &limits);
 
 /// The classes that are worth having for an unfused function, smallest first.
 std::vector<Limits> chooseSizeClasses(mlir::func::FuncOp function,
-                                      const Target &target);
+                                      const Device &target);
 
 /// Checks the classes that the user gave, and orders them likewise.
 mlir::FailureOr<std::vector<Limits>>

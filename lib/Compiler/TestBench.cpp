@@ -114,13 +114,13 @@ std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
 static double distance(Type element, ArrayRef<char> actual,
                        ArrayRef<char> wanted) {
   // Large outputs are sampled, at a stride that is prime to any extent.
-  constexpr int64_t mostSamples = 1 << 16;
+  constexpr int64_t maxSamples = 1 << 16;
   if (actual == wanted)
     return 0;
   ConstantData first(element, actual), second(element, wanted);
   double difference = 0, norm = 0;
   constexpr int64_t prime = 2654435761;
-  for (int64_t sample = 0; sample < std::min(first.size(), mostSamples);
+  for (int64_t sample = 0; sample < std::min(first.size(), maxSamples);
        ++sample) {
     int64_t i = sample * prime % first.size();
     double x = first.asDouble(i), y = second.asDouble(i);

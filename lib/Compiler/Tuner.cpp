@@ -32,7 +32,7 @@ struct Kind {
 
 class Tuner {
 public:
-  Tuner(func::FuncOp function, const Target &target,
+  Tuner(func::FuncOp function, const Device &target,
         const TuningOptions &options, Progress &progress)
       : function(function), target(target), options(options),
         progress(progress), deadline(progress.seconds() + options.seconds) {}
@@ -51,7 +51,7 @@ private:
   bool isFaster(runtime::Context &challenger, double &ratio);
 
   func::FuncOp function;
-  const Target &target;
+  const Device &target;
   const TuningOptions &options;
   Progress &progress;
   double deadline, tolerance = 1e-4;
@@ -64,7 +64,7 @@ private:
 } // namespace
 
 void Tuner::findKinds(const TuningFile &file) {
-  constexpr size_t mostCandidates = 24;
+  constexpr size_t maxCandidates = 24;
   llvm::StringMap<unsigned> numbers;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
     auto [entry, isNew] =
@@ -78,7 +78,7 @@ void Tuner::findKinds(const TuningFile &file) {
     // A contraction's plain loop is there to be correct, and could take
     // minutes.
     for (ScheduleAttr other : candidateSchedules(fusion, target))
-      if (other != schedule && kind.untried.size() < mostCandidates &&
+      if (other != schedule && kind.untried.size() < maxCandidates &&
           !(fusion.getAnchor() && other.getFamily() == "loop" &&
             schedule.getFamily() != "loop"))
         kind.untried.push_back(other);
@@ -145,11 +145,11 @@ FailureOr<Variant> Tuner::assemble() {
 /// A run-off in alternating rounds, so that a drifting clock favours neither.
 /// It ends as soon as the challenger has lost two.
 bool Tuner::isFaster(runtime::Context &challenger, double &ratio) {
-  constexpr size_t rounds = 7, mostLost = 1;
+  constexpr size_t rounds = 7, maxLost = 1;
   constexpr double margin = 0.9995;
   SmallVector<double> ratios;
   size_t lost = 0;
-  while (ratios.size() < rounds && lost <= mostLost) {
+  while (ratios.size() < rounds && lost <= maxLost) {
     bool goesFirst = ratios.size() % 2 == 0;
     double first = bench->time(goesFirst ? challenger : *champion);
     double second = bench->time(goesFirst ? *champion : challenger);
@@ -158,7 +158,7 @@ bool Tuner::isFaster(runtime::Context &challenger, double &ratio) {
   }
   llvm::sort(ratios);
   ratio = ratios[ratios.size() / 2];
-  return lost <= mostLost;
+  return lost <= maxLost;
 }
 
 /// Nothing, if the card refuses the variant, as a MIG slice may large clusters.
@@ -228,7 +228,7 @@ LogicalResult Tuner::run(TuningFile &file) {
   // Another order of summation moves narrow results by a few roundings.
   function.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
-      if (op->hasAttr("tf32") || isNarrow(elementTypeOf(operand)))
+      if (op->hasAttr("tf32") || is16BitFloat(elementTypeOf(operand)))
         tolerance =
             std::max(tolerance, elementTypeOf(operand).isBF16() ? 4e-2 : 5e-3);
   });
@@ -260,7 +260,7 @@ LogicalResult Tuner::run(TuningFile &file) {
   return success();
 }
 
-LogicalResult tune(func::FuncOp function, const Target &target,
+LogicalResult tune(func::FuncOp function, const Device &target,
                    TuningFile &file, const TuningOptions &options,
                    Progress &progress) {
   try {

@@ -27,7 +27,7 @@ struct TuningOptions {
 
 /// Tunes the fusions of a planned function that `file` has no schedule for,
 /// and enters them. The function is planned again.
-mlir::LogicalResult tune(mlir::func::FuncOp function, const Target &target,
+mlir::LogicalResult tune(mlir::func::FuncOp function, const Device &target,
                          TuningFile &file, const TuningOptions &options,
                          Progress &progress);
 

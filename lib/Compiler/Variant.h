@@ -33,7 +33,7 @@ struct SizeClass {
 };
 
 struct Variant {
-  const Target *target;
+  const Device *target;
   mlir::OwningOpRef<mlir::func::FuncOp> function;
 
   /// The fusions in order, and the kernel of each. Equal fusions share one.

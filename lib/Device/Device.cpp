@@ -11,7 +11,7 @@ constexpr int64_t kib = 1 << 10, mib = 1 << 20;
 // sm_80 code also runs on later cards, some of which give a block only 99 KiB.
 // compute_75 is sm_75's code as PTX alone, which any later card's driver takes.
 // clang-format off
-static constexpr std::array<Target, 11> targets{{
+static constexpr std::array<Device, 11> targets{{
   // name        NVRTC         cc   SMs  block      SM         L2        bytes/s  FLOP/s
   {"cpu_avx512", "",           0,   1,   0,         0,         mib,      2e10,    0},
   {"cpu_avx2",   "",           0,   1,   0,         0,         mib,      2e10,    0},
@@ -27,12 +27,12 @@ static constexpr std::array<Target, 11> targets{{
 }};
 // clang-format on
 
-llvm::ArrayRef<Target> Target::all() { return targets; }
+llvm::ArrayRef<Device> Device::all() { return targets; }
 
-const Target *Target::lookup(llvm::StringRef name) {
+const Device *Device::lookup(llvm::StringRef name) {
   if (name == "cpu")
     return &targets.front();
-  for (const Target &target : targets)
+  for (const Device &target : targets)
     if (!name.empty() && (target.name == name || target.architecture == name))
       return &target;
   return nullptr;

@@ -13,7 +13,7 @@
 
 namespace atlas {
 
-struct Target {
+struct Device {
   /// As `--target` spells it.
   llvm::StringRef name;
   /// As NVRTC spells it; empty for the CPU and for portable source.
@@ -35,10 +35,10 @@ struct Target {
   /// Whether there are TMA, wgmma and clusters: sm_90a.
   bool isHopper() const { return capability == 90; }
 
-  static llvm::ArrayRef<Target> all();
+  static llvm::ArrayRef<Device> all();
   /// Null if there is no such target. `cpu` is the first of the CPU's, which
   /// come best first.
-  static const Target *lookup(llvm::StringRef name);
+  static const Device *lookup(llvm::StringRef name);
 };
 
 } // namespace atlas

@@ -48,7 +48,7 @@ static LogicalResult verifyShapes(AttentionOp op) {
 
 static LogicalResult verifyElements(AttentionOp op) {
   Type element = elementTypeOf(op.getQuery()), result = elementTypeOf(op);
-  if (!(isNarrow(element) || element.isF32()) ||
+  if (!(is16BitFloat(element) || element.isF32()) ||
       elementTypeOf(op.getKey()) != element ||
       elementTypeOf(op.getValue()) != element)
     return op.emitError("the query, key and value must be all f16, all bf16 "

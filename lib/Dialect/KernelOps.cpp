@@ -62,24 +62,24 @@ static LogicalResult verifyCallee(Operation *op, StringRef callee) {
 
 LogicalResult CustomOp::verify() {
   // CUDA's limits. A kernel's parameters have 4 KiB.
-  constexpr int64_t mostThreads = 1024, mostBlocksAlongX = (1LL << 31) - 1,
-                    mostBlocks = 65535, mostParameters = 256;
+  constexpr int64_t maxThreads = 1024, maxBlocksAlongX = (1LL << 31) - 1,
+                    maxBlocks = 65535, maxParameters = 256;
   ArrayRef<Expr> grid = getGrid().getValues();
   int64_t threads = getThreadsAttr().getInt();
   if (getNumResults() == 0 ||
-      getNumResults() + getNumOperands() > mostParameters)
+      getNumResults() + getNumOperands() > maxParameters)
     return emitError("a kernel needs a result, and takes at most ")
-           << mostParameters << " tensors";
-  if (threads < 1 || threads > mostThreads)
+           << maxParameters << " tensors";
+  if (threads < 1 || threads > maxThreads)
     return emitError("a block has from 1 to ")
-           << mostThreads << " threads, not " << threads;
+           << maxThreads << " threads, not " << threads;
   if (static_cast<int64_t>(getSharedBytes()) < 0)
     return emitError("the shared memory cannot be negative");
   if (grid.empty() || grid.size() > 3)
     return emitError("the grid must have from 1 to 3 extents");
   for (auto [axis, blocks] : llvm::enumerate(grid))
     if (blocks.upperBound() < 0 ||
-        blocks.upperBound() > (axis == 0 ? mostBlocksAlongX : mostBlocks))
+        blocks.upperBound() > (axis == 0 ? maxBlocksAlongX : maxBlocks))
       return emitError("the grid ")
              << toString(grid) << " is outside CUDA's limits";
   return verifyCallee(*this, getCallee());

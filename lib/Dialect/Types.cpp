@@ -48,10 +48,10 @@ bool isSupportedElement(Type element) {
     return !integer.isSigned() &&
            (integer.isSignlessInteger(1) ||
             llvm::is_contained({8U, 16U, 32U, 64U}, integer.getWidth()));
-  return isNarrow(element) || element.isF32() || element.isF64();
+  return is16BitFloat(element) || element.isF32() || element.isF64();
 }
 
-bool isNarrow(Type element) { return element.isF16() || element.isBF16(); }
+bool is16BitFloat(Type element) { return element.isF16() || element.isBF16(); }
 
 int64_t byteWidth(Type element) {
   return llvm::divideCeil(element.getIntOrFloatBitWidth(), 8);
@@ -63,7 +63,7 @@ std::string sourceTypeName(Type element) {
   if (element.isInteger())
     return (element.isUnsignedInteger() ? "u" : "i") +
            std::to_string(element.getIntOrFloatBitWidth());
-  if (isNarrow(element))
+  if (is16BitFloat(element))
     return element.isF16() ? "f16" : "bf16";
   return element.isF32() ? "float" : "double";
 }

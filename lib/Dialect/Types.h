@@ -32,7 +32,7 @@ Expr byteCount(mlir::Value tensor);
 /// f16, bf16, f32, f64, i1, and signless or unsigned integers of 8 to 64 bits.
 bool isSupportedElement(mlir::Type element);
 /// f16 or bf16.
-bool isNarrow(mlir::Type element);
+bool is16BitFloat(mlir::Type element);
 int64_t byteWidth(mlir::Type element);
 /// As the source of a custom op spells it: `float`, `f16`, `u8`, `bool`...
 std::string sourceTypeName(mlir::Type element);

@@ -117,7 +117,7 @@ LogicalResult CastOp::verify() {
 LogicalResult BitcastOp::verify() {
   Type from = elementTypeOf(getInput()), to = elementTypeOf(*this);
   if (from.getIntOrFloatBitWidth() != to.getIntOrFloatBitWidth() ||
-      isNarrow(from) || isNarrow(to) || to.isInteger(1))
+      is16BitFloat(from) || is16BitFloat(to) || to.isInteger(1))
     return emitError("cannot read the bits of ") << from << " as " << to;
   return verifyShape(*this, shapeOf(getInput()));
 }
@@ -215,7 +215,7 @@ LogicalResult DequantizeOp::verify() {
   if (getBits() != 4 && getBits() != 8)
     return emitError("a code must have 4 or 8 bits");
   auto isReal = [](Value tensor) {
-    return elementTypeOf(tensor).isF32() || isNarrow(elementTypeOf(tensor));
+    return elementTypeOf(tensor).isF32() || is16BitFloat(elementTypeOf(tensor));
   };
   if (!elementTypeOf(getCodes()).isUnsignedInteger(8) || !isReal(getScales()) ||
       !isReal(getZeros()) || !isReal(*this))
@@ -264,7 +264,7 @@ static LogicalResult verifyContractionTypes(Operation *op) {
   Type result = elementTypeOf(op->getResult(0));
   if (lhs != rhs)
     return op->emitError("the element types differ: ") << lhs << " and " << rhs;
-  bool widens = (isNarrow(lhs) && result.isF32()) ||
+  bool widens = (is16BitFloat(lhs) && result.isF32()) ||
                 (lhs.isSignlessInteger(8) && result.isSignlessInteger(32));
   if (lhs.isInteger(1) || (result != lhs && !widens))
     return op->emitError("cannot contract ") << lhs << " into " << result;

@@ -51,10 +51,10 @@ static std::optional<Number> elementAt(ShapeFolder &folder, Value tensor,
 
 /// Of the last few axes that are longer than 1, from the last element on.
 static SmallVector<Index> cornersOf(ArrayRef<Expr> shape) {
-  constexpr size_t mostCorners = 16;
+  constexpr size_t maxCorners = 16;
   SmallVector<Index> corners{llvm::map_to_vector<4>(
       shape, [](const Expr &extent) { return extent - 1; })};
-  for (size_t axis = shape.size(); axis-- > 0 && corners.size() < mostCorners;)
+  for (size_t axis = shape.size(); axis-- > 0 && corners.size() < maxCorners;)
     if (shape[axis] != 1)
       for (size_t i : llvm::seq(corners.size()))
         corners.emplace_back(Index(corners[i]))[axis] = 0;

@@ -89,7 +89,7 @@ static Result fit(Result x, Type type) {
       return std::nullopt;
     std::optional<double> real = x->asReal();
     if (!real)
-      return isNarrow(type) ? std::nullopt : rounded(*x);
+      return is16BitFloat(type) ? std::nullopt : rounded(*x);
     if (x->error > 0)
       return std::nullopt;
     APFloat nearest(*real);
@@ -220,7 +220,7 @@ Result evaluateBinary(BinaryKind kind, Type element, const Number &a,
         onIntegers(kind, a.numerator, b.numerator, element.isInteger(1));
     return value ? fit(Number{*value}, element) : std::nullopt;
   }
-  if (isNarrow(element)) // Kernels would not round here.
+  if (is16BitFloat(element)) // Kernels would not round here.
     return std::nullopt;
   if (a.real && b.real)
     return fit(onReals(kind, *a.real, *b.real), element);
@@ -247,7 +247,7 @@ static Result onReal(UnaryKind kind, double x) {
 
 static Result evaluateUnary(UnaryKind kind, Type element, const Number &x) {
   if (x.real)
-    return isNarrow(element) ? std::nullopt : onReal(kind, *x.real);
+    return is16BitFloat(element) ? std::nullopt : onReal(kind, *x.real);
   if (!isModest(x.numerator))
     return std::nullopt;
   switch (kind) {
@@ -309,7 +309,7 @@ static Result evaluateCast(CastOp cast, const Number &x) {
   Type element = elementTypeOf(cast);
   if (element.isInteger(1))
     return evaluateCompare(CompareKind::Ne, x, Number{0});
-  if (cast.getRelaxed() && isNarrow(element))
+  if (cast.getRelaxed() && is16BitFloat(element))
     return std::nullopt;
   if (!element.isInteger() || (!x.real && x.denominator == 1))
     return fit(x, element);

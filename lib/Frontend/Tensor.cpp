@@ -362,7 +362,7 @@ Tensor Tensor::bitcast(Type element) const {
 }
 
 Tensor Tensor::widened() const {
-  return isNarrow(element()) ? convert(builder().getF32Type()) : *this;
+  return is16BitFloat(element()) ? convert(builder().getF32Type()) : *this;
 }
 
 //===----------------------------------------------------------------------===//

@@ -301,7 +301,7 @@ StringAttr CustomDefinition::Application::complete(
   std::string text;
   for (const auto &[name, type] : types)
     text += formatv("using {0} = {1};\n", name,
-                    definition.isElementwise() && isNarrow(type)
+                    definition.isElementwise() && is16BitFloat(type)
                         ? "float"
                         : sourceTypeName(type));
   return b.getStringAttr(text + declarations + *source);

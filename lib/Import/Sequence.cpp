@@ -26,11 +26,11 @@ Tensor Sequence::token() const {
 
 void Sequence::extend(const Tensor &run) {
   // Each token has a copy of the list, which must not take quadratic memory.
-  constexpr size_t mostRuns = 4096;
+  constexpr size_t maxRuns = 4096;
   require(run.element() == element, "a sequence of {0} cannot hold {1}",
           typeName(element), typeName(run.element()));
-  require(runs.size() < mostRuns,
-          "a sequence is over the limit of {0} separate tensors", mostRuns);
+  require(runs.size() < maxRuns,
+          "a sequence is over the limit of {0} separate tensors", maxRuns);
   if (run.extent(0) != 0)
     runs.push_back(run);
 }

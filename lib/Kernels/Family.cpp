@@ -15,7 +15,7 @@ using namespace mlir;
 namespace atlas {
 
 /// For a family whose candidates the one before it lists, among its own.
-static Schedules rankedWithTheLast(FusionOp, const Target &) { return {}; }
+static Schedules rankedWithTheLast(FusionOp, const Device &) { return {}; }
 
 /// In order of preference. The loop takes any fusion without a reduction.
 static constexpr std::array families{
@@ -57,7 +57,7 @@ bool isFamily(StringRef name) {
   return llvm::any_of(families, isNamed) || llvm::any_of(ownFamilies, isNamed);
 }
 
-Schedules candidateSchedules(FusionOp fusion, const Target &target) {
+Schedules candidateSchedules(FusionOp fusion, const Device &target) {
   // The other families know of one domain alone.
   if (isChain(fusion))
     return rowChainSchedules(fusion, target);

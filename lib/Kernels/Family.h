@@ -31,14 +31,14 @@ struct ExtraMemory {
 struct Family {
   llvm::StringRef name;
   /// Empty where the family doesn't apply.
-  Schedules (*candidates)(FusionOp, const Target &);
+  Schedules (*candidates)(FusionOp, const Device &);
   /// Null if no schedule needs any.
   ExtraMemory (*extraMemory)(FusionOp, ScheduleAttr) = nullptr;
 };
 
 bool isFamily(llvm::StringRef name);
 /// Every family's candidates, the preferred family's first.
-Schedules candidateSchedules(FusionOp fusion, const Target &target);
+Schedules candidateSchedules(FusionOp fusion, const Device &target);
 /// The memory that the fusion's own schedule needs.
 ExtraMemory extraMemory(FusionOp fusion);
 
@@ -53,36 +53,36 @@ std::string fingerprint(FusionOp fusion,
 
 /// Whether the kernel is as well off computing this operand's elements as it
 /// reads them (a prologue) as it would be with the operand stored first.
-bool absorbsComputation(mlir::OpOperand &operand, const Target &target);
+bool absorbsComputation(mlir::OpOperand &operand, const Device &target);
 
 /// Whether the kernel reads this operand, a chain of views of a stored tensor,
 /// at full speed. If not, fusion stores a dense copy.
-bool readsInPlace(mlir::OpOperand &operand, const Target &target);
+bool readsInPlace(mlir::OpOperand &operand, const Device &target);
 
 /// Whether this operand is a concatenation of views of stored tensors, which
 /// the kernel reads where they are.
-bool readsPieces(mlir::OpOperand &operand, const Target &target);
+bool readsPieces(mlir::OpOperand &operand, const Device &target);
 
 //===----------------------------------------------------------------------===//
 // The families, a file each
 //===----------------------------------------------------------------------===//
 
-Schedules depthwiseSchedules(FusionOp fusion, const Target &target);
-Schedules skinnySchedules(FusionOp fusion, const Target &target);
-Schedules wgmmaSchedules(FusionOp fusion, const Target &target);
-Schedules mmaSchedules(FusionOp fusion, const Target &target);
-Schedules fmaSchedules(FusionOp fusion, const Target &target);
-Schedules reductionSchedules(FusionOp fusion, const Target &target);
-Schedules transposeSchedules(FusionOp fusion, const Target &target);
-Schedules loopSchedules(FusionOp fusion, const Target &target);
+Schedules depthwiseSchedules(FusionOp fusion, const Device &target);
+Schedules skinnySchedules(FusionOp fusion, const Device &target);
+Schedules wgmmaSchedules(FusionOp fusion, const Device &target);
+Schedules mmaSchedules(FusionOp fusion, const Device &target);
+Schedules fmaSchedules(FusionOp fusion, const Device &target);
+Schedules reductionSchedules(FusionOp fusion, const Device &target);
+Schedules transposeSchedules(FusionOp fusion, const Device &target);
+Schedules loopSchedules(FusionOp fusion, const Device &target);
 
-Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target);
-Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target);
-Schedules cpuWinogradSchedules(FusionOp fusion, const Target &target);
-Schedules cpuDotSchedules(FusionOp fusion, const Target &target);
-Schedules cpuProductSchedules(FusionOp fusion, const Target &target);
-Schedules cpuReductionSchedules(FusionOp fusion, const Target &target);
-Schedules cpuLoopSchedules(FusionOp fusion, const Target &target);
+Schedules cpuAttentionSchedules(FusionOp fusion, const Device &target);
+Schedules cpuDepthwiseSchedules(FusionOp fusion, const Device &target);
+Schedules cpuWinogradSchedules(FusionOp fusion, const Device &target);
+Schedules cpuDotSchedules(FusionOp fusion, const Device &target);
+Schedules cpuProductSchedules(FusionOp fusion, const Device &target);
+Schedules cpuReductionSchedules(FusionOp fusion, const Device &target);
+Schedules cpuLoopSchedules(FusionOp fusion, const Device &target);
 
 /// The most elements, a power of two, that one thread should move together:
 /// they divide `extent`, and make at most 16 bytes of the narrowest large

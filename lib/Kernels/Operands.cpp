@@ -9,7 +9,7 @@ using namespace mlir;
 
 namespace atlas {
 
-bool absorbsComputation(OpOperand &operand, const Target &target) {
+bool absorbsComputation(OpOperand &operand, const Device &target) {
   if (isa<AttentionOp>(operand.getOwner()) && !target.isCpu())
     return attentionAbsorbsComputation(operand);
   if (widensInKernel(operand, target))
@@ -35,23 +35,23 @@ static bool isStrided(Value value, size_t dense) {
 
 /// Whether a large contraction on tensor cores would read this operand in small
 /// pieces, where it could read a dense copy in whole ones.
-static bool gainsFromCopy(OpOperand &operand, const Target &target) {
-  constexpr int64_t fewestProducts = 1 << 27, accessBytes = 16;
+static bool gainsFromCopy(OpOperand &operand, const Device &target) {
+  constexpr int64_t minProducts = 1 << 27, accessBytes = 16;
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
   if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c) ||
-      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts)
+      (c->tiles(1, 1) * c->depth()).upperBound() < minProducts)
     return false;
   Side side = operand.getOperandNumber() == 0 ? Side::A : Side::B;
   VectorAccess access = c->access(side);
   int64_t whole = accessBytes / c->elementBytes();
   // Only narrow types are transposed on their way to the tensor cores.
   bool isTransposedTf32 =
-      side == Side::A && access.axis != Axis::K && !isNarrow(c->element());
+      side == Side::A && access.axis != Axis::K && !is16BitFloat(c->element());
   return (access.width < whole || isTransposedTf32) &&
          shapeOf(operand.get()).back().isMultipleOf(whole);
 }
 
-bool readsPieces(OpOperand &operand, const Target &target) {
+bool readsPieces(OpOperand &operand, const Device &target) {
   if (!target.isHopper() || !isa<MatmulOp>(operand.getOwner()) ||
       operand.getOperandNumber() != 0 ||
       !operand.get().getDefiningOp<ConcatOp>() || !operand.get().hasOneUse())
@@ -63,7 +63,7 @@ bool readsPieces(OpOperand &operand, const Target &target) {
   return layouts && layouts->a.size() > 1;
 }
 
-bool readsInPlace(OpOperand &operand, const Target &target) {
+bool readsInPlace(OpOperand &operand, const Device &target) {
   if (isa<AttentionOp>(operand.getOwner()))
     return attentionReadsInPlace(operand);
   // Such as weights that were packed in panels.

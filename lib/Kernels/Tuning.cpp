@@ -52,7 +52,7 @@ bool matchesSchedule(ScheduleAttr schedule, ScheduleAttr partial) {
          });
 }
 
-static std::pair<std::string, std::string> keyOf(const Target &target,
+static std::pair<std::string, std::string> keyOf(const Device &target,
                                                  FusionOp fusion) {
   // These are about bad data and rounding, and don't bear on which schedule is
   // the fastest.
@@ -104,13 +104,13 @@ std::string TuningFile::text() const {
   return llvm::formatv("{0:2}\n", json::Value(std::move(root)));
 }
 
-StringRef TuningFile::lookup(const Target &target, FusionOp fusion) const {
+StringRef TuningFile::lookup(const Device &target, FusionOp fusion) const {
   auto found = schedules.empty() ? schedules.end()
                                  : schedules.find(keyOf(target, fusion));
   return found == schedules.end() ? StringRef() : found->second;
 }
 
-void TuningFile::record(const Target &target, FusionOp fusion) {
+void TuningFile::record(const Device &target, FusionOp fusion) {
   schedules[keyOf(target, fusion)] = formatSchedule(fusion.getScheduleAttr());
 }
 

@@ -36,9 +36,9 @@ public:
   std::string text() const;
 
   /// The schedule as text; empty if there is no entry.
-  llvm::StringRef lookup(const Target &target, FusionOp fusion) const;
+  llvm::StringRef lookup(const Device &target, FusionOp fusion) const;
   /// Enters the fusion's own schedule.
-  void record(const Target &target, FusionOp fusion);
+  void record(const Device &target, FusionOp fusion);
 
 private:
   /// By target and hash.

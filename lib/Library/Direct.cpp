@@ -8,7 +8,7 @@ namespace atlas::builder {
 
 /// The compiler fuses the two products for up to this many dimensions and
 /// columns, if no extent can be zero.
-constexpr int64_t mostFused = 256;
+constexpr int64_t maxFused = 256;
 
 /// Past this, the squares of the distances that matter could overflow float32.
 constexpr double hugeBandwidth = 1e12;
@@ -20,7 +20,7 @@ static bool needsWiderType(const Problem &problem, const Tensor &points,
   if (beforeCast(points).type() == type)
     return false;
   std::optional<PointSet> known = PointSet::read(points);
-  double negligible = result.isNarrow() ? 0x1p-10 : 1e-5;
+  double negligible = result.is16BitFloat() ? 0x1p-10 : 1e-5;
   return known &&
          known->roundingError(type) > negligible * problem.kernel.bandwidth;
 }
@@ -50,7 +50,7 @@ Distances chooseDistances(const Problem &problem, const Tensor &sources) {
     return Distances::Differences;
   if (request.has("exact"))
     return request.flag("exact") ? Distances::Differences : Distances::Products;
-  if (!sources.type().isNarrow())
+  if (!sources.type().is16BitFloat())
     return Distances::Differences;
 
   // The products of narrow floats are exact, but their sums, of up to 4 |x|^2,
@@ -86,13 +86,13 @@ struct KernelMatrix {
 /// Stores the matrix for one band of sources at a time.
 static Tensor directInBands(const KernelMatrix &matrix, const Tensor &targets,
                             const Tensor &sources, const Tensor &values) {
-  constexpr int64_t mostInBand = 1024, mostBands = 1024;
+  constexpr int64_t maxInBand = 1024, maxBands = 1024;
   const Size &count = sources.extent(0);
   int64_t bands =
-      std::max<int64_t>(llvm::divideCeilSigned(count.max(), mostInBand), 1);
-  require(bands <= mostBands,
+      std::max<int64_t>(llvm::divideCeilSigned(count.max(), maxInBand), 1);
+  require(bands <= maxBands,
           "a matrix that is stored in bands takes up to {0} sources, not {1}",
-          mostBands * mostInBand, count.max());
+          maxBands * maxInBand, count.max());
   // Each source travels with its values. Otherwise products with other values
   // would share every band of the matrix, and so keep it whole. Those that fill
   // up the last bands have values of zero.
@@ -123,8 +123,8 @@ static Tensor directFused(KernelMatrix matrix, const Tensor &targets,
     matrix.gain = 0x1p15;
   Tensor entries = matrix(targets, sources);
   Tensors parts;
-  for (int64_t first = 0; first < values.extent(1).max(); first += mostFused) {
-    Tensor part = values.slice(1, first, first + mostFused);
+  for (int64_t first = 0; first < values.extent(1).max(); first += maxFused) {
+    Tensor part = values.slice(1, first, first + maxFused);
     parts.push_back(matrix.gain == 1
                         ? matmul(entries, part)
                         : (wideProduct(entries, part) * (1 / matrix.gain))
@@ -137,8 +137,8 @@ Tensor direct(const Problem &problem, Tensor sources, const Tensor &values,
               Distances distances) {
   Tensor targets = problem.points;
   const Size &columns = values.extent(1);
-  bool fuses = problem.dimensions <= mostFused &&
-               (columns.max() <= mostFused || columns.isFixed()) &&
+  bool fuses = problem.dimensions <= maxFused &&
+               (columns.max() <= maxFused || columns.isFixed()) &&
                std::min({targets.extent(0).min(), sources.extent(0).min(),
                          columns.min()}) > 0;
 
@@ -149,7 +149,7 @@ Tensor direct(const Problem &problem, Tensor sources, const Tensor &values,
       type = wideType(type);
     for (Tensor *points : {&targets, &sources})
       while (needsWiderType(problem, *points, type, values.type()))
-        type = type.isNarrow() ? float32 : float64;
+        type = type.is16BitFloat() ? float32 : float64;
   }
   if (type != values.type())
     for (Tensor *points : {&targets, &sources})
@@ -157,14 +157,14 @@ Tensor direct(const Problem &problem, Tensor sources, const Tensor &values,
           (PointSet::read(*points) ? beforeCast(*points) : *points).cast(type);
 
   KernelMatrix matrix{problem.kernel, distances};
-  if (matrix.kernel.bandwidth > hugeBandwidth && !type.isNarrow()) {
+  if (matrix.kernel.bandwidth > hugeBandwidth && !type.is16BitFloat()) {
     double shrink = std::ldexp(1, -std::ilogb(matrix.kernel.bandwidth));
     matrix.kernel.bandwidth *= shrink;
     targets = targets * shrink;
     sources = sources * shrink;
   }
   // The products may round their operands, which loses least near the origin.
-  if (distances == Distances::Products && !type.isNarrow()) {
+  if (distances == Distances::Products && !type.is16BitFloat()) {
     Tensor centre = sources.mean({0});
     targets = targets - centre;
     sources = sources - centre;

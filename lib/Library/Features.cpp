@@ -32,15 +32,15 @@ Tensor powerSum(const Tensor &x, int64_t degree,
 /// whose positions never decrease. Counting through those lists gives the
 /// monomials by degree, and then in lexicographic order.
 static Tensor monomials(const Tensor &x, llvm::ArrayRef<double> coefficients) {
-  constexpr size_t mostMonomials = 1 << 22;
+  constexpr size_t maxMonomials = 1 << 22;
   int64_t width = fixed(x.extent(-1), "the number of features");
   size_t degree = coefficients.size() - 1;
   std::vector<std::vector<int32_t>> tables(degree);
   std::vector<double> scales;
   for (std::vector<int32_t> factors(degree);;) {
-    require(scales.size() < mostMonomials,
+    require(scales.size() < maxMonomials,
             "{0} features have over {1} monomials of degree {2}", width,
-            mostMonomials, degree);
+            maxMonomials, degree);
     for (auto [table, factor] : llvm::zip_equal(tables, factors))
       table.push_back(factor);
     scales.push_back(coefficients[degree - llvm::count(factors, 0)]);

@@ -154,9 +154,9 @@ std::vector<double> spacingOf(const Request &request) {
 
 static std::vector<Axis> readAxes(const Request &request, const Tensor &values,
                                   std::vector<double> spacings) {
-  constexpr double mostBins = 1 << 30;
+  constexpr double maxBins = 1 << 30;
   int64_t rank = values.rank() - 1;
-  require(rank >= 1 && std::cmp_less_equal(rank, Grid::mostAxes),
+  require(rank >= 1 && std::cmp_less_equal(rank, Grid::maxAxes),
           "the values must have 1 to 3 axes for the grid, and one more");
   if (spacings.size() == 1)
     spacings.resize(rank, spacings[0]);
@@ -173,7 +173,7 @@ static std::vector<Axis> readAxes(const Request &request, const Tensor &values,
                     spacings[axis], request.flag("periodic")});
     bins *= static_cast<double>(axes.back().length());
   }
-  require(bins <= mostBins, "the padded grid has over 2^30 points");
+  require(bins <= maxBins, "the padded grid has over 2^30 points");
   return axes;
 }
 

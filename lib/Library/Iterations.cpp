@@ -6,7 +6,7 @@
 
 namespace atlas::builder {
 
-constexpr int64_t mostSteps = 256;
+constexpr int64_t maxSteps = 256;
 
 static Tensor frobeniusNorm(const Tensor &matrix, bool keepAxes) {
   Tensor wide = widened(matrix);
@@ -37,7 +37,7 @@ Tensor orthogonalized(const Tensor &matrix, int64_t steps, Type operands) {
 
 static Tensors orthogonalize(Request &request) {
   Tensor matrix = request.floats(0, "matrix", 2);
-  return {orthogonalized(matrix, request.integer("steps", 0, mostSteps, 5),
+  return {orthogonalized(matrix, request.integer("steps", 0, maxSteps, 5),
                          request.floatType("operands", matrix.type()))};
 }
 
@@ -73,7 +73,7 @@ static Tensors inverse(Request &request) {
       static_cast<double>(std::max<int64_t>(matrix.extent(-1).max(), 1));
   double enough = std::ceil(2 * std::log2(condition) + std::log2(order)) + 2;
   int64_t steps = request.integer(
-      "steps", 0, mostSteps, std::min(static_cast<int64_t>(enough), mostSteps));
+      "steps", 0, maxSteps, std::min(static_cast<int64_t>(enough), maxSteps));
   request.choices["steps"] = std::to_string(steps);
 
   auto largestSum = [&](int64_t axis) {

@@ -62,11 +62,11 @@ Clock::Clock(const Problem &problem, const Tensor &values)
     : problem(problem), n(problem.count()),
       products(2 * static_cast<double>(problem.dimensions +
                                        values.extent(1).max())) {
-  const Target &target = *problem.target;
+  const Device &target = *problem.target;
   plainRate = target.isCpu()
                   ? 1e11
                   : 2e11 * static_cast<double>(target.multiprocessors);
-  productRate = values.type().isNarrow()
+  productRate = values.type().is16BitFloat()
                     ? std::max(target.tensorFlopsPerSecond / 2, plainRate)
                     : plainRate;
 }

@@ -56,11 +56,11 @@ Problem::Problem(const Request &request, Tensor given)
       kernel(request) {
   // A card that the compiler doesn't know is like the last one before it.
   std::string name = request.text("target", "sm_80");
-  target = Target::lookup(name);
+  target = Device::lookup(name);
   llvm::StringRef digits = name;
   if (int capability = 0; !target && digits.consume_front("sm_") &&
                           llvm::to_integer(digits, capability))
-    for (const Target &known : Target::all())
+    for (const Device &known : Device::all())
       if (!known.isCpu() && known.capability <= capability)
         target = &known;
   require(target != nullptr, "its target '{0}' is neither cpu nor sm_NN", name);

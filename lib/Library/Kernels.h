@@ -6,7 +6,7 @@
 #include "lib/Library/Library.h"
 
 namespace atlas {
-struct Target;
+struct Device;
 } // namespace atlas
 
 namespace atlas::builder {
@@ -48,7 +48,7 @@ struct Problem {
   Tensor points;
   int64_t dimensions;
   RadialKernel kernel;
-  const Target *target = nullptr;
+  const Device *target = nullptr;
 };
 
 /// The input at `position`, which has a row for each of `sources`.
@@ -91,7 +91,7 @@ Tensor nystrom(const Problem &problem, const Tensor &given,
 //===----------------------------------------------------------------------===//
 
 struct Grid {
-  static constexpr size_t mostAxes = 3;
+  static constexpr size_t maxAxes = 3;
   /// That of transforms in float32.
   static constexpr double error = 0x1p-22;
 

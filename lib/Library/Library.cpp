@@ -13,16 +13,16 @@ using llvm::StringRef;
 
 namespace atlas::builder {
 
-Tensor Request::floats(size_t position, StringRef what, int64_t fewestAxes,
-                       int64_t mostAxes) const {
+Tensor Request::floats(size_t position, StringRef what, int64_t minAxes,
+                       int64_t maxAxes) const {
   require(hasInput(position), "it needs the {0}", what);
   Tensor tensor = anyInput(position);
   require(tensor.type().isFloat(), "the {0} must be floats, not {1}", what,
           tensor.type().name);
-  require(tensor.rank() >= fewestAxes && tensor.rank() <= mostAxes,
+  require(tensor.rank() >= minAxes && tensor.rank() <= maxAxes,
           "the {0} cannot have the shape {1}: it takes {2} axes{3}", what,
-          describe(tensor.shape()), fewestAxes,
-          mostAxes > fewestAxes ? " or more" : "");
+          describe(tensor.shape()), minAxes,
+          maxAxes > minAxes ? " or more" : "");
   return tensor;
 }
 

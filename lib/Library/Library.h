@@ -27,9 +27,9 @@ public:
     return position < inputs.size() && inputs[position] != ATLAS_NO_VALUE;
   }
   Tensor anyInput(size_t position) const { return {graph, inputs[position]}; }
-  /// An input of floats, with at least `fewestAxes` axes. `what` names it.
-  Tensor floats(size_t position, llvm::StringRef what, int64_t fewestAxes,
-                int64_t mostAxes = std::numeric_limits<int64_t>::max()) const;
+  /// An input of floats, with at least `minAxes` axes. `what` names it.
+  Tensor floats(size_t position, llvm::StringRef what, int64_t minAxes,
+                int64_t maxAxes = std::numeric_limits<int64_t>::max()) const;
   /// A count of things that fit in memory.
   int64_t count(llvm::StringRef name,
                 std::optional<int64_t> fallback = {}) const {
@@ -68,7 +68,7 @@ int64_t fixed(const Size &size, llvm::StringRef what);
 void requireShape(const Tensor &tensor, const Shape &shape,
                   llvm::StringRef what);
 
-inline Type wideType(Type type) { return type.isNarrow() ? float32 : type; }
+inline Type wideType(Type type) { return type.is16BitFloat() ? float32 : type; }
 inline Tensor widened(const Tensor &x) { return x.convert(wideType(x.type())); }
 /// A product whose sums are not rounded to a narrow type.
 inline Tensor wideProduct(const Tensor &a, const Tensor &b) {

@@ -51,8 +51,8 @@ static Tensors classifier(Request &request) {
 static Tensor positionCodes(const GraphBuilder &graph, const Size &length,
                             int64_t width) {
   constexpr double longestPeriod = 10000;
-  constexpr int64_t mostCodes = 1 << 28;
-  require(length.max() <= mostCodes / width,
+  constexpr int64_t maxCodes = 1 << 28;
+  require(length.max() <= maxCodes / width,
           "{0} positions of width {1} are too many", length.max(), width);
   std::vector<double> codes;
   for (int64_t position : llvm::seq(length.max()))
@@ -192,13 +192,13 @@ static Tensors featurePyramid(Request &request) {
 }
 
 std::vector<LibraryGraph> modelGraphs() {
-  constexpr size_t mostLevels = 32;
+  constexpr size_t maxLevels = 32;
   return {
       {{"classifier", 1, 1, "widths logits prefix seed"}, classifier},
       {{"transformer", 1, 1,
         "vocabulary width heads hidden layers causal logits type prefix seed"},
        transformer},
-      {{"feature_pyramid", 1, mostLevels,
+      {{"feature_pyramid", 1, maxLevels,
         "channels activation slope upsample prefix seed"},
        featurePyramid},
   };

@@ -117,7 +117,7 @@ std::optional<Grid> PointSet::findGrid() const {
             dot(step, step)))
         break;
     }
-    if (count % (stride * extent) != 0 || steps.size() == Grid::mostAxes)
+    if (count % (stride * extent) != 0 || steps.size() == Grid::maxAxes)
       return std::nullopt;
     // The ends give the step best. Any slant to the earlier axes is taken out,
     // and so shows in the points' misses.
@@ -138,11 +138,11 @@ std::optional<Grid> PointSet::findGrid() const {
 
   // A point may miss by its own rounding and by that of the FFT's float32, but
   // by no more than a small part of a step.
-  constexpr double mostOfAStep = 1e-3;
+  constexpr double maxOfAStep = 1e-3;
   double diagonal = std::sqrt(squaredDistance(at(count - 1), origin));
   double reach = std::sqrt(dot(origin, origin)) + diagonal;
   double slack = std::min(2 * epsilon * reach + Grid::error * diagonal,
-                          mostOfAStep * *llvm::min_element(grid.spacing));
+                          maxOfAStep * *llvm::min_element(grid.spacing));
   for (int64_t row : llvm::seq(count)) {
     Point ideal = origin;
     for (int64_t rest = row;
@@ -164,8 +164,8 @@ std::optional<Grid> PointSet::findGrid() const {
 // Errors
 //===----------------------------------------------------------------------===//
 
-constexpr size_t fewestProbes = 32;
-constexpr int64_t mostProbes = 512;
+constexpr size_t minProbes = 32;
+constexpr int64_t maxProbes = 512;
 
 auto PointSet::probes(llvm::ArrayRef<int64_t> excluded) const
     -> std::vector<Point> {
@@ -173,7 +173,7 @@ auto PointSet::probes(llvm::ArrayRef<int64_t> excluded) const
   std::vector<Point> points;
   for (int64_t row :
        Random(~uint64_t(0))
-           .pick(std::min(count, mostProbes + std::ssize(excluded)), count))
+           .pick(std::min(count, maxProbes + std::ssize(excluded)), count))
     if (!skipped.contains(row))
       points.push_back(at(row));
   return points;
@@ -184,7 +184,7 @@ auto PointSet::probes(llvm::ArrayRef<int64_t> excluded) const
 static std::optional<double>
 matrixError(const Problem &problem, const std::vector<Vector> &probes,
             llvm::function_ref<double(size_t, size_t, double)> miss) {
-  if (probes.size() < fewestProbes)
+  if (probes.size() < minProbes)
     return std::nullopt;
   // What an entry off the diagonal stands for, beside one on it.
   double weight =
@@ -212,12 +212,12 @@ PointSet::randomFeatureError(const Problem &problem) const {
 /// of two points' features: L^-1 times their kernel with each landmark.
 std::optional<double> PointSet::nystromError(const Problem &problem) const {
   // Past this many, the first give an error that the rest can only lower.
-  constexpr size_t mostLandmarks = 1024;
+  constexpr size_t maxLandmarks = 1024;
   if (problem.landmarkCount() > count)
     return std::nullopt;
   std::vector<int64_t> rows =
       Random(problem.request.seed()).pick(problem.landmarkCount(), count);
-  rows.resize(std::min(rows.size(), mostLandmarks));
+  rows.resize(std::min(rows.size(), maxLandmarks));
 
   std::vector<Point> landmarks;
   std::vector<Vector> factor;

@@ -27,7 +27,7 @@ Shape extentsOf(const Part &part) {
       part, [](const AxisRange &range) { return range.extent; });
 }
 
-static int64_t mostElements(const Part &part) {
+static int64_t maxElements(const Part &part) {
   return product(extentsOf(part)).upperBound();
 }
 
@@ -155,7 +155,7 @@ static std::optional<Part> united(const Part &a, const Part &b) {
       return std::nullopt;
     both.push_back(x == y ? x : AxisRange{start, end - start});
   }
-  if (mostElements(both) - mostElements(a) > mostElements(b))
+  if (maxElements(both) - maxElements(a) > maxElements(b))
     return std::nullopt;
   return both;
 }
@@ -185,7 +185,7 @@ static void addPart(Parts &parts, const Part &part) {
 
 /// None if some user needs all of `value`.
 std::optional<Parts> SliceHoister::wantedOf(Value value) const {
-  constexpr size_t mostParts = 4;
+  constexpr size_t maxParts = 4;
   Parts parts;
   for (OpOperand &use : value.getUses()) {
     if (auto cut = pieces.find(use.getOwner()); cut != pieces.end())
@@ -195,7 +195,7 @@ std::optional<Parts> SliceHoister::wantedOf(Value value) const {
       addPart(parts, partOf(slice));
     else
       return std::nullopt;
-    if (parts.size() > mostParts)
+    if (parts.size() > maxParts)
       return std::nullopt;
   }
   return parts;
@@ -212,7 +212,7 @@ void SliceHoister::tryCut(Operation *op, bool cutsColumns) {
   int64_t allowance = elementCount(result).upperBound() / 2;
   for (const Part &part : *parts) {
     found.push_back({part, partsBehind(op, part)});
-    allowance -= mostElements(part);
+    allowance -= maxElements(part);
     if (found.back().operands.empty() || allowance < 0 ||
         (!cutsColumns && isa<MatmulOp>(op) &&
          part.back() != wholeOf(result).back()))

@@ -29,7 +29,7 @@ struct PipelineOptions {
 };
 
 /// A named run of passes on a `func.func`.
-struct Stage {
+struct PipelinePhase {
   llvm::StringRef name;
   /// The stages before the first that depends on the target are run once for
   /// all GPUs, and once for all CPUs.
@@ -38,10 +38,10 @@ struct Stage {
 };
 
 /// The whole pipeline, in order.
-llvm::ArrayRef<Stage> pipelineStages();
+llvm::ArrayRef<PipelinePhase> pipelinePhases();
 
 /// Adds one of those, for a function that may have control flow.
-void addStage(mlir::OpPassManager &passes, const Stage &stage,
+void addPhase(mlir::OpPassManager &passes, const PipelinePhase &phase,
               const PipelineOptions &options);
 
 /// Registers each pass, and all of them as `atlas-pipeline`.
@@ -53,7 +53,7 @@ void addRecognition(mlir::OpPassManager &passes);
 
 /// The target that a pass's option names. If there is none, reports that at
 /// `op` and returns null.
-const Target *findTarget(mlir::Operation *op, llvm::StringRef name);
+const Device *findDevice(mlir::Operation *op, llvm::StringRef name);
 
 } // namespace atlas
 

@@ -147,7 +147,7 @@ namespace atlas {
 
 FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
                                      ArrayRef<std::string> names,
-                                     const Target &target, bool checked) {
+                                     const Device &target, bool checked) {
   const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   CpuProgram program;
   if (fusions.empty())

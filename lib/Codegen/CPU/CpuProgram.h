@@ -33,7 +33,7 @@ struct CpuProgram {
 /// Compiles a kernel for each of the scheduled `fusions`, called by `names`.
 mlir::FailureOr<CpuProgram> emitCpuProgram(llvm::ArrayRef<FusionOp> fusions,
                                            llvm::ArrayRef<std::string> names,
-                                           const Target &target, bool checked);
+                                           const Device &target, bool checked);
 
 namespace cpu {
 /// Loads the dialects that emitCpuProgram needs. Constant folding calls that

@@ -201,8 +201,8 @@ Value Approximator::exp(Value x) {
 }
 
 Value Approximator::decay(Value x) {
-  constexpr float leastNormal = -87;
-  return select(below(x, leastNormal), real(0), boundedExp(x));
+  constexpr float minNormal = -87;
+  return select(below(x, minNormal), real(0), boundedExp(x));
 }
 
 Value Approximator::expm1(Value x) {

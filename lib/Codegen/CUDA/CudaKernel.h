@@ -23,7 +23,7 @@ struct CudaKernel : KernelInterface {
 
 /// The kernel for a scheduled fusion. `checked` asserts every index.
 CudaKernel emitCudaKernel(FusionOp fusion, llvm::StringRef name,
-                          const Target &target, bool checked);
+                          const Device &target, bool checked);
 
 /// A .cuh file of lib/.
 struct DeviceHeader {

@@ -24,7 +24,7 @@ static std::string dimensionName(const Expr &dimension, size_t position) {
 }
 
 KernelWriter::KernelWriter(FusionOp fusion, StringRef name,
-                           const Target &target, bool checked, bool wideIndex)
+                           const Device &target, bool checked, bool wideIndex)
     : source(fusion), device(target), checked(checked), wideIndex(wideIndex),
       headers{"math.cuh"} {
   kernel.name = name;
@@ -308,13 +308,13 @@ std::string KernelWriter::addPart(FusionOp part, StringRef name,
 }
 
 std::string KernelWriter::prefetchSmallConstants() const {
-  constexpr int64_t mostBytes = 32 << 10, unit = 16;
+  constexpr int64_t maxBytes = 32 << 10, unit = 16;
   FusionOp op = source;
   std::string text;
   for (BlockArgument input : op.getBody()->getArguments()) {
     int64_t bytes = byteCount(input).upperBound() / unit * unit;
     if (device.capability >= 90 && op.isConstant(input) && bytes > 0 &&
-        bytes <= mostBytes)
+        bytes <= maxBytes)
       text += formatv("  prefetchConstant({0}, {1});\n",
                       environment[input.getArgNumber()], bytes);
   }
@@ -339,8 +339,8 @@ CudaKernel KernelWriter::finish(const LaunchShape &launch) {
     os << defineStruct("Op") << '\n';
 
   os << "extern \"C\" __global__ void __launch_bounds__(" << launch.threads;
-  if (launch.leastBlocks > 0)
-    os << ", " << launch.leastBlocks;
+  if (launch.minBlocks > 0)
+    os << ", " << launch.minBlocks;
   os << ")\n"
      << kernel.name << "(\n    " << llvm::join(parameters, ",\n    ")
      << ") {\n";

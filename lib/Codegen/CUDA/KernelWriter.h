@@ -72,7 +72,7 @@ struct LaunchShape {
   int64_t sharedBytes = 0;
   int64_t cluster = 1;
   /// The second argument of `__launch_bounds__`; 0 leaves it out.
-  int64_t leastBlocks = 0;
+  int64_t minBlocks = 0;
   /// See CudaKernel.
   int64_t persistentBlocks = 0;
   mlir::Type tensorCoreType = {};
@@ -80,7 +80,7 @@ struct LaunchShape {
 
 class KernelWriter {
 public:
-  KernelWriter(FusionOp fusion, llvm::StringRef name, const Target &target,
+  KernelWriter(FusionOp fusion, llvm::StringRef name, const Device &target,
                bool checked, bool wideIndex);
 
   /// Whether the code so far may overflow `Index`, and needs a wide one.
@@ -88,7 +88,7 @@ public:
 
   FusionOp fusion() const { return source; }
   ScheduleAttr schedule() const { return fusion().getScheduleAttr(); }
-  const Target &target() const { return device; }
+  const Device &target() const { return device; }
 
   /// The CUDA spelling of a tensor's element when stored: `f16`, `float`...
   static std::string typeName(mlir::Type element);
@@ -152,7 +152,7 @@ private:
   std::string declareEnvironment(unsigned position, bool asParameter) const;
 
   FusionOp source;
-  const Target &device;
+  const Device &device;
   bool checked, wideIndex, exceedsInt32 = false;
   CudaKernel kernel;
   llvm::SmallVector<std::string> environment, headers, extraParameters;

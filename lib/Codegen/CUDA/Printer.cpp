@@ -33,7 +33,7 @@ std::string cudaType(Type type) {
     return type.isInteger(1)
                ? "bool"
                : "i" + std::to_string(type.getIntOrFloatBitWidth());
-  if (isNarrow(type))
+  if (is16BitFloat(type))
     return type.isF16() ? "f16" : "bf16";
   return type.isF32() ? "float" : "double";
 }

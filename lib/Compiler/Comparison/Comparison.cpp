@@ -134,7 +134,7 @@ static FloatType coarsestType(func::FuncOp function) {
   function.walk([&](Operation *op) {
     for (Value operand : op->getOperands()) {
       Type element = elementTypeOf(operand);
-      if (!coarsest.isBF16() && (isNarrow(element) || op->hasAttr("tf32")))
+      if (!coarsest.isBF16() && (is16BitFloat(element) || op->hasAttr("tf32")))
         coarsest = element.isBF16() ? types.getBF16Type() : types.getF16Type();
     }
   });
@@ -157,8 +157,8 @@ static FailureOr<Variant> compileStrictly(OwningOpRef<func::FuncOp> function) {
   if (llvm::none_of(llvm::make_pointer_range(variant.function->getOps()),
                     isControl))
     passes.addPass(createPrecisionPass({"fp32"}));
-  for (const Stage &stage : pipelineStages())
-    addStage(passes, stage, {variant.target->name.str(), "fp32"});
+  for (const PipelinePhase &phase : pipelinePhases())
+    addPhase(passes, phase, {variant.target->name.str(), "fp32"});
   if (failed(passes.run(*variant.function)) ||
       failed(emitKernels(variant, /*checked=*/false)))
     return failure();
@@ -186,11 +186,11 @@ static void keepPlanFor(Variant &variant, const Limits &sizes) {
 /// The root mean square of the relative errors that rounding gives a weight's
 /// elements. A few large ones would hide the rest from a norm.
 static double roundingError(ConstantOp weight, FloatType narrow) {
-  constexpr int64_t mostSamples = 4096;
+  constexpr int64_t maxSamples = 4096;
   ConstantData data(weight);
   double squares = 0, count = 0;
   // The step is odd, so as not to keep to a few columns.
-  for (int64_t i = 0; i < data.size(); i += data.size() / mostSamples | 1) {
+  for (int64_t i = 0; i < data.size(); i += data.size() / maxSamples | 1) {
     double exact = data.asDouble(i);
     if (exact == 0 || !std::isfinite(exact))
       continue;
@@ -207,7 +207,7 @@ static std::optional<Finding> checkWeights(func::FuncOp imported,
                                            FloatType narrow, double tolerance) {
   DenseSet<StringRef> narrowed;
   compiled.walk([&](Operation *op) {
-    if (isAnchor(op) && isNarrow(elementTypeOf(op->getOperand(1))))
+    if (isAnchor(op) && is16BitFloat(elementTypeOf(op->getOperand(1))))
       narrowed.insert_range(nodeNames(op->getLoc()));
   });
   for (Operation &op : imported.getOps()) {
@@ -329,8 +329,8 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
   return success(report.agrees());
 }
 
-const Target *chooseComparedTarget(const Options &options) {
-  for (const Target *target : options.targets)
+const Device *chooseComparedTarget(const Options &options) {
+  for (const Device *target : options.targets)
     if (target->isCpu() ? localCpuTarget(target->name) == target
                         : runsLocally(*target, options.gpu()))
       return target;

@@ -15,7 +15,7 @@
 namespace atlas {
 
 /// The first target that this machine runs; null if there is none.
-const Target *chooseComparedTarget(const Options &options);
+const Device *chooseComparedTarget(const Options &options);
 
 /// Prints a report on `compiled`, which has its kernels but needs no binaries.
 /// Fails if an output differs.

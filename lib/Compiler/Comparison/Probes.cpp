@@ -63,7 +63,7 @@ static SmallVector<Value> findRoundings(FusionOp fusion) {
     for (Value factor :
          op.getOperands().take_front(isa<AttentionOp>(op) ? 3 : 2)) {
       Value source = stripViews(factor);
-      if (isNarrow(elementTypeOf(source)) && source.getDefiningOp() &&
+      if (is16BitFloat(elementTypeOf(source)) && source.getDefiningOp() &&
           !source.getDefiningOp<ConstantOp>())
         roundings.insert(source);
     }
@@ -126,7 +126,7 @@ OwningOpRef<func::FuncOp> shadowOf(func::FuncOp function,
   });
   TensorBuilder b(exit);
   for (OpOperand &result : exit->getOpOperands())
-    if (isNarrow(elementTypeOf(result.get())))
+    if (is16BitFloat(elementTypeOf(result.get())))
       result.set(b.cast(result.get(), b.getF32Type(), /*relaxed=*/true));
   shadow->setType(
       b.getFunctionType(shadow->getArgumentTypes(), exit->getOperandTypes()));

@@ -127,7 +127,7 @@ std::vector<Array> Trial::runFirst(const Variant &variant) {
 /// Calls `visit` with a function from an offset to an element of `array`.
 template <typename Visit>
 static void withElements(Type element, const Array &array, Visit visit) {
-  if (isNarrow(element)) {
+  if (is16BitFloat(element)) {
     Array wide = array.convertTo(ATLAS_FLOAT32);
     return visit([data = wide.as<float>().data()](size_t i) -> double {
       return data[i];

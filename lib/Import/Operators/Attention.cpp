@@ -123,7 +123,7 @@ static Tensor scaledProducts(const Node &node, const Tensor &query,
   mlir::Type element = query.element();
   Tensor products =
       matmul(query, shareHeads(key, query.extent(1)).moveAxis(2, 3),
-             isNarrow(element) ? node.graph.builder.getF32Type() : element);
+             is16BitFloat(element) ? node.graph.builder.getF32Type() : element);
   if (node.has("scale"))
     return products * node.real("scale");
   return products /

@@ -47,9 +47,9 @@ static Results bitCast(const Node &node) {
           typeName(from), typeName(to));
   if (from == to)
     return x;
-  if (isNarrow(from))
+  if (is16BitFloat(from))
     x = narrowBits(x);
-  if (isNarrow(to))
+  if (is16BitFloat(to))
     return narrowFloat(x.cast(node.graph.builder.getI32Type()), to);
   return x.isFloat() || !to.isInteger() ? x.bitcast(to) : x.cast(to);
 }

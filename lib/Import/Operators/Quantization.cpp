@@ -150,7 +150,7 @@ static Tensor narrowWeights(const Tensor &x, const Granularity &grain,
 
 static Results dequantize(const Node &node) {
   // Fewer weights than this are better folded.
-  constexpr int64_t fewestNarrow = 1024;
+  constexpr int64_t minNarrow = 1024;
   Tensor x = node.input(0);
   Granularity grain(node, x);
   Tensor scale = grain.check(node.input(1), x);
@@ -169,7 +169,7 @@ static Results dequantize(const Node &node) {
   };
   bool isWeight =
       isBytes && x.rank() >= 2 && x.value().getDefiningOp<ConstantOp>() &&
-      provablyAtMost(fewestNarrow, product(x.shape())) &&
+      provablyAtMost(minNarrow, product(x.shape())) &&
       (!grain.block || provablyAtMost(grain.block, x.extent(*grain.axis)));
   Tensor y = (isWeight ? narrowWeights(x, grain, scale, zeroPoint) : formula())
                  .convert(element);

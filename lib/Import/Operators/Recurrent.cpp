@@ -176,7 +176,7 @@ static State lstmStep(const Cell &cell, const Tensor &x, const State &state) {
 /// parts are [1, batch, hidden].
 static Results sweep(const Cell &cell, Step step, const Tensor &x,
                      bool reversed) {
-  constexpr int64_t mostUnrolled = 4;
+  constexpr int64_t maxUnrolled = 4;
   const Node &node = cell.node;
   Expr steps = x.extent(0);
   Shape shape{x.extent(1), cell.hidden};
@@ -208,7 +208,7 @@ static Results sweep(const Cell &cell, Step step, const Tensor &x,
     return next;
   };
 
-  if (steps.isConstant() && steps != 0 && steps.upperBound() <= mostUnrolled) {
+  if (steps.isConstant() && steps != 0 && steps.upperBound() <= maxUnrolled) {
     Tensors outputs;
     for (int64_t i : range(0, steps.constantTerm())) {
       state = advance(node.graph.size(i), state);

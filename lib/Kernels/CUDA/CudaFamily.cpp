@@ -50,7 +50,7 @@ static CudaKernel emitWith(KernelWriter &writer) {
   return emit(writer);
 }
 
-CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Target &target,
+CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Device &target,
                           bool checked) {
   KernelWriter writer(fusion, name, target, checked, hasLargeTensor(fusion));
   CudaKernel kernel = emitWith(writer);

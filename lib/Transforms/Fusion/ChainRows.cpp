@@ -23,9 +23,9 @@ namespace atlas {
 #include "lib/Transforms/Passes.h.inc"
 
 /// These bound a kernel's code and arguments, and keep the pass linear.
-constexpr size_t mostFusions = 12, mostInputs = 48;
+constexpr size_t maxFusions = 12, maxInputs = 48;
 /// No cluster has the registers for more.
-constexpr int64_t mostWeightBytes = 3 << 20;
+constexpr int64_t maxWeightBytes = 3 << 20;
 
 /// Whether the fusion's products, if any, are by small constant matrices.
 static bool mayJoinChain(FusionOp fusion) {
@@ -35,12 +35,12 @@ static bool mayJoinChain(FusionOp fusion) {
            if (!product)
              return !isAnchor(&op) && !ownsKernel(&op);
            return WeightPacker::canPack(product) &&
-                  byteCount(op.getOperand(1)).upperBound() <= mostWeightBytes;
+                  byteCount(op.getOperand(1)).upperBound() <= maxWeightBytes;
          });
 }
 
 /// The nanoseconds that a small kernel of its own adds to a run.
-static double estimateAlone(FusionOp fusion, const Target &target) {
+static double estimateAlone(FusionOp fusion, const Device &target) {
   auto flops = static_cast<double>(contractionFlops(fusion).upperBound());
   auto bytes = static_cast<double>(trafficBytes(fusion).upperBound());
   double flopsPerSecond = std::max(target.tensorFlopsPerSecond / 2, 1e13);
@@ -84,7 +84,7 @@ public:
   }
 
   std::optional<RowChain> analyze() const {
-    return inputs.size() <= mostInputs ? RowChain::of(*body) : std::nullopt;
+    return inputs.size() <= maxInputs ? RowChain::of(*body) : std::nullopt;
   }
 
   /// Puts the chain in the place of its fusions.
@@ -180,7 +180,7 @@ private:
 /// Estimates the runs of a function's fusions.
 class RunTimer {
 public:
-  RunTimer(ArrayRef<FusionOp> fusions, const Target &target,
+  RunTimer(ArrayRef<FusionOp> fusions, const Device &target,
            WeightPacker &packer)
       : fusions(fusions), target(target), packer(packer),
         kinds(llvm::map_to_vector(
@@ -195,7 +195,7 @@ public:
     auto numberOf = [&](Value value) {
       return numbers.try_emplace(value, numbers.size()).first->second;
     };
-    size_t longest = std::min(mostFusions, fusions.size() - first);
+    size_t longest = std::min(maxFusions, fusions.size() - first);
     for (size_t length = 1; length <= longest; ++length) {
       FusionOp last = fusions[first + length - 1];
       std::optional<unsigned> kind = kinds[first + length - 1];
@@ -238,7 +238,7 @@ private:
   }
 
   ArrayRef<FusionOp> fusions;
-  const Target &target;
+  const Device &target;
   WeightPacker &packer;
   FusionNumbering bodies;
   ListNumbering members, runs;
@@ -256,7 +256,7 @@ struct Cut {
 } // namespace
 
 static SmallVector<Cut> findCuts(ArrayRef<FusionOp> fusions,
-                                 const Target &target, WeightPacker &packer) {
+                                 const Device &target, WeightPacker &packer) {
   RunTimer timer(fusions, target, packer);
   SmallVector<Cut> cuts(fusions.size() + 1);
   cuts.front().time = 0;
@@ -277,7 +277,7 @@ struct ChainRowsPass : impl::ChainRowsPassBase<ChainRowsPass> {
   using ChainRowsPassBase::ChainRowsPassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     if (device->isCpu())

@@ -29,7 +29,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
 
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    const Target *device = findTarget(function, target);
+    const Device *device = findDevice(function, target);
     if (!device)
       return signalPassFailure();
     if (function.isExternal() || !function.getOps<FusionOp>().empty())

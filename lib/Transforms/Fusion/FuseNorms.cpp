@@ -20,22 +20,22 @@ namespace atlas {
 
 /// The length of a row, if `fusion` only rescales rows by sums over them.
 static std::optional<Expr> normalizedLength(FusionOp fusion) {
-  constexpr int64_t mostSums = 2, mostInputs = 4;
+  constexpr int64_t maxSums = 2, maxInputs = 4;
   if (isChain(fusion) || fusion.getAnchor() || fusion.getNumResults() != 1 ||
-      fusion.getNumOperands() > mostInputs)
+      fusion.getNumOperands() > maxInputs)
     return std::nullopt;
   std::optional<ReducedAxes> axes = ReducedAxes::of(fusion);
   auto sums = fusion.getOps<ReduceOp>();
   auto isSum = [](ReduceOp op) {
     Type element = elementTypeOf(op);
     return op.getKind() == ReduceKind::Sum &&
-           (element.isF32() || isNarrow(element));
+           (element.isF32() || is16BitFloat(element));
   };
   // A block takes the sums one after another, and more would outlast a launch.
   if (!axes || !llvm::all_of(sums, isSum) ||
       int64_t(llvm::range_size(sums)) *
               std::max<int64_t>(product(axes->keptShape).upperBound(), 1) >
-          mostSums)
+          maxSums)
     return std::nullopt;
   Index point = identityIndex(fusion.getDomain());
   bool keepsOrder = linearize(fusion.getResultIndex(0, point),
@@ -93,7 +93,7 @@ struct FuseNormsPass : impl::FuseNormsPassBase<FuseNormsPass> {
   using FuseNormsPassBase::FuseNormsPassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     if (device->isCpu())

@@ -58,10 +58,10 @@ static bool reads(Operation *reader, ArrayRef<FusionOp> batch) {
   });
 }
 
-static bool gainsFromJoining(Batch batch, FusionOp next, const Target &target) {
+static bool gainsFromJoining(Batch batch, FusionOp next, const Device &target) {
   // Their tensor maps must fit among a kernel's parameters.
-  constexpr size_t mostParts = 4;
-  if (batch.size() == mostParts)
+  constexpr size_t maxParts = 4;
+  if (batch.size() == maxParts)
     return false;
   double apart = wgmmaTime(batch, target) + wgmmaTime(next, target);
   batch.push_back(next);
@@ -71,9 +71,9 @@ static bool gainsFromJoining(Batch batch, FusionOp next, const Target &target) {
 }
 
 static SmallVector<Batch> findBatches(func::FuncOp function,
-                                      const Target &target) {
+                                      const Device &target) {
   // Looking further back would keep inputs alive for long.
-  constexpr size_t mostOpen = 2, mostRemembered = 16;
+  constexpr size_t maxOpen = 2, maxRemembered = 16;
   SmallVector<Batch> open, closed;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
     auto *firstRead = std::stable_partition(
@@ -83,12 +83,12 @@ static SmallVector<Batch> findBatches(func::FuncOp function,
     open.erase(firstRead, open.end());
     if (!mayShareLaunch(fusion, target))
       continue;
-    auto latest = llvm::reverse(MutableArrayRef(open).take_back(mostOpen));
+    auto latest = llvm::reverse(MutableArrayRef(open).take_back(maxOpen));
     auto host = llvm::find_if(latest, [&](const Batch &batch) {
       return gainsFromJoining(batch, fusion, target);
     });
     (host == latest.end() ? open.emplace_back() : *host).push_back(fusion);
-    if (open.size() > mostRemembered) {
+    if (open.size() > maxRemembered) {
       closed.push_back(open.front());
       open.erase(open.begin());
     }
@@ -102,7 +102,7 @@ struct GroupLaunchesPass : impl::GroupLaunchesPassBase<GroupLaunchesPass> {
   using GroupLaunchesPassBase::GroupLaunchesPassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     for (const Batch &batch : findBatches(getOperation(), *device))

@@ -14,9 +14,9 @@ namespace atlas {
 namespace {
 
 // These bound a kernel's code and its arguments, and keep the pass linear.
-constexpr size_t mostFloatingOps = 64, mostFloatingInputs = 16;
-constexpr size_t mostFloatingCopies = 256, mostFloatingBranches = 16;
-constexpr size_t mostGroupOps = 256, mostGroupInputs = 48;
+constexpr size_t maxFloatingOps = 64, maxFloatingInputs = 16;
+constexpr size_t maxFloatingCopies = 256, maxFloatingBranches = 16;
+constexpr size_t maxGroupOps = 256, maxGroupInputs = 48;
 
 /// An op with the floating ops behind it, as far as stored tensors and members.
 struct Tree {
@@ -31,7 +31,7 @@ using Refusal = std::optional<StringRef>;
 
 class Grouper {
 public:
-  Grouper(const Target &target, bool remarks)
+  Grouper(const Device &target, bool remarks)
       : target(target), remarks(remarks) {}
   Grouping run(func::FuncOp function);
 
@@ -58,7 +58,7 @@ private:
   void startGroup(Operation *op, const Tree &tree);
   void placeAssertion(AssertOp op, const Tree &tree);
 
-  const Target &target;
+  const Device &target;
   bool remarks;
   Grouping result;
   /// What anchors and the caller need in memory.
@@ -224,7 +224,7 @@ static bool unfoldsTooFar(const Tree &tree) {
     auto [op, index] = copies[next];
     if (isa<ConcatOp>(op))
       branches += op->getNumOperands() - 1;
-    if (copies.size() > mostFloatingCopies || branches > mostFloatingBranches)
+    if (copies.size() > maxFloatingCopies || branches > maxFloatingBranches)
       return true;
     if (!isElementwise(op))
       index = ++indices;
@@ -277,8 +277,8 @@ void Grouper::place(Operation *op) {
     return startGroup(op, tree);
 
   bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
-                  tree.ops.size() <= mostFloatingOps * (isView(op) ? 2 : 1) &&
-                  (tree.leaves.size() <= mostFloatingInputs || isView(op)) &&
+                  tree.ops.size() <= maxFloatingOps * (isView(op) ? 2 : 1) &&
+                  (tree.leaves.size() <= maxFloatingInputs || isView(op)) &&
                   !scramblesIndex(op, tree) &&
                   (isView(op) || !unfoldsTooFar(tree));
   if (mayFloat && isFree(op, tree))
@@ -300,8 +300,8 @@ static Shape domainOf(Operation *op) {
 }
 
 static bool hasRoom(const Group &group, const Tree &tree) {
-  return group.ops.size() + tree.ops.size() <= mostGroupOps &&
-         group.inputs.size() + tree.leaves.size() <= mostGroupInputs;
+  return group.ops.size() + tree.ops.size() <= maxGroupOps &&
+         group.inputs.size() + tree.leaves.size() <= maxGroupInputs;
 }
 
 static bool keepsIndex(Operation *op) {
@@ -476,7 +476,7 @@ Grouping Grouper::run(func::FuncOp function) {
   return std::move(result);
 }
 
-Grouping groupOps(func::FuncOp function, const Target &target, bool remarks) {
+Grouping groupOps(func::FuncOp function, const Device &target, bool remarks) {
   return Grouper(target, remarks).run(function);
 }
 

@@ -53,7 +53,7 @@ struct Grouping {
 
 /// Each value that `function` returns must be a distinct op's result. With
 /// `remarks`, says why an op didn't join its producer.
-Grouping groupOps(mlir::func::FuncOp function, const Target &target,
+Grouping groupOps(mlir::func::FuncOp function, const Device &target,
                   bool remarks);
 
 /// The element type in which `group` stores one of its members.

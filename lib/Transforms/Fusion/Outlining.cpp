@@ -11,7 +11,8 @@ namespace atlas {
 
 Type storedElement(Value value, const Group &group) {
   Type element = elementTypeOf(value);
-  bool widens = isNarrow(element) && isa_and_present<ReduceOp>(group.leader) &&
+  bool widens = is16BitFloat(element) &&
+                isa_and_present<ReduceOp>(group.leader) &&
                 elementCount(value) != product(group.domain) &&
                 !anyConsumer(value, [](OpOperand &use) {
                   return isAnchor(use.getOwner()) ||

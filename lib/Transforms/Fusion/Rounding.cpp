@@ -24,7 +24,7 @@ using namespace mlir;
 namespace atlas {
 
 static bool widensForModel(CastOp cast) {
-  return !cast.getRelaxed() && isNarrow(elementTypeOf(cast.getInput())) &&
+  return !cast.getRelaxed() && is16BitFloat(elementTypeOf(cast.getInput())) &&
          elementTypeOf(cast).isF32();
 }
 
@@ -94,10 +94,10 @@ static void addComparedSources(const Grouping &grouping,
     Operation *op = value.getDefiningOp();
     bool isLoaded = writer && writer != reader;
     if (!op || isExact(op) ||
-        (isLoaded && isNarrow(storedElement(value, *writer))))
+        (isLoaded && is16BitFloat(storedElement(value, *writer))))
       continue;
     OperandRange copied = copiedOperands(op);
-    if (copied.empty() && isNarrow(elementTypeOf(value)))
+    if (copied.empty() && is16BitFloat(elementTypeOf(value)))
       rounded.insert(value);
     for (Value operand : copied)
       sources.insert({operand, isLoaded ? writer : reader});
@@ -109,7 +109,7 @@ DenseSet<Value> findValuesToRound(const Grouping &grouping,
   DenseSet<Value> rounded;
   for (Value value : stored)
     if (const Group *writer = grouping.members.lookup(value).group;
-        writer && isNarrow(storedElement(value, *writer)))
+        writer && is16BitFloat(storedElement(value, *writer)))
       addSharedSources(value, *writer, rounded);
   addComparedSources(grouping, rounded);
   return rounded;

@@ -13,7 +13,7 @@ namespace atlas {
 
 /// The number of parts that each row of a reduction should be cut into.
 static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
-                           const Target &target) {
+                           const Device &target) {
   // One block reads this much in about the time that another launch takes.
   constexpr int64_t longestWholeRow = 1 << 15, shortestPart = 1 << 12;
   constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
@@ -38,8 +38,8 @@ static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
 /// Where the last axes are reduced, but are so short that a row's neighbours in
 /// memory are mostly other rows, the first of them. A group norm of a
 /// channels-last image is such a case.
-static std::optional<int64_t> shortTail(ReduceOp op, const Target &target) {
-  constexpr int64_t longestTail = 32, leastElements = 1 << 20;
+static std::optional<int64_t> shortTail(ReduceOp op, const Device &target) {
+  constexpr int64_t longestTail = 32, minElements = 1 << 20;
   ArrayRef<int64_t> axes = op.getAxes();
   Shape shape = shapeOf(op.getInput());
   int64_t first = std::ssize(shape);
@@ -47,7 +47,7 @@ static std::optional<int64_t> shortTail(ReduceOp op, const Target &target) {
     --first;
   int64_t tail = product(ArrayRef(shape).drop_front(first)).upperBound();
   if (target.isCpu() || axes.empty() || first == std::ssize(shape) ||
-      tail > longestTail || product(shape).upperBound() < leastElements ||
+      tail > longestTail || product(shape).upperBound() < minElements ||
       product(permute(shape, axes)).upperBound() < longestTail)
     return std::nullopt;
   return first;
@@ -95,7 +95,7 @@ static std::optional<int64_t> cut(TensorBuilder &b, ReduceKind kind,
   return axis;
 }
 
-static Value split(ReduceOp op, const Target &target) {
+static Value split(ReduceOp op, const Device &target) {
   std::optional<int64_t> tail = shortTail(op, target);
   Permutation axes(op.getAxes());
   if (!tail && wantedParts(op.getInput(), axes, target) < 2)
@@ -104,7 +104,7 @@ static Value split(ReduceOp op, const Target &target) {
   TensorBuilder b(op);
   Type stored = elementTypeOf(op);
   Value input =
-      b.cast(op.getInput(), isNarrow(stored) ? b.getF32Type() : stored,
+      b.cast(op.getInput(), is16BitFloat(stored) ? b.getF32Type() : stored,
              /*relaxed=*/true);
   // The first step keeps the tail, as one axis with the rows beside it.
   Shape shape = shapeOf(input), last;
@@ -142,7 +142,7 @@ static Value split(ReduceOp op, const Target &target) {
 //===----------------------------------------------------------------------===//
 
 /// The parts to cut k into, where a matmul's tiles would leave the device idle.
-static int64_t wantedParts(MatmulOp op, const Target &target) {
+static int64_t wantedParts(MatmulOp op, const Device &target) {
   constexpr int64_t longestWholeSum = 1 << 14, shortestPart = 512, tile = 64;
   std::optional<Contraction> c = Contraction::of(op);
   if (!c || target.isCpu() || !isa<FloatType>(c->element()) ||
@@ -161,7 +161,7 @@ static int64_t wantedParts(MatmulOp op, const Target &target) {
 }
 
 /// A batch of matmuls, one for each part of k, and their sum.
-static Value split(MatmulOp op, const Target &target) {
+static Value split(MatmulOp op, const Device &target) {
   constexpr int64_t alignment = 8;
   int64_t parts = wantedParts(op, target);
   if (parts < 2)
@@ -193,7 +193,7 @@ static Value split(MatmulOp op, const Target &target) {
   shape.back() = all.back();
   Type stored = elementTypeOf(op);
   Value partial = b.rebuild(op, {lhs, cutDepth(op.getRhs(), batchAxes)}, shape,
-                            isNarrow(stored) ? b.getF32Type() : stored);
+                            is16BitFloat(stored) ? b.getF32Type() : stored);
   return b.cast(b.reshape(b.reduce(ReduceKind::Sum, partial, batchAxes), all),
                 stored, /*relaxed=*/true);
 }
@@ -204,7 +204,7 @@ struct SplitReductionsPass
   using SplitReductionsPassBase::SplitReductionsPassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     for (Operation *op : opsOf(getOperation())) {

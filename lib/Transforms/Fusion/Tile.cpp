@@ -25,7 +25,7 @@ static ScheduleAttr firstMatch(ArrayRef<ScheduleAttr> candidates,
 namespace {
 class Tiler {
 public:
-  explicit Tiler(const Target &target) : target(target) {}
+  explicit Tiler(const Device &target) : target(target) {}
 
   llvm::Error configure(MLIRContext *context, StringRef schedules,
                         StringRef tuningPath);
@@ -35,7 +35,7 @@ private:
   ScheduleAttr tunedSchedule(FusionOp fusion,
                              ArrayRef<ScheduleAttr> candidates);
 
-  const Target &target;
+  const Device &target;
   Schedules preferences;
   TuningFile tuning;
   FusionNumbering kinds;
@@ -97,7 +97,7 @@ struct TilePass : impl::TilePassBase<TilePass> {
   using TilePassBase::TilePassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     Tiler tiler(*device);

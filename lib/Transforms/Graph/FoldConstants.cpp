@@ -27,7 +27,7 @@ namespace atlas {
 using Foldable = DenseMap<Value, int64_t>;
 
 static Foldable findFoldable(func::FuncOp function) {
-  constexpr int64_t alwaysFoldedBytes = 1 << 20, mostGrowth = 4;
+  constexpr int64_t alwaysFoldedBytes = 1 << 20, maxGrowth = 4;
   Foldable foldable;
   for (Operation *op : opsOf(function)) {
     auto isFoldable = [&](Value value) { return foldable.contains(value); };
@@ -47,7 +47,7 @@ static Foldable findFoldable(func::FuncOp function) {
     int64_t data = isa<ConstantOp>(op) ? bytes : 0;
     for (Value operand : op->getOperands())
       data += foldable[operand];
-    if (isView(op) || bytes <= std::max(alwaysFoldedBytes, mostGrowth * data))
+    if (isView(op) || bytes <= std::max(alwaysFoldedBytes, maxGrowth * data))
       foldable[result] = std::min(data, maxElements);
   }
   return foldable;

@@ -131,7 +131,7 @@ static void foldScales(ConvOp conv) {
   // A large shift cancels most of the product, and lays its new roundings bare.
   constexpr double largestNarrowShift = 8;
   auto cancels = [&](double shift) {
-    return isNarrow(elementTypeOf(filter)) &&
+    return is16BitFloat(elementTypeOf(filter)) &&
            std::abs(shift) > largestNarrowShift;
   };
   if (llvm::all_of(affine.scales, [](double scale) { return scale == 1; }) ||
@@ -140,7 +140,7 @@ static void foldScales(ConvOp conv) {
 
   TensorBuilder b(conv);
   Type stored = elementTypeOf(filter);
-  Type wide = isNarrow(stored) ? b.getF32Type() : stored;
+  Type wide = is16BitFloat(stored) ? b.getF32Type() : stored;
   Value wideFilter = b.cast(filter, wide);
   conv.getFilterMutable().assign(b.cast(
       b.mul(wideFilter, spread(b, affine.scales, wide, filter, 0)), stored));

@@ -24,9 +24,9 @@ static bool isAdd(Operation *op) {
 
 /// Collects the terms of a sum, through the additions that only it needs.
 static void collectTerms(Operation *add, SmallVectorImpl<Value> &terms) {
-  constexpr size_t mostTerms = 8;
+  constexpr size_t maxTerms = 8;
   terms.assign(add->operand_begin(), add->operand_end());
-  for (size_t next = 0; next < terms.size() && terms.size() < mostTerms;) {
+  for (size_t next = 0; next < terms.size() && terms.size() < maxTerms;) {
     Operation *inner = terms[next].getDefiningOp();
     if (!isAdd(inner) || !inner->hasOneUse()) {
       ++next;
@@ -48,7 +48,7 @@ static MatmulOp asProjection(Value term) {
 /// `a1 x w1 + a2 x w2` as `[a1 a2] x [w1; w2]`, or null if the kernel couldn't
 /// read a1 and a2 where they are.
 static Value joinAlongK(TensorBuilder &b, MatmulOp first, MatmulOp second,
-                        const Target &target) {
+                        const Device &target) {
   if (elementTypeOf(first.getLhs()) != elementTypeOf(second.getLhs()) ||
       first.getTf32() != second.getTf32())
     return {};
@@ -62,7 +62,7 @@ static Value joinAlongK(TensorBuilder &b, MatmulOp first, MatmulOp second,
   return readsPieces(matmul.getLhsMutable(), target) ? joined : Value();
 }
 
-static void shareSums(Operation *add, const Target &target) {
+static void shareSums(Operation *add, const Device &target) {
   SmallVector<Value> terms;
   collectTerms(add, terms);
   auto *others =
@@ -118,8 +118,8 @@ static Value blockDiagonal(TensorBuilder &b, ConvOp conv, int64_t factor) {
 
 /// Joins groups until their channels fill whole steps of k. The products that
 /// this adds take the place of those that a narrow tile would leave idle.
-static void widenGroups(ConvOp conv, const Target &target) {
-  constexpr int64_t mostSteps = 3;
+static void widenGroups(ConvOp conv, const Device &target) {
+  constexpr int64_t maxSteps = 3;
   std::optional<Contraction> c = Contraction::of(conv);
   Shape filter = shapeOf(conv.getFilter());
   if (!c || !c->suitsTensorCores(target) || !isConstantView(conv.getFilter()) ||
@@ -128,7 +128,7 @@ static void widenGroups(ConvOp conv, const Target &target) {
   int64_t bytes = filter.back().upperBound() * c->elementBytes();
   int64_t factor = wgmmaStepBytes / std::gcd(bytes, wgmmaStepBytes);
   if (factor == 1 || c->groups() % factor != 0 ||
-      bytes * factor > mostSteps * wgmmaStepBytes)
+      bytes * factor > maxSteps * wgmmaStepBytes)
     return;
   TensorBuilder b(conv);
   conv.getFilterMutable().set(blockDiagonal(b, conv, factor));
@@ -142,13 +142,12 @@ static void widenGroups(ConvOp conv, const Target &target) {
 
 /// Gives a large matmul copies of its operands that have k contiguous, and
 /// padded with zeros to a multiple of 16 bytes, where it would crawl without.
-static void alignOperands(MatmulOp matmul, const Target &target) {
-  constexpr int64_t fewestProducts = 1 << 27, fewestUses = 128,
-                    accessBytes = 16;
+static void alignOperands(MatmulOp matmul, const Device &target) {
+  constexpr int64_t minProducts = 1 << 27, minUses = 128, accessBytes = 16;
   std::optional<Contraction> c = Contraction::of(matmul);
   if (!c || !c->suitsTensorCores(target) || !c->depth().isConstant() ||
-      (c->tiles(1, 1) * c->depth()).upperBound() < fewestProducts ||
-      std::min(c->rows().upperBound(), c->columns().upperBound()) < fewestUses)
+      (c->tiles(1, 1) * c->depth()).upperBound() < minProducts ||
+      std::min(c->rows().upperBound(), c->columns().upperBound()) < minUses)
     return;
   int64_t whole = accessBytes / c->elementBytes();
   Expr depth = ceilDiv(c->depth(), whole) * whole;
@@ -156,7 +155,7 @@ static void alignOperands(MatmulOp matmul, const Target &target) {
     VectorAccess access = c->access(side);
     // Only narrow types are transposed on their way to the tensor cores.
     return access.width < whole ||
-           (access.axis != Axis::K && !isNarrow(c->element()));
+           (access.axis != Axis::K && !is16BitFloat(c->element()));
   };
   bool pads = depth != c->depth() && (isSlow(Side::A) || isSlow(Side::B));
   TensorBuilder b(matmul);
@@ -182,7 +181,7 @@ struct MergeContractionsPass
   using MergeContractionsPassBase::MergeContractionsPassBase;
 
   void runOnOperation() override {
-    const Target *device = findTarget(getOperation(), target);
+    const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
     for (Operation *op : opsOf(getOperation())) {

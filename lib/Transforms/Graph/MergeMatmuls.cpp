@@ -146,11 +146,11 @@ struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
             .push_back(found);
     }
     // Each op that a merger makes has the names of all its nodes.
-    constexpr size_t mostMerged = 128;
+    constexpr size_t maxMerged = 128;
     for (ArrayRef<Projection> rest : llvm::make_second_range(siblings))
       for (; rest.size() > 1;
-           rest = rest.drop_front(std::min(rest.size(), mostMerged)))
-        merge(rest.take_front(mostMerged));
+           rest = rest.drop_front(std::min(rest.size(), maxMerged)))
+        merge(rest.take_front(maxMerged));
     eraseUnusedOps(getOperation());
   }
 };

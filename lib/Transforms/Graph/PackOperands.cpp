@@ -42,15 +42,15 @@ static bool hasWholeAccesses(ConvOp conv) {
 }
 
 static bool usesTensorCores(ConvOp conv) {
-  return isNarrow(elementTypeOf(conv.getInput())) || conv.getTf32();
+  return is16BitFloat(elementTypeOf(conv.getInput())) || conv.getTf32();
 }
 
 /// Whether a convolution is worth one more launch, to rearrange its input.
 static bool isWorthRepacking(ConvOp conv) {
-  constexpr int64_t fewestProducts = 1 << 24;
+  constexpr int64_t minProducts = 1 << 24;
   Shape filter = shapeOf(conv.getFilter());
   return (elementCount(conv) * product(ArrayRef(filter).drop_front()))
-             .upperBound() >= fewestProducts;
+             .upperBound() >= minProducts;
 }
 
 /// `x`, whose spatial extents are multiples of `block`, as

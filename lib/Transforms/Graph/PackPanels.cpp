@@ -51,7 +51,7 @@ static Value repack(TensorBuilder &b, const cpu::Contraction &product) {
     // Dot products read the weights as every other target does.
     int64_t thin =
         std::min(product.rows.upperBound(), product.columns.upperBound());
-    if (thin <= cpu::mostDotProducts)
+    if (thin <= cpu::maxDotProducts)
       return {};
     return swapLastAxes(b, inPanels(b, swapLastAxes(b, weights)));
   }

@@ -46,7 +46,7 @@ static Value castAfter(Value value, Type element) {
 static void widenBlock(Block &block) {
   Type wide = Float32Type::get(block.getParentOp()->getContext());
   auto standIn = [&](Value value) {
-    if (!isNarrow(elementTypeOf(value)))
+    if (!is16BitFloat(elementTypeOf(value)))
       return;
     Value widened = castAfter(value, wide);
     value.replaceAllUsesExcept(widened, widened.getDefiningOp());
@@ -63,7 +63,7 @@ static void widenBlock(Block &block) {
   for (BlockArgument argument : block.getArguments()) {
     if (isFunction)
       standIn(argument);
-    else if (isNarrow(elementTypeOf(argument)))
+    else if (is16BitFloat(elementTypeOf(argument)))
       argument.setType(tensorType(shapeOf(argument), wide));
   }
 
@@ -73,7 +73,7 @@ static void widenBlock(Block &block) {
     if (isa<ConstantOp, CustomOp>(op) ||
         (conversion && !conversion.getRelaxed()))
       llvm::for_each(op->getResults(), standIn);
-    else if (isNarrow(elementTypeOf(result)))
+    else if (is16BitFloat(elementTypeOf(result)))
       result.setType(tensorType(shapeOf(result), wide));
     for (Region &region : op->getRegions())
       llvm::for_each(region, widenBlock);
@@ -117,7 +117,7 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
       continue;
     TensorBuilder b(op);
     for (OpOperand &operand : op->getOpOperands()) {
-      if (!isNarrow(elementTypeOf(operand.get())))
+      if (!is16BitFloat(elementTypeOf(operand.get())))
         continue;
       Value source = stripViews(operand.get()), &original = originals[source];
       if (!original)
@@ -127,7 +127,7 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
     for (Region &region : op->getRegions())
       llvm::for_each(region, widenBlock);
     Value result = op->getResult(0);
-    if (Type element = elementTypeOf(result); isNarrow(element)) {
+    if (Type element = elementTypeOf(result); is16BitFloat(element)) {
       result.setType(tensorType(shapeOf(result), wide));
       Value narrowed = castAfter(result, element);
       result.replaceAllUsesExcept(narrowed, narrowed.getDefiningOp());
@@ -242,11 +242,11 @@ static void allowApproximations(func::FuncOp function, const OpSet &kept) {
     if (isDiscontinuous(user))
       return false;
     if (isa<YieldOp>(user)) // Scores become the weights of a product.
-      return isNarrow(elementTypeOf(user->getParentOp()->getOperand(0)));
+      return is16BitFloat(elementTypeOf(user->getParentOp()->getOperand(0)));
     if (user->getNumResults() != 1 || isAnchor(user))
-      return isNarrow(elementTypeOf(value));
+      return is16BitFloat(elementTypeOf(value));
     return coarse.contains(user->getResult(0)) &&
-           (isNarrow(elementTypeOf(value)) || !amplifiesError(user));
+           (is16BitFloat(elementTypeOf(value)) || !amplifiesError(user));
   };
   SmallVector<Operation *> ops;
   function.walk([&](Operation *op) {
@@ -258,9 +258,9 @@ static void allowApproximations(func::FuncOp function, const OpSet &kept) {
     Value result = op->getResult(0);
     Type element = elementTypeOf(result);
     auto isTolerant = [&](Operation *user) { return tolerates(user, result); };
-    bool rounds = isa<CastOp>(op) && isNarrow(element) &&
+    bool rounds = isa<CastOp>(op) && is16BitFloat(element) &&
                   llvm::none_of(result.getUsers(), isDiscontinuous);
-    if (!(isNarrow(element) || element.isF32()) ||
+    if (!(is16BitFloat(element) || element.isF32()) ||
         !(rounds || llvm::all_of(result.getUsers(), isTolerant)))
       continue;
     coarse.insert(result);

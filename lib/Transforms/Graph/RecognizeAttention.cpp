@@ -20,7 +20,7 @@ constexpr int64_t maxTokens = int64_t(1) << 30;
 /// Whether the kernels take the chain, and beat its two products.
 static bool isWorthFusing(Chain &chain) {
   Type element = elementTypeOf(chain.second.getRhs());
-  if (!(isNarrow(element) || element.isF32()) || chain.first.getStrict() ||
+  if (!(is16BitFloat(element) || element.isF32()) || chain.first.getStrict() ||
       chain.second.getStrict() ||
       elementTypeOf(chain.first.getLhs()) != element)
     return false;

@@ -49,8 +49,8 @@ static double cutSeconds(const Work &step) {
 
 /// Keeps the search small: each window of steps offers only its cheapest cut.
 static SmallVector<Span> findSpans(ArrayRef<Work> steps) {
-  constexpr size_t mostSpans = 1024;
-  size_t window = steps.size() / mostSpans + 1;
+  constexpr size_t maxSpans = 1024;
+  size_t window = steps.size() / maxSpans + 1;
   SmallVector<Span> spans;
   for (size_t first = 0, next = 0; first < steps.size(); first += window) {
     ArrayRef<Work> choices = steps.drop_front(first).take_front(window);
@@ -104,7 +104,7 @@ search(ArrayRef<Span> spans, size_t stages,
 }
 
 llvm::Expected<SmallVector<size_t>>
-balanceStages(ArrayRef<Work> steps, size_t stages, int64_t mostBytes) {
+balanceStages(ArrayRef<Work> steps, size_t stages, int64_t maxBytes) {
   SmallVector<Span> spans = findSpans(steps);
   if (spans.size() < stages)
     return llvm::createStringError(
@@ -118,9 +118,9 @@ balanceStages(ArrayRef<Work> steps, size_t stages, int64_t mostBytes) {
   }
   allBytes += peakBytes * static_cast<double>(stages);
   auto [cuts, worst] = search(spans, stages, [&](double seconds, double bytes) {
-    if (mostBytes == 0)
+    if (maxBytes == 0)
       return std::max(seconds / allSeconds, bytes / allBytes);
-    return bytes <= static_cast<double>(mostBytes) ? seconds : HUGE_VAL;
+    return bytes <= static_cast<double>(maxBytes) ? seconds : HUGE_VAL;
   });
   if (std::isfinite(worst))
     return cuts;
@@ -129,7 +129,7 @@ balanceStages(ArrayRef<Work> steps, size_t stages, int64_t mostBytes) {
   return llvm::createStringError(llvm::formatv(
       "the largest of {0} stages needs {1:f0} bytes at least, which is more "
       "than the {2} allowed; use more stages",
-      stages, least, mostBytes));
+      stages, least, maxBytes));
 }
 
 } // namespace atlas

@@ -30,11 +30,11 @@ struct Work {
 /// The first step of each stage, and then the number of steps.
 ///
 /// A pipeline runs at the pace of its slowest stage, and needs the memory of
-/// its largest. With no `mostBytes` (0), the cuts minimise the larger of those
+/// its largest. With no `maxBytes` (0), the cuts minimise the larger of those
 /// two shares. Otherwise they minimise the time, among those that keep each
 /// stage's weights and tensors within it.
 llvm::Expected<llvm::SmallVector<size_t>>
-balanceStages(llvm::ArrayRef<Work> steps, size_t stages, int64_t mostBytes);
+balanceStages(llvm::ArrayRef<Work> steps, size_t stages, int64_t maxBytes);
 
 } // namespace atlas
 

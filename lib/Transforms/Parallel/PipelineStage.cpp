@@ -22,7 +22,7 @@ namespace atlas {
 #define GEN_PASS_DEF_PIPELINESTAGEPASS
 #include "lib/Transforms/Passes.h.inc"
 
-static double mostBytes(Value value) {
+static double maxBytes(Value value) {
   return static_cast<double>(byteCount(value).upperBound());
 }
 
@@ -43,7 +43,7 @@ class Stager {
 public:
   explicit Stager(func::FuncOp function);
 
-  SmallVector<Work> estimate(const Target &target) const;
+  SmallVector<Work> estimate(const Device &target) const;
   /// Leaves the function with the steps [begin, end) alone.
   void keep(size_t begin, size_t end);
 
@@ -111,7 +111,7 @@ SetVector<Value> Stager::sourcesOf(ValueRange values) const {
   return sources;
 }
 
-SmallVector<Work> Stager::estimate(const Target &target) const {
+SmallVector<Work> Stager::estimate(const Device &target) const {
   SmallVector<Work> work(steps.size());
   // What becomes live after each step, less what dies.
   SmallVector<double> change(steps.size());
@@ -126,21 +126,21 @@ SmallVector<Work> Stager::estimate(const Target &target) const {
       bool isCopy = isAnchor(op) && source.getDefiningOp();
       if (!isCopy && nextReaders.contains(source))
         work[position].shared.push_back(
-            {mostBytes(source), nextReaders[source]});
+            {maxBytes(source), nextReaders[source]});
       else
-        work[position].weightBytes += mostBytes(source);
+        work[position].weightBytes += maxBytes(source);
       if (!isCopy)
         nextReaders[source] = position;
     }
     for (Value result : op->getResults()) {
-      change[position] += mostBytes(result);
-      change[lastReaders[position]] -= mostBytes(result);
+      change[position] += maxBytes(result);
+      change[lastReaders[position]] -= maxBytes(result);
     }
   }
   for (auto [output, step] : llvm::zip_equal(
            function->getRegion(0).front().back().getOperands(), returners))
     if (step < work.size())
-      work[step].weightBytes += mostBytes(output);
+      work[step].weightBytes += maxBytes(output);
   double live = 0;
   for (auto [position, step] : llvm::enumerate(work)) {
     step.liveBytes = live += change[position];
@@ -214,7 +214,7 @@ struct PipelineStagePass : impl::PipelineStagePassBase<PipelineStagePass> {
 
   void runOnOperation() override {
     func::FuncOp function = getOperation();
-    const Target *device = findTarget(function, target);
+    const Device *device = findDevice(function, target);
     if (!device || failed(checkPartition(function, stage, stages)))
       return signalPassFailure();
     eraseUnusedOps(function);

@@ -25,15 +25,15 @@ static bool isProjection(Operation *op) {
   auto matmul = dyn_cast<MatmulOp>(op);
   return matmul && rankOf(matmul.getRhs()) == 2 &&
          isConstantView(matmul.getRhs()) &&
-         (isNarrow(elementTypeOf(matmul)) || elementTypeOf(matmul).isF32());
+         (is16BitFloat(elementTypeOf(matmul)) || elementTypeOf(matmul).isF32());
 }
 
 /// `last` and the ops before it, as far back as projections, in block order.
 static SmallVector<Operation *> coneOf(Operation *last) {
-  constexpr size_t mostOps = 512;
+  constexpr size_t maxOps = 512;
   SetVector<Operation *> cone;
   cone.insert(last);
-  for (size_t next = 0; next < cone.size() && cone.size() < mostOps; ++next)
+  for (size_t next = 0; next < cone.size() && cone.size() < maxOps; ++next)
     if (!isProjection(cone[next]) && !isControl(cone[next]))
       for (Value operand : cone[next]->getOperands())
         if (Operation *producer = operand.getDefiningOp())
@@ -117,11 +117,11 @@ SmallVector<Operation *> Sharder::splitSums(MatmulOp matmul) const {
 /// A projection with no partner is worth a collective if its weights are far
 /// larger than its result, as a decoder's vocabulary is.
 bool Sharder::splitColumns(MatmulOp matmul) const {
-  constexpr int64_t leastRatio = 8, leastBytes = 1 << 20;
+  constexpr int64_t minRatio = 8, minBytes = 1 << 20;
   Shape shape = shapeOf(matmul);
   int64_t bytes = byteCount(matmul.getRhs()).upperBound();
-  if (!shape.back().isMultipleOf(ranks) || bytes < leastBytes ||
-      bytes / leastRatio < byteCount(matmul).upperBound())
+  if (!shape.back().isMultipleOf(ranks) || bytes < minBytes ||
+      bytes / minRatio < byteCount(matmul).upperBound())
     return false;
   TensorBuilder b(matmul);
   Shape own = shape;

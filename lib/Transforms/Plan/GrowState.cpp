@@ -41,7 +41,7 @@ static Type storedElement(ConcatOp concat) {
     if (isa<func::ReturnOp>(user))
       continue;
     auto cast = dyn_cast<CastOp>(user);
-    if (!cast || !cast.getRelaxed() || !isNarrow(elementTypeOf(cast)) ||
+    if (!cast || !cast.getRelaxed() || !is16BitFloat(elementTypeOf(cast)) ||
         (narrow && narrow != elementTypeOf(cast)))
       return element;
     narrow = elementTypeOf(cast);

@@ -66,7 +66,7 @@ static int64_t cheapest(int64_t most, function_ref<double(int64_t)> cost) {
 //===----------------------------------------------------------------------===//
 
 /// Each row and each vector may need an address register.
-constexpr int64_t mostTileRows = 8, mostTileVectors = 8;
+constexpr int64_t maxTileRows = 8, maxTileVectors = 8;
 
 /// The cycles that `tile` takes for one step of the depth of a whole product.
 static double stepCycles(const RegisterTile &tile, int64_t rows,
@@ -86,8 +86,7 @@ static RegisterTile tileOfHeight(const InstructionSet &set, int64_t height,
   // Registers also hold a row of the right operand, an element of the left one,
   // and without an FMA, a product.
   int64_t most = (set.registers - (set.hasFma ? 1 : 2)) / (height + 1);
-  most =
-      std::min({most, mostTileVectors, divideCeilSigned(columns, set.lanes)});
+  most = std::min({most, maxTileVectors, divideCeilSigned(columns, set.lanes)});
   int64_t vectors = cheapest(std::max<int64_t>(most, 1), [&](int64_t count) {
     return stepCycles({height, count, set.lanes}, height, columns);
   });
@@ -97,7 +96,7 @@ static RegisterTile tileOfHeight(const InstructionSet &set, int64_t height,
 RegisterTile RegisterTile::choose(const InstructionSet &set, int64_t rows,
                                   int64_t columns) {
   int64_t height =
-      cheapest(std::clamp<int64_t>(rows, 1, mostTileRows), [&](int64_t count) {
+      cheapest(std::clamp<int64_t>(rows, 1, maxTileRows), [&](int64_t count) {
         return stepCycles(tileOfHeight(set, count, columns), rows, columns);
       });
   return tileOfHeight(set, height, columns);
@@ -131,7 +130,7 @@ struct Workload {
   /// block's product to the totals.
   double lhsCost = 0.05, rhsCost = 0.1, totalCost = 0.2;
   /// Of a task, so that they stay in L2.
-  int64_t mostTotals = 1 << 15;
+  int64_t maxTotals = 1 << 15;
 };
 
 struct Blocks {
@@ -142,19 +141,19 @@ struct Blocks {
 /// Every task fetches its own operands, so large blocks waste less, but small
 /// ones share out better.
 static Blocks chooseBlocks(const Workload &work, const RegisterTile &tile) {
-  constexpr int64_t mostRows = 512, mostColumns = 512, mostSplits = 16;
+  constexpr int64_t maxRows = 512, maxColumns = 512, maxSplits = 16;
   // Two blocks of the right operand, one on its way, take a quarter of the L2
   // that is usual with vectors of this width.
   int64_t blockElements = 2048 * tile.lanes;
   Blocks best{};
   double bestTime = std::numeric_limits<double>::infinity();
   for (int64_t columns = tile.columns();
-       columns < std::min(work.columns, mostColumns) + tile.columns();
+       columns < std::min(work.columns, maxColumns) + tile.columns();
        columns += tile.columns()) {
     int64_t depth = blockUpTo(work.depth, blockElements / columns, tile.lanes);
     int64_t fewest = divideCeilSigned(
-        work.rows, std::min(mostRows, work.mostTotals / columns));
-    for (int64_t parts : llvm::seq(fewest, fewest + mostSplits)) {
+        work.rows, std::min(maxRows, work.maxTotals / columns));
+    for (int64_t parts : llvm::seq(fewest, fewest + maxSplits)) {
       int64_t rows = evenBlock(work.rows, parts, tile.rows);
       int64_t tasks = work.batches * divideCeilSigned(work.rows, rows) *
                       divideCeilSigned(work.columns, columns);
@@ -172,7 +171,7 @@ static Blocks chooseBlocks(const Workload &work, const RegisterTile &tile) {
   return best;
 }
 
-static Schedules blockedSchedule(FusionOp fusion, const Target &target,
+static Schedules blockedSchedule(FusionOp fusion, const Device &target,
                                  StringRef family, const Workload &work) {
   auto tile =
       RegisterTile::choose(InstructionSet::of(target), work.rows, work.columns);
@@ -195,11 +194,11 @@ static Schedules blockedSchedule(FusionOp fusion, const Target &target,
 namespace atlas {
 
 static std::optional<cpu::Contraction> contractionOf(FusionOp fusion,
-                                                     const Target &target) {
+                                                     const Device &target) {
   return target.isCpu() ? cpu::Contraction::of(fusion) : std::nullopt;
 }
 
-Schedules cpuProductSchedules(FusionOp fusion, const Target &target) {
+Schedules cpuProductSchedules(FusionOp fusion, const Device &target) {
   constexpr double copying = 0.3, transposing = 0.5;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product)
@@ -214,9 +213,9 @@ Schedules cpuProductSchedules(FusionOp fusion, const Target &target) {
   return cpu::blockedSchedule(fusion, target, "cpu_product", work);
 }
 
-Schedules cpuWinogradSchedules(FusionOp fusion, const Target &target) {
+Schedules cpuWinogradSchedules(FusionOp fusion, const Device &target) {
   // With less, forming the operands costs more than the products that it saves.
-  constexpr int64_t fewestPatches = 36, fewestChannels = 32;
+  constexpr int64_t minPatches = 36, minChannels = 32;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product || !product->asConv() || product->batches != 1)
     return {};
@@ -238,28 +237,28 @@ Schedules cpuWinogradSchedules(FusionOp fusion, const Target &target) {
       .lhsCost = 0.5,
       .rhsCost = 0.6,
       .totalCost = 0.4,
-      .mostTotals = 1 << 15};
-  if (work.rows < fewestPatches ||
-      std::min(work.columns, work.depth) < fewestChannels)
+      .maxTotals = 1 << 15};
+  if (work.rows < minPatches ||
+      std::min(work.columns, work.depth) < minChannels)
     return {};
   return cpu::blockedSchedule(fusion, target, "cpu_winograd", work);
 }
 
-Schedules cpuDotSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t taskElements = 1 << 15, mostInTask = 256, mostDots = 8;
+Schedules cpuDotSchedules(FusionOp fusion, const Device &target) {
+  constexpr int64_t taskElements = 1 << 15, maxInTask = 256, maxDots = 8;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product || product->asConv())
     return {};
   const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   int64_t m = product->rows.upperBound(), n = product->columns.upperBound();
   int64_t depth = product->depth.upperBound(), thin = std::min(m, n);
-  if (thin > cpu::mostDotProducts || depth < 2 * set.lanes ||
+  if (thin > cpu::maxDotProducts || depth < 2 * set.lanes ||
       !product->lhsRunsAlongDepth() || !product->rhsRunsAlongDepth())
     return {};
   int64_t together =
-      std::min({set.registers / 2 / thin, mostDots, std::max(m, n)});
+      std::min({set.registers / 2 / thin, maxDots, std::max(m, n)});
   int64_t block = cpu::evenBlock(
-      std::clamp(taskElements / depth, set.lanes, mostInTask), 1, set.lanes);
+      std::clamp(taskElements / depth, set.lanes, maxInTask), 1, set.lanes);
   block = cpu::evenBlock(block, 1, together);
   bool isFlat = m <= n;
   return {ScheduleAttr::get(fusion.getContext(), "cpu_dot",
@@ -270,8 +269,8 @@ Schedules cpuDotSchedules(FusionOp fusion, const Target &target) {
                              {"columns", isFlat ? block : thin}})};
 }
 
-Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t taskElements = 1 << 13, mostChannels = 256;
+Schedules cpuDepthwiseSchedules(FusionOp fusion, const Device &target) {
+  constexpr int64_t taskElements = 1 << 13, maxChannels = 256;
   std::optional<cpu::Contraction> product = contractionOf(fusion, target);
   if (!product || !product->isDepthwise() ||
       shapeOf(product->lhs()).end()[-2].lowerBound() == 0)
@@ -279,7 +278,7 @@ Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target) {
   const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
   Shape image = shapeOf(product->result());
   int64_t channels = cpu::blockUpTo(image.pop_back_val().upperBound(),
-                                    mostChannels, cpu::panelColumns);
+                                    maxChannels, cpu::panelColumns);
   // A run loads about two pixels more than it computes.
   int64_t width = image.back().upperBound();
   int64_t pixels = cpu::cheapest(set.registers / 4, [&](int64_t count) {
@@ -293,9 +292,9 @@ Schedules cpuDepthwiseSchedules(FusionOp fusion, const Target &target) {
        {"columns", channels}})};
 }
 
-Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target) {
+Schedules cpuAttentionSchedules(FusionOp fusion, const Device &target) {
   // A task packs all the keys and values, which takes many queries to pay for.
-  constexpr int64_t mostQueries = 384, fewestQueries = 128, mostKeys = 256;
+  constexpr int64_t maxQueries = 384, minQueries = 128, maxKeys = 256;
   constexpr int64_t wantedTasks = 16;
   auto attention = dyn_cast_if_present<AttentionOp>(fusion.getAnchor());
   if (!target.isCpu() || !attention)
@@ -306,7 +305,7 @@ Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target) {
   int64_t queries = scores.back().upperBound();
   int64_t width = shapeOf(attention).back().upperBound();
   int64_t depth = shapeOf(attention.getQuery()).back().upperBound();
-  int64_t height = cpu::cheapest(cpu::mostTileRows, [&](int64_t count) {
+  int64_t height = cpu::cheapest(cpu::maxTileRows, [&](int64_t count) {
     auto cycles = [&](int64_t columns, int64_t steps) {
       return cpu::real(steps) *
              stepCycles(tileOfHeight(set, count, columns), queries, columns);
@@ -315,7 +314,7 @@ Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target) {
   });
   cpu::RegisterTile tile = tileOfHeight(set, height, keys);
   int64_t most = std::clamp(product(scores).upperBound() / wantedTasks,
-                            fewestQueries, mostQueries);
+                            minQueries, maxQueries);
   return {ScheduleAttr::get(
       fusion.getContext(), "cpu_attention",
       {{"vector", tile.lanes},
@@ -323,7 +322,7 @@ Schedules cpuAttentionSchedules(FusionOp fusion, const Target &target) {
        {"tile_vectors", tile.vectors},
        {"value_vectors", tileOfHeight(set, height, width).vectors},
        {"rows", cpu::blockUpTo(queries, most, tile.rows)},
-       {"keys", cpu::blockUpTo(keys, mostKeys, tile.columns())}})};
+       {"keys", cpu::blockUpTo(keys, maxKeys, tile.columns())}})};
 }
 
 } // namespace atlas

@@ -29,7 +29,7 @@ struct InstructionSet {
   bool hasFma;
 
   /// For one of the CPU's targets.
-  static const InstructionSet &of(const Target &target);
+  static const InstructionSet &of(const Device &target);
 };
 
 /// Whether the largest stored tensor behind `value[index]` has neighbours in
@@ -79,7 +79,7 @@ struct ReductionNest {
 /// same panels, so an artifact holds its weights once.
 constexpr int64_t panelColumns = 16;
 /// With no more rows or columns than this, a matmul is a few dot products.
-constexpr int64_t mostDotProducts = 4;
+constexpr int64_t maxDotProducts = 4;
 
 /// A matrix in which each row of each panel is dense. Packed weights are
 /// [panel][row][16], and a row-major matrix has a `panelStride` of 16.

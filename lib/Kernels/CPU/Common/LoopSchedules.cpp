@@ -43,12 +43,12 @@ static int64_t powerOfTwoBelow(int64_t value) {
   return static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(value)));
 }
 
-static int64_t lanesFor(const cpu::AxisGroup &group, const Target &target) {
+static int64_t lanesFor(const cpu::AxisGroup &group, const Device &target) {
   return std::min(cpu::InstructionSet::of(target).lanes,
                   powerOfTwoBelow(largestExtent(group)));
 }
 
-Schedules cpuLoopSchedules(FusionOp fusion, const Target &target) {
+Schedules cpuLoopSchedules(FusionOp fusion, const Device &target) {
   // A crossing tile uses whole cache lines of both tensors, and fits in L2.
   constexpr int64_t crossingSide = 128;
   if (!target.isCpu() || !fusion.getOps<ReduceOp>().empty())
@@ -65,16 +65,16 @@ Schedules cpuLoopSchedules(FusionOp fusion, const Target &target) {
       {{"vector", vector}, {"rows", rows}, {"columns", columns}})};
 }
 
-Schedules cpuReductionSchedules(FusionOp fusion, const Target &target) {
+Schedules cpuReductionSchedules(FusionOp fusion, const Device &target) {
   // Enough independent totals to hide the latency of an addition.
-  constexpr int64_t mostUnroll = 4;
+  constexpr int64_t maxUnroll = 4;
   if (!target.isCpu() || fusion.getOps<ReduceOp>().empty())
     return {};
   auto nest = cpu::ReductionNest::of(fusion);
   const cpu::AxisGroup &run = nest.across ? nest.innerKept : nest.innerReduced;
   int64_t vector = lanesFor(run, target);
-  bool isLong = largestExtent(run) >= 2 * mostUnroll * vector;
-  int64_t unroll = nest.isDense && isLong ? mostUnroll : 1;
+  bool isLong = largestExtent(run) >= 2 * maxUnroll * vector;
+  int64_t unroll = nest.isDense && isLong ? maxUnroll : 1;
   int64_t length =
       largestExtent(nest.outerReduced) * largestExtent(nest.innerReduced);
   int64_t rows = std::max(powerOfTwoBelow(pointsInTask(fusion) / length),

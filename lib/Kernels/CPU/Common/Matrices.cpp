@@ -32,7 +32,8 @@ std::optional<Contraction> Contraction::of(Operation *op) {
   }
   self.batches = product(self.batchShape);
   self.rows = product(self.rowShape);
-  if (!(element.isF32() || isNarrow(element)) || self.depth.upperBound() == 0 ||
+  if (!(element.isF32() || is16BitFloat(element)) ||
+      self.depth.upperBound() == 0 ||
       elementCount(self.result()).upperBound() == 0)
     return std::nullopt;
   return self;

@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace atlas::cpu {
 
-const InstructionSet &InstructionSet::of(const Target &target) {
+const InstructionSet &InstructionSet::of(const Device &target) {
   static constexpr llvm::StringLiteral features[] = {
       "avx",      "avx2",     "bmi",      "bmi2",    "cx16",
       "f16c",     "fma",      "lzcnt",    "movbe",   "popcnt",

@@ -113,9 +113,9 @@ Values DepthwiseKernel::addTaps(ValueRange sums, Index &tap) {
 }
 
 Values DepthwiseKernel::addRow(ValueRange sums, Index &tap) {
-  constexpr int64_t mostUnrolled = 7;
+  constexpr int64_t maxUnrolled = 7;
   bool unrolls =
-      window.back().isConstant() && window.back().upperBound() <= mostUnrolled;
+      window.back().isConstant() && window.back().upperBound() <= maxUnrolled;
   int64_t step = unrolls ? window.back().upperBound() : 1;
   auto addSome = [&](const Expr &first, ValueRange carried) {
     std::map<Expr, Value, Expr::Order> loaded;

@@ -72,11 +72,11 @@ void ProductKernel::emit() {
 
 void ProductKernel::addProduct() {
   // Less than this is likely to be in L2 already.
-  constexpr int64_t fewestPrefetchedBytes = 1 << 15;
+  constexpr int64_t minPrefetchedBytes = 1 << 15;
   std::optional<Panels> stored = Panels::of(e, product, batch);
   BlockProduct block(e, tile, rightOperand(stored),
                      {rows.count, columns.count, depth.count});
-  if (stored && byteCount(product.rhs()).upperBound() >= fewestPrefetchedBytes)
+  if (stored && byteCount(product.rhs()).upperBound() >= minPrefetchedBytes)
     block.prefetch(nextBlock(*stored));
   Elements left = leftOperand();
   e.loop(0, rows.count, tile.rows, [&](const Expr &row) {
@@ -265,8 +265,8 @@ void ProductKernel::packWindow(const Matrix &to, const Expr &row,
 
 /// Whether a tensor is unlikely to be in L2 still.
 static bool isLarge(Value tensor) {
-  constexpr int64_t fewestBytes = 1 << 19;
-  return byteCount(tensor).upperBound() >= fewestBytes;
+  constexpr int64_t minBytes = 1 << 19;
+  return byteCount(tensor).upperBound() >= minBytes;
 }
 
 /// The steps go round the next tile's rows, a line of each at a time.

@@ -143,13 +143,13 @@ void ReductionKernel::emitRow() {
 /// Where one f32 total would take so many terms that its rounding errors could
 /// show, it is an f64.
 Type ReductionKernel::totalType(ReduceOp op) const {
-  constexpr int64_t mostTerms = 256;
+  constexpr int64_t maxTerms = 256;
   Type type = computeType(elementTypeOf(op));
   Expr terms = nest.outerReduced.extent() +
                floorDiv(nest.innerReduced.extent(), reducedWidths.front());
   if (!type.isF32())
     return elementTypeOf(op);
-  return op.getKind() == ReduceKind::Sum && terms.upperBound() > mostTerms
+  return op.getKind() == ReduceKind::Sum && terms.upperBound() > maxTerms
              ? b.getF64Type()
              : type;
 }

@@ -50,7 +50,7 @@ struct AttentionOperand {
   /// Whether the operand is stored, and each line starts on a chunk.
   bool hasAlignedLines() const;
   /// Whether attention_mma can move it in chunks with `cp.async`.
-  bool copiesAsynchronously(const Target &target) const {
+  bool copiesAsynchronously(const Device &target) const {
     return target.capability >= 80 && hasAlignedLines() &&
            lineLength().isMultipleOf(chunk());
   }
@@ -144,8 +144,8 @@ bool attentionAbsorbsComputation(mlir::OpOperand &operand);
 bool attentionReadsInPlace(mlir::OpOperand &operand);
 
 /// Those of attention_wgmma and of attention_mma, in one order.
-Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Target &target);
-Schedules simtAttentionSchedules(FusionOp fusion, const Target &target);
+Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Device &target);
+Schedules simtAttentionSchedules(FusionOp fusion, const Device &target);
 ExtraMemory attentionExtraMemory(FusionOp fusion, ScheduleAttr schedule);
 
 } // namespace atlas

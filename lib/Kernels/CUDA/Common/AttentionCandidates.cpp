@@ -30,7 +30,7 @@ struct Pace {
 /// Collects the candidates.
 class Ranking {
 public:
-  Ranking(const AttentionProblem &problem, const Target &target)
+  Ranking(const AttentionProblem &problem, const Device &target)
       : problem(problem), target(target), op(problem.op) {}
 
   /// The keys that a work item of `rows` rows sees, if it starts at `first`.
@@ -163,18 +163,18 @@ private:
   /// The largest section whose keys and values stay in L2; for persistent
   /// blocks, the one of those that loads them most evenly.
   int64_t chooseSection(AttentionSchedule schedule) {
-    constexpr int64_t mostTried = 8, mostSimulated = 1 << 14;
+    constexpr int64_t maxTried = 8, maxSimulated = 1 << 14;
     int64_t batches = problem.batches.upperBound();
     int64_t bytes = problem.keys.upperBound() * byteWidth(problem.element()) *
                     (problem.paddedDepth() + problem.paddedWidth());
     int64_t largest =
         std::clamp<int64_t>(target.l2Bytes / 3 / bytes, 1, batches);
     if (!schedule.persistent || largest == batches ||
-        schedule.workItems(problem).upperBound() > mostSimulated)
+        schedule.workItems(problem).upperBound() > maxSimulated)
       return largest;
     std::pair<int64_t, int64_t> best = {INT64_MAX, 0};
     for (schedule.section = largest;
-         schedule.section > std::max<int64_t>(largest - mostTried, 0);
+         schedule.section > std::max<int64_t>(largest - maxTried, 0);
          --schedule.section)
       best = std::min(best, {heaviestLoad(schedule), -schedule.section});
     return -best.second;
@@ -202,7 +202,7 @@ private:
   }
 
   const AttentionProblem &problem;
-  const Target &target;
+  const Device &target;
   AttentionOp op;
   std::vector<std::pair<double, ScheduleAttr>> candidates;
 };
@@ -290,9 +290,9 @@ static SmallVector<int64_t> wgmmaKeyTiles(const AttentionProblem &problem) {
   return tiles;
 }
 
-static void rankWgmma(const AttentionProblem &problem, const Target &target,
+static void rankWgmma(const AttentionProblem &problem, const Device &target,
                       Ranking &ranking) {
-  if (!target.isHopper() || !isNarrow(problem.element()) ||
+  if (!target.isHopper() || !is16BitFloat(problem.element()) ||
       !problem.fitsTensorCores() || problem.rows.upperBound() <= 16 ||
       !llvm::all_of(problem.operands, fitsTensorMap))
     return;
@@ -327,7 +327,7 @@ static void rankWgmma(const AttentionProblem &problem, const Target &target,
 // mma
 //===----------------------------------------------------------------------===//
 
-static bool hasMma(const AttentionProblem &problem, const Target &target) {
+static bool hasMma(const AttentionProblem &problem, const Device &target) {
   if (problem.element().isF16())
     return target.capability >= 75;
   return target.capability >= 80 &&
@@ -337,7 +337,7 @@ static bool hasMma(const AttentionProblem &problem, const Target &target) {
 /// The registers that hold tiles on their way to shared memory.
 static int64_t stagingRegisters(const AttentionProblem &problem,
                                 const AttentionSchedule &schedule,
-                                const Target &target, int64_t threads) {
+                                const Device &target, int64_t threads) {
   std::array elements{schedule.rows * problem.paddedDepth(),
                       schedule.keys * problem.paddedDepth(),
                       schedule.keys * problem.paddedWidth()};
@@ -364,7 +364,7 @@ static Pace mmaPace(const AttentionProblem &problem, const Ranking &ranking,
           .itemLatency = 450 + std::min(compute, arrival)};
 }
 
-static void rankMma(const AttentionProblem &problem, const Target &target,
+static void rankMma(const AttentionProblem &problem, const Device &target,
                     Ranking &ranking) {
   if (!hasMma(problem, target) || !problem.fitsTensorCores())
     return;
@@ -394,7 +394,7 @@ static void rankMma(const AttentionProblem &problem, const Target &target,
               consider);
 }
 
-Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Target &target) {
+Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Device &target) {
   std::optional<AttentionProblem> problem = AttentionProblem::of(fusion);
   if (!problem)
     return {};
@@ -408,7 +408,7 @@ Schedules tensorCoreAttentionSchedules(FusionOp fusion, const Target &target) {
 // Plain arithmetic
 //===----------------------------------------------------------------------===//
 
-Schedules simtAttentionSchedules(FusionOp fusion, const Target &target) {
+Schedules simtAttentionSchedules(FusionOp fusion, const Device &target) {
   std::optional<AttentionProblem> problem = AttentionProblem::of(fusion);
   if (!problem || target.isCpu())
     return {};

@@ -60,7 +60,7 @@ public:
     return writer.finish({.grid = {schedule.workItems(problem),
                                    ceilDiv(problem.width, schedule.columns)},
                           .threads = 256,
-                          .leastBlocks = isLarge ? 1 : 2});
+                          .minBlocks = isLarge ? 1 : 2});
   }
 
   CudaKernel emitMma() {
@@ -170,7 +170,7 @@ private:
                           .threads = block.threads,
                           .sharedBytes = block.sharedBytes,
                           .cluster = schedule.cluster ? schedule.splits : 1,
-                          .leastBlocks = schedule.resident,
+                          .minBlocks = schedule.resident,
                           .persistentBlocks = persistentBlocks,
                           .tensorCoreType = problem.element()});
   }
@@ -185,8 +185,8 @@ private:
   }
 
   void addLoadHook(StringRef name, const AttentionOperand &operand,
-                   int64_t mostLanes) {
-    int64_t lanes = widestDividing(operand.lineLength(), mostLanes);
+                   int64_t maxLanes) {
+    int64_t lanes = widestDividing(operand.lineLength(), maxLanes);
     writer.addHook(operandHook(name, operand, lanes),
                    [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
                      Index index =
@@ -263,8 +263,8 @@ private:
         });
   }
 
-  void addEpilogue(int64_t mostLanes) {
-    int64_t lanes = widestDividing(problem.width, mostLanes);
+  void addEpilogue(int64_t maxLanes) {
+    int64_t lanes = widestDividing(problem.width, maxLanes);
     addIntegers({{"OutputWidth", lanes}});
     Hook hook = {"epilogue",
                  {{"batch", problem.batches},

@@ -164,7 +164,7 @@ static CudaKernel finish(KernelWriter &writer, const Contraction &c,
       {.grid = {c.tiles(schedule["tile_m"], schedule["tile_n"])},
        .threads = block.threads,
        .sharedBytes = block.sharedBytes,
-       .leastBlocks = schedule["resident"],
+       .minBlocks = schedule["resident"],
        .tensorCoreType = tensorCoreType});
 }
 
@@ -286,7 +286,7 @@ static void addDepthwiseOperands(KernelWriter &writer, ConvOp conv,
 }
 
 CudaKernel emitDepthwise(KernelWriter &writer) {
-  constexpr int64_t threads = 128, mostUnrolledTaps = 9;
+  constexpr int64_t threads = 128, maxUnrolledTaps = 9;
   auto conv = cast<ConvOp>(writer.fusion().getAnchor());
   Contraction c = Contraction::of(conv, 0);
   int64_t lanes = writer.schedule()["vector"], run = writer.schedule()["run"];
@@ -304,10 +304,9 @@ CudaKernel emitDepthwise(KernelWriter &writer) {
                 {"taps", taps},
                 {"stride", stride},
                 {"dilation", dilation}});
-  addConstants(
-      writer, "int",
-      {{"tapRows", allTaps / taps},
-       {"unrolled", allTaps <= mostUnrolledTaps ? allTaps / taps : 1}});
+  addConstants(writer, "int",
+               {{"tapRows", allTaps / taps},
+                {"unrolled", allTaps <= maxUnrolledTaps ? allTaps / taps : 1}});
   writer.addSize("lines", lines);
   writer.addSize("width", width);
   writer.addSize("columns", c.columns());

@@ -53,7 +53,7 @@ ContractionBlock ContractionBlock::of(const Contraction &contraction,
 
 /// The work of the busiest multiprocessor for each k, counted in products.
 /// Bringing in an element of an operand takes as long as `loadCost` of them.
-static double tileTime(const Contraction &c, const Target &target, int64_t m,
+static double tileTime(const Contraction &c, const Device &target, int64_t m,
                        int64_t n, double loadCost) {
   int64_t waves = llvm::divideCeilSigned(c.tiles(m, n).upperBound(),
                                          target.multiprocessors);
@@ -64,8 +64,8 @@ static double tileTime(const Contraction &c, const Target &target, int64_t m,
 // Depthwise
 //===----------------------------------------------------------------------===//
 
-Schedules depthwiseSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t mostTaps = 64, mostSums = 32, mostPixelRegisters = 64;
+Schedules depthwiseSchedules(FusionOp fusion, const Device &target) {
+  constexpr int64_t maxTaps = 64, maxSums = 32, maxPixelRegisters = 64;
   if (target.isCpu() || !isDepthwise(fusion.getAnchor()) ||
       !fusion.getOps<ReduceOp>().empty())
     return {};
@@ -76,10 +76,10 @@ Schedules depthwiseSchedules(FusionOp fusion, const Target &target) {
           width = result.end()[-2].upperBound();
   int64_t points = product(result).upperBound();
   if (!isa<FloatType>(element) || element.isF64() ||
-      !product(filter).isConstant() || taps > mostTaps || points < 1 ||
+      !product(filter).isConstant() || taps > maxTaps || points < 1 ||
       points > 1 << 30 ||
       taps * conv.getDilations().back() + conv.getStrides().back() >
-          16 * mostTaps)
+          16 * maxTaps)
     return {};
 
   SmallVector<RankedSchedule> candidates;
@@ -94,8 +94,8 @@ Schedules depthwiseSchedules(FusionOp fusion, const Target &target) {
                                    (taps - 1) * conv.getDilations().back() + 1);
       int64_t registers =
           llvm::divideCeilSigned(loads * vector * byteWidth(element), 4);
-      if (run > 1 && (run * vector > mostSums ||
-                      registers > mostPixelRegisters || run > width))
+      if (run > 1 && (run * vector > maxSums || registers > maxPixelRegisters ||
+                      run > width))
         continue;
       // A load takes about 8 instructions, and one for each lane to widen it.
       auto work = double((loads + taps) * (8 + vector) + run * taps * vector);
@@ -129,7 +129,7 @@ bool isVectorTimesMatrix(const Contraction &contraction) {
          canStream(contraction);
 }
 
-bool canReadLinesEarly(const Contraction &c, const Target &target) {
+bool canReadLinesEarly(const Contraction &c, const Device &target) {
   constexpr int64_t accessBytes = 16;
   VectorAccess access = c.access(Side::B);
   Expr k = Expr::index(0, c.depth());
@@ -140,7 +140,7 @@ bool canReadLinesEarly(const Contraction &c, const Target &target) {
          offset.strideOf(k) == Expr(1);
 }
 
-Schedules skinnySchedules(FusionOp fusion, const Target &target) {
+Schedules skinnySchedules(FusionOp fusion, const Device &target) {
   std::optional<Contraction> c = fusion->hasAttr(prologueAttribute)
                                      ? Contraction::of(fusion.getAnchor())
                                      : Contraction::of(fusion);
@@ -148,8 +148,8 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
     return {};
   // Beyond one tile of rows, the multiplications outlast the reading.
   int64_t rows = c->rows().upperBound();
-  int64_t mostRows = skinnyTileRows * (c->suitsTensorCores(target) ? 1 : 4);
-  if (rows > mostRows || !canStream(*c))
+  int64_t maxRows = skinnyTileRows * (c->suitsTensorCores(target) ? 1 : 4);
+  if (rows > maxRows || !canStream(*c))
     return {};
 
   int64_t width = std::min(c->access(Side::A).width, c->access(Side::B).width);
@@ -179,11 +179,11 @@ Schedules skinnySchedules(FusionOp fusion, const Target &target) {
 //===----------------------------------------------------------------------===//
 
 /// cp.async moves 4 bytes or more, and can't transpose what ldmatrix doesn't.
-static bool canCopy(const Contraction &c, Side side, const Target &target) {
+static bool canCopy(const Contraction &c, Side side, const Device &target) {
   VectorAccess access = c.access(side);
   return target.capability >= 80 && access.isContiguous &&
          access.width * c.elementBytes() >= 4 &&
-         (access.axis == Axis::K || isNarrow(c.element()));
+         (access.axis == Axis::K || is16BitFloat(c.element()));
 }
 
 namespace {
@@ -194,10 +194,10 @@ struct MmaTile {
 
 /// A schedule that leaves room for `resident` blocks on a multiprocessor.
 static std::optional<RankedSchedule>
-mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
+mmaSchedule(const Contraction &c, const Device &target, MmaTile tile,
             int64_t stepBytes, int64_t resident) {
   constexpr double loadCost = 64, busyWarps = 12;
-  constexpr int64_t mostVectors = 16, mostStages = 6, reservedBytes = 1024;
+  constexpr int64_t maxVectors = 16, maxStages = 6, reservedBytes = 1024;
   constexpr int64_t registers = 1 << 16, besideSums = 64;
   bool copyA = canCopy(c, Side::A, target), copyB = canCopy(c, Side::B, target);
   int64_t tileK = stepBytes / c.elementBytes(),
@@ -206,7 +206,7 @@ mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
   int64_t room =
       std::min(target.blockSharedBytes,
                target.multiprocessorSharedBytes / resident - reservedBytes);
-  int64_t wanted = std::min(steps + 1, copyA || copyB ? mostStages : 2);
+  int64_t wanted = std::min(steps + 1, copyA || copyB ? maxStages : 2);
   int64_t stages = std::min(wanted, room / ((tile.m + tile.n) * stepBytes));
   auto schedule = ScheduleAttr::get(c.op()->getContext(), "mma",
                                     {{"tile_m", tile.m},
@@ -230,7 +230,7 @@ mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
       ContractionBlock::of(c, schedule).sharedBytes > room ||
       (resident > 1 && (resident * needed > registers || resident > waves)))
     return std::nullopt;
-  double crowding = std::max(1.0, double(held) / mostVectors);
+  double crowding = std::max(1.0, double(held) / maxVectors);
   // A step's barrier takes about as long as a few more k. Other warps hide it.
   double work = double(steps * (tileK + 4)) *
                 std::sqrt(std::max(1.0, busyWarps / double(resident * warps)));
@@ -239,12 +239,12 @@ mmaSchedule(const Contraction &c, const Target &target, MmaTile tile,
                         schedule};
 }
 
-static bool suitsIntegerMma(const Contraction &c, const Target &target) {
+static bool suitsIntegerMma(const Contraction &c, const Device &target) {
   return target.capability >= 80 && c.element().isSignlessInteger(8) &&
          elementTypeOf(c.op()->getResult(0)).isInteger(32);
 }
 
-Schedules mmaSchedules(FusionOp fusion, const Target &target) {
+Schedules mmaSchedules(FusionOp fusion, const Device &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
   if (!c || !(c->suitsTensorCores(target) || suitsIntegerMma(*c, target)))
     return {};
@@ -273,7 +273,7 @@ Schedules mmaSchedules(FusionOp fusion, const Target &target) {
 // FMA
 //===----------------------------------------------------------------------===//
 
-Schedules fmaSchedules(FusionOp fusion, const Target &target) {
+Schedules fmaSchedules(FusionOp fusion, const Device &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
   if (!c || target.isCpu() || c->element().isInteger(1))
     return {};
@@ -298,7 +298,7 @@ Schedules fmaSchedules(FusionOp fusion, const Target &target) {
                                        {"thread_m", tile.threadM},
                                        {"thread_n", tile.threadN}});
     if (ContractionBlock::of(*c, schedule).sharedBytes <=
-        Target::lookup("portable")->blockSharedBytes)
+        Device::lookup("portable")->blockSharedBytes)
       candidates.push_back(
           {tileTime(*c, target, tile.m, tile.n, loadCost), schedule});
   }

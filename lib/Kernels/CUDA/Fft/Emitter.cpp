@@ -44,7 +44,7 @@ CudaKernel emitFft(KernelWriter &writer) {
   return writer.finish({.grid = {ceilDiv(op.getLines(), block.lines)},
                         .threads = block.threads(),
                         .sharedBytes = block.sharedBytes(),
-                        .leastBlocks = residentThreads / block.threads()});
+                        .minBlocks = residentThreads / block.threads()});
 }
 
 } // namespace atlas

@@ -34,12 +34,12 @@ struct FftBlock {
   }
 };
 
-Schedules fftSchedules(FusionOp fusion, const Target &target);
-Schedules cpuFftSchedules(FusionOp fusion, const Target &target);
-Schedules customSchedules(FusionOp fusion, const Target &target);
-Schedules cpuCustomSchedules(FusionOp fusion, const Target &target);
-Schedules assertSchedules(FusionOp fusion, const Target &target);
-Schedules cpuAssertSchedules(FusionOp fusion, const Target &target);
+Schedules fftSchedules(FusionOp fusion, const Device &target);
+Schedules cpuFftSchedules(FusionOp fusion, const Device &target);
+Schedules customSchedules(FusionOp fusion, const Device &target);
+Schedules cpuCustomSchedules(FusionOp fusion, const Device &target);
+Schedules assertSchedules(FusionOp fusion, const Device &target);
+Schedules cpuAssertSchedules(FusionOp fusion, const Device &target);
 
 } // namespace atlas
 

@@ -15,7 +15,7 @@ using namespace mlir;
 namespace atlas {
 
 int64_t vectorWidth(FusionOp fusion, const Expr &extent) {
-  constexpr int64_t accessBytes = 16, mostLanes = 8;
+  constexpr int64_t accessBytes = 16, maxLanes = 8;
   auto tensors = llvm::to_vector(llvm::concat<Value>(
       ValueRange(fusion.getInputs()), ValueRange(fusion.getResults())));
   // A padded input is smaller than the domain, and still sets the pace.
@@ -27,7 +27,7 @@ int64_t vectorWidth(FusionOp fusion, const Expr &extent) {
   for (Value tensor : tensors)
     if (elementCount(tensor).upperBound() >= points)
       narrowest = std::min(narrowest, byteWidth(elementTypeOf(tensor)));
-  int64_t lanes = std::min(accessBytes / narrowest, mostLanes);
+  int64_t lanes = std::min(accessBytes / narrowest, maxLanes);
   while (!extent.isMultipleOf(lanes))
     lanes /= 2;
   return lanes;
@@ -47,7 +47,7 @@ static int64_t loopWidth(FusionOp fusion) {
   return vectorWidth(fusion, product(isFlat ? domain : domain.take_back()));
 }
 
-Schedules loopSchedules(FusionOp fusion, const Target &target) {
+Schedules loopSchedules(FusionOp fusion, const Device &target) {
   if (target.isCpu() || !fusion.getOps<ReduceOp>().empty() ||
       isa_and_present<AttentionOp>(fusion.getAnchor()))
     return {};

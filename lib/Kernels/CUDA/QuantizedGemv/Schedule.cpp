@@ -10,15 +10,15 @@ using namespace mlir;
 
 namespace atlas {
 
-bool widensInKernel(OpOperand &operand, const Target &target) {
-  constexpr int64_t mostRows = 64;
+bool widensInKernel(OpOperand &operand, const Device &target) {
+  constexpr int64_t maxRows = 64;
   Operation *op = operand.getOwner();
   if (!isa<MatmulOp, ConvOp>(op) || operand.getOperandNumber() != 1 ||
       !narrowWeightsOf(operand.get()))
     return false;
   Shape shape = shapeOf(op->getResult(0));
   return target.isCpu() ||
-         product(ArrayRef(shape).drop_back()).upperBound() <= mostRows;
+         product(ArrayRef(shape).drop_back()).upperBound() <= maxRows;
 }
 
 /// Whether B's lines are the rows of stored codes, in runs that share a scale.
@@ -34,23 +34,23 @@ static bool readsWholeRuns(const Contraction &c) {
              .index == at;
 }
 
-Schedules narrowWeightsSchedules(FusionOp fusion, const Target &target) {
-  constexpr int64_t mostRows = 8, mostTileRows = 4, mostSums = 32;
+Schedules narrowWeightsSchedules(FusionOp fusion, const Device &target) {
+  constexpr int64_t maxRows = 8, maxTileRows = 4, maxSums = 32;
   std::optional<Contraction> c = fusion->hasAttr(prologueAttribute)
                                      ? Contraction::of(fusion.getAnchor())
                                      : Contraction::of(fusion);
-  if (!c || target.isCpu() || c->rows().upperBound() > mostRows ||
+  if (!c || target.isCpu() || c->rows().upperBound() > maxRows ||
       !readsWholeRuns(*c) || c->access(Side::A).axis != Axis::K)
     return {};
 
   int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(c->rows().upperBound()),
-                                    mostTileRows);
+                                    maxTileRows);
   int64_t runs = c->depth().upperBound() / narrowWeightsRun;
   SmallVector<RankedSchedule> candidates;
   for (int64_t tileN : {16, 8, 4})
     for (int64_t most : {tileM == 1 ? 512 : 256, 128}) {
       int64_t threads = std::min<int64_t>(llvm::alignTo(runs, 32), most);
-      if (tileM * tileN > mostSums || (most == 128 && runs <= most))
+      if (tileM * tileN > maxSums || (most == 128 && runs <= most))
         continue;
       bool leavesIdle =
           c->tiles(tileM, tileN).upperBound() < target.multiprocessors * 3 / 4;

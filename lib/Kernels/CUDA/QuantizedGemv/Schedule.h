@@ -26,9 +26,9 @@ inline DequantizeOp narrowWeightsOf(mlir::Value value) {
 
 /// Whether this operand is narrow weights that its kernel should widen itself.
 /// For many rows it pays to widen them once, into the workspace.
-bool widensInKernel(mlir::OpOperand &operand, const Target &target);
+bool widensInKernel(mlir::OpOperand &operand, const Device &target);
 
-Schedules narrowWeightsSchedules(FusionOp fusion, const Target &target);
+Schedules narrowWeightsSchedules(FusionOp fusion, const Device &target);
 
 } // namespace atlas
 

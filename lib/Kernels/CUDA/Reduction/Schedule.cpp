@@ -23,7 +23,7 @@ using namespace mlir;
 
 namespace atlas {
 
-constexpr int64_t blockThreads = 256, mostThreads = 1024, mostChunks = 8;
+constexpr int64_t blockThreads = 256, maxThreads = 1024, maxChunks = 8;
 
 /// Whether the largest tensor read runs along a kept axis.
 static bool runsAcrossRows(FusionOp fusion, const ReducedAxes &axes) {
@@ -48,7 +48,7 @@ static Expr innermost(ArrayRef<Expr> shape) {
   return 1;
 }
 
-Schedules reductionSchedules(FusionOp fusion, const Target &target) {
+Schedules reductionSchedules(FusionOp fusion, const Device &target) {
   std::optional<ReducedAxes> axes = ReducedAxes::of(fusion);
   if (target.isCpu() || !axes)
     return {};
@@ -61,10 +61,10 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target) {
 
   // With rows to spare, a thread does best with a few loads in flight. With
   // few, latency rules, and the row is spread over as many threads as it can.
-  int64_t deviceThreads = target.multiprocessors * mostThreads;
+  int64_t deviceThreads = target.multiprocessors * maxThreads;
   int64_t wantedChunks =
       std::clamp<int64_t>(rows * length / deviceThreads, 1, 4);
-  int64_t mostTeam = across && rows > 1 ? blockThreads / 4 : mostThreads;
+  int64_t maxTeam = across && rows > 1 ? blockThreads / 4 : maxThreads;
   auto waste = [&](int64_t team) {
     int64_t chunks = llvm::divideCeilSigned(length, team);
     double idle =
@@ -75,10 +75,10 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target) {
   };
   // A team is part of a warp, or whole warps.
   SmallVector<int64_t> teams;
-  for (int64_t team = 1; team <= mostTeam; team *= 2) {
+  for (int64_t team = 1; team <= maxTeam; team *= 2) {
     if (team < 2 * length)
       teams.push_back(team);
-    if (!across && team >= 64 && team * 3 / 2 <= std::min(length, mostTeam))
+    if (!across && team >= 64 && team * 3 / 2 <= std::min(length, maxTeam))
       teams.push_back(team * 3 / 2);
   }
   llvm::stable_sort(teams,
@@ -88,7 +88,7 @@ Schedules reductionSchedules(FusionOp fusion, const Target &target) {
   for (int64_t team : ArrayRef(teams).take_front(4)) {
     int64_t chunks = llvm::divideCeilSigned(length, team);
     bool fits =
-        chunks <= mostChunks && product(axes->reducedShape).lowerBound() > 0;
+        chunks <= maxChunks && product(axes->reducedShape).lowerBound() > 0;
     int64_t perBlock = across ? blockThreads / team : blockThreads / 2 / team;
     schedules.push_back(
         ScheduleAttr::get(fusion.getContext(), "reduction",

@@ -37,7 +37,7 @@ static double productTime(const RowStage &stage, const StageLayout &layout,
   const ProductLayout &product = layout.product;
   int64_t warps = product.columnWarps * product.depthWarps;
   int64_t pieces = product.tiles * product.steps;
-  bool isWide = !isNarrow(elementTypeOf(stage.product.getLhs()));
+  bool isWide = !is16BitFloat(elementTypeOf(stage.product.getLhs()));
   // A multiprocessor's cycles on the arithmetic, and on shared memory.
   int64_t arithmetic =
       product.onTensorCores
@@ -74,7 +74,7 @@ static double stageTime(const RowStage &stage, const StageLayout &layout,
 /// None if the schedule doesn't fit.
 static std::optional<double> estimate(const RowChain &chain,
                                       const RowChainSchedule &schedule,
-                                      const Target &target,
+                                      const Device &target,
                                       bool followsKernel) {
   std::optional<RowChainLayout> block =
       RowChainLayout::of(chain, schedule, target);
@@ -100,8 +100,8 @@ static std::optional<double> estimate(const RowChain &chain,
   int64_t blocks = divideCeilSigned(chain.rows.upperBound(), schedule.rows) *
                    schedule.cluster;
   // Over many waves throughput rules, where the other families do better.
-  constexpr int64_t mostWaves = 2;
-  if (blocks > mostWaves * usable)
+  constexpr int64_t maxWaves = 2;
+  if (blocks > maxWaves * usable)
     return std::nullopt;
   auto waves = static_cast<double>(divideCeilSigned(blocks, usable));
 
@@ -121,12 +121,12 @@ static std::optional<double> estimate(const RowChain &chain,
 
 /// The schedules that fit, with their times, the best first.
 static SmallVector<std::pair<double, RowChainSchedule>>
-rankSchedules(const RowChain &chain, const Target &target, bool followsKernel) {
+rankSchedules(const RowChain &chain, const Device &target, bool followsKernel) {
   SmallVector<std::pair<double, RowChainSchedule>> ranked;
-  int64_t mostRows =
+  int64_t maxRows =
       std::clamp<int64_t>(llvm::PowerOf2Ceil(chain.rows.upperBound()), 1, 64);
   int64_t largestCluster = target.isHopper() ? 16 : 1;
-  for (int64_t rows = 1; rows <= mostRows; rows *= 2)
+  for (int64_t rows = 1; rows <= maxRows; rows *= 2)
     for (int64_t cluster = 1; cluster <= largestCluster; cluster *= 2)
       for (int64_t warps : {4, 8, 16})
         for (int64_t whole : {8, 32}) {
@@ -141,13 +141,13 @@ rankSchedules(const RowChain &chain, const Target &target, bool followsKernel) {
 }
 
 std::optional<double> estimateRowChain(const RowChain &chain,
-                                       const Target &target,
+                                       const Device &target,
                                        bool followsKernel) {
   auto ranked = rankSchedules(chain, target, followsKernel);
   return ranked.empty() ? std::nullopt : std::optional(ranked.front().first);
 }
 
-Schedules rowChainSchedules(FusionOp fusion, const Target &target) {
+Schedules rowChainSchedules(FusionOp fusion, const Device &target) {
   if (!isChain(fusion) || target.isCpu())
     return {};
   std::optional<RowChain> chain = RowChain::of(*fusion.getBody());

@@ -301,7 +301,7 @@ CudaKernel emitRowChain(KernelWriter &writer) {
                         .threads = schedule.threads(),
                         .sharedBytes = kernel.layout.sharedBytes,
                         .cluster = exchanges ? schedule.cluster : 1,
-                        .leastBlocks = 1,
+                        .minBlocks = 1,
                         .tensorCoreType = tensorCoreType});
 }
 

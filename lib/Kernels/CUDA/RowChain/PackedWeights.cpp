@@ -21,7 +21,7 @@ RankedTensorType PackedWeights::type() const {
 }
 
 int64_t PackedWeights::offsetOf(int64_t k, int64_t n) const {
-  int64_t perWord = isNarrow(element) ? 2 : 1, words = 4 / loads();
+  int64_t perWord = is16BitFloat(element) ? 2 : 1, words = 4 / loads();
   int64_t word = k / perWord;
   int64_t load = (n / 16 * steps() + word / 16) * loads() + word % 4 / words;
   int64_t lane = n % 8 * 4 + word / 4 % 4;

@@ -187,9 +187,9 @@ constexpr int64_t tileColumns = PackedWeights::tileColumns,
                   stepBytes = PackedWeights::stepBytes;
 
 static bool suitsTensorCores(MatmulOp op, const RowChainSchedule &schedule,
-                             const Target &target) {
+                             const Device &target) {
   Type element = elementTypeOf(op.getLhs());
-  if (isNarrow(element))
+  if (is16BitFloat(element))
     return target.capability >= (element.isF16() ? 75 : 80);
   // Rounding to TF32 takes longer than the plain products for a row or two.
   return target.capability >= 80 && op.getTf32() && schedule.rows > 2;
@@ -262,7 +262,7 @@ static void divideStage(const RowStage &stage, const RowChainSchedule &schedule,
 
 std::optional<RowChainLayout>
 RowChainLayout::of(const RowChain &chain, const RowChainSchedule &schedule,
-                   const Target &target) {
+                   const Device &target) {
   RowChainLayout block;
   block.stages.resize(chain.stages.size());
   auto allocate = [&](int64_t bytes) {

@@ -116,15 +116,15 @@ struct RowChainLayout {
   /// None if the schedule can't compute the chain.
   static std::optional<RowChainLayout> of(const RowChain &chain,
                                           const RowChainSchedule &schedule,
-                                          const Target &target);
+                                          const Device &target);
 };
 
-Schedules rowChainSchedules(FusionOp fusion, const Target &target);
+Schedules rowChainSchedules(FusionOp fusion, const Device &target);
 
 /// The nanoseconds that the chain's best schedule is estimated to add to a run,
 /// if it has any. `followsKernel` says whether another kernel hides its loads.
 std::optional<double> estimateRowChain(const RowChain &chain,
-                                       const Target &target,
+                                       const Device &target,
                                        bool followsKernel);
 
 } // namespace atlas

@@ -68,7 +68,7 @@ forEachWeight(MatmulOp product, const PackedWeights &form,
 constexpr uint32_t signBit = 1U << 31, fractionBits = 23;
 constexpr int infiniteExponent = 255;
 /// The exponents, as an f32 has them, of f16's normal numbers.
-constexpr int leastHalfExponent = 113, mostHalfExponent = 142;
+constexpr int minHalfExponent = 113, maxHalfExponent = 142;
 
 static int exponentOf(uint32_t bits) {
   return static_cast<int>((bits & ~signBit) >> fractionBits);
@@ -99,7 +99,7 @@ bool WeightPacker::canPack(MatmulOp product) {
   Type element = elementTypeOf(product.getRhs());
   ConstantOp constant = findSource(product).constant;
   // A listing leaves out the data of its resources.
-  return (isNarrow(element) || element.isF32()) && constant &&
+  return (is16BitFloat(element) || element.isF32()) && constant &&
          !ConstantData(constant).bytes().empty();
 }
 
@@ -123,13 +123,13 @@ PackedWeights WeightPacker::findForm(MatmulOp product) {
   });
   // The sums are scaled too, so weights are only raised, and only so far.
   constexpr int largestShift = 24;
-  int shift = std::max(leastHalfExponent - least, 0);
+  int shift = std::max(minHalfExponent - least, 0);
   // The shift is part of a kernel's code. Among hundreds of layers, one that
   // has served before spares most of their kernels.
   constexpr size_t manyPackings = 128;
-  if (packings.size() > manyPackings && most + usualShift <= mostHalfExponent)
+  if (packings.size() > manyPackings && most + usualShift <= maxHalfExponent)
     shift = std::max(shift, usualShift);
-  if (shift <= largestShift && most + shift <= mostHalfExponent) {
+  if (shift <= largestShift && most + shift <= maxHalfExponent) {
     usualShift = std::max(usualShift, shift);
     form.stored = Float16Type::get(product.getContext());
     form.factor = std::ldexp(1.0, -shift);

@@ -11,7 +11,7 @@ namespace atlas {
 /// Takes the products of fusions, whose weights it finds among their inputs.
 class WeightPacker {
 public:
-  explicit WeightPacker(const Target &target) : target(target) {}
+  explicit WeightPacker(const Device &target) : target(target) {}
 
   /// Whether the weights are a strided matrix of floats in a constant.
   static bool canPack(MatmulOp product);
@@ -33,7 +33,7 @@ private:
                                const PackedWeights &form) const;
   bool roundsToTF32(MatmulOp product) const;
 
-  const Target &target;
+  const Device &target;
   /// Products that read one constant alike share a packing, as the steps of an
   /// unrolled loop do. The key is its elements, the matrix's type, its origin
   /// and strides there, and whether it is rounded.

@@ -29,7 +29,7 @@ static bool hasOneRead(Value argument, ArrayRef<Access> reads) {
 }
 
 std::optional<Transposition> Transposition::of(FusionOp fusion) {
-  constexpr int64_t leastSide = 16;
+  constexpr int64_t minSide = 16;
   if (!llvm::all_of(fusion.getBody()->without_terminator(), [](Operation &op) {
         return isView(&op) || isElementwise(&op) || isa<MaterializeOp>(op) ||
                op.getNumOperands() == 0;
@@ -48,15 +48,15 @@ std::optional<Transposition> Transposition::of(FusionOp fusion) {
       Transposition found{read, product(domain.take_front(first)),
                           product(domain.slice(first, last + 1 - first)),
                           product(domain.drop_front(last + 1))};
-      if (found.rows.upperBound() >= leastSide &&
-          found.columns.upperBound() >= leastSide)
+      if (found.rows.upperBound() >= minSide &&
+          found.columns.upperBound() >= minSide)
         return found;
     }
   }
   return std::nullopt;
 }
 
-Schedules transposeSchedules(FusionOp fusion, const Target &target) {
+Schedules transposeSchedules(FusionOp fusion, const Device &target) {
   std::optional<Transposition> found = Transposition::of(fusion);
   if (target.isCpu() || !found)
     return {};

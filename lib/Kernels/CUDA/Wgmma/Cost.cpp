@@ -48,7 +48,7 @@ int64_t WgmmaWork::tiles(const WgmmaConfig &config) const {
          llvm::divideCeilSigned(columns, config.tileN);
 }
 
-int64_t usableMultiprocessors(const WgmmaConfig &config, const Target &target) {
+int64_t usableMultiprocessors(const WgmmaConfig &config, const Device &target) {
   return config.splits > 2 ? target.multiprocessors * 10 / 11
                            : target.multiprocessors;
 }
@@ -124,7 +124,7 @@ static double overhead(const WgmmaConfig &block, double share) {
          (block.resident > 1 ? 0.5 : 0);
 }
 
-double estimateWgmma(ArrayRef<WgmmaJob> jobs, const Target &target) {
+double estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &target) {
   const WgmmaConfig &block = jobs.front().config;
   int64_t total = 0, traffic = 0;
   for (const WgmmaJob &job : jobs) {

@@ -29,10 +29,10 @@ struct WgmmaJob {
 };
 
 /// Large clusters leave some of each GPC's multiprocessors unused.
-int64_t usableMultiprocessors(const WgmmaConfig &config, const Target &target);
+int64_t usableMultiprocessors(const WgmmaConfig &config, const Device &target);
 
 /// The microseconds of a launch that does these jobs.
-double estimateWgmma(llvm::ArrayRef<WgmmaJob> jobs, const Target &target);
+double estimateWgmma(llvm::ArrayRef<WgmmaJob> jobs, const Device &target);
 
 } // namespace atlas
 

@@ -286,11 +286,11 @@ void WgmmaEmitter::addParameters(const WgmmaConfig &block, bool isFirst) {
       (isTransposed(Side::B) ? config.tileN
                              : boxLines(Side::B) * config.multicast);
   // With few rows the time goes to B, which is not likely to be in L2.
-  constexpr int64_t mostPrefetchBytes = 16 << 20, fewRows = 1024;
+  constexpr int64_t maxPrefetchBytes = 16 << 20, fewRows = 1024;
   bool loadsEarly = isFirst && c.isConstant(Side::B);
   bool prefetches =
       loadsEarly && c.rows().upperBound() <= fewRows &&
-      byteCount(c.operand(Side::B)).upperBound() <= mostPrefetchBytes;
+      byteCount(c.operand(Side::B)).upperBound() <= maxPrefetchBytes;
 
   addConstants(writer, "int",
                {{"teams", config.teams},
@@ -359,7 +359,7 @@ CudaKernel emitWgmma(KernelWriter &writer) {
        .threads = block.threads(),
        .sharedBytes = block.sharedBytes(),
        .cluster = block.cluster(),
-       .leastBlocks = block.resident,
+       .minBlocks = block.resident,
        // With split-K, each tile has a cluster of its own.
        .persistentBlocks = block.splits == 1 ? block.resident : 0,
        .tensorCoreType = problems.front().layouts.contraction.element()});

@@ -100,13 +100,13 @@ Expr WgmmaConfig::tiles(const Contraction &contraction) const {
 /// The layouts with the fewest batch axes, and so the least waste at the edges.
 /// An output that is contiguous along m is worth a batch axis, though.
 static std::optional<CopyLayouts> chooseLayouts(const Contraction &whole) {
-  constexpr int64_t fewestRows = 32;
+  constexpr int64_t minRows = 32;
   // The copy engine's pixels run on from row to row, but start in an image.
-  size_t most = isa<ConvOp>(whole.op()) ? 1 : whole.mostBatchAxes();
+  size_t most = isa<ConvOp>(whole.op()) ? 1 : whole.maxBatchAxes();
   std::optional<CopyLayouts> first;
   for (size_t axes = whole.batchAxes(); axes <= most; ++axes) {
     Contraction c = Contraction::of(whole.op(), axes);
-    if (c.rows() != whole.rows() && c.rows().upperBound() < fewestRows)
+    if (c.rows() != whole.rows() && c.rows().upperBound() < minRows)
       break;
     std::optional<CopyLayouts> layouts = CopyLayouts::of(c);
     if (layouts && (c.outputAccess().axis == Axis::N || outputLayout(c)))
@@ -120,7 +120,7 @@ static std::optional<CopyLayouts> chooseLayouts(const Contraction &whole) {
 namespace {
 
 /// The code that numbers a triangle's tiles grows with its rows.
-constexpr int64_t mostSymmetricRows = 16384;
+constexpr int64_t maxSymmetricRows = 16384;
 
 /// A fusion that the family can compute, and what its schedules depend on.
 struct Problem {
@@ -130,15 +130,14 @@ struct Problem {
   std::optional<MatrixLayout> output = outputLayout(c());
   VectorAccess outputAccess = c().outputAccess();
   bool isStaticWidth = c().columns().isConstant();
-  int64_t fewestRows = c().rows().lowerBound();
-  int64_t fewestSteps = layouts.steps().lowerBound();
+  int64_t minRows = c().rows().lowerBound();
+  int64_t minSteps = layouts.steps().lowerBound();
 
   bool isSymmetric = c().op()->hasAttr(symmetricAttribute) && isStaticWidth &&
                      output && !output->isTransposed && work.columns % 8 == 0 &&
-                     work.rows == work.columns &&
-                     work.rows <= mostSymmetricRows;
+                     work.rows == work.columns && work.rows <= maxSymmetricRows;
 
-  static std::optional<Problem> of(FusionOp fusion, const Target &target);
+  static std::optional<Problem> of(FusionOp fusion, const Device &target);
   bool admits(const WgmmaConfig &config) const;
   /// Keeps the slabs that `config` asks for only if they can be used.
   WgmmaConfig withEpilogue(WgmmaConfig config) const;
@@ -146,7 +145,7 @@ struct Problem {
 
 } // namespace
 
-std::optional<Problem> Problem::of(FusionOp fusion, const Target &target) {
+std::optional<Problem> Problem::of(FusionOp fusion, const Device &target) {
   std::optional<Contraction> c = Contraction::of(fusion);
   if (!c || !target.isHopper() || !c->suitsTensorCores(target))
     return std::nullopt;
@@ -162,18 +161,18 @@ std::optional<Problem> Problem::of(FusionOp fusion, const Target &target) {
 }
 
 bool Problem::admits(const WgmmaConfig &config) const {
-  constexpr int64_t mostSums = 128, mostPlainSums = 192;
+  constexpr int64_t maxSums = 128, maxPlainSums = 192;
   bool fillsTile = isStaticWidth && work.columns >= config.tileN;
   bool isPlain = fillsTile && work.sideBytes == 0 && work.columns % 32 == 0 &&
-                 fewestRows >= config.tileM && outputAccess.axis == Axis::N;
+                 minRows >= config.tileM && outputAccess.axis == Axis::N;
   // A block loads B in whole panels, or in whole runs of dealt lines.
   int64_t unit = layouts.b.isTransposed ? 64 : config.multicast > 1 ? 32 : 8;
-  return config.sumsPerThread() <= (isPlain ? mostPlainSums : mostSums) &&
+  return config.sumsPerThread() <= (isPlain ? maxPlainSums : maxSums) &&
          config.tileN % (unit * config.multicast) == 0 &&
          (config.multicast == 1 || (fillsTile && work.rows > config.tileM)) &&
          config.tileN % (8 * config.splits) == 0 &&
          (config.splits == 1 ||
-          (fewestSteps >= config.splits && config.sumsPerThread() <= 96)) &&
+          (minSteps >= config.splits && config.sumsPerThread() <= 96)) &&
          (!config.triangle || (isSymmetric && config.cluster() == 1)) &&
          (c().groups() == 1 || (fillsTile && work.columns % config.tileN == 0));
 }
@@ -204,7 +203,7 @@ namespace {
 /// The schedules of one launch, which computes one problem or several.
 class Search {
 public:
-  Search(ArrayRef<FusionOp> fusions, const Target &target);
+  Search(ArrayRef<FusionOp> fusions, const Device &target);
   /// Calls `visit` on each legal schedule, with its estimated time.
   void run(function_ref<void(const WgmmaConfig &, double)> visit) const;
 
@@ -217,12 +216,12 @@ private:
   int64_t waves(const WgmmaConfig &config) const;
 
   SmallVector<Problem, 1> problems;
-  const Target &target;
+  const Device &target;
 };
 
 } // namespace
 
-Search::Search(ArrayRef<FusionOp> fusions, const Target &target)
+Search::Search(ArrayRef<FusionOp> fusions, const Device &target)
     : target(target) {
   for (FusionOp fusion : fusions)
     if (std::optional<Problem> problem = Problem::of(fusion, target))
@@ -254,7 +253,7 @@ bool Search::isLegal(const WgmmaConfig &config) const {
 }
 
 std::optional<double> Search::complete(WgmmaConfig &config) const {
-  constexpr int64_t mostStages = 16, reservedBytes = 1024;
+  constexpr int64_t maxStages = 16, reservedBytes = 1024;
   SmallVector<WgmmaJob, 4> jobs;
   int64_t steps = 0, slabs = 0;
   for (const Problem &problem : problems) {
@@ -268,7 +267,7 @@ std::optional<double> Search::complete(WgmmaConfig &config) const {
   int64_t useful = llvm::divideCeilSigned(steps, config.splits) * waves(config);
   int64_t room =
       target.multiprocessorSharedBytes / config.resident - reservedBytes;
-  config.stages = std::min(useful, mostStages);
+  config.stages = std::min(useful, maxStages);
   while (config.stages > 0 && config.sharedBytes() > room)
     --config.stages;
   if (config.stages < std::min<int64_t>(useful, 3))
@@ -322,7 +321,7 @@ static SmallVector<FusionOp, 4> partsOf(FusionOp fusion) {
   return parts;
 }
 
-Schedules wgmmaSchedules(FusionOp fusion, const Target &target) {
+Schedules wgmmaSchedules(FusionOp fusion, const Device &target) {
   SmallVector<RankedSchedule> candidates;
   Search(partsOf(fusion), target)
       .run([&](const WgmmaConfig &config, double time) {
@@ -332,7 +331,7 @@ Schedules wgmmaSchedules(FusionOp fusion, const Target &target) {
 }
 
 SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
-                                           const Target &target) {
+                                           const Device &target) {
   WgmmaConfig block = WgmmaConfig::from(fusion.getScheduleAttr());
   SmallVector<WgmmaProblem, 1> problems;
   for (FusionOp part : partsOf(fusion))
@@ -341,12 +340,12 @@ SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
   return problems;
 }
 
-bool mayShareLaunch(FusionOp fusion, const Target &target) {
+bool mayShareLaunch(FusionOp fusion, const Device &target) {
   std::optional<Problem> problem = Problem::of(fusion, target);
   return problem && !isVectorTimesMatrix(problem->c());
 }
 
-double wgmmaTime(ArrayRef<FusionOp> fusions, const Target &target) {
+double wgmmaTime(ArrayRef<FusionOp> fusions, const Device &target) {
   double best = HUGE_VAL;
   Search(fusions, target).run([&](const WgmmaConfig &, double time) {
     best = std::min(best, time);

@@ -73,13 +73,13 @@ struct WgmmaProblem {
 
 /// The contraction of a scheduled fusion, or one for each of its parts.
 llvm::SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
-                                                 const Target &target);
+                                                 const Device &target);
 
 /// Whether this family computes `fusion`, which may then be a part of another.
-bool mayShareLaunch(FusionOp fusion, const Target &target);
+bool mayShareLaunch(FusionOp fusion, const Device &target);
 /// The estimated microseconds of one launch for such fusions; infinite if no
 /// schedule suits them all.
-double wgmmaTime(llvm::ArrayRef<FusionOp> fusions, const Target &target);
+double wgmmaTime(llvm::ArrayRef<FusionOp> fusions, const Device &target);
 
 } // namespace atlas
 

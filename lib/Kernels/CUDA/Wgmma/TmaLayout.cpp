@@ -114,7 +114,7 @@ static std::optional<MatrixLayout> asMatrix(const Strided &tensor,
 std::optional<MatrixLayout> outputLayout(const Contraction &contraction) {
   FusionOp fusion = contraction.fusion();
   Value result = fusion.getResult(0);
-  if (fusion.getNumResults() != 1 || !isNarrow(elementTypeOf(result)))
+  if (fusion.getNumResults() != 1 || !is16BitFloat(elementTypeOf(result)))
     return std::nullopt;
   ArrayRef<Expr> domain = fusion.getDomain();
   std::optional<Strided> strided =
@@ -195,7 +195,7 @@ static bool completeStrides(PixelLayout &pixels, int64_t elementBytes) {
 }
 
 static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
-  constexpr int64_t mostStep = 8, mostOffset = 255;
+  constexpr int64_t maxStep = 8, maxOffset = 255;
   std::optional<Strided> input = Strided::of(conv.getInput());
   if (!input || input->strides.back() != 1 || rankOf(conv) > 4 ||
 
@@ -207,8 +207,8 @@ static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
   if (!completeStrides(pixels, elementBytes))
     return std::nullopt;
   for (size_t i = 0; i < 2; ++i) {
-    if (pixels.steps[i] > mostStep ||
-        (pixels.taps[i] - 1) * pixels.dilations[i] > mostOffset)
+    if (pixels.steps[i] > maxStep ||
+        (pixels.taps[i] - 1) * pixels.dilations[i] > maxOffset)
       return std::nullopt;
     std::optional<int64_t> upper =
         upperCorner(pixels.extents[i + 1], pixels.outputs[i],
@@ -290,7 +290,7 @@ static std::optional<SourceOfA> describeSource(const Contraction &c,
 
 /// The pieces of A if it joins a few along k, at whole steps; else A itself.
 static SmallVector<Value> piecesOfA(const Contraction &c) {
-  constexpr size_t mostPieces = 4;
+  constexpr size_t maxPieces = 4;
   auto concat = c.operand(Side::A).getDefiningOp<ConcatOp>();
   auto fillsSteps = [&](Value piece) {
     Expr depth = shapeOf(piece).back();
@@ -298,7 +298,7 @@ static SmallVector<Value> piecesOfA(const Contraction &c) {
            depth.isMultipleOf(wgmmaStepBytes / c.elementBytes());
   };
   if (concat && int64_t(concat.getAxis()) == rankOf(concat) - 1 &&
-      concat.getInputs().size() <= mostPieces &&
+      concat.getInputs().size() <= maxPieces &&
       llvm::all_of(concat.getInputs().drop_back(), fillsSteps))
     return concat.getInputs();
   return {c.operand(Side::A)};

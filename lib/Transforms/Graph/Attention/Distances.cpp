@@ -35,7 +35,7 @@ static BinaryOp matchDifference(ReduceOp sum) {
       square.getKind() != BinaryKind::Mul || square.getLhs() != square.getRhs())
     return {};
   Type from = elementTypeOf(square), to = elementTypeOf(sum);
-  bool isContractible = (isNarrow(from) || from.isF32()) &&
+  bool isContractible = (is16BitFloat(from) || from.isF32()) &&
                         (to == from || to.isF32()) &&
                         elementCount(square).lowerBound() > 0;
   auto difference = square.getLhs().getDefiningOp<BinaryOp>();

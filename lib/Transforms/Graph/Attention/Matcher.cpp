@@ -12,7 +12,7 @@ namespace atlas {
 bool keepsPrecision(Operation *op) {
   auto cast = dyn_cast_if_present<CastOp>(op);
   return cast &&
-         (cast.getRelaxed() || (isNarrow(elementTypeOf(cast.getInput())) &&
+         (cast.getRelaxed() || (is16BitFloat(elementTypeOf(cast.getInput())) &&
                                 elementTypeOf(cast).isF32()));
 }
 
