@@ -84,13 +84,16 @@ def Atlas_MapAttr : Atlas_Attr<"Map", "map"> {
   let hasCustomAssemblyFormat = 1;
 }
 
+def Atlas_MapsAttr : TypedArrayAttrBase<Atlas_MapAttr, "index maps">;
+
 def Atlas_ScheduleAttr : Atlas_Attr<"Schedule", "schedule"> {
   let summary = "How a fusion is computed";
   let description = [{
-    The name of a kernel family, and that family's integer parameters.
+    The name of a kernel family, and the integer fields of its schedule. A field
+    that the family lacks is an error.
 
     ```mlir
-    #atlas.schedule<"reduction" {chunks = 2, row_threads = 256, vector = 8}>
+    #atlas.schedule<"loop" {threads = 256, vector = 8}>
     ```
   }];
   let parameters = (ins StringRefParameter<>:$family,
@@ -131,6 +134,9 @@ def Atlas_CompareKind : Atlas_Enum<"CompareKind", "comparison", [
 
 def Atlas_ReduceKind : Atlas_Enum<"ReduceKind", "reduction", [
   "Sum", "Prod", "Max", "Min"]>;
+
+def Atlas_Scope : Atlas_Enum<"Scope", "group of threads that share a value", [
+  "Thread", "Block", "Cluster"]>;
 
 def Atlas_BufferKind : Atlas_Enum<"BufferKind", "kind of buffer", [
   "Output", "Workspace", "State", "Error"]>;

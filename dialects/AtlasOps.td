@@ -4,6 +4,7 @@
 #define ATLAS_OPS_TD
 
 include "AtlasDialect.td"
+include "Interfaces.td"
 include "mlir/IR/BuiltinAttributeInterfaces.td"
 include "mlir/Interfaces/SideEffectInterfaces.td"
 
@@ -482,65 +483,7 @@ def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]>
 }
 
 include "KernelOps.td"
-
-//===----------------------------------------------------------------------===//
-// Fusions
-//===----------------------------------------------------------------------===//
-
-def Atlas_FusionOp : Atlas_Op<"fusion", [IsolatedFromAbove, SingleBlock],
-                              [RecursiveMemoryEffects]> {
-  let summary = "The work of one launch";
-  let description = [{
-    The body computes the results from the inputs, and stores nothing else.
-
-    A kernel visits each point of a domain: the first result of the body's anchor,
-    `atlas.fft` or `atlas.custom` if it has one, else the input of its reductions
-    if it has any, else any shape with as many elements as each result. `maps`
-    says which element of each result is written at a point. That element needs
-    that op's value, or a reduction's, at that same point alone. A body with an
-    `atlas.custom` yields just that op's results. One with `atlas.assert`s yields
-    just the first one's result, and computes nothing but their conditions.
-
-    A fusion marked `atlas.chain` has several stages instead, each with a domain of
-    its own, that end in an `atlas.materialize`.
-
-    Tiling adds the `schedule`. Planning adds `buffers`, the places of the
-    results and then of the schedule's scratch memory and counters, and `after`,
-    the positions of the earlier fusions that must finish first.
-
-    ```mlir
-    %y = atlas.fusion %x {maps = [#atlas.map<"8 -> d0">]}
-        : (tensor<8xf32>) -> tensor<8xf32> {
-    ^bb0(%in: tensor<8xf32>):
-      %e = atlas.unary exp %in : tensor<8xf32>
-      atlas.yield %e : tensor<8xf32>
-    }
-    ```
-  }];
-  let arguments = (ins Variadic<Atlas_Tensor>:$inputs,
-      TypedArrayAttrBase<Atlas_MapAttr, "index maps">:$maps,
-      OptionalAttr<Atlas_ScheduleAttr>:$schedule,
-      OptionalAttr<TypedArrayAttrBase<Atlas_BufferAttr, "buffers">>:$buffers,
-      OptionalAttr<DenseI64ArrayAttr>:$after);
-  let results = (outs Variadic<Atlas_Tensor>:$results);
-  let regions = (region SizedRegion<1>:$region);
-  let assemblyFormat =
-      "$inputs attr-dict `:` functional-type($inputs, $results) $region";
-  let hasVerifier = 0;
-  let hasRegionVerifier = 1;
-  let extraClassDeclaration = [{
-    ::llvm::ArrayRef<Expr> getDomain();
-    /// The element of result `result` that is written at `point`.
-    Index getResultIndex(unsigned result, ::llvm::ArrayRef<Expr> point);
-    /// The body's values that become the results.
-    ::mlir::OperandRange getYielded();
-    /// The body's last contraction, or null.
-    ::mlir::Operation *getAnchor();
-    /// Whether `argument` of the body stands for a constant, which a kernel may
-    /// read before its producers have finished.
-    bool isConstant(::mlir::BlockArgument argument);
-  }];
-}
+include "FusionOps.td"
 
 def Atlas_YieldOp : Op<Atlas_Dialect, "yield", [Pure, Terminator]> {
   let summary = "The results of a region";

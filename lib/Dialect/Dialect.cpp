@@ -17,6 +17,7 @@ static llvm::hash_code hash_value(const Shape &values) {
 
 #include "lib/Dialect/Dialect.cpp.inc"
 #include "lib/Dialect/Enums.cpp.inc"
+#include "lib/Dialect/Interfaces.cpp.inc"
 #define GET_ATTRDEF_CLASSES
 #include "lib/Dialect/Attributes.cpp.inc"
 #define GET_OP_CLASSES

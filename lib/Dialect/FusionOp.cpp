@@ -1,31 +1,41 @@
 //===- FusionOp.cpp - atlas.fusion ----------------------------------------===//
 
 #include "lib/Dialect/Chain.h"
+#include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
 
 namespace atlas {
 
-ArrayRef<Expr> FusionOp::getDomain() {
-  return cast<MapAttr>(getMaps()[0]).getDomain();
+Stage stageOf(Operation *op) { return op->getParentOfType<Stage>(); }
+
+FusionOp fusionOf(Stage stage) {
+  return cast<FusionOp>(isa<StageOp>(*stage) ? stage->getParentOp()
+                                             : stage.getOperation());
 }
 
-Index FusionOp::getResultIndex(unsigned result, ArrayRef<Expr> point) {
-  return compose(cast<MapAttr>(getMaps()[result]).getIndex(), point);
+SmallVector<Stage, 2> stagesOf(FusionOp fusion) {
+  if (!fusion.hasStageOps())
+    return {fusion};
+  return SmallVector<Stage, 2>(fusion.getOps<StageOp>());
 }
 
-OperandRange FusionOp::getYielded() { return getBody()->back().getOperands(); }
-
-Operation *FusionOp::getAnchor() {
-  for (Operation &op : llvm::reverse(*getBody()))
-    if (isAnchor(&op))
-      return &op;
-  return nullptr;
+SmallVector<Value> inputsOf(Stage stage) {
+  if (isa<FusionOp>(*stage))
+    return SmallVector<Value>(stage.getBody()->getArguments());
+  SetVector<Value> inputs;
+  for (Operation &op : *stage.getBody())
+    for (Value operand : op.getOperands())
+      if (operand.getParentBlock() != stage.getBody())
+        inputs.insert(operand);
+  return llvm::to_vector(inputs);
 }
+
+bool FusionOp::hasStageOps() { return isa<StageOp>(getBody()->front()); }
 
 bool FusionOp::isConstant(BlockArgument argument) {
   Value input = getOperand(argument.getArgNumber());
-  if (auto whole = dyn_cast<FusionOp>((*this)->getParentOp()))
+  if (auto whole = dyn_cast_if_present<FusionOp>((*this)->getParentOp()))
     return whole.isConstant(cast<BlockArgument>(input));
   return input.getDefiningOp<ConstantOp>();
 }
@@ -60,6 +70,8 @@ static LogicalResult verifyPrologue(FusionOp fusion) {
                             "a matmul's left operand");
   return success();
 }
+
+LogicalResult StageOp::verifyRegions() { return success(); }
 
 LogicalResult FusionOp::verifyRegions() {
   Block *body = getBody();

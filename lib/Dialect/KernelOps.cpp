@@ -8,8 +8,8 @@ using namespace mlir;
 
 namespace atlas {
 
-Operation *kernelOwner(FusionOp fusion) {
-  for (Operation &op : *fusion.getBody())
+Operation *kernelOwner(Stage stage) {
+  for (Operation &op : *stage.getBody())
     if (ownsKernel(&op))
       return &op;
   return nullptr;

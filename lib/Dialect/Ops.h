@@ -57,6 +57,7 @@ mlir::Value stripViews(mlir::Value value);
 #include "lib/Dialect/Enums.h.inc"
 #define GET_ATTRDEF_CLASSES
 #include "lib/Dialect/Attributes.h.inc"
+#include "lib/Dialect/Interfaces.h.inc"
 #define GET_OP_CLASSES
 #include "lib/Dialect/Ops.h.inc"
 
@@ -67,8 +68,21 @@ inline bool isCustom(mlir::Operation *op) {
   return llvm::isa<CustomOp, CustomElementwiseOp>(op);
 }
 
-/// The op of `fusion` that owns its kernel, or null.
-mlir::Operation *kernelOwner(FusionOp fusion);
+/// The op of `stage` that owns its kernel, or null.
+mlir::Operation *kernelOwner(Stage stage);
+
+/// The stage that holds `op`, and the fusion that is or holds a stage.
+Stage stageOf(mlir::Operation *op);
+FusionOp fusionOf(Stage stage);
+/// The stages of `fusion`, in order.
+llvm::SmallVector<Stage, 2> stagesOf(FusionOp fusion);
+/// The fusion's arguments and the earlier stages' results that `stage` reads.
+llvm::SmallVector<mlir::Value> inputsOf(Stage stage);
+/// Whether `value` is one of those for the stages that use it.
+inline bool isStageInput(mlir::Value value) {
+  return llvm::isa<mlir::BlockArgument>(value) ||
+         value.getDefiningOp<StageOp>();
+}
 
 /// Whether `fusion` is one of assertions, whose result is the run's error word.
 inline bool holdsAssertions(FusionOp fusion) {

@@ -80,6 +80,8 @@ public:
   /// Inclusive bounds. They saturate at the limits of int64_t.
   int64_t lowerBound() const;
   int64_t upperBound() const;
+  /// The value to estimate costs at. No proof may rest on it.
+  int64_t hint() const { return upperBound(); }
 
   /// Whether every value is provably a multiple of `factor`.
   bool isMultipleOf(int64_t factor) const;

@@ -72,16 +72,17 @@ Expr KernelEmitter::clampBelow(const Expr &position, const Expr &count,
 // Control flow
 //===----------------------------------------------------------------------===//
 
-SmallVector<Stage, 3> stagesOf(const Expr &count, ArrayRef<int64_t> widths) {
-  SmallVector<Stage, 3> stages;
+SmallVector<SweepPart, 3> sweepParts(const Expr &count,
+                                     ArrayRef<int64_t> widths) {
+  SmallVector<SweepPart, 3> parts;
   Expr first = 0;
   for (int64_t lanes : widths) {
     Expr limit = floorDiv(count, lanes) * lanes;
     if (!provablyAtMost(limit, first))
-      stages.push_back({first, limit, lanes});
+      parts.push_back({first, limit, lanes});
     first = limit;
   }
-  return stages;
+  return parts;
 }
 
 Values KernelEmitter::loop(const Expr &first, const Expr &limit, int64_t step,
@@ -104,9 +105,9 @@ void KernelEmitter::loop(const Expr &first, const Expr &limit, int64_t step,
 
 void KernelEmitter::sweep(const Expr &count, ArrayRef<int64_t> widths,
                           Body body) {
-  for (const Stage &stage : stagesOf(count, widths))
-    loop(stage.first, stage.limit, stage.lanes,
-         [&](const Expr &position) { body(position + lane(stage.lanes)); });
+  for (const SweepPart &part : sweepParts(count, widths))
+    loop(part.first, part.limit, part.lanes,
+         [&](const Expr &position) { body(position + lane(part.lanes)); });
 }
 
 SmallVector<int64_t, 3> KernelEmitter::widthsFor(const Expr &count) const {

@@ -30,15 +30,15 @@ struct Block {
 };
 
 /// The part of a sweep that is taken `lanes` at a time.
-struct Stage {
+struct SweepPart {
   Expr first, limit;
   int64_t lanes;
 };
 
-/// The stages that cover [0, count) with each of `widths` in turn, less those
+/// The parts that cover [0, count) with each of `widths` in turn, less those
 /// that are certainly empty. The widths are falling powers of two.
-llvm::SmallVector<Stage, 3> stagesOf(const Expr &count,
-                                     llvm::ArrayRef<int64_t> widths);
+llvm::SmallVector<SweepPart, 3> sweepParts(const Expr &count,
+                                           llvm::ArrayRef<int64_t> widths);
 
 inline Expr roundUp(const Expr &value, int64_t unit) {
   return ceilDiv(value, unit) * unit;
@@ -87,7 +87,7 @@ public:
   Values loop(const Expr &first, const Expr &limit, int64_t step,
               mlir::ValueRange initial, LoopBody body);
   void loop(const Expr &first, const Expr &limit, int64_t step, Body body);
-  /// Calls `body` on each stage of [0, count). Its argument has the lane.
+  /// Calls `body` on each part of [0, count). Its argument has the lane.
   void sweep(const Expr &count, llvm::ArrayRef<int64_t> widths, Body body);
   /// The same in whole registers, and then in the widest vectors that divide
   /// `count`.

@@ -114,7 +114,7 @@ public:
     }
     auto merged = FusionOp::create(
         b, b.getFusedLoc(locations), ValueRange(results).getTypes(), inputs,
-        b.getArrayAttr(maps), nullptr, nullptr, nullptr);
+        ArrayRef{b.getNamedAttr("maps", b.getArrayAttr(maps))});
     merged->setAttr(chainAttribute, b.getUnitAttr());
     merged.getRegion().push_back(body.release());
     b.setInsertionPointToEnd(merged.getBody());

@@ -33,9 +33,9 @@ static void nest(ArrayRef<FusionOp> parts) {
   }
   OpBuilder b(parts.back());
   Location location = b.getFusedLoc(locations);
-  auto whole = FusionOp::create(b, location, ValueRange(results).getTypes(),
-                                inputs.getArrayRef(), b.getArrayAttr(maps),
-                                nullptr, nullptr, nullptr);
+  auto whole = FusionOp::create(
+      b, location, ValueRange(results).getTypes(), inputs.getArrayRef(),
+      ArrayRef{b.getNamedAttr("maps", b.getArrayAttr(maps))});
   for (auto [result, outside] : llvm::zip_equal(results, whole.getResults()))
     result.replaceAllUsesWith(outside);
 

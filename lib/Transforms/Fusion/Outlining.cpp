@@ -58,8 +58,8 @@ static void outline(OpBuilder &builder, const Group &group,
     return tensorType(shapeOf(result), storedElement(result, group));
   });
   auto fusion = FusionOp::create(builder, location, types, inputs,
-                                 mapsOf(group, results, grouping), nullptr,
-                                 nullptr, nullptr);
+                                 ArrayRef<NamedAttribute>());
+  fusion.setMapsAttr(mapsOf(group, results, grouping));
   outlined.map(results, fusion.getResults());
 
   Block &body = fusion.getRegion().emplaceBlock();

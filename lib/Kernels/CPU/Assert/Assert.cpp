@@ -15,14 +15,14 @@ static Value emitAll(KernelEmitter &e, Value condition) {
   Type flag = b.getI1Type();
   Shape shape = shapeOf(condition);
   Value all = emitIdentity(b, ReduceKind::Min, flag);
-  for (const Stage &stage : stagesOf(product(shape), {vectorLanes, 1})) {
+  for (const SweepPart &part : sweepParts(product(shape), {vectorLanes, 1})) {
     auto step = [&](const Expr &first, ValueRange soFar) {
-      Index index = delinearize(first + e.lane(stage.lanes), shape);
+      Index index = delinearize(first + e.lane(part.lanes), shape);
       return Values{emitCombine(b, ReduceKind::Min, flag, soFar[0],
                                 e.element(condition, index))};
     };
-    Values lanes = e.loop(stage.first, stage.limit, stage.lanes,
-                          broadcastLanes(b, all, stage.lanes), step);
+    Values lanes = e.loop(part.first, part.limit, part.lanes,
+                          broadcastLanes(b, all, part.lanes), step);
     all = emitCombineLanes(b, ReduceKind::Min, flag, lanes[0]);
   }
   return all;

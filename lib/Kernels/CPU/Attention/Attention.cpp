@@ -258,13 +258,13 @@ Value AttentionKernel::overScores(const Expr &count, Value identity,
                                   function_ref<Value(const Expr &, Value)> step,
                                   function_ref<Value(Value, Value)> merge) {
   Value total = broadcastLanes(b, identity, lanes);
-  for (const Stage &stage :
-       stagesOf(roundUp(count, lanes), {together, lanes})) {
+  for (const SweepPart &part :
+       sweepParts(roundUp(count, lanes), {together, lanes})) {
     Values part =
-        e.loop(stage.first, stage.limit, stage.lanes,
-               broadcastLanes(b, identity, stage.lanes),
+        e.loop(part.first, part.limit, part.lanes,
+               broadcastLanes(b, identity, part.lanes),
                [&](const Expr &column, ValueRange carried) {
-                 return Values{step(column + e.lane(stage.lanes), carried[0])};
+                 return Values{step(column + e.lane(part.lanes), carried[0])};
                });
     total = merge(total, e.narrow(part[0], lanes, merge));
   }

@@ -19,9 +19,9 @@ static Values emitDots(KernelEmitter &e, const Contraction &product,
                        ArrayRef<Expr> columns, int64_t lanes) {
   Type f32 = e.builder().getF32Type();
   Values totals(rows.size() * columns.size(), e.real(0));
-  for (const Stage &stage : stagesOf(product.depth, {lanes, 1})) {
+  for (const SweepPart &part : sweepParts(product.depth, {lanes, 1})) {
     auto step = [&](const Expr &first, ValueRange carried) {
-      Expr k = first + e.lane(stage.lanes);
+      Expr k = first + e.lane(part.lanes);
       Values next;
       for (const Expr &row : rows) {
         Value left = e.element(product.lhs(), product.lhsIndex(batch, row, k));
@@ -33,8 +33,8 @@ static Values emitDots(KernelEmitter &e, const Contraction &product,
       }
       return next;
     };
-    Values parts = e.loop(stage.first, stage.limit, stage.lanes,
-                          Values(totals.size(), e.real(0, stage.lanes)), step);
+    Values parts = e.loop(part.first, part.limit, part.lanes,
+                          Values(totals.size(), e.real(0, part.lanes)), step);
     for (auto [total, part] : llvm::zip_equal(totals, parts))
       total = e.builder().create<arith::AddFOp>(
           total, e.foldLanes(ReduceKind::Sum, f32, part));

@@ -28,7 +28,8 @@ public:
 private:
   void emitRow();
   void reduce(const Level &level);
-  Values reduceStage(const Level &level, const Stage &stage, int64_t rowLanes);
+  Values reducePart(const Level &level, const SweepPart &part,
+                    int64_t rowLanes);
   void storeResults();
   /// Goes to a column of the inner reduced axes.
   void moveTo(const Expr &column);
@@ -173,13 +174,13 @@ Values ReductionKernel::combine(const Level &level, ValueRange lhs,
   return values;
 }
 
-Values ReductionKernel::reduceStage(const Level &level, const Stage &stage,
-                                    int64_t rowLanes) {
+Values ReductionKernel::reducePart(const Level &level, const SweepPart &part,
+                                   int64_t rowLanes) {
   Values totals =
-      e.loop(stage.first, stage.limit, stage.lanes,
-             identities(level, stage.lanes * rowLanes),
+      e.loop(part.first, part.limit, part.lanes,
+             identities(level, part.lanes * rowLanes),
              [&](const Expr &column, ValueRange carried) {
-               Expr at = column + e.lane(stage.lanes);
+               Expr at = column + e.lane(part.lanes);
                moveTo(at);
                Values terms;
                for (ReduceOp op : level) {
@@ -190,7 +191,7 @@ Values ReductionKernel::reduceStage(const Level &level, const Stage &stage,
                }
                return combine(level, carried, terms);
              });
-  if (stage.lanes > 1)
+  if (part.lanes > 1)
     for (auto [i, total] : llvm::enumerate(totals)) {
       ReduceOp op = level[i];
       total = e.foldLanes(op.getKind(), totalType(op), total);
@@ -206,10 +207,9 @@ void ReductionKernel::reduce(const Level &level) {
              [&](const Expr &outer, ValueRange carried) {
                nest.outerReduced.place(outer, point);
                Values next = carried;
-               for (const Stage &stage :
-                    stagesOf(nest.innerReduced.extent(), reducedWidths))
-                 next =
-                     combine(level, next, reduceStage(level, stage, rowLanes));
+               for (const SweepPart &part :
+                    sweepParts(nest.innerReduced.extent(), reducedWidths))
+                 next = combine(level, next, reducePart(level, part, rowLanes));
                return next;
              });
   for (auto [i, total] : llvm::enumerate(totals)) {
