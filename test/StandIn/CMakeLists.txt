@@ -1,10 +1,10 @@
-# Stand-ins for libcuda and NVRTC, which run portable kernels on the host under
-# AddressSanitizer. docs/runtime.md says how to use them. They never ship.
+# Stand-ins for libcuda and NVRTC, which run kernels on the host under
+# AddressSanitizer. docs/testing.md says how to use them. They never ship.
 
 # Compiled kernels are cached under a digest of what else goes into them.
 set(fingerprint ${CMAKE_CXX_COMPILER_VERSION})
-foreach(file KernelAbi.h Nvrtc.cpp device/builtins.cuh device/intrinsics.cuh
-    device/builtin_math.cuh)
+foreach(file HostSource.cpp KernelAbi.h Nvrtc.cpp device/builtin_math.cuh
+    device/builtins.cuh device/inline_asm.cuh device/intrinsics.cuh)
   file(SHA1 ${CMAKE_CURRENT_SOURCE_DIR}/${file} digest)
   string(SHA1 fingerprint "${fingerprint}${digest}")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${file})
@@ -13,16 +13,24 @@ configure_file(Paths.h.in Paths.h @ONLY)
 
 add_library(AtlasStandInDriver SHARED
   Card.cpp
+  Cluster.cpp
   Device.cpp
   Fiber.cpp
   Image.cpp
   Kernel.cpp
   Launches.cpp
+  Ptx/Barriers.cpp
+  Ptx/Copies.cpp
+  Ptx/Interpreter.cpp
+  Ptx/Parser.cpp
+  Ptx/Scalars.cpp
+  Ptx/TensorCores.cpp
   Scheduler.cpp
-  Streams.cpp)
+  Streams.cpp
+  TensorMap.cpp)
 set_target_properties(AtlasStandInDriver PROPERTIES OUTPUT_NAME cuda VERSION 1)
 
-add_library(AtlasStandInNvrtc SHARED Nvrtc.cpp)
+add_library(AtlasStandInNvrtc SHARED HostSource.cpp Nvrtc.cpp)
 set_target_properties(AtlasStandInNvrtc PROPERTIES OUTPUT_NAME nvrtc VERSION 13)
 
 foreach(library AtlasStandInDriver AtlasStandInNvrtc)

@@ -149,12 +149,14 @@ CUresult cuGetErrorName(CUresult error, const char **name) {
     error, #error                                                              \
   }
   static const std::map<CUresult, const char *> names = {
+      NAMED(CUDA_ERROR_ILLEGAL_ADDRESS),
       NAMED(CUDA_ERROR_ILLEGAL_INSTRUCTION),
       NAMED(CUDA_ERROR_INVALID_CLUSTER_SIZE),
       NAMED(CUDA_ERROR_INVALID_CONTEXT),
       NAMED(CUDA_ERROR_INVALID_IMAGE),
       NAMED(CUDA_ERROR_INVALID_VALUE),
       NAMED(CUDA_ERROR_LAUNCH_FAILED),
+      NAMED(CUDA_ERROR_MISALIGNED_ADDRESS),
       NAMED(CUDA_ERROR_NOT_FOUND),
       NAMED(CUDA_ERROR_NO_BINARY_FOR_GPU),
       NAMED(CUDA_ERROR_OUT_OF_MEMORY),

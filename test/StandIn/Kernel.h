@@ -48,6 +48,8 @@ struct Launch {
   unsigned sharedBytes;
   /// A copy of each parameter's bytes.
   std::vector<std::string> parameters;
+  /// The blocks in each cluster, which are neighbours along x.
+  unsigned cluster = 1;
 };
 
 } // namespace standin

@@ -31,6 +31,23 @@ struct Exchange {
   unsigned votes;
 };
 
+/// An operand of an `asm` statement. Exactly one of the members applies.
+struct AsmOperand {
+  /// An input's bits, extended with zeros.
+  unsigned long long bits;
+  /// The variable that an output is bound to.
+  void *variable;
+  /// For the constraint "C", what replaces the operand in the statement's text.
+  const char *text;
+  unsigned variableBytes;
+};
+
+struct AsmStatement {
+  const char *text;
+  const AsmOperand *outputs, *inputs;
+  unsigned outputCount, inputCount;
+};
+
 /// The running thread's view of the device.
 struct Machine {
   Index threadIndex, blockIndex, blockSize, gridSize;
@@ -40,6 +57,10 @@ struct Machine {
   int (*meetBlock)(bool vote);
   /// Waits for the lanes in `mask`. Returns the value of lane `source`.
   Exchange (*meetWarp)(unsigned mask, unsigned source, Exchange offer);
+  /// Interprets a statement of PTX.
+  void (*execute)(const AsmStatement &statement);
+  /// The 32-bit address of a place in dynamic shared memory.
+  unsigned (*sharedAddress)(const void *pointer);
   /// Ends the launch, as a failed assertion if `expression` is not null.
   void (*abandon)(const char *expression, const char *file, unsigned line);
 };

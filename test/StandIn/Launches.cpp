@@ -1,4 +1,4 @@
-//===- Launches.cpp - Modules, launches, graphs and tensor maps -----------===//
+//===- Launches.cpp - Modules, launches and graphs ------------------------===//
 
 #include "Image.h"
 #include "Streams.h"
@@ -42,6 +42,13 @@ std::optional<Launch> makeLaunch(const CUDA_KERNEL_NODE_PARAMS &params) {
 bool fitsCluster(const Kernel &kernel, unsigned blocks) {
   return blocks <= kernel.clusterLimit &&
          std::cmp_less_equal(blocks, Device::currentCard().maxCluster);
+}
+
+CUresult setCluster(Launch &launch, unsigned blocks) {
+  if (!fitsCluster(*launch.kernel, blocks) || launch.grid.x % blocks != 0)
+    return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+  launch.cluster = blocks;
+  return CUDA_SUCCESS;
 }
 
 unsigned clusterOf(const CUlaunchConfig &config) {
@@ -100,32 +107,6 @@ CUresult patch(Device &device, CUgraphExec_st &executable,
       ->action = std::move(action);
   device.note("patch ", node.index);
   return CUDA_SUCCESS;
-}
-
-template <typename T>
-std::string listed(const T *numbers, size_t count) {
-  std::string text;
-  for (size_t i = 0; i < count; ++i)
-    text += atlas::rt::concat(i == 0 ? "" : "x", numbers[i]);
-  return text;
-}
-
-/// No kernel here can use a tensor map, so this only checks and records it.
-CUresult noteTensorMap(CUtensorMapDataType type, unsigned rank, void *address,
-                       const cuuint64_t *extents, const cuuint64_t *strides,
-                       CUtensorMapSwizzle swizzle, const std::string &box) {
-  return enter(Call::Work, [&](Device &device) {
-    auto start = reinterpret_cast<CUdeviceptr>(address);
-    auto misaligned = [](cuuint64_t bytes) { return bytes % 16 != 0; };
-    if (!device.holds(start, 1) || misaligned(start) ||
-        std::any_of(strides, strides + rank - 1, misaligned) ||
-        std::count(extents, extents + rank, 0) != 0)
-      return CUDA_ERROR_INVALID_VALUE;
-    device.note("map type ", static_cast<int>(type), " extents ",
-                listed(extents, rank), " strides ", listed(strides, rank - 1),
-                " swizzle ", static_cast<int>(swizzle), " ", box);
-    return CUDA_SUCCESS;
-  });
 }
 
 } // namespace
@@ -207,8 +188,8 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
                     config->blockDimZ, config->sharedMemBytes, parameters});
     if (!launch)
       return CUDA_ERROR_INVALID_VALUE;
-    if (!fitsCluster(*function->kernel, clusterOf(*config)))
-      return CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    if (CUresult error = setCluster(*launch, clusterOf(*config)))
+      return error;
     device.note("launch ", function->kernel->info().name);
     if (!capture(config->hStream, *launch))
       device.run(*launch);
@@ -263,9 +244,7 @@ CUresult cuGraphKernelNodeSetAttribute(CUgraphNode node, CUkernelNodeAttrID id,
       return CUDA_SUCCESS;
     unsigned blocks = value->clusterDim.x;
     device.note("cluster ", node->index, " of ", blocks);
-    return fitsCluster(*std::get<Launch>(node->action).kernel, blocks)
-               ? CUDA_SUCCESS
-               : CUDA_ERROR_INVALID_CLUSTER_SIZE;
+    return setCluster(std::get<Launch>(node->action), blocks);
   });
 }
 
@@ -295,8 +274,12 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec executable,
                                         const CUDA_KERNEL_NODE_PARAMS *params) {
   return enter(Call::Work, [&](Device &device) {
     std::optional<Launch> launch = makeLaunch(*params);
-    return launch ? patch(device, *executable, *node, *launch)
-                  : CUDA_ERROR_INVALID_VALUE;
+    const auto *original = std::get_if<Launch>(&node->action);
+    if (!launch || !original)
+      return CUDA_ERROR_INVALID_VALUE;
+    if (CUresult error = setCluster(*launch, original->cluster))
+      return error;
+    return patch(device, *executable, *node, *launch);
   });
 }
 
@@ -326,29 +309,4 @@ CUresult cuGraphLaunch(CUgraphExec executable, CUstream stream) {
     }
     return CUDA_SUCCESS;
   });
-}
-
-//===----------------------------------------------------------------------===//
-// Tensor maps
-//===----------------------------------------------------------------------===//
-
-CUresult cuTensorMapEncodeTiled(
-    CUtensorMap *, CUtensorMapDataType type, cuuint32_t rank, void *address,
-    const cuuint64_t *extents, const cuuint64_t *strides, const cuuint32_t *box,
-    const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
-    CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return noteTensorMap(type, rank, address, extents, strides, swizzle,
-                       "box " + listed(box, rank));
-}
-
-CUresult cuTensorMapEncodeIm2col(
-    CUtensorMap *, CUtensorMapDataType type, cuuint32_t rank, void *address,
-    const cuuint64_t *extents, const cuuint64_t *strides, const int *lower,
-    const int *upper, cuuint32_t channels, cuuint32_t pixels,
-    const cuuint32_t *, CUtensorMapInterleave, CUtensorMapSwizzle swizzle,
-    CUtensorMapL2promotion, CUtensorMapFloatOOBfill) {
-  return noteTensorMap(type, rank, address, extents, strides, swizzle,
-                       atlas::rt::concat("im2col ", channels, "x", pixels,
-                                         " from ", listed(lower, rank - 2),
-                                         " to ", listed(upper, rank - 2)));
 }

@@ -3,12 +3,17 @@
 // Compiles a kernel's source as host C++, with the sanitizers, into a shared
 // library; see KernelAbi.h. The program's name, less ".cu", names the kernel.
 //
+// If ATLAS_STANDIN_HEADERS names a folder, its files take the place of the
+// program's headers of the same names.
+//
 //===----------------------------------------------------------------------===//
 
+#include "HostSource.h"
 #include "KernelAbi.h"
 #include "Paths.h"
 
 #include "runtime/support/File.h"
+#include "runtime/support/System.h"
 
 #include <array>
 #include <fcntl.h>
@@ -36,22 +41,6 @@ struct _nvrtcProgram {
 namespace {
 
 constexpr std::array known = {70, 75, 80, 86, 89, 90};
-
-std::string replaced(std::string text, std::string_view from,
-                     std::string_view to) {
-  for (size_t at = 0; (at = text.find(from, at)) != std::string::npos;
-       at += to.size())
-    text.replace(at, from.size(), to);
-  return text;
-}
-
-std::string adaptSource(std::string text) {
-  // Unrolling only costs compile time here.
-  text = replaced(text, "#pragma unroll", "// unroll");
-  // C++ has no place for `alignas` after the `static` that __shared__ becomes.
-  text = replaced(text, "__shared__ alignas(", "__shared__ __align__(");
-  return replaced(text, "*reinterpret_cast<", "*standin::alignedCast<");
-}
 
 /// The unnamed namespace gives `__shared__` variables internal linkage, without
 /// which AddressSanitizer would not guard them.
@@ -136,12 +125,33 @@ Status writeText(const std::string &path, std::string_view text) {
   return writeFileAtomically(path, std::array{asBytes(text)});
 }
 
+Status overrideHeaders(_nvrtcProgram &program) {
+  std::string folder = environment("ATLAS_STANDIN_HEADERS");
+  if (folder.empty())
+    return {};
+  std::error_code error;
+  for (const auto &file :
+       std::filesystem::recursive_directory_iterator(folder, error)) {
+    auto header = program.files.find(file.path().filename());
+    if (header == program.files.end())
+      continue;
+    ATLAS_ASSIGN(Mapping text, Mapping::ofFile(file.path()));
+    header->second = asText(text.bytes());
+  }
+  if (error)
+    return failure(Code::InvalidArgument, "ATLAS_STANDIN_HEADERS: ", folder,
+                   ": ", error.message());
+  return {};
+}
+
 Status build(_nvrtcProgram &program, const std::string &folder,
              std::span<const char *const> options) {
+  ATLAS_TRY(overrideHeaders(program));
   // Without the program's intrinsics.cuh, the include path finds the host's.
   for (const auto &[name, text] : program.files)
     if (name != "intrinsics.cuh")
-      ATLAS_TRY(writeText(concat(folder, "/", name), adaptSource(text)));
+      ATLAS_TRY(
+          writeText(concat(folder, "/", name), standin::toHostSource(text)));
   ATLAS_TRY(writeText(folder + "/main.cpp", mainFile(program.name)));
   if (!succeeds(commandLine(folder, options), folder + "/log")) {
     ATLAS_ASSIGN(Mapping log, Mapping::ofFile(folder + "/log"));

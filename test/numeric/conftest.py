@@ -1,14 +1,16 @@
 """The back ends that numeric tests run on. The tools come from PATH.
 
-| name       | compiled for       | runs on                                                    |
-| ---------- | ------------------ | ---------------------------------------------------------- |
-| `cpu`      | cpu                | the CPU                                                    |
-| `stand_in` | portable           | the host, under ASan, through the stand-in for libcuda     |
-| `cuda`     | this machine's GPU | the GPU                                                    |
-| `sm_80`    | sm_80              | the GPU, compiled on load where it is of a later generation |
-| `portable` | portable           | the GPU, compiled on load                                  |
+| name             | compiled for       | runs on                                                     |
+| ---------------- | ------------------ | ----------------------------------------------------------- |
+| `cpu`            | cpu                | the CPU                                                     |
+| `stand_in`       | portable           | the host, under ASan, through the stand-in for libcuda      |
+| `stand_in_sm_90` | sm_90              | the same, with its PTX interpreted; also `_sm_80`, `_sm_75` |
+| `cuda`           | this machine's GPU | the GPU                                                     |
+| `sm_80`          | sm_80              | the GPU, compiled on load where it is of a later generation |
+| `portable`       | portable           | the GPU, compiled on load                                   |
 
 `--backend cuda,sm_80` picks some for a run. `@pytest.mark.backends("cuda", "sm_80")` picks some for a test.
+An emulated card runs the tests that name it. If `--backend` names it, it also runs those of the GPU that it plays.
 `--sanitizer memcheck` runs the GPU back ends under that tool of compute-sanitizer, and fails a test on any report.
 `--long` adds what is too slow for every run: the tests marked `long`, and the stand-in's turn at those marked `sampled`,
 of which it otherwise takes one in so many.
@@ -23,15 +25,18 @@ from pathlib import Path
 
 import pytest
 
+import atlas
 import harness
 
-STAND_IN = "atlas-run-standin"
 GPU_BACKENDS = ("cuda", "sm_80", "portable")
 BACKENDS = ("cpu", "stand_in", *GPU_BACKENDS)
+# Each emulated card, and the back end that it plays.
+EMULATED_BACKENDS = {"stand_in_sm_90": "cuda", "stand_in_sm_80": "sm_80", "stand_in_sm_75": None}
+ALL_BACKENDS = (*BACKENDS, *EMULATED_BACKENDS)
 
 
 def pytest_addoption(parser):
-    parser.addoption("--backend", default=",".join(BACKENDS), help="a list of: " + ", ".join(BACKENDS))
+    parser.addoption("--backend", type=lambda text: text.split(","), default=[], help=", ".join(ALL_BACKENDS))
     parser.addoption("--long", action="store_true", help="run the slow tests too")
     parser.addoption("--sanitizer", choices=("memcheck", "racecheck", "synccheck", "initcheck"))
 
@@ -40,14 +45,16 @@ def pytest_configure(config):
     config.addinivalue_line("markers", "backends(*names): run this test on these back ends only")
     config.addinivalue_line("markers", "long: run this test only with --long")
     config.addinivalue_line("markers", "sampled(n): without --long, the stand-in runs one in n of these")
-    if unknown := set(config.getoption("backend").split(",")) - set(BACKENDS):
+    if unknown := set(config.getoption("backend")) - set(ALL_BACKENDS):
         raise pytest.UsageError(f"unknown back ends: {', '.join(sorted(unknown))}")
 
 
 def pytest_generate_tests(metafunc):
     if "backend" in metafunc.fixturenames:
         marker = metafunc.definition.get_closest_marker("backends")
-        metafunc.parametrize("backend", marker.args if marker else BACKENDS, indirect=True)
+        names = marker.args if marker else BACKENDS
+        players = [name for name in metafunc.config.getoption("backend") if EMULATED_BACKENDS.get(name) in names]
+        metafunc.parametrize("backend", dict.fromkeys((*names, *players)).keys(), indirect=True)
 
 
 def is_long(item, backend):
@@ -58,12 +65,12 @@ def is_long(item, backend):
 
 def pytest_collection_modifyitems(config, items):
     """Drops the back ends that were not asked for, and skips those that this machine lacks."""
-    wanted, kept = config.getoption("backend").split(","), []
+    wanted, kept = config.getoption("backend") or ALL_BACKENDS, []
     for item in items:
         name = item.callspec.params.get("backend") if hasattr(item, "callspec") else None
         if name in GPU_BACKENDS and not has_gpu():
             item.add_marker(pytest.mark.skip("this machine has no NVIDIA GPU"))
-        if name == "stand_in" and not shutil.which(STAND_IN):
+        if name in ("stand_in", *EMULATED_BACKENDS) and not shutil.which(harness.STAND_IN):
             item.add_marker(pytest.mark.skip("the stand-in for libcuda is only in a build tree"))
         if is_long(item, name) and not config.getoption("long"):
             item.add_marker(pytest.mark.skip("needs --long"))
@@ -102,11 +109,18 @@ def seed(request):
     harness.random.seed(zlib.crc32(request.node.originalname.encode()))
 
 
+def skip_session(*args, **kwargs):
+    pytest.skip("the stand-in's kernels need the sanitizer's runtime, which Python lacks")
+
+
 @pytest.fixture
-def backend(request, tmp_path):
+def backend(request, tmp_path, monkeypatch):
     name = request.param
     if name == "stand_in":
-        return harness.Backend(name, "portable", "cuda", tmp_path, STAND_IN)
+        return harness.Backend(name, "portable", "cuda", tmp_path, harness.STAND_IN)
+    if name in EMULATED_BACKENDS:
+        monkeypatch.setattr(atlas.Session, "__init__", skip_session)
+        return harness.Backend.emulated(name, tmp_path)
     if name in GPU_BACKENDS and (tool := request.config.getoption("sanitizer")):
         runner = tmp_path / "sanitized-run"
         runner.write_text(f'#!/bin/sh\nexec compute-sanitizer --tool {tool} --error-exitcode 1 atlas-run "$@" >&2\n')

@@ -17,8 +17,9 @@ import json
 import os
 import resource
 import shlex
+import shutil
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
@@ -32,6 +33,7 @@ from onnx.reference import ReferenceEvaluator
 import atlas
 
 TIMEOUT_S = 600
+STAND_IN = "atlas-run-standin"
 NARROW_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
@@ -203,7 +205,7 @@ class Artifact:
         for i, values in enumerate(inputs):
             onnx.save_tensor(numpy_helper.from_array(np.asarray(values)), folder / f"input_{i}.pb")
             command += ["--input", folder / f"input_{i}.pb"]
-        succeed(*command)
+        succeed(*command, env=self.backend.env)
         outputs = []
         for i, declared in enumerate(self.model.graph.output):
             values = np.load(folder / f"output_{i}.npy")
@@ -221,7 +223,9 @@ class Artifact:
             assert_close(actual, wanted, tolerance, declared.name)
 
     def check_repeatable(self, inputs, runs=100):
-        """Every run of one session must give the same bits."""
+        """Every run of one session must give the same bits. The stand-in's threads keep one order, so it has no say."""
+        if self.backend.runner == STAND_IN:
+            return
         session = atlas.Session(self.path, self.backend.device)
         feeds = {declared.name: values for declared, values in zip(session.get_inputs(), inputs, strict=True)}
         assert len({b"".join(y.tobytes() for y in session.run(None, feeds)) for _ in range(runs)}) == 1
@@ -245,7 +249,20 @@ class Backend:
     folders_made: int = 0
     # Opening a GPU takes a second, so tests share their process's context, until a kernel's fault spoils it.
     in_process: bool = False
+    # Added to the environment of both tools.
+    env: dict[str, str] = field(default_factory=dict)
     gpu_has_faulted: ClassVar[bool] = False
+
+    @classmethod
+    def emulated(cls, name, folder):
+        """The card of "stand_in_sm_90", say. It is so small that persistent blocks take several tiles each."""
+        capability = name.removeprefix("stand_in_sm_")
+        env = {
+            "ATLAS_NVRTC": str(Path(shutil.which(STAND_IN)).parents[1] / "test" / "StandIn" / "libnvrtc.so.13"),
+            "ATLAS_STANDIN_CAPABILITY": capability,
+            "ATLAS_STANDIN_MULTIPROCESSORS": "2",
+        }
+        return cls(name, f"sm_{capability}", "cuda", folder, STAND_IN, env=env)
 
     def fresh_folder(self):
         self.folders_made += 1
@@ -262,7 +279,7 @@ class Backend:
             onnx.save(model, source := folder / "model.onnx")
         flags = shlex.split(flags) if isinstance(flags, str) else [str(flag) for flag in flags]
         path = folder / "model.atlas"
-        summary = succeed("atlas-compile", source, "--target", self.target, "-o", path, "--json", *flags)
+        summary = succeed("atlas-compile", source, "--target", self.target, "-o", path, "--json", *flags, env=self.env)
         return Artifact(self, model, path, flags, json.loads(summary))
 
     def check(

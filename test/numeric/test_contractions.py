@@ -9,7 +9,6 @@ import re
 import numpy as np
 import pytest
 
-import atlas
 from harness import BFLOAT16, build, draw_inputs, normal, random, succeed
 
 DTYPES = {"float": np.float32, "float16": np.float16, "bfloat16": BFLOAT16, "double": np.float64}
@@ -98,10 +97,7 @@ class Problems:
             shapes = [values.shape for values in draw_inputs(model, **dimensions)]
             artifact.check([signs(*shape).astype(DTYPES[self.element]) for shape in shapes], tolerance=0)
         if repeats:
-            session, inputs = atlas.Session(artifact.path, backend.device), draw_inputs(model)
-            feeds = {declared.name: values for declared, values in zip(session.get_inputs(), inputs, strict=True)}
-            results = {b"".join(y.tobytes() for y in session.run(None, feeds)) for _ in range(repeats)}
-            assert len(results) == 1, "runs on the same real numbers gave different bits"
+            artifact.check_repeatable(draw_inputs(model), repeats)
         return artifact.summary
 
 

@@ -1,4 +1,4 @@
-// What NVRTC gives a portable kernel without an #include, for a host compiler.
+// What NVRTC gives a kernel without an #include, for a host compiler.
 // No system header is read, so that a kernel compiles in a blink.
 #pragma once
 
@@ -198,4 +198,9 @@ STANDIN_VECTORS(float, float)
 STANDIN_VECTORS(int, int)
 STANDIN_VECTORS(uint, unsigned)
 
+inline size_t __cvta_generic_to_shared(const void *pointer) {
+  return standin::machine->sharedAddress(pointer);
+}
+
 #include "builtin_math.cuh"
+#include "inline_asm.cuh"

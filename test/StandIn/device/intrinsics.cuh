@@ -1,5 +1,6 @@
 // Replaces the compiler's header of the same name, which holds the only
-// assembly in a portable kernel. That header documents these functions.
+// assembly in a portable kernel. That header documents these functions. They
+// run for every element, so interpreting their PTX would be too slow.
 #pragma once
 
 #include "types.cuh"
@@ -44,6 +45,7 @@ inline float minOrNaN(float a, float b) { return a < b || a != a ? a : b; }
 inline u8 *sharedMemory() { return standin::machine->dynamicShared; }
 
 inline void prefetchToL2(const void *) {}
+inline void prefetchConstant(const void *, u32) {}
 
 // Kernels never overlap here.
 inline void waitForProducers() {}
