@@ -27,7 +27,7 @@ Shape extentsOf(const Part &part) {
       part, [](const AxisRange &range) { return range.extent; });
 }
 
-static int64_t maxElements(const Part &part) {
+static int64_t largestCount(const Part &part) {
   return product(extentsOf(part)).upperBound();
 }
 
@@ -155,7 +155,7 @@ static std::optional<Part> united(const Part &a, const Part &b) {
       return std::nullopt;
     both.push_back(x == y ? x : AxisRange{start, end - start});
   }
-  if (maxElements(both) - maxElements(a) > maxElements(b))
+  if (largestCount(both) - largestCount(a) > largestCount(b))
     return std::nullopt;
   return both;
 }
@@ -212,7 +212,7 @@ void SliceHoister::tryCut(Operation *op, bool cutsColumns) {
   int64_t allowance = elementCount(result).upperBound() / 2;
   for (const Part &part : *parts) {
     found.push_back({part, partsBehind(op, part)});
-    allowance -= maxElements(part);
+    allowance -= largestCount(part);
     if (found.back().operands.empty() || allowance < 0 ||
         (!cutsColumns && isa<MatmulOp>(op) &&
          part.back() != wholeOf(result).back()))

@@ -31,7 +31,7 @@ struct Type {
 
   bool operator==(const Type &) const = default;
   bool isFloat() const { return name.find("float") != std::string_view::npos; }
-  bool isNarrow() const { return name.ends_with("float16"); }
+  bool is16BitFloat() const { return name.ends_with("float16"); }
 };
 
 inline constexpr Type float16{"float16"}, bfloat16{"bfloat16"},

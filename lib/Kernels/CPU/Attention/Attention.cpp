@@ -260,13 +260,13 @@ Value AttentionKernel::overScores(const Expr &count, Value identity,
   Value total = broadcastLanes(b, identity, lanes);
   for (const SweepPart &part :
        sweepParts(roundUp(count, lanes), {together, lanes})) {
-    Values part =
+    Values partial =
         e.loop(part.first, part.limit, part.lanes,
                broadcastLanes(b, identity, part.lanes),
                [&](const Expr &column, ValueRange carried) {
                  return Values{step(column + e.lane(part.lanes), carried[0])};
                });
-    total = merge(total, e.narrow(part[0], lanes, merge));
+    total = merge(total, e.narrow(partial[0], lanes, merge));
   }
   return total;
 }
