@@ -315,6 +315,33 @@ TEST(StandIn, ReportsADeadlock) {
                "a kernel faulted");
 }
 
+TEST(StandIn, InterpretsInlinePtx) {
+  Floats y = runBody(R"(int picked;
+      asm("{ .reg .pred p; setp.ne.b32 p, %1, 3; selp.b32 %0, %1, %2, p; }"
+          : "=r"(picked) : "r"(i), "n"(40));
+      y[i] = x[picked];)");
+  EXPECT_EQ(y[2], ramp(64)[2]);
+  EXPECT_EQ(y[3], ramp(64)[40]);
+}
+
+TEST(StandIn, RefusesPtxThatItCannotRun) {
+  for (auto [body, message] :
+       {std::pair(R"(asm("popc.b32 %0, %0;" : "+r"(i));)",
+                  "popc.b32: the stand-in lacks this instruction"),
+        std::pair(R"(asm("mov.u32 %0, %1;" : "=r"(i));)",
+                  "there is no operand %1"),
+        std::pair(R"(if (i % 2) asm("wgmma.fence.sync.aligned;");)",
+                  "part of the warp did not execute it"),
+        std::pair(R"(u32 at = __cvta_generic_to_shared(sharedMemory());
+            asm("mbarrier.arrive.shared::cta.b64 _, [%0];" :: "r"(at));)",
+                  "is not initialised")}) {
+    testing::internal::CaptureStderr();
+    EXPECT_ERROR(runBody(body), "a kernel faulted");
+    EXPECT_PRED_FORMAT2(testing::IsSubstring, message,
+                        testing::internal::GetCapturedStderr());
+  }
+}
+
 TEST(StandIn, ExposesAMissingEdge) {
   ModuleBuilder b = makeDiamond();
   b.variant().plan->steps[4]->after = {1};

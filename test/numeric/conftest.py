@@ -50,7 +50,8 @@ def pytest_configure(config):
 
 
 def pytest_generate_tests(metafunc):
-    if "backend" in metafunc.fixturenames:
+    chooses_its_own = any("backend" in mark.args[0] for mark in metafunc.definition.iter_markers("parametrize"))
+    if "backend" in metafunc.fixturenames and not chooses_its_own:
         marker = metafunc.definition.get_closest_marker("backends")
         names = marker.args if marker else BACKENDS
         players = [name for name in metafunc.config.getoption("backend") if EMULATED_BACKENDS.get(name) in names]
