@@ -29,6 +29,7 @@ dependencies:
   - cmake
   - ninja
   - ccache
+  - nanobind>=2.12,<3
   - patchelf
   - pkg-config
   # Tests

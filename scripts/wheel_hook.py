@@ -36,6 +36,7 @@ class BundleHook(BuildHookInterface):  # type: ignore[type-arg]
         scripts = Path(self.root, "scripts")
         if version == "editable":  # The package finds the checkout's build tree itself.
             subprocess.run([scripts / "build", "atlas-compile", "atlas-run"], env=environment, check=True)
+            subprocess.run([scripts / "build-python-modules"], env=environment, check=True)
             return
 
         self.stage = tempfile.TemporaryDirectory(prefix="atlas-wheel-")
@@ -44,9 +45,9 @@ class BundleHook(BuildHookInterface):  # type: ignore[type-arg]
         subprocess.run(["tar", "--extract", "--file", "bundle.tar.gz"], cwd=stage, check=True)
         binaries = {
             str(path): f"atlas/{path.relative_to(stage)}"
-            for path in (*stage.glob("bin/*"), *stage.glob("lib/*"))
-            if not path.is_symlink()  # A wheel can't hold one.
+            for path in (*stage.glob("bin/*"), *stage.glob("lib/**/*"))
+            if path.is_file() and not path.is_symlink()  # A wheel can't hold a link.
         }
         build_data["force_include"].update(binaries)
-        # The package calls its libraries through ctypes, so it suits any Python 3.
-        build_data.update(pure_python=False, tag=f"py3-none-{platform_tag(binaries)}")
+        # It has a module for each of CPython 3.10 and 3.11, and one of the stable ABI for the later ones.
+        build_data.update(pure_python=False, tag=f"cp310-abi3-{platform_tag(binaries)}")

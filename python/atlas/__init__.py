@@ -6,6 +6,11 @@ session = atlas.Session("model.onnx", precision="fp16", dims={"seq": (1, 512)})
 outputs = session.run(None, {"ids": ids})
 """
 
+from atlas import _install
+
+# The extension module, _native, lies beside the runtime that it is linked to.
+__path__.append(str(_install.native_module_folder()))
+
 from atlas import library, ops, ranks
 from atlas._batcher import Batcher
 from atlas._compiler import CompileOptions, compare, compile
@@ -13,8 +18,8 @@ from atlas._custom import CustomOp
 from atlas._devices import Device, devices, release_memory, set_memory_limit, trace
 from atlas._errors import Error, ModelWarning
 from atlas._graph import GraphBuilder
-from atlas._runtime import TensorInfo
 from atlas._session import Session
+from atlas._signature import TensorInfo
 from atlas._sizes import Size
 from atlas._tensor import Tensor
 from atlas._tiling import Tiling

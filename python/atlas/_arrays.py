@@ -4,16 +4,21 @@ None but NumPy is imported here: a caller who has a PyTorch tensor has imported 
 """
 
 import functools
+import math
 import sys
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from atlas import _dlpack
-from atlas._capi import DEVICE_MEMORY, HOST_MEMORY
 from atlas._errors import Error, raise_if_shortage
-from atlas._runtime import Operand, Shape, TensorInfo
+from atlas._native import Port
+
+# DLPack's device types: the CPU and pinned memory, and CUDA's plain and managed memory.
+_ON_HOST, _ON_GPU = (1, 3), (2, 13)
+# The protocol forbids 0, the default stream's handle, and has this number for it.
+_DEFAULT_STREAM = 1
+_ONLY_NUMPY = frozenset({np.ndarray})
 
 
 @functools.cache
@@ -29,42 +34,78 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
 
 
 class Library:
-    """NumPy, and the base of the others."""
+    """NumPy, and the base of the others. The native module calls `empty`, `trim` and `export`."""
+
+    is_on_gpu = False
 
     def stream(self) -> int | None:
         """The CUDA stream that the caller's work on this library's arrays is going to, if they are on a GPU."""
         return None
 
-    def empty(self, shape: Shape, dtype: str) -> Operand:
-        array = np.empty(shape, numpy_dtype(dtype))
-        return Operand(array.ctypes.data, HOST_MEMORY, shape, array)
+    def empty(self, shape: list[int], dtype: str) -> Any:
+        return np.empty(shape, numpy_dtype(dtype))
+
+    def trim(self, array: Any, shape: list[int]) -> Any:
+        """An output whose shape depends on the data lies at the start of the room that was made for it."""
+        return array if list(array.shape) == shape else array.reshape(-1)[: math.prod(shape)].reshape(shape)
+
+    def export(self, value: Any, port: Port, device: str, stream: int) -> object:
+        """A tensor of any library, for a run on `stream`: as a checked NumPy array, or as a DLPack capsule.
+
+        It is copied only if it is an input with gaps.
+        """
+        try:
+            if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not port.is_written):
+                return _from_numpy(value, port)
+            if hasattr(value, "__dlpack__"):
+                value = _plain_tensor(value, port)
+                is_on_gpu = _check_device(value, device)
+                return self._capsule(value, (stream or _DEFAULT_STREAM) if is_on_gpu else None, port)
+            if port.is_written:
+                raise Error(f"it is a {type(value).__name__}, not an array")
+            return _from_python(value, port)
+        except (Error, BufferError, MemoryError, RuntimeError, ValueError) as error:
+            raise_if_shortage(error)
+            raise Error(f"{port.label}: {error}") from None
+
+    def _capsule(self, value: Any, stream: int | None, port: Port) -> object:
+        """For a tensor on a GPU, `stream` is made to wait for the work that produces it."""
+        options = {} if stream is None else {"stream": stream}
+        try:
+            return value.__dlpack__(max_version=(1, 0), copy=False if port.is_written else None, **options)
+        except TypeError:  # As the protocol says, this is how a library from before version 1 answers.
+            return value.__dlpack__(**options)
 
 
 class Torch(Library):
     def __init__(self, device: Any) -> None:
-        self.torch, self.device = sys.modules["torch"], device
+        self.torch, self.device, self.is_on_gpu = sys.modules["torch"], device, device.type == "cuda"
 
     def stream(self) -> int | None:
-        if self.device.type != "cuda":
-            return None
-        return int(self.torch.cuda.current_stream(self.device).cuda_stream)
+        return int(self.torch.cuda.current_stream(self.device).cuda_stream) if self.is_on_gpu else None
 
-    def empty(self, shape: Shape, dtype: str) -> Operand:
-        tensor = self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
-        return Operand(tensor.data_ptr(), DEVICE_MEMORY if tensor.is_cuda else HOST_MEMORY, shape, tensor)
+    def empty(self, shape: list[int], dtype: str) -> Any:
+        return self.torch.empty(shape, dtype=getattr(self.torch, dtype), device=self.device)
+
+    def _capsule(self, value: Any, stream: int | None, port: Port) -> object:
+        """The run is on PyTorch's own stream, so its tensors need no ordering."""
+        if isinstance(value, self.torch.Tensor):
+            return self.torch.utils.dlpack.to_dlpack(value)
+        return super()._capsule(value, stream, port)
 
 
 class CuPy(Library):
+    is_on_gpu = True
+
     def __init__(self, device: Any) -> None:
         self.cupy, self.device = sys.modules["cupy"], device
 
     def stream(self) -> int | None:
         return int(self.cupy.cuda.get_current_stream(self.device.id).ptr)
 
-    def empty(self, shape: Shape, dtype: str) -> Operand:
+    def empty(self, shape: list[int], dtype: str) -> Any:
         with self.device:
-            array = self.cupy.empty(shape, numpy_dtype(dtype))
-        return Operand(array.data.ptr, DEVICE_MEMORY, shape, array)
+            return self.cupy.empty(tuple(shape), numpy_dtype(dtype))
 
 
 NUMPY = Library()
@@ -74,7 +115,7 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
-def library_of(value: Any) -> Library:
+def _library_of(value: Any) -> Library:
     if _is_a(value, "torch", "Tensor"):
         return Torch(value.device)
     return CuPy(value.device) if _is_a(value, "cupy", "ndarray") else NUMPY
@@ -88,81 +129,60 @@ def on_host(value: Any) -> Any:
     return value.get() if _is_a(value, "cupy", "ndarray") else value
 
 
-def choose_library(values: Iterable[Any]) -> tuple[Library, bool]:
-    """The library that makes a run's outputs, and whether the run need not be waited for.
+def choose_library(values: Sequence[Any]) -> tuple[Library, bool]:
+    """The library that makes a run's outputs, and whether the run must be waited for.
 
-    It need not where every tensor is one library's and on the GPU, as that library then frees and reads memory in
+    It need not be where every tensor is one library's and on the GPU, as that library then frees and reads memory in
     the order of the stream that the run is on.
     """
-    libraries = [library_of(value) for value in values]
-    on_gpu = [library for library in libraries if _is_on_gpu(library)]
-    if on_gpu:
-        return on_gpu[0], len(on_gpu) == len(libraries) and len(set(map(type, on_gpu))) == 1
-    return next((library for library in libraries if library is not NUMPY), NUMPY), False
+    if _ONLY_NUMPY.issuperset(map(type, values)):
+        return NUMPY, True
+    libraries = [_library_of(value) for value in values]
+    if on_gpu := [library for library in libraries if library.is_on_gpu]:
+        return on_gpu[0], len(on_gpu) < len(libraries) or len(set(map(type, on_gpu))) > 1
+    return next((library for library in libraries if library is not NUMPY), NUMPY), True
 
 
-def _is_on_gpu(library: Library) -> bool:
-    return isinstance(library, CuPy) or (isinstance(library, Torch) and library.device.type == "cuda")
-
-
-def _check_dtype(dtype: object, declared: TensorInfo) -> None:
-    if dtype != declared.dtype:
-        raise Error(f"it is {dtype}, but the model takes {declared.dtype}")
-
-
-def _from_numpy(array: Any, declared: TensorInfo, writing: bool) -> Operand:
-    if array.dtype != numpy_dtype(declared.dtype):
-        _check_dtype(array.dtype.name, declared)  # Else only the byte order differs.
-    dense = np.asarray(array, numpy_dtype(declared.dtype), order="C")
-    if writing and not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative):
+def _from_numpy(array: Any, port: Port) -> object:
+    dtype = numpy_dtype(port.dtype)
+    if array.dtype != dtype and array.dtype.name != port.dtype:  # The byte order may differ.
+        raise Error(f"it is {array.dtype.name}, but the model takes {port.dtype}")
+    if port.is_written and not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative):
         raise Error("it must be writable, contiguous and in this machine's byte order")
-    return Operand(dense.ctypes.data, HOST_MEMORY, dense.shape, dense)
+    dense = np.asarray(array, dtype, order="C")
+    return dense.view(np.uint16) if port.dtype == "bfloat16" else dense  # NumPy exports only its own types.
 
 
-def _from_python(value: Any, declared: TensorInfo) -> Operand:
+def _from_python(value: Any, port: Port) -> object:
     """A list or a number takes the model's type, unless that would change an integer's value."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise Error(f"it is a {type(value).__name__}, not an array of numbers")
     with np.errstate(invalid="ignore"):
-        converted = array.astype(numpy_dtype(declared.dtype))
-    if "float" not in declared.dtype and not np.array_equal(converted, array):
-        raise Error(f"its values don't fit {declared.dtype}")
-    return _from_numpy(converted, declared, writing=False)
+        converted = array.astype(numpy_dtype(port.dtype))
+    if "float" not in port.dtype and not np.array_equal(converted, array):
+        raise Error(f"its values don't fit {port.dtype}")
+    return _from_numpy(converted, port)
 
 
-def _from_dlpack(value: Any, declared: TensorInfo, device: str, stream: int, writing: bool) -> Operand:
+def _plain_tensor(value: Any, port: Port) -> Any:
+    """Without what DLPack or the runtime cannot express: a gradient, a lazy negation, or gaps in an input."""
     if _is_a(value, "torch", "Tensor"):
-        if writing and value.requires_grad:
+        if not port.is_written:
+            return value.detach().resolve_neg().contiguous()
+        if value.requires_grad:
             raise Error("it requires a gradient, so it cannot be written in place")
-        value = value.detach() if writing else value.detach().resolve_neg().contiguous()
-    elif _is_a(value, "cupy", "ndarray") and not (writing or value.flags.c_contiguous):
-        value = value.copy(order="C")
+    elif _is_a(value, "cupy", "ndarray") and not (port.is_written or value.flags.c_contiguous):
+        return value.copy(order="C")
+    return value
 
+
+def _check_device(value: Any, device: str) -> bool:
+    """Refuses a tensor that is neither on the host nor on `device`. Returns whether it is on a GPU."""
     kind, ordinal = value.__dlpack_device__()
-    on_gpu = kind in _dlpack.ON_GPU
-    if kind not in _dlpack.ON_HOST and not (on_gpu and device == f"cuda:{ordinal}"):
-        place = f"cuda:{ordinal}" if on_gpu else f"a device of DLPack's type {int(kind)}"
+    if kind in _ON_HOST:
+        return False
+    place = f"cuda:{ordinal}" if kind in _ON_GPU else f"a device of DLPack's type {int(kind)}"
+    if place != device:
         raise Error(f"it is on {place}, but the session is on {device}")
-    view = _dlpack.view(value, stream if on_gpu else None)
-    _check_dtype(view.dtype, declared)
-    if not view.is_dense:
-        raise Error("it must be contiguous")
-    if writing and not view.is_writable:
-        raise Error("it is read-only, or its library gave a copy of it")
-    return Operand(view.address, DEVICE_MEMORY if on_gpu else HOST_MEMORY, view.shape, view.capsule)
-
-
-def borrow(value: Any, declared: TensorInfo, device: str, stream: int, *, writing: bool = False) -> Operand:
-    """One of the caller's tensors, for a run on `stream`. It is copied only if it is an input with gaps."""
-    try:
-        if isinstance(value, np.ndarray) or (isinstance(value, np.generic) and not writing):
-            return _from_numpy(value, declared, writing)
-        if hasattr(value, "__dlpack__"):
-            return _from_dlpack(value, declared, device, stream, writing)
-        if writing:
-            raise Error(f"it is a {type(value).__name__}, not an array")
-        return _from_python(value, declared)
-    except (Error, BufferError, MemoryError, RuntimeError, ValueError) as error:
-        raise_if_shortage(error)
-        raise Error(f"{'output' if writing else 'input'} '{declared.name}': {error}") from None
+    return True

@@ -1,6 +1,5 @@
 """atlas/builder.h, for ctypes. Building a graph loads the compiler's library; running a model never does."""
 
-import contextlib
 import ctypes
 import functools
 import os
@@ -14,8 +13,7 @@ from atlas._errors import Error
 
 NO_VALUE = -1
 BYTECODE, TEXT, LISTING = range(3)
-# This package, and the module that its decorators run in.
-_OWN_FILES = (os.path.dirname(__file__) + os.sep, contextlib.__file__)
+_OWN_FILES = os.path.dirname(__file__) + os.sep
 
 
 class Size(ctypes.Structure):

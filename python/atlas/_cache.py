@@ -23,7 +23,7 @@ from typing import IO, Any, NamedTuple
 from atlas import _files, _install
 from atlas._compiler import UNNAMED_OUTPUT, Job, path_of
 from atlas._errors import Error
-from atlas._runtime import Model
+from atlas._native import Model
 
 DEFAULT_LIMIT_MIB = 8 << 10
 

@@ -248,17 +248,18 @@ class Job:
         return words
 
 
+@reporting_shortages
 def compile(model: ModelSource, output: str | os.PathLike[str], **options: "Unpack[CompileOptions]") -> dict[str, Any]:
     """Writes an .atlas file, as atlas-compile does, and returns the summary that its `--json` prints."""
-    with reporting_shortages():
-        job = Job.describe(read_source(model), options)
-        check_replaces_none(output, files_behind(model, options))
-        summary, log = job.run(Path(output))
+    job = Job.describe(read_source(model), options)
+    check_replaces_none(output, files_behind(model, options))
+    summary, log = job.run(Path(output))
     if log:
-        warnings.warn(log, ModelWarning, stacklevel=2)
+        warnings.warn(log, ModelWarning, stacklevel=3)
     return summary
 
 
+@reporting_shortages
 def compare(
     model: ModelSource, input_feed: Mapping[str, Any] | None = None, **options: "Unpack[CompileOptions]"
 ) -> dict[str, Any]:
@@ -267,10 +268,9 @@ def compare(
     The report has `agrees`, each output's relative L2 error in `errors`, and in `first` the kernel and the node that
     overflow or diverge first. Inputs that are not given are random.
     """
-    with reporting_shortages():
-        job = Job.describe(read_source(model), options)
-        inputs = {f"--input={name}": np.asarray(array) for name, array in (input_feed or {}).items()}
-        report, log = dataclasses.replace(job, arrays={**job.arrays, **inputs}).run(None)
+    job = Job.describe(read_source(model), options)
+    inputs = {f"--input={name}": np.asarray(array) for name, array in (input_feed or {}).items()}
+    report, log = dataclasses.replace(job, arrays={**job.arrays, **inputs}).run(None)
     if log:
-        warnings.warn(log, ModelWarning, stacklevel=2)
+        warnings.warn(log, ModelWarning, stacklevel=3)
     return report

@@ -1,17 +1,14 @@
 """The machine's devices, their memory, and traces of what runs on them."""
 
 import contextlib
-import ctypes
 import dataclasses
 import os
 from collections.abc import Iterator
 
-from atlas import _files
-from atlas._capi import api, text
+from atlas import _files, _native
 from atlas._errors import Error
-from atlas._runtime import device_properties
 
-_NO_LIMIT = ctypes.c_size_t(-1).value
+_NO_LIMIT = 2**64 - 1
 
 
 @dataclasses.dataclass(frozen=True)
@@ -29,17 +26,17 @@ class Device:
 
 
 def _describe(device: str) -> Device:
-    found = device_properties(device)
+    found = _native.device_properties(device)
     capability = divmod(found.capability, 10) if found.capability else None
     sizes = found.free_bytes, found.total_bytes
-    return Device(device, text(found.name), capability, *sizes, bool(found.tf32), bool(found.bf16))
+    return Device(device, found.name, capability, *sizes, bool(found.tf32), bool(found.bf16))
 
 
 def gpu_names() -> list[str]:
-    count = ctypes.c_size_t()
-    with contextlib.suppress(Error):
-        api.count_gpus(count)
-    return [f"cuda:{i}" for i in range(count.value)]
+    try:
+        return [f"cuda:{i}" for i in range(_native.count_gpus())]
+    except Error:
+        return []
 
 
 def devices() -> list[Device]:
@@ -51,25 +48,25 @@ def set_memory_limit(device: str, limit: int | None) -> None:
     """Caps the bytes that all sessions on a device may hold together. None lifts the cap."""
     if limit is not None and not 0 <= limit <= _NO_LIMIT:
         raise Error(f"the limit must be a number of bytes or None, not {limit}")
-    api.device_set_memory_limit(device.encode(), _NO_LIMIT if limit is None else limit)
+    _native.set_memory_limit(device, _NO_LIMIT if limit is None else limit)
 
 
 def release_memory(device: str) -> None:
     """Hands back the memory that ATLAS keeps for reuse, so that another library can have it."""
-    api.device_release_memory(device.encode())
+    _native.release_memory(device)
 
 
 @contextlib.contextmanager
 def trace(path: str | os.PathLike[str]) -> Iterator[None]:
     """Writes a timeline of every run within the block, for Perfetto."""
     _files.check_replaces_none(path, _files.sources_of_live_models())
-    api.trace_start()
+    _native.start_trace()
     try:
         yield
     finally:
         try:
             _files.check_replaces_none(path, _files.sources_of_live_models())
-            api.trace_stop(os.fsencode(path))
+            _native.stop_trace(os.fsencode(path))
         except Error:
-            api.trace_stop(None)
+            _native.stop_trace(None)
             raise

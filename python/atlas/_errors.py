@@ -1,9 +1,14 @@
 """What the package raises, and what it warns with."""
 
-import contextlib
-from collections.abc import Iterator
-from typing import Literal
+import functools
+import typing
+from collections.abc import Callable
+from typing import Literal, ParamSpec, TypeVar
 
+_Parameters = ParamSpec("_Parameters")
+_Result = TypeVar("_Result")
+
+# In the order of atlas_status_code, from 1.
 Code = Literal[
     "invalid_argument",
     "invalid_artifact",
@@ -29,6 +34,11 @@ class Error(Exception):
         self.code = code
 
 
+def from_status(message: str, code: int) -> Error:
+    """What the native module raises for an atlas_status."""
+    return Error(message, typing.get_args(Code)[code - 1])
+
+
 def _is_shortage(error: Exception) -> bool:
     """PyTorch raises a RuntimeError, with a subclass only for the GPU's memory."""
     is_torchs = type(error).__name__ == "OutOfMemoryError" or "can't allocate memory" in str(error)
@@ -41,14 +51,18 @@ def raise_if_shortage(error: Exception) -> None:
         raise Error(f"out of memory: {error}".removesuffix(": "), "out_of_memory") from None
 
 
-@contextlib.contextmanager
-def reporting_shortages() -> Iterator[None]:
-    """`raise_if_shortage`, for a block or as a decorator."""
-    try:
-        yield
-    except (MemoryError, RuntimeError) as error:
-        raise_if_shortage(error)
-        raise
+def reporting_shortages(function: Callable[_Parameters, _Result]) -> Callable[_Parameters, _Result]:
+    """`raise_if_shortage`, as a decorator."""
+
+    @functools.wraps(function)
+    def wrapper(*arguments: _Parameters.args, **keywords: _Parameters.kwargs) -> _Result:
+        try:
+            return function(*arguments, **keywords)
+        except (MemoryError, RuntimeError) as error:
+            raise_if_shortage(error)
+            raise
+
+    return wrapper
 
 
 class ModelWarning(UserWarning):

@@ -106,7 +106,7 @@ class GraphBuilder:
         """Says what `state` holds in the next run."""
         self.apply("update", state, value)
 
-    @reporting_shortages()
+    @reporting_shortages
     def constant(self, value: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
         """A copy of an array. Python's floats become float32. A `name` makes it a weight."""
         wanted = None if dtype is None else type_name(dtype)
@@ -170,7 +170,7 @@ class GraphBuilder:
         """The contents of an .mlirbc file."""
         return self._write(capi.BYTECODE)
 
-    @reporting_shortages()
+    @reporting_shortages
     def _write(self, form: int) -> bytes:
         pieces: list[bytes] = []
         failures: list[BaseException] = []

@@ -1,7 +1,9 @@
 """Finds the native half of ATLAS: a folder with bin/ and lib/."""
 
 import functools
+import importlib.machinery
 import os
+import platform
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
@@ -29,7 +31,18 @@ def prefix() -> Path:
         if (folder / RUNTIME).exists():
             return folder
     tried = ", ".join(dict.fromkeys(map(str, _prefixes())))
-    raise Error(f"{RUNTIME} is in none of {tried}; in a checkout, run scripts/build", "unavailable")
+    raise ImportError(f"{RUNTIME} is in none of {tried}; in a checkout, run scripts/build")
+
+
+def native_module_folder() -> Path:
+    """It has a build of atlas._native for each of Python's ABIs."""
+    folder = prefix() / "lib" / "python"
+    if not importlib.machinery.PathFinder.find_spec("_native", [str(folder)]):
+        python = f"{platform.python_implementation()} {platform.python_version()}"
+        raise ImportError(
+            f"{folder} has no _native module for {python}; in a checkout, run scripts/build-python-modules"
+        )
+    return folder
 
 
 def runtime_library() -> Path:

@@ -11,7 +11,7 @@ import numpy as np
 from atlas._errors import Error
 from atlas._graph import GraphBuilder
 from atlas._locks import ProcessLock
-from atlas._runtime import device_properties
+from atlas._native import device_properties
 from atlas._session import Session
 
 if TYPE_CHECKING:

@@ -9,8 +9,8 @@ from pathlib import Path
 from atlas import _cache, _files
 from atlas._compiler import CompileOptions, Job, ModelSource, files_behind, read_source
 from atlas._devices import gpu_names
-from atlas._errors import Error
-from atlas._runtime import Model, device_properties
+from atlas._errors import Error, reporting_shortages
+from atlas._native import Model, device_properties
 
 _MAGIC = b"\x89ATLAS\r\n"
 _DEVICE = "(cpu|cuda(:[0-9]{1,4})?)"
@@ -65,6 +65,7 @@ def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]
     return _cache.load(_with_targets(job, "sm_80", *targets), device, key, cache)
 
 
+@reporting_shortages
 def load(original: ModelSource, device: str, cache: Path | None, options: CompileOptions) -> tuple[Model, list[str]]:
     """Returns the model, and what the caller should be warned of."""
     source = read_source(original)

@@ -1,48 +1,23 @@
 """A model that is ready to run."""
 
-import ctypes
-import functools
-import math
 import os
-import statistics
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from atlas import _arrays, _cache, _capi, _loading
+from atlas import _arrays, _cache, _loading
 from atlas._compiler import CompileOptions, ModelSource
-from atlas._contexts import Contexts
 from atlas._errors import Error, ModelWarning, reporting_shortages
-from atlas._replay import Replay
-from atlas._runtime import Context, Model, Operand, Shape, Signature, TensorInfo
+from atlas._locks import ProcessLock
+from atlas._native import ContextPool
+from atlas._signature import Signature, TensorInfo
 from atlas._tiling import Tiling
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
-
-
-class _Request(NamedTuple):
-    """A run's arguments for the C API, and what keeps their memory alive."""
-
-    tensors: ctypes.Array[_capi.Tensor]
-    buffers: ctypes.Array[_capi.Buffer]
-    inputs: list[Operand]
-    outputs: list[Operand]
-    is_ordered: bool
-
-
-def _check_names(names: Iterable[str], signature: Signature, role: str) -> None:
-    for name in names:
-        if not isinstance(name, str) or name not in signature.positions:
-            raise Error(f"the model has no {role} {name!r}; it has: {', '.join(signature.positions) or 'none'}")
-
-
-def _first_part(array: Any, shape: Shape) -> Any:
-    """An output whose shape depends on the data lies at the start of the room that was made for it."""
-    return array if tuple(array.shape) == shape else array.reshape(-1)[: math.prod(shape)].reshape(shape)
 
 
 class Session:
@@ -57,7 +32,6 @@ class Session:
     """
 
     __module__ = "atlas"
-    _threads = 0
 
     def __init__(
         self,
@@ -68,23 +42,20 @@ class Session:
         threads: int = 0,
         **options: "Unpack[CompileOptions]",
     ) -> None:
-        if not isinstance(threads, int) or threads < 0:
+        if not isinstance(threads, int) or not 0 <= threads < 2**31:
             raise Error(f"threads must be a positive integer, or 0 for the default; not {threads!r}")
         self._threads = threads
         folder = _cache.default_folder() if cache is True else Path(cache) if cache else None
-        _capi.allow_interrupts()
-        with reporting_shortages():
-            loaded, notes = _loading.load(model, device, folder, options)
-        self._open(loaded)
+        self._model, notes = _loading.load(model, device, folder, options)
+        self._inputs = Signature(self._model.inputs, "input")
+        self._outputs = Signature(self._model.outputs, "output")
+        self._states = Signature(self._model.states, "state")
+        self._contexts = ContextPool(self._model, threads, ProcessLock())
         for note in notes:
             warnings.warn(note, ModelWarning, stacklevel=2)
 
-    def _open(self, model: Model) -> None:
-        self._model = model
-        self._contexts = Contexts(model, self._threads)
-
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(side.positions) for side in (self._model.inputs, self._model.outputs))
+        inputs, outputs = (", ".join(side.positions) for side in (self._inputs, self._outputs))
         return f"<atlas.Session ({inputs}) -> ({outputs}) on {self.device}>"
 
     def __reduce__(self) -> Any:
@@ -98,19 +69,19 @@ class Session:
     @property
     def dims(self) -> dict[str, tuple[int, int]]:
         """The least and the greatest value of each named dimension."""
-        return dict(self._model.dimensions)
+        return self._model.dimensions
 
     def member_counters(self) -> list[dict[str, Any]]:
         """For a session on several devices or ranks: each one's rows, time, memory and traffic so far."""
-        with self._contexts.borrow() as context:
-            return context.member_counters()
+        return self._contexts.member_counters()
 
     def get_inputs(self) -> list[TensorInfo]:
-        return list(self._model.inputs.tensors)
+        return list(self._inputs.tensors)
 
     def get_outputs(self) -> list[TensorInfo]:
-        return list(self._model.outputs.tensors)
+        return list(self._outputs.tensors)
 
+    @reporting_shortages
     def run(
         self,
         output_names: Sequence[str] | None,
@@ -125,87 +96,59 @@ class Session:
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
         `tiling` runs the model on overlapping tiles of an image, and blends the results.
         """
-        is_plain = output_names is None and out is None and tiling is None
-        if is_plain and (outputs := self._contexts.replay(input_feed)) is not None:
-            return outputs
-        signature, out = self._model.outputs, out or {}
-        if isinstance(output_names, str):
-            raise Error(f"output_names must be a list or None, as in [{output_names!r}]")
-        _check_names([*(output_names or ()), *out], signature, "output")
-        with self._contexts.borrow(tiling) as context:
-            request = self._prepare(context, input_feed, out)
-            context.run(request.tensors, request.buffers, wait=not request.is_ordered)
-            context.replay = Replay.of(context, *request[:4]) if is_plain and not context.awaits_data else None
-            arrays = [out.get(tensor.name, result.owner) for tensor, result in zip(signature.tensors, request.outputs)]
-            if context.awaits_data:
-                arrays = [_first_part(*pair) for pair in zip(arrays, context.found_shapes())]
-        return [arrays[signature.positions[name]] for name in output_names or signature.positions]
+        wanted, values = self._find_outputs(output_names), self._order_inputs(input_feed)
+        given = {self._outputs.position(name): array for name, array in out.items()} if out else {}
+        if tiling is not None and not isinstance(tiling, Tiling):
+            raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
+        library, waits = _arrays.choose_library([*values, *given.values()])
+        tiles = tiling._describe() if tiling else None
+        arrays = self._contexts.run(values, given, library, library.stream(), waits, tiles)
+        return [arrays[position] for position in wanted] if wanted else arrays
 
     def check(self) -> None:
         """Raises if a finished replay of a captured run has met bad data, such as an index out of range."""
         self._contexts.check()
 
+    @reporting_shortages
     def benchmark(self, input_feed: Mapping[str, Any]) -> float:
         """The microseconds that a run takes, less its copies, timed as `atlas-run --bench` does. The state stays."""
-        rounds, round_microseconds = 9, 20_000
-        with self._contexts.borrow() as context:
-            request = self._prepare(context, input_feed, {})
-            time = functools.partial(context.time, request.tensors, request.buffers)
-            runs = max(1, round(round_microseconds / max(min(time(1), time(2)), 1)))
-            return statistics.median(time(runs) for _ in range(rounds))
+        values = self._order_inputs(input_feed)
+        library, _ = _arrays.choose_library(values)
+        return self._contexts.benchmark(values, library, library.stream())
 
     def reset_state(self) -> None:
         """Makes the next run as the first: a cache is empty again, and the batch size may change."""
-        with self._contexts.borrow() as context:
-            context.reset_state()
+        self._contexts.reset_state()
 
+    @reporting_shortages
     def get_state(self) -> dict[str, np.ndarray[Any, Any]]:
         """A copy of each tensor of the state, by its input's name, in the type that it is stored in."""
-        state = {}
-        with self._contexts.borrow() as context:
-            context.use_stream(context.own_stream)  # The last run's may be gone.
-            for position, tensor in enumerate(self._model.states.tensors):
-                array = state[tensor.name] = np.empty(context.state_shape(position), _arrays.numpy_dtype(tensor.dtype))
-                context.read_state(position, array.ctypes.data, array.nbytes)
-        return state
+        return dict(zip(self._states.positions, self._contexts.read_state(_arrays.NUMPY)))
 
     def fork(self) -> "Session":
         """Another session on the same loaded code and weights, with a fresh state of its own."""
         session = object.__new__(type(self))
         session.__dict__.update(self.__dict__)
-        session._open(self._model)
+        session._contexts = ContextPool(self._model, self._threads, ProcessLock())
         return session
 
-    def _prepare(self, context: Context, feed: Mapping[str, Any], out: Mapping[str, Any]) -> _Request:
-        model, values = self._model, self._order_inputs(feed)
-        library, is_ordered = _arrays.choose_library([*values, *out.values()])
-        if (stream := library.stream()) is None:
-            stream = context.own_stream
-        inputs = [_arrays.borrow(*pair, model.device, stream) for pair in zip(values, model.inputs.tensors)]
-        tensors = model.describe_inputs(inputs)
-        outputs = [
-            self._borrow_output(out[declared.name], declared, shape, stream)
-            if declared.name in out
-            else library.empty(shape, declared.dtype)
-            for declared, shape in zip(model.outputs.tensors, context.output_shapes(tensors))
-        ]
-        context.use_stream(stream)
-        return _Request(tensors, model.describe_outputs(outputs), inputs, outputs, is_ordered)
+    def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
+        if isinstance(names, str):
+            raise Error(f"output_names must be a list or None, as in [{names!r}]")
+        return list(map(self._outputs.position, names)) if names else []
 
     def _order_inputs(self, feed: Mapping[str, Any]) -> list[Any]:
-        signature = self._model.inputs
-        if not isinstance(feed, Mapping):
+        names = self._inputs.positions
+        if not isinstance(feed, (dict, Mapping)):  # The test for a dict is much the faster.
             raise Error(f"the inputs must be a dict by name, not a {type(feed).__name__}")
-        if feed.keys() != signature.positions.keys():
-            if kept := feed.keys() & self._model.states.positions.keys():
-                raise Error(f"{min(kept)!r} is state, which the session supplies itself")
-            _check_names(feed, signature, "input")
-            missing = ", ".join(repr(name) for name in signature.positions if name not in feed)
-            raise Error(f"these inputs are missing: {missing}")
-        return [feed[name] for name in signature.positions]
+        if feed.keys() != names.keys():
+            self._refuse_names(feed)
+        return list(map(feed.__getitem__, names))
 
-    def _borrow_output(self, value: Any, declared: TensorInfo, shape: Shape, stream: int) -> Operand:
-        operand = _arrays.borrow(value, declared, self.device, stream, writing=True)
-        if operand.shape != shape:
-            raise Error(f"output '{declared.name}' has the shape {list(shape)}, but its array {list(operand.shape)}")
-        return operand
+    def _refuse_names(self, feed: Mapping[str, Any]) -> NoReturn:
+        if kept := feed.keys() & self._states.positions.keys():
+            raise Error(f"{min(kept)!r} is state, which the session supplies itself")
+        for name in feed:
+            self._inputs.position(name)
+        missing = ", ".join(repr(name) for name in self._inputs.positions if name not in feed)
+        raise Error(f"these inputs are missing: {missing}")

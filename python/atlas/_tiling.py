@@ -1,11 +1,10 @@
 """Running a model on overlapping tiles of an image."""
 
-import ctypes
 import dataclasses
 import operator
 from typing import Literal
 
-from atlas import _capi
+from atlas import _native
 from atlas._errors import Error
 
 _WINDOWS = ("hann", "linear", "none")
@@ -32,6 +31,6 @@ class Tiling:
         if self.tile_size is not None and not 0 < operator.index(self.tile_size) < 2**31:
             raise Error(f"tile_size must be a positive number of pixels, not {self.tile_size}")
 
-    def _describe(self) -> _capi.Tiling:
-        fields = (self.tile_size or 0, self.overlap, _WINDOWS.index(self.window), self.channels_last)
-        return _capi.Tiling(ctypes.sizeof(_capi.Tiling), *fields)
+    def _describe(self) -> _native.Tiling:
+        window, channels_last = _WINDOWS.index(self.window), bool(self.channels_last)
+        return _native.Tiling(self.tile_size or 0, self.overlap, window, channels_last, bool(self.only_if_needed))

@@ -34,7 +34,7 @@ def pytest_collection_modifyitems(config, items):
 @functools.cache
 def why_no_gpu():
     try:
-        atlas._runtime.device_properties("cuda")
+        atlas._native.device_properties("cuda")
     except atlas.Error as error:
         return str(error)
 

@@ -1,6 +1,5 @@
 """Runs in PyTorch's CUDA graphs, and on CUDA's per-thread stream."""
 
-import ctypes
 import gc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -8,7 +7,6 @@ import numpy as np
 import pytest
 
 import atlas
-from atlas._capi import DEVICE_MEMORY, Buffer, Tensor, api
 from harness import build, normal
 
 pytestmark = [pytest.mark.usefixtures("model_cache", "backend"), pytest.mark.backends("cuda")]
@@ -121,23 +119,18 @@ def test_a_bad_index_is_raised_by_its_run_or_after_its_replay(torch):
 @pytest.mark.parametrize(
     "kinds", ["ordinary ordinary", "per_thread per_thread", "per_thread ordinary", "legacy per_thread"]
 )
-def test_a_run_follows_one_that_another_thread_enqueued(torch, kinds, tmp_path):
-    """PyTorch's __dlpack__ refuses the per-thread stream, so this calls the C API."""
+def test_a_run_follows_one_that_another_thread_enqueued(torch, kinds):
     ordinary = [torch.cuda.Stream(), torch.cuda.Stream()]
     streams = [
         {"legacy": 0, "per_thread": PER_THREAD}.get(kind, own.cuda_stream) for kind, own in zip(kinds.split(), ordinary)
     ]
-    atlas.compile(digits(), tmp_path / "digits.atlas", state={"s": "next"}, target="cuda")
-    model = atlas._runtime.Model(tmp_path / "digits.atlas", "cuda")
-    context, shape = atlas._runtime.Context(model), (ctypes.c_int64 * 1)(4)
+    session = atlas.Session(digits(), "cuda", state={"s": "next"})
     xs, ys = ([torch.full((4,), value, device="cuda") for value in (1.0, 2.0)] for _ in range(2))
 
     def enqueue(turn, busy_cycles):
-        api.context_set_stream(context.handle, streams[turn])
         with torch.cuda.stream(torch.cuda.ExternalStream(streams[turn]) if streams[turn] else None):
             torch.cuda._sleep(busy_cycles)
-        x = Tensor(xs[turn].data_ptr(), DEVICE_MEMORY, model.inputs.types[0], 1, shape)
-        api.context_enqueue(context.handle, x, 1, Buffer(ys[turn].data_ptr(), DEVICE_MEMORY, 16), 1)
+            session.run(None, {"x": xs[turn]}, out={"y": ys[turn]})
 
     with ThreadPoolExecutor(1) as first, ThreadPoolExecutor(1) as second:
         # Loading a kernel or building a graph may wait for the device, so the first round shows nothing.

@@ -1,13 +1,11 @@
 """The library's features, memory, iterations and models, against their formulas in float64."""
 
-import ctypes
-
 import numpy as np
 import pytest
 
 import atlas
 import formulas
-from atlas import _capi, library
+from atlas import library
 from graphs import assert_near, compile_for, distance, evaluate, trace
 from harness import normal, random
 
@@ -166,11 +164,9 @@ def test_a_mistake_leaves_no_state_behind():
 
 
 def bytes_copied(session):
-    """To the device and from it: two words of the C API's atlas_counters."""
-    words = (ctypes.c_uint64 * 17)(17 * 8)
-    with session._contexts.borrow() as context:
-        assert _capi._library().atlas_context_get_counters(context.handle, words) == 0
-    return tuple(words[9:11])
+    """To the device and from it."""
+    counters = session._contexts.counters()
+    return counters["uploaded_bytes"], counters["downloaded_bytes"]
 
 
 def test_recall_improves_as_the_memory_reads(backend):

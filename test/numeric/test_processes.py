@@ -172,6 +172,29 @@ def test_a_child_does_not_wait_for_a_busy_batcher(backend):
     assert lines == ["invalid_argument", "[[-1. -1. -1. -1.]]", "[[-1. -1. -1. -1.]]"] * 10
 
 
+@pytest.mark.backends("cpu")
+def test_python_exits_while_daemon_threads_run(backend):
+    """Some are in the runtime, and some in the Python code that the native module calls to convert a list."""
+    script = """
+        session = atlas.Session(sys.argv[1], "cpu", threads=1)
+        def serve(x):
+            while True:
+                session.run(None, {"x": x})
+        class Slow(list):
+            def __array__(self, *_, **__):
+                time.sleep(0.001)
+                return np.ones((1, 4))
+        for x in (np.ones((1, 4), "f"), Slow()) * 2:
+            threading.Thread(target=serve, args=(x,), daemon=True).start()
+        class Lingers:
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+        sys.lingers = Lingers()
+        time.sleep(0.2)
+    """
+    assert run_script(script, backend.compile(build(NEGATION), "--dim batch=1:8").path) == []
+
+
 @pytest.mark.backends("cuda")
 def test_a_child_cannot_use_its_parents_gpu(backend):
     script = """
@@ -188,7 +211,7 @@ def test_a_child_cannot_use_its_parents_gpu(backend):
     """
     artifact = backend.compile(build(NEGATION), f"--dim batch=1:8 --target {backend.target},cpu_native")
     result = "[[-1. -1. -1. -1.]]"
-    assert run_script(script, artifact.path) == [result, *["unavailable"] * 3, "cpu", result]
+    assert run_script(script, artifact.path) == [result, "invalid_argument", *["unavailable"] * 2, "cpu", result]
 
 
 @pytest.mark.backends("cpu")

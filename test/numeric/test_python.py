@@ -127,6 +127,31 @@ def test_a_library_from_before_dlpack_1_still_serves():
     np.testing.assert_array_equal(room, a + a)
 
 
+def test_a_copy_is_no_output():
+    a, room = normal(2, 3), np.zeros((2, 3), np.float32)
+
+    def export_a_copy(copy=None, **options):
+        if copy is False:
+            raise BufferError("it can only be copied")
+        return room.copy().__dlpack__()
+
+    copier = Foreign(room)
+    copier.__dlpack__ = export_a_copy
+    np.testing.assert_array_equal(pair().run(["sum"], {"a": a, "b": copier}), [a])
+    with pytest.raises(atlas.Error, match="output 'sum': it can only be copied"):
+        pair().run(None, {"a": a, "b": a}, out={"sum": copier})
+
+
+def test_bfloat16_is_not_any_16_bits():
+    session = atlas.Session(build("(bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"), "cpu")
+    bits, room = np.zeros(2, np.uint16), np.zeros(2, BFLOAT16)
+    for wrong in (bits, Foreign(bits)):
+        with pytest.raises(atlas.Error, match="input 'x': it is uint16, but the model takes bfloat16"):
+            session.run(None, {"x": wrong})
+    session.run(None, {"x": [1.5, -2]}, out={"y": room})
+    assert room.tolist() == [-1.5, 2]
+
+
 @on_both
 def test_bad_inputs_are_named_and_do_no_harm(backend):
     session, a = pair(backend.device), normal(2, 3)
@@ -208,24 +233,25 @@ def test_a_run_releases_the_gil():
     session = atlas.Session(build("(float[1024,1024] x) => (float[1024,1024] y) { y = MatMul(x, x) }"), "cpu")
     feed, ticks, done = {"x": normal(1024, 1024)}, [], threading.Event()
     session.run(None, feed)
+    run = atlas.Session.run.__wrapped__.__code__
 
     def tick():
         while not done.wait(0.0005):
             frame = sys._current_frames()[threading.main_thread().ident]
-            ticks.append(frame.f_code.co_qualname)
+            ticks.append(frame.f_code)
 
     interval, thread = sys.getswitchinterval(), threading.Thread(target=tick)
     sys.setswitchinterval(100)  # The other thread now runs only where this one lets go.
     try:
         thread.start()
         deadline = time.monotonic() + 20
-        while "Replay.run" not in ticks and time.monotonic() < deadline:
+        while run not in ticks and time.monotonic() < deadline:
             session.run(None, feed)
     finally:
         sys.setswitchinterval(interval)
         done.set()
         thread.join()
-    assert "Replay.run" in ticks
+    assert run in ticks
 
 
 def test_tensors_and_sessions_are_let_go():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import atlas
-from harness import build, normal
+from harness import BFLOAT16, build, normal
 
 pytestmark = pytest.mark.usefixtures("model_cache")
 
@@ -40,6 +40,18 @@ def test_torch_in_and_out(backend, torch):
     if backend.device == "cuda":
         with pytest.raises(atlas.Error, match="it is on cuda:0, but the session is on cpu"):
             doubler("cpu").run(None, {"x": x})
+
+
+@pytest.mark.backends("cuda")
+def test_outputs_of_every_kind_are_the_librarys(backend, torch, cupy):
+    text = """(float[4] x) => (bfloat16[4] h, bool[4] p, float total, int64[1,?] found) {
+        h = Cast<to=16>(x) p = Cast<to=9>(x) total = ReduceSum<keepdims=0>(x) found = NonZero(x) }"""
+    session, values = atlas.Session(build(text), "cuda"), [0.0, 1.5, 0.0, -2.0]
+    for x, bfloat16 in ((torch.tensor(values, device="cuda"), torch.bfloat16), (cupy.array(values, "f"), BFLOAT16)):
+        outputs = session.run(None, {"x": x})
+        assert {type(output) for output in outputs} == {type(x)}
+        assert outputs[0].dtype == bfloat16
+        assert [output.tolist() for output in outputs] == [values, [False, True, False, True], -0.5, [[1, 3]]]
 
 
 @pytest.mark.backends("cuda")

@@ -1,0 +1,91 @@
+"""The extension module that python/native builds: the runtime's C API, as classes.
+
+A call that can take long releases the GIL, and on the main thread runs signal handlers. Failures raise atlas.Error.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from atlas._arrays import Library
+from atlas._locks import ProcessLock
+
+class Port:
+    """An input, an output or a tensor of the state, as the model declares it."""
+
+    name: str
+    shape: list[int | str]
+    dtype: str
+    label: str
+    """For errors: "input 'x'"."""
+    is_written: bool
+
+class Model:
+    """An artifact, loaded for one device."""
+
+    device: str
+    fallback_reason: str | None
+    inputs: list[Port]
+    outputs: list[Port]
+    states: list[Port]
+    dimensions: dict[str, tuple[int, int]]
+    def __init__(self, source: Path | bytes, device: str, /) -> None: ...
+
+class Tiling:
+    def __init__(
+        self, tile_size: int, overlap: float, window: int, channels_last: bool, if_needed: bool, /
+    ) -> None: ...
+
+class ContextPool:
+    """A session's contexts. Each call borrows one; if the model has state, threads wait for their `turn` at it."""
+
+    def __init__(self, model: Model, threads: int, turn: ProcessLock, /) -> None: ...
+    def run(
+        self,
+        values: list[Any],
+        given: dict[int, Any],
+        library: Library,
+        stream: int | None,
+        waits: bool,
+        tiling: Tiling | None,
+    ) -> list[Any]:
+        """Takes the inputs in the model's order, and arrays for some outputs by position. `library` makes the rest.
+
+        A `stream` of None is the context's own. A run that is tiled, or that can meet bad data, always waits.
+        """
+    def benchmark(self, values: list[Any], library: Library, stream: int | None) -> float:
+        """A run's microseconds: the median of nine rounds of about 20 ms."""
+    def check(self) -> None:
+        """Raises for bad data that the runs of any idle context have met."""
+    def reset_state(self) -> None: ...
+    def read_state(self, library: Library, /) -> list[Any]: ...
+    def counters(self) -> dict[str, float]: ...
+    def member_counters(self) -> list[dict[str, Any]]: ...
+
+class Batcher:
+    def __init__(
+        self, model: Model, max_rows: int, max_delay_us: int, queue_capacity: int, workers: int, threads: int, /
+    ) -> None: ...
+    def run(self, values: list[Any], library: Library, /) -> list[Any]: ...
+    def counters(self) -> dict[str, int]: ...
+
+class DeviceProperties:
+    name: str
+    capability: int
+    """90 for 9.0, and 0 for the CPU."""
+    free_bytes: int
+    total_bytes: int
+    tf32: int
+    bf16: int
+
+def count_gpus() -> int: ...
+def device_properties(device: str, /) -> DeviceProperties: ...
+def set_memory_limit(device: str, limit: int, /) -> None: ...
+def release_memory(device: str, /) -> None: ...
+def start_trace() -> None: ...
+def stop_trace(path: bytes | None) -> None: ...
+def create_nccl_id() -> bytes: ...
+def join_ranks(
+    device: str, rank: int, ranks: int, nccl_id: bytes | None, id_file: bytes | None, timeout_seconds: float
+) -> None: ...
+def place_among_ranks() -> tuple[int, int]: ...
+def leave_ranks() -> None: ...
