@@ -1,4 +1,5 @@
 """Rewrites graphs/NAME.onnx.xz from the workloads: `export.py [NAME...]`. Needs PyTorch and onnxscript, no GPU.
+The group `wide` also needs torchvision, timm, transformers and diffusers.
 
 Large random weights are left out; each keeps its mean and deviation, from which materialize.py draws it again.
 """
@@ -14,7 +15,10 @@ import onnx
 import torch
 from onnx import numpy_helper
 
-from workloads import WORKLOADS
+import wide
+import workloads
+
+WORKLOADS = workloads.WORKLOADS | wide.WORKLOADS
 
 
 def strip_weights(model: onnx.ModelProto) -> None:

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 @dataclass(frozen=True)
 class Workload:
-    group: str  # "core", "model" or "kernel"
+    group: str  # "core", "model", "kernel" or "wide"
     make: Callable[[], nn.Module]
     inputs: Callable[[], dict[str, Tensor]]
     dtype: torch.dtype = torch.float16
