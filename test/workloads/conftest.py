@@ -1,15 +1,10 @@
 """The graphs of bench/, as models on disk. `--all-workloads` widens the tests from a few graphs to all of them."""
 
-import functools
-import sys
-from pathlib import Path
+import contextlib
 
 import pytest
 
-sys.path.append(str(Path(__file__).parents[2] / "bench"))
-import materialize
-
-ALL = sorted(path.name.removesuffix(".onnx.xz") for path in materialize.GRAPHS.glob("*.onnx.xz"))
+import pins
 
 
 def pytest_addoption(parser):
@@ -22,15 +17,11 @@ def pytest_configure(config):
 
 def pytest_generate_tests(metafunc):
     if marker := metafunc.definition.get_closest_marker("workloads"):
-        metafunc.parametrize("name", ALL if metafunc.config.getoption("all_workloads") else marker.args)
+        metafunc.parametrize("name", pins.GRAPHS if metafunc.config.getoption("all_workloads") else marker.args)
 
 
-@pytest.fixture(scope="session")
-def model_of(tmp_path_factory):
-    @functools.cache
-    def write(name):
-        folder = tmp_path_factory.mktemp(name)
-        materialize.materialize(materialize.GRAPHS / f"{name}.onnx.xz", folder, with_reference=False)
-        return folder / "model.onnx"
-
-    return write
+@pytest.fixture
+def model_of():
+    """Gives a graph's model.onnx, which is removed after the test."""
+    with contextlib.ExitStack() as models:
+        yield lambda name: models.enter_context(pins.model_with_overlapping_weights(name))

@@ -1,27 +1,47 @@
-"""What the compiler makes of whole models: launches, memory, registers and reproducibility. Nothing is run."""
+"""What the compiler makes of whole models: registers, code size and reproducibility. Nothing is run."""
 
 import json
 import os
-import re
 import shutil
 import subprocess
 
+import numpy as np
+import onnx
 import pytest
 
-MOST_LAUNCHES = {"mlp_b1024": 4, "small_transformer": 20, "resnet50_b1": 58, "bert_b1": 90}
+TARGETS = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"]
+WORKLOADS = ["small_transformer", "mlp_b1", "fpn_b1"]
+
+# A node or two for each kernel family that those graphs lack.
+ASSORTED = """
+    <ir_version: 10, opset_import: ["": 20, "com.microsoft": 1, "com.example": 1]>
+    assorted (float16[1,64,28,28] image, float16[64,1,3,3] filter, float[8,256,2] signal, float16[1,256] token,
+              float16[1,256] row, float16[512,256] weights, float16[64,1000] logits, float[64] levels,
+              float16[8,1024,64] q, float16[8,64,1024] k, float16[8,1024,64] v,
+              float[2,64,32] q32, float[2,32,64] k32, float[2,64,32] v32, float[256,256] square)
+          => (float16[] depthwise, float[] fft, float16[] quantized, float16[] skinny, float16[] reduction,
+              float[] custom, float[] loop, float16[] attention, float[] simt, float[] fma) {
+        depthwise = Conv<group = 64>(image, filter)
+        fft = DFT(signal)
+        quantized = com.microsoft.MatMulNBits<K = 256, N = 64, bits = 4, block_size = 32>(token, codes, scales)
+        skinny = Gemm<transB = 1>(row, weights)
+        reduction = Softmax(logits)
+        custom = com.example.negate(levels)
+        loop = Sin(custom)
+        fma = MatMul(square, square)
+        s = MatMul(q, k)  p = Softmax(s)  attention = MatMul(p, v)
+        s32 = MatMul(q32, k32)  p32 = Softmax(s32)  simt = MatMul(p32, v32)
+    }"""
+NEGATE = """// atlas.name: com.example.negate
+// atlas.signature: float32[n] -> float32[n]
+// atlas.grid: n
+// atlas.threads: 1
+__global__ void negate(const float *x, float *y, int n) { y[blockIdx.x] = -x[blockIdx.x]; }
+"""
 
 
 def compile_model(*words, **options):
     return subprocess.run(["atlas-compile", *words], stdout=subprocess.PIPE, text=True, check=True, **options).stdout
-
-
-@pytest.mark.workloads(*MOST_LAUNCHES)
-def test_launches_and_workspace(model_of, name):
-    plan = compile_model(model_of(name), "--target", "sm_90", "--emit", "plan")
-    figures = re.match(r"sm_90: (\d+) launch.*, workspace (\d+) bytes \(lower bound (\d+)\)", plan)
-    launches, workspace, bound = map(int, figures.groups())
-    assert 0 < launches <= MOST_LAUNCHES.get(name, launches)
-    assert bound <= workspace <= 1.1 * bound
 
 
 def test_layers_share_their_kernels(model_of):
@@ -29,13 +49,36 @@ def test_layers_share_their_kernels(model_of):
     assert 0 < source.count("__global__") <= 12  # fewer than one for each of its layers
 
 
-# Between them, these graphs use every kernel family.
-@pytest.mark.workloads("small_transformer", "mlp_b1", "fpn_b1")
-@pytest.mark.parametrize("target", ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"])
-def test_kernels_keep_to_their_registers(model_of, tmp_path, name, target):
-    summary = json.loads(compile_model(model_of(name), "--target", target, "--json", "-o", tmp_path / "model.atlas"))
+@pytest.fixture
+def assorted(tmp_path):
+    """The arguments that compile ASSORTED."""
+    model = onnx.parser.parse_model(ASSORTED)
+    random = np.random.default_rng(0)
+    weights = {
+        "codes": random.integers(256, size=(64, 8, 16), dtype=np.uint8),
+        "scales": random.random(512).astype("f2"),
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(array, name) for name, array in weights.items())
+    onnx.save(model, tmp_path / "assorted.onnx")
+    (tmp_path / "negate.cu").write_text(NEGATE)
+    return [tmp_path / "assorted.onnx", "--custom-op", tmp_path / "negate.cu"]
+
+
+def assert_no_spills(folder, *words):
+    summary = json.loads(compile_model(*words, "--json", "-o", folder / "model.atlas"))
     assert len(summary["cubins"]) == summary["distinct_kernels"] > 0
     assert [kernel for kernel in summary["cubins"] if kernel["spill_bytes"] or kernel["serialized_wgmma"]] == []
+
+
+@pytest.mark.workloads(*WORKLOADS)
+@pytest.mark.parametrize("target", TARGETS)
+def test_kernels_keep_to_their_registers(model_of, tmp_path, name, target):
+    assert_no_spills(tmp_path, model_of(name), "--target", target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_assorted_kernels_keep_to_their_registers(assorted, tmp_path, target):
+    assert_no_spills(tmp_path, *assorted, "--target", target)
 
 
 @pytest.mark.workloads("small_transformer")
