@@ -64,3 +64,18 @@ function(atlas_add_library name)
     target_precompile_headers(${name} REUSE_FROM AtlasPrecompiled)
   endif()
 endfunction()
+
+# atlas_embed_files(TARGET OUTPUT PATTERN)
+#
+# Lets the target include OUTPUT, which lists the name and the text of each file
+# that matches the pattern, at any depth.
+function(atlas_embed_files target output pattern)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${pattern})
+  add_custom_command(OUTPUT ${output}
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" -DOUTPUT=${output} -P ${script}
+    DEPENDS ${files} ${script}
+    VERBATIM)
+  target_sources(${target} PRIVATE ${output})
+  target_include_directories(${target} SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+endfunction()

@@ -34,13 +34,13 @@ std::optional<Contraction> Contraction::of(Operation *op) {
   return c;
 }
 
-std::optional<Contraction> Contraction::of(FusionOp fusion) {
+std::optional<Contraction> Contraction::ofStage(Stage stage) {
   auto isHeavy = [](Operation &op) {
-    return isAnchor(&op) || isa<ReduceOp>(op);
+    return isAnchor(&op) || isa<ReduceOp>(op) || ownsKernel(&op);
   };
-  if (!fusion.getAnchor() || llvm::count_if(*fusion.getBody(), isHeavy) != 1)
+  if (!stage.getAnchor() || llvm::count_if(*stage.getBody(), isHeavy) != 1)
     return std::nullopt;
-  return of(fusion.getAnchor());
+  return of(stage.getAnchor());
 }
 
 Contraction Contraction::of(Operation *op, size_t batchAxes) {
@@ -54,10 +54,6 @@ Value Contraction::operand(Side side) const {
 }
 
 Type Contraction::element() const { return elementTypeOf(operand(Side::A)); }
-
-FusionOp Contraction::fusion() const {
-  return cast<FusionOp>(anchor->getParentOp());
-}
 
 //===----------------------------------------------------------------------===//
 // Coordinates
@@ -116,13 +112,18 @@ Index Contraction::index(Side side, const Expr &b, const Expr &line,
 // Access patterns
 //===----------------------------------------------------------------------===//
 
-bool Contraction::suitsTensorCores(const Device &target) const {
-  if (element().isF16())
-    return target.capability >= 75;
+bool Contraction::allowsTf32() const {
   auto conv = dyn_cast<ConvOp>(anchor);
-  bool allowsTf32 = conv ? conv.getTf32() : cast<MatmulOp>(anchor).getTf32();
-  return target.capability >= 80 &&
-         (element().isBF16() || (element().isF32() && allowsTf32));
+  return conv ? conv.getTf32() : cast<MatmulOp>(anchor).getTf32();
+}
+
+bool Contraction::isKMajor() const {
+  return isa<FloatType>(element()) && !element().isF64() &&
+         access(Side::A).axis == Axis::K && access(Side::B).axis == Axis::K;
+}
+
+bool Contraction::isGemv() const {
+  return rows().upperBound() <= maxGemvRows && isKMajor();
 }
 
 Expr Contraction::vectorExtent(Side side, Axis axis) const {
@@ -152,7 +153,7 @@ bool Contraction::isContiguous(Side side, Axis axis, int64_t width) const {
 VectorAccess Contraction::access(Side side) const {
   constexpr int64_t widestBytes = 16;
   Operation *source = stripViews(operand(side)).getDefiningOp();
-  bool isStored = !source || !isa<FusionOp>(source->getParentOp());
+  bool isStored = !source || !isa<Stage>(source->getParentOp());
   auto offset = [&](int64_t line, int64_t k) {
     return resolveViews(operand(side), index(side, 0, line, k)).offset();
   };
@@ -175,24 +176,14 @@ bool Contraction::isConstant(Side side) const {
 }
 
 VectorAccess Contraction::outputAccess() const {
-  FusionOp parent = fusion();
+  Stage parent = stage();
   auto offset = [&](int64_t m, int64_t n) {
     return linearize(parent.getResultIndex(0, point(0, m, n)),
-                     shapeOf(parent.getResult(0)));
+                     shapeOf(parent->getResult(0)));
   };
   if (rows() != 1 && offset(1, 0) == offset(0, 0) + 1)
     return {Axis::M, vectorWidth(parent, rows())};
   return {Axis::N, vectorWidth(parent, columns())};
-}
-
-Schedules fastestFirst(SmallVector<RankedSchedule> candidates) {
-  llvm::stable_sort(candidates,
-                    [](const RankedSchedule &a, const RankedSchedule &b) {
-                      return a.time < b.time;
-                    });
-  return llvm::map_to_vector(candidates, [](const RankedSchedule &candidate) {
-    return candidate.schedule;
-  });
 }
 
 } // namespace atlas

@@ -20,7 +20,7 @@
 #ifndef ATLAS_LIB_ANALYSIS_CONTRACTION_H
 #define ATLAS_LIB_ANALYSIS_CONTRACTION_H
 
-#include "lib/Kernels/Family.h"
+#include "lib/Dialect/Ops.h"
 
 namespace atlas {
 
@@ -45,8 +45,8 @@ public:
   /// None unless `op` is a matmul or a convolution that is not depthwise, whose
   /// sizes are positive and fit the kernels' 32-bit coordinates.
   static std::optional<Contraction> of(mlir::Operation *op);
-  /// The same for a fusion's anchor, if it has just one.
-  static std::optional<Contraction> of(FusionOp fusion);
+  /// The same for the anchor of a stage that has no other, and no reduction.
+  static std::optional<Contraction> ofStage(Stage stage);
   /// For an op that is known to suit, with at least so many batch axes.
   static Contraction of(mlir::Operation *op, size_t batchAxes);
 
@@ -81,14 +81,19 @@ public:
   /// An operand's element. In a convolution's padding it is out of bounds.
   Index index(Side side, const Expr &b, const Expr &line, const Expr &k) const;
 
-  /// Whether the target's tensor cores may compute it.
-  bool suitsTensorCores(const Device &target) const;
+  bool allowsTf32() const;
   /// The best vectors, of at most 16 bytes, to read an operand in.
   VectorAccess access(Side side) const;
+  /// Whether both operands are floats of up to 32 bits, and are read along k.
+  bool isKMajor() const;
+  /// Whether it is that, with so few rows that reading B takes all the time.
+  bool isGemv() const;
+  static constexpr int64_t maxGemvRows = 4;
 
-  // These need the contraction to be in a fusion.
+  // These need the contraction to be in a stage.
 
-  FusionOp fusion() const;
+  Stage stage() const { return stageOf(anchor); }
+  FusionOp fusion() const { return fusionOf(stage()); }
   /// Whether an operand may be read before the kernel's producers finish.
   bool isConstant(Side side) const;
   /// The best vectors to run the epilogue in.
@@ -105,37 +110,6 @@ private:
   Shape shape;
   size_t batchAxisCount = 0;
   int64_t groupCount = 1;
-};
-
-/// A schedule with an estimate of its time, in any one unit.
-struct RankedSchedule {
-  double time;
-  ScheduleAttr schedule;
-};
-/// The schedules, fastest first. Ties keep their order.
-Schedules fastestFirst(llvm::SmallVector<RankedSchedule> candidates);
-
-/// The elements added to each row of a tile of sums in shared memory, which
-/// spread the rows over the banks.
-constexpr int64_t fmaPadding = 4, tensorCorePadding = 8;
-
-/// The type that the "fma" family multiplies and adds an element type in.
-mlir::Type fmaSumType(mlir::Type element);
-
-/// Whether the "skinny" family suits a contraction of so few rows that
-/// computing A again in every block costs little.
-bool isVectorTimesMatrix(const Contraction &contraction);
-
-/// Whether that family can ask for B's lines before its producers have
-/// finished.
-bool canReadLinesEarly(const Contraction &contraction, const Device &target);
-
-/// The shape of a block in the "skinny", "mma" and "fma" families.
-struct ContractionBlock {
-  int64_t threads, sharedBytes;
-
-  static ContractionBlock of(const Contraction &contraction,
-                             ScheduleAttr schedule);
 };
 
 } // namespace atlas

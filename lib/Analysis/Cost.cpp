@@ -43,9 +43,13 @@ int64_t readsPerElement(Operation *op) {
   return 1;
 }
 
-static Expr flopsOf(Operation *op) {
-  if (auto fusion = dyn_cast<FusionOp>(op))
-    return contractionFlops(fusion);
+Expr contractionFlops(Operation *op) {
+  if (auto stage = dyn_cast<Stage>(op)) {
+    Expr flops = 0;
+    for (Operation &inner : *stage.getBody())
+      flops += contractionFlops(&inner);
+    return flops;
+  }
   if (!isAnchor(op))
     return 0;
   Shape result = shapeOf(op->getResult(0));
@@ -57,13 +61,6 @@ static Expr flopsOf(Operation *op) {
   // A chain: each query meets each key, and then each value.
   return product(ArrayRef(result).drop_back()) * rhs.end()[-2] *
          (lhs.back() + result.back()) * 2;
-}
-
-Expr contractionFlops(FusionOp fusion) {
-  Expr flops = 0;
-  for (Operation &op : *fusion.getBody())
-    flops += flopsOf(&op);
-  return flops;
 }
 
 /// The bytes of `argument` that are read. Slices and gathers read a part.
@@ -78,35 +75,16 @@ static Expr bytesRead(BlockArgument argument) {
   return min(part, byteCount(argument));
 }
 
-Expr trafficBytes(FusionOp fusion) {
+Expr trafficBytes(Stage stage) {
   Expr bytes = 0;
-  for (BlockArgument argument : fusion.getBody()->getArguments())
-    bytes += bytesRead(argument);
-  for (Value result : fusion.getResults())
-    bytes += byteCount(result);
+  for (Value input : inputsOf(stage))
+    if (auto argument = dyn_cast<BlockArgument>(input))
+      bytes += bytesRead(argument);
+  for (Value result : stage->getResults())
+    if (isa<FusionOp>(*stage) ||
+        llvm::is_contained(fusionOf(stage).getYielded(), result))
+      bytes += byteCount(result);
   return bytes;
-}
-
-double estimateSeconds(Operation *op, const Device &target) {
-  // Without tensor cores, about ten operations take as long as one byte.
-  double flopsPerSecond = target.tensorFlopsPerSecond > 0
-                              ? 0.75 * target.tensorFlopsPerSecond
-                              : 10 * target.bytesPerSecond;
-  auto most = [](const Expr &size) {
-    return static_cast<double>(size.upperBound());
-  };
-  double bytes = 0;
-  if (auto fusion = dyn_cast<FusionOp>(op))
-    bytes = most(trafficBytes(fusion));
-  else if (isAnchor(op) || isa<ReduceOp>(op))
-    for (Value value : llvm::concat<Value>(ValueRange(op->getOperands()),
-                                           ValueRange(op->getResults())))
-      bytes +=
-          std::min(most(byteCount(value)), most(byteCount(stripViews(value))));
-  else
-    return 0;
-  return launchSeconds + std::max(most(flopsOf(op)) / flopsPerSecond,
-                                  bytes / target.bytesPerSecond);
 }
 
 } // namespace atlas

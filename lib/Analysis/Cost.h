@@ -3,7 +3,6 @@
 #ifndef ATLAS_LIB_ANALYSIS_COST_H
 #define ATLAS_LIB_ANALYSIS_COST_H
 
-#include "lib/Device/Device.h"
 #include "lib/Dialect/Ops.h"
 
 namespace atlas {
@@ -14,18 +13,12 @@ int64_t elementCost(mlir::Operation *op);
 /// How many of its operands' elements go into one element of `op`'s result.
 int64_t readsPerElement(mlir::Operation *op);
 
-/// The multiplications and additions of a fusion's contractions.
-Expr contractionFlops(FusionOp fusion);
-/// The bytes of a fusion's results, and of the parts of its inputs that it
-/// reads.
-Expr trafficBytes(FusionOp fusion);
-
-/// What a launch adds, and the speed of the link between two devices.
-constexpr double launchSeconds = 1.5e-6, linkBytesPerSecond = 450e9;
-
-/// The time of a fusion, or of an op once it is fused, at the largest sizes. It
-/// is good enough to weigh one part of a model against another.
-double estimateSeconds(mlir::Operation *op, const Device &target);
+/// The multiplications and additions of a contraction, or of those in a fusion
+/// or a stage.
+Expr contractionFlops(mlir::Operation *op);
+/// The bytes that a fusion, or a stage of one, reads from global memory and
+/// writes to it.
+Expr trafficBytes(Stage stage);
 
 } // namespace atlas
 

@@ -63,17 +63,17 @@ Access resolveViews(Value value, ArrayRef<Expr> index) {
   return access;
 }
 
-SmallVector<Access> pointwiseReads(FusionOp fusion) {
-  Index point = identityIndex(fusion.getDomain());
+SmallVector<Access> pointwiseReads(Stage stage) {
+  Index point = identityIndex(stage.getDomain());
   SmallVector<Access> seen;
   auto visit = [&](Value value, ArrayRef<Expr> index) {
     Access access = resolveViews(value, index);
     if (!llvm::is_contained(seen, access))
       seen.push_back(access);
   };
-  for (auto [result, value] : llvm::enumerate(fusion.getYielded()))
-    visit(value, fusion.getResultIndex(result, point));
-  for (ReduceOp reduce : fusion.getOps<ReduceOp>())
+  for (auto [result, value] : llvm::enumerate(stage.getYielded()))
+    visit(value, stage.getResultIndex(result, point));
+  for (ReduceOp reduce : stage.getOps<ReduceOp>())
     visit(reduce.getInput(), point);
   for (size_t next = 0; next < seen.size(); ++next) {
     // A copy, since visiting may move the list.
@@ -84,19 +84,37 @@ SmallVector<Access> pointwiseReads(FusionOp fusion) {
       for (Value operand : op->getOperands())
         visit(operand, access.index);
   }
-  llvm::erase_if(seen, [](const Access &access) {
-    return !isa<BlockArgument>(access.tensor);
-  });
+  llvm::erase_if(
+      seen, [](const Access &access) { return !isStageInput(access.tensor); });
   return seen;
 }
 
-std::optional<ReducedAxes> ReducedAxes::of(FusionOp fusion) {
-  auto reductions = fusion.getOps<ReduceOp>();
+int64_t vectorWidth(Stage stage, const Expr &extent) {
+  constexpr int64_t accessBytes = 16, maxLanes = 8;
+  SmallVector<Value> tensors = inputsOf(stage);
+  llvm::append_range(tensors, stage->getResults());
+  // A padded input is smaller than the domain, and still sets the pace.
+  int64_t points = 0;
+  for (Value tensor : tensors)
+    points = std::max(points, elementCount(tensor).upperBound());
+  points = std::min(points, product(stage.getDomain()).upperBound());
+  int64_t narrowest = accessBytes;
+  for (Value tensor : tensors)
+    if (elementCount(tensor).upperBound() >= points)
+      narrowest = std::min(narrowest, byteWidth(elementTypeOf(tensor)));
+  int64_t lanes = std::min(accessBytes / narrowest, maxLanes);
+  while (!extent.isMultipleOf(lanes))
+    lanes /= 2;
+  return lanes;
+}
+
+std::optional<ReducedAxes> ReducedAxes::of(Stage stage) {
+  auto reductions = stage.getOps<ReduceOp>();
   if (reductions.empty())
     return std::nullopt;
   ArrayRef<int64_t> removed = (*reductions.begin()).getAxes();
   ReducedAxes axes;
-  for (int64_t axis = 0; const Expr &extent : fusion.getDomain()) {
+  for (int64_t axis = 0; const Expr &extent : stage.getDomain()) {
     bool isReduced = llvm::is_contained(removed, axis);
     (isReduced ? axes.reduced : axes.kept).push_back(axis++);
     (isReduced ? axes.reducedShape : axes.keptShape).push_back(extent);
@@ -114,8 +132,8 @@ Index ReducedAxes::point(const Expr &row, const Expr &column) const {
   return index;
 }
 
-bool ReducedAxes::isPerRow(FusionOp fusion, unsigned result) {
-  return elementCount(fusion.getResult(result)) != product(fusion.getDomain());
+bool ReducedAxes::isPerRow(Stage stage, unsigned result) {
+  return elementCount(stage->getResult(result)) != product(stage.getDomain());
 }
 
 } // namespace atlas

@@ -39,23 +39,28 @@ struct Access {
 /// The element behind `value[index]`, through all views.
 Access resolveViews(mlir::Value value, llvm::ArrayRef<Expr> index);
 
-/// The elements of a fusion's arguments that a point of its domain reads
+/// The elements of a stage's inputs that a point of its domain reads
 /// through views and elementwise ops alone, each once. The search doesn't pass
 /// anchors, nor ops that read at an index of their own making.
-llvm::SmallVector<Access> pointwiseReads(FusionOp fusion);
+llvm::SmallVector<Access> pointwiseReads(Stage stage);
 
-/// The reductions of a fusion, as the domain's axes that they keep and remove.
+/// The most elements, a power of two, that one thread should move together:
+/// they divide `extent`, and make at most 16 bytes of the narrowest large
+/// tensor of `stage`.
+int64_t vectorWidth(Stage stage, const Expr &extent);
+
+/// The reductions of a stage, as the domain's axes that they keep and remove.
 struct ReducedAxes {
   llvm::SmallVector<int64_t, 4> kept, reduced;
   Shape keptShape, reducedShape;
 
-  /// None if the fusion has no reduction.
-  static std::optional<ReducedAxes> of(FusionOp fusion);
+  /// None if the stage has no reduction.
+  static std::optional<ReducedAxes> of(Stage stage);
   /// The domain's point at a row-major position among the kept axes, and one
   /// among the reduced.
   Index point(const Expr &row, const Expr &column) const;
   /// Whether result `result` has an element for each row, not for each point.
-  static bool isPerRow(FusionOp fusion, unsigned result);
+  static bool isPerRow(Stage stage, unsigned result);
 };
 
 } // namespace atlas

@@ -2,24 +2,22 @@
 
 #include "lib/Analysis/Plan.h"
 
-#include "lib/Kernels/Family.h"
-
 using namespace mlir;
 
 namespace atlas {
 
 SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion) {
-  auto aligned = [](int64_t bytes) {
+  auto aligned = [](uint64_t bytes) {
     return static_cast<int64_t>(llvm::alignTo(bytes, bufferAlignment));
   };
   SmallVector<WrittenBuffer> buffers;
   for (Value result : fusion.getResults())
     buffers.push_back({aligned(byteCount(result).upperBound()), result});
-  ExtraMemory extra = extraMemory(fusion);
-  if (extra.scratchBytes > 0)
-    buffers.push_back({aligned(extra.scratchBytes), {}});
-  if (extra.counterBytes > 0)
-    buffers.push_back({aligned(extra.counterBytes), {}, /*isCounters=*/true});
+  if (fusion.getScratchBytes() > 0)
+    buffers.push_back({aligned(fusion.getScratchBytes()), {}});
+  if (fusion.getCounterBytes() > 0)
+    buffers.push_back(
+        {aligned(fusion.getCounterBytes()), {}, /*isCounters=*/true});
   return buffers;
 }
 

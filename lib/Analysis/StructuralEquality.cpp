@@ -6,6 +6,32 @@ using namespace mlir;
 
 namespace atlas {
 
+std::string fingerprint(FusionOp fusion, ArrayRef<StringRef> ignored) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
+  DenseMap<Value, unsigned> numbers;
+  auto define = [&](Value value) {
+    numbers.try_emplace(value, numbers.size());
+    os << ' ' << value.getType();
+  };
+  os << fusion.getMaps();
+  for (BlockArgument argument : fusion.getBody()->getArguments())
+    os << (fusion.isConstant(argument) ? 'c' : 'v');
+  fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
+    llvm::for_each(block->getArguments(), define);
+    for (Operation &op : *block) {
+      NamedAttrList attributes(op.getAttrDictionary());
+      for (StringRef name : ignored)
+        attributes.erase(name);
+      os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
+      for (Value operand : op.getOperands())
+        os << ' ' << numbers.lookup(operand);
+      llvm::for_each(op.getResults(), define);
+    }
+  });
+  return text;
+}
+
 unsigned ListNumbering::numberOf(ArrayRef<uintptr_t> list) {
   auto found = numbers.find(list);
   if (found == numbers.end())

@@ -13,6 +13,11 @@
 
 namespace atlas {
 
+/// A text that two fusions share exactly when one kernel can serve both, given
+/// the same schedule. It leaves out the attributes that are `ignored`.
+std::string fingerprint(FusionOp fusion,
+                        llvm::ArrayRef<llvm::StringRef> ignored = {});
+
 /// Gives equal lists of words one number, counting from 0.
 class ListNumbering {
 public:

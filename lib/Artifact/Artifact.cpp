@@ -368,7 +368,7 @@ static void addKernel(fb::VariantT &variant, const std::string &name,
 static void addCudaCode(fb::VariantT &to, const Variant &from) {
   fb::CudaCodeT code;
   code.capability = from.target->capability;
-  code.exact = from.target->isHopper();
+  code.exact = from.target->isArchitectureSpecific();
   code.options = nvrtcOptions();
   code.dependent_launch = true;
   for (const DeviceHeader &header : deviceHeadersOf(from.cuda)) {
@@ -384,7 +384,7 @@ static void addCudaCode(fb::VariantT &to, const Variant &from) {
     if (!from.binaries.empty())
       entry.cubin = from.binaries[number].cubin;
     // Exact code runs on no card that its cubins don't.
-    if (!from.binaries.empty() && !from.target->isHopper())
+    if (!from.binaries.empty() && !from.target->isArchitectureSpecific())
       entry.ptx = from.binaries[number].ptx;
     entry.threads = kernel.threads;
     entry.shared_bytes = kernel.sharedBytes;
@@ -441,7 +441,7 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
 std::unique_ptr<fb::VariantT>
 ArtifactContents::convert(const Variant &variant) {
   auto result = std::make_unique<fb::VariantT>();
-  result->target = variant.target->name;
+  result->target = variant.target->target;
   result->workspace_bytes = convert(Expr(variant.planned(workspaceAttribute)));
 
   if (variant.target->isCpu())

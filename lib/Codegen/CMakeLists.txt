@@ -1,11 +1,3 @@
-# The compiler carries the text of every device header, the families' included.
-file(GLOB_RECURSE device_headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/lib/*.cuh)
-add_custom_command(OUTPUT DeviceHeaders.inc
-  COMMAND ${CMAKE_COMMAND} "-DFILES=${device_headers}" -DOUTPUT=DeviceHeaders.inc
-    -P ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake
-  DEPENDS ${device_headers} ${PROJECT_SOURCE_DIR}/cmake/EmbedHeaders.cmake
-  VERBATIM)
-
 atlas_add_library(AtlasCodegen
   LINK
     AtlasAnalysis
@@ -29,5 +21,5 @@ atlas_add_library(AtlasCodegen
     MLIRVectorToLLVM
     MLIRVectorTransforms
     ${ATLAS_LLVM_LIBRARIES})
-target_sources(AtlasCodegen PRIVATE DeviceHeaders.inc)
-target_include_directories(AtlasCodegen SYSTEM PRIVATE ${CMAKE_CURRENT_BINARY_DIR})
+# The families' headers too.
+atlas_embed_files(AtlasCodegen DeviceHeaders.inc ${PROJECT_SOURCE_DIR}/lib/*.cuh)

@@ -233,8 +233,8 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
 
 FailureOr<Variant> Compilation::lower(func::FuncOp source,
                                       const Device &target) {
-  PipelineOptions pipeline{target.name.str(), options.precision,
-                           options.schedule, "", options.remarks};
+  PipelineOptions pipeline{target.name, options.precision, options.schedule, "",
+                           options.remarks};
   // Tuning starts the file if there is none.
   if (!options.tune || llvm::sys::fs::is_regular_file(options.tuning))
     pipeline.tuning = options.tuning;
@@ -258,7 +258,7 @@ FailureOr<Variant> Compilation::lower(func::FuncOp source,
     return failure();
   if (&target == tuned && failed(tuneAndSave(variant, pipeline.tuning)))
     return failure();
-  progress.report("emitting kernels for " + target.name);
+  progress.report("emitting kernels for " + target.target);
   if (failed(emitKernels(variant, options.checked)) ||
       failed(noteFilesRead(variant.cpu.filesRead)))
     return failure();

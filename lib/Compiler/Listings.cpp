@@ -4,7 +4,7 @@
 
 #include "lib/Analysis/Plan.h"
 #include "lib/Analysis/State.h"
-#include "lib/Kernels/Tuning.h"
+#include "lib/Dialect/Schedules.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GraphWriter.h"
@@ -98,9 +98,9 @@ void printPlanListing(raw_ostream &os, const Variant &variant) {
     for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>()))
       printLaunch(os, position, fusion, variant, kernels[position], states);
   };
-  print(variant.target->name, variant.function.get(), variant.kernelOfLaunch);
+  print(variant.target->target, variant.function.get(), variant.kernelOfLaunch);
   for (const SizeClass &small : llvm::reverse(variant.sizeClasses))
-    print("\n" + variant.target->name + " for " + toString(small.limits),
+    print("\n" + variant.target->target + " for " + toString(small.limits),
           small.function.get(), small.kernelOfLaunch);
 }
 
@@ -190,7 +190,7 @@ void Summary::print(raw_ostream &os) const {
   for (const Variant &variant :
        variants.take_front(parts.size() > 1 ? 0 : variants.size()))
     os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4})\n",
-                  variant.target->name,
+                  variant.target->target,
                   counted(variant.launches.size(), "launch"),
                   counted(variant.kernelCount(), "kernel"),
                   formatBytes(variant.planned(workspaceAttribute)),
@@ -227,7 +227,7 @@ static llvm::json::Object describe(const Variant &variant) {
                              {"spill_bytes", binary.spillBytes},
                              {"serialized_wgmma", binary.serialized}});
   return llvm::json::Object{
-      {"target", variant.target->name},
+      {"target", variant.target->target},
       {"kernels", variant.launches.size()},
       {"distinct_kernels", variant.kernelCount()},
       {"workspace_bytes", variant.planned(workspaceAttribute)},

@@ -26,8 +26,8 @@ rt::Result<const Device *> localGpuTarget(int gpu) {
 bool runsLocally(const Device &target, int gpu) {
   rt::Result<int> capability = capabilityOf(gpu);
   return !target.isCpu() && capability.ok() &&
-         (target.isHopper() ? *capability == target.capability
-                            : *capability >= target.capability);
+         (target.isArchitectureSpecific() ? *capability == target.capability
+                                          : *capability >= target.capability);
 }
 
 } // namespace atlas

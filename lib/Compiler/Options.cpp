@@ -31,8 +31,10 @@ static Error oneOf(StringRef value, ArrayRef<StringRef> choices) {
 static Error setTargets(Options &options, StringRef list) {
   llvm::SmallVector<StringRef> names{"cuda", "cpu", "cuda_native",
                                      "cpu_native"};
-  for (const Device &target : Device::all())
-    names.push_back(target.name);
+  for (const Device &device : Device::all())
+    for (StringRef name : {StringRef(device.target), StringRef(device.name)})
+      if (!llvm::is_contained(names, name))
+        names.push_back(name);
   options.targetNames.clear();
   for (StringRef name : llvm::split(list, ',')) {
     if (!Device::lookup(name))

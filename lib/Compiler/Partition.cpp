@@ -2,9 +2,9 @@
 
 #include "lib/Compiler/Partition.h"
 
-#include "lib/Analysis/Cost.h"
 #include "lib/Artifact/Artifact.h"
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Kernels/CostModel.h"
 #include "lib/Transforms/Passes.h"
 
 #include "mlir/Pass/PassManager.h"
@@ -16,7 +16,7 @@ namespace atlas {
 static std::unique_ptr<Pass> createCut(const Options &options, int64_t part) {
   if (options.tensorParallel > 1)
     return createShardPass({part, options.tensorParallel});
-  return createPipelineStagePass({options.targets.front()->name.str(), part,
+  return createPipelineStagePass({options.targets.front()->name, part,
                                   options.pipelineParallel,
                                   options.stageMemory});
 }
@@ -77,7 +77,7 @@ PartEstimate PartEstimate::of(const Variant &variant) {
   DenseSet<Attribute> weights;
   function.walk([&](Operation *op) {
     if (auto fusion = dyn_cast<FusionOp>(op))
-      estimate.seconds += estimateSeconds(fusion, *variant.target);
+      estimate.seconds += rooflineSeconds(fusion, *variant.target);
     if (auto constant = dyn_cast<ConstantOp>(op);
         constant && isa<func::FuncOp>(op->getParentOp()) &&
         weights.insert(constant.getValue()).second)

@@ -6,6 +6,7 @@
 #include "lib/Analysis/Origins.h"
 #include "lib/Artifact/Artifact.h"
 #include "lib/Codegen/CPU/CpuProgram.h"
+#include "lib/Compiler/Families.h"
 #include "lib/Compiler/LocalCpu.h"
 #include "lib/Transforms/Evaluator.h"
 #include "lib/Transforms/Passes.h"
@@ -54,7 +55,7 @@ struct CpuEvaluator final : Evaluator {
     auto passes = PassManager::on<func::FuncOp>(function.getContext());
     for (const PipelinePhase &phase : pipelinePhases())
       if (phase.dependsOnTarget)
-        phase.addPasses(passes, {.target = variant.target->name.str()});
+        phase.addPasses(passes, {.target = variant.target->name});
     passes.enableVerifier(false);
     if (failed(passes.run(*variant.function)) ||
         failed(verify(*variant.function)) ||
@@ -73,7 +74,7 @@ struct CpuEvaluator final : Evaluator {
 void registerDialects(DialectRegistry &registry) {
   registry.insert<AtlasDialect, func::FuncDialect>();
   registry.addExtension(+[](MLIRContext *context, AtlasDialect *dialect) {
-    dialect->addInterfaces<CpuEvaluator, Origins>();
+    dialect->addInterfaces<BuiltinFamilies, CpuEvaluator, Origins>();
     cpu::loadDialects(*context);
   });
 }

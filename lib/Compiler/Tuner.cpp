@@ -2,8 +2,10 @@
 
 #include "lib/Compiler/Tuner.h"
 
+#include "lib/Analysis/StructuralEquality.h"
 #include "lib/Compiler/TestBench.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
+#include "lib/Kernels/FamilyRegistry.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/System.h"
@@ -14,8 +16,7 @@ using namespace mlir;
 namespace atlas {
 namespace {
 
-struct Candidate {
-  ScheduleAttr schedule;
+struct Contender : Candidate {
   CudaKernel kernel;
   CudaBinary binary;
 };
@@ -24,8 +25,8 @@ struct Candidate {
 struct Kind {
   SmallVector<FusionOp> fusions;
   /// Best first, by the family's estimate.
-  Schedules untried;
-  Candidate chosen;
+  Candidates untried;
+  Contender chosen;
   /// Whether one has won, and whether time ran out for one that was compiled.
   bool improved = false, cutShort = false;
 };
@@ -41,13 +42,13 @@ public:
 
 private:
   /// Pairs of a kind's number and a candidate for it.
-  using Batch = std::vector<std::pair<size_t, Candidate>>;
+  using Batch = std::vector<std::pair<size_t, Contender>>;
 
   void findKinds(const TuningFile &file);
   Batch nextBatch();
   LogicalResult compile(Batch &batch);
   FailureOr<Variant> assemble();
-  LogicalResult attempt(Kind &kind, Candidate candidate);
+  LogicalResult attempt(Kind &kind, Contender candidate);
   bool isFaster(runtime::Context &challenger, double &ratio);
 
   func::FuncOp function;
@@ -72,16 +73,21 @@ void Tuner::findKinds(const TuningFile &file) {
     kindOfLaunch.push_back(entry->second);
     Kind &kind = isNew ? kinds.emplace_back() : kinds[entry->second];
     kind.fusions.push_back(fusion);
-    ScheduleAttr schedule = kind.chosen.schedule = fusion.getScheduleAttr();
-    if (!isNew || file.lookup(target, fusion) == formatSchedule(schedule))
+    if (!isNew)
       continue;
-    // A contraction's plain loop is there to be correct, and could take
-    // minutes.
-    for (ScheduleAttr other : candidateSchedules(fusion, target))
-      if (other != schedule && kind.untried.size() < maxCandidates &&
-          !(fusion.getAnchor() && other.getFamily() == "loop" &&
-            schedule.getFamily() != "loop"))
+    ScheduleAttr schedule = fusion.getScheduleAttr();
+    bool isTuned = file.lookup(target, fusion) == formatSchedule(schedule);
+    for (Candidate &other : FamilyRegistry::of(fusion).rank(fusion, target)) {
+      // A contraction's plain loop is there to be correct, and could take
+      // minutes.
+      bool isFallback = fusion.getAnchor() &&
+                        other.schedule.getFamily() == "loop" &&
+                        schedule.getFamily() != "loop";
+      if (other.schedule == schedule)
+        kind.chosen = {other};
+      else if (!isTuned && !isFallback && kind.untried.size() < maxCandidates)
         kind.untried.push_back(other);
+    }
   }
 }
 
@@ -105,7 +111,7 @@ LogicalResult Tuner::compile(Batch &batch) {
   Variant all{&target, nullptr};
   for (auto &[number, candidate] : batch) {
     FusionOp fusion = kinds[number].fusions.front();
-    fusion.setScheduleAttr(candidate.schedule);
+    candidate.applyTo(fusion);
     all.launches.push_back(fusion);
     all.kernelOfLaunch.push_back(all.cuda.size());
     all.cuda.push_back(emitCudaKernel(fusion, kernelName(fusion, number),
@@ -126,7 +132,7 @@ LogicalResult Tuner::compile(Batch &batch) {
 FailureOr<Variant> Tuner::assemble() {
   for (Kind &kind : kinds)
     for (FusionOp fusion : kind.fusions)
-      fusion.setScheduleAttr(kind.chosen.schedule);
+      kind.chosen.applyTo(fusion);
   auto passes = PassManager::on<func::FuncOp>(function.getContext());
   passes.enableVerifier(false);
   passes.addPass(createPlanPass());
@@ -173,7 +179,7 @@ static std::optional<runtime::Context> loadIfItFits(const TestBench &bench,
   }
 }
 
-LogicalResult Tuner::attempt(Kind &kind, Candidate candidate) {
+LogicalResult Tuner::attempt(Kind &kind, Contender candidate) {
   // Shared memory and occupancy are the family's to check; these only ptxas
   // knows.
   if (candidate.binary.spillBytes > kind.chosen.binary.spillBytes ||
@@ -267,7 +273,7 @@ LogicalResult tune(func::FuncOp function, const Device &target,
     return Tuner(function, target, options, progress).run(file);
   } catch (const runtime::Error &error) {
     return emitError(UnknownLoc::get(function.getContext()), "cannot tune for ")
-           << target.name << ": " << error.what();
+           << target.target << ": " << error.what();
   }
 }
 

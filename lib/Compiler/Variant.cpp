@@ -4,7 +4,7 @@
 
 #include "lib/Analysis/StructuralEquality.h"
 #include "lib/Dialect/ControlOps.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
 #include "runtime/nvrtc/Nvrtc.h"
 #include "runtime/support/System.h"
 #include "llvm/ADT/SetVector.h"
@@ -34,7 +34,7 @@ private:
   FusionNumbering kinds;
   SmallVector<unsigned> codeOfKind;
   llvm::StringMap<unsigned> codes;
-  using Key = std::tuple<unsigned, const void *, int64_t, int64_t>;
+  using Key = std::tuple<unsigned, const void *, uint64_t, uint64_t>;
   std::map<Key, std::vector<std::pair<Limits, unsigned>>> known;
 };
 } // namespace
@@ -67,10 +67,9 @@ SmallVector<unsigned> KernelSet::add(func::FuncOp function,
   SmallVector<unsigned> numbers;
   for (FusionOp fusion : launchesOf(function)) {
     // A kernel that was made for larger sizes is right for smaller ones.
-    ExtraMemory extra = extraMemory(fusion);
     auto &alike =
         known[{codeOf(fusion), fusion.getScheduleAttr().getAsOpaquePointer(),
-               extra.scratchBytes, extra.counterBytes}];
+               fusion.getScratchBytes(), fusion.getCounterBytes()}];
     auto found = llvm::find_if(
         alike, [&](const auto &made) { return isWithin(limits, made.first); });
     if (found == alike.end()) {
@@ -162,7 +161,7 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
       llvm::hardware_concurrency(rt::availableProcessors()));
   for (size_t kernel = 0; kernel < count; ++kernel)
     pool.async([&, kernel] {
-      progress.report("compiling for " + variant.target->name + ": kernel " +
+      progress.report("compiling for " + variant.target->target + ": kernel " +
                       Twine(++started) + " of " + Twine(count));
       statuses[kernel] = compileKernel(**nvrtc, variant.cuda[kernel],
                                        architecture, variant.binaries[kernel]);

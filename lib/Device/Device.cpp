@@ -1,40 +1,132 @@
-//===- Device.cpp - What the compiler knows of a device -------------------===//
+//===- Device.cpp - Reads the files of devices/ ---------------------------===//
 
 #include "lib/Device/Device.h"
 
+#include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/JSON.h"
+
 #include <array>
+
+using namespace llvm;
 
 namespace atlas {
 
-constexpr int64_t kib = 1 << 10, mib = 1 << 20;
+template <typename T>
+using Entry = std::pair<StringLiteral, T Device::*>;
 
-// sm_80 code also runs on later cards, some of which give a block only 99 KiB.
-// compute_75 is sm_75's code as PTX alone, which any later card's driver takes.
-// clang-format off
-static constexpr std::array<Device, 11> targets{{
-  // name        NVRTC         cc   SMs  block      SM         L2        bytes/s  FLOP/s
-  {"cpu_avx512", "",           0,   1,   0,         0,         mib,      2e10,    0},
-  {"cpu_avx2",   "",           0,   1,   0,         0,         mib,      2e10,    0},
-  {"cpu_sse2",   "",           0,   1,   0,         0,         mib,      2e10,    0},
-  {"portable",   "",           0,   80,  48 * kib,  64 * kib,  4 * mib,  9e11,    0},
-  {"compute_75", "compute_75", 75,  40,  64 * kib,  64 * kib,  4 * mib,  3.2e11,  6.5e13},
-  {"sm_75",      "sm_75",      75,  40,  64 * kib,  64 * kib,  4 * mib,  3.2e11,  6.5e13},
-  {"sm_80",      "sm_80",      80,  108, 99 * kib,  164 * kib, 40 * mib, 1.9e12,  3.1e14},
-  {"sm_86",      "sm_86",      86,  82,  99 * kib,  100 * kib, 6 * mib,  9.3e11,  7.1e13},
-  {"sm_89",      "sm_89",      89,  128, 99 * kib,  100 * kib, 72 * mib, 1e12,    1.65e14},
-  {"sm_90",      "sm_90a",     90,  132, 227 * kib, 228 * kib, 50 * mib, 3e12,    8e14},
-  {"sm_120",     "sm_120",     120, 170, 99 * kib,  100 * kib, 96 * mib, 1.8e12,  2.1e14},
-}};
-// clang-format on
+static constexpr auto features = std::to_array<Entry<bool>>({
+    {"f16_mma", &Device::hasF16Mma},
+    {"bf16_mma", &Device::hasBf16Mma},
+    {"tf32_mma", &Device::hasTf32Mma},
+    {"int8_mma", &Device::hasInt8Mma},
+    {"async_copy", &Device::hasAsyncCopy},
+    {"bulk_prefetch", &Device::hasBulkPrefetch},
+    {"tma", &Device::hasTma},
+    {"wgmma", &Device::hasWgmma},
+    {"dependent_launch", &Device::hasDependentLaunch},
+});
 
-llvm::ArrayRef<Device> Device::all() { return targets; }
+static constexpr auto limits = std::to_array<Entry<int64_t>>({
+    {"multiprocessors", &Device::multiprocessors},
+    {"block_shared_bytes", &Device::blockSharedBytes},
+    {"multiprocessor_shared_bytes", &Device::multiprocessorSharedBytes},
+    {"reserved_shared_bytes", &Device::reservedSharedBytes},
+    {"max_cluster_size", &Device::maxClusterSize},
+    {"l2_bytes", &Device::l2Bytes},
+    {"vector_bits", &Device::vectorBits},
+});
 
-const Device *Device::lookup(llvm::StringRef name) {
-  if (name == "cpu")
-    return &targets.front();
-  for (const Device &target : targets)
-    if (!name.empty() && (target.name == name || target.architecture == name))
-      return &target;
+static constexpr auto costs = std::to_array<Entry<double>>({
+    {"clock_hz", &Device::clockHz},
+    {"bytes_per_second", &Device::bytesPerSecond},
+    {"l2_bytes_per_second", &Device::l2BytesPerSecond},
+    {"link_bytes_per_second", &Device::linkBytesPerSecond},
+    {"tensor_flops_per_second", &Device::tensorFlopsPerSecond},
+    {"scalar_flops_per_second", &Device::scalarFlopsPerSecond},
+    {"memory_latency_seconds", &Device::memoryLatencySeconds},
+    {"launch_seconds", &Device::plainLaunchSeconds},
+    {"cluster_launch_seconds", &Device::clusterLaunchSeconds},
+});
+
+/// Sets the member that `table` lists under `name`.
+template <typename T, size_t Count>
+static Error assign(Device &device, const std::array<Entry<T>, Count> &table,
+                    StringRef name, T value) {
+  for (auto [known, member] : table)
+    if (known == name) {
+      device.*member = value;
+      return Error::success();
+    }
+  return createStringError("unknown field '" + name + "'");
+}
+
+Expected<Device> Device::parse(StringRef name, StringRef text) {
+  Expected<json::Value> root = json::parse(text);
+  if (!root)
+    return root.takeError();
+  Device device{.name = name.str()};
+  std::string description;
+  std::vector<std::string> featureNames;
+  std::map<std::string, int64_t> limitValues;
+  std::map<std::string, double> costValues, estimated;
+  json::Path::Root where;
+  json::ObjectMapper file(*root, where);
+  if (!file || !file.map("description", description) ||
+      !file.mapOptional("driver_name", device.driverName) ||
+      !file.map("target", device.target) ||
+      !file.mapOptional("architecture", device.architecture) ||
+      !file.mapOptional("capability", device.capability) ||
+      !file.mapOptional("default_for", device.defaultFor) ||
+      !file.map("features", featureNames) || !file.map("limits", limitValues) ||
+      !file.map("measured_costs", costValues) ||
+      !file.map("estimated_costs", estimated))
+    return where.getError();
+
+  costValues.merge(estimated);
+  if (!estimated.empty())
+    return createStringError("'" + estimated.begin()->first +
+                             "' is both measured and estimated");
+  for (const std::string &feature : featureNames)
+    if (Error error = assign(device, features, feature, true))
+      return error;
+  for (const auto &[limit, value] : limitValues)
+    if (Error error = assign(device, limits, limit, value))
+      return error;
+  for (const auto &[cost, value] : costValues)
+    if (Error error = assign(device, costs, cost, value))
+      return error;
+  for (StringRef cost : make_first_range(costs))
+    if (!costValues.contains(cost.str()))
+      return createStringError("the cost '" + cost + "' is missing");
+  return device;
+}
+
+static std::vector<Device> readEmbeddedFiles() {
+  static constexpr auto files = std::to_array<std::pair<StringRef, StringRef>>({
+#include "Devices.inc"
+  });
+  std::vector<Device> devices;
+  for (auto [file, text] : files)
+    devices.push_back(ExitOnError("devices/" + file.str() + ": ")(
+        Device::parse(file.rsplit('.').first, text)));
+  auto rank = [](const Device &device) {
+    return std::tuple(-device.vectorBits, device.capability,
+                      StringRef(device.target), StringRef(device.name));
+  };
+  sort(devices,
+       [&](const Device &a, const Device &b) { return rank(a) < rank(b); });
+  return devices;
+}
+
+ArrayRef<Device> Device::all() {
+  static const std::vector<Device> devices = readEmbeddedFiles();
+  return devices;
+}
+
+const Device *Device::lookup(StringRef name) {
+  for (const Device &device : all())
+    if (device.name == name || is_contained(device.defaultFor, name))
+      return &device;
   return nullptr;
 }
 

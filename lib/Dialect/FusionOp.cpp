@@ -1,6 +1,7 @@
 //===- FusionOp.cpp - atlas.fusion ----------------------------------------===//
 
 #include "lib/Dialect/Chain.h"
+#include "lib/Dialect/ScheduleVerifier.h"
 #include "llvm/ADT/SetVector.h"
 
 using namespace mlir;
@@ -80,6 +81,11 @@ LogicalResult FusionOp::verifyRegions() {
   if (body->empty() || !isa<YieldOp>(body->back()) || getNumResults() == 0 ||
       getYielded().getTypes() != getResultTypes())
     return emitError("the body must yield the results, one at least");
+  if (ScheduleAttr schedule = getScheduleAttr())
+    if (std::string fault =
+            ScheduleVerifier::of(getContext()).findFault(schedule);
+        !fault.empty())
+      return emitError(fault);
   if (getMaps().size() != getNumResults())
     return emitError("needs a map for each result");
   if (getBuffers() && getBuffersAttr().size() < getNumResults())

@@ -17,6 +17,11 @@ class ScheduleVerifier : public mlir::DialectInterface::Base<ScheduleVerifier> {
 public:
   explicit ScheduleVerifier(mlir::Dialect *dialect) : Base(dialect) {}
 
+  static const ScheduleVerifier &of(mlir::MLIRContext *context) {
+    return *context->getLoadedDialect<AtlasDialect>()
+                ->getRegisteredInterface<ScheduleVerifier>();
+  }
+
   /// What is wrong with the family's name or a field's; empty if nothing is.
   virtual std::string findFault(ScheduleAttr schedule) const = 0;
 };

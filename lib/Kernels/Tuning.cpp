@@ -2,8 +2,8 @@
 
 #include "lib/Kernels/Tuning.h"
 
+#include "lib/Analysis/StructuralEquality.h"
 #include "lib/Dialect/FastMath.h"
-#include "lib/Kernels/Family.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"
@@ -17,48 +17,13 @@ namespace atlas {
 
 constexpr int64_t tuningFormat = 1;
 
-std::string formatSchedule(ScheduleAttr schedule) {
-  std::string text = schedule.getFamily().str();
-  char separator = ':';
-  for (NamedAttribute entry : schedule.getParameters())
-    text += std::exchange(separator, ',') + entry.getName().str() + '=' +
-            std::to_string(schedule[entry.getName()]);
-  return text;
-}
-
-llvm::Expected<ScheduleAttr> parseSchedule(MLIRContext *context,
-                                           StringRef text) {
-  auto [family, rest] = text.split(':');
-  if (!isFamily(family))
-    return llvm::createStringError("there is no kernel family '" + family +
-                                   "'");
-  SmallVector<ScheduleAttr::Parameter> parameters;
-  for (StringRef setting; !rest.empty();) {
-    std::tie(setting, rest) = rest.split(',');
-    auto [name, digits] = setting.split('=');
-    if (name.empty() ||
-        digits.getAsInteger(10, parameters.emplace_back(name, 0).second))
-      return llvm::createStringError(
-          "the schedule '" + text +
-          "' is not of the form family:name=value,name=value");
-  }
-  return ScheduleAttr::get(context, family, parameters);
-}
-
-bool matchesSchedule(ScheduleAttr schedule, ScheduleAttr partial) {
-  return schedule.getFamily() == partial.getFamily() &&
-         llvm::all_of(partial.getParameters(), [&](NamedAttribute entry) {
-           return schedule[entry.getName()] == partial[entry.getName()];
-         });
-}
-
 static std::pair<std::string, std::string> keyOf(const Device &target,
                                                  FusionOp fusion) {
   // These are about bad data and rounding, and don't bear on which schedule is
   // the fastest.
   std::string text = fingerprint(fusion, {"blocks", "clamp", contractAttribute,
                                           "fine_window", "subpixels"});
-  return {target.name.str(), llvm::utohexstr(llvm::xxh3_64bits(text))};
+  return {target.target, llvm::utohexstr(llvm::xxh3_64bits(text))};
 }
 
 llvm::Expected<TuningFile> TuningFile::read(StringRef path) {

@@ -15,20 +15,12 @@
 #define ATLAS_LIB_KERNELS_TUNING_H
 
 #include "lib/Device/Device.h"
-#include "lib/Dialect/Ops.h"
+#include "lib/Dialect/Schedules.h"
 #include "llvm/Support/Error.h"
 
 #include <map>
 
 namespace atlas {
-
-/// `family:name=value,name=value`
-std::string formatSchedule(ScheduleAttr schedule);
-/// Reads that form. The schedule may lack any of its parameters.
-llvm::Expected<ScheduleAttr> parseSchedule(mlir::MLIRContext *context,
-                                           llvm::StringRef text);
-/// Whether `schedule` has the family and all the parameters of `partial`.
-bool matchesSchedule(ScheduleAttr schedule, ScheduleAttr partial);
 
 class TuningFile {
 public:

@@ -62,7 +62,7 @@ Problem::Problem(const Request &request, Tensor given)
                           llvm::to_integer(digits, capability))
     for (const Device &known : Device::all())
       if (!known.isCpu() && known.capability <= capability)
-        target = &known;
+        target = Device::lookup(known.target);
   require(target != nullptr, "its target '{0}' is neither cpu nor sm_NN", name);
 }
 

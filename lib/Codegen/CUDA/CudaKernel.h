@@ -21,10 +21,6 @@ struct CudaKernel : KernelInterface {
   int64_t persistentBlocks = 0;
 };
 
-/// The kernel for a scheduled fusion. `checked` asserts every index.
-CudaKernel emitCudaKernel(FusionOp fusion, llvm::StringRef name,
-                          const Device &target, bool checked);
-
 /// A .cuh file of lib/.
 struct DeviceHeader {
   llvm::StringRef name, text;

@@ -8,9 +8,9 @@ using namespace mlir;
 
 namespace atlas {
 
-static constexpr std::array allHeaders{
+static constexpr auto allHeaders = std::to_array<DeviceHeader>({
 #include "DeviceHeaders.inc"
-};
+});
 
 SmallVector<DeviceHeader> deviceHeadersOf(ArrayRef<CudaKernel> kernels) {
   SmallVector<StringRef> texts;

@@ -4,8 +4,7 @@
 
 #include "lib/Codegen/CUDA/Printer.h"
 #include "lib/Codegen/CUDA/SplitReads.h"
-#include "lib/Kernels/Family.h"
-#include "lib/Kernels/Tuning.h"
+#include "lib/Dialect/Schedules.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -40,10 +39,9 @@ KernelWriter::KernelWriter(FusionOp fusion, StringRef name,
     kernel.arguments.emplace_back(
         SizeArgument{dimension, wideIndex ? 64U : 32U});
   }
-  ExtraMemory extra = extraMemory(fusion);
   for (auto [bytes, parameter] :
-       {std::pair(extra.scratchBytes, "u8 *scratch"),
-        std::pair(extra.counterBytes, "u32 *counters")})
+       {std::pair(fusion.getScratchBytes(), "u8 *scratch"),
+        std::pair(fusion.getCounterBytes(), "u32 *counters")})
     if (bytes > 0) {
       extraParameters.emplace_back(parameter);
       kernel.arguments.emplace_back(BufferArgument{buffer++});
@@ -313,7 +311,7 @@ std::string KernelWriter::prefetchSmallConstants() const {
   std::string text;
   for (BlockArgument input : op.getBody()->getArguments()) {
     int64_t bytes = byteCount(input).upperBound() / unit * unit;
-    if (device.capability >= 90 && op.isConstant(input) && bytes > 0 &&
+    if (device.hasBulkPrefetch && op.isConstant(input) && bytes > 0 &&
         bytes <= maxBytes)
       text += formatv("  prefetchConstant({0}, {1});\n",
                       environment[input.getArgNumber()], bytes);

@@ -158,7 +158,7 @@ static FailureOr<Variant> compileStrictly(OwningOpRef<func::FuncOp> function) {
                     isControl))
     passes.addPass(createPrecisionPass({"fp32"}));
   for (const PipelinePhase &phase : pipelinePhases())
-    addPhase(passes, phase, {variant.target->name.str(), "fp32"});
+    addPhase(passes, phase, {variant.target->name, "fp32"});
   if (failed(passes.run(*variant.function)) ||
       failed(emitKernels(variant, /*checked=*/false)))
     return failure();
@@ -268,7 +268,7 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
   keepPlanFor(compiled, trial.sizes());
   func::FuncOp function = *compiled.function;
   FloatType coarsest = coarsestType(function);
-  Report report{compiled.target->name,
+  Report report{compiled.target->target,
                 options.tolerance.value_or(usualTolerance(coarsest)), trial};
 
   // Control flow hides the kernels, which may run many times or never.

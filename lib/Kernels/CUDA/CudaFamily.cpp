@@ -1,8 +1,8 @@
-//===- CudaFamily.cpp - Picks a family's emitter --------------------------===//
+//===- CudaFamily.cpp - A kernel family for GPUs --------------------------===//
 
-#include "lib/Codegen/CUDA/KernelWriter.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
 
-#include "llvm/ADT/StringSwitch.h"
+#include "lib/Kernels/FamilyRegistry.h"
 
 using namespace mlir;
 
@@ -14,8 +14,8 @@ static bool hasLargeTensor(FusionOp fusion) {
   constexpr int64_t limit = (int64_t(1) << 31) - (int64_t(1) << 26);
   bool wide = false;
   fusion->walk([&](Operation *op) {
-    // A chain's scores have no storage, and are never linearized.
-    if (op != fusion && !isa<FusionOp>(op->getParentOp()))
+    // An attention's scores have no storage, and are never linearized.
+    if (op != fusion && !isa<Stage>(op->getParentOp()))
       return;
     for (Value value : op->getOperands())
       wide |= elementCount(value).upperBound() > limit;
@@ -27,37 +27,19 @@ static bool hasLargeTensor(FusionOp fusion) {
   return wide;
 }
 
-static CudaKernel emitWith(KernelWriter &writer) {
-  declareCustomCode(writer);
-  using Emit = CudaKernel (*)(KernelWriter &);
-  Emit emit = llvm::StringSwitch<Emit>(writer.schedule().getFamily())
-                  .Case("row_chain", emitRowChain)
-                  .Case("attention_wgmma", emitWgmmaAttention)
-                  .Case("attention_mma", emitMmaAttention)
-                  .Case("attention_simt", emitSimtAttention)
-                  .Case("depthwise", emitDepthwise)
-                  .Case("narrow_weights", emitNarrowWeights)
-                  .Case("skinny", emitSkinny)
-                  .Case("wgmma", emitWgmma)
-                  .Case("mma", emitMma)
-                  .Case("fma", emitFma)
-                  .Case("fft", emitFft)
-                  .Case("custom", emitCustom)
-                  .Case("assert", emitAssertions)
-                  .Case("loop", emitLoop)
-                  .Case("reduction", emitReduction)
-                  .Case("transpose", emitTranspose);
-  return emit(writer);
-}
-
-CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Device &target,
+CudaKernel emitCudaKernel(FusionOp fusion, StringRef name, const Device &device,
                           bool checked) {
-  KernelWriter writer(fusion, name, target, checked, hasLargeTensor(fusion));
-  CudaKernel kernel = emitWith(writer);
-  if (!writer.overflowsIndex())
-    return kernel;
-  KernelWriter wide(fusion, name, target, checked, /*wideIndex=*/true);
-  return emitWith(wide);
+  ScheduleAttr schedule = fusion.getScheduleAttr();
+  const auto *family = static_cast<const CudaFamilyBase *>(
+      FamilyRegistry::of(fusion).lookup(schedule.getFamily()));
+  Match match = family->match(StageGraph(fusion), device);
+  for (bool wideIndex = hasLargeTensor(fusion);; wideIndex = true) {
+    KernelWriter writer(fusion, name, device, checked, wideIndex);
+    declareCustomCode(writer);
+    CudaKernel kernel = family->emitKernel(match.problem(), schedule, writer);
+    if (!writer.overflowsIndex())
+      return kernel;
+  }
 }
 
 } // namespace atlas

@@ -51,9 +51,9 @@ static std::optional<Expr> normalizedLength(FusionOp fusion) {
 static bool feedsSkinnyMatmul(OpOperand &use, const Expr &length) {
   auto reader = dyn_cast<FusionOp>(use.getOwner());
   std::optional<Contraction> c =
-      reader && !isChain(reader) ? Contraction::of(reader) : std::nullopt;
+      reader && !isChain(reader) ? Contraction::ofStage(reader) : std::nullopt;
   if (!c || !isa<MatmulOp>(c->op()) || c->depth() != length ||
-      c->batches() != 1 || !isVectorTimesMatrix(*c))
+      c->batches() != 1 || !c->isGemv())
     return false;
   Value rows = reader.getBody()->getArgument(use.getOperandNumber());
   while (rows.hasOneUse() && isa<ReshapeOp>(*rows.user_begin()))

@@ -4,7 +4,8 @@
 
 #include "lib/Analysis/Cost.h"
 #include "lib/Analysis/Indexing.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/CostModel.h"
+#include "lib/Kernels/FamilyRegistry.h"
 #include "lib/Support/ExprLength.h"
 #include "lib/Transforms/Rewriting.h"
 
@@ -27,7 +28,7 @@ struct Tree {
 };
 
 /// Nothing, or the reason for a refusal.
-using Refusal = std::optional<StringRef>;
+using Veto = std::optional<StringRef>;
 
 class Grouper {
 public:
@@ -40,6 +41,7 @@ private:
   Group *groupOf(Value value) const;
   Tree treeOf(Operation *op) const;
 
+  void storeOperand(OpOperand &operand);
   void findStoredValues(func::FuncOp function);
   void storePieces(Value concatenation);
   void place(Operation *op);
@@ -48,8 +50,8 @@ private:
   bool isCheaperToRepeat(Operation *op, const Tree &tree) const;
 
   bool tryJoin(Operation *op, const Tree &tree);
-  Refusal checkJoin(Operation *op, const Tree &tree, Group &group,
-                    Index &index) const;
+  Veto checkJoin(Operation *op, const Tree &tree, Group &group,
+                 Index &index) const;
   std::optional<Index> forwardIndex(Operation *op, const Tree &tree,
                                     const Group &group) const;
   bool readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
@@ -141,6 +143,23 @@ static Value stripReshapes(Value value) {
   return value;
 }
 
+/// Stores what the kernel of an anchor needs in memory.
+void Grouper::storeOperand(OpOperand &operand) {
+  switch (FamilyRegistry::of(operand.getOwner()).access(operand, target)) {
+  case OperandAccess::DenseCopy:
+    stored.insert(operand.get());
+    break;
+  case OperandAccess::InPlace:
+    stored.insert(stripViews(operand.get()));
+    break;
+  case OperandAccess::ComputedOnLoad:
+    break;
+  case OperandAccess::PiecesInPlace:
+    storePieces(operand.get());
+    break;
+  }
+}
+
 void Grouper::findStoredValues(func::FuncOp function) {
   for (Operation &op : function.getOps()) {
     if (isa<MaterializeOp>(op))
@@ -150,11 +169,8 @@ void Grouper::findStoredValues(func::FuncOp function) {
         stored.insert(operand.get());
       else if (isa<CustomOp>(op))
         stored.insert(stripReshapes(operand.get()));
-      else if (readsPieces(operand, target))
-        storePieces(operand.get());
-      else if (isAnchor(&op) && !absorbsComputation(operand, target))
-        stored.insert(readsInPlace(operand, target) ? stripViews(operand.get())
-                                                    : operand.get());
+      else if (isAnchor(&op))
+        storeOperand(operand);
     }
   }
 }
@@ -239,7 +255,7 @@ static bool unfoldsTooFar(const Tree &tree) {
 bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
   // In units of the time that a byte of memory traffic takes.
   constexpr double instructionTime = 0.1, cachedByteTime = 0.5;
-  double launchTime = 1.5e-6 * target.bytesPerSecond;
+  double launchTime = smallKernelSeconds(target) * target.bytesPerSecond;
 
   Value value = op->getResult(0);
   auto sizeOf = [](Value tensor) {
@@ -359,8 +375,8 @@ bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
 }
 
 /// On success, sets `index` to that at which `op` reads its operands.
-Refusal Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
-                           Index &index) const {
+Veto Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
+                        Index &index) const {
   if (isa_and_present<CustomOp>(group.leader))
     return "a custom kernel has no epilogue";
   if (ownsKernel(group.leader) && isa<ReduceOp>(op))
@@ -405,7 +421,7 @@ bool Grouper::tryJoin(Operation *op, const Tree &tree) {
   SmallVector<StringRef> reasons;
   for (Group *group : producers) {
     Index index;
-    Refusal refusal = checkJoin(op, tree, *group, index);
+    Veto refusal = checkJoin(op, tree, *group, index);
     if (!refusal) {
       join(op, tree, *group, index);
       return true;

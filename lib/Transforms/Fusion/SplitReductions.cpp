@@ -2,7 +2,7 @@
 
 #include "lib/Transforms/Rewriting.h"
 
-#include "lib/Analysis/Contraction.h"
+#include "lib/Kernels/CostModel.h"
 
 using namespace mlir;
 
@@ -149,11 +149,10 @@ static int64_t wantedParts(MatmulOp op, const Device &target) {
       stripViews(op.getRhs()).getDefiningOp<DequantizeOp>() ||
       c->depth().upperBound() <= longestWholeSum || rankOf(op) == maxRank)
     return 1;
-  int64_t tiles =
-      c->tiles(tile, isVectorTimesMatrix(*c) ? 8 : tile).upperBound();
-  // On Hopper, the blocks of a cluster share out k in any case.
-  bool clusters = target.isHopper() && c->suitsTensorCores(target) &&
-                  !isVectorTimesMatrix(*c);
+  int64_t tiles = c->tiles(tile, c->isGemv() ? 8 : tile).upperBound();
+  // With clusters, the kernel does its own split-K.
+  bool clusters =
+      target.maxClusterSize > 1 && suitsTensorCores(*c, target) && !c->isGemv();
   if (tiles * (clusters ? 16 : 4) > target.multiprocessors)
     return 1;
   return std::min(target.multiprocessors / tiles,

@@ -1,8 +1,9 @@
 //===- Tile.cpp - Gives each fusion a schedule ----------------------------===//
 
 #include "lib/Analysis/StructuralEquality.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/FamilyRegistry.h"
 #include "lib/Kernels/Tuning.h"
+#include "lib/Transforms/Fusion/Preferences.h"
 #include "lib/Transforms/Passes.h"
 
 using namespace mlir;
@@ -12,57 +13,64 @@ namespace atlas {
 #define GEN_PASS_DEF_TILEPASS
 #include "lib/Transforms/Passes.h.inc"
 
-/// The best candidate that matches one of `preferences`, or null.
-static ScheduleAttr firstMatch(ArrayRef<ScheduleAttr> candidates,
-                               ArrayRef<ScheduleAttr> preferences) {
-  for (ScheduleAttr candidate : candidates)
-    for (ScheduleAttr preference : preferences)
-      if (matchesSchedule(candidate, preference))
-        return candidate;
-  return {};
-}
-
 namespace {
 class Tiler {
 public:
-  explicit Tiler(const Device &target) : target(target) {}
+  explicit Tiler(const Device &device) : device(device) {}
 
   llvm::Error configure(MLIRContext *context, StringRef schedules,
                         StringRef tuningPath);
   LogicalResult tile(FusionOp fusion);
 
 private:
-  ScheduleAttr tunedSchedule(FusionOp fusion,
-                             ArrayRef<ScheduleAttr> candidates);
+  /// Fastest first: all of them, or just the first if that will do.
+  ArrayRef<Candidate> candidatesOf(FusionOp fusion, bool needsAll);
+  const Candidate *findGiven(FusionOp fusion);
+  const Candidate *findTuned(FusionOp fusion);
 
-  const Device &target;
-  Schedules preferences;
+  const Device &device;
+  Preferences preferences;
   TuningFile tuning;
-  FusionNumbering kinds;
-  DenseMap<unsigned, Schedules> knownCandidates;
+  FusionNumbering numbering;
+  /// By the fusion's number, and by whether they are all.
+  std::map<std::pair<unsigned, bool>, Candidates> known;
 };
 } // namespace
 
 llvm::Error Tiler::configure(MLIRContext *context, StringRef schedules,
                              StringRef tuningPath) {
-  SmallVector<StringRef> entries;
-  schedules.split(entries, ';', /*MaxSplit=*/-1, /*KeepEmpty=*/false);
-  for (StringRef entry : entries)
-    if (auto error =
-            parseSchedule(context, entry).moveInto(preferences.emplace_back()))
-      return error;
+  if (auto error = Preferences::parse(context, schedules).moveInto(preferences))
+    return error;
   return tuningPath.empty() ? llvm::Error::success()
                             : TuningFile::read(tuningPath).moveInto(tuning);
 }
 
-ScheduleAttr Tiler::tunedSchedule(FusionOp fusion,
-                                  ArrayRef<ScheduleAttr> candidates) {
-  StringRef text = tuning.lookup(target, fusion);
+ArrayRef<Candidate> Tiler::candidatesOf(FusionOp fusion, bool needsAll) {
+  auto [entry, isNew] =
+      known.try_emplace({numbering.numberOf(fusion), needsAll});
+  if (isNew)
+    entry->second = FamilyRegistry::of(fusion).rank(fusion, device,
+                                                    needsAll ? SIZE_MAX : 1);
+  return entry->second;
+}
+
+/// The candidate for the schedule that the fusion already has, or null.
+const Candidate *Tiler::findGiven(FusionOp fusion) {
+  ScheduleAttr given = fusion.getScheduleAttr();
+  for (const Candidate &candidate : candidatesOf(fusion, /*needsAll=*/true))
+    if (matchesSchedule(given, candidate.schedule))
+      return &candidate;
+  return nullptr;
+}
+
+const Candidate *Tiler::findTuned(FusionOp fusion) {
+  std::string text(tuning.lookup(device, fusion));
   if (text.empty())
-    return {};
-  std::optional<ScheduleAttr> tuned =
-      llvm::expectedToOptional(parseSchedule(fusion.getContext(), text));
-  ScheduleAttr match = tuned ? firstMatch(candidates, *tuned) : ScheduleAttr();
+    return nullptr;
+  std::optional<Preferences> tuned =
+      llvm::expectedToOptional(Preferences::parse(fusion.getContext(), text));
+  const Candidate *match =
+      tuned ? tuned->pick(candidatesOf(fusion, /*needsAll=*/true)) : nullptr;
   if (!match)
     emitWarning(fusion.getLoc(), "the tuned schedule '")
         << text
@@ -71,24 +79,32 @@ ScheduleAttr Tiler::tunedSchedule(FusionOp fusion,
 }
 
 LogicalResult Tiler::tile(FusionOp fusion) {
-  auto [entry, isNew] = knownCandidates.try_emplace(kinds.numberOf(fusion));
-  Schedules &candidates = entry->second;
-  if (isNew)
-    candidates = candidateSchedules(fusion, target);
-  if (candidates.empty())
-    return fusion.emitError("no kernel for ")
-           << target.name << " can compute this";
-  if (ScheduleAttr given = fusion.getScheduleAttr()) {
-    if (llvm::is_contained(candidates, given))
-      return success();
-    return fusion.emitError()
-           << given << " is not a schedule for this fusion on " << target.name
-           << "; one is " << candidates.front();
+  ArrayRef<Candidate> candidates = candidatesOf(fusion, !preferences.empty());
+  if (candidates.empty()) {
+    InFlightDiagnostic error = fusion.emitError("no kernel for ")
+                               << device.target << " can compute this";
+    error.attachNote() << FamilyRegistry::of(fusion).explainRefusal(fusion,
+                                                                    device);
+    return error;
   }
-  ScheduleAttr chosen = firstMatch(candidates, preferences);
+  const Candidate *chosen = nullptr;
+  if (ScheduleAttr given = fusion.getScheduleAttr()) {
+    chosen = findGiven(fusion);
+    if (!chosen)
+      return fusion.emitError()
+             << given << " is not a schedule for this fusion on "
+             << device.target << "; one is " << candidates.front().schedule;
+  }
   if (!chosen)
-    chosen = tunedSchedule(fusion, candidates);
-  fusion.setScheduleAttr(chosen ? chosen : candidates.front());
+    chosen = preferences.pick(candidates);
+  if (!chosen)
+    chosen = findTuned(fusion);
+  if (!chosen) {
+    chosen = &candidates.front();
+    if (!chosen->caveat.empty())
+      emitWarning(fusion.getLoc(), chosen->caveat);
+  }
+  chosen->applyTo(fusion);
   return success();
 }
 

@@ -2,7 +2,7 @@
 
 #include "lib/Transforms/Rewriting.h"
 
-#include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
+#include "lib/Kernels/FamilyRegistry.h"
 
 #include <numeric>
 
@@ -59,7 +59,9 @@ static Value joinAlongK(TensorBuilder &b, MatmulOp first, MatmulOp second,
                b.transpose(weights, {1, 0}), elementTypeOf(first));
   auto matmul = joined.getDefiningOp<MatmulOp>();
   matmul.setTf32(first.getTf32());
-  return readsPieces(matmul.getLhsMutable(), target) ? joined : Value();
+  OperandAccess access =
+      FamilyRegistry::of(matmul).access(matmul.getLhsMutable(), target);
+  return access == OperandAccess::PiecesInPlace ? joined : Value();
 }
 
 static void shareSums(Operation *add, const Device &target) {
@@ -122,13 +124,15 @@ static void widenGroups(ConvOp conv, const Device &target) {
   constexpr int64_t maxSteps = 3;
   std::optional<Contraction> c = Contraction::of(conv);
   Shape filter = shapeOf(conv.getFilter());
-  if (!c || !c->suitsTensorCores(target) || !isConstantView(conv.getFilter()) ||
-      !product(filter).isConstant())
+  if (!c || !suitsTensorCores(*c, target) ||
+      !isConstantView(conv.getFilter()) || !product(filter).isConstant())
     return;
   int64_t bytes = filter.back().upperBound() * c->elementBytes();
-  int64_t factor = wgmmaStepBytes / std::gcd(bytes, wgmmaStepBytes);
+  // Tensor-core kernels read k a cache line at a time.
+  constexpr int64_t lineBytes = 128;
+  int64_t factor = lineBytes / std::gcd(bytes, lineBytes);
   if (factor == 1 || c->groups() % factor != 0 ||
-      bytes * factor > maxSteps * wgmmaStepBytes)
+      bytes * factor > maxSteps * lineBytes)
     return;
   TensorBuilder b(conv);
   conv.getFilterMutable().set(blockDiagonal(b, conv, factor));
@@ -145,7 +149,7 @@ static void widenGroups(ConvOp conv, const Device &target) {
 static void alignOperands(MatmulOp matmul, const Device &target) {
   constexpr int64_t minProducts = 1 << 27, minUses = 128, accessBytes = 16;
   std::optional<Contraction> c = Contraction::of(matmul);
-  if (!c || !c->suitsTensorCores(target) || !c->depth().isConstant() ||
+  if (!c || !suitsTensorCores(*c, target) || !c->depth().isConstant() ||
       (c->tiles(1, 1) * c->depth()).upperBound() < minProducts ||
       std::min(c->rows().upperBound(), c->columns().upperBound()) < minUses)
     return;
@@ -153,7 +157,8 @@ static void alignOperands(MatmulOp matmul, const Device &target) {
   Expr depth = ceilDiv(c->depth(), whole) * whole;
   auto isSlow = [&](Side side) {
     VectorAccess access = c->access(side);
-    // Only narrow types are transposed on their way to the tensor cores.
+    // `ldmatrix` and `wgmma` transpose only 16-bit operands, so TF32 must be
+    // K-major.
     return access.width < whole ||
            (access.axis != Axis::K && !is16BitFloat(c->element()));
   };
@@ -189,7 +194,7 @@ struct MergeContractionsPass
         widenGroups(conv, *device);
       else if (auto matmul = dyn_cast<MatmulOp>(op))
         alignOperands(matmul, *device);
-      else if (device->isHopper() && isAdd(op) &&
+      else if (device->hasTma && isAdd(op) &&
                !(op->hasOneUse() && isAdd(*op->user_begin())))
         shareSums(op, *device);
     }

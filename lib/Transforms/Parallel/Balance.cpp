@@ -2,7 +2,7 @@
 
 #include "lib/Transforms/Parallel/Balance.h"
 
-#include "lib/Analysis/Cost.h"
+#include "lib/Kernels/CostModel.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <cmath>
@@ -41,22 +41,25 @@ struct Choice {
 
 } // namespace
 
-static double cutSeconds(const Work &step) {
+static double cutSeconds(const Work &step, const Device &device) {
   // A cut in a fusion stores the tensor, and loads it again, besides.
-  return step.liveBytes / linkBytesPerSecond * (step.isFused ? 2 : 1) +
-         (step.isFused ? launchSeconds : 0);
+  return step.liveBytes / device.linkBytesPerSecond * (step.isFused ? 2 : 1) +
+         (step.isFused ? smallKernelSeconds(device) : 0);
 }
 
 /// Keeps the search small: each window of steps offers only its cheapest cut.
-static SmallVector<Span> findSpans(ArrayRef<Work> steps) {
+static SmallVector<Span> findSpans(ArrayRef<Work> steps, const Device &device) {
   constexpr size_t maxSpans = 1024;
   size_t window = steps.size() / maxSpans + 1;
   SmallVector<Span> spans;
   for (size_t first = 0, next = 0; first < steps.size(); first += window) {
     ArrayRef<Work> choices = steps.drop_front(first).take_front(window);
-    const Work *last = choices.end() == steps.end()
-                           ? &steps.back()
-                           : std::ranges::min_element(choices, {}, cutSeconds);
+    const Work *last =
+        choices.end() == steps.end()
+            ? &steps.back()
+            : std::ranges::min_element(choices, {}, [&](const Work &step) {
+                return cutSeconds(step, device);
+              });
     Span &span = spans.emplace_back();
     for (span.end = last - steps.begin() + 1; next < span.end; ++next) {
       span.seconds += steps[next].seconds;
@@ -66,7 +69,7 @@ static SmallVector<Span> findSpans(ArrayRef<Work> steps) {
           span.shared.push_back(weight);
       span.peakBytes = std::max(span.peakBytes, steps[next].liveBytes);
     }
-    span.cutSeconds = cutSeconds(*last);
+    span.cutSeconds = cutSeconds(*last, device);
   }
   return spans;
 }
@@ -103,14 +106,16 @@ search(ArrayRef<Span> spans, size_t stages,
   return {cuts, best[stages][spans.size()].worst};
 }
 
-llvm::Expected<SmallVector<size_t>>
-balanceStages(ArrayRef<Work> steps, size_t stages, int64_t maxBytes) {
-  SmallVector<Span> spans = findSpans(steps);
+llvm::Expected<SmallVector<size_t>> balanceStages(ArrayRef<Work> steps,
+                                                  size_t stages,
+                                                  int64_t maxBytes,
+                                                  const Device &device) {
+  SmallVector<Span> spans = findSpans(steps, device);
   if (spans.size() < stages)
     return llvm::createStringError(
         llvm::formatv("the model's {0} operations are too few for {1} stages",
                       steps.size(), stages));
-  double allSeconds = launchSeconds, allBytes = 1, peakBytes = 0;
+  double allSeconds = smallKernelSeconds(device), allBytes = 1, peakBytes = 0;
   for (const Span &span : spans) {
     allSeconds += span.seconds;
     allBytes += span.weightBytes;

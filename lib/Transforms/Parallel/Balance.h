@@ -3,6 +3,7 @@
 #ifndef ATLAS_LIB_TRANSFORMS_PARALLEL_BALANCE_H
 #define ATLAS_LIB_TRANSFORMS_PARALLEL_BALANCE_H
 
+#include "lib/Device/Device.h"
 #include "llvm/ADT/ArrayRef.h"
 #include "llvm/ADT/SmallVector.h"
 #include "llvm/Support/Error.h"
@@ -34,7 +35,8 @@ struct Work {
 /// two shares. Otherwise they minimise the time, among those that keep each
 /// stage's weights and tensors within it.
 llvm::Expected<llvm::SmallVector<size_t>>
-balanceStages(llvm::ArrayRef<Work> steps, size_t stages, int64_t maxBytes);
+balanceStages(llvm::ArrayRef<Work> steps, size_t stages, int64_t maxBytes,
+              const Device &device);
 
 } // namespace atlas
 

@@ -7,7 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Analysis/Cost.h"
+#include "lib/Kernels/CostModel.h"
 #include "lib/Transforms/Parallel/Balance.h"
 #include "lib/Transforms/Parallel/Checks.h"
 #include "lib/Transforms/Rewriting.h"
@@ -118,7 +118,7 @@ SmallVector<Work> Stager::estimate(const Device &target) const {
   DenseMap<Value, size_t> nextReaders;
   for (size_t position : llvm::reverse(llvm::seq(steps.size()))) {
     Operation *op = steps[position];
-    work[position].seconds = estimateSeconds(op, target);
+    work[position].seconds = rooflineSeconds(op, target);
     for (Value source : sourcesOf(op->getOperands())) {
       if (stepOf(source))
         continue;
@@ -220,7 +220,7 @@ struct PipelineStagePass : impl::PipelineStagePassBase<PipelineStagePass> {
     eraseUnusedOps(function);
     Stager stager(function);
     llvm::Expected<SmallVector<size_t>> cuts =
-        balanceStages(stager.estimate(*device), stages, memory);
+        balanceStages(stager.estimate(*device), stages, memory, *device);
     if (!cuts) {
       emitError(function.getLoc(), llvm::toString(cuts.takeError()));
       return signalPassFailure();

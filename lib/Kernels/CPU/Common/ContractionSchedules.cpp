@@ -30,7 +30,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Kernels/CPU/Common/Cpu.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 #include "llvm/Support/MathExtras.h"
 

@@ -16,7 +16,7 @@
 
 #include "lib/Analysis/Cost.h"
 #include "lib/Kernels/CPU/Common/Cpu.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 #include <bit>
 

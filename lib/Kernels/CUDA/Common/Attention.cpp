@@ -136,7 +136,7 @@ int64_t AttentionProblem::extraRegisters(int64_t warpKeys) const {
 //===----------------------------------------------------------------------===//
 
 namespace {
-struct Field {
+struct Parameter {
   StringLiteral name;
   int64_t AttentionSchedule::*member;
   /// The end of the names of the families that have it.
@@ -145,24 +145,24 @@ struct Field {
 } // namespace
 
 static constexpr std::array fields{
-    Field{"rows", &AttentionSchedule::rows},
-    Field{"keys", &AttentionSchedule::keys},
-    Field{"section", &AttentionSchedule::section},
-    Field{"splits", &AttentionSchedule::splits, "mma"},
-    Field{"cluster", &AttentionSchedule::cluster, "mma"},
-    Field{"resident", &AttentionSchedule::resident, "mma"},
-    Field{"stages", &AttentionSchedule::stages, "mma"},
-    Field{"key_warps", &AttentionSchedule::keyWarps, "_mma"},
-    Field{"columns", &AttentionSchedule::columns, "_simt"},
-    Field{"persistent", &AttentionSchedule::persistent, "_wgmma"},
-    Field{"overlap", &AttentionSchedule::overlap, "_wgmma"},
-    Field{"turns", &AttentionSchedule::turns, "_wgmma"},
-    Field{"query_stages", &AttentionSchedule::queryStages, "_wgmma"},
+    Parameter{"rows", &AttentionSchedule::rows},
+    Parameter{"keys", &AttentionSchedule::keys},
+    Parameter{"section", &AttentionSchedule::section},
+    Parameter{"splits", &AttentionSchedule::splits, "mma"},
+    Parameter{"cluster", &AttentionSchedule::cluster, "mma"},
+    Parameter{"resident", &AttentionSchedule::resident, "mma"},
+    Parameter{"stages", &AttentionSchedule::stages, "mma"},
+    Parameter{"key_warps", &AttentionSchedule::keyWarps, "_mma"},
+    Parameter{"columns", &AttentionSchedule::columns, "_simt"},
+    Parameter{"persistent", &AttentionSchedule::persistent, "_wgmma"},
+    Parameter{"overlap", &AttentionSchedule::overlap, "_wgmma"},
+    Parameter{"turns", &AttentionSchedule::turns, "_wgmma"},
+    Parameter{"query_stages", &AttentionSchedule::queryStages, "_wgmma"},
 };
 
 AttentionSchedule AttentionSchedule::of(ScheduleAttr attribute) {
   AttentionSchedule schedule;
-  for (const Field &field : fields)
+  for (const Parameter &field : fields)
     if (attribute.getFamily().ends_with(field.families))
       schedule.*field.member = attribute[field.name];
   return schedule;
@@ -171,7 +171,7 @@ AttentionSchedule AttentionSchedule::of(ScheduleAttr attribute) {
 ScheduleAttr AttentionSchedule::toAttribute(MLIRContext *context,
                                             StringRef family) const {
   SmallVector<ScheduleAttr::Parameter> parameters;
-  for (const Field &field : fields)
+  for (const Parameter &field : fields)
     if (family.ends_with(field.families) && this->*field.member != 0)
       parameters.emplace_back(field.name, this->*field.member);
   return ScheduleAttr::get(context, family, parameters);

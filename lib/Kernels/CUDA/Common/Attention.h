@@ -16,7 +16,7 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_COMMON_ATTENTION_H
 #define ATLAS_LIB_KERNELS_CUDA_COMMON_ATTENTION_H
 
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 #include <array>
 #include <optional>
@@ -51,7 +51,7 @@ struct AttentionOperand {
   bool hasAlignedLines() const;
   /// Whether attention_mma can move it in chunks with `cp.async`.
   bool copiesAsynchronously(const Device &target) const {
-    return target.capability >= 80 && hasAlignedLines() &&
+    return target.hasAsyncCopy && hasAlignedLines() &&
            lineLength().isMultipleOf(chunk());
   }
 };

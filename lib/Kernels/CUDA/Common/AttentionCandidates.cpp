@@ -55,7 +55,7 @@ public:
         return;
       for (bool cluster : {false, true}) {
         schedule.cluster = cluster;
-        if (!cluster || (target.isHopper() && splits <= 8))
+        if (!cluster || splits <= std::min<int64_t>(target.maxClusterSize, 8))
           visit(schedule);
       }
     }
@@ -63,7 +63,7 @@ public:
 
   /// How many such blocks' shared memory fits on a multiprocessor.
   int64_t fittingBlocks(const AttentionBlock &block) const {
-    int64_t reserved = target.capability >= 80 ? 1024 : 0;
+    int64_t reserved = target.reservedSharedBytes;
     return block.sharedBytes > target.blockSharedBytes
                ? 0
                : target.multiprocessorSharedBytes /
@@ -292,7 +292,7 @@ static SmallVector<int64_t> wgmmaKeyTiles(const AttentionProblem &problem) {
 
 static void rankWgmma(const AttentionProblem &problem, const Device &target,
                       Ranking &ranking) {
-  if (!target.isHopper() || !is16BitFloat(problem.element()) ||
+  if (!target.hasWgmma || !is16BitFloat(problem.element()) ||
       !problem.fitsTensorCores() || problem.rows.upperBound() <= 16 ||
       !llvm::all_of(problem.operands, fitsTensorMap))
     return;
@@ -329,9 +329,9 @@ static void rankWgmma(const AttentionProblem &problem, const Device &target,
 
 static bool hasMma(const AttentionProblem &problem, const Device &target) {
   if (problem.element().isF16())
-    return target.capability >= 75;
-  return target.capability >= 80 &&
-         (problem.element().isBF16() || problem.op.getTf32());
+    return target.hasF16Mma;
+  return problem.element().isBF16() ? target.hasBf16Mma
+                                    : target.hasTf32Mma && problem.op.getTf32();
 }
 
 /// The registers that hold tiles on their way to shared memory.

@@ -7,8 +7,8 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
 #define ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
 
-#include "lib/Analysis/Contraction.h"
 #include "lib/Codegen/CUDA/KernelWriter.h"
+#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
 
 namespace atlas {
 

@@ -15,7 +15,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Analysis/Contraction.h"
+#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
 
 #include "lib/Analysis/Indexing.h"
 #include "lib/Dialect/Chain.h"
@@ -26,6 +26,16 @@
 using namespace mlir;
 
 namespace atlas {
+
+Schedules fastestFirst(SmallVector<RankedSchedule> candidates) {
+  llvm::stable_sort(candidates,
+                    [](const RankedSchedule &a, const RankedSchedule &b) {
+                      return a.time < b.time;
+                    });
+  return llvm::map_to_vector(candidates, [](const RankedSchedule &candidate) {
+    return candidate.schedule;
+  });
+}
 
 Type fmaSumType(Type element) {
   if (isa<FloatType>(element))
@@ -119,23 +129,13 @@ Schedules depthwiseSchedules(FusionOp fusion, const Device &target) {
 
 constexpr int64_t skinnyTileRows = 4;
 
-static bool canStream(const Contraction &c) {
-  return isa<FloatType>(c.element()) && !c.element().isF64() &&
-         c.access(Side::A).axis == Axis::K && c.access(Side::B).axis == Axis::K;
-}
-
-bool isVectorTimesMatrix(const Contraction &contraction) {
-  return contraction.rows().upperBound() <= skinnyTileRows &&
-         canStream(contraction);
-}
-
 bool canReadLinesEarly(const Contraction &c, const Device &target) {
   constexpr int64_t accessBytes = 16;
   VectorAccess access = c.access(Side::B);
   Expr k = Expr::index(0, c.depth());
   Expr offset =
       resolveViews(c.operand(Side::B), c.index(Side::B, 0, 0, k)).offset();
-  return target.capability >= 90 && c.isConstant(Side::B) &&
+  return target.hasDependentLaunch && c.isConstant(Side::B) &&
          access.width * c.elementBytes() == accessBytes &&
          offset.strideOf(k) == Expr(1);
 }
@@ -143,13 +143,13 @@ bool canReadLinesEarly(const Contraction &c, const Device &target) {
 Schedules skinnySchedules(FusionOp fusion, const Device &target) {
   std::optional<Contraction> c = fusion->hasAttr(prologueAttribute)
                                      ? Contraction::of(fusion.getAnchor())
-                                     : Contraction::of(fusion);
+                                     : Contraction::ofStage(fusion);
   if (!c || target.isCpu())
     return {};
   // Beyond one tile of rows, the multiplications outlast the reading.
   int64_t rows = c->rows().upperBound();
-  int64_t maxRows = skinnyTileRows * (c->suitsTensorCores(target) ? 1 : 4);
-  if (rows > maxRows || !canStream(*c))
+  int64_t maxRows = skinnyTileRows * (suitsTensorCores(*c, target) ? 1 : 4);
+  if (rows > maxRows || !c->isKMajor())
     return {};
 
   int64_t width = std::min(c->access(Side::A).width, c->access(Side::B).width);
@@ -181,7 +181,7 @@ Schedules skinnySchedules(FusionOp fusion, const Device &target) {
 /// cp.async moves 4 bytes or more, and can't transpose what ldmatrix doesn't.
 static bool canCopy(const Contraction &c, Side side, const Device &target) {
   VectorAccess access = c.access(side);
-  return target.capability >= 80 && access.isContiguous &&
+  return target.hasAsyncCopy && access.isContiguous &&
          access.width * c.elementBytes() >= 4 &&
          (access.axis == Axis::K || is16BitFloat(c.element()));
 }
@@ -240,13 +240,13 @@ mmaSchedule(const Contraction &c, const Device &target, MmaTile tile,
 }
 
 static bool suitsIntegerMma(const Contraction &c, const Device &target) {
-  return target.capability >= 80 && c.element().isSignlessInteger(8) &&
+  return target.hasInt8Mma && c.element().isSignlessInteger(8) &&
          elementTypeOf(c.op()->getResult(0)).isInteger(32);
 }
 
 Schedules mmaSchedules(FusionOp fusion, const Device &target) {
-  std::optional<Contraction> c = Contraction::of(fusion);
-  if (!c || !(c->suitsTensorCores(target) || suitsIntegerMma(*c, target)))
+  std::optional<Contraction> c = Contraction::ofStage(fusion);
+  if (!c || !(suitsTensorCores(*c, target) || suitsIntegerMma(*c, target)))
     return {};
   constexpr std::array<MmaTile, 12> tiles{{{128, 128, 2, 2},
                                            {128, 128, 2, 4},
@@ -274,7 +274,7 @@ Schedules mmaSchedules(FusionOp fusion, const Device &target) {
 //===----------------------------------------------------------------------===//
 
 Schedules fmaSchedules(FusionOp fusion, const Device &target) {
-  std::optional<Contraction> c = Contraction::of(fusion);
+  std::optional<Contraction> c = Contraction::ofStage(fusion);
   if (!c || target.isCpu() || c->element().isInteger(1))
     return {};
   struct Tile {

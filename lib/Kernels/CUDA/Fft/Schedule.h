@@ -17,7 +17,7 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_FFT_SCHEDULE_H
 #define ATLAS_LIB_KERNELS_CUDA_FFT_SCHEDULE_H
 
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 namespace atlas {
 

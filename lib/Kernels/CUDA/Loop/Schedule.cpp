@@ -8,30 +8,11 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 using namespace mlir;
 
 namespace atlas {
-
-int64_t vectorWidth(FusionOp fusion, const Expr &extent) {
-  constexpr int64_t accessBytes = 16, maxLanes = 8;
-  auto tensors = llvm::to_vector(llvm::concat<Value>(
-      ValueRange(fusion.getInputs()), ValueRange(fusion.getResults())));
-  // A padded input is smaller than the domain, and still sets the pace.
-  int64_t points = 0;
-  for (Value tensor : tensors)
-    points = std::max(points, elementCount(tensor).upperBound());
-  points = std::min(points, product(fusion.getDomain()).upperBound());
-  int64_t narrowest = accessBytes;
-  for (Value tensor : tensors)
-    if (elementCount(tensor).upperBound() >= points)
-      narrowest = std::min(narrowest, byteWidth(elementTypeOf(tensor)));
-  int64_t lanes = std::min(accessBytes / narrowest, maxLanes);
-  while (!extent.isMultipleOf(lanes))
-    lanes /= 2;
-  return lanes;
-}
 
 /// The widest vector that keeps accesses whole. One that straddles the end of a
 /// row would take those of broadcasts, pads and gathers apart.

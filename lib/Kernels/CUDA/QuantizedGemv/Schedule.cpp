@@ -2,9 +2,9 @@
 
 #include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
 
-#include "lib/Analysis/Contraction.h"
 #include "lib/Analysis/Indexing.h"
 #include "lib/Dialect/Chain.h"
+#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
 
 using namespace mlir;
 
@@ -38,7 +38,7 @@ Schedules narrowWeightsSchedules(FusionOp fusion, const Device &target) {
   constexpr int64_t maxRows = 8, maxTileRows = 4, maxSums = 32;
   std::optional<Contraction> c = fusion->hasAttr(prologueAttribute)
                                      ? Contraction::of(fusion.getAnchor())
-                                     : Contraction::of(fusion);
+                                     : Contraction::ofStage(fusion);
   if (!c || target.isCpu() || c->rows().upperBound() > maxRows ||
       !readsWholeRuns(*c) || c->access(Side::A).axis != Axis::K)
     return {};

@@ -15,7 +15,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Analysis/Indexing.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 #include "llvm/Support/MathExtras.h"
 

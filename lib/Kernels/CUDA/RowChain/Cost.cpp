@@ -111,7 +111,7 @@ static std::optional<double> estimate(const RowChain &chain,
       {bytes / 110, bytes * static_cast<double>(schedule.cluster) / 1100,
        bytes * static_cast<double>(std::min(blocks, usable)) /
            (1.5e-9 * target.bytesPerSecond)});
-  double hidden = followsKernel && target.isHopper() ? 1500 : 0;
+  double hidden = followsKernel && target.hasDependentLaunch ? 1500 : 0;
   // A large grid has to wait for the previous kernel's blocks to make room.
   double early = 2 * blocks > target.multiprocessors ? 0.4 : 0.8;
   double start = schedule.cluster > 1 ? 900 : 750;
@@ -125,7 +125,7 @@ rankSchedules(const RowChain &chain, const Device &target, bool followsKernel) {
   SmallVector<std::pair<double, RowChainSchedule>> ranked;
   int64_t maxRows =
       std::clamp<int64_t>(llvm::PowerOf2Ceil(chain.rows.upperBound()), 1, 64);
-  int64_t largestCluster = target.isHopper() ? 16 : 1;
+  int64_t largestCluster = target.maxClusterSize;
   for (int64_t rows = 1; rows <= maxRows; rows *= 2)
     for (int64_t cluster = 1; cluster <= largestCluster; cluster *= 2)
       for (int64_t warps : {4, 8, 16})

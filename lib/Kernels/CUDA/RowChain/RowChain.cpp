@@ -190,9 +190,9 @@ static bool suitsTensorCores(MatmulOp op, const RowChainSchedule &schedule,
                              const Device &target) {
   Type element = elementTypeOf(op.getLhs());
   if (is16BitFloat(element))
-    return target.capability >= (element.isF16() ? 75 : 80);
+    return element.isF16() ? target.hasF16Mma : target.hasBf16Mma;
   // Rounding to TF32 takes longer than the plain products for a row or two.
-  return target.capability >= 80 && op.getTf32() && schedule.rows > 2;
+  return target.hasTf32Mma && op.getTf32() && schedule.rows > 2;
 }
 
 /// Gives each warp the least of the weights, and then of the operand and the

@@ -19,7 +19,7 @@
 #define ATLAS_LIB_KERNELS_CUDA_ROWCHAIN_ROWCHAIN_H
 
 #include "lib/Kernels/CUDA/RowChain/PackedWeights.h"
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 #include <optional>
 

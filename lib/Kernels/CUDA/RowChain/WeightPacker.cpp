@@ -104,7 +104,7 @@ bool WeightPacker::canPack(MatmulOp product) {
 }
 
 bool WeightPacker::roundsToTF32(MatmulOp product) const {
-  return product.getTf32() && target.capability >= 80;
+  return product.getTf32() && target.hasTf32Mma;
 }
 
 PackedWeights WeightPacker::findForm(MatmulOp product) {

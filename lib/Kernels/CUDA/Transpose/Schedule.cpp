@@ -2,7 +2,7 @@
 
 #include "lib/Kernels/CUDA/Transpose/Schedule.h"
 
-#include "lib/Kernels/Family.h"
+#include "lib/Kernels/Unported.h"
 
 using namespace mlir;
 

@@ -123,7 +123,7 @@ namespace {
 constexpr int64_t maxSymmetricRows = 16384;
 
 /// A fusion that the family can compute, and what its schedules depend on.
-struct Problem {
+struct Gemm {
   CopyLayouts layouts;
   const Contraction &c() const { return layouts.contraction; }
   WgmmaWork work = WgmmaWork::of(layouts);
@@ -137,7 +137,7 @@ struct Problem {
                      output && !output->isTransposed && work.columns % 8 == 0 &&
                      work.rows == work.columns && work.rows <= maxSymmetricRows;
 
-  static std::optional<Problem> of(FusionOp fusion, const Device &target);
+  static std::optional<Gemm> of(FusionOp fusion, const Device &target);
   bool admits(const WgmmaConfig &config) const;
   /// Keeps the slabs that `config` asks for only if they can be used.
   WgmmaConfig withEpilogue(WgmmaConfig config) const;
@@ -145,9 +145,9 @@ struct Problem {
 
 } // namespace
 
-std::optional<Problem> Problem::of(FusionOp fusion, const Device &target) {
-  std::optional<Contraction> c = Contraction::of(fusion);
-  if (!c || !target.isHopper() || !c->suitsTensorCores(target))
+std::optional<Gemm> Gemm::of(FusionOp fusion, const Device &target) {
+  std::optional<Contraction> c = Contraction::ofStage(fusion);
+  if (!c || !target.hasWgmma || !suitsTensorCores(*c, target))
     return std::nullopt;
   std::optional<CopyLayouts> layouts = chooseLayouts(*c);
   if (!layouts)
@@ -157,10 +157,10 @@ std::optional<Problem> Problem::of(FusionOp fusion, const Device &target) {
   if (layouts->steps() != 1 &&
       provablyAtMost(2 * c->depth() * c->elementBytes(), padded))
     return std::nullopt;
-  return Problem{*layouts};
+  return Gemm{*layouts};
 }
 
-bool Problem::admits(const WgmmaConfig &config) const {
+bool Gemm::admits(const WgmmaConfig &config) const {
   constexpr int64_t maxSums = 128, maxPlainSums = 192;
   bool fillsTile = isStaticWidth && work.columns >= config.tileN;
   bool isPlain = fillsTile && work.sideBytes == 0 && work.columns % 32 == 0 &&
@@ -177,7 +177,7 @@ bool Problem::admits(const WgmmaConfig &config) const {
          (c().groups() == 1 || (fillsTile && work.columns % config.tileN == 0));
 }
 
-WgmmaConfig Problem::withEpilogue(WgmmaConfig config) const {
+WgmmaConfig Gemm::withEpilogue(WgmmaConfig config) const {
   config.batchAxes = int64_t(c().batchAxes());
   bool alongN = outputAccess.axis == Axis::N;
   bool canDeal = !config.triangle && alongN && outputAccess.width == 8 &&
@@ -215,7 +215,7 @@ private:
   /// The tiles of the busiest multiprocessor.
   int64_t waves(const WgmmaConfig &config) const;
 
-  SmallVector<Problem, 1> problems;
+  SmallVector<Gemm, 1> problems;
   const Device &target;
 };
 
@@ -224,7 +224,7 @@ private:
 Search::Search(ArrayRef<FusionOp> fusions, const Device &target)
     : target(target) {
   for (FusionOp fusion : fusions)
-    if (std::optional<Problem> problem = Problem::of(fusion, target))
+    if (std::optional<Gemm> problem = Gemm::of(fusion, target))
       problems.push_back(*problem);
   if (problems.size() < fusions.size())
     problems.clear();
@@ -232,7 +232,7 @@ Search::Search(ArrayRef<FusionOp> fusions, const Device &target)
 
 int64_t Search::waves(const WgmmaConfig &config) const {
   int64_t blocks = 0;
-  for (const Problem &problem : problems)
+  for (const Gemm &problem : problems)
     blocks += problem.work.tiles(config) * config.splits;
   return llvm::divideCeilSigned(blocks, usableMultiprocessors(config, target));
 }
@@ -247,7 +247,7 @@ bool Search::isLegal(const WgmmaConfig &config) const {
           (isSimple && config.sumsPerThread() * config.groups <= 64)) &&
          (problems.size() == 1 ||
           (config.teams * config.splits == 1 && !config.triangle)) &&
-         llvm::all_of(problems, [&](const Problem &problem) {
+         llvm::all_of(problems, [&](const Gemm &problem) {
            return problem.admits(config);
          });
 }
@@ -256,7 +256,7 @@ std::optional<double> Search::complete(WgmmaConfig &config) const {
   constexpr int64_t maxStages = 16, reservedBytes = 1024;
   SmallVector<WgmmaJob, 4> jobs;
   int64_t steps = 0, slabs = 0;
-  for (const Problem &problem : problems) {
+  for (const Gemm &problem : problems) {
     jobs.push_back({problem.work, problem.withEpilogue(config)});
     steps = std::max(steps, problem.work.steps);
     slabs = std::max(slabs, jobs.back().config.slabs);
@@ -335,14 +335,14 @@ SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
   WgmmaConfig block = WgmmaConfig::from(fusion.getScheduleAttr());
   SmallVector<WgmmaProblem, 1> problems;
   for (FusionOp part : partsOf(fusion))
-    if (std::optional<Problem> problem = Problem::of(part, target))
+    if (std::optional<Gemm> problem = Gemm::of(part, target))
       problems.push_back({problem->layouts, problem->withEpilogue(block)});
   return problems;
 }
 
 bool mayShareLaunch(FusionOp fusion, const Device &target) {
-  std::optional<Problem> problem = Problem::of(fusion, target);
-  return problem && !isVectorTimesMatrix(problem->c());
+  std::optional<Gemm> problem = Gemm::of(fusion, target);
+  return problem && !problem->c().isGemv();
 }
 
 double wgmmaTime(ArrayRef<FusionOp> fusions, const Device &target) {

@@ -14,7 +14,7 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_TMALAYOUT_H
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_TMALAYOUT_H
 
-#include "lib/Analysis/Contraction.h"
+#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
 
 #include <array>
 

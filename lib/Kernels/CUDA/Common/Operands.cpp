@@ -1,9 +1,9 @@
 //===- Operands.cpp - What fusion may leave to an anchor's kernel ---------===//
 
-#include "lib/Analysis/Indexing.h"
 #include "lib/Kernels/CUDA/Common/Attention.h"
 #include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
 #include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
+#include "lib/Kernels/FamilyRegistry.h"
 
 using namespace mlir;
 
@@ -16,21 +16,7 @@ bool absorbsComputation(OpOperand &operand, const Device &target) {
     return true;
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
   return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
-         operand.getOperandNumber() == 0 && isVectorTimesMatrix(*c);
-}
-
-/// Whether every axis has a stride, and one of the last `dense` has stride 1.
-static bool isStrided(Value value, size_t dense) {
-  Index index = identityIndex(shapeOf(value));
-  Expr offset = resolveViews(value, index).offset();
-  auto hasStride = [&](const Expr &axis) {
-    return offset.strideOf(axis).has_value();
-  };
-  auto isDense = [&](const Expr &axis) {
-    return axis.isConstant() || offset.strideOf(axis) == Expr(1);
-  };
-  return llvm::all_of(index, hasStride) &&
-         llvm::any_of(ArrayRef(index).take_back(dense), isDense);
+         operand.getOperandNumber() == 0 && c->isGemv();
 }
 
 /// Whether a large contraction on tensor cores would read this operand in small
@@ -38,7 +24,7 @@ static bool isStrided(Value value, size_t dense) {
 static bool gainsFromCopy(OpOperand &operand, const Device &target) {
   constexpr int64_t minProducts = 1 << 27, accessBytes = 16;
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
-  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c) ||
+  if (!c || !suitsTensorCores(*c, target) || c->isGemv() ||
       (c->tiles(1, 1) * c->depth()).upperBound() < minProducts)
     return false;
   Side side = operand.getOperandNumber() == 0 ? Side::A : Side::B;
@@ -52,12 +38,12 @@ static bool gainsFromCopy(OpOperand &operand, const Device &target) {
 }
 
 bool readsPieces(OpOperand &operand, const Device &target) {
-  if (!target.isHopper() || !isa<MatmulOp>(operand.getOwner()) ||
+  if (!target.hasWgmma || !isa<MatmulOp>(operand.getOwner()) ||
       operand.getOperandNumber() != 0 ||
       !operand.get().getDefiningOp<ConcatOp>() || !operand.get().hasOneUse())
     return false;
   std::optional<Contraction> c = Contraction::of(operand.getOwner());
-  if (!c || !c->suitsTensorCores(target) || isVectorTimesMatrix(*c))
+  if (!c || !suitsTensorCores(*c, target) || c->isGemv())
     return false;
   std::optional<CopyLayouts> layouts = CopyLayouts::of(*c);
   return layouts && layouts->a.size() > 1;
@@ -69,8 +55,7 @@ bool readsInPlace(OpOperand &operand, const Device &target) {
   // Such as weights that were packed in panels.
   if (target.isCpu() && stripViews(operand.get()).getDefiningOp<ConstantOp>())
     return true;
-  return isStrided(operand.get(), isa<MatmulOp>(operand.getOwner()) ? 2 : 1) &&
-         !gainsFromCopy(operand, target);
+  return isStrided(operand) && !gainsFromCopy(operand, target);
 }
 
 } // namespace atlas

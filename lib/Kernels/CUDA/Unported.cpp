@@ -1,0 +1,187 @@
+//===- Unported.cpp - The families that are no KernelFamily yet -----------===//
+
+#include "lib/Kernels/Unported.h"
+
+#include "lib/Kernels/CUDA/Common/Attention.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
+#include "lib/Kernels/CUDA/Fft/Schedule.h"
+#include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
+#include "lib/Kernels/CUDA/RowChain/RowChain.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+using List = Schedules (*)(FusionOp, const Device &);
+using Emit = CudaKernel (*)(KernelWriter &);
+
+static Schedules noSchedules(FusionOp, const Device &) { return {}; }
+
+namespace {
+template <typename Base>
+struct Unported : Base {
+  Unported(StringRef name, List list) : spelling(name), list(list) {}
+  StringRef name() const override { return spelling; }
+  SmallVector<StringRef> scheduleFields() const override { return {}; }
+  std::optional<OperandAccess> access(OpOperand &operand,
+                                      const Device &device) const override {
+    if (!spelling.ends_with("assert"))
+      return std::nullopt;
+    if (readsPieces(operand, device))
+      return OperandAccess::PiecesInPlace;
+    if (absorbsComputation(operand, device))
+      return OperandAccess::ComputedOnLoad;
+    return readsInPlace(operand, device) ? OperandAccess::InPlace
+                                         : OperandAccess::DenseCopy;
+  }
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (kernelOwner(graph.fusion()) && !spelling.ends_with("assert") &&
+        !spelling.ends_with("fft") && !spelling.ends_with("custom"))
+      return Refusal{"computes no op that owns its kernel"};
+    return Problem(graph, device);
+  }
+  Candidates rank(const Problem &problem, size_t limit) const override {
+    Candidates all;
+    for (ScheduleAttr schedule : list(problem.fusion(), problem.device())) {
+      ExtraMemory extra;
+      if (spelling == "attention_wgmma")
+        extra = attentionExtraMemory(problem.fusion(), schedule);
+      all.push_back({this,
+                     schedule,
+                     {.scratchBytes = extra.scratchBytes,
+                      .counterBytes = extra.counterBytes},
+                     {rooflineSeconds(problem.fusion(), problem.device())},
+                     Scope::Thread});
+      if (all.size() == limit)
+        break;
+    }
+    return all;
+  }
+  StringRef spelling;
+  List list;
+};
+
+struct Gpu final : Unported<CudaFamilyBase> {
+  Gpu(StringRef name, List list, Emit emit)
+      : Unported(name, list), emit(emit) {}
+  CudaKernel emitKernel(const Problem &, ScheduleAttr,
+                        KernelWriter &writer) const override {
+    return emit(writer);
+  }
+  Emit emit;
+};
+
+struct Cpu final : Unported<KernelFamily> {
+  using Unported::Unported;
+  bool isForCpu() const override { return true; }
+};
+} // namespace
+
+std::unique_ptr<KernelFamily> createRowChainFamily() {
+  return std::make_unique<Gpu>("row_chain", rowChainSchedules, emitRowChain);
+}
+
+std::unique_ptr<KernelFamily> createAttentionWgmmaFamily() {
+  return std::make_unique<Gpu>("attention_wgmma", tensorCoreAttentionSchedules,
+                               emitWgmmaAttention);
+}
+
+std::unique_ptr<KernelFamily> createAttentionMmaFamily() {
+  return std::make_unique<Gpu>("attention_mma", noSchedules, emitMmaAttention);
+}
+
+std::unique_ptr<KernelFamily> createAttentionSimtFamily() {
+  return std::make_unique<Gpu>("attention_simt", simtAttentionSchedules,
+                               emitSimtAttention);
+}
+
+std::unique_ptr<KernelFamily> createDepthwiseFamily() {
+  return std::make_unique<Gpu>("depthwise", depthwiseSchedules, emitDepthwise);
+}
+
+std::unique_ptr<KernelFamily> createQuantizedGemvFamily() {
+  return std::make_unique<Gpu>("narrow_weights", narrowWeightsSchedules,
+                               emitNarrowWeights);
+}
+
+std::unique_ptr<KernelFamily> createSkinnyFamily() {
+  return std::make_unique<Gpu>("skinny", skinnySchedules, emitSkinny);
+}
+
+std::unique_ptr<KernelFamily> createWgmmaFamily() {
+  return std::make_unique<Gpu>("wgmma", wgmmaSchedules, emitWgmma);
+}
+
+std::unique_ptr<KernelFamily> createMmaFamily() {
+  return std::make_unique<Gpu>("mma", mmaSchedules, emitMma);
+}
+
+std::unique_ptr<KernelFamily> createFmaFamily() {
+  return std::make_unique<Gpu>("fma", fmaSchedules, emitFma);
+}
+
+std::unique_ptr<KernelFamily> createReductionFamily() {
+  return std::make_unique<Gpu>("reduction", reductionSchedules, emitReduction);
+}
+
+std::unique_ptr<KernelFamily> createTransposeFamily() {
+  return std::make_unique<Gpu>("transpose", transposeSchedules, emitTranspose);
+}
+
+std::unique_ptr<KernelFamily> createLoopFamily() {
+  return std::make_unique<Gpu>("loop", loopSchedules, emitLoop);
+}
+
+std::unique_ptr<KernelFamily> createFftFamily() {
+  return std::make_unique<Gpu>("fft", fftSchedules, emitFft);
+}
+
+std::unique_ptr<KernelFamily> createCustomFamily() {
+  return std::make_unique<Gpu>("custom", customSchedules, emitCustom);
+}
+
+std::unique_ptr<KernelFamily> createAssertFamily() {
+  return std::make_unique<Gpu>("assert", assertSchedules, emitAssertions);
+}
+
+std::unique_ptr<KernelFamily> createCpuAttentionFamily() {
+  return std::make_unique<Cpu>("cpu_attention", cpuAttentionSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuDepthwiseFamily() {
+  return std::make_unique<Cpu>("cpu_depthwise", cpuDepthwiseSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuWinogradFamily() {
+  return std::make_unique<Cpu>("cpu_winograd", cpuWinogradSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuDotFamily() {
+  return std::make_unique<Cpu>("cpu_dot", cpuDotSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuProductFamily() {
+  return std::make_unique<Cpu>("cpu_product", cpuProductSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuReductionFamily() {
+  return std::make_unique<Cpu>("cpu_reduction", cpuReductionSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuLoopFamily() {
+  return std::make_unique<Cpu>("cpu_loop", cpuLoopSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuFftFamily() {
+  return std::make_unique<Cpu>("cpu_fft", cpuFftSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuCustomFamily() {
+  return std::make_unique<Cpu>("cpu_custom", cpuCustomSchedules);
+}
+
+std::unique_ptr<KernelFamily> createCpuAssertFamily() {
+  return std::make_unique<Cpu>("cpu_assert", cpuAssertSchedules);
+}
+
+} // namespace atlas

@@ -1,0 +1,55 @@
+//===- FamilyRegistry.h - Asks all the kernel families --------------------===//
+//
+// Passes name no family. They find this registry on the dialect, where
+// lib/Compiler has put it.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_LIB_KERNELS_FAMILYREGISTRY_H
+#define ATLAS_LIB_KERNELS_FAMILYREGISTRY_H
+
+#include "lib/Dialect/ScheduleVerifier.h"
+#include "lib/Kernels/KernelFamily.h"
+#include "llvm/ADT/SmallBitVector.h"
+
+namespace atlas {
+
+class FamilyRegistry : public ScheduleVerifier {
+public:
+  using ScheduleVerifier::ScheduleVerifier;
+
+  /// The registry of the context that `op` is in.
+  static const FamilyRegistry &of(mlir::Operation *op);
+
+  /// Of families with equal estimates, the one that was added first is taken.
+  void add(std::unique_ptr<KernelFamily> family);
+  /// Null if there is no such family.
+  const KernelFamily *lookup(llvm::StringRef name) const;
+
+  /// The `limit` fastest candidates of all the families, the fastest first.
+  Candidates rank(FusionOp fusion, const Device &device,
+                  size_t limit = SIZE_MAX) const;
+  /// None if no family computes the fusion.
+  std::optional<Candidate> fastest(FusionOp fusion, const Device &device) const;
+  /// Why there is none: each family that might have, and its reason.
+  std::string explainRefusal(FusionOp fusion, const Device &device) const;
+
+  /// The most that any family offers for an anchor's operand.
+  OperandAccess access(mlir::OpOperand &operand, const Device &device) const;
+  /// A bit for each family, which is set if it may merge all of the fusion's
+  /// stages with others.
+  llvm::SmallBitVector mergers(FusionOp fusion, const Device &device) const;
+
+  std::string findFault(ScheduleAttr schedule) const override;
+
+private:
+  llvm::SmallVector<std::unique_ptr<KernelFamily>> families;
+};
+
+/// Whether every axis of `operand`, an anchor's, has a stride in the stored
+/// tensor behind it, and one that the anchor can read along has stride 1.
+bool isStrided(mlir::OpOperand &operand);
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_KERNELS_FAMILYREGISTRY_H
