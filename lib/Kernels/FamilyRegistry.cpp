@@ -61,6 +61,10 @@ Candidates FamilyRegistry::rank(FusionOp fusion, const Device &device,
     if (std::optional<Match> match = ask(*family, graph, device);
         match && *match)
       all.append(family->rank(match->problem(), limit));
+  if (isa_and_present<AttentionOp>(fusion.getAnchor()) && !device.isCpu())
+    llvm::stable_sort(all, [](const Candidate &a, const Candidate &b) {
+      return a.estimate.seconds < b.estimate.seconds;
+    });
   all.truncate(std::min(limit, all.size()));
   return all;
 }

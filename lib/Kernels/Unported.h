@@ -10,14 +10,6 @@ namespace atlas {
 
 using Schedules = llvm::SmallVector<ScheduleAttr>;
 
-/// Global memory that a kernel needs besides its tensors.
-struct ExtraMemory {
-  /// Uninitialised, and the kernel's own while it runs.
-  int64_t scratchBytes = 0;
-  /// Zero before the first launch. The kernel must leave it zero.
-  int64_t counterBytes = 0;
-};
-
 //===----------------------------------------------------------------------===//
 // What fusion may leave to an anchor's kernel
 //===----------------------------------------------------------------------===//
@@ -38,14 +30,8 @@ bool readsPieces(mlir::OpOperand &operand, const Device &target);
 // The families, a file each
 //===----------------------------------------------------------------------===//
 
-Schedules depthwiseSchedules(FusionOp fusion, const Device &target);
 Schedules skinnySchedules(FusionOp fusion, const Device &target);
 Schedules wgmmaSchedules(FusionOp fusion, const Device &target);
-Schedules mmaSchedules(FusionOp fusion, const Device &target);
-Schedules fmaSchedules(FusionOp fusion, const Device &target);
-Schedules reductionSchedules(FusionOp fusion, const Device &target);
-Schedules transposeSchedules(FusionOp fusion, const Device &target);
-Schedules loopSchedules(FusionOp fusion, const Device &target);
 
 Schedules cpuAttentionSchedules(FusionOp fusion, const Device &target);
 Schedules cpuDepthwiseSchedules(FusionOp fusion, const Device &target);

@@ -8,7 +8,7 @@
 // PORTABLE-COUNT-6: "attention_simt"
 
 // CHECK-LABEL: func @long_and_causal
-// CHECK: "attention_wgmma" {keys = 128, overlap = 1, persistent = 1, {{.*}} rows = 128, section = {{[0-9]+}}, splits = 1,
+// CHECK: "attention_wgmma" {cluster = 0, keys = 128, overlap = 1, persistent = 1, {{.*}} rows = 128, section = {{[0-9]+}}, splits = 1,
 !long = tensor<64x4096x128xf16>
 func.func @long_and_causal(%q: !long, %k: !long, %v: !long) -> !long {
   %y = atlas.attention %q, %k, %v {diagonal = #atlas.sizes<"0">, scale = 1.0, softmax} : (!long, !long, !long) -> !long
@@ -32,7 +32,7 @@ func.func @dynamic_lengths_with_padding(%q: !heads, %k: !heads, %v: !heads, %pad
 
 // Too few rows to fill the GPU: a cluster shares out the keys.
 // CHECK-LABEL: func @decoding
-// CHECK: "attention_mma" {cluster = 1, {{.*}} rows = 16, splits = {{[4-8]}},
+// CHECK: "attention_mma" {cluster = 1, {{.*}} rows = 16, section = 0, splits = {{[4-8]}},
 !token = tensor<8x4x64xf16>
 !cache = tensor<8x512x64xf16>
 func.func @decoding(%q: !token, %k: !cache, %v: !cache) -> !token {

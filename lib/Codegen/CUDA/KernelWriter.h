@@ -182,22 +182,10 @@ llvm::StringRef combinerName(ReduceKind kind, mlir::Type element);
 // The families' emitters, a file each
 //===----------------------------------------------------------------------===//
 
-CudaKernel emitDepthwise(KernelWriter &writer);
 CudaKernel emitNarrowWeights(KernelWriter &writer);
 CudaKernel emitSkinny(KernelWriter &writer);
 CudaKernel emitWgmma(KernelWriter &writer);
-CudaKernel emitMma(KernelWriter &writer);
-CudaKernel emitFma(KernelWriter &writer);
-CudaKernel emitWgmmaAttention(KernelWriter &writer);
-CudaKernel emitMmaAttention(KernelWriter &writer);
-CudaKernel emitSimtAttention(KernelWriter &writer);
 CudaKernel emitRowChain(KernelWriter &writer);
-CudaKernel emitFft(KernelWriter &writer);
-CudaKernel emitCustom(KernelWriter &writer);
-CudaKernel emitAssertions(KernelWriter &writer);
-CudaKernel emitLoop(KernelWriter &writer);
-CudaKernel emitReduction(KernelWriter &writer);
-CudaKernel emitTranspose(KernelWriter &writer);
 
 } // namespace atlas
 

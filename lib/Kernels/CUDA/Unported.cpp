@@ -2,7 +2,6 @@
 
 #include "lib/Kernels/Unported.h"
 
-#include "lib/Kernels/CUDA/Common/Attention.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "lib/Kernels/CUDA/Fft/Schedule.h"
 #include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
@@ -15,8 +14,6 @@ namespace atlas {
 using List = Schedules (*)(FusionOp, const Device &);
 using Emit = CudaKernel (*)(KernelWriter &);
 
-static Schedules noSchedules(FusionOp, const Device &) { return {}; }
-
 namespace {
 template <typename Base>
 struct Unported : Base {
@@ -25,12 +22,14 @@ struct Unported : Base {
   SmallVector<StringRef> scheduleFields() const override { return {}; }
   std::optional<OperandAccess> access(OpOperand &operand,
                                       const Device &device) const override {
-    if (!spelling.ends_with("assert"))
+    if (spelling != "wgmma" && spelling != "cpu_assert")
       return std::nullopt;
     if (readsPieces(operand, device))
       return OperandAccess::PiecesInPlace;
     if (absorbsComputation(operand, device))
       return OperandAccess::ComputedOnLoad;
+    if (!device.isCpu())
+      return std::nullopt;
     return readsInPlace(operand, device) ? OperandAccess::InPlace
                                          : OperandAccess::DenseCopy;
   }
@@ -43,13 +42,9 @@ struct Unported : Base {
   Candidates rank(const Problem &problem, size_t limit) const override {
     Candidates all;
     for (ScheduleAttr schedule : list(problem.fusion(), problem.device())) {
-      ExtraMemory extra;
-      if (spelling == "attention_wgmma")
-        extra = attentionExtraMemory(problem.fusion(), schedule);
       all.push_back({this,
                      schedule,
-                     {.scratchBytes = extra.scratchBytes,
-                      .counterBytes = extra.counterBytes},
+                     {},
                      {rooflineSeconds(problem.fusion(), problem.device())},
                      Scope::Thread});
       if (all.size() == limit)
@@ -81,24 +76,6 @@ std::unique_ptr<KernelFamily> createRowChainFamily() {
   return std::make_unique<Gpu>("row_chain", rowChainSchedules, emitRowChain);
 }
 
-std::unique_ptr<KernelFamily> createAttentionWgmmaFamily() {
-  return std::make_unique<Gpu>("attention_wgmma", tensorCoreAttentionSchedules,
-                               emitWgmmaAttention);
-}
-
-std::unique_ptr<KernelFamily> createAttentionMmaFamily() {
-  return std::make_unique<Gpu>("attention_mma", noSchedules, emitMmaAttention);
-}
-
-std::unique_ptr<KernelFamily> createAttentionSimtFamily() {
-  return std::make_unique<Gpu>("attention_simt", simtAttentionSchedules,
-                               emitSimtAttention);
-}
-
-std::unique_ptr<KernelFamily> createDepthwiseFamily() {
-  return std::make_unique<Gpu>("depthwise", depthwiseSchedules, emitDepthwise);
-}
-
 std::unique_ptr<KernelFamily> createQuantizedGemvFamily() {
   return std::make_unique<Gpu>("narrow_weights", narrowWeightsSchedules,
                                emitNarrowWeights);
@@ -110,38 +87,6 @@ std::unique_ptr<KernelFamily> createSkinnyFamily() {
 
 std::unique_ptr<KernelFamily> createWgmmaFamily() {
   return std::make_unique<Gpu>("wgmma", wgmmaSchedules, emitWgmma);
-}
-
-std::unique_ptr<KernelFamily> createMmaFamily() {
-  return std::make_unique<Gpu>("mma", mmaSchedules, emitMma);
-}
-
-std::unique_ptr<KernelFamily> createFmaFamily() {
-  return std::make_unique<Gpu>("fma", fmaSchedules, emitFma);
-}
-
-std::unique_ptr<KernelFamily> createReductionFamily() {
-  return std::make_unique<Gpu>("reduction", reductionSchedules, emitReduction);
-}
-
-std::unique_ptr<KernelFamily> createTransposeFamily() {
-  return std::make_unique<Gpu>("transpose", transposeSchedules, emitTranspose);
-}
-
-std::unique_ptr<KernelFamily> createLoopFamily() {
-  return std::make_unique<Gpu>("loop", loopSchedules, emitLoop);
-}
-
-std::unique_ptr<KernelFamily> createFftFamily() {
-  return std::make_unique<Gpu>("fft", fftSchedules, emitFft);
-}
-
-std::unique_ptr<KernelFamily> createCustomFamily() {
-  return std::make_unique<Gpu>("custom", customSchedules, emitCustom);
-}
-
-std::unique_ptr<KernelFamily> createAssertFamily() {
-  return std::make_unique<Gpu>("assert", assertSchedules, emitAssertions);
 }
 
 std::unique_ptr<KernelFamily> createCpuAttentionFamily() {

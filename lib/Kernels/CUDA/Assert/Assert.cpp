@@ -1,10 +1,17 @@
 //===- Assert.cpp - Kernels that fail a run on bad data -------------------===//
+//
+// Thread i tests element i of each condition.
+//
+//===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CUDA/KernelWriter.h"
+#include "lib/Kernels/CUDA/Common/Roofline.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
 
 using namespace mlir;
 
 namespace atlas {
+
+constexpr int64_t blockThreads = 256;
 
 /// Element `id` of `condition`. A thread past its end repeats the last.
 static Value emitTest(ElementEmitter &e, Value condition, const Expr &id) {
@@ -22,34 +29,63 @@ static Value emitTest(ElementEmitter &e, Value condition, const Expr &id) {
                       [&] { return emitConstant(b, b.getBoolAttr(true)); });
 }
 
-/// Thread i tests element i of each condition.
-CudaKernel emitAssertions(KernelWriter &writer) {
-  constexpr int64_t threads = 256;
-  auto assertions = writer.fusion().getOps<AssertOp>();
-  Expr longest = 0;
-  for (AssertOp op : assertions)
-    longest = max(longest, elementCount(op.getCondition()));
-  Expr blocks = ceilDiv(longest, threads);
+namespace {
 
-  writer.include("error_word.cuh");
-  writer.addParameter("u32 firstError", FirstErrorArgument{});
-  // It doesn't wait for its producers: see BufferKind.ErrorWord.
-  writer.addStatement("const ErrorWord errors{out0, firstError};\n"
-                      "releaseConsumers();");
-  writer.addCode([&](ElementEmitter &e) {
-    CodeBuilder &b = e.builder();
-    Value thread =
-        emitCall(e, "globalThread<Index>", b.getIndexType(), {}, "thread");
-    Expr id = e.variable(thread, blocks * threads);
-    // With no report between them, the loads are in flight together.
-    SmallVector<Value> outcomes;
+class AssertFamily final : public CudaFamily<Problem, EmptySchedule> {
+public:
+  StringRef name() const override { return "assert"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (!isa_and_present<AssertOp>(kernelOwner(graph.fusion())))
+      return Refusal{"needs an assertion"};
+    return Problem(graph, device);
+  }
+
+  Schedules candidates(const Problem &) const override { return Schedules(1); }
+
+  Resources resources(const Problem &, const EmptySchedule &) const override {
+    return {.threads = blockThreads};
+  }
+
+  Estimate estimate(const Problem &problem,
+                    const EmptySchedule &) const override {
+    return StreamingWork::of(problem.fusion()).estimate(problem.device());
+  }
+
+  Launch emit(const Problem &problem, const EmptySchedule &,
+              KernelWriter &writer) const override {
+    auto assertions = problem.fusion().getOps<AssertOp>();
+    Expr longest = 0;
     for (AssertOp op : assertions)
-      outcomes.push_back(emitTest(e, op.getCondition(), id));
-    for (int32_t position = 0; Value holds : outcomes)
-      emitCall(e, "errors.reportUnless", Type(),
-               {holds, emitConstant(b, b.getI32IntegerAttr(position++))});
-  });
-  return writer.finish({.grid = {blocks}, .threads = threads});
+      longest = max(longest, elementCount(op.getCondition()));
+    Expr blocks = ceilDiv(longest, blockThreads);
+
+    writer.include("error_word.cuh");
+    writer.addParameter("u32 firstError", FirstErrorArgument{});
+    // It doesn't wait for its producers: see BufferKind.ErrorWord.
+    writer.addStatement("const ErrorWord errors{out0, firstError};\n"
+                        "releaseConsumers();");
+    writer.addCode([&](ElementEmitter &e) {
+      CodeBuilder &b = e.builder();
+      Value thread =
+          emitCall(e, "globalThread<Index>", b.getIndexType(), {}, "thread");
+      Expr id = e.variable(thread, blocks * blockThreads);
+      // With no report between them, the loads are in flight together.
+      SmallVector<Value> outcomes;
+      for (AssertOp op : assertions)
+        outcomes.push_back(emitTest(e, op.getCondition(), id));
+      for (int32_t position = 0; Value holds : outcomes)
+        emitCall(e, "errors.reportUnless", Type(),
+                 {holds, emitConstant(b, b.getI32IntegerAttr(position++))});
+    });
+    return {.grid = {blocks}};
+  }
+};
+
+} // namespace
+
+std::unique_ptr<KernelFamily> createAssertFamily() {
+  return std::make_unique<AssertFamily>();
 }
 
 } // namespace atlas

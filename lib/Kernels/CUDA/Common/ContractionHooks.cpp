@@ -1,7 +1,6 @@
 //===- ContractionHooks.cpp - Contractions that read through hooks --------===//
 //
-// What all the contraction families share, and the emitters of "skinny", "mma",
-// "fma" and "depthwise".
+// What all the contraction families share, and the emitter of "skinny".
 //
 //===----------------------------------------------------------------------===//
 
@@ -82,9 +81,8 @@ void addEpilogue(KernelWriter &writer, const Contraction &c,
       });
 }
 
-/// Whether `index` is in `shape`.
-static Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
-                          ArrayRef<Expr> shape) {
+Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
+                   ArrayRef<Expr> shape) {
   Value inside;
   for (auto [coordinate, extent] : llvm::zip_equal(index, shape))
     inside = e.emitBoth(inside, e.emitBoth(e.emitLess(-1, coordinate),
@@ -204,117 +202,6 @@ CudaKernel emitSkinny(KernelWriter &writer) {
     addOperand(writer, c, side, {Axis::K, writer.schedule()["vector"]});
   addEpilogue(writer, c, {Axis::N, 1});
   return finish(writer, c, "contractSkinny");
-}
-
-CudaKernel emitMma(KernelWriter &writer) {
-  ScheduleAttr schedule = writer.schedule();
-  Contraction c = begin(writer, "contraction_mma.cuh");
-  addConstants(writer, "int",
-               {{"tileK", schedule["tile_k"]},
-                {"stages", schedule["stages"]},
-                {"warpsM", schedule["warps_m"]},
-                {"warpsN", schedule["warps_n"]},
-                {"padding", tensorCorePadding}});
-  addConstants(writer, "bool",
-               {{"copyA", schedule["copy_a"]}, {"copyB", schedule["copy_b"]}});
-  addOperand(writer, c, Side::A, c.access(Side::A), schedule["copy_a"] != 0);
-  addOperand(writer, c, Side::B, c.access(Side::B), schedule["copy_b"] != 0);
-  addEpilogue(writer, c, c.outputAccess());
-  return finish(writer, c, "contractWithMma", c.element());
-}
-
-CudaKernel emitFma(KernelWriter &writer) {
-  ScheduleAttr schedule = writer.schedule();
-  Contraction c = begin(writer, "contraction_fma.cuh");
-  Type sum = fmaSumType(c.element());
-  writer.addMember("using Sum = " +
-                   (sum.isInteger() ? "Unsigned<" + writer.typeName(sum) + ">"
-                                    : writer.typeName(sum)) +
-                   ";");
-  addConstants(writer, "int",
-               {{"tileK", schedule["tile_k"]},
-                {"threadM", schedule["thread_m"]},
-                {"threadN", schedule["thread_n"]},
-                {"padding", fmaPadding}});
-  for (Side side : {Side::A, Side::B})
-    addOperand(writer, c, side, c.access(side));
-  addEpilogue(writer, c, c.outputAccess());
-  return finish(writer, c, "contractWithFma");
-}
-
-/// Adds `has`, `pixel` and `weight`, for runs that reach `reach` along a line.
-static void addDepthwiseOperands(KernelWriter &writer, ConvOp conv,
-                                 const Expr &reach) {
-  int64_t lanes = writer.schedule()["vector"];
-  Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
-  Shape result = shapeOf(conv);
-  ArrayRef<Expr> lines = ArrayRef(result).drop_back(2);
-  ArrayRef<Expr> rows = ArrayRef(filter).drop_front().drop_back(2);
-  Hook::IndexParameter line{"line", product(lines)}, row{"row", product(rows)},
-      x{"x", reach}, tap{"tap", filter.end()[-2]}, n{"n", result.back(), lanes};
-
-  auto pixelAt = [&](ArrayRef<Expr> at, const Expr &channel) {
-    Index index = delinearize(at[0], lines);
-    for (auto [axis, offset] : llvm::enumerate(delinearize(at[1], rows)))
-      index[axis + 1] = index[axis + 1] * conv.getStrides()[axis] +
-                        offset * conv.getDilations()[axis] -
-                        conv.getPadding()[axis];
-    index.append({at[2] - conv.getPadding().back(), channel});
-    return index;
-  };
-  writer.addHook({"has", {line, row, x}},
-                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                   return emitIsInside(e, pixelAt(at, 0), input);
-                 });
-  writer.addHook({"pixel", {line, row, x, n}}, [&](ElementEmitter &e,
-                                                   ArrayRef<Expr> at,
-                                                   ValueRange) {
-    Expr channel =
-        floorDiv(at[3] + e.lane(lanes), floorDiv(result.back(), input.back()));
-    return broadcastLanes(
-        e.builder(), e.storedElement(conv.getInput(), pixelAt(at, channel)),
-        lanes);
-  });
-  writer.addHook({"weight", {row, tap, n}}, [&](ElementEmitter &e,
-                                                ArrayRef<Expr> at, ValueRange) {
-    Index index{at[2] + e.lane(lanes)};
-    index.append(delinearize(at[0], rows));
-    index.append({at[1], 0});
-    return broadcastLanes(e.builder(), e.storedElement(conv.getFilter(), index),
-                          lanes);
-  });
-}
-
-CudaKernel emitDepthwise(KernelWriter &writer) {
-  constexpr int64_t threads = 128, maxUnrolledTaps = 9;
-  auto conv = cast<ConvOp>(writer.fusion().getAnchor());
-  Contraction c = Contraction::of(conv, 0);
-  int64_t lanes = writer.schedule()["vector"], run = writer.schedule()["run"];
-  int64_t stride = conv.getStrides().back(),
-          dilation = conv.getDilations().back();
-  int64_t taps = shapeOf(conv.getFilter()).end()[-2].upperBound();
-  int64_t allTaps = c.depth().upperBound();
-  Shape result = shapeOf(conv);
-  Expr lines = product(ArrayRef(result).drop_back(2)), width = result.end()[-2];
-
-  writer.include("depthwise.cuh");
-  writer.addMember("using Element = " + writer.typeName(c.element()) + ";");
-  addConstants(writer, "int",
-               {{"run", run},
-                {"taps", taps},
-                {"stride", stride},
-                {"dilation", dilation}});
-  addConstants(writer, "int",
-               {{"tapRows", allTaps / taps},
-                {"unrolled", allTaps <= maxUnrolledTaps ? allTaps / taps : 1}});
-  writer.addSize("lines", lines);
-  writer.addSize("width", width);
-  writer.addSize("columns", c.columns());
-  addDepthwiseOperands(writer, conv, (width + run) * stride + taps * dilation);
-  addEpilogue(writer, c, {Axis::N, lanes});
-  writer.addStatement("convolveDepthwise(op);");
-  Expr work = lines * ceilDiv(width, run) * floorDiv(c.columns(), lanes);
-  return writer.finish({.grid = {ceilDiv(work, threads)}, .threads = threads});
 }
 
 } // namespace atlas

@@ -24,6 +24,10 @@ llvm::StringRef spell(Axis axis);
 void addProblem(KernelWriter &writer, const Contraction &contraction,
                 int64_t tileM, int64_t tileN, int64_t stacked = 1);
 
+/// Whether `index` is in `shape`.
+mlir::Value emitIsInside(ElementEmitter &emitter, llvm::ArrayRef<Expr> index,
+                         llvm::ArrayRef<Expr> shape);
+
 /// Adds an operand's Access, and a hook for its address or else for its value.
 void addOperand(KernelWriter &writer, const Contraction &contraction, Side side,
                 VectorAccess access, bool byAddress = false);

@@ -15,13 +15,6 @@ struct RankedSchedule {
 /// The schedules, fastest first. Ties keep their order.
 Schedules fastestFirst(llvm::SmallVector<RankedSchedule> candidates);
 
-/// The elements added to each row of a tile of sums in shared memory, which
-/// spread the rows over the banks.
-constexpr int64_t fmaPadding = 4, tensorCorePadding = 8;
-
-/// The type that the "fma" family multiplies and adds an element type in.
-mlir::Type fmaSumType(mlir::Type element);
-
 /// Whether that family can ask for B's lines before its producers have
 /// finished.
 bool canReadLinesEarly(const Contraction &contraction, const Device &target);

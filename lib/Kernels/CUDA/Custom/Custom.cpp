@@ -1,53 +1,61 @@
-//===- Custom.cpp - The user's device code --------------------------------===//
+//===- Custom.cpp - A kernel that the user wrote --------------------------===//
 //
-// A kernel of the user's becomes a device function, so that the real kernel can
-// wait for its producers first. Its adapter is never inlined: that keeps loads
-// through `__restrict__` pointers from being moved above the wait.
+// The op states its own launch, so there is nothing to schedule.
+// lib/Codegen/CUDA/CustomSource.cpp makes its source a device function.
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CUDA/KernelWriter.h"
 #include "lib/Codegen/CustomCode.h"
-#include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/Regex.h"
+#include "lib/Kernels/CUDA/Common/Roofline.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
 
 using namespace mlir;
 
 namespace atlas {
 
-static std::string replaceAll(std::string text, StringRef pattern,
-                              StringRef replacement) {
-  for (llvm::Regex regex(pattern); regex.match(text);)
-    text = regex.sub(replacement, text);
-  return text;
-}
+namespace {
 
-void declareCustomCode(KernelWriter &writer) {
-  for (const CustomCode &code : CustomCode::in(writer.fusion())) {
-    std::string source =
-        replaceAll(code.cuda.str(), "__global__", "__device__");
-    source = replaceAll(source, R"(__launch_bounds__ *\([^)]*\))", "");
-    std::string scope = "source_of_" + code.symbol;
-    writer.addDeclaration(llvm::formatv(
-        "namespace {0} {{\n{1}\n}\n\n{2} {3}", scope, StringRef(source).trim(),
-        isa<CustomOp>(code.op) ? "__device__ __noinline__" : "ATLAS_DEVICE",
-        code.adapter(scope)));
+/// The launch is not held to the device's limits, which are those of the
+/// smallest card of its target. The runtime checks it against the real card.
+class CustomFamily final : public CudaFamilyBase {
+public:
+  StringRef name() const override { return "custom"; }
+  SmallVector<StringRef> scheduleFields() const override { return {}; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (!isa_and_present<CustomOp>(kernelOwner(graph.fusion())))
+      return Refusal{"needs a custom op that is a whole kernel"};
+    return Problem(graph, device);
   }
-}
 
-CudaKernel emitCustom(KernelWriter &writer) {
-  auto op = cast<CustomOp>(kernelOwner(writer.fusion()));
-  writer.addStatement("releaseConsumers();\nwaitForProducers();");
-  writer.addCode([&](ElementEmitter &e) {
-    SmallVector<Value> arguments = e.buffersOf(op);
-    for (const Expr &size : sizesOf(op))
-      arguments.push_back(e.emit(size));
-    emitCall(e, CustomCode(op).symbol, Type(), arguments);
-  });
-  return writer.finish(
-      {.grid = Shape(op.getGrid().getValues()),
-       .threads = op.getThreadsAttr().getInt(),
-       .sharedBytes = static_cast<int64_t>(op.getSharedBytes())});
+  Candidates rank(const Problem &problem, size_t) const override {
+    FusionOp fusion = problem.fusion();
+    return {{this, toAttribute(fusion.getContext(), name(), EmptySchedule()),
+             Resources(), StreamingWork::of(fusion).estimate(problem.device()),
+             problem.scope, problem.caveat}};
+  }
+
+  CudaKernel emitKernel(const Problem &problem, ScheduleAttr,
+                        KernelWriter &writer) const override {
+    auto op = cast<CustomOp>(kernelOwner(problem.fusion()));
+    writer.addStatement("releaseConsumers();\nwaitForProducers();");
+    writer.addCode([&](ElementEmitter &e) {
+      SmallVector<Value> arguments = e.buffersOf(op);
+      for (const Expr &size : sizesOf(op))
+        arguments.push_back(e.emit(size));
+      emitCall(e, CustomCode(op).symbol, Type(), arguments);
+    });
+    return writer.finish(
+        {.grid = Shape(op.getGrid().getValues()),
+         .threads = op.getThreadsAttr().getInt(),
+         .sharedBytes = static_cast<int64_t>(op.getSharedBytes())});
+  }
+};
+
+} // namespace
+
+std::unique_ptr<KernelFamily> createCustomFamily() {
+  return std::make_unique<CustomFamily>();
 }
 
 } // namespace atlas

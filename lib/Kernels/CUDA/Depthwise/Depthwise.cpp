@@ -1,0 +1,231 @@
+//===- Depthwise.cpp - Convolutions with one channel in each group --------===//
+//
+// depthwise.cuh describes the kernel and its hooks.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Kernels/CUDA/Common/ContractionHooks.h"
+#include "lib/Kernels/CUDA/Common/Roofline.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
+
+using namespace mlir;
+using llvm::divideCeilSigned;
+
+namespace atlas {
+
+constexpr int64_t blockThreads = 128;
+
+namespace {
+
+struct DepthwiseSchedule {
+  /// A thread's channels, and its neighbouring pixels of one row.
+  int64_t vector = 0, pixelsPerThread = 0;
+
+  static constexpr auto fields() {
+    using S = DepthwiseSchedule;
+    return std::array{Field("vector", &S::vector),
+                      Field("run", &S::pixelsPerThread)};
+  }
+};
+
+/// The result as [rows, width, channels], whatever its rank.
+struct DepthwiseProblem : Problem {
+  DepthwiseProblem(const StageGraph &graph, const Device &device)
+      : Problem(graph, device), work(StreamingWork::of(fusion())) {
+    Shape filter = shapeOf(conv().getFilter()), result = shapeOf(conv());
+    rows = product(ArrayRef(result).drop_back(2));
+    width = result.end()[-2];
+    channels = result.back();
+    filterRows =
+        product(ArrayRef(filter).drop_front().drop_back(2)).upperBound();
+    taps = filter.end()[-2].upperBound();
+    stride = conv().getStrides().back();
+    dilation = conv().getDilations().back();
+  }
+
+  ConvOp conv() const { return cast<ConvOp>(fusion().getAnchor()); }
+  Type element() const { return elementTypeOf(conv().getInput()); }
+
+  /// Whether the loads for all the filter's rows are issued together.
+  bool unrolls() const { return filterRows * taps <= 9; }
+
+  /// The pixels that a thread loads for one row of the filter, counting once
+  /// those that its windows share.
+  int64_t loads(const DepthwiseSchedule &schedule) const {
+    return std::min(schedule.pixelsPerThread * taps,
+                    (schedule.pixelsPerThread - 1) * stride +
+                        (taps - 1) * dilation + 1);
+  }
+  int64_t inputRegisters(const DepthwiseSchedule &schedule) const {
+    return divideCeilSigned(
+        loads(schedule) * schedule.vector * byteWidth(element()), 4);
+  }
+  Expr threads(const DepthwiseSchedule &schedule) const {
+    return rows * ceilDiv(width, schedule.pixelsPerThread) *
+           floorDiv(channels, schedule.vector);
+  }
+
+  Expr rows, width, channels;
+  /// The filter's rows, and its window along one of them.
+  int64_t filterRows, taps, stride, dilation;
+  StreamingWork work;
+};
+
+} // namespace
+
+/// Adds the hooks `has`, `pixel` and `weight`.
+static void addOperands(KernelWriter &writer, const DepthwiseProblem &problem,
+                        const DepthwiseSchedule &schedule) {
+  ConvOp conv = problem.conv();
+  int64_t lanes = schedule.vector;
+  Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
+  Shape result = shapeOf(conv);
+  ArrayRef<Expr> rowShape = ArrayRef(result).drop_back(2);
+  ArrayRef<Expr> filterRowShape = ArrayRef(filter).drop_front().drop_back(2);
+  Expr paddedWidth =
+      (problem.width + schedule.pixelsPerThread) * problem.stride +
+      problem.taps * problem.dilation;
+  Hook::IndexParameter row{"line", problem.rows},
+      filterRow{"row", problem.filterRows}, x{"x", paddedWidth},
+      tap{"tap", problem.taps}, n{"n", problem.channels, lanes};
+
+  auto pixelAt = [&](ArrayRef<Expr> at, const Expr &channel) {
+    Index index = delinearize(at[0], rowShape);
+    for (auto [axis, offset] :
+         llvm::enumerate(delinearize(at[1], filterRowShape)))
+      index[axis + 1] = index[axis + 1] * conv.getStrides()[axis] +
+                        offset * conv.getDilations()[axis] -
+                        conv.getPadding()[axis];
+    index.append({at[2] - conv.getPadding().back(), channel});
+    return index;
+  };
+  writer.addHook({"has", {row, filterRow, x}},
+                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                   return emitIsInside(e, pixelAt(at, 0), input);
+                 });
+  writer.addHook(
+      {"pixel", {row, filterRow, x, n}},
+      [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+        Expr channel = floorDiv(at[3] + e.lane(lanes),
+                                floorDiv(problem.channels, input.back()));
+        return broadcastLanes(
+            e.builder(), e.storedElement(conv.getInput(), pixelAt(at, channel)),
+            lanes);
+      });
+  writer.addHook({"weight", {filterRow, tap, n}},
+                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                   Index index{at[2] + e.lane(lanes)};
+                   index.append(delinearize(at[0], filterRowShape));
+                   index.append({at[1], 0});
+                   return broadcastLanes(
+                       e.builder(), e.storedElement(conv.getFilter(), index),
+                       lanes);
+                 });
+}
+
+namespace {
+
+class DepthwiseFamily final
+    : public CudaFamily<DepthwiseProblem, DepthwiseSchedule> {
+public:
+  StringRef name() const override { return "depthwise"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    constexpr int64_t maxTaps = 64, maxSpan = 1024, maxPoints = 1 << 30;
+    FusionOp fusion = graph.fusion();
+    if (!isDepthwise(fusion.getAnchor()) || !fusion.getOps<ReduceOp>().empty())
+      return Refusal{"needs a depthwise convolution, and no reduction"};
+    DepthwiseProblem problem(graph, device);
+    if (!isa<FloatType>(problem.element()) || problem.element().isF64())
+      return Refusal{"needs floats of at most 32 bits"};
+    if (!elementCount(problem.conv().getFilter()).isConstant() ||
+        problem.taps > maxTaps ||
+        problem.taps * problem.dilation + problem.stride > maxSpan)
+      return Refusal{"needs a window of a small, static size"};
+    int64_t points = elementCount(problem.conv()).upperBound();
+    if (points < 1 || points > maxPoints)
+      return Refusal{"needs a result of 1 to 2^30 elements"};
+    return problem;
+  }
+
+  Schedules candidates(const DepthwiseProblem &problem) const override {
+    constexpr int64_t maxAccumulators = 32, maxInputRegisters = 64;
+    int64_t widest = vectorWidth(problem.fusion(), problem.channels);
+    Schedules schedules;
+    for (int64_t vector = widest; vector >= std::max<int64_t>(widest / 4, 1);
+         vector /= 2)
+      for (int64_t pixels : {8, 7, 4, 2, 1}) {
+        DepthwiseSchedule schedule{vector, pixels};
+        if (pixels == 1 ||
+            (pixels * vector <= maxAccumulators &&
+             problem.inputRegisters(schedule) <= maxInputRegisters &&
+             pixels <= problem.width.upperBound()))
+          schedules.push_back(schedule);
+      }
+    return schedules;
+  }
+
+  Resources resources(const DepthwiseProblem &,
+                      const DepthwiseSchedule &) const override {
+    return {.threads = blockThreads};
+  }
+
+  Estimate estimate(const DepthwiseProblem &problem,
+                    const DepthwiseSchedule &schedule) const override {
+    // A load also takes an instruction for each lane, to upcast it.
+    constexpr int64_t instructionsPerLoad = 8;
+    // An SM with fewer threads than this finishes no sooner.
+    constexpr int64_t minThreadsPerSm = 512;
+    const Device &device = problem.device();
+    int64_t accumulators = schedule.pixelsPerThread * schedule.vector;
+    int64_t perFilterRow = (problem.loads(schedule) + problem.taps) *
+                               (instructionsPerLoad + schedule.vector) +
+                           accumulators * problem.taps;
+    int64_t threads = std::max(problem.threads(schedule).hint(),
+                               device.multiprocessors * minThreadsPerSm);
+    // More registers leave fewer warps to hide the loads. With the nominal
+    // number, the SM issues at its full rate.
+    constexpr int64_t otherRegisters = 64, nominalRegisters = 80;
+    int64_t registers =
+        otherRegisters + problem.inputRegisters(schedule) + accumulators;
+    StreamingWork work = problem.work;
+    work.instructions += double(problem.filterRows * perFilterRow * registers) *
+                         double(threads) / nominalRegisters;
+    constexpr double cyclesPerFilterRow = 350;
+    work.serialCycles =
+        cyclesPerFilterRow * double(problem.unrolls() ? 1 : problem.filterRows);
+    return work.estimate(device);
+  }
+
+  Launch emit(const DepthwiseProblem &problem,
+              const DepthwiseSchedule &schedule,
+              KernelWriter &writer) const override {
+    writer.include("depthwise.cuh");
+    writer.addMember("using Element = " + writer.typeName(problem.element()) +
+                     ";");
+    addConstants(writer, "int",
+                 {{"run", schedule.pixelsPerThread},
+                  {"taps", problem.taps},
+                  {"stride", problem.stride},
+                  {"dilation", problem.dilation}});
+    addConstants(writer, "int",
+                 {{"tapRows", problem.filterRows},
+                  {"unrolled", problem.unrolls() ? problem.filterRows : 1}});
+    writer.addSize("lines", problem.rows);
+    writer.addSize("width", problem.width);
+    writer.addSize("columns", problem.channels);
+    addOperands(writer, problem, schedule);
+    addEpilogue(writer, Contraction::of(problem.conv(), 0),
+                {Axis::N, schedule.vector});
+    writer.addStatement("convolveDepthwise(op);");
+    return {.grid = {ceilDiv(problem.threads(schedule), blockThreads)}};
+  }
+};
+
+} // namespace
+
+std::unique_ptr<KernelFamily> createDepthwiseFamily() {
+  return std::make_unique<DepthwiseFamily>();
+}
+
+} // namespace atlas

@@ -1,0 +1,122 @@
+//===- Fft.cpp - Fourier transforms that fit in one block -----------------===//
+
+#include "lib/Kernels/CUDA/Common/Roofline.h"
+#include "lib/Kernels/CUDA/CudaFamily.h"
+#include "llvm/Support/FormatVariadic.h"
+
+#include <cmath>
+
+using namespace mlir;
+
+namespace atlas {
+namespace {
+
+struct FftProblem : Problem {
+  using Problem::Problem;
+
+  FftOp op() const { return cast<FftOp>(kernelOwner(fusion())); }
+  int64_t length() const { return op().getLengthAttr().getInt(); }
+  /// The largest radix, and so the points that a thread holds.
+  int64_t radix() const { return std::min<int64_t>(length(), 16); }
+  int64_t threadsPerTransform() const { return length() / radix(); }
+  /// Whether neighbours in memory belong to different transforms.
+  bool isInterleaved() const { return shapeOf(op().getInput())[2] != 1; }
+};
+
+struct FftSchedule {
+  int64_t transformsPerBlock = 0;
+
+  static constexpr auto fields() {
+    return std::array{Field("lines", &FftSchedule::transformsPerBlock)};
+  }
+};
+
+class FftFamily final : public CudaFamily<FftProblem, FftSchedule> {
+public:
+  StringRef name() const override { return "fft"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (!isa_and_present<FftOp>(kernelOwner(graph.fusion())))
+      return Refusal{"needs a Fourier transform"};
+    return FftProblem(graph, device);
+  }
+
+  Schedules candidates(const FftProblem &problem) const override {
+    constexpr int64_t minThreads = 128, pointsInSector = 4;
+    // A block takes enough interleaved transforms to read whole sectors.
+    int64_t best = std::max(minThreads / problem.threadsPerTransform(),
+                            problem.isInterleaved() ? pointsInSector : 1);
+    Schedules schedules;
+    for (int64_t transforms : {best, best * 2, best / 2, best / 4})
+      if (transforms > 0)
+        schedules.push_back({transforms});
+    return schedules;
+  }
+
+  Resources resources(const FftProblem &problem,
+                      const FftSchedule &schedule) const override {
+    constexpr int64_t registersPerThread = 64, pointBytes = 8;
+    int64_t threads =
+        schedule.transformsPerBlock * problem.threadsPerTransform();
+    // In shared memory, one point of padding follows each thread's points.
+    int64_t points = problem.threadsPerTransform() == 1
+                         ? 0
+                         : threads * (problem.radix() + 1);
+    return {.threads = threads,
+            .sharedBytes = points * pointBytes,
+            .blocksPerSm = registersPerSm / registersPerThread / threads};
+  }
+
+  Estimate estimate(const FftProblem &problem,
+                    const FftSchedule &) const override {
+    // The usual count for a transform of n points is 5 n log2 n.
+    auto length = double(problem.length());
+    StreamingWork work = StreamingWork::of(problem.fusion());
+    work.instructions +=
+        5 * length * std::log2(length) * hintOf(problem.op().getLines());
+    return work.estimate(problem.device());
+  }
+
+  Launch emit(const FftProblem &problem, const FftSchedule &schedule,
+              KernelWriter &writer) const override {
+    FftOp op = problem.op();
+    Shape input = shapeOf(op.getInput()), result = shapeOf(op);
+    Expr transforms = op.getLines();
+    auto indexOf = [](ArrayRef<Expr> shape, ArrayRef<Expr> at) {
+      Index transform = delinearize(at[0], {shape[0], shape[2]});
+      return Index{transform[0], at[1], transform[1],
+                   IndexEmitter::lane(shape[3].constantTerm())};
+    };
+
+    writer.include("fft.cuh");
+    writer.addSize("lines", transforms);
+    writer.addSize("inputLength", input[1]);
+    writer.addSize("resultLength", result[1]);
+    writer.addHook({"read", {{"line", transforms}, {"position", input[1]}}},
+                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                     return e.storedElement(op.getInput(), indexOf(input, at));
+                   });
+    writer.addHook({"write",
+                    {{"line", transforms}, {"position", result[1]}},
+                    {{"value", elementTypeOf(op), result[3].constantTerm()}}},
+                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange value) {
+                     e.define(op, value[0]);
+                     e.storeResults(indexOf(result, at));
+                     return Value();
+                   });
+    writer.addStatement(llvm::formatv(
+        "FourierTransform<{0}, {1}, {2}, /*Interleaved=*/{3}>()\n"
+        "    .run</*Inverse=*/{4}, /*ComplexResult=*/{5}>(op);",
+        problem.length(), problem.radix(), schedule.transformsPerBlock,
+        problem.isInterleaved(), op.getInverse(), result[3] == 2));
+    return {.grid = {ceilDiv(transforms, schedule.transformsPerBlock)}};
+  }
+};
+
+} // namespace
+
+std::unique_ptr<KernelFamily> createFftFamily() {
+  return std::make_unique<FftFamily>();
+}
+
+} // namespace atlas
