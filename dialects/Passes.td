@@ -196,26 +196,6 @@ def FusePass : Atlas_Pass<"fuse"> {
                         "Say why an op didn't join its producer">];
 }
 
-def ChainRowsPass : Atlas_Pass<"chain-rows"> {
-  let summary = "Merge neighbouring fusions that work row by row";
-  let description = [{
-    Matmuls by small constants, reductions of the last axes and elementwise ops
-    become the stages of one fusion, marked `atlas.chain`, where that is estimated
-    to be faster than their launches. Each stage ends in an `atlas.materialize`.
-  }];
-  let options = [Atlas_TargetOption];
-}
-
-def FuseNormsPass : Atlas_Pass<"fuse-norms"> {
-  let summary = "Normalise a few rows in the matmuls that read them";
-  let description = [{
-    A fusion that rescales rows by one or two sums in all, as a decoder's
-    norms do, is copied into each matmul that it feeds. That fusion is marked
-    `atlas.prologue`: its reductions run along the rows of the left operand.
-  }];
-  let options = [Atlas_TargetOption];
-}
-
 def FindSymmetryPass : Atlas_Pass<"find-symmetry"> {
   let summary = "Mark the matmuls whose fusions give symmetric matrices";
   let description = [{
@@ -223,16 +203,6 @@ def FindSymmetryPass : Atlas_Pass<"find-symmetry"> {
     matrix and elementwise ops on such. The mark, `atlas.symmetric`, lets a kernel
     compute one triangle and store it twice.
   }];
-}
-
-def GroupLaunchesPass : Atlas_Pass<"group-launches"> {
-  let summary = "Give independent contractions one launch";
-  let description = [{
-    They become the parts of a fusion that holds fusions, whose blocks work through
-    all their tiles: small problems fill the gaps that large ones leave. Only
-    sm_90 has such a kernel.
-  }];
-  let options = [Atlas_TargetOption];
 }
 
 def GrowStatePass : Atlas_Pass<"grow-state"> {
@@ -243,12 +213,34 @@ def GrowStatePass : Atlas_Pass<"grow-state"> {
   }];
 }
 
+def MergeStagesPass : Atlas_Pass<"merge-stages"> {
+  let summary = "Give several fusions one launch, where that is faster";
+  let description = [{
+    Among fusions that are close to each other, it proposes a producer with a
+    consumer, a producer copied into each of its consumers, two independent
+    fusions, and a run in which each reads an earlier one. A merge is legal if it
+    makes no cycle and some kernel family accepts the stages. The one with the
+    greatest estimated saving is made first, and its result may merge again.
+
+    A fusion that has a schedule is left alone. The preferences of `schedule`
+    (see `atlas-tile`) come before the estimates: a merge is made if it lets a
+    stage have such a schedule, and refused if it takes one away. `remarks` says
+    why each pair of neighbours stays apart.
+  }];
+  let options = [Atlas_TargetOption,
+                 Option<"schedule", "schedule", "std::string", "",
+                        "Schedules to prefer">,
+                 Option<"remarks", "remarks", "bool", "false",
+                        "Say why neighbours weren't merged">];
+}
+
 def TilePass : Atlas_Pass<"tile"> {
   let summary = "Give each fusion a schedule";
   let description = [{
-    A fusion gets its best candidate. One that has a schedule keeps it, provided
+    A fusion gets the schedule with the least estimated time, over all kernel
+    families. One that has a schedule keeps it, provided
     that it is a candidate. `schedule` lists preferences, such as
-    `reduction:team=64,vector=8;loop`; a fusion gets its best candidate among
+    `wgmma:tile_n=128,split_k=2;loop`; a fusion gets its best candidate among
     those that match one. Failing that, it gets the one that the `tuning` file has
     for it.
   }];

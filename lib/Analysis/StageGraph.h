@@ -30,6 +30,12 @@ private:
   llvm::SmallVector<mlir::Value, 2> passed;
 };
 
+/// The value in a stage's body that `result`, one of the stage's, stands for.
+inline mlir::Value yieldedFor(mlir::Value result) {
+  return llvm::cast<Stage>(result.getDefiningOp())
+      .getYielded()[llvm::cast<mlir::OpResult>(result).getResultNumber()];
+}
+
 /// Whether a later stage reads `result`, one of an `atlas.stage`'s.
 bool isEdge(mlir::Value result);
 

@@ -82,19 +82,33 @@ Value ElementEmitter::perLane(Coordinates index,
   return b.create<vector::FromElementsOp>(type, lanes);
 }
 
-void ElementEmitter::storeResults(Coordinates point,
+std::optional<unsigned> ElementEmitter::resultNumberOf(Value result) {
+  if (result.getDefiningOp() == fusion)
+    return cast<OpResult>(result).getResultNumber();
+  for (OpOperand &use : result.getUses())
+    if (use.getOwner()->getParentOp() == fusion)
+      return use.getOperandNumber();
+  return std::nullopt;
+}
+
+void ElementEmitter::storeResult(Value result, Coordinates index,
+                                 Value stored) {
+  Shape shape = shapeOf(result);
+  if (std::optional<unsigned> number = resultNumberOf(result))
+    store(buffers[fusion.getNumOperands() + *number], linearize(index, shape),
+          product(shape), stored);
+}
+
+void ElementEmitter::storeResults(Stage stage, Coordinates point,
                                   function_ref<bool(unsigned)> wanted) {
   SmallVector<std::pair<unsigned, Value>> values;
-  for (auto [result, tensor] : llvm::enumerate(fusion.getYielded()))
-    if (!wanted || wanted(result))
+  for (auto [result, tensor] : llvm::enumerate(stage.getYielded()))
+    if ((!wanted || wanted(result)) && resultNumberOf(stage->getResult(result)))
       values.emplace_back(
-          result, storedElement(tensor, fusion.getResultIndex(result, point)));
-  for (auto [result, value] : values) {
-    Shape shape = shapeOf(fusion.getResult(result));
-    store(buffers[fusion.getNumOperands() + result],
-          linearize(fusion.getResultIndex(result, point), shape),
-          product(shape), value);
-  }
+          result, storedElement(tensor, stage.getResultIndex(result, point)));
+  for (auto [result, value] : values)
+    storeResult(stage->getResult(result), stage.getResultIndex(result, point),
+                value);
 }
 
 //===----------------------------------------------------------------------===//

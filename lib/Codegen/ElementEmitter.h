@@ -74,10 +74,19 @@ public:
     readers[tensor] = std::move(reader);
   }
 
-  /// Computes the results' elements for a point of the domain, and only then
-  /// stores them. `wanted` may pick among the results.
-  void storeResults(Coordinates point,
+  /// Computes the elements of a stage's results for a point of its domain, and
+  /// only then stores those that the fusion yields. `wanted` may pick among the
+  /// stage's results.
+  void storeResults(Stage stage, Coordinates point,
                     llvm::function_ref<bool(unsigned)> wanted = nullptr);
+  /// The same for a fusion of one stage.
+  void storeResults(Coordinates point,
+                    llvm::function_ref<bool(unsigned)> wanted = nullptr) {
+    storeResults(fusion, point, wanted);
+  }
+  /// Stores an element, in its storage type, of a stage's result, if the fusion
+  /// yields that.
+  void storeResult(Value result, Coordinates index, Value stored);
 
   /// Read and write a `memref<?xT>` of `size` elements, in the storage type.
   Value load(Value buffer, const Expr &offset, const Expr &size);
@@ -104,6 +113,9 @@ private:
   struct Range {
     Expr low, value, high;
   };
+
+  /// Which of the fusion's results a stage's result is, if any.
+  std::optional<unsigned> resultNumberOf(Value result);
 
   Value compute(Value tensor, Coordinates index);
   Value computeIndex(const Expr &value);

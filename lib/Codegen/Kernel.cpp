@@ -2,7 +2,6 @@
 
 #include "lib/Codegen/Kernel.h"
 
-#include "lib/Dialect/Chain.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -28,14 +27,13 @@ static std::string describeOp(Operation *op) {
 
 std::string describeFusion(FusionOp fusion) {
   constexpr size_t maxWords = 6;
-  if (auto parts = fusion.getOps<FusionOp>(); !parts.empty())
-    return "grouped_" + describeFusion(*parts.begin());
+  if (fusion.hasStageOps())
+    return "stages";
   if (holdsAssertions(fusion))
     return "assertions";
   SmallVector<std::string> words;
   for (Operation &op : fusion.getBody()->without_terminator()) {
-    if (isView(&op) || isa<CastOp>(op) || op.getNumOperands() == 0 ||
-        (isa<MaterializeOp>(op) && isChain(fusion)))
+    if (isView(&op) || isa<CastOp>(op) || op.getNumOperands() == 0)
       continue;
     std::string word = describeOp(&op);
     bool isMajor = isAnchor(&op) || ownsKernel(&op) || isa<ReduceOp>(op);
@@ -59,7 +57,8 @@ Shape dimensionsOf(FusionOp fusion) {
           found.try_emplace(atom->name, atom);
       });
   };
-  collect(fusion.getDomain());
+  for (Stage stage : stagesOf(fusion))
+    collect(stage.getDomain());
   fusion->walk([&](Operation *op) {
     for (Value value : op->getOperands())
       if (isa<RankedTensorType>(value.getType()))

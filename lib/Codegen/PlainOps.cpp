@@ -3,6 +3,7 @@
 #include "lib/Codegen/ElementEmitter.h"
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/StageGraph.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Support/ExprLength.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -35,6 +36,12 @@ Value ElementEmitter::compute(Value tensor, Coordinates index) {
         return computeIndex(size.getSize().getValues()[0]);
       })
       .Case([&](MaterializeOp copy) { return element(copy.getInput(), index); })
+      .Case([&](StageOp) {
+        // Rounded as if it had been stored, so that merging changes no bits.
+        Type type = elementTypeOf(tensor);
+        return fromStorage(
+            b, toStorage(b, element(yieldedFor(tensor), index), type), type);
+      })
       .Case([&](ConcatOp concat) { return computeConcat(concat, index, 0, 0); })
       .Case([&](PadOp pad) { return computePad(pad, index); })
       .Case([&](GatherOp gather) { return computeGather(gather, index); })

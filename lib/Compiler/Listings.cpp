@@ -5,6 +5,7 @@
 #include "lib/Analysis/Plan.h"
 #include "lib/Analysis/State.h"
 #include "lib/Dialect/Schedules.h"
+#include "lib/Transforms/Fusion/MergeJudge.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/GraphWriter.h"
@@ -95,8 +96,16 @@ void printPlanListing(raw_ostream &os, const Variant &variant) {
                   planned(function, workspaceAttribute),
                   planned(function, workspaceBoundAttribute));
     SmallVector<StateTensor> states = stateTensors(function);
-    for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>()))
+    MergeJudge judge(FamilyRegistry::of(function), *variant.target, {});
+    DenseMap<Operation *, size_t> positions;
+    for (auto [position, fusion] :
+         llvm::enumerate(function.getOps<FusionOp>())) {
+      positions[fusion] = position;
       printLaunch(os, position, fusion, variant, kernels[position], states);
+      for (FusionOp neighbour : earlierNeighbours(fusion))
+        os << formatv("     apart     from {0}: {1}\n", positions.at(neighbour),
+                      judge.explain(neighbour, fusion));
+    }
   };
   print(variant.target->target, variant.function.get(), variant.kernelOfLaunch);
   for (const SizeClass &small : llvm::reverse(variant.sizeClasses))

@@ -66,16 +66,13 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   }
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
-  passes.addPass(createChainRowsPass({options.target}));
-  passes.addPass(createFuseNormsPass({options.target}));
   passes.addPass(createGrowStatePass());
   passes.addPass(createFindSymmetryPass());
+  passes.addPass(createMergeStagesPass(
+      {options.target, options.schedule, options.remarks}));
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {
-  // Contractions that share a launch can't each have the schedule asked for.
-  if (options.schedule.empty())
-    passes.addPass(createGroupLaunchesPass({options.target}));
   passes.addPass(
       createTilePass({options.target, options.schedule, options.tuning}));
 }

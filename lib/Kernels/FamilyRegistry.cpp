@@ -3,7 +3,6 @@
 #include "lib/Kernels/FamilyRegistry.h"
 
 #include "lib/Analysis/Indexing.h"
-#include "lib/Dialect/Chain.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -37,12 +36,6 @@ static bool mayMergeAll(const KernelFamily &family, ArrayRef<Stage> stages,
 /// None if the family isn't one to ask.
 static std::optional<Match> ask(const KernelFamily &family,
                                 const StageGraph &graph, const Device &device) {
-  FusionOp fusion = graph.fusion();
-  if (isChain(fusion) ? family.name() != "row_chain"
-      : fusion->hasAttr(prologueAttribute)
-          ? family.name() != "skinny" && family.name() != "narrow_weights"
-          : !fusion.getOps<FusionOp>().empty() && family.name() != "wgmma")
-    return std::nullopt;
   if (family.isForCpu() != device.isCpu() ||
       (graph.fusion().hasStageOps() &&
        !mayMergeAll(family, graph.stages(), device)))

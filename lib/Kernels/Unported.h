@@ -22,16 +22,9 @@ bool absorbsComputation(mlir::OpOperand &operand, const Device &target);
 /// at full speed. If not, fusion stores a dense copy.
 bool readsInPlace(mlir::OpOperand &operand, const Device &target);
 
-/// Whether this operand is a concatenation of views of stored tensors, which
-/// the kernel reads where they are.
-bool readsPieces(mlir::OpOperand &operand, const Device &target);
-
 //===----------------------------------------------------------------------===//
 // The families, a file each
 //===----------------------------------------------------------------------===//
-
-Schedules skinnySchedules(FusionOp fusion, const Device &target);
-Schedules wgmmaSchedules(FusionOp fusion, const Device &target);
 
 Schedules cpuAttentionSchedules(FusionOp fusion, const Device &target);
 Schedules cpuDepthwiseSchedules(FusionOp fusion, const Device &target);

@@ -3,7 +3,7 @@
 // RUN: atlas-opt %s --atlas-fuse=target=sm_80 --atlas-tile=target=sm_80 | FileCheck %s --check-prefixes=CHECK,AMPERE
 
 // CHECK-LABEL: func @large
-// HOPPER: "wgmma" {{.*}}multicast = 2,{{.*}}splits = 1,{{.*}}tile_m = 128, tile_n = 256
+// HOPPER: "wgmma" {{.*}}multicast = 2,{{.*}}split_k = 1,{{.*}}tile_m = 128, tile_n = 256
 // AMPERE: "mma" {copy_a = 1, copy_b = 1,{{.*}}tile_m = 128, tile_n = 128
 !square = tensor<8192x8192xf16>
 func.func @large(%a: !square, %b: !square) -> !square {
@@ -12,7 +12,7 @@ func.func @large(%a: !square, %b: !square) -> !square {
 }
 
 // CHECK-LABEL: func @few_tiles_and_a_long_k
-// HOPPER: "wgmma" {{.*}}splits = 8
+// HOPPER: "wgmma" {{.*}}split_k = 8
 func.func @few_tiles_and_a_long_k(%a: tensor<64x16384xf16>, %b: tensor<16384x128xf16>) -> tensor<64x128xf16> {
   %0 = atlas.matmul %a, %b : (tensor<64x16384xf16>, tensor<16384x128xf16>) -> tensor<64x128xf16>
   return %0 : tensor<64x128xf16>

@@ -78,34 +78,3 @@ func.func @no_buffer(%x: tensor<4x4xf32>) {
   }
   return
 }
-
-// -----
-
-!t = tensor<8xf32>
-func.func @part_reads_a_computed_value(%x: !t) -> !t {
-  // expected-error @+1 {{its parts must be independent fusions}}
-  %y = atlas.fusion %x {maps = [#atlas.map<"8 -> d0">]} : (!t) -> !t {
-  ^bb0(%in: !t):
-    %n = atlas.unary neg %in : !t
-    %part = atlas.fusion %n {maps = [#atlas.map<"8 -> d0">]} : (!t) -> !t {
-    ^bb0(%inner: !t):
-      %e = atlas.unary exp %inner : !t
-      atlas.yield %e : !t
-    }
-    atlas.yield %part : !t
-  }
-  return %y : !t
-}
-
-// -----
-
-!t = tensor<8xf32>
-func.func @prologue_without_a_matmul(%x: !t) -> !t {
-  // expected-error @+1 {{a prologue takes up to two sums}}
-  %y = atlas.fusion %x {atlas.prologue, maps = [#atlas.map<"8 -> d0">]} : (!t) -> !t {
-  ^bb0(%in: !t):
-    %n = atlas.unary neg %in : !t
-    atlas.yield %n : !t
-  }
-  return %y : !t
-}

@@ -1,4 +1,4 @@
-// RUN: atlas-opt %s --atlas-fuse --atlas-chain-rows --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
+// RUN: atlas-opt %s --atlas-fuse --atlas-merge-stages --atlas-tile --atlas-plan --atlas-verify-plan | FileCheck %s --implicit-check-not atlas.fusion
 
 // A transform computes its input as it reads it, and has an epilogue.
 // CHECK-LABEL: func @between_transforms

@@ -46,4 +46,4 @@ def test_the_largest_tiles_have_room_for_an_activation(tmp_path, activation):
     text = f"""(float16[4096,768] x, float16[3072,768] w) => (float16[] y) {{
         p = Gemm<transB=1>(x, w) s = Add(p, bias) y = {activation} }}"""
     onnx.save(build(text, bias=normal(3072, dtype=np.float16)), source := tmp_path / "model.onnx")
-    assert_no_spills(source, "--target", "sm_90", "--schedule", "wgmma:teams=2,tile_m=128,tile_n=192")
+    assert_no_spills(source, "--target", "sm_90", "--schedule", "wgmma:ping_pong=1,tile_m=128,tile_n=192")

@@ -206,8 +206,8 @@ def test_mma_tiles(backend, tile):
 
 WGMMA_EDGES = [
     "tile_m=64,tile_n=16", "tile_m=64,tile_n=96", "tile_m=128,tile_n=160", "tile_m=128,tile_n=256",
-    "tile_m=192,tile_n=128", "tile_m=256,tile_n=64", "splits=2,tile_m=128", "splits=4,tile_n=64", "splits=8",
-    "splits=3,tile_n=96", "splits=6",
+    "tile_m=192,tile_n=128", "tile_m=256,tile_n=64", "split_k=2,tile_m=128", "split_k=4,tile_n=64", "split_k=8",
+    "split_k=3,tile_n=96", "split_k=6",
 ]  # fmt: skip
 
 
@@ -221,8 +221,8 @@ def test_wgmma_edges(backend, settings):
 
 
 WGMMA_PERSISTENT = [
-    "teams=2,tile_m=128,tile_n=192", "teams=2,tile_m=64", "teams=2,multicast=2", "teams=1,multicast=2,tile_n=256",
-    "groups=3", "teams=1,groups=1", "teams=2,slabs=2", "resident=2",
+    "ping_pong=1,tile_m=128,tile_n=192", "ping_pong=1,tile_m=64", "ping_pong=1,multicast=2", "ping_pong=0,multicast=2,tile_n=256",
+    "warp_groups=3", "ping_pong=0,warp_groups=1", "ping_pong=1,staging_buffers=2", "blocks_per_sm=2",
 ]  # fmt: skip
 
 
@@ -271,7 +271,7 @@ def test_grouped_convolutions(backend):
 
 
 @on_tensor_cores
-@pytest.mark.parametrize("schedule", [None, "wgmma:splits=2", "mma"])
+@pytest.mark.parametrize("schedule", [None, "wgmma:split_k=2", "mma"])
 def test_summed_matmuls(backend, schedule):
     """A shortcut's strided 1x1 convolution joins the block's last one, and its rows are not evenly spaced."""
     problems = Problems()
@@ -307,7 +307,7 @@ def test_independent_problems_share_a_launch(backend, images, last):
 @pytest.mark.backends("cuda")
 @pytest.mark.parametrize(
     ("size", "settings"),
-    [(200, "tile_m=64,tile_n=80"), (56, "tile_m=128,tile_n=64"), (1000, "tile_m=128,tile_n=192"), (840, "teams=2")],
+    [(200, "tile_m=64,tile_n=80"), (56, "tile_m=128,tile_n=64"), (1000, "tile_m=128,tile_n=192"), (840, "ping_pong=1")],
 )
 def test_one_triangle_of_symmetric_products(backend, size, settings):
     problems = Problems()

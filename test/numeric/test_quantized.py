@@ -85,7 +85,7 @@ def test_those_pairs_become_int8_on_tensor_cores(tmp_path):
     ],
 )
 @pytest.mark.parametrize("rows", [1, 20])
-def test_narrow_weights(backend, dtype, attributes, parameters, rows):
+def test_quantized_weights(backend, dtype, attributes, parameters, rows):
     text = f"(float[{rows},96] x) => (float[] y) {{ d = DequantizeLinear<{attributes}>(w, s, z) y = MatMul(x, d) }}"
     backend.check(
         text, opset=21, w=codes(dtype, 96, 40), s=scales(*parameters), z=codes(dtype, *parameters), oracle="onnx"
@@ -139,9 +139,18 @@ def test_matmul_n_bits(backend, rows, k, widths, options):
     backend.compile(model, "--precision " + ("tf32" if "element" in options else "fp32")).check(draw_inputs(model))
 
 
-def test_weights_stay_narrow(tmp_path):
+@pytest.mark.backends("stand_in", "cuda")
+def test_weights_that_are_reshaped_take_the_fast_kernel(backend):
+    """One MatMulNBits keeps its weights as [N, blocks, bytes], where two are joined into a matrix."""
+    model = projections(1, 256, [40], element=np.float16)
+    artifact = backend.compile(model)
+    assert [schedule.split(":")[0] for schedule in artifact.schedules()] == ["quantized_gemv"]
+    artifact.check(draw_inputs(model))
+
+
+def test_weights_stay_quantized(tmp_path):
     plan = schedules(tmp_path, projections(1, 2048, [512, 512], element=np.float16))
-    assert plan.count("schedule  narrow_weights:") == 1
+    assert plan.count("schedule  quantized_gemv:") == 1
     succeed(
         "atlas-compile",
         tmp_path / "model.onnx",

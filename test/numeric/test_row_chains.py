@@ -120,7 +120,13 @@ def test_stage_that_mixes_rows_is_not_chained(backend):
 @pytest.mark.backends("cuda")
 @pytest.mark.parametrize(
     "schedule",
-    ["rows=1,cluster=8", "rows=4,cluster=8,warps=4", "rows=8,cluster=2,whole=8", "rows=32,cluster=4", "cluster=16"],
+    [
+        "rows=1,cluster=8",
+        "rows=4,cluster=8,warps=4",
+        "rows=8,cluster=2,replicated_kib=8",
+        "rows=32,cluster=4",
+        "cluster=16",
+    ],
 )
 def test_clusters(backend, schedule):
     flags = f"--schedule row_chain:{schedule}"

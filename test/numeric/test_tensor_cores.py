@@ -110,16 +110,16 @@ STRIDED = {"strides": [2, 1], "pads": [1, 0, 2, 1], "dilations": [1, 2]}
 
 # fmt: off
 CASES = {
-    "wgmma": Case("sm_90", "wgmma:tile_m=64,tile_n=64,splits=1,slabs=0,vector=8", matmul(150, 160, 1096, residual=True)),
-    "wgmma_staged": Case("sm_90", "wgmma:tile_m=128,tile_n=80,slabs=2", matmul(275, 200, 200)),
+    "wgmma": Case("sm_90", "wgmma:tile_m=64,tile_n=64,split_k=1,staging_buffers=0,vector=8", matmul(150, 160, 1096, residual=True)),
+    "wgmma_staged": Case("sm_90", "wgmma:tile_m=128,tile_n=80,staging_buffers=2", matmul(275, 200, 200)),
     "wgmma_one_small_tile": Case("sm_90", "wgmma:tile_m=256,tile_n=48,vector=1", matmul(45, 27, 72, outputs=2)),
-    "wgmma_three_groups": Case("sm_90", "wgmma:groups=3,tile_n=96", matmul(401, 200, 136, element="bfloat16")),
-    "wgmma_tf32": Case("sm_90", "wgmma:splits=1", matmul(70, 44, 100, element="float", batch=(2,))),
-    "wgmma_transposed": Case("sm_90", "wgmma:tile_m=128,tile_n=128,slabs=2", matmul(264, 200, 136, flip="ay", weights=False)),
-    "wgmma_split_k": Case("sm_90", "wgmma:splits=3,tile_n=96", matmul(130, 104, 520)),
+    "wgmma_three_groups": Case("sm_90", "wgmma:warp_groups=3,tile_n=96", matmul(401, 200, 136, element="bfloat16")),
+    "wgmma_tf32": Case("sm_90", "wgmma:split_k=1", matmul(70, 44, 100, element="float", batch=(2,))),
+    "wgmma_transposed": Case("sm_90", "wgmma:tile_m=128,tile_n=128,staging_buffers=2", matmul(264, 200, 136, flip="ay", weights=False)),
+    "wgmma_split_k": Case("sm_90", "wgmma:split_k=3,tile_n=96", matmul(130, 104, 520)),
     "wgmma_multicast": Case("sm_90", "wgmma:multicast=2,tile_m=64,tile_n=64", matmul(300, 160, 328)),
-    "wgmma_ping_pong": Case("sm_90", "wgmma:teams=2,tile_m=64,tile_n=32,multicast=1", matmul(1100, 264, 136)),
-    "wgmma_im2col": Case("sm_90", "wgmma:tile_m=64,splits=1", conv(3, 104, (9, 7), 40, (3, 2), **STRIDED)),
+    "wgmma_ping_pong": Case("sm_90", "wgmma:ping_pong=1,tile_m=64,tile_n=32,multicast=1", matmul(1100, 264, 136)),
+    "wgmma_im2col": Case("sm_90", "wgmma:tile_m=64,split_k=1", conv(3, 104, (9, 7), 40, (3, 2), **STRIDED)),
     "wgmma_triangle": Case("sm_90", "wgmma:triangle=1,tile_m=64,tile_n=80", gram_matrix),
     "wgmma_concatenated": Case("sm_90", "wgmma", concatenated_operand),
     "wgmma_grouped": Case("sm_90", "wgmma", independent_problems, unforced=True),
@@ -133,7 +133,7 @@ CASES = {
     "mma_sm_75": Case("sm_75", "mma", matmul(131, 72, 200)),
 
     "skinny": Case("sm_90", "skinny", matmul(3, 61, 2200, residual=True)),
-    "quantized_weights": Case("sm_90", "narrow_weights", int4_weights),
+    "quantized_weights": Case("sm_90", "quantized_gemv", int4_weights),
 
     "attention_wgmma": Case("sm_90", "attention_wgmma:rows=64,keys=64,overlap=0,splits=1", causal_attention(2)),
     "attention_wgmma_ping_pong": Case("sm_90", "attention_wgmma:rows=128,keys=64,overlap=1,turns=1,splits=1", causal_attention(2)),
@@ -178,7 +178,7 @@ class Fault:
 # fmt: off
 FAULTS = {
     # Off by one.
-    "wgmma_loads_the_next_row": Fault("wgmma", "contraction_wgmma.cuh", "tile.m + line,", "tile.m + line + 1,"),
+    "wgmma_loads_the_next_row": Fault("wgmma", "contraction_wgmma.cuh", "tile.m + row,", "tile.m + row + 1,"),
     "wgmma_loads_the_next_step": Fault("wgmma_multicast", "contraction_wgmma.cuh", "+ step);", "+ step + 1);"),
     "wgmma_loads_the_next_tap": Fault("wgmma_im2col", "contraction_wgmma.cuh", "pixels.dw,", "pixels.dw + 1,"),
     "mma_loads_the_next_row": Fault("mma", "contraction_mma.cuh", "address(at.row,", "address(at.row + 1,"),
@@ -190,7 +190,7 @@ FAULTS = {
     "cp_async_is_still_in_flight": Fault("mma", "contraction_mma.cuh", "<Op::stages - 2>", "<Op::stages - 1>"),
     "wgmma_still_reads_a_released_stage": Fault("wgmma", "contraction_wgmma.cuh", "waitForWgmma<1>", "waitForWgmma<2>"),
     "wgmma_has_not_written_the_scores": Fault("attention_wgmma", "attention_wgmma.cuh", "waitForWgmma<Pending>", "waitForWgmma<Pending + 1>"),
-    "tma_still_reads_a_staging_buffer": Fault("wgmma_staged", "contraction_wgmma_epilogue.cuh", "Sources<Op::slabs - 1>", "Sources<Op::slabs>"),
+    "tma_still_reads_a_staging_buffer": Fault("wgmma_staged", "contraction_wgmma_epilogue.cuh", "Sources<Op::stagingBuffers - 1>", "Sources<Op::stagingBuffers>"),
     "tma_brings_fewer_bytes_than_expected": Fault("wgmma", "contraction_wgmma.cuh", "(Op::bytesLoaded)", "(Op::bytesLoaded + 16)", "deadlock"),
     "a_block_exits_before_its_peer_arrives": Fault("wgmma_multicast", "contraction_wgmma.cuh", ".linger();", ";", "has exited"),
 }

@@ -275,34 +275,12 @@ std::string KernelWriter::defineStruct(StringRef name) const {
   return text + "\n" + members + "};\n";
 }
 
-std::string KernelWriter::addPart(FusionOp part, StringRef name,
-                                  function_ref<void(KernelWriter &)> fill) {
-  KernelWriter inner(part, name, device, checked, wideIndex);
-  fill(inner);
-  exceedsInt32 |= inner.exceedsInt32;
-  declarations += (declarations.empty() ? "" : "\n") + inner.defineStruct(name);
-
-  // Where each name of the part's environment is in this one.
-  SmallVector<size_t> positions;
-  for (Value input : part.getInputs())
-    positions.push_back(cast<BlockArgument>(input).getArgNumber());
-  for (Value result : part.getResults())
-    positions.push_back(source.getNumOperands() +
-                        result.use_begin()->getOperandNumber());
-  Shape dimensions = dimensionsOf(source);
-  for (const Expr &dimension : dimensionsOf(part))
-    positions.push_back(environment.size() -
-                        (dimensions.end() - llvm::find(dimensions, dimension)));
-
-  llvm::append_range(extraParameters, inner.extraParameters);
-  for (KernelArgument &argument : inner.kernel.arguments)
-    if (auto *map = std::get_if<TensorMapArgument>(&argument)) {
-      map->buffer = positions[map->buffer];
-      kernel.arguments.push_back(argument);
-    }
-  auto names = llvm::map_range(
-      positions, [&](size_t position) { return environment[position]; });
-  return name.str() + "{" + llvm::join(names, ", ") + "}";
+std::string KernelWriter::addStruct(StringRef name, function_ref<void()> fill) {
+  std::string others = std::exchange(members, "");
+  fill();
+  declarations += (declarations.empty() ? "" : "\n") + defineStruct(name);
+  members = std::move(others);
+  return name.str() + "{" + llvm::join(environment, ", ") + "}";
 }
 
 std::string KernelWriter::prefetchSmallConstants() const {

@@ -122,10 +122,9 @@ public:
   /// Adds a kernel parameter, `const __grid_constant__ TensorMap name`.
   void addTensorMap(llvm::StringRef name, TensorMapArgument map);
 
-  /// For a fusion that holds others: `fill` adds the members, hooks and tensor
-  /// maps of `part`, which make a struct `name`. Returns an instance of that.
-  std::string addPart(FusionOp part, llvm::StringRef name,
-                      llvm::function_ref<void(KernelWriter &)> fill);
+  /// For a kernel of independent stages: the members and hooks that `fill` adds
+  /// make a struct `name` of their own, like `Op`. Returns an instance of it.
+  std::string addStruct(llvm::StringRef name, llvm::function_ref<void()> fill);
 
   /// Adds to the kernel's body, where `op`, the buffers, the tensor maps, and
   /// any `u8 *scratch` and `u32 *counters` are in scope.
@@ -177,15 +176,6 @@ mlir::Type laneType(mlir::Type scalar, int64_t lanes);
 
 /// The struct of device/reduce.cuh that does a step of a reduction.
 llvm::StringRef combinerName(ReduceKind kind, mlir::Type element);
-
-//===----------------------------------------------------------------------===//
-// The families' emitters, a file each
-//===----------------------------------------------------------------------===//
-
-CudaKernel emitNarrowWeights(KernelWriter &writer);
-CudaKernel emitSkinny(KernelWriter &writer);
-CudaKernel emitWgmma(KernelWriter &writer);
-CudaKernel emitRowChain(KernelWriter &writer);
 
 } // namespace atlas
 

@@ -2,6 +2,7 @@
 
 #include "lib/Compiler/Comparison/Probes.h"
 
+#include "lib/Analysis/StageGraph.h"
 #include "lib/Compiler/Variant.h"
 #include "lib/Dialect/Builders.h"
 #include "mlir/IR/IRMapping.h"
@@ -24,8 +25,8 @@ static StringRef nodeOf(Location location) {
 static StringRef findWriter(Value value) {
   Value source = value;
   while (Operation *op = source.getDefiningOp()) {
-    if (auto fusion = dyn_cast<FusionOp>(op))
-      source = fusion.getYielded()[cast<OpResult>(source).getResultNumber()];
+    if (isa<Stage>(op))
+      source = yieldedFor(source);
     else if (onlyMoves(op))
       source = op->getOperand(0);
     else
@@ -54,19 +55,25 @@ static SmallVector<StringRef> findReaders(Value value) {
   return llvm::to_vector(names);
 }
 
-/// The narrow tensors that `fusion` computes for its own products to read.
+/// The 16-bit tensors that `fusion` computes for its own products or its later
+/// stages to read.
 static SmallVector<Value> findRoundings(FusionOp fusion) {
   SetVector<Value> roundings;
-  for (Operation &op : *fusion.getBody()) {
-    if (!isAnchor(&op))
-      continue;
-    for (Value factor :
-         op.getOperands().take_front(isa<AttentionOp>(op) ? 3 : 2)) {
-      Value source = stripViews(factor);
-      if (is16BitFloat(elementTypeOf(source)) && source.getDefiningOp() &&
-          !source.getDefiningOp<ConstantOp>())
-        roundings.insert(source);
-    }
+  auto add = [&](Value source) {
+    if (is16BitFloat(elementTypeOf(source)) && source.getDefiningOp() &&
+        !isa<ConstantOp, StageOp>(source.getDefiningOp()))
+      roundings.insert(source);
+  };
+  StageGraph graph(fusion);
+  for (Stage stage : graph.stages()) {
+    for (Operation &op : *stage.getBody())
+      if (isAnchor(&op))
+        for (Value factor :
+             op.getOperands().take_front(isa<AttentionOp>(op) ? 3 : 2))
+          add(stripViews(factor));
+    for (Value result : stage->getResults())
+      if (!graph.stores(result))
+        add(yieldedFor(result));
   }
   return roundings.takeVector();
 }
@@ -97,23 +104,23 @@ std::vector<Probe> addProbes(func::FuncOp function) {
   return probes;
 }
 
-static void inlineFusion(FusionOp fusion) {
-  Block *body = fusion.getBody();
+static void inlineStage(Stage stage) {
+  Block *body = stage.getBody();
   for (auto [argument, input] :
-       llvm::zip_equal(body->getArguments(), fusion.getInputs()))
+       llvm::zip_equal(body->getArguments(), stage->getOperands()))
     argument.replaceAllUsesWith(input);
-  fusion.replaceAllUsesWith(fusion.getYielded());
+  stage->replaceAllUsesWith(stage.getYielded());
   body->getTerminator()->erase();
-  fusion->getBlock()->getOperations().splice(fusion->getIterator(),
-                                             body->getOperations());
-  fusion.erase();
+  stage->getBlock()->getOperations().splice(stage->getIterator(),
+                                            body->getOperations());
+  stage->erase();
 }
 
 OwningOpRef<func::FuncOp> shadowOf(func::FuncOp function,
                                    ArrayRef<Probe> probes) {
   IRMapping copies;
   OwningOpRef<func::FuncOp> shadow = function.clone(copies);
-  shadow->walk(inlineFusion);
+  shadow->walk(inlineStage);
   Operation *exit = shadow->front().getTerminator();
   for (const Probe &probe : probes)
     if (!probe.isStored) {

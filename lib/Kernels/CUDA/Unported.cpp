@@ -4,15 +4,12 @@
 
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "lib/Kernels/CUDA/Fft/Schedule.h"
-#include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
-#include "lib/Kernels/CUDA/RowChain/RowChain.h"
 
 using namespace mlir;
 
 namespace atlas {
 
 using List = Schedules (*)(FusionOp, const Device &);
-using Emit = CudaKernel (*)(KernelWriter &);
 
 namespace {
 template <typename Base>
@@ -24,8 +21,6 @@ struct Unported : Base {
                                       const Device &device) const override {
     if (spelling != "wgmma" && spelling != "cpu_assert")
       return std::nullopt;
-    if (readsPieces(operand, device))
-      return OperandAccess::PiecesInPlace;
     if (absorbsComputation(operand, device))
       return OperandAccess::ComputedOnLoad;
     if (!device.isCpu())
@@ -56,38 +51,11 @@ struct Unported : Base {
   List list;
 };
 
-struct Gpu final : Unported<CudaFamilyBase> {
-  Gpu(StringRef name, List list, Emit emit)
-      : Unported(name, list), emit(emit) {}
-  CudaKernel emitKernel(const Problem &, ScheduleAttr,
-                        KernelWriter &writer) const override {
-    return emit(writer);
-  }
-  Emit emit;
-};
-
 struct Cpu final : Unported<KernelFamily> {
   using Unported::Unported;
   bool isForCpu() const override { return true; }
 };
 } // namespace
-
-std::unique_ptr<KernelFamily> createRowChainFamily() {
-  return std::make_unique<Gpu>("row_chain", rowChainSchedules, emitRowChain);
-}
-
-std::unique_ptr<KernelFamily> createQuantizedGemvFamily() {
-  return std::make_unique<Gpu>("narrow_weights", narrowWeightsSchedules,
-                               emitNarrowWeights);
-}
-
-std::unique_ptr<KernelFamily> createSkinnyFamily() {
-  return std::make_unique<Gpu>("skinny", skinnySchedules, emitSkinny);
-}
-
-std::unique_ptr<KernelFamily> createWgmmaFamily() {
-  return std::make_unique<Gpu>("wgmma", wgmmaSchedules, emitWgmma);
-}
 
 std::unique_ptr<KernelFamily> createCpuAttentionFamily() {
   return std::make_unique<Cpu>("cpu_attention", cpuAttentionSchedules);

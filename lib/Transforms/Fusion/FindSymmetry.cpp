@@ -5,10 +5,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Analysis/Contraction.h"
 #include "lib/Analysis/Indexing.h"
 #include "lib/Dialect/Builders.h"
-#include "lib/Dialect/Chain.h"
-#include "lib/Kernels/CUDA/Wgmma/Schedule.h"
 #include "lib/Transforms/Passes.h"
 
 using namespace mlir;
@@ -86,7 +85,7 @@ void Symmetry::visit(FusionOp fusion) {
       known.insert(result);
 
   auto matmul = dyn_cast_if_present<MatmulOp>(fusion.getAnchor());
-  if (!matmul || isChain(fusion))
+  if (!matmul)
     return;
   if (Value rhs = matmul.getRhs();
       isa<BlockArgument>(rhs) && known.contains(rhs))

@@ -105,6 +105,8 @@ LogicalResult Tiler::tile(FusionOp fusion) {
       emitWarning(fusion.getLoc(), chosen->caveat);
   }
   chosen->applyTo(fusion);
+  // merge-stages has done this, unless the stages were written by hand.
+  chosen->family->packConstants(fusion, device);
   return success();
 }
 

@@ -6,6 +6,7 @@
 
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 
+#include "lib/Analysis/StageGraph.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -34,7 +35,7 @@ static void addAccess(KernelWriter &writer, StringRef name,
                            spell(access.axis), access.width));
 }
 
-/// The type in which the epilogue takes the sums.
+/// The type in which the epilogue takes the accumulators.
 static Type totalType(const Contraction &c) {
   return computeType(elementTypeOf(c.op()->getResult(0)));
 }
@@ -55,7 +56,7 @@ void addProblem(KernelWriter &writer, const Contraction &c, int64_t tileM,
 }
 
 void addEpilogue(KernelWriter &writer, const Contraction &c,
-                 VectorAccess access, bool stores) {
+                 VectorAccess access, Value returned, bool stores) {
   int64_t lanesM = access.axis == Axis::M ? access.width : 1;
   int64_t lanesN = access.width / lanesM;
   addAccess(writer, "output", access);
@@ -64,20 +65,24 @@ void addEpilogue(KernelWriter &writer, const Contraction &c,
        {{"b", c.batches()},
         {"m", c.rows(), lanesM},
         {"n", c.columns(), lanesN}},
-       {{"sums", totalType(c), access.width}}},
+       {{"accumulators", totalType(c), access.width}}},
       "fetch", "Fetched", /*withConstants=*/true,
-      [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange sums) {
+      [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange accumulators) {
         Index point =
             c.point(at[0], at[1] + e.lane(lanesM), at[2] + e.lane(lanesN));
-        e.defineSums(c.op()->getResult(0), point, sums[0]);
-        if (stores) {
-          e.storeResults(point);
-          return Value();
-        }
-        FusionOp fusion = writer.fusion();
-        Value result = e.storedElement(fusion.getYielded()[0],
-                                       fusion.getResultIndex(0, point));
-        return broadcastLanes(e.builder(), result, access.width);
+        e.defineSums(c.op()->getResult(0), point, accumulators[0]);
+        Value result;
+        if (returned)
+          result = broadcastLanes(
+              e.builder(),
+              e.storedElement(
+                  yieldedFor(returned),
+                  c.stage().getResultIndex(
+                      cast<OpResult>(returned).getResultNumber(), point)),
+              access.width);
+        if (stores)
+          e.storeResults(c.stage(), point);
+        return result;
       });
 }
 
@@ -91,10 +96,17 @@ Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,
                 : emitConstant(e.builder(), e.builder().getBoolAttr(true));
 }
 
+/// The reductions of the stage that computes A, if one does.
+static SmallVector<ReduceOp> prologueOf(const Contraction &c) {
+  auto stage = stripViews(c.operand(Side::A)).getDefiningOp<StageOp>();
+  return stage ? SmallVector<ReduceOp>(stage.getOps<ReduceOp>())
+               : SmallVector<ReduceOp>();
+}
+
 /// Makes the reductions of a prologue known: the first ones are `totals`.
 static void defineTotals(ElementEmitter &e, const Contraction &c,
                          ValueRange totals) {
-  for (auto [reduce, total] : llvm::zip(c.fusion().getOps<ReduceOp>(), totals))
+  for (auto [reduce, total] : llvm::zip(prologueOf(c), totals))
     e.define(reduce, total);
 }
 
@@ -112,24 +124,24 @@ void addOperand(KernelWriter &writer, const Contraction &c, Side side,
   bool isA = side == Side::A;
   Value operand = c.operand(side);
   int64_t lanesK = access.axis == Axis::K ? access.width : 1;
-  int64_t lanesLine = access.width / lanesK;
+  int64_t lanesRow = access.width / lanesK;
   SmallVector<Hook::IndexParameter> parameters{
       {"b", c.batches()},
-      {isA ? "m" : "n", c.lines(side), lanesLine},
+      {isA ? "m" : "n", c.lines(side), lanesRow},
       {"k", c.depth(), lanesK}};
   addAccess(writer, isA ? "a" : "b", access);
 
   std::string name =
       (byAddress ? "address" : "load") + std::string(isA ? "A" : "B");
-  size_t sums = isA ? llvm::range_size(c.fusion().getOps<ReduceOp>()) : 0;
+  size_t reductions = isA ? prologueOf(c).size() : 0;
   writer.addHook(
-      {name, parameters, totalParameters(c, sums)},
+      {name, parameters, totalParameters(c, reductions)},
       [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange totals) {
         defineTotals(e, c, totals);
         if (byAddress)
           return emitAddress(
               e, resolveViews(operand, c.index(side, at[0], at[1], at[2])));
-        Index index = c.index(side, at[0], at[1] + e.lane(lanesLine),
+        Index index = c.index(side, at[0], at[1] + e.lane(lanesRow),
                               at[2] + e.lane(lanesK));
         return broadcastLanes(e.builder(), e.storedElement(operand, index),
                               access.width);
@@ -143,32 +155,9 @@ void addOperand(KernelWriter &writer, const Contraction &c, Side side,
                  });
 }
 
-/// Starts a kernel of one of these families.
-static Contraction begin(KernelWriter &writer, StringRef header) {
-  Contraction c = Contraction::of(writer.fusion().getAnchor(), 0);
-  writer.include(header);
-  addProblem(writer, c, writer.schedule()["tile_m"],
-             writer.schedule()["tile_n"]);
-  writer.addSize("depth", c.depth());
-  return c;
-}
-
-static CudaKernel finish(KernelWriter &writer, const Contraction &c,
-                         StringRef skeleton, Type tensorCoreType = {}) {
-  ScheduleAttr schedule = writer.schedule();
-  ContractionBlock block = ContractionBlock::of(c, schedule);
-  writer.addStatement(skeleton + "(op);");
-  return writer.finish(
-      {.grid = {c.tiles(schedule["tile_m"], schedule["tile_n"])},
-       .threads = block.threads,
-       .sharedBytes = block.sharedBytes,
-       .minBlocks = schedule["resident"],
-       .tensorCoreType = tensorCoreType});
-}
-
 void addPrologue(KernelWriter &writer, const Contraction &c, int64_t lanes) {
   int64_t count = 0;
-  for (ReduceOp reduce : c.fusion().getOps<ReduceOp>())
+  for (ReduceOp reduce : prologueOf(c))
     writer.addHook(
         {"term",
          {{"m", c.rows()}, {"k", c.depth(), lanes}},
@@ -182,26 +171,7 @@ void addPrologue(KernelWriter &writer, const Contraction &c, int64_t lanes) {
           return emitCombineLanes(e.builder(), ReduceKind::Sum,
                                   elementTypeOf(reduce), terms);
         });
-  addConstants(writer, "int", {{"rowSums", count}});
-}
-
-CudaKernel emitSkinny(KernelWriter &writer) {
-  Contraction c = begin(writer, "contraction_skinny.cuh");
-  addConstants(writer, "int", {{"threads", writer.schedule()["threads"]}});
-  ScheduleAttr schedule = writer.schedule();
-  addPrologue(writer, c, schedule["vector"]);
-  if (canReadLinesEarly(c, writer.target()) &&
-      schedule["vector"] == c.access(Side::B).width)
-    writer.addHook({"lineOfB", {{"b", c.batches()}, {"n", c.columns()}}},
-                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                     return emitAddress(
-                         e, resolveViews(c.operand(Side::B),
-                                         c.index(Side::B, at[0], at[1], 0)));
-                   });
-  for (Side side : {Side::A, Side::B})
-    addOperand(writer, c, side, {Axis::K, writer.schedule()["vector"]});
-  addEpilogue(writer, c, {Axis::N, 1});
-  return finish(writer, c, "contractSkinny");
+  addConstants(writer, "int", {{"reductions", count}});
 }
 
 } // namespace atlas

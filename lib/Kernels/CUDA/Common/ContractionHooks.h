@@ -7,8 +7,8 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
 #define ATLAS_LIB_KERNELS_CUDA_COMMON_CONTRACTIONHOOKS_H
 
+#include "lib/Analysis/Contraction.h"
 #include "lib/Codegen/CUDA/KernelWriter.h"
-#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
 
 namespace atlas {
 
@@ -32,15 +32,17 @@ mlir::Value emitIsInside(ElementEmitter &emitter, llvm::ArrayRef<Expr> index,
 void addOperand(KernelWriter &writer, const Contraction &contraction, Side side,
                 VectorAccess access, bool byAddress = false);
 
-/// Adds `term`, once for each reduction of the prologue, for vectors of
-/// `lanes`.
+/// Adds `term`, once for each reduction of the stage that computes A, for
+/// vectors of `lanes`.
 void addPrologue(KernelWriter &writer, const Contraction &contraction,
                  int64_t lanes);
 
-/// Adds `fetch` and `finish`. Unless `stores` is set, `finish` returns the
-/// fusion's one result.
+/// Adds `fetch` and `finish`. `finish` returns the elements of `returned`, one
+/// of the stage's results, if that is given, and `stores` those that the fusion
+/// yields.
 void addEpilogue(KernelWriter &writer, const Contraction &contraction,
-                 VectorAccess access, bool stores = true);
+                 VectorAccess access, mlir::Value returned = {},
+                 bool stores = true);
 
 } // namespace atlas
 

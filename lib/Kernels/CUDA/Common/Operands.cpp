@@ -1,8 +1,6 @@
 //===- Operands.cpp - What fusion may leave to an anchor's kernel ---------===//
 
 #include "lib/Kernels/CUDA/Common/Attention.h"
-#include "lib/Kernels/CUDA/QuantizedGemv/Schedule.h"
-#include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
 #include "lib/Kernels/FamilyRegistry.h"
 
 using namespace mlir;
@@ -10,23 +8,9 @@ using namespace mlir;
 namespace atlas {
 
 bool absorbsComputation(OpOperand &operand, const Device &target) {
-  if (widensInKernel(operand, target))
-    return true;
-  std::optional<Contraction> c = Contraction::of(operand.getOwner());
-  return c && !target.isCpu() && isa<MatmulOp>(c->op()) &&
-         operand.getOperandNumber() == 0 && c->isGemv();
-}
-
-bool readsPieces(OpOperand &operand, const Device &target) {
-  if (!target.hasWgmma || !isa<MatmulOp>(operand.getOwner()) ||
-      operand.getOperandNumber() != 0 ||
-      !operand.get().getDefiningOp<ConcatOp>() || !operand.get().hasOneUse())
-    return false;
-  std::optional<Contraction> c = Contraction::of(operand.getOwner());
-  if (!c || !suitsTensorCores(*c, target) || c->isGemv())
-    return false;
-  std::optional<CopyLayouts> layouts = CopyLayouts::of(*c);
-  return layouts && layouts->a.size() > 1;
+  return target.isCpu() && isa<MatmulOp, ConvOp>(operand.getOwner()) &&
+         operand.getOperandNumber() == 1 &&
+         stripViews(operand.get()).getDefiningOp<DequantizeOp>();
 }
 
 bool readsInPlace(OpOperand &operand, const Device &target) {

@@ -10,20 +10,20 @@ using namespace mlir;
 
 namespace atlas {
 
-// The stored axes are: tile, step, load, g, t, word, half, and the element in a
-// word, where the lane is 4g + t. This puts those of k before those of n.
+// The stored axes are: tile, k-tile, load, g, t, word, half, and the element in
+// a word, where the lane is 4g + t. This puts those of k before those of n.
 constexpr std::array<int64_t, 8> matrixOrder{1, 4, 2, 5, 7, 0, 6, 3};
 
 RankedTensorType PackedWeights::type() const {
-  return RankedTensorType::get(
-      {tiles(), steps(), loads(), 8, 4, 4 / loads(), 2, 4 / byteWidth(element)},
-      stored);
+  return RankedTensorType::get({tiles(), kTiles(), loads(), 8, 4, 4 / loads(),
+                                2, 4 / byteWidth(element)},
+                               stored);
 }
 
 int64_t PackedWeights::offsetOf(int64_t k, int64_t n) const {
   int64_t perWord = is16BitFloat(element) ? 2 : 1, words = 4 / loads();
   int64_t word = k / perWord;
-  int64_t load = (n / 16 * steps() + word / 16) * loads() + word % 4 / words;
+  int64_t load = (n / 16 * kTiles() + word / 16) * loads() + word % 4 / words;
   int64_t lane = n % 8 * 4 + word / 4 % 4;
   return (((load * 32 + lane) * words + word % words) * 2 + n / 8 % 2) *
              perWord +
@@ -41,7 +41,7 @@ std::pair<Expr, Expr> PackedWeights::weightAt(ArrayRef<Expr> index) const {
 }
 
 static Shape paddedShape(const PackedWeights &form) {
-  return {form.steps() * PackedWeights::stepBytes / byteWidth(form.element),
+  return {form.kTiles() * PackedWeights::kTileBytes / byteWidth(form.element),
           form.tiles() * PackedWeights::tileColumns};
 }
 
@@ -54,8 +54,13 @@ Value PackedWeights::unpack(TensorBuilder &b, Value packed) const {
              : b.mul(b.cast(matrix, element), b.scalar(element, factor));
 }
 
-std::optional<std::pair<PackedWeights, BlockArgument>>
-PackedWeights::match(Value rhs) {
+BlockArgument PackedWeights::sourceOf(Value rhs) {
+  while (Operation *op = rhs.getDefiningOp())
+    rhs = op->getOperand(0);
+  return cast<BlockArgument>(rhs);
+}
+
+std::optional<PackedWeights> PackedWeights::match(Value rhs) {
   if (rankOf(rhs) != 2)
     return std::nullopt;
   PackedWeights form{shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
@@ -83,7 +88,7 @@ PackedWeights::match(Value rhs) {
   auto packed = dyn_cast<BlockArgument>(transpose.getInput());
   if (!packed || packed.getType() != form.type())
     return std::nullopt;
-  return std::pair(form, packed);
+  return form;
 }
 
 } // namespace atlas

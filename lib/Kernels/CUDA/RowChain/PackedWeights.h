@@ -3,7 +3,7 @@
 // A [K, N] matrix is padded with zeros to whole pieces of 16 columns by 64
 // bytes of k. A piece is stored as a warp holds it: one or two loads of 16
 // bytes a lane, whose words are in the order that `mma` takes them. In the
-// chain's body, views turn that back into the matrix.
+// stage's body, views turn that back into the matrix.
 //
 // TF32 keeps as many digits as f16 does. So weights for TF32 products are
 // stored in f16, times a power of two, wherever that loses nothing more.
@@ -20,7 +20,7 @@
 namespace atlas {
 
 struct PackedWeights {
-  static constexpr int64_t tileColumns = 16, stepBytes = 64;
+  static constexpr int64_t tileColumns = 16, kTileBytes = 64;
 
   int64_t depth = 0, columns = 0;
   /// The type that is multiplied, and that which is stored.
@@ -28,14 +28,14 @@ struct PackedWeights {
   /// What the stored values are multiplied by.
   double factor = 1;
 
-  /// The form of a product's right operand and the argument behind it, if it is
-  /// what unpack() builds.
-  static std::optional<std::pair<PackedWeights, mlir::BlockArgument>>
-  match(mlir::Value rhs);
+  /// The form of a matmul's right operand, if it is what unpack() builds from
+  /// an argument; and then that argument.
+  static std::optional<PackedWeights> match(mlir::Value rhs);
+  static mlir::BlockArgument sourceOf(mlir::Value rhs);
 
   int64_t tiles() const { return llvm::divideCeilSigned(columns, tileColumns); }
-  int64_t steps() const {
-    return llvm::divideCeilSigned(depth * byteWidth(element), stepBytes);
+  int64_t kTiles() const {
+    return llvm::divideCeilSigned(depth * byteWidth(element), kTileBytes);
   }
   /// A lane's loads for one piece.
   int64_t loads() const { return stored == element ? 2 : 1; }

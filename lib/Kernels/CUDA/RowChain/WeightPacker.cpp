@@ -95,7 +95,7 @@ static void recordOrigin(ElementsAttr packed, const PackedWeights &form,
   Origins::record(packed, trace, rearrangement);
 }
 
-bool WeightPacker::canPack(MatmulOp product) {
+bool canPackWeights(MatmulOp product) {
   Type element = elementTypeOf(product.getRhs());
   ConstantOp constant = findSource(product).constant;
   // A listing leaves out the data of its resources.
@@ -103,15 +103,27 @@ bool WeightPacker::canPack(MatmulOp product) {
          !ConstantData(constant).bytes().empty();
 }
 
-bool WeightPacker::roundsToTF32(MatmulOp product) const {
-  return product.getTf32() && target.hasTf32Mma;
+static bool roundsToTF32(MatmulOp product, const Device &device) {
+  return product.getTf32() && device.hasTf32Mma;
 }
 
-PackedWeights WeightPacker::findForm(MatmulOp product) {
+static WeightsKey keyOf(MatmulOp product, const Device &device) {
+  Source source = findSource(product);
+  return {source.constant.getValue(),
+          product.getRhs().getType(),
+          source.origin,
+          source.depthStride,
+          source.columnStride,
+          roundsToTF32(product, device)};
+}
+
+/// TF32 weights are raised by 2 to the `preferredShift` if that serves.
+static PackedWeights findForm(MatmulOp product, const Device &device,
+                              int preferredShift) {
   Value rhs = product.getRhs();
   PackedWeights form{shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
                      elementTypeOf(rhs), elementTypeOf(rhs)};
-  if (!roundsToTF32(product))
+  if (!roundsToTF32(product, device))
     return form;
 
   int least = infiniteExponent, most = 0;
@@ -121,27 +133,31 @@ PackedWeights WeightPacker::findForm(MatmulOp product) {
       most = std::max(most, exponentOf(bits));
     }
   });
-  // The sums are scaled too, so weights are only raised, and only so far.
-  constexpr int largestShift = 24;
+  // The accumulators are scaled too, so weights are only raised, and only so
+  // far.
+  constexpr int maxShift = 24;
   int shift = std::max(minHalfExponent - least, 0);
-  // The shift is part of a kernel's code. Among hundreds of layers, one that
-  // has served before spares most of their kernels.
-  constexpr size_t manyPackings = 128;
-  if (packings.size() > manyPackings && most + usualShift <= maxHalfExponent)
-    shift = std::max(shift, usualShift);
-  if (shift <= largestShift && most + shift <= maxHalfExponent) {
-    usualShift = std::max(usualShift, shift);
+  if (most + preferredShift <= maxHalfExponent)
+    shift = std::max(shift, preferredShift);
+  if (shift <= maxShift && most + shift <= maxHalfExponent) {
     form.stored = Float16Type::get(product.getContext());
     form.factor = std::ldexp(1.0, -shift);
   }
   return form;
 }
 
-ElementsAttr WeightPacker::rearrange(MatmulOp product,
-                                     const PackedWeights &form) const {
+PackedWeights WeightForms::formOf(MatmulOp product, const Device &device) {
+  std::scoped_lock lock(mutex);
+  auto [entry, isNew] = forms.try_emplace(keyOf(product, device));
+  if (isNew)
+    entry->second = findForm(product, device, 0);
+  return entry->second;
+}
+
+static ElementsAttr rearrange(MatmulOp product, const PackedWeights &form,
+                              bool rounds) {
   int64_t width = byteWidth(form.stored);
   int shift = -std::ilogb(form.factor);
-  bool rounds = roundsToTF32(product);
   std::vector<char> bytes(form.type().getNumElements() * width);
   forEachWeight(product, form, [&](int64_t k, int64_t n, uint32_t bits) {
     if (rounds)
@@ -159,26 +175,53 @@ ElementsAttr WeightPacker::rearrange(MatmulOp product,
   return packed;
 }
 
-auto WeightPacker::packingOf(MatmulOp product) -> Packing & {
-  Source source = findSource(product);
-  auto [entry, isNew] = packings.try_emplace(
-      {source.constant.getValue(), product.getRhs().getType(), source.origin,
-       source.depthStride, source.columnStride, roundsToTF32(product)});
-  if (isNew)
-    entry->second.form = findForm(product);
+auto WeightPacker::packingOf(MatmulOp product) -> const Packing & {
+  auto [entry, isNew] = packings.try_emplace(keyOf(product, device));
+  if (isNew) {
+    // The shift is part of a kernel's code. Among hundreds of layers, one that
+    // has served before spares most of their kernels.
+    constexpr size_t manyPackings = 128;
+    PackedWeights form = findForm(
+        product, device, packings.size() > manyPackings ? usualShift : 0);
+    usualShift = std::max(usualShift, -std::ilogb(form.factor));
+    entry->second = {form,
+                     rearrange(product, form, roundsToTF32(product, device))};
+  }
   return entry->second;
 }
 
-PackedWeights WeightPacker::chooseForm(MatmulOp product) {
-  return packingOf(product).form;
+/// Erases the views of `rhs` that nothing reads any more, and likewise the
+/// fusion's input behind them.
+static void eraseUnusedWeights(FusionOp fusion, Value rhs) {
+  while (rhs.use_empty() && rhs.getDefiningOp()) {
+    Operation *view = rhs.getDefiningOp();
+    rhs = view->getOperand(0);
+    view->erase();
+  }
+  if (!rhs.use_empty())
+    return;
+  unsigned position = cast<BlockArgument>(rhs).getArgNumber();
+  fusion.getBody()->eraseArgument(position);
+  fusion.getInputsMutable().erase(position);
 }
 
-Value WeightPacker::pack(OpBuilder &builder, MatmulOp product) {
-  Packing &packing = packingOf(product);
-  if (!packing.elements)
-    packing.elements = rearrange(product, packing.form);
-  return ConstantOp::create(builder, findSource(product).constant.getLoc(),
-                            packing.form.type(), packing.elements);
+void WeightPacker::pack(FusionOp fusion) {
+  for (Stage stage : stagesOf(fusion))
+    for (MatmulOp product : stage.getOps<MatmulOp>()) {
+      Value plain = product.getRhs();
+      if (PackedWeights::match(plain))
+        continue;
+      const auto &[form, elements] = packingOf(product);
+      OpBuilder outside(fusion);
+      fusion.getInputsMutable().append(
+          ConstantOp::create(outside, findSource(product).constant.getLoc(),
+                             form.type(), elements)
+              .getResult());
+      TensorBuilder b(product);
+      product.getRhsMutable().set(form.unpack(
+          b, fusion.getBody()->addArgument(form.type(), product.getLoc())));
+      eraseUnusedWeights(fusion, plain);
+    }
 }
 
 } // namespace atlas

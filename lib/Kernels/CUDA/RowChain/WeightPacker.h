@@ -6,41 +6,47 @@
 #include "lib/Device/Device.h"
 #include "lib/Kernels/CUDA/RowChain/PackedWeights.h"
 
+#include <mutex>
+
 namespace atlas {
 
-/// Takes the products of fusions, whose weights it finds among their inputs.
+/// Whether a matmul's weights are a strided matrix of floats in a constant.
+bool canPackWeights(MatmulOp product);
+
+/// Matmuls that read one constant alike have the same key, as the iterations of
+/// an unrolled loop do: its elements, the matrix's type, its origin and strides
+/// there, and whether it is rounded to TF32.
+using WeightsKey = std::tuple<mlir::Attribute, mlir::Type, int64_t, int64_t,
+                              int64_t, unsigned>;
+
+/// Tells what form weights will have, up to their factor. That takes a pass
+/// over them, so it remembers the answers.
+class WeightForms {
+public:
+  PackedWeights formOf(MatmulOp product, const Device &device);
+
+private:
+  std::mutex mutex;
+  llvm::DenseMap<WeightsKey, PackedWeights> forms;
+};
+
 class WeightPacker {
 public:
-  explicit WeightPacker(const Device &target) : target(target) {}
+  explicit WeightPacker(const Device &device) : device(device) {}
 
-  /// Whether the weights are a strided matrix of floats in a constant.
-  static bool canPack(MatmulOp product);
-
-  PackedWeights chooseForm(MatmulOp product);
-  /// Builds the constant of that form.
-  mlir::Value pack(mlir::OpBuilder &builder, MatmulOp product);
+  /// Gives each matmul of `fusion` packed weights, unless it has them.
+  void pack(FusionOp fusion);
 
 private:
   struct Packing {
     PackedWeights form;
-    /// Null until a chain needs them.
     mlir::ElementsAttr elements;
   };
 
-  Packing &packingOf(MatmulOp product);
-  PackedWeights findForm(MatmulOp product);
-  mlir::ElementsAttr rearrange(MatmulOp product,
-                               const PackedWeights &form) const;
-  bool roundsToTF32(MatmulOp product) const;
+  const Packing &packingOf(MatmulOp product);
 
-  const Device &target;
-  /// Products that read one constant alike share a packing, as the steps of an
-  /// unrolled loop do. The key is its elements, the matrix's type, its origin
-  /// and strides there, and whether it is rounded.
-  llvm::DenseMap<std::tuple<mlir::Attribute, mlir::Type, int64_t, int64_t,
-                            int64_t, unsigned>,
-                 Packing>
-      packings;
+  const Device &device;
+  llvm::DenseMap<WeightsKey, Packing> packings;
   /// The largest power of two that weights have been scaled by.
   int usualShift = 0;
 };

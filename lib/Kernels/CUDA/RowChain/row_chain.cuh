@@ -1,15 +1,15 @@
 // The parts of a kernel that takes a few rows through several small layers.
 //
-// A stage's rows are held in shared memory for the later ones. A product's
+// A step's rows are held in shared memory for the later ones. A product's
 // weights are held in registers, all of them from the kernel's start, so that
-// no stage waits for global memory.
+// no step waits for global memory.
 #pragma once
 
 #include "reduce.cuh"
 
 namespace atlas {
 
-/// A stage's rows. Its threads put() their elements, and then all wait().
+/// A step's rows. Its threads put() their elements, and then all wait().
 template <typename T, int RowCount, int ColumnCount, int Pitch, int Offset>
 struct HeldRows {
   using Element = T;
@@ -23,11 +23,11 @@ struct HeldRows {
     return data() + row * Pitch + column;
   }
 
-  /// Products read whole steps of 64 bytes, so those end in zeros. The first
-  /// stage's wait() publishes them.
+  /// Products read whole k-tiles of 64 bytes, so those end in zeros. The first
+  /// step's wait() publishes them.
   static ATLAS_DEVICE void prepare() {
-    constexpr int Step = 64 / sizeof(T);
-    constexpr int Padding = ceilDiv(Columns, Step) * Step - Columns;
+    constexpr int KTile = 64 / sizeof(T);
+    constexpr int Padding = ceilDiv(Columns, KTile) * KTile - Columns;
     if constexpr (Padding > 0)
       for (int i = threadIdx.x; i < Rows * Padding; i += blockDim.x)
         *at(i / Padding, Columns + i % Padding) = T{};
@@ -43,11 +43,11 @@ struct HeldRows {
 
 /// A block's share of a product's weights: Shape::BlockColumns of its Columns.
 ///
-/// The warps form a grid, ColumnWarps by DepthWarps. Each has Tiles of 16
-/// columns by Steps of 64 bytes of the operand's row. Of each such piece, lane
+/// The warps form a grid, ColumnWarps by KWarps. Each has Tiles of 16
+/// columns by KTiles of 64 bytes of the operand's row. Of each such piece, lane
 /// 4g + t has the t-th quarter of the columns g and g + 8, a word of each in
 /// turn. They are stored in that order, as Weights that lack the Factor. The
-/// depth warps' sums meet in shared memory.
+/// k-warps' partial sums meet in shared memory.
 template <typename Shape>
 class RowProduct {
 protected:
@@ -56,9 +56,9 @@ protected:
   using Weight = typename Shape::Weight;
   using Words = Vec<u32, 4>;
   static constexpr int Rows = Operand::Rows, Depth = Operand::Columns;
-  static constexpr int Tiles = Shape::Tiles, Steps = Shape::Steps;
-  static constexpr int Chunk = 16 / sizeof(T), Step = 4 * Chunk;
-  static constexpr int AllSteps = ceilDiv(Depth, Step);
+  static constexpr int Tiles = Shape::Tiles, KTiles = Shape::KTiles;
+  static constexpr int Chunk = 16 / sizeof(T), KTile = 4 * Chunk;
+  static constexpr int AllKTiles = ceilDiv(Depth, KTile);
   static constexpr int Loads = 2 * sizeof(Weight) / sizeof(T);
 
 public:
@@ -66,16 +66,17 @@ public:
     if (!isActive())
       return;
 #pragma unroll
-    for (int i = 0; i < Tiles * Steps * Loads; ++i) {
-      int tile = i / Loads / Steps, step = i / Loads % Steps;
+    for (int i = 0; i < Tiles * KTiles * Loads; ++i) {
+      int tile = i / Loads / KTiles, kTile = i / Loads % KTiles;
       int piece = min((rank * Shape::BlockColumns + column(tile)) / 16,
                       (Shape::Columns - 1) / 16) *
-                      AllSteps +
-                  depthWarp() * Steps + step;
+                      AllKTiles +
+                  kWarp() * KTiles + kTile;
       const u32 *words = reinterpret_cast<const u32 *>(packed) +
                          (piece * Loads + i % Loads) * 128 +
                          threadIdx.x % 32 * 4;
-      weights[tile][step][i % Loads] = exists(step) ? load<4>(words) : Words{};
+      weights[tile][kTile][i % Loads] =
+          exists(kTile) ? load<4>(words) : Words{};
     }
   }
 
@@ -83,8 +84,8 @@ public:
   ATLAS_DEVICE void pin() {
 #if __CUDA_ARCH__ >= 750
 #pragma unroll
-    for (int i = 0; i < Tiles * Steps * Loads; ++i) {
-      Words &words = weights[i / Loads / Steps][i / Loads % Steps][i % Loads];
+    for (int i = 0; i < Tiles * KTiles * Loads; ++i) {
+      Words &words = weights[i / Loads / KTiles][i / Loads % KTiles][i % Loads];
       asm volatile(""
                    : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]),
                      "+r"(words[3])
@@ -100,19 +101,17 @@ public:
   static ATLAS_DEVICE auto sum(int row, int column) {
     Vec<float, N> total = load<N>(part(0, row, column));
 #pragma unroll
-    for (int warp = 1; warp < Shape::DepthWarps; ++warp)
+    for (int warp = 1; warp < Shape::KWarps; ++warp)
       total = total + load<N>(part(warp, row, column));
     return fromVec(total * Shape::Factor);
   }
 
 protected:
-  static ATLAS_DEVICE int depthWarp() {
+  static ATLAS_DEVICE int kWarp() {
     return threadIdx.x / 32 / Shape::ColumnWarps;
   }
 
-  static ATLAS_DEVICE bool isActive() {
-    return depthWarp() < Shape::DepthWarps;
-  }
+  static ATLAS_DEVICE bool isActive() { return kWarp() < Shape::KWarps; }
 
   /// This lane's first column in a tile.
   static ATLAS_DEVICE int column(int tile) {
@@ -120,24 +119,24 @@ protected:
            threadIdx.x % 32 / 4;
   }
 
-  static ATLAS_DEVICE bool exists(int step) {
-    return (Shape::DepthWarps - 1) * Steps + step < AllSteps ||
-           depthWarp() * Steps + step < AllSteps;
+  static ATLAS_DEVICE bool exists(int kTile) {
+    return (Shape::KWarps - 1) * KTiles + kTile < AllKTiles ||
+           kWarp() * KTiles + kTile < AllKTiles;
   }
 
   /// The part of an operand's row that goes with this lane's weights.
-  static ATLAS_DEVICE Words operand(int row, int step) {
-    int k = (depthWarp() * Steps + step) * Step + threadIdx.x % 4 * Chunk;
-    return exists(step) ? bitCast<Words>(load<Chunk>(Operand::at(row, k)))
-                        : Words{};
+  static ATLAS_DEVICE Words operand(int row, int kTile) {
+    int k = (kWarp() * KTiles + kTile) * KTile + threadIdx.x % 4 * Chunk;
+    return exists(kTile) ? bitCast<Words>(load<Chunk>(Operand::at(row, k)))
+                         : Words{};
   }
 
   /// The first or the second half of this lane's weights of a piece, as Ts.
-  ATLAS_DEVICE Words fragment(int tile, int step, int half) const {
+  ATLAS_DEVICE Words fragment(int tile, int kTile, int half) const {
     if constexpr (Loads == 2) {
-      return weights[tile][step][half];
+      return weights[tile][kTile][half];
     } else {
-      const Words &words = weights[tile][step][0];
+      const Words &words = weights[tile][kTile][0];
       Vec<u32, 2> pair{words[2 * half], words[2 * half + 1]};
       return bitCast<Words>(convert<T>(bitCast<Vec<Weight, 4>>(pair)));
     }
@@ -150,7 +149,7 @@ protected:
   }
 
 private:
-  Words weights[Tiles][Steps][Loads];
+  Words weights[Tiles][KTiles][Loads];
 };
 
 /// The product in plain fp32 arithmetic.
@@ -172,31 +171,31 @@ public:
   }
 
 private:
-  static ATLAS_DEVICE auto widened(typename Base::Words words) {
+  static ATLAS_DEVICE auto upcast(typename Base::Words words) {
     return convert<float>(bitCast<Vec<typename Base::T, Base::Chunk>>(words));
   }
 
   ATLAS_DEVICE void multiplyRow(int row) const {
-    float sums[2 * Base::Tiles] = {};
+    float acc[2 * Base::Tiles] = {};
 #pragma unroll
-    for (int step = 0; step < Base::Steps; ++step) {
-      auto x = widened(Base::operand(row, step));
+    for (int kTile = 0; kTile < Base::KTiles; ++kTile) {
+      auto x = upcast(Base::operand(row, kTile));
 #pragma unroll
       for (int i = 0; i < 2 * Base::Tiles; ++i) {
-        auto w = widened(this->fragment(i / 2, step, i % 2));
+        auto w = upcast(this->fragment(i / 2, kTile, i % 2));
 #pragma unroll
         for (int j = 0; j < Base::Chunk; ++j) {
           int word = j / PerWord,
               k = (i % 2 * 2 + word / 2) * PerWord + j % PerWord;
-          sums[i / 2 * 2 + word % 2] += w[j] * x[k];
+          acc[i / 2 * 2 + word % 2] += w[j] * x[k];
         }
       }
     }
 #pragma unroll
     for (int i = 0; i < 2 * Base::Tiles; ++i) {
-      float total = reduceLanes<Sum, 1, 4>(sums[i]);
+      float total = reduceLanes<Sum, 1, 4>(acc[i]);
       if (threadIdx.x % 4 == 0)
-        *Base::part(Base::depthWarp(), row, Base::column(i / 2) + i % 2 * 8) =
+        *Base::part(Base::kWarp(), row, Base::column(i / 2) + i % 2 * 8) =
             total;
     }
   }

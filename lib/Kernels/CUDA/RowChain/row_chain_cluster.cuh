@@ -1,4 +1,4 @@
-// A chain's stage whose columns are shared out among the blocks of a cluster.
+// A chain's step whose columns are split among the blocks of a cluster.
 #pragma once
 
 #include "hopper.cuh"
@@ -7,8 +7,8 @@
 namespace atlas {
 
 /// HeldRows that every block writes a part of. A row goes to all the blocks, or
-/// else to its owner. The stage's barrier counts the bytes that a block gets.
-template <typename Held, int Cluster, bool ToAll, int Stage>
+/// else to its owner. The step's barrier counts the bytes that a block gets.
+template <typename Held, int Cluster, bool ToAll, int Step>
 struct ExchangedRows : Held {
   static ATLAS_DEVICE void prepare() {
     Held::prepare();
@@ -36,11 +36,11 @@ struct ExchangedRows : Held {
 
 private:
   static ATLAS_DEVICE Barrier arrivals() {
-    return Barrier{sharedAddress(sharedMemory())}[Stage];
+    return Barrier{sharedAddress(sharedMemory())}[Step];
   }
 };
 
-/// Follows every stage's prepare(). waitForCluster() precedes the first put().
+/// Follows every step's prepare(). waitForCluster() precedes the first put().
 ATLAS_DEVICE void announceBarriers() {
   publishBarriers();
   arriveCluster<true>();

@@ -1,6 +1,6 @@
 // A chain's product on tensor cores. It is computed transposed, with the
 // weights as `mma`'s A, so that eight rows fill an instruction. The order of k
-// within a step is whichever both operands' 16-byte loads give.
+// within a k-tile is whichever both operands' 16-byte loads give.
 #pragma once
 
 #include "mma.cuh"
@@ -25,18 +25,17 @@ public:
 
   ATLAS_DEVICE void multiply() const {
     if (Base::isActive()) {
-      float sums[Base::Tiles][Groups][4] = {};
+      float acc[Base::Tiles][Groups][4] = {};
 #pragma unroll
-      for (int step = 0; step < Base::Steps; ++step)
-        multiplyStep(sums, step);
+      for (int kTile = 0; kTile < Base::KTiles; ++kTile)
+        multiplyKTile(acc, kTile);
 #pragma unroll
       for (int i = 0; i < Base::Tiles * Groups * 4; ++i) {
         int tile = i / 4 / Groups, group = i / 4 % Groups;
         int row = 8 * group + threadIdx.x % 4 * 2 + i % 2;
         if (Base::Rows % 8 == 0 || row < Base::Rows)
-          *Base::part(Base::depthWarp(), row,
-                      Base::column(tile) + i / 2 % 2 * 8) =
-              sums[tile][group][i % 4];
+          *Base::part(Base::kWarp(), row, Base::column(tile) + i / 2 % 2 * 8) =
+              acc[tile][group][i % 4];
       }
     }
     __syncthreads();
@@ -52,16 +51,16 @@ private:
     return words;
   }
 
-  ATLAS_DEVICE void multiplyStep(float (&sums)[Base::Tiles][Groups][4],
-                                 int step) const {
+  ATLAS_DEVICE void multiplyKTile(float (&acc)[Base::Tiles][Groups][4],
+                                  int kTile) const {
 #pragma unroll
     for (int group = 0; group < Groups; ++group) {
       int row = (8 * group + threadIdx.x % 32 / 4) % Base::Rows;
-      Words x = rounded(Base::operand(row, step));
+      Words x = rounded(Base::operand(row, kTile));
 #pragma unroll
       for (int i = 0; i < 2 * Base::Tiles; ++i) {
         int tile = i % Base::Tiles, half = i / Base::Tiles;
-        mma<T>(sums[tile][group], this->fragment(tile, step, half), x[2 * half],
+        mma<T>(acc[tile][group], this->fragment(tile, kTile, half), x[2 * half],
                x[2 * half + 1]);
       }
     }

@@ -1,7 +1,7 @@
-//===- Cost.cpp - How long a "wgmma" kernel takes -------------------------===//
+//===- Cost.cpp - How long a wgmma kernel takes ---------------------------===//
 //
-// A tile takes some steps and an epilogue, and a launch takes as long as its
-// busiest block. The constants are fitted to measurements on an H100.
+// A tile takes some steps of the main loop and an epilogue, and a launch takes
+// as long as its busiest SM. The counts of cycles are fitted to an H100.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,6 +9,7 @@
 
 #include "lib/Analysis/Cost.h"
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/StageGraph.h"
 
 #include <cmath>
 
@@ -16,153 +17,181 @@ using namespace mlir;
 
 namespace atlas {
 
-WgmmaWork WgmmaWork::of(const CopyLayouts &layouts) {
-  const Contraction &c = layouts.contraction;
-  FusionOp fusion = c.fusion();
-  WgmmaWork work{c.batches().upperBound(), c.rows().upperBound(),
-                 c.columns().upperBound(), layouts.steps().upperBound(),
-                 trafficBytes(fusion).upperBound()};
-  const SourceOfA &a = layouts.a.back();
-  work.readsPixels = a.pixels.has_value();
+void WgmmaWork::addEpilogue(Stage stage, const Contraction &c) {
+  trafficBytes += atlas::trafficBytes(stage).hint();
+  for (Operation &op : stage.getBody()->without_terminator()) {
+    if (isa<GatherOp>(op) && elementCount(op.getResult(0)).hint() > columns)
+      ++sideBytes; // Neighbours share much of what they gather.
+    // Work on a row's statistics is spread over its columns.
+    if (reductions == 0 || isa<ReduceOp>(op) ||
+        elementCount(op.getResult(0)) == product(stage.getDomain()))
+      epilogueCost += elementCost(&op);
+  }
+  for (const Access &read : pointwiseReads(stage))
+    if (isa<BlockArgument>(read.tensor) &&
+        elementCount(read.tensor).hint() > std::max(rows, columns * c.groups()))
+      sideBytes += byteWidth(elementTypeOf(read.tensor));
+}
+
+WgmmaWork WgmmaWork::of(const TmaOperands &operands) {
+  const Contraction &c = operands.contraction;
+  WgmmaWork work;
+  work.batches = c.batches().hint();
+  work.rows = c.rows().hint();
+  work.columns = c.columns().hint();
+  work.steps = operands.steps().hint();
+  const SourceOfA &a = operands.a.back();
+  work.isIm2col = a.pixels.has_value();
   Expr pitch = a.pixels ? a.pixels->strides[0] : a.matrix->pitch;
   work.straddles = !(pitch * c.elementBytes()).isMultipleOf(wgmmaStepBytes);
-
-  for (Operation &op : fusion.getBody()->without_terminator()) {
-    work.epilogueCost += elementCost(&op);
-    if (isa<GatherOp>(op) &&
-        elementCount(op.getResult(0)).upperBound() > work.columns)
-      ++work.sideBytes; // Neighbours share much of what they gather.
-  }
-  for (const Access &read : pointwiseReads(fusion))
-    if (elementCount(read.tensor).upperBound() >
-        std::max(work.rows, work.columns * c.groups()))
-      work.sideBytes += byteWidth(elementTypeOf(read.tensor));
+  work.addEpilogue(c.stage(), c);
   return work;
 }
 
-int64_t WgmmaWork::tiles(const WgmmaConfig &config) const {
-  if (config.triangle)
-    return batches * config.tilesInTriangle(rows);
-  return batches * config.multicast *
-         llvm::divideCeilSigned(rows, config.tileM * config.multicast) *
-         llvm::divideCeilSigned(columns, config.tileN);
+void WgmmaWork::addRowEpilogue(Stage stage, const Contraction &c) {
+  reductions = int64_t(llvm::range_size(stage.getOps<ReduceOp>()));
+  addEpilogue(stage, c);
+  StageGraph graph(c.fusion());
+  stores = 0;
+  for (Stage part : {c.stage(), stage})
+    for (Value result : part->getResults())
+      stores += graph.stores(result) &&
+                elementCount(result) == product(stage.getDomain());
 }
 
-int64_t usableMultiprocessors(const WgmmaConfig &config, const Device &target) {
-  return config.splits > 2 ? target.multiprocessors * 10 / 11
-                           : target.multiprocessors;
+int64_t WgmmaWork::tiles(const WgmmaSchedule &schedule) const {
+  if (schedule.triangle)
+    return batches * schedule.tilesInTriangle(rows);
+  return batches * schedule.multicast *
+         llvm::divideCeilSigned(rows, schedule.tileM * schedule.multicast) *
+         llvm::divideCeilSigned(columns, schedule.tileN);
 }
 
 /// The time of things that overlap, but not perfectly if they are about equal.
-static double overlapped(std::initializer_list<double> times) {
-  constexpr double power = 8;
+/// The lower the power, the less they overlap.
+static double overlapped(std::initializer_list<double> times,
+                         double power = 8) {
   double sum = 0;
   for (double time : times)
     sum += std::pow(time, power);
   return std::pow(sum, 1 / power);
 }
 
-/// `share` is the fraction of the multiprocessors that are at work.
-static double stepTime(const WgmmaJob &job, double share, bool ringTurns) {
-  // In a microsecond. The clock falls when all the tensor cores are busy.
-  constexpr double cycles = 1850, cyclesAtFullPower = 1580;
-  // Lines of 128 bytes, for each multiprocessor. L2 is faster where several
-  // ask for the same line.
-  constexpr double pixels = 500, straddling = 340, distinctLines = 370,
-                   lines = 780, multicastLines = 615;
-  constexpr double loadLatency = 0.7, pixelBox = 0.04;
-  const auto &[work, config] = job;
-  auto m = double(config.tileM), n = double(config.tileN);
-  auto loadedM = double(std::min(work.rows, config.tileM));
-  auto loadedN = double(std::min(work.columns, config.tileN));
+/// `share` is the fraction of the SMs that are at work. `reusesStages` says
+/// whether the pipeline's stages are filled more than once.
+static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
+  // The clock falls to this fraction when all the tensor cores are busy.
+  constexpr double clockAtFullPower = 0.85405;
+  // For each operand row of 128 bytes that an SM loads. L2 is faster where
+  // several SMs ask for the same row.
+  constexpr double im2colCycles = 3.7, straddlingCycles = 5.4412,
+                   distinctRowCycles = 5, sharedRowCycles = 2.3718,
+                   multicastCycles = 3.0081;
+  constexpr double loadLatencyCycles = 1295, im2colBoxCycles = 74;
+  const auto &[work, schedule] = job;
+  auto m = double(schedule.tileM), n = double(schedule.tileN);
+  auto loadedM = double(std::min(work.rows, schedule.tileM));
+  auto loadedN = double(std::min(work.columns, schedule.tileN));
 
-  double clock = std::min(cycles, cyclesAtFullPower / std::sqrt(share));
-  double products = m * n / 32 / clock * (config.multicast > 1 ? 0.98 : 1);
-  // Shared memory moves a line in a cycle. Every 64 rows read all of B.
-  double shared = (m + m / 64 * n + loadedM + loadedN) / cycles;
+  double clock = std::min(1.0, clockAtFullPower / std::sqrt(share));
+  double products = m * n / 32 / clock * (schedule.multicast > 1 ? 0.98 : 1);
+  // Shared memory moves 128 bytes in a cycle. Every 64 rows read all of B.
+  double shared = m + m / 64 * n + loadedM + loadedN;
   double l2 =
       share *
-      std::max((loadedM + loadedN / double(config.multicast)) / lines,
-               work.columns > config.tileN ? 0 : loadedM / distinctLines);
+      std::max((loadedM + loadedN / double(schedule.multicast)) *
+                   sharedRowCycles,
+               work.columns > schedule.tileN ? 0 : loadedM * distinctRowCycles);
   // Multicast delivers B more slowly than 64 rows can use it.
   double multicast =
-      config.multicast > 1 && config.tileM == 64 ? n / multicastLines : 0;
-  return overlapped({products, shared, l2, multicast,
-                     work.readsPixels ? pixelBox + loadedM / pixels : 0,
-                     work.straddles ? loadedM / straddling : 0,
-                     ringTurns ? loadLatency / double(config.stages - 1) : 0});
+      schedule.multicast > 1 && schedule.tileM == 64 ? n * multicastCycles : 0;
+  return overlapped(
+      {products, shared, l2, multicast,
+       work.isIm2col ? im2colBoxCycles + loadedM * im2colCycles : 0,
+       work.straddles ? loadedM * straddlingCycles : 0,
+       reusesStages ? loadLatencyCycles / double(schedule.stages - 1) : 0});
 }
 
-static double epilogueTime(const WgmmaJob &job) {
-  const auto &[work, config] = job;
-  // In nanoseconds for each sum.
+static double epilogueCycles(const WgmmaJob &job) {
+  const auto &[work, schedule] = job;
+  bool isStaged = schedule.stagingBuffers > 0;
+  // These two are for each accumulator.
   double computing =
-      0.0035 * double(work.epilogueCost) +
-      (config.vector == 8 ? 0.02 : 0.045) * double(work.sideBytes);
-  double storing = config.triangle ? 0.04 : 0.02;
-  if (config.slabs > 0)
-    computing *= config.teams > 1 ? 1.6 : 1.1;
+      0.006475 * double(work.epilogueCost) +
+      (schedule.permutesN() ? 0.037 : 0.08325) * double(work.sideBytes);
+  double storing = schedule.triangle ? 0.074 : 0.037;
+  if (isStaged)
+    computing *= schedule.pingPong ? 1.6 : 1.1;
   else
-    storing = config.vector == 8 ? 0.038 : 0.14;
-  auto sums = double(config.tileM * config.ownedColumns());
-  double time =
-      (config.slabs > 0 ? 0.4 : 0.1) +
-      (computing + storing) * (config.groups == 1 ? 1.4 : 1) * sums / 1000;
-  if (config.splits == 1)
-    return time;
-  constexpr double exchangeLatency = 0.45, sumsExchanged = 6500;
-  return time + exchangeLatency +
-         sums * double(config.splits - 1) / sumsExchanged;
+    storing = (schedule.permutesN() ? 0.0703 : 0.259) * double(work.stores);
+  // A reduction's shuffles, and the arithmetic on its total, form one chain.
+  constexpr double reductionCycles = 150;
+  auto accumulators =
+      double(schedule.tileM *
+             (work.reductions ? work.columns : schedule.ownedColumns()));
+  double cycles = (isStaged ? 740 : 185) +
+                  reductionCycles * double(work.reductions) +
+                  (computing + storing) * (schedule.warpGroups == 1 ? 1.4 : 1) *
+                      accumulators;
+  if (schedule.splitK == 1)
+    return cycles;
+  constexpr double exchangeLatencyCycles = 832.5, exchangedPerCycle = 3.5135;
+  return cycles + exchangeLatencyCycles +
+         accumulators * double(schedule.splitK - 1) / exchangedPerCycle;
 }
 
-/// What a launch takes beyond its tiles.
-static double overhead(const WgmmaConfig &block, double share) {
-  // The next kernel starts early, and loads its weights, only where this one
-  // leaves a multiprocessor free. Two blocks that may share one often do, even
-  // if another is idle.
-  return 1.1 + 0.5 * share + (block.multicast > 1 ? 0.6 : 0) +
-         (block.resident > 1 ? 0.5 : 0);
+/// What a kernel takes beyond its launch and its tiles.
+static double overheadCycles(const WgmmaSchedule &block, double share) {
+  // The next kernel's dependent launch loads its weights early only where this
+  // one leaves an SM free. Two blocks that may share an SM often do, even if
+  // another is idle.
+  return 647.5 + 925 * share + (block.multicast > 1 ? 1110 : 0) +
+         (block.blocksPerSm > 1 ? 925 : 0);
 }
 
-double estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &target) {
-  const WgmmaConfig &block = jobs.front().config;
+Estimate estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &device) {
+  const WgmmaSchedule &block = jobs.front().schedule;
   int64_t total = 0, traffic = 0;
   for (const WgmmaJob &job : jobs) {
-    total += job.work.tiles(block) * block.splits;
-    traffic += job.work.traffic;
+    total += job.work.tiles(block) * block.splitK;
+    traffic += job.work.trafficBytes;
   }
-  int64_t count = std::min(usableMultiprocessors(block, target), total);
-  double share = double(count) / double(target.multiprocessors);
+  int64_t count = std::clamp<int64_t>(
+      total, 1, device.usableMultiprocessors(block.clusterSize()));
+  double share = double(count) / double(device.multiprocessors);
 
-  // Tiles are dealt to the multiprocessors in turn.
+  // Tiles go to the SMs round-robin.
   SmallVector<double, 0> busy(count);
-  int64_t dealt = 0;
+  int64_t assigned = 0;
   double tail = 0;
   for (const WgmmaJob &job : jobs) {
-    int64_t steps = llvm::divideCeilSigned(job.work.steps, block.splits);
-    int64_t tiles = job.work.tiles(block) * block.splits;
-    double products =
+    int64_t steps = llvm::divideCeilSigned(job.work.steps, block.splitK);
+    int64_t tiles = job.work.tiles(block) * block.splitK;
+    double mainLoop =
         double(steps) *
-        stepTime(job, share, block.stages < steps || total > count);
-    double epilogue = epilogueTime(job), perTile = products + epilogue;
-    if (block.teams > 1) {
-      // The other team's products slow an epilogue down.
-      perTile = overlapped({products, (products + 1.3 * epilogue) / 2});
-      tail = std::max(products + epilogue - perTile, 0.0);
+        stepCycles(job, share, block.stages < steps || total > count);
+    double epilogue = epilogueCycles(job), perTile = mainLoop + epilogue;
+    if (block.pingPong) {
+      // The other consumers' main loop slows an epilogue down.
+      perTile = overlapped({mainLoop, (mainLoop + 1.3 * epilogue) / 2});
+      tail = std::max(mainLoop + epilogue - perTile, 0.0);
     }
     // Blocks that load for each other also wait for each other's epilogues.
     if (block.multicast > 1)
       perTile += 0.05 * epilogue;
     for (int64_t turn = 0; turn < std::min(count, tiles); ++turn)
-      busy[(dealt + turn) % count] +=
+      busy[(assigned + turn) % count] +=
           perTile * double(llvm::divideCeilSigned(tiles - turn, count));
-    dealt += tiles;
+    assigned += tiles;
   }
-  double time = tail + *llvm::max_element(busy);
-
-  double memory = double(traffic) / target.bytesPerSecond * 1e6;
-  return overhead(block, share) +
-         std::pow(std::pow(time, 4) + std::pow(memory, 4), 0.25);
+  double cycles = tail + *llvm::max_element(busy);
+  double memorySeconds = double(traffic) / device.bytesPerSecond;
+  return {device.launchSeconds() +
+              device.seconds(overheadCycles(block, share)) +
+              overlapped({device.seconds(cycles), memorySeconds}, 4),
+          {{"cycles", cycles},
+           {"bytes", double(traffic)},
+           {"tiles", double(total)}}};
 }
 
 } // namespace atlas

@@ -1,38 +1,46 @@
-//===- Cost.h - How long a "wgmma" kernel takes ---------------------------===//
+//===- Cost.h - How long a wgmma kernel takes -----------------------------===//
 
 #ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_COST_H
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_COST_H
 
 #include "lib/Kernels/CUDA/Wgmma/Schedule.h"
+#include "lib/Kernels/CostModel.h"
 
 namespace atlas {
 
-/// What the time of a contraction depends on, at its largest size.
+/// What the time of a contraction depends on, at its hinted size.
 struct WgmmaWork {
-  int64_t batches, rows, columns, steps;
+  int64_t batches = 0, rows = 0, columns = 0, steps = 0;
   /// The bytes of all its tensors.
-  int64_t traffic;
-  /// For each sum: the epilogue's instructions, and the bytes that it reads.
+  int64_t trafficBytes = 0;
+  /// For each accumulator: the epilogue's instructions, and the bytes that it
+  /// reads.
   int64_t epilogueCost = 0, sideBytes = 0;
-  /// Whether A is read as pixels, and whether its runs straddle lines of L2.
-  bool readsPixels = false, straddles = false;
+  /// The reductions of a row epilogue, and the tensors of the result's size
+  /// that are stored.
+  int64_t reductions = 0, stores = 1;
+  /// Whether A is read in im2col mode, and whether its rows straddle cache
+  /// lines.
+  bool isIm2col = false, straddles = false;
 
-  static WgmmaWork of(const CopyLayouts &layouts);
+  static WgmmaWork of(const TmaOperands &operands);
+  void addRowEpilogue(Stage stage, const Contraction &contraction);
+
   /// Counts those too that a cluster has beyond the last row.
-  int64_t tiles(const WgmmaConfig &config) const;
+  int64_t tiles(const WgmmaSchedule &schedule) const;
+
+private:
+  void addEpilogue(Stage stage, const Contraction &contraction);
 };
 
 /// A contraction with its schedule.
 struct WgmmaJob {
   WgmmaWork work;
-  WgmmaConfig config;
+  WgmmaSchedule schedule;
 };
 
-/// Large clusters leave some of each GPC's multiprocessors unused.
-int64_t usableMultiprocessors(const WgmmaConfig &config, const Device &target);
-
-/// The microseconds of a launch that does these jobs.
-double estimateWgmma(llvm::ArrayRef<WgmmaJob> jobs, const Device &target);
+/// For a launch that does these jobs.
+Estimate estimateWgmma(llvm::ArrayRef<WgmmaJob> jobs, const Device &device);
 
 } // namespace atlas
 

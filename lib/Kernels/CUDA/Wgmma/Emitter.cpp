@@ -1,6 +1,7 @@
-//===- Emitter.cpp - Tensor maps for the "wgmma" family -------------------===//
+//===- Emitter.cpp - The tensor maps and hooks of a wgmma kernel
+//-----------===//
 
-#include "lib/Kernels/CUDA/Wgmma/Schedule.h"
+#include "lib/Kernels/CUDA/Wgmma/Emitter.h"
 
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -11,43 +12,44 @@ using llvm::formatv;
 namespace atlas {
 namespace {
 
-/// Adds one problem's Op to a kernel.
-class WgmmaEmitter {
+/// Adds one contraction's Op to a kernel.
+class GemmEmitter {
 public:
-  /// `suffix` sets the names of its tensor maps apart from other problems'.
-  WgmmaEmitter(KernelWriter &writer, const WgmmaProblem &problem,
-               std::string suffix)
-      : writer(writer), config(problem.config), layouts(problem.layouts),
-        c(layouts.contraction), suffix(std::move(suffix)),
-        tileK(wgmmaStepBytes / c.elementBytes()),
-        output(config.slabs > 0 ? outputLayout(c) : std::nullopt) {}
+  /// `suffix` sets the names of its tensor maps apart from other contractions'.
+  GemmEmitter(KernelWriter &writer, const Gemm &gemm,
+              const WgmmaSchedule &block, std::string suffix)
+      : writer(writer), gemm(gemm), schedule(gemm.withEpilogue(block)),
+        layouts(gemm.operands), c(gemm.contraction()),
+        suffix(std::move(suffix)), tileK(wgmmaStepBytes / c.elementBytes()),
+        output(schedule.stagingBuffers > 0 ? gemm.output : std::nullopt) {}
 
   /// Returns the tensor maps, as WithMaps takes them. `block` lays out shared
-  /// memory; only a kernel's first problem can load early.
-  std::string emit(const WgmmaConfig &block, bool isFirst);
+  /// memory; only a kernel's first contraction can load early.
+  std::string emit(const WgmmaSchedule &block, bool isFirst);
 
 private:
-  /// The lines of an operand that one box of a block holds.
-  int64_t boxLines(Side side) const;
+  /// The rows of an operand that one box of a block holds.
+  int64_t boxRows(Side side) const;
   bool isTransposed(Side side) const;
   TensorMapArgument operandMap(Value view, const Expr &offset) const;
   Hook boxHook(StringRef name, Side side, const Expr &steps) const;
   std::string addMap(const Twine &name, const TensorMapArgument &map);
 
-  void addParameters(const WgmmaConfig &block, bool isFirst);
+  void addParameters(const WgmmaSchedule &block, bool isFirst);
   void addEdges();
   // These add a hook for boxes, and return the address of its tensor map.
   std::string addMatrixA(const SourceOfA &source, StringRef name);
   std::string addPixelsA(const SourceOfA &source, StringRef name);
   std::string addA();
   std::string addB();
-  std::string addDealtB();
+  std::string addPermutedB();
   std::string addOutput(const MatrixLayout &layout, StringRef name);
   std::string addOutputs();
 
   KernelWriter &writer;
-  const WgmmaConfig &config;
-  const CopyLayouts &layouts;
+  const Gemm &gemm;
+  WgmmaSchedule schedule;
+  const TmaOperands &layouts;
   const Contraction &c;
   std::string suffix;
   int64_t tileK;
@@ -58,16 +60,16 @@ private:
 
 /// A box may start this far outside its matrix.
 constexpr int64_t overhang = 512;
-/// A transposed operand is loaded in panels, and a result stored in slabs, of
-/// this many lines.
-constexpr int64_t panelLines = 64;
+/// A transposed operand is loaded in panels, and a result staged, of
+/// this many rows.
+constexpr int64_t panelRows = 64;
 
-/// Describes `layout` in `map`, with boxes of `lines` by `depth`.
+/// Describes `layout` in `map`, with boxes of `rows` by `depth`.
 static void setMatrix(TensorMapArgument &map, const MatrixLayout &layout,
-                      int64_t lines, int64_t depth) {
+                      int64_t rows, int64_t depth) {
   int64_t bytes = byteWidth(map.element);
-  map.extents = {layout.depth, layout.lines};
-  map.box = {uint32_t(depth), uint32_t(lines)};
+  map.extents = {layout.depth, layout.rows};
+  map.box = {uint32_t(depth), uint32_t(rows)};
   if (layout.isTransposed) {
     std::swap(map.extents[0], map.extents[1]);
     std::swap(map.box[0], map.box[1]);
@@ -83,8 +85,8 @@ static void setMatrix(TensorMapArgument &map, const MatrixLayout &layout,
 
 /// An element's coordinates in the map that setMatrix makes.
 static Index coordinates(const MatrixLayout &layout, const Expr &b,
-                         const Expr &line, const Expr &k) {
-  Index at = layout.isTransposed ? Index{line, k} : Index{k, line};
+                         const Expr &row, const Expr &k) {
+  Index at = layout.isTransposed ? Index{row, k} : Index{k, row};
   for (const MatrixLayout::BatchAxis &axis : layout.batch)
     at.push_back(mod(floorDiv(b, axis.divisor), axis.extent));
   return at;
@@ -92,21 +94,21 @@ static Index coordinates(const MatrixLayout &layout, const Expr &b,
 
 static std::string boxType(size_t rank) { return formatv("Box<{0}>", rank); }
 
-bool WgmmaEmitter::isTransposed(Side side) const {
+bool GemmEmitter::isTransposed(Side side) const {
   return side == Side::B ? layouts.b.isTransposed
                          : layouts.a.front().isTransposed();
 }
 
-int64_t WgmmaEmitter::boxLines(Side side) const {
+int64_t GemmEmitter::boxRows(Side side) const {
   if (isTransposed(side))
-    return panelLines;
-  return std::min(side == Side::A ? config.tileM
-                                  : config.tileN / config.multicast,
+    return panelRows;
+  return std::min(side == Side::A ? schedule.tileM
+                                  : schedule.tileN / schedule.multicast,
                   c.lines(side).upperBound());
 }
 
-TensorMapArgument WgmmaEmitter::operandMap(Value view,
-                                           const Expr &offset) const {
+TensorMapArgument GemmEmitter::operandMap(Value view,
+                                          const Expr &offset) const {
   TensorMapArgument map;
   map.buffer = cast<BlockArgument>(stripViews(view)).getArgNumber();
   map.byteOffset = offset * c.elementBytes();
@@ -117,24 +119,24 @@ TensorMapArgument WgmmaEmitter::operandMap(Value view,
   return map;
 }
 
-Hook WgmmaEmitter::boxHook(StringRef name, Side side, const Expr &steps) const {
+Hook GemmEmitter::boxHook(StringRef name, Side side, const Expr &steps) const {
   return {name,
           {{"b", c.batches()},
            {side == Side::A ? "m" : "n", c.lines(side) + overhang},
            {"step", steps}}};
 }
 
-std::string WgmmaEmitter::addMap(const Twine &name,
-                                 const TensorMapArgument &map) {
+std::string GemmEmitter::addMap(const Twine &name,
+                                const TensorMapArgument &map) {
   std::string parameter = ("map" + name + suffix).str();
   writer.addTensorMap(parameter, map);
   return "&" + parameter;
 }
 
-std::string WgmmaEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
+std::string GemmEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
   const MatrixLayout &layout = *source.matrix;
   TensorMapArgument map = operandMap(source.view, layout.offset);
-  setMatrix(map, layout, boxLines(Side::A), tileK);
+  setMatrix(map, layout, boxRows(Side::A), tileK);
   std::string hook = ("box" + name).str();
   writer.addIndexHook(boxHook(hook, Side::A, source.steps),
                       boxType(map.box.size()), [&](ArrayRef<Expr> at) {
@@ -143,13 +145,13 @@ std::string WgmmaEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
   return addMap(name, map);
 }
 
-std::string WgmmaEmitter::addPixelsA(const SourceOfA &source, StringRef name) {
+std::string GemmEmitter::addPixelsA(const SourceOfA &source, StringRef name) {
   const PixelLayout &pixels = *source.pixels;
   TensorMapArgument map = operandMap(source.view, pixels.offset);
   map.extents = pixels.extents;
   for (const Expr &stride : pixels.strides)
     map.byteStrides.push_back(stride * c.elementBytes());
-  map.box = {uint32_t(tileK), uint32_t(boxLines(Side::A))};
+  map.box = {uint32_t(tileK), uint32_t(boxRows(Side::A))};
   map.elementStrides = {1, uint32_t(pixels.steps[0]), uint32_t(pixels.steps[1]),
                         1};
   map.lowerCorner.assign(pixels.lowerCorner.begin(), pixels.lowerCorner.end());
@@ -173,7 +175,7 @@ std::string WgmmaEmitter::addPixelsA(const SourceOfA &source, StringRef name) {
   return addMap(name, map);
 }
 
-std::string WgmmaEmitter::addA() {
+std::string GemmEmitter::addA() {
   SmallVector<std::string> maps;
   std::string choices;
   int64_t first = 0;
@@ -194,32 +196,31 @@ std::string WgmmaEmitter::addA() {
   return "{" + llvm::join(maps, ", ") + "}";
 }
 
-std::string WgmmaEmitter::addB() {
+std::string GemmEmitter::addB() {
   const MatrixLayout &layout = layouts.b;
   TensorMapArgument map = operandMap(c.operand(Side::B), layout.offset);
-  setMatrix(map, layout, boxLines(Side::B), tileK);
+  setMatrix(map, layout, boxRows(Side::B), tileK);
   writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
                       boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-                        Expr line = c.column(at[0], at[1]);
+                        Expr row = c.column(at[0], at[1]);
                         if (isa<MatmulOp>(c.op()) || layout.batch.empty())
-                          return coordinates(layout, at[0], line,
-                                             at[2] * tileK);
+                          return coordinates(layout, at[0], row, at[2] * tileK);
                         Expr perTap = layouts.a.front().stepsPerTap;
-                        return coordinates(layout, floorDiv(at[2], perTap),
-                                           line, mod(at[2], perTap) * tileK);
+                        return coordinates(layout, floorDiv(at[2], perTap), row,
+                                           mod(at[2], perTap) * tileK);
                       });
   return addMap("B", map);
 }
 
 /// wgmma gives thread t of a quad the columns 8j + 2t + e of every 32, for j
-/// below 4 and e below 2. This map puts line 8t + 2j + e of B there.
-std::string WgmmaEmitter::addDealtB() {
+/// below 4 and e below 2. This map puts row 8t + 2j + e of B there.
+std::string GemmEmitter::addPermutedB() {
   const MatrixLayout &layout = layouts.b;
-  Expr line = layout.pitch * c.elementBytes();
+  Expr row = layout.pitch * c.elementBytes();
   TensorMapArgument map = operandMap(c.operand(Side::B), layout.offset);
-  map.extents = {layout.depth, 2, 4, 4, floorDiv(layout.lines, 32)};
-  map.byteStrides = {line, line * 8, line * 2, line * 32};
-  map.box = {uint32_t(tileK), 2, 4, 4, uint32_t(boxLines(Side::B) / 32)};
+  map.extents = {layout.depth, 2, 4, 4, floorDiv(layout.rows, 32)};
+  map.byteStrides = {row, row * 8, row * 2, row * 32};
+  map.box = {uint32_t(tileK), 2, 4, 4, uint32_t(boxRows(Side::B) / 32)};
   writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
                       boxType(map.box.size()), [&](ArrayRef<Expr> at) {
                         return Index{at[2] * tileK, 0, 0, 0,
@@ -228,14 +229,16 @@ std::string WgmmaEmitter::addDealtB() {
   return addMap("B", map);
 }
 
-std::string WgmmaEmitter::addOutput(const MatrixLayout &layout,
-                                    StringRef name) {
+std::string GemmEmitter::addOutput(const MatrixLayout &layout, StringRef name) {
   FusionOp fusion = writer.fusion();
   TensorMapArgument map;
+  Value result = c.stage()->getResult(0);
   map.buffer = fusion.getNumOperands();
-  map.element = elementTypeOf(fusion.getResult(0));
+  if (fusion.hasStageOps())
+    map.buffer += result.use_begin()->getOperandNumber();
+  map.element = elementTypeOf(result);
   map.byteOffset = layout.offset * byteWidth(map.element);
-  setMatrix(map, layout, panelLines, config.boxColumns());
+  setMatrix(map, layout, panelRows, schedule.boxColumns());
   std::string hook = ("box" + name).str();
   writer.addIndexHook({hook,
                        {{"b", c.batches()},
@@ -248,121 +251,122 @@ std::string WgmmaEmitter::addOutput(const MatrixLayout &layout,
   return addMap(name, map);
 }
 
-std::string WgmmaEmitter::addOutputs() {
+std::string GemmEmitter::addOutputs() {
   if (!output)
     return "nullptr, nullptr";
-  addConstants(writer, "int", {{"boxColumns", config.boxColumns()}});
-  writer.addMember("static constexpr Axis slabAxis = " +
+  addConstants(writer, "int", {{"boxColumns", schedule.boxColumns()}});
+  writer.addMember("static constexpr Axis stagingAxis = " +
                    spell(output->isTransposed ? Axis::M : Axis::N) + ";");
   MatrixLayout mirror = *output;
   mirror.isTransposed = true;
   std::string maps = addOutput(*output, "Out");
   return maps + ", " +
-         (config.triangle ? addOutput(mirror, "Mirror") : "nullptr");
+         (schedule.triangle ? addOutput(mirror, "Mirror") : "nullptr");
 }
 
-/// A tile can move back from an edge if its boxes and vectors stay aligned.
-void WgmmaEmitter::addEdges() {
+/// A tile can shift back from an edge if its boxes and vectors stay aligned.
+void GemmEmitter::addEdges() {
   constexpr int64_t aligned = 8;
   bool alongM = isTransposed(Side::A) || (output && output->isTransposed);
   bool alongN = isTransposed(Side::B) || (output && !output->isTransposed);
-  bool dividesM = c.rows().isMultipleOf(config.tileM * config.multicast);
-  bool dividesN = c.columns().isMultipleOf(config.tileN);
-  bool retreatM = !dividesM && (!alongM || c.rows().isMultipleOf(aligned));
-  bool retreatN = !dividesN && (!alongN || c.columns().isMultipleOf(aligned));
+  bool dividesM = c.rows().isMultipleOf(schedule.tileM * schedule.multicast);
+  bool dividesN = c.columns().isMultipleOf(schedule.tileN);
+  bool shiftM = !dividesM && (!alongM || c.rows().isMultipleOf(aligned));
+  bool shiftN = !dividesN && (!alongN || c.columns().isMultipleOf(aligned));
   addConstants(
       writer, "bool",
-      {{"retreatM", retreatM},
-       {"retreatN", retreatN},
+      {{"shiftM", shiftM},
+       {"shiftN", shiftN},
        {"wholeM",
-        dividesM || (retreatM && provablyAtMost(config.tileM, c.rows()))},
+        dividesM || (shiftM && provablyAtMost(schedule.tileM, c.rows()))},
        {"wholeN",
-        dividesN || (retreatN && provablyAtMost(config.tileN, c.columns()))}});
+        dividesN || (shiftN && provablyAtMost(schedule.tileN, c.columns()))}});
 }
 
-void WgmmaEmitter::addParameters(const WgmmaConfig &block, bool isFirst) {
-  int64_t linesLoaded =
-      (isTransposed(Side::A) ? config.tileM : boxLines(Side::A)) +
-      (isTransposed(Side::B) ? config.tileN
-                             : boxLines(Side::B) * config.multicast);
+void GemmEmitter::addParameters(const WgmmaSchedule &block, bool isFirst) {
+  int64_t rowsLoaded =
+      (isTransposed(Side::A) ? schedule.tileM : boxRows(Side::A)) +
+      (isTransposed(Side::B) ? schedule.tileN
+                             : boxRows(Side::B) * schedule.multicast);
   // With few rows the time goes to B, which is not likely to be in L2.
   constexpr int64_t maxPrefetchBytes = 16 << 20, fewRows = 1024;
   bool loadsEarly = isFirst && c.isConstant(Side::B);
   bool prefetches =
-      loadsEarly && c.rows().upperBound() <= fewRows &&
+      loadsEarly && c.rows().hint() <= fewRows &&
       byteCount(c.operand(Side::B)).upperBound() <= maxPrefetchBytes;
 
   addConstants(writer, "int",
-               {{"teams", config.teams},
-                {"groups", config.groups},
-                {"stages", config.stages},
-                {"multicast", config.multicast},
-                {"splits", config.splits}});
+               {{"warpGroups", schedule.warpGroups},
+                {"stages", schedule.stages},
+                {"multicast", schedule.multicast},
+                {"splitK", schedule.splitK}});
   addConstants(writer, "int",
-               {{"registers", config.tradedRegisters()},
-                {"lookahead", config.lookaheadRegisters()},
-                {"slabs", config.slabs}});
+               {{"registers", schedule.consumerRegisters()},
+                {"lookahead", schedule.lookaheadRegisters()},
+                {"stagingBuffers", schedule.stagingBuffers}});
   addConstants(writer, "int",
-               {{"bytesLoaded", linesLoaded * wgmmaStepBytes},
+               {{"bytesLoaded", rowsLoaded * wgmmaStepBytes},
                 {"sources", std::ssize(layouts.a)},
                 {"scratchOffset", block.scratchOffset()},
                 {"barrierOffset", block.barrierOffset()}});
   addConstants(writer, "bool",
-               {{"constantB", loadsEarly},
+               {{"pingPong", schedule.pingPong},
+                {"constantB", loadsEarly},
                 {"prefetchB", prefetches},
-                {"triangle", config.triangle}});
+                {"triangle", schedule.triangle}});
   writer.addMember(formatv(
       "static constexpr Major majorA = Major::{0}, majorB = Major::{1};",
       isTransposed(Side::A) ? "MN" : "K", isTransposed(Side::B) ? "MN" : "K"));
 }
 
-std::string WgmmaEmitter::emit(const WgmmaConfig &block, bool isFirst) {
+std::string GemmEmitter::emit(const WgmmaSchedule &block, bool isFirst) {
   addParameters(block, isFirst);
   addEdges();
-  addProblem(writer, c, config.tileM, config.tileN, config.multicast);
+  addProblem(writer, c, schedule.tileM, schedule.tileN, schedule.multicast);
   writer.addSize("steps", layouts.steps());
   std::string maps = addA();
-  maps += ", " + (config.dealsColumns() ? addDealtB() : addB());
+  maps += ", " + (schedule.permutesN() ? addPermutedB() : addB());
   maps += ", " + addOutputs();
 
-  addEpilogue(writer, c, {Axis::N, config.vector}, /*stores=*/!output);
+  VectorAccess access{Axis::N, schedule.vector};
+  if (gemm.rowEpilogue) {
+    addEpilogue(writer, c, access, gemm.rowEpilogue->edge());
+    gemm.rowEpilogue->emit(writer, schedule.vector);
+  } else if (output) {
+    addEpilogue(writer, c, access, c.stage()->getResult(0), /*stores=*/false);
+  } else {
+    addEpilogue(writer, c, access);
+  }
   return maps;
 }
 
-CudaKernel emitWgmma(KernelWriter &writer) {
-  WgmmaConfig block = WgmmaConfig::from(writer.schedule());
-  SmallVector<WgmmaProblem, 1> problems =
-      wgmmaProblems(writer.fusion(), writer.target());
+Launch emitWgmma(const WgmmaProblem &problem, const WgmmaSchedule &schedule,
+                 KernelWriter &writer) {
   writer.include("contraction_wgmma.cuh");
   SmallVector<std::string> arguments;
   Expr tiles = 0;
-  for (auto [number, problem] : llvm::enumerate(problems)) {
-    const Contraction &c = problem.layouts.contraction;
-    tiles += block.tiles(c);
+  for (auto [number, gemm] : llvm::enumerate(problem.gemms)) {
+    tiles += schedule.tiles(gemm.contraction());
     std::string suffix, type = "Op", op = "op", maps;
-    auto fill = [&](KernelWriter &to) {
-      maps = WgmmaEmitter(to, problem, suffix).emit(block, number == 0);
+    auto fill = [&] {
+      maps = GemmEmitter(writer, gemm, schedule, suffix)
+                 .emit(schedule, number == 0);
     };
-    if (c.fusion() == writer.fusion()) {
-      fill(writer);
+    if (problem.gemms.size() == 1) {
+      fill();
     } else {
-      suffix = "OfPart" + std::to_string(number);
-      type = "Part" + std::to_string(number);
-      op = writer.addPart(c.fusion(), type, fill);
+      suffix = "OfOp" + std::to_string(number);
+      type = "Op" + std::to_string(number);
+      op = writer.addStruct(type, fill);
     }
     arguments.push_back(formatv("WithMaps<{0}>{{{1}, {2}}", type, op, maps));
   }
   writer.addStatement("contractWithWgmma(" +
                       llvm::join(arguments, ",\n                  ") + ");");
-  return writer.finish(
-      {.grid = {tiles * block.cluster()},
-       .threads = block.threads(),
-       .sharedBytes = block.sharedBytes(),
-       .cluster = block.cluster(),
-       .minBlocks = block.resident,
-       // With split-K, each tile has a cluster of its own.
-       .persistentBlocks = block.splits == 1 ? block.resident : 0,
-       .tensorCoreType = problems.front().layouts.contraction.element()});
+  // With split-K, each tile has a cluster of its own.
+  return {.grid = {tiles * schedule.clusterSize()},
+          .isPersistent = schedule.splitK == 1,
+          .tensorCoreType = problem.gemms.front().contraction().element()};
 }
 
 } // namespace atlas

@@ -1,20 +1,6 @@
-//===- Schedule.h - The contraction family of sm_90a ----------------------===//
+//===- Schedule.h - The schedules of the wgmma family ---------------------===//
 //
-// The schedule's parameters; device/contraction_wgmma.cuh shows them at work.
-//
-//   tile_m, tile_n   the tile of sums
-//   groups           the warp groups that share a tile's rows
-//   teams            2 to work on two tiles in turn
-//   multicast        2 for pairs of blocks that share B's loads
-//   splits           the blocks that share out a tile's k
-//   resident         2 to leave half of a multiprocessor to another block, of
-//                    this kernel or of the next
-//   triangle         1 to skip the tiles above the diagonal of a symmetric
-//                    result, and store the others twice
-//   stages           the steps that shared memory holds
-//   vector           the epilogue's width
-//   slabs            each group's buffers for the copy engine to store from
-//   batch_axes       see Contraction::batchAxes
+// contraction_wgmma.cuh shows them at work.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,37 +8,72 @@
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_SCHEDULE_H
 
 #include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
+#include "lib/Kernels/Schedule.h"
 
 namespace atlas {
 
-/// Marks a matmul whose fusion's one result is symmetric in its last two axes.
-constexpr llvm::StringLiteral symmetricAttribute = "atlas.symmetric";
+struct WgmmaSchedule {
+  /// The tile of accumulators, and the warp groups that share its rows.
+  int64_t tileM = 0, tileN = 0, warpGroups = 1;
+  /// Whether two sets of consumers take tiles in turn, so that one's epilogue
+  /// overlaps the other's main loop.
+  bool pingPong = false;
+  /// 2 for pairs of blocks that each load half of B for both.
+  int64_t multicast = 1;
+  /// The blocks of a cluster that share a tile's k.
+  int64_t splitK = 1;
+  /// 2 leaves half of an SM to another block, of this kernel or of the next.
+  int64_t blocksPerSm = 1;
+  /// Whether to skip the tiles above the diagonal of a symmetric result, and
+  /// store the others twice.
+  bool triangle = false;
+  /// The depth of the shared-memory pipeline.
+  int64_t stages = 0;
+  /// The columns that the epilogue takes at once.
+  int64_t vector = 1;
+  /// Each warp group's buffers for TMA to store from; 0 to store from
+  /// registers.
+  int64_t stagingBuffers = 0;
+  /// See Contraction::batchAxes.
+  int64_t batchAxes = 0;
 
-/// A "wgmma" schedule, and the block that follows from it.
-struct WgmmaConfig {
-  int64_t tileM, tileN, groups, teams;
-  int64_t multicast = 1, splits = 1, resident = 1;
-  int64_t triangle = 0, stages = 0, vector = 1, slabs = 0, batchAxes = 0;
+  static constexpr auto fields() {
+    using S = WgmmaSchedule;
+    return std::array{Field("tile_m", &S::tileM),
+                      Field("tile_n", &S::tileN),
+                      Field("warp_groups", &S::warpGroups),
+                      Field("ping_pong", &S::pingPong),
+                      Field("multicast", &S::multicast),
+                      Field("split_k", &S::splitK),
+                      Field("blocks_per_sm", &S::blocksPerSm),
+                      Field("triangle", &S::triangle),
+                      Field("stages", &S::stages),
+                      Field("vector", &S::vector),
+                      Field("staging_buffers", &S::stagingBuffers),
+                      Field("batch_axes", &S::batchAxes)};
+  }
 
-  static WgmmaConfig from(ScheduleAttr schedule);
-  ScheduleAttr toAttr(mlir::MLIRContext *context) const;
-
-  int64_t cluster() const { return multicast * splits; }
-  /// Whether B's lines are reordered to give each thread eight neighbours.
-  bool dealsColumns() const { return vector == 8; }
-  /// The columns of a tile that one block finishes.
-  int64_t ownedColumns() const { return tileN / splits; }
-  /// A slab holds up to 64 columns, as boxes of this many.
+  int64_t clusterSize() const { return multicast * splitK; }
+  int64_t consumerGroups() const { return warpGroups * (pingPong ? 2 : 1); }
+  /// Whether TMA permutes B along N so that each thread's accumulators cover
+  /// eight consecutive columns.
+  bool permutesN() const { return vector == 8; }
+  /// The columns of a tile whose epilogue one block runs.
+  int64_t ownedColumns() const { return tileN / splitK; }
+  /// A staging buffer holds up to 64 columns, as TMA boxes of this many.
   int64_t boxColumns() const;
 
-  int64_t sumsPerThread() const { return tileM / groups * tileN / 128; }
-  /// The registers that consumers trade up to; 0 if they need no more.
-  int64_t tradedRegisters() const;
-  /// Those that the epilogue's early loads may take.
+  int64_t accumulatorsPerThread() const {
+    return tileM / warpGroups * tileN / 128;
+  }
+  /// What `setmaxnreg` raises a consumer's registers to; 0 if it needs no more.
+  int64_t consumerRegisters() const;
+  /// The registers that the epilogue's early loads may take.
   int64_t lookaheadRegisters() const;
   int64_t threads() const;
 
-  /// Shared memory holds the stages, then slabs or others' sums, then barriers.
+  /// Shared memory holds the pipeline, then the staging buffers or split-K's
+  /// partial sums, then the barriers.
   int64_t stageBytes() const { return (tileM + tileN) * wgmmaStepBytes; }
   int64_t scratchOffset() const { return stages * stageBytes(); }
   int64_t barrierOffset() const;
@@ -63,23 +84,6 @@ struct WgmmaConfig {
   /// The same for one triangle of a square matrix.
   int64_t tilesInTriangle(int64_t size) const;
 };
-
-/// One contraction of a kernel.
-struct WgmmaProblem {
-  CopyLayouts layouts;
-  /// The kernel's, with an epilogue that suits this contraction.
-  WgmmaConfig config;
-};
-
-/// The contraction of a scheduled fusion, or one for each of its parts.
-llvm::SmallVector<WgmmaProblem, 1> wgmmaProblems(FusionOp fusion,
-                                                 const Device &target);
-
-/// Whether this family computes `fusion`, which may then be a part of another.
-bool mayShareLaunch(FusionOp fusion, const Device &target);
-/// The estimated microseconds of one launch for such fusions; infinite if no
-/// schedule suits them all.
-double wgmmaTime(llvm::ArrayRef<FusionOp> fusions, const Device &target);
 
 } // namespace atlas
 

@@ -1,4 +1,4 @@
-//===- TmaLayout.cpp - What the copy engine can reach ---------------------===//
+//===- TmaLayout.cpp - The operands as TMA sees them ---------------------===//
 
 #include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
 
@@ -40,7 +40,7 @@ std::optional<Strided> Strided::of(const Expr &offset, ArrayRef<Expr> shape) {
 
 std::optional<Strided> Strided::of(Value view) {
   Operation *source = stripViews(view).getDefiningOp();
-  if (source && isa<FusionOp>(source->getParentOp()))
+  if (source && isa<Stage>(source->getParentOp()))
     return std::nullopt;
   Shape shape = shapeOf(view);
   return of(resolveViews(view, identityIndex(shape)).offset(), shape);
@@ -79,29 +79,29 @@ static Expr unusedStride(const Expr &span) {
   return ceilDiv(span, alignmentBytes) * alignmentBytes;
 }
 
-/// `tensor` with its axes from `firstLine` to `firstDepth` as the lines, those
+/// `tensor` with its axes from `firstRow` to `firstDepth` as the rows, those
 /// before as the batch, and those after as the depth.
 static std::optional<MatrixLayout> asMatrix(const Strided &tensor,
-                                            size_t firstLine, size_t firstDepth,
+                                            size_t firstRow, size_t firstDepth,
                                             int64_t elementBytes) {
-  auto lines = tensor.merged(firstLine, firstDepth);
+  auto rows = tensor.merged(firstRow, firstDepth);
   auto depth = tensor.merged(firstDepth, tensor.extents.size());
-  if (lines.size() > 1 || depth.size() != 1)
+  if (rows.size() > 1 || depth.size() != 1)
     return std::nullopt;
-  if (lines.empty())
-    lines.push_back({1, unusedStride(depth[0].extent), 1});
+  if (rows.empty())
+    rows.push_back({1, unusedStride(depth[0].extent), 1});
   MatrixLayout layout;
   layout.offset = tensor.offset;
-  layout.lines = lines[0].extent;
+  layout.rows = rows[0].extent;
   layout.depth = depth[0].extent;
   layout.isTransposed = depth[0].stride != 1;
-  layout.pitch = layout.isTransposed ? depth[0].stride : lines[0].stride;
-  for (const MatrixLayout::BatchAxis &axis : tensor.merged(0, firstLine))
+  layout.pitch = layout.isTransposed ? depth[0].stride : rows[0].stride;
+  for (const MatrixLayout::BatchAxis &axis : tensor.merged(0, firstRow))
     if (axis.stride != 0)
       layout.batch.push_back(axis);
 
   bool isValid =
-      (!layout.isTransposed || (lines[0].stride == 1 && elementBytes == 2)) &&
+      (!layout.isTransposed || (rows[0].stride == 1 && elementBytes == 2)) &&
       isAligned(layout.offset, elementBytes) &&
       isValidStride(layout.pitch, elementBytes) && layout.batch.size() <= 3 &&
       layout.depth.lowerBound() > 0 &&
@@ -112,13 +112,13 @@ static std::optional<MatrixLayout> asMatrix(const Strided &tensor,
 }
 
 std::optional<MatrixLayout> outputLayout(const Contraction &contraction) {
-  FusionOp fusion = contraction.fusion();
-  Value result = fusion.getResult(0);
-  if (fusion.getNumResults() != 1 || !is16BitFloat(elementTypeOf(result)))
+  Stage stage = contraction.stage();
+  Value result = stage->getResult(0);
+  if (stage->getNumResults() != 1 || !is16BitFloat(elementTypeOf(result)))
     return std::nullopt;
-  ArrayRef<Expr> domain = fusion.getDomain();
+  ArrayRef<Expr> domain = stage.getDomain();
   std::optional<Strided> strided =
-      Strided::of(linearize(fusion.getResultIndex(0, identityIndex(domain)),
+      Strided::of(linearize(stage.getResultIndex(0, identityIndex(domain)),
                             shapeOf(result)),
                   domain);
   if (!strided)
@@ -131,7 +131,7 @@ std::optional<MatrixLayout> outputLayout(const Contraction &contraction) {
 // Convolutions
 //===----------------------------------------------------------------------===//
 
-/// The upper corner that makes the copy engine visit `outputs` windows along an
+/// The upper corner that makes TMA visit `outputs` windows along an
 /// axis. It is an offset from the axis's last pixel.
 static std::optional<int64_t> upperCorner(const Expr &extent,
                                           const Expr &outputs, int64_t lower,
@@ -221,7 +221,7 @@ static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
   return pixels;
 }
 
-static std::optional<CopyLayouts> convLayouts(const Contraction &c) {
+static std::optional<TmaOperands> convLayouts(const Contraction &c) {
   auto conv = cast<ConvOp>(c.op());
   std::optional<PixelLayout> pixels = asPixels(conv, c.elementBytes());
   std::optional<Strided> strided = Strided::of(conv.getFilter());
@@ -244,7 +244,7 @@ static std::optional<CopyLayouts> convLayouts(const Contraction &c) {
     filter->batch = {{taps, channels, 1}};
   }
   Expr perTap = ceilDiv(channels, step);
-  return CopyLayouts{
+  return TmaOperands{
       c,
       {{conv.getInput(), std::nullopt, pixels, perTap, perTap * taps}},
       *filter};
@@ -304,7 +304,7 @@ static SmallVector<Value> piecesOfA(const Contraction &c) {
   return {c.operand(Side::A)};
 }
 
-static std::optional<CopyLayouts> matmulLayouts(const Contraction &c) {
+static std::optional<TmaOperands> matmulLayouts(const Contraction &c) {
   std::optional<Strided> rhs = Strided::of(c.operand(Side::B));
   if (!rhs)
     return std::nullopt;
@@ -315,7 +315,7 @@ static std::optional<CopyLayouts> matmulLayouts(const Contraction &c) {
       asMatrix(*rhs, rank - 2, rank - 1, c.elementBytes());
   if (!b)
     return std::nullopt;
-  CopyLayouts layouts{c, {}, *b};
+  TmaOperands layouts{c, {}, *b};
   for (Value piece : piecesOfA(c)) {
     std::optional<SourceOfA> source = describeSource(c, piece);
     if (!source)
@@ -327,12 +327,12 @@ static std::optional<CopyLayouts> matmulLayouts(const Contraction &c) {
   return layouts;
 }
 
-std::optional<CopyLayouts> CopyLayouts::of(const Contraction &contraction) {
+std::optional<TmaOperands> TmaOperands::of(const Contraction &contraction) {
   return isa<ConvOp>(contraction.op()) ? convLayouts(contraction)
                                        : matmulLayouts(contraction);
 }
 
-Expr CopyLayouts::steps() const {
+Expr TmaOperands::steps() const {
   Expr total = 0;
   for (const SourceOfA &source : a)
     total += source.steps;

@@ -1,44 +1,46 @@
-//===- TmaLayout.h - What the copy engine can reach -----------------------===//
+//===- TmaLayout.h - The operands as TMA sees them ------------------------===//
 //
-// The copy engine (TMA) sees a tensor as extents and strides: one stride is an
-// element, and the others are multiples of 16 bytes. These functions read such
-// a description off a chain of views, or say that there is none. For the input
-// of a 1x1 convolution, a [4, 256, 50, 76] tensor transposed to channels-last:
+// A tensor map has extents and strides: one stride is an element, and the
+// others are multiples of 16 bytes. These functions read such a description off
+// a chain of views, or say that there is none. For the input of a 1x1
+// convolution, a [4, 256, 50, 76] tensor transposed to channels-last:
 //
 //   batch axes 0:  none: the rows are not evenly spaced across images
-//   batch axes 1:  3800 contiguous lines, 256 deep at a pitch of 3800, in a
-//                  batch of 4 with a stride of 972800
+//   batch axes 1:  an M-major matrix of 3800 rows, with K = 256 at a pitch of
+//                  3800, in a batch of 4 with a stride of 972800
+//
+// A step is one stage of the kernel's pipeline: 128 bytes of k.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_TMALAYOUT_H
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_TMALAYOUT_H
 
-#include "lib/Kernels/CUDA/Common/ContractionTiles.h"
+#include "lib/Analysis/Contraction.h"
 
 #include <array>
 
 namespace atlas {
 
-/// The bytes of k in one stage of the "wgmma" family.
+/// The bytes of k in one step.
 constexpr int64_t wgmmaStepBytes = 128;
 
-/// A batch of matrices of `lines` by `depth`. Distances are in elements.
+/// A batch of matrices of `rows` by `depth`. Distances are in elements.
 struct MatrixLayout {
   /// Matrix b is at coordinate `b / divisor % extent` of each of these.
   struct BatchAxis {
     Expr extent, stride, divisor;
   };
 
-  Expr offset, lines, depth;
-  /// Whether neighbouring lines are contiguous, and not a line's elements.
+  Expr offset, rows, depth;
+  /// Whether neighbouring rows are contiguous, and not a row's elements.
   bool isTransposed = false;
   /// The stride of the axis that is not contiguous.
   Expr pitch;
   llvm::SmallVector<BatchAxis, 3> batch;
 };
 
-/// A convolution's input as the copy engine's im2col mode reads it, or rows
+/// A convolution's input as TMA's im2col mode reads it, or rows
 /// that are not evenly spaced, as the pixels of a 1x1 filter. Pairs are {width,
 /// height}. Where a window's row is contiguous and has no padding, its pixels
 /// may count as the channels of a single, wider pixel.
@@ -67,21 +69,21 @@ struct SourceOfA {
 };
 
 /// Both operands, with the contraction's axes grouped so that they fit.
-struct CopyLayouts {
+struct TmaOperands {
   Contraction contraction;
   /// Several if A is a concatenation along k. They are all transposed or none.
   llvm::SmallVector<SourceOfA, 1> a;
   /// For a convolution whose taps end inside a step, the batch is the taps.
   MatrixLayout b;
 
-  /// None if the copy engine can't feed wgmma with both.
-  static std::optional<CopyLayouts> of(const Contraction &contraction);
+  /// None if TMA can't feed wgmma with both.
+  static std::optional<TmaOperands> of(const Contraction &contraction);
 
   Expr steps() const;
 };
 
-/// The fusion's result, with m for lines and n for depth, if it has just one
-/// and the copy engine can write it.
+/// The stage's result, with m for rows and n for depth, if it has just one
+/// and TMA can write it.
 std::optional<MatrixLayout> outputLayout(const Contraction &contraction);
 
 } // namespace atlas

@@ -1,27 +1,27 @@
-// The contraction on sm_90a: the copy engine feeds wgmma.
+// A persistent, warp-specialised contraction: TMA feeds wgmma.
 //
-// One thread, the producer, fills a ring of stages, each with 128 bytes of k
-// for both operands. Teams of warp groups consume them. A block is persistent
-// and takes every gridDim-th tile. With two teams, they take its tiles in turn,
-// so that one's epilogue runs under the other's products. A cluster's blocks
-// either take tiles above one another and load half of B each (multicast), or
-// share out one tile's k (splits). A kernel may take several Ops with the same
-// ring and one team; their tiles are dealt to the blocks as one list. Besides
-// what contraction.cuh lists, Op has:
+// One thread, the producer, fills a shared-memory pipeline. Each stage holds
+// one step: 128 bytes of k for both operands. Warp groups consume the stages. A
+// block takes every gridDim-th tile. With ping-pong, two sets of consumers take
+// its tiles in turn, so that one's epilogue overlaps the other's main loop. A
+// cluster's blocks either take tiles above one another and load half of B each
+// (multicast), or share one tile's k (split-K). A kernel may take several Ops
+// with one pipeline and no ping-pong; their tiles go to the blocks as one list.
+// Besides what contraction.cuh lists, Op has:
 //
-//   teams, groups          the teams, and the warp groups that share a tile
-//   registers              what a consumer asks for; 0 to keep what it has
-//   stages, multicast, splits, triangle
+//   warpGroups             the warp groups that share a tile
+//   registers              what a consumer asks setmaxnreg for; 0 for nothing
+//   stages, pingPong, multicast, splitK, triangle
 //   majorA, majorB         the operands' layouts
-//   constantB              whether B may be read early
+//   constantB              whether B may be loaded before the dependency wait
 //   prefetchB              whether to bring the rest of it into L2 meanwhile
-//   steps()                the number of stages that k fills
+//   steps()                the number of steps that k takes
 //   sources                the tensors that A is read from, one after another
 //   withBoxA(b, m, step, f)   calls f with a source and its Box, or its Pixels
 //   boxB(b, n, step)       a Box
 //   bytesLoaded            what a stage's boxes hold
-//   retreatM, retreatN     whether the last tiles move back inside the matrix
-//   scratchOffset, barrierOffset    what follows the ring in shared memory
+//   shiftM, shiftN         whether the last tiles shift back inside the matrix
+//   scratchOffset, barrierOffset    what follows the pipeline in shared memory
 #pragma once
 
 #include "contraction_wgmma_epilogue.cuh"
@@ -38,7 +38,7 @@ struct WithMaps : Op {
     for (const TensorMap *map : mapsA)
       prefetchTensorMap(*map);
     prefetchTensorMap(*mapB);
-    if constexpr (Op::slabs > 0)
+    if constexpr (Op::stagingBuffers > 0)
       prefetchTensorMap(*mapOut);
     if constexpr (Op::triangle)
       prefetchTensorMap(*mapMirror);
@@ -99,10 +99,11 @@ ATLAS_DEVICE auto orderTiles(const Op &op) {
 /// What the producer and the consumers agree on.
 template <typename Op>
 struct Pipeline {
-  /// An MN-major tile is made of panels of 64 lines.
+  /// An MN-major tile is made of panels of 64 rows.
   static constexpr int panelBytes = 64 * 128;
-  static constexpr int cluster = Op::multicast * Op::splits;
-  static constexpr int consumerWarps = 4 * Op::groups * Op::teams;
+  static constexpr int cluster = Op::multicast * Op::splitK;
+  static constexpr int consumerSets = Op::pingPong ? 2 : 1;
+  static constexpr int consumerWarps = 4 * Op::warpGroups * consumerSets;
 
   const Op &op;
   u32 base = sharedAddress(sharedMemory());
@@ -119,21 +120,21 @@ struct Pipeline {
     if (tilesBefore > 0)
       firstTile =
           (firstTile + tileStride - tilesBefore % tileStride) % tileStride;
-    u32 part = Op::splits > 1 ? rank : 0;
-    firstStep = part * op.steps() / Op::splits;
-    steps = (part + 1) * op.steps() / Op::splits - firstStep;
+    u32 part = Op::splitK > 1 ? rank : 0;
+    firstStep = part * op.steps() / Op::splitK;
+    steps = (part + 1) * op.steps() / Op::splitK - firstStep;
   }
 
-  /// The copy engine takes several times longer to fill a line with zeros than
-  /// to load one. So a tile that would hang over the edge moves back, and
+  /// TMA takes several times longer to fill a row with zeros than
+  /// to load one. So a tile that would hang over the edge shifts back, and
   /// repeats some of its neighbour's results.
   ATLAS_DEVICE Tile tile(u32 index) const {
     Tile result = order[index];
     if constexpr (Op::multicast > 1)
       result.m += rank * Op::tileM;
-    if constexpr (Op::retreatM)
+    if constexpr (Op::shiftM)
       result.m = smaller(result.m, max(int(op.rows()) - Op::tileM, 0));
-    if constexpr (Op::retreatN)
+    if constexpr (Op::shiftN)
       result.n = smaller(result.n, max(int(op.columns()) - Op::tileN, 0));
     return result;
   }
@@ -148,11 +149,11 @@ struct Pipeline {
   ATLAS_DEVICE void initializeBarriers() const {
     for (int stage = 0; stage < Op::stages; ++stage) {
       full[stage].initialize(1);
-      empty[stage].initialize(4 * Op::groups * Op::multicast);
+      empty[stage].initialize(4 * Op::warpGroups * Op::multicast);
     }
-    if constexpr (Op::splits > 1) {
+    if constexpr (Op::splitK > 1) {
       partsArrived.initialize(1);
-      partsArrived.arriveExpecting(SplitExchange<Op>::bytes);
+      partsArrived.arriveExpecting(SplitKReduction<Op>::bytes);
     }
     publishBarriers();
   }
@@ -161,14 +162,14 @@ struct Pipeline {
 template <typename Op>
 class Producer {
   using Pipe = Pipeline<Op>;
-  /// The lines of B that this block loads, and those in one box.
+  /// The rows of B that this block loads, and those in one box.
   static constexpr int shareB = Op::tileN / Op::multicast;
-  static constexpr int boxLinesB = Op::majorB == Major::K ? shareB : 64;
-  static constexpr int boxLinesA = Op::majorA == Major::K ? Op::tileM : 64;
+  static constexpr int boxRowsB = Op::majorB == Major::K ? shareB : 64;
+  static constexpr int boxRowsA = Op::majorA == Major::K ? Op::tileM : 64;
 
   const Op &op;
   const Pipe &pipe;
-  RingPosition<Op::stages> &ring;
+  RingPosition<Op::stages> &position;
 
   /// Loads a box of one of A's sources.
   struct CopyA {
@@ -189,19 +190,19 @@ class Producer {
 
   ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
 #pragma unroll
-    for (int line = 0; line < Op::tileM; line += boxLinesA)
-      op.withBoxA(tile.b, tile.m + line, pipe.firstStep + step,
-                  CopyA{op, pipe.tileA(stage) + line * 128, pipe.full[stage]});
+    for (int row = 0; row < Op::tileM; row += boxRowsA)
+      op.withBoxA(tile.b, tile.m + row, pipe.firstStep + step,
+                  CopyA{op, pipe.tileA(stage) + row * 128, pipe.full[stage]});
   }
 
   /// Opens the stage: it announces the bytes of both operands.
   ATLAS_DEVICE void loadB(Tile tile, int step, u32 stage) const {
     pipe.full[stage].arriveExpecting(Op::bytesLoaded);
 #pragma unroll
-    for (int i = 0; i < shareB; i += boxLinesB) {
-      int line = (Op::multicast > 1 ? pipe.rank * shareB : 0) + i;
-      auto box = op.boxB(tile.b, tile.n + line, pipe.firstStep + step);
-      u32 to = pipe.tileB(stage) + line * 128;
+    for (int i = 0; i < shareB; i += boxRowsB) {
+      int row = (Op::multicast > 1 ? pipe.rank * shareB : 0) + i;
+      auto box = op.boxB(tile.b, tile.n + row, pipe.firstStep + step);
+      u32 to = pipe.tileB(stage) + row * 128;
       if constexpr (Op::multicast > 1)
         multicastBox(to, *op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
                      box.at);
@@ -216,13 +217,13 @@ class Producer {
     for (int step = from + tile.m / Op::tileM; step < pipe.steps;
          step += pipe.order.down)
 #pragma unroll
-      for (int line = 0; line < Op::tileN; line += boxLinesB)
+      for (int row = 0; row < Op::tileN; row += boxRowsB)
         prefetchBox(*op.mapB,
-                    op.boxB(tile.b, tile.n + line, pipe.firstStep + step).at);
+                    op.boxB(tile.b, tile.n + row, pipe.firstStep + step).at);
   }
 
-  /// Fills the ring for the first tile, with a constant B ahead of the wait.
-  /// Returns the number of steps loaded.
+  /// Fills the pipeline for the first tile, with a constant B ahead of the
+  /// wait. Returns the number of steps loaded.
   ATLAS_DEVICE int start() const {
     if (!Op::constantB || pipe.firstTile >= pipe.order.count) {
       waitForProducers();
@@ -243,20 +244,20 @@ class Producer {
   }
 
 public:
-  ATLAS_DEVICE Producer(const Pipe &pipe, RingPosition<Op::stages> &ring)
-      : op(pipe.op), pipe(pipe), ring(ring) {}
+  ATLAS_DEVICE Producer(const Pipe &pipe, RingPosition<Op::stages> &position)
+      : op(pipe.op), pipe(pipe), position(position) {}
 
   ATLAS_DEVICE void run() const {
     int step = start();
-    ring.advance(step);
+    position.advance(step);
     for (u32 index = pipe.firstTile; index < pipe.order.count;
          index += pipe.tileStride, step = 0) {
       Tile tile = pipe.tile(index);
 #pragma unroll 1
-      for (; step < pipe.steps; ++step, ring.advance()) {
-        pipe.empty[ring.stage].wait(ring.parity ^ 1);
-        loadB(tile, step, ring.stage);
-        loadA(tile, step, ring.stage);
+      for (; step < pipe.steps; ++step, position.advance()) {
+        pipe.empty[position.stage].wait(position.parity ^ 1);
+        loadB(tile, step, position.stage);
+        loadA(tile, step, position.stage);
       }
     }
   }
@@ -265,22 +266,22 @@ public:
   ATLAS_DEVICE void linger() const {
     if constexpr (Op::multicast > 1)
 #pragma unroll 1
-      for (int i = 0; i < Op::stages; ++i, ring.advance())
-        pipe.empty[ring.stage].wait(ring.parity ^ 1);
+      for (int i = 0; i < Op::stages; ++i, position.advance())
+        pipe.empty[position.stage].wait(position.parity ^ 1);
   }
 };
 
 template <typename Op>
 class Consumer {
   using Pipe = Pipeline<Op>;
-  using Sums = GroupSums<Op>;
+  using Acc = Accumulators<Op>;
 
   const Op &op;
   const Pipe &pipe;
-  RingPosition<Op::stages> &ring;
+  RingPosition<Op::stages> &position;
   int warpGroup = warpIndex() / 4;
-  int team = Op::teams > 1 ? warpGroup / Op::groups : 0;
-  int group = warpGroup % Op::groups;
+  int set = Op::pingPong ? warpGroup / Op::warpGroups : 0;
+  int group = warpGroup % Op::warpGroups;
 
   /// The operand at `address`, `slice` times 32 bytes along k.
   template <Major Layout>
@@ -291,17 +292,17 @@ class Consumer {
       return describeMNMajor<128>(address, Pipe::panelBytes) + slice * 16 * 128;
   }
 
-  ATLAS_DEVICE void multiply(Sums &sums, bool accumulate) {
-    u32 a = pipe.tileA(ring.stage) + group * Sums::rows * 128;
-    u32 b = pipe.tileB(ring.stage);
-    pipe.full[ring.stage].wait(ring.parity);
+  ATLAS_DEVICE void multiply(Acc &acc, bool accumulate) {
+    u32 a = pipe.tileA(position.stage) + group * Acc::rows * 128;
+    u32 b = pipe.tileB(position.stage);
+    pipe.full[position.stage].wait(position.parity);
     beginWgmma();
 #pragma unroll
     for (int slice = 0; slice < 4; ++slice)
 #pragma unroll
-      for (int i = 0; i < Sums::blocks; ++i)
+      for (int i = 0; i < Acc::blocks; ++i)
         wgmma<typename Op::Element, Op::majorA, Op::majorB>(
-            sums.values[i],
+            acc.values[i],
             describe<Op::majorA>(a, slice) + i * Pipe::panelBytes,
             describe<Op::majorB>(b, slice), accumulate || slice > 0);
     commitWgmma();
@@ -317,72 +318,75 @@ class Consumer {
       pipe.empty[stage].arrive();
   }
 
-  /// Computes the sums of the tile with this index, when its turn has come.
-  ATLAS_DEVICE void accumulate(Sums &sums, u32 index) {
-    constexpr int bothTeams = 2 * 128 * Op::groups;
-    if (Op::teams > 1 && index != pipe.firstTile)
-      syncThreads(turnBarrier + team, bothTeams);
+  /// Computes the accumulators of the tile with this index, when its turn has
+  /// come.
+  ATLAS_DEVICE void accumulate(Acc &acc, u32 index) {
+    constexpr int bothSets = 2 * 128 * Op::warpGroups;
+    if (Op::pingPong && index != pipe.firstTile)
+      syncThreads(turnBarrier + set, bothSets);
     u32 previous = 0;
 #pragma unroll 1
-    for (int step = 0; step < pipe.steps; ++step, ring.advance()) {
-      multiply(sums, step > 0);
+    for (int step = 0; step < pipe.steps; ++step, position.advance()) {
+      multiply(acc, step > 0);
       waitForWgmma<1>();
       if (step > 0)
         release(previous);
-      previous = ring.stage;
+      previous = position.stage;
     }
-    if (Op::teams > 1 && index + pipe.tileStride < pipe.order.count)
-      arriveThreads(turnBarrier + (team ^ 1), bothTeams);
+    if (Op::pingPong && index + pipe.tileStride < pipe.order.count)
+      arriveThreads(turnBarrier + (set ^ 1), bothSets);
     waitForWgmma<0>();
     release(previous);
 #pragma unroll
-    for (int i = 0; i < Sums::blocks; ++i)
-      pinRegisters(sums.values[i]);
+    for (int i = 0; i < Acc::blocks; ++i)
+      pinRegisters(acc.values[i]);
   }
 
 public:
-  ATLAS_DEVICE Consumer(const Pipe &pipe, RingPosition<Op::stages> &ring)
-      : op(pipe.op), pipe(pipe), ring(ring) {}
+  ATLAS_DEVICE Consumer(const Pipe &pipe, RingPosition<Op::stages> &position)
+      : op(pipe.op), pipe(pipe), position(position) {}
 
   ATLAS_DEVICE void run() {
     waitForProducers();
-    Slabs<Op> slabs(warpGroup);
-    ring.advance(team * pipe.steps);
-    for (u32 index = pipe.firstTile + team * pipe.tileStride;
-         index < pipe.order.count; index += Op::teams * pipe.tileStride) {
+    StagingBuffers<Op> staging(warpGroup);
+    position.advance(set * pipe.steps);
+    for (u32 index = pipe.firstTile + set * pipe.tileStride;
+         index < pipe.order.count;
+         index += Pipe::consumerSets * pipe.tileStride) {
       Tile tile = pipe.tile(index);
-      tile.m += group * Sums::rows;
-      if constexpr (Op::splits > 1)
-        tile.n += pipe.rank * (Op::tileN / Op::splits);
+      tile.m += group * Acc::rows;
+      if constexpr (Op::splitK > 1)
+        tile.n += pipe.rank * (Op::tileN / Op::splitK);
       RegisterEpilogue<Op> epilogue(op, tile);
-      Sums sums;
-      accumulate(sums, index);
-      if constexpr (Op::splits > 1) {
+      Acc acc;
+      accumulate(acc, index);
+      if constexpr (Op::splitK > 1) {
         epilogue.finish(
-            SplitExchange<Op>(pipe.rank, pipe.partsArrived).add(sums), slabs);
+            SplitKReduction<Op>(pipe.rank, pipe.partsArrived).add(acc),
+            staging);
         break; // Each tile has a cluster of its own.
       } else {
-        epilogue.finish(sums, slabs);
+        epilogue.finish(acc, staging);
       }
-      if constexpr (Op::teams > 1)
-        ring.advance(pipe.steps);
+      if constexpr (Op::pingPong)
+        position.advance(pipe.steps);
     }
-    slabs.drain();
+    staging.drain();
   }
 };
 
 /// Runs a Producer or a Consumer on each Op in turn.
 template <template <typename> class Role, typename Op, typename... More>
-ATLAS_DEVICE void play(RingPosition<Op::stages> &ring, u32 tilesBefore,
-                       const Op &op, const More &...more) {
+ATLAS_DEVICE void runOnEach(RingPosition<Op::stages> &position, u32 tilesBefore,
+                            const Op &op, const More &...more) {
   Pipeline<Op> pipe(op, tilesBefore);
-  Role<Op>(pipe, ring).run();
+  Role<Op>(pipe, position).run();
   if constexpr (sizeof...(More) > 0)
-    play<Role>(ring, tilesBefore + pipe.order.count, more...);
+    runOnEach<Role>(position, tilesBefore + pipe.order.count, more...);
 }
 
 /// The consumers come first in the block; then the producer's warp, or its
-/// whole warp group if registers are traded.
+/// whole warp group where setmaxnreg moves registers.
 template <typename Op, typename... More>
 ATLAS_DEVICE void contractWithWgmma(const Op &op, const More &...more) {
   using Pipe = Pipeline<Op>;
@@ -400,18 +404,18 @@ ATLAS_DEVICE void contractWithWgmma(const Op &op, const More &...more) {
   if constexpr (Op::multicast > 1)
     waitForCluster();
 
-  RingPosition<Op::stages> ring;
+  RingPosition<Op::stages> position;
   if (warp >= Pipe::consumerWarps) {
     if constexpr (Op::registers > 0)
-      shrinkRegisters<Op::groups * Op::teams == 2 ? 40 : 32>();
+      shrinkRegisters<Pipe::consumerWarps == 8 ? 40 : 32>();
     if (warp == Pipe::consumerWarps && electLane()) {
-      play<Producer>(ring, 0, op, more...);
-      Producer<Op>(pipe, ring).linger();
+      runOnEach<Producer>(position, 0, op, more...);
+      Producer<Op>(pipe, position).linger();
     }
   } else {
     if constexpr (Op::registers > 0)
       growRegisters<Op::registers>();
-    play<Consumer>(ring, 0, op, more...);
+    runOnEach<Consumer>(position, 0, op, more...);
   }
 }
 

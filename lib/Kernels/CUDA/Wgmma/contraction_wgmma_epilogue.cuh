@@ -1,22 +1,22 @@
-// How the sums of contraction_wgmma.cuh leave their registers.
+// How the accumulators of contraction_wgmma.cuh leave their registers.
 //
 // wgmma gives a thread two neighbouring columns in every eight. For vectors of
-// eight, B's tensor map deals out each 32 lines so that a thread's four pairs
-// are neighbours, which costs nothing. The epilogue's results go to memory from
-// Op::finish, or come back from it and leave through slabs of shared memory and
-// the copy engine, which frees the threads sooner and can transpose. Op has:
+// eight, B's tensor map permutes each 32 rows so that a thread's four pairs are
+// neighbours, which costs nothing. Op::finish stores the epilogue's results, or
+// returns them for a row epilogue or for the staging buffers. From those, TMA
+// stores them, which frees the threads sooner and can transpose. Op has:
 //
-//   wholeM, wholeN whether every tile lies inside the sums along that axis
-//   lookahead      the registers that fetched values may take
-//   slabs          each warp group's number of slabs; 0 if Op::finish stores
-//   boxColumns     a slab is 64 rows by up to 64 columns of a narrow type, in
-//                  boxes of this many
-//   slabAxis       the axis along which the output is contiguous
+//   wholeM, wholeN   whether every tile lies inside the result along that axis
+//   lookahead        the registers that fetched values may take
+//   stagingBuffers   for each warp group; 0 if Op::finish stores
+//   boxColumns       a buffer is 64 rows by up to 64 columns of 16 bits, in
+//                    boxes of this many columns
+//   stagingAxis      the axis along which the output is contiguous
 //   boxOut(b, m, n)     a Box in the output's tensor map
 //   boxMirror(b, m, n)  for a triangle, its mirror image
 #pragma once
 
-#include "contraction.cuh"
+#include "contraction_wgmma_rows.cuh"
 #include "wgmma.cuh"
 
 namespace atlas {
@@ -30,13 +30,14 @@ struct Box {
   ATLAS_DEVICE Box(Indices... indices) : at{int(indices)...} {}
 };
 
-/// Named barriers: one for each team's turn, then one for each warp group.
+/// Named barriers: one for each ping-pong set's turn, then one for each warp
+/// group.
 inline constexpr int turnBarrier = 1, groupBarrier = 3;
 
-/// A warp group's sums, in blocks of 64 rows.
+/// A warp group's accumulators, in blocks of 64 rows.
 template <typename Op, int Columns = Op::tileN>
-struct GroupSums {
-  static constexpr int rows = Op::tileM / Op::groups, blocks = rows / 64;
+struct Accumulators {
+  static constexpr int rows = Op::tileM / Op::warpGroups, blocks = rows / 64;
   float values[blocks][Columns / 2];
 
   /// The first of this thread's two rows in each block; the other is 8 below.
@@ -47,36 +48,37 @@ struct GroupSums {
 
 /// The columns of those that this block finishes.
 template <typename Op>
-using OwnedSums = GroupSums<Op, Op::tileN / Op::splits>;
+using OwnedAccumulators = Accumulators<Op, Op::tileN / Op::splitK>;
 
-/// A warp group's ring of slabs.
+/// A warp group's staging buffers, which it uses in turn.
 template <typename Op>
-class Slabs {
+class StagingBuffers {
   int group;
   u32 next = 0;
 
   static ATLAS_DEVICE bool isLeader() { return threadIdx.x % 128 == 0; }
 
 public:
-  ATLAS_DEVICE explicit Slabs(int group) : group(group) {}
+  ATLAS_DEVICE explicit StagingBuffers(int group) : group(group) {}
 
-  /// Waits for a slab that the copy engine has done with.
+  /// Waits for a buffer that TMA has done with.
   ATLAS_DEVICE u8 *acquire() const {
     if (isLeader())
-      waitForStoreSources<Op::slabs - 1>();
+      waitForStoreSources<Op::stagingBuffers - 1>();
     syncThreads(groupBarrier + group, 128);
     return sharedMemory() + Op::scratchOffset +
-           (group * Op::slabs + next) * 64 * smaller(Op::tileN, 64) * 2;
+           (group * Op::stagingBuffers + next) * 64 * smaller(Op::tileN, 64) *
+               2;
   }
 
   template <bool Mirror>
-  ATLAS_DEVICE void send(const Op &op, const u8 *slab, Tile at, int columns) {
+  ATLAS_DEVICE void send(const Op &op, const u8 *buffer, Tile at, int columns) {
     fenceSharedForAsync();
     syncThreads(groupBarrier + group, 128);
     if (isLeader()) {
 #pragma unroll
       for (int column = 0; column < columns; column += Op::boxColumns) {
-        u32 box = sharedAddress(slab) + column * 64 * 2;
+        u32 box = sharedAddress(buffer) + column * 64 * 2;
         if constexpr (Mirror)
           storeBox(*op.mapMirror, box,
                    op.boxMirror(at.b, at.m, at.n + column).at);
@@ -85,30 +87,32 @@ public:
       }
       commitStores();
     }
-    next = (next + 1) % Op::slabs;
+    next = (next + 1) % Op::stagingBuffers;
   }
 
   ATLAS_DEVICE void drain() const {
-    if (Op::slabs > 0 && isLeader())
+    if (Op::stagingBuffers > 0 && isLeader())
       waitForStoreSources<0>();
   }
 };
 
-/// The epilogue of a warp group's sums, a vector (a piece) at a time. Pieces
-/// alternate between the thread's two rows. They go down a strip of 64 columns,
-/// a whole line of memory, before the next. Where registers are short a strip
-/// is one vector wide, so that what a column needs is sooner done with. Loads
-/// run some pieces ahead; constructing the epilogue issues the first ones.
+/// The epilogue of a warp group's accumulators, a vector (a piece) at a time.
+/// Pieces alternate between the thread's two rows. They go down a strip of 64
+/// columns, a whole cache line, before the next. Where registers are short a
+/// strip is one vector wide, so that what a column needs is sooner done with.
+/// Loads run some pieces ahead; constructing the epilogue issues the first
+/// ones.
 template <typename Op>
 class RegisterEpilogue {
-  using Sums = OwnedSums<Op>;
+  using Acc = OwnedAccumulators<Op>;
   using Fetched = typename Op::Fetched;
   static constexpr int width = Op::output.width;
   /// The vectors that a thread has in each row, and in each row of a strip.
-  static constexpr int runs = Op::tileN / Op::splits / 4 / width;
-  static constexpr bool crowded = sizeof(Sums) > 128 * sizeof(float);
-  static constexpr int stripRuns = Op::slabs == 0 && crowded ? 1 : 16 / width;
-  static constexpr int pieces = Sums::blocks * 2 * runs;
+  static constexpr int runs = Op::tileN / Op::splitK / 4 / width;
+  static constexpr bool crowded = sizeof(Acc) > 128 * sizeof(float);
+  static constexpr int stripRuns =
+      Op::stagingBuffers == 0 && crowded ? 1 : 16 / width;
+  static constexpr int pieces = Acc::blocks * 2 * runs;
   static constexpr int ahead =
       smaller(pieces, ceilDiv<int>(4 * Op::lookahead, sizeof(Fetched)));
   static_assert(width == 1 || width == 2 || width == 8);
@@ -122,14 +126,14 @@ class RegisterEpilogue {
   };
 
   static ATLAS_DEVICE Place placeOf(int piece) {
-    int first = piece / 2 / (Sums::blocks * stripRuns) * stripRuns;
-    int inStrip = piece / 2 - first * Sums::blocks;
+    int first = piece / 2 / (Acc::blocks * stripRuns) * stripRuns;
+    int inStrip = piece / 2 - first * Acc::blocks;
     int length = smaller(stripRuns, runs - first);
     return {inStrip / length, first + inStrip % length};
   }
 
   ATLAS_DEVICE int rowOf(int piece) const {
-    return tile.m + Sums::threadRow() + placeOf(piece).block * 64 +
+    return tile.m + Acc::threadRow() + placeOf(piece).block * 64 +
            piece % 2 * 8;
   }
 
@@ -154,40 +158,40 @@ class RegisterEpilogue {
           op.fetch(tile.b, clampedRow(piece), clampedColumn(piece));
   }
 
-  static ATLAS_DEVICE auto sumsOf(const Sums &sums, int piece) {
+  static ATLAS_DEVICE auto accumulatorsOf(const Acc &acc, int piece) {
     Vec<float, width> result;
 #pragma unroll
     for (int i = 0; i < width; ++i) {
       int inRow = placeOf(piece).run * width + i;
-      result[i] = sums.values[placeOf(piece).block]
-                             [inRow / 2 * 4 + piece % 2 * 2 + inRow % 2];
+      result[i] = acc.values[placeOf(piece).block]
+                            [inRow / 2 * 4 + piece % 2 * 2 + inRow % 2];
     }
     return fromVec(result);
   }
 
-  ATLAS_DEVICE auto resultOf(const Sums &sums, int piece) {
+  ATLAS_DEVICE auto resultOf(const Acc &acc, int piece) {
     fetch(piece + ahead);
     return op.finish(tile.b, clampedRow(piece), clampedColumn(piece),
-                     sumsOf(sums, piece), fetched[piece]);
+                     accumulatorsOf(acc, piece), fetched[piece]);
   }
 
   /// The thread's eight results that start at `piece`.
-  ATLAS_DEVICE Vec<u32, 4> eightResults(const Sums &sums, int piece) {
+  ATLAS_DEVICE Vec<u32, 4> eightResults(const Acc &acc, int piece) {
     if constexpr (width == 8) {
-      return bitCast<Vec<u32, 4>>(resultOf(sums, piece));
+      return bitCast<Vec<u32, 4>>(resultOf(acc, piece));
     } else {
       Vec<u32, 4> pairs;
 #pragma unroll
       for (int i = 0; i < 4; ++i)
-        pairs[i] = bitCast<u32>(resultOf(sums, piece + i));
+        pairs[i] = bitCast<u32>(resultOf(acc, piece + i));
       return pairs;
     }
   }
 
-  /// Writes a slab's `index`-th such eight, for an output that is contiguous
+  /// Writes a buffer's `index`-th such eight, for an output that is contiguous
   /// along an axis.
   template <Axis Along>
-  static ATLAS_DEVICE void stage(u8 *slab, int index,
+  static ATLAS_DEVICE void stage(u8 *buffer, int index,
                                  const Vec<u32, 4> &results) {
     constexpr int rowBytes = 2 * Op::boxColumns;
     u32 lane = threadIdx.x % 32, top = threadIdx.x % 128 / 32 * 16;
@@ -197,44 +201,67 @@ class RegisterEpilogue {
                                bytesOn);
     };
     if constexpr (width == 8)
-      store(reinterpret_cast<u32 *>(slab +
-                                    offsetOf(Sums::threadRow() + index % 2 * 8,
+      store(reinterpret_cast<u32 *>(buffer +
+                                    offsetOf(Acc::threadRow() + index % 2 * 8,
                                              index / 2 * 32, lane % 4 * 16)),
             results);
     else if constexpr (Along == Axis::N)
-      storeMatrices(sharedAddress(slab) +
+      storeMatrices(sharedAddress(buffer) +
                         offsetOf(top + lane % 16, index * 16, lane / 16 * 16),
                     results);
     else
       storeMatrices</*Transpose=*/true>(
-          sharedAddress(slab) +
+          sharedAddress(buffer) +
               swizzle<128>((index * 16 + lane / 16 * 8 + lane % 8) * 128 +
                            (top + (lane & 8)) * 2),
           results);
   }
 
-  /// Finishes the slab at a block of rows and a column.
-  ATLAS_DEVICE void finishSlab(const Sums &sums, Slabs<Op> &slabs, int block,
-                               int column) {
+  /// Finishes the buffer at a block of rows and a column.
+  ATLAS_DEVICE void finishBuffer(const Acc &acc, StagingBuffers<Op> &staging,
+                                 int block, int column) {
     int columns = smaller(Op::tileN - column, 64);
     Tile at{tile.b, tile.m + block * 64, tile.n + column};
     Vec<u32, 4> results[4];
-    u8 *slab = slabs.acquire();
+    u8 *buffer = staging.acquire();
 #pragma unroll
     for (int i = 0; i < columns / 16; ++i) {
       results[i] = eightResults(
-          sums,
-          ((column * Sums::blocks + block * columns) / 2 + i * 8) / width);
-      stage<Op::slabAxis>(slab, i, results[i]);
+          acc, ((column * Acc::blocks + block * columns) / 2 + i * 8) / width);
+      stage<Op::stagingAxis>(buffer, i, results[i]);
     }
-    slabs.template send<false>(op, slab, at, columns);
+    staging.template send<false>(op, buffer, at, columns);
     if constexpr (Op::triangle) {
-      slab = slabs.acquire();
+      buffer = staging.acquire();
 #pragma unroll
       for (int i = 0; i < columns / 16; ++i)
-        stage<Axis::M>(slab, i, results[i]);
-      slabs.template send<true>(op, slab, at, columns);
+        stage<Axis::M>(buffer, i, results[i]);
+      staging.template send<true>(op, buffer, at, columns);
     }
+  }
+
+  /// Keeps the results in registers, for the stage that reduces their rows.
+  ATLAS_DEVICE void finishRows(const Acc &acc) {
+    using Row = RowEpilogue<Op, decltype(resultOf(acc, 0))>;
+    Row rows[Acc::blocks * 2];
+#pragma unroll
+    for (int piece = 0; piece < pieces; ++piece) {
+      fetch(piece + ahead);
+      auto [block, run] = placeOf(piece);
+      if (run < Row::runs)
+        rows[block * 2 + piece % 2].values[run] =
+            Op::wholeM || rowOf(piece) < op.rows()
+                ? op.finish(tile.b, rowOf(piece), columnOf(piece),
+                            accumulatorsOf(acc, piece), fetched[piece])
+                : typename Row::Vector{};
+    }
+#pragma unroll
+    for (int i = 0; i < Acc::blocks * 2; ++i)
+      rows[i].start(op, tile.b,
+                    tile.m + Acc::threadRow() + i / 2 * 64 + i % 2 * 8);
+#pragma unroll
+    for (int i = 0; i < Acc::blocks * 2; ++i)
+      rows[i].finish(op);
   }
 
 public:
@@ -244,39 +271,42 @@ public:
       fetch(piece);
   }
 
-  ATLAS_DEVICE void finish(const Sums &sums, Slabs<Op> &slabs) {
-    if constexpr (Op::slabs == 0) {
+  ATLAS_DEVICE void finish(const Acc &acc, StagingBuffers<Op> &staging) {
+    if constexpr (requires { Op::rowLength; }) {
+      finishRows(acc);
+    } else if constexpr (Op::stagingBuffers == 0) {
 #pragma unroll
       for (int piece = 0; piece < pieces; ++piece) {
         fetch(piece + ahead);
         int m = rowOf(piece), n = columnOf(piece);
         if ((Op::wholeM || m < op.rows()) && (Op::wholeN || n < op.columns()))
-          op.finish(tile.b, m, n, sumsOf(sums, piece), fetched[piece]);
+          op.finish(tile.b, m, n, accumulatorsOf(acc, piece), fetched[piece]);
       }
     } else {
 #pragma unroll
       for (int column = 0; column < Op::tileN; column += 64)
 #pragma unroll
-        for (int block = 0; block < Sums::blocks; ++block)
-          finishSlab(sums, slabs, block, column);
+        for (int block = 0; block < Acc::blocks; ++block)
+          finishBuffer(acc, staging, block, column);
     }
   }
 };
 
 /// Adds up a tile whose k the cluster has shared out. Each block owns some of
-/// the columns. A thread sends its sums for the others' straight to the same
-/// thread there, which adds the parts in the order of k.
+/// the columns. A thread sends its accumulators for the others' straight to the
+/// same thread there, which adds the parts in the order of k.
 template <typename Op>
-class SplitExchange {
+class SplitKReduction {
   using Four = Vec<float, 4>;
-  static constexpr int threads = 128 * Op::groups;
-  static constexpr int perBlock = Op::tileN / Op::splits / 8;
-  static constexpr int fours = OwnedSums<Op>::blocks * perBlock;
+  static constexpr int threads = 128 * Op::warpGroups;
+  static constexpr int perBlock = Op::tileN / Op::splitK / 8;
+  static constexpr int fours = OwnedAccumulators<Op>::blocks * perBlock;
 
   u32 rank;
   Barrier arrived;
 
-  /// Where `owner` keeps this thread's i-th four sums of another block's part.
+  /// Where `owner` keeps this thread's i-th four accumulators of another
+  /// block's part.
   static ATLAS_DEVICE float *place(u32 owner, u32 part, int i) {
     u32 slot = part - (part > owner);
     return reinterpret_cast<float *>(sharedMemory() + Op::scratchOffset) +
@@ -286,20 +316,20 @@ class SplitExchange {
 public:
   /// The bytes that each block is sent.
   static constexpr u32 bytes =
-      (Op::splits - 1) * fours * threads * sizeof(Four);
+      (Op::splitK - 1) * fours * threads * sizeof(Four);
 
-  ATLAS_DEVICE SplitExchange(u32 rank, Barrier arrived)
+  ATLAS_DEVICE SplitKReduction(u32 rank, Barrier arrived)
       : rank(rank), arrived(arrived) {}
 
-  ATLAS_DEVICE OwnedSums<Op> add(const GroupSums<Op> &sums) const {
+  ATLAS_DEVICE OwnedAccumulators<Op> add(const Accumulators<Op> &acc) const {
     Four own[fours] = {};
     waitForCluster(); // The other blocks have set up their barriers.
 #pragma unroll
-    for (int owner = 0; owner < Op::splits; ++owner)
+    for (int owner = 0; owner < Op::splitK; ++owner)
 #pragma unroll
       for (int i = 0; i < fours; ++i) {
         const float *from =
-            sums.values[i / perBlock] + (owner * perBlock + i % perBlock) * 4;
+            acc.values[i / perBlock] + (owner * perBlock + i % perBlock) * 4;
         Four four{from[0], from[1], from[2], from[3]};
         if (owner == rank)
           own[i] = four;
@@ -309,12 +339,12 @@ public:
       }
     arrived.wait(0);
 
-    OwnedSums<Op> totals;
+    OwnedAccumulators<Op> totals;
 #pragma unroll
     for (int i = 0; i < fours; ++i) {
       Four total;
 #pragma unroll
-      for (int part = 0; part < Op::splits; ++part) {
+      for (int part = 0; part < Op::splitK; ++part) {
         Four term = part == rank ? own[i] : load<4>(place(rank, part, i));
         total = part == 0 ? term : total + term;
       }

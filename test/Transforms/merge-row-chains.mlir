@@ -1,23 +1,23 @@
-// RUN: atlas-opt %s --atlas-fuse --atlas-chain-rows | FileCheck %s
-// RUN: atlas-opt %s --atlas-fuse --atlas-chain-rows=target=cpu | FileCheck %s --check-prefix=CPU
+// RUN: atlas-opt %s --atlas-fuse --atlas-merge-stages | atlas-opt --atlas-tile | FileCheck %s
+// RUN: atlas-opt %s --atlas-fuse --atlas-merge-stages=target=sm_80 | FileCheck %s --check-prefix=NO-CLUSTERS
+// RUN: atlas-opt %s --atlas-fuse --atlas-merge-stages=target=cpu | FileCheck %s --check-prefix=APART
+// RUN: atlas-opt %s --atlas-fuse --atlas-merge-stages=schedule=fma | FileCheck %s --check-prefix=APART
 
-// CPU-NOT: atlas.chain
+// NO-CLUSTERS: atlas.stage block
+// APART-NOT: atlas.stage
 
 !x = tensor<16x2xf16>
 !w = tensor<2x2xf16>
 
-// Each stage ends in a materialize, and one that the caller needs is a result.
+// A stage's result is stored only if the caller needs it.
 // CHECK-LABEL: func @layers
-// CHECK:      atlas.fusion {{.*}} {atlas.chain,
-// CHECK:      %[[X:.*]] = atlas.materialize %arg
-// CHECK:      atlas.matmul %[[X]]
-// CHECK-NEXT: atlas.unary tanh
-// CHECK-NEXT: %[[HIDDEN:.*]] = atlas.materialize
+// CHECK:      atlas.fusion {{.*}}"row_chain"
+// CHECK:      %[[HIDDEN:.*]] = atlas.stage cluster
+// CHECK:        atlas.matmul %arg
+// CHECK-NEXT:   atlas.unary tanh
 // CHECK:      atlas.matmul %[[HIDDEN]]
-// CHECK-NEXT: %[[PRODUCT:.*]] = atlas.materialize
-// CHECK-NEXT: atlas.reduce max %[[PRODUCT]]
-// CHECK:      %[[Y:.*]] = atlas.materialize
-// CHECK-NEXT: atlas.yield %[[HIDDEN]], %[[Y]]
+// CHECK:      atlas.reduce max
+// CHECK:      atlas.yield %[[HIDDEN]], %{{[0-9]+}} :
 // CHECK-NOT:  atlas.fusion
 func.func @layers(%x: !x) -> (!x, !x) {
   %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w
@@ -31,7 +31,7 @@ func.func @layers(%x: !x) -> (!x, !x) {
 }
 
 // CHECK-LABEL: func @reads_other_rows
-// CHECK-NOT:   atlas.chain
+// CHECK-NOT:   atlas.stage
 func.func @reads_other_rows(%x: !w) -> !w {
   %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w
   %0 = atlas.matmul %x, %u : (!w, !w) -> !w
@@ -41,7 +41,7 @@ func.func @reads_other_rows(%x: !w) -> !w {
 }
 
 // CHECK-LABEL: func @weights_that_are_inputs
-// CHECK-NOT:   atlas.chain
+// CHECK-NOT:   atlas.stage
 func.func @weights_that_are_inputs(%x: !x, %u: !w) -> !x {
   %0 = atlas.matmul %x, %u : (!x, !w) -> !x
   %1 = atlas.matmul %0, %u : (!x, !w) -> !x
@@ -63,7 +63,7 @@ func.func @tf32(%x: !wide) -> !wide {
 }
 
 // CHECK-LABEL: func @too_many_rows_to_gain
-// CHECK-NOT:   atlas.chain
+// CHECK-NOT:   atlas.stage
 !tall = tensor<1048576x2xf16>
 func.func @too_many_rows_to_gain(%x: !tall) -> !tall {
   %u = atlas.constant dense<[[1.0, 2.0], [3.0, 4.0]]> : !w

@@ -1,22 +1,21 @@
-// A few rows times weights of 4 or 8 bits, which widen in registers.
+// A few rows times weights of 4 or 8 bits, which are dequantised in registers.
 //
-// As in contraction_skinny.cuh, a block takes tileN lines of B, and its threads
-// share out k. There is time for only about four instructions a weight. So a
-// code becomes a float by being moved into the fraction of a constant, and the
-// scale and the zero point are applied once to each run. The kernel is
-// portable. Besides what that header lists, Op has:
+// There is time for only about four instructions a weight. So a weight becomes
+// a float by a byte permute into the mantissa of a constant, and the scale and
+// the zero point are applied once to each run. The kernel is portable. Besides
+// what gemv.cuh lists, Op has:
 //
-//   bits                     of a code
-//   run                      the codes of a line that a thread takes at once
-//   codes(n, k)              their address
-//   scale(n, k), zero(n, k)  what a run of them is widened with
+//   bits                     of a weight
+//   run                      the weights along k that a thread takes at once
+//   weights(n, k)            their address
+//   scale(n, k), zero(n, k)  what a run of them is dequantised with
 #pragma once
 
-#include "contraction_skinny.cuh"
+#include "gemv.cuh"
 
 namespace atlas {
 
-/// One thread's part of a line of B.
+/// One thread's part of a row of B.
 template <typename Op>
 struct WeightRun {
   static constexpr int perWord = 32 / Op::bits, wordCount = Op::run / perWord;
@@ -25,12 +24,12 @@ struct WeightRun {
   float scale, zero;
 
   ATLAS_DEVICE void read(const Op &op, int n, int k) {
-    words = load<wordCount>(reinterpret_cast<const u32 *>(op.codes(n, k)));
+    words = load<wordCount>(reinterpret_cast<const u32 *>(op.weights(n, k)));
     scale = op.scale(n, k);
     zero = op.zero(n, k);
   }
 
-  /// Code i, less its zero point, plus offset().
+  /// Weight i, less its zero point, plus offset().
   ATLAS_DEVICE float operator[](int i) const {
     u32 word = words[i / perWord];
     if constexpr (Op::bits == 4) {
@@ -49,13 +48,13 @@ struct WeightRun {
   }
 };
 
-/// One thread's part of a line of A, and its sum.
+/// One thread's part of a row of A, and its sum.
 template <typename Op>
 struct ActivationRun {
   float values[Op::run], total;
 
-  ATLAS_DEVICE void read(const Operand<Op, Axis::M> &a,
-                         const SkinnyRow<Op> &row, int k) {
+  ATLAS_DEVICE void read(const Operand<Op, Axis::M> &a, const RowOfA<Op> &row,
+                         int k) {
     constexpr int width = Op::a.width;
     total = 0;
 #pragma unroll
@@ -69,11 +68,11 @@ struct ActivationRun {
 };
 
 template <typename Op>
-ATLAS_DEVICE void contractNarrowWeights(const Op &op) {
+ATLAS_DEVICE void contractQuantized(const Op &op) {
   constexpr int stride = Op::threads * Op::run, count = Op::tileM * Op::tileN;
   Tile tile = TileOrder<Op>(op)[blockIdx.x];
   Operand<Op, Axis::M> a(op, tile);
-  auto line = [&](int n) {
+  auto column = [&](int n) {
     return clampInside<Op::tileN>(tile.n + n, op.columns());
   };
   int k = threadIdx.x * Op::run;
@@ -84,18 +83,18 @@ ATLAS_DEVICE void contractNarrowWeights(const Op &op) {
   WeightRun<Op> right[Op::tileN];
 #pragma unroll
   for (int n = 0; n < Op::tileN; ++n)
-    right[n].read(op, line(n), clampInside<stride, Op::run>(k, op.depth()));
+    right[n].read(op, column(n), clampInside<stride, Op::run>(k, op.depth()));
   if constexpr (Op::constantB)
     waitForProducers();
   SharedEpilogue<Op, Op::tileM, Op::threads> epilogue(op, tile);
-  SkinnyRow<Op> rows[Op::tileM];
+  RowOfA<Op> rows[Op::tileM];
 #pragma unroll
   for (int m = 0; m < Op::tileM; ++m)
     rows[m].prepare(a, m);
 
-  Vec<float, count> sums = {};
+  Vec<float, count> accumulators = {};
 // Counted from 0, a loop of one round is seen to be none. Otherwise the
-// compiler would widen every code ahead of it, and run out of registers.
+// compiler would convert every weight ahead of it, and run out of registers.
 #pragma unroll 1
   for (int done = 0; done < op.depth(); done += stride, k += stride) {
     if (!isInside<stride>(k, op.depth()))
@@ -108,19 +107,20 @@ ATLAS_DEVICE void contractNarrowWeights(const Op &op) {
     for (int n = 0; n < Op::tileN; ++n) {
       WeightRun<Op> weights = right[n];
       if (stride < op.depth() && k + stride < op.depth())
-        right[n].read(op, line(n), k + stride);
+        right[n].read(op, column(n), k + stride);
 #pragma unroll
       for (int m = 0; m < Op::tileM; ++m) {
         float sum = -weights.offset() * left[m].total;
 #pragma unroll
         for (int i = 0; i < Op::run; ++i)
           sum += left[m].values[i] * weights[i];
-        sums[m * Op::tileN + n] += sum * weights.scale;
+        accumulators[m * Op::tileN + n] += sum * weights.scale;
       }
     }
   }
 
-  epilogue.template finish<Op::tileN, Op::threads / 32>(shareWarpTotals(sums));
+  epilogue.template finish<Op::tileN, Op::threads / 32>(
+      shareWarpTotals(accumulators));
 }
 
 } // namespace atlas

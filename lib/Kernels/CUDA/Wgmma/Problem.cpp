@@ -1,0 +1,153 @@
+//===- Problem.cpp - What the wgmma family computes -----------------------===//
+
+#include "lib/Kernels/CUDA/Wgmma/Problem.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+/// The layouts with the fewest batch axes, and so the least waste at the edges.
+/// An output that is contiguous along m is worth a batch axis, though.
+static std::optional<TmaOperands> chooseLayouts(const Contraction &whole) {
+  constexpr int64_t minRows = 32;
+  // An im2col box runs on from one row of pixels to the next, but starts in an
+  // image.
+  size_t most = isa<ConvOp>(whole.op()) ? 1 : whole.maxBatchAxes();
+  std::optional<TmaOperands> first;
+  for (size_t axes = whole.batchAxes(); axes <= most; ++axes) {
+    Contraction c = Contraction::of(whole.op(), axes);
+    if (c.rows() != whole.rows() && c.rows().upperBound() < minRows)
+      break;
+    std::optional<TmaOperands> layouts = TmaOperands::of(c);
+    if (layouts && (c.outputAccess().axis == Axis::N || outputLayout(c)))
+      return layouts;
+    if (!first)
+      first = layouts;
+  }
+  return first;
+}
+
+std::optional<Gemm> Gemm::of(const Contraction &c) {
+  std::optional<TmaOperands> layouts = chooseLayouts(c);
+  if (!layouts)
+    return std::nullopt;
+  // A tap takes a whole step however few its channels. If that wastes half of
+  // the steps, a kernel that packs the taps does better.
+  Expr padded = layouts->steps() * wgmmaStepBytes;
+  if (layouts->steps() != 1 &&
+      provablyAtMost(2 * c.depth() * c.elementBytes(), padded))
+    return std::nullopt;
+  return Gemm(*layouts);
+}
+
+Gemm::Gemm(TmaOperands layouts)
+    : operands(std::move(layouts)), work(WgmmaWork::of(operands)),
+      output(outputLayout(contraction())),
+      minSteps(operands.steps().lowerBound()),
+      maxSteps(operands.steps().upperBound()),
+      outputAccess(contraction().outputAccess()),
+      minRows(contraction().rows().lowerBound()),
+      columns(contraction().columns().asConstant().value_or(0)) {
+  // The code that numbers a triangle's tiles grows with its rows.
+  constexpr int64_t maxSymmetricRows = 16384;
+  isSymmetric = contraction().op()->hasAttr(symmetricAttribute) && output &&
+                !output->isTransposed && contraction().rows() == columns &&
+                columns % 8 == 0 && columns <= maxSymmetricRows;
+}
+
+void Gemm::append(const RowEpilogue &rows) {
+  rowEpilogue = rows;
+  work.addRowEpilogue(rows.stage(), contraction());
+  output.reset();
+  isSymmetric = false;
+}
+
+bool Gemm::admits(const WgmmaSchedule &schedule) const {
+  // An epilogue that neither loads nor masks leaves room for more.
+  constexpr int64_t maxAccumulators = 128, maxPlainAccumulators = 192,
+                    maxSplitAccumulators = 96;
+  bool fillsTile = columns >= schedule.tileN;
+  bool isPlain = fillsTile && work.sideBytes == 0 && columns % 32 == 0 &&
+                 minRows >= schedule.tileM && outputAccess.axis == Axis::N &&
+                 !rowEpilogue;
+  int64_t accumulators = schedule.accumulatorsPerThread();
+  // A block loads B in whole boxes: 64 rows if it is N-major, and 32 where they
+  // may be permuted.
+  int64_t unit = operands.b.isTransposed ? 64 : schedule.multicast > 1 ? 32 : 8;
+  return accumulators <= (isPlain ? maxPlainAccumulators : maxAccumulators) &&
+         schedule.tileN % (unit * schedule.multicast) == 0 &&
+         (schedule.multicast == 1 ||
+          (fillsTile && work.rows > schedule.tileM)) &&
+         schedule.tileN % (8 * schedule.splitK) == 0 &&
+         (schedule.splitK == 1 || (minSteps >= schedule.splitK &&
+                                   accumulators <= maxSplitAccumulators)) &&
+         (!schedule.triangle || (isSymmetric && schedule.clusterSize() == 1)) &&
+         (!rowEpilogue ||
+          (schedule.splitK == 1 && columns <= schedule.tileN)) &&
+         (contraction().groups() == 1 ||
+          (fillsTile && columns % schedule.tileN == 0));
+}
+
+WgmmaSchedule Gemm::withEpilogue(WgmmaSchedule schedule) const {
+  const Contraction &c = contraction();
+  schedule.batchAxes = int64_t(c.batchAxes());
+  bool canPermute = !schedule.triangle && outputAccess.axis == Axis::N &&
+                    outputAccess.width == 8 &&
+                    schedule.ownedColumns() % 32 == 0 &&
+                    c.columns().isMultipleOf(32) && !operands.b.isTransposed &&
+                    operands.b.batch.empty();
+  bool canPair = c.columns().isMultipleOf(2);
+  if (!output || !canPair || schedule.splitK > 1)
+    schedule.stagingBuffers = 0;
+  if (canPermute && (schedule.stagingBuffers == 0 || work.sideBytes > 0))
+    schedule.vector = 8;
+  else
+    schedule.vector = canPair ? 2 : 1;
+  return schedule;
+}
+
+/// Makes `stage`, which reads `edge`, the row epilogue of the gemm behind that.
+static bool attach(MutableArrayRef<Gemm> gemms, Stage stage, Value edge) {
+  for (Gemm &gemm : gemms)
+    if (gemm.contraction().stage() == edge.getDefiningOp() && !gemm.rowEpilogue)
+      if (auto rows = RowEpilogue::of(gemm.contraction(), stage, edge)) {
+        gemm.append(*rows);
+        return true;
+      }
+  return false;
+}
+
+Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
+  // Their tensor maps must fit among a kernel's parameters.
+  constexpr size_t maxGemms = 4;
+  if (!device.hasWgmma || !device.hasTma)
+    return Refusal{"needs the wgmma instructions and TMA"};
+  WgmmaProblem problem(graph, device);
+  for (Stage stage : graph.stages()) {
+    auto edges = llvm::filter_to_vector(inputsOf(stage), [](Value input) {
+      return input.getDefiningOp<StageOp>();
+    });
+    std::optional<Contraction> c = Contraction::ofStage(stage);
+    if (c && !edges.empty())
+      return Refusal{"loads a contraction's inputs from global memory alone"};
+    if (!c && edges.empty())
+      return Refusal{"needs a matmul or a convolution first"};
+    if (!c) {
+      if (edges.size() > 1 || !attach(problem.gemms, stage, edges.front()))
+        return Refusal{"follows a contraction only with reductions along its "
+                       "rows, which read one of its results"};
+      continue;
+    }
+    if (!suitsTensorCores(*c, device))
+      return Refusal{"needs f16, bf16 or TF32 operands"};
+    std::optional<Gemm> gemm = Gemm::of(*c);
+    if (!gemm)
+      return Refusal{"needs operands that TMA loads efficiently"};
+    problem.gemms.push_back(std::move(*gemm));
+  }
+  if (problem.gemms.size() > maxGemms)
+    return Refusal{"takes at most four contractions"};
+  return problem;
+}
+
+} // namespace atlas

@@ -1,0 +1,55 @@
+//===- Problem.h - What the wgmma family computes -------------------------===//
+
+#ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_PROBLEM_H
+#define ATLAS_LIB_KERNELS_CUDA_WGMMA_PROBLEM_H
+
+#include "lib/Kernels/CUDA/Wgmma/Cost.h"
+#include "lib/Kernels/CUDA/Wgmma/RowEpilogue.h"
+#include "lib/Kernels/KernelFamily.h"
+
+namespace atlas {
+
+/// One contraction of a kernel, and what its schedules depend on.
+class Gemm {
+public:
+  /// None unless TMA can feed `wgmma` with the contraction's operands.
+  static std::optional<Gemm> of(const Contraction &contraction);
+
+  const Contraction &contraction() const { return operands.contraction; }
+  /// Makes `rows` a part of the epilogue.
+  void append(const RowEpilogue &rows);
+
+  bool admits(const WgmmaSchedule &schedule) const;
+  /// `schedule` with an epilogue that suits this contraction. It keeps its
+  /// staging buffers only if they can be used.
+  WgmmaSchedule withEpilogue(WgmmaSchedule schedule) const;
+
+  TmaOperands operands;
+  std::optional<RowEpilogue> rowEpilogue;
+  WgmmaWork work;
+  /// None if TMA can't store the results.
+  std::optional<MatrixLayout> output;
+  int64_t minSteps, maxSteps;
+
+private:
+  explicit Gemm(TmaOperands layouts);
+
+  VectorAccess outputAccess;
+  int64_t minRows;
+  /// 0 if they aren't fixed.
+  int64_t columns;
+  bool isSymmetric = false;
+};
+
+/// Independent contractions, whose tiles one launch works through as one list.
+struct WgmmaProblem : Problem {
+  using Problem::Problem;
+
+  static Match match(const StageGraph &graph, const Device &device);
+
+  llvm::SmallVector<Gemm, 1> gemms;
+};
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_KERNELS_CUDA_WGMMA_PROBLEM_H

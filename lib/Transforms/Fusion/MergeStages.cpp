@@ -1,0 +1,250 @@
+//===- MergeStages.cpp - Gives several fusions one launch -----------------===//
+//
+// Greedy, as in XLA's priority fusion: a queue holds every proposal that is
+// estimated to save time, and the best is taken first. Those that have lost a
+// member meanwhile are dropped, and the merged fusion is proposed to its
+// neighbours.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Transforms/Fusion/MergeJudge.h"
+#include "lib/Transforms/Rewriting.h"
+#include "llvm/ADT/MapVector.h"
+
+#include <queue>
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_MERGESTAGESPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+
+/// One merge, or one for each consumer of a producer that is copied.
+struct Proposal {
+  SmallVector<Merge, 1> merges;
+  double saving;
+  /// Of equal savings the earlier is taken, so that the result is reproducible.
+  size_t number;
+
+  bool operator<(const Proposal &other) const {
+    return std::pair(saving, other.number) < std::pair(other.saving, number);
+  }
+};
+
+class Merger {
+public:
+  explicit Merger(MergeJudge &judge) : judge(judge) {}
+
+  void run(func::FuncOp function);
+
+private:
+  bool mayMerge(ArrayRef<FusionOp> members);
+  void propose(SmallVector<Merge, 1> merges);
+  void proposePairs(FusionOp fusion, bool after);
+  void proposeRuns(FusionOp first);
+  void proposeCopies(FusionOp producer);
+  void attempt(const Proposal &proposal);
+  void replace(const Merge &merge, FusionOp merged);
+  void retire(FusionOp fusion);
+
+  MergeJudge &judge;
+  std::priority_queue<Proposal> queue;
+  size_t proposals = 0;
+  /// The members of merges that were made. They stay allocated, so that no new
+  /// fusion gets the address of one that the queue still names.
+  Block retired;
+};
+
+} // namespace
+
+bool Merger::mayMerge(ArrayRef<FusionOp> members) {
+  llvm::SmallBitVector common = judge.mergers(members.front());
+  for (FusionOp member : members) {
+    if (member.getScheduleAttr())
+      return false;
+    common &= judge.mergers(member);
+  }
+  return common.any();
+}
+
+void Merger::propose(SmallVector<Merge, 1> merges) {
+  if (std::optional<double> saving = judge.saving(merges); saving > 0)
+    queue.push({std::move(merges), *saving, proposals++});
+}
+
+void Merger::proposePairs(FusionOp fusion, bool after) {
+  // Each independent pair costs a search over schedules.
+  constexpr size_t maxIndependent = 3;
+  size_t independent = 0;
+  for (FusionOp other : fusionsNear(fusion, MergeJudge::window, after)) {
+    Merge pair{{after ? fusion : other, after ? other : fusion}};
+    if (!mayMerge(pair.members))
+      continue;
+    if (reads(pair.members[1], pair.members[0]))
+      propose({pair});
+    else if (auto dependents = findDependents(pair);
+             dependents && dependents->empty() &&
+             independent++ < maxIndependent)
+      propose({pair});
+  }
+}
+
+void Merger::proposeRuns(FusionOp first) {
+  Merge run{{first}};
+  for (FusionOp next :
+       fusionsNear(first, MergeJudge::maxStages - 1, /*after=*/true)) {
+    bool continues = llvm::any_of(
+        run.members, [&](FusionOp member) { return reads(next, member); });
+    run.members.push_back(next);
+    if (!continues || !mayMerge(run.members))
+      return;
+    if (run.members.size() > 2)
+      propose({run});
+  }
+}
+
+void Merger::proposeCopies(FusionOp producer) {
+  llvm::SmallSetVector<Operation *, 4> consumers(llvm::from_range,
+                                                 producer->getUsers());
+  if (consumers.empty() || consumers.size() > MergeJudge::window)
+    return;
+  SmallVector<Merge, 1> merges;
+  for (Operation *user : consumers) {
+    auto consumer = dyn_cast<FusionOp>(user);
+    if (!consumer || !mayMerge({producer, consumer}))
+      return;
+    merges.push_back({{producer, consumer}, /*copiesFirst=*/true});
+  }
+  propose(std::move(merges));
+}
+
+void Merger::retire(FusionOp fusion) {
+  judge.forget(fusion);
+  fusion->dropAllReferences();
+  fusion->moveBefore(&retired, retired.end());
+}
+
+void Merger::replace(const Merge &merge, FusionOp merged) {
+  SmallVector<Operation *> dependents =
+      findDependents(merge).value_or(SmallVector<Operation *>());
+  OpBuilder(merge.members.back()).insert(merged);
+  for (Operation *dependent : dependents)
+    dependent->moveBefore(merge.members.back());
+  for (auto [from, to] :
+       llvm::zip_equal(merge.storedResults(), merged.getResults()))
+    from.replaceAllUsesWith(to);
+  for (FusionOp member : llvm::drop_begin(merge.members, merge.copiesFirst))
+    retire(member);
+}
+
+void Merger::attempt(const Proposal &proposal) {
+  for (const Merge &merge : proposal.merges)
+    for (FusionOp member : merge.members)
+      if (member->getBlock() == &retired)
+        return;
+  for (const Merge &merge : proposal.merges)
+    if (!llvm::is_sorted(merge.members, [](Operation *a, Operation *b) {
+          return a->isBeforeInBlock(b);
+        }))
+      return;
+  // Other merges may have come between the members, or changed their readers.
+  if (judge.saving(proposal.merges) <= 0)
+    return;
+
+  // A family may look at the values of constants, which the judge's memory
+  // doesn't tell apart. So each fusion is matched for itself.
+  SmallVector<OwningOpRef<FusionOp>, 1> built;
+  for (const Merge &merge : proposal.merges) {
+    FusionOp merged = *built.emplace_back(merge.build());
+    std::optional<Candidate> kernel = judge.kernelFor(merged);
+    if (!kernel)
+      return;
+    for (StageOp stage : merged.getOps<StageOp>())
+      if (llvm::any_of(stage.getResults(), isEdge))
+        stage.setScope(kernel->scope);
+  }
+
+  SmallVector<FusionOp, 1> made;
+  for (auto [merge, merged] : llvm::zip_equal(proposal.merges, built))
+    replace(merge, made.emplace_back(merged.release()));
+  if (const Merge &merge = proposal.merges.front(); merge.copiesFirst)
+    retire(merge.members.front());
+  for (FusionOp merged : made) {
+    proposePairs(merged, /*after=*/false);
+    proposePairs(merged, /*after=*/true);
+    proposeCopies(merged);
+    for (Value input : merged.getInputs())
+      if (auto producer = input.getDefiningOp<FusionOp>())
+        proposeCopies(producer);
+  }
+}
+
+void Merger::run(func::FuncOp function) {
+  for (FusionOp fusion : function.getOps<FusionOp>())
+    if (mayMerge(fusion)) {
+      proposePairs(fusion, /*after=*/false);
+      proposeRuns(fusion);
+      proposeCopies(fusion);
+    }
+  while (!queue.empty()) {
+    Proposal best = queue.top();
+    queue.pop();
+    attempt(best);
+  }
+}
+
+/// Has each family store the constants of its fusions in the layout it reads.
+static void packConstants(func::FuncOp function, const MergeJudge &judge,
+                          const Device &device) {
+  FusionNumbering numbering;
+  DenseMap<unsigned, const KernelFamily *> familyOf;
+  llvm::MapVector<const KernelFamily *, SmallVector<FusionOp>> work;
+  for (FusionOp fusion : function.getOps<FusionOp>()) {
+    if (!fusion.hasStageOps())
+      continue;
+    auto [entry, isNew] = familyOf.try_emplace(numbering.numberOf(fusion));
+    if (isNew)
+      if (std::optional<Candidate> kernel = judge.kernelFor(fusion))
+        entry->second = kernel->family;
+    if (entry->second)
+      work[entry->second].push_back(fusion);
+  }
+  for (auto &[family, fusions] : work)
+    family->packConstants(fusions, device);
+  eraseUnusedOps(function);
+}
+
+namespace {
+struct MergeStagesPass : impl::MergeStagesPassBase<MergeStagesPass> {
+  using MergeStagesPassBase::MergeStagesPassBase;
+
+  void runOnOperation() override {
+    func::FuncOp function = getOperation();
+    const Device *device = findDevice(function, target);
+    if (!device)
+      return signalPassFailure();
+    llvm::Expected<Preferences> preferences =
+        Preferences::parse(&getContext(), schedule);
+    if (!preferences) {
+      emitError(UnknownLoc::get(&getContext()),
+                llvm::toString(preferences.takeError()));
+      return signalPassFailure();
+    }
+    MergeJudge judge(FamilyRegistry::of(function), *device, *preferences);
+    Merger(judge).run(function);
+    if (remarks)
+      for (FusionOp later : function.getOps<FusionOp>())
+        for (FusionOp earlier : earlierNeighbours(later))
+          emitRemark(later.getLoc(), "not merged with ")
+              << (reads(later, earlier) ? "a producer: "
+                                        : "the launch before: ")
+              << judge.explain(earlier, later);
+    packConstants(function, judge, *device);
+  }
+};
+} // namespace
+
+} // namespace atlas
