@@ -64,7 +64,7 @@ add_library(AtlasRuntimeCore STATIC
   core/RunMemory.cpp
   core/Shapes.cpp
   core/Slots.cpp
-  core/TiedTensors.cpp
+  core/StateTensors.cpp
   core/Trace.cpp
   core/UsedConstants.cpp
   cpu/CodeImage.cpp

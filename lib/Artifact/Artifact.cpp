@@ -76,9 +76,10 @@ void ArtifactContents::findPlaces(func::FuncOp function) {
     for (uint32_t number = 0;
          const StateTensor &state : stateTensors(function)) {
       Expr end = byteCount(function.getArgument(state.argument));
-      argumentPlaces[state.argument] = {Tied, number};
-      resultPlaces[state.result] =
-          state.grows ? Place{Tied, number, end} : Place{NextTied, number};
+      argumentPlaces[state.argument] = {CurrentState, number};
+      resultPlaces[state.result] = state.grows
+                                       ? Place{CurrentState, number, end}
+                                       : Place{NextState, number};
       ++number;
     }
     for (unsigned i : llvm::seq(function.getNumArguments()))
@@ -127,23 +128,24 @@ LogicalResult ArtifactContents::addIndexChecks(func::FuncOp function) {
   return checks;
 }
 
-void ArtifactContents::addTiedTensors(func::FuncOp function, fb::VariantT &to) {
+void ArtifactContents::addStateTensors(func::FuncOp function,
+                                       fb::VariantT &to) {
   SmallVector<StateTensor> states = stateTensors(function);
   for (const StateTensor &state : states) {
-    auto &tied = *to.tied.emplace_back(std::make_unique<fb::TiedTensorT>());
-    tied.tensor = describe(function.getArgumentTypes()[state.argument],
-                           function.getArgAttr(state.argument, nameAttribute),
-                           "input_" + Twine(state.argument));
+    auto &entry = *to.states.emplace_back(std::make_unique<fb::StateTensorT>());
+    entry.tensor = describe(function.getArgumentTypes()[state.argument],
+                            function.getArgAttr(state.argument, nameAttribute),
+                            "input_" + Twine(state.argument));
     if (auto initial = function.getArgAttrOfType<ElementsAttr>(
             state.argument, initialAttribute))
-      tied.initial = static_cast<int32_t>(addConstant(initial));
+      entry.initial = static_cast<int32_t>(addConstant(initial));
     if (!state.grows)
       continue;
     auto axis = function.getResultAttrOfType<IntegerAttr>(state.result,
                                                           growingAxisAttribute);
-    tied.growing_axis = static_cast<int32_t>(axis.getInt());
-    auto first = tied.tensor->shape.begin();
-    std::rotate(first, first + 1, first + 1 + tied.growing_axis);
+    entry.growing_axis = static_cast<int32_t>(axis.getInt());
+    auto first = entry.tensor->shape.begin();
+    std::rotate(first, first + 1, first + 1 + entry.growing_axis);
   }
   for (const auto &[name, next] : carriedDimensions(states)) {
     Owned<fb::SizeT> size = convert(next);
@@ -272,7 +274,7 @@ ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
       return at({fb::BufferKind::ErrorWord, 0});
     int64_t position = place.getPosition();
     if (place.getKind() == BufferKind::State)
-      return at({fb::BufferKind::State, 0, position});
+      return at({fb::BufferKind::Persistent, 0, position});
     return at({fb::BufferKind::Workspace,
                addSlot(fusion, buffer - fusion.getNumOperands(), position),
                position});
@@ -458,7 +460,7 @@ ArtifactContents::convert(const Variant &variant) {
   func::FuncOp function = variant.function.get();
   findPlaces(function);
   if (weights == WeightsAsConstants)
-    addTiedTensors(function, *result);
+    addStateTensors(function, *result);
   result->plan = function.getOps<SegmentOp>().empty()
                      ? convert(function, variant.kernelOfLaunch, variant)
                      : convertControlFlow(variant);
@@ -478,7 +480,7 @@ ArtifactContents::convert(const Variant &variant) {
     stateBytes =
         std::max(stateBytes, planned(small.function.get(), stateAttribute));
   }
-  result->state_bytes = convert(Expr(stateBytes));
+  result->persistent_bytes = convert(Expr(stateBytes));
   return result;
 }
 

@@ -56,7 +56,7 @@ private:
   void addSignature(mlir::func::FuncOp function);
   Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
                               const llvm::Twine &otherwise);
-  void addTiedTensors(mlir::func::FuncOp function, fb::VariantT &to);
+  void addStateTensors(mlir::func::FuncOp function, fb::VariantT &to);
   /// Returns the error word's value for the first of the fusion's assertions.
   int64_t addRunErrors(FusionOp fusion);
   uint32_t addConstant(mlir::ElementsAttr elements);

@@ -46,7 +46,7 @@ static void printDiagnostic(raw_ostream &os, StringRef model,
 }
 
 static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
-  if (!module.variants.empty() && !module.variants.front()->tied.empty()) {
+  if (!module.variants.empty() && !module.variants.front()->states.empty()) {
     module.batch_refusal = "the model has state";
     return;
   }

@@ -14,8 +14,8 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
     inputs.push_back(describe(*input));
   for (const auto &output : module.outputs)
     outputs.push_back(describe(*output));
-  for (const auto &tied : model->variant().tied)
-    states.push_back(describe(*tied->tensor));
+  for (const auto &state : model->variant().states)
+    states.push_back(describe(*state->tensor));
   for (const auto &dimension : module.dimensions)
     dimensions.push_back(
         {dimension->name.c_str(), dimension->min, dimension->max});

@@ -20,24 +20,24 @@ atlas_status *atlas_context_bind_dimensions(atlas_context *context,
     const fb::ModuleT &module = context->model()->module();
     REQUIRE_ARRAY(inputs, input_count);
     REQUIRE_ARRAY(dimensions, module.dimensions.size());
-    if (!context->model()->variant().tied.empty())
+    if (!context->model()->variant().states.empty())
       ATLAS_TRY(context->checkEarlierRuns());
     return bindDimensions(module, {inputs, input_count},
                           {dimensions, module.dimensions.size()},
-                          context->tiedTensors().heldDimensions());
+                          context->stateTensors().heldDimensions());
   });
 }
 
 void atlas_context_reset_state(atlas_context *context) {
   if (context)
-    context->tiedTensors().reset();
+    context->stateTensors().reset();
 }
 
 atlas_status *atlas_context_get_state_shape(atlas_context *context,
                                             size_t index, int64_t *shape) {
   return withContext(context, [&]() -> Status {
     ATLAS_TRY(context->check());
-    ATLAS_ASSIGN(auto extents, context->tiedTensors().shape(index));
+    ATLAS_ASSIGN(auto extents, context->stateTensors().shape(index));
     REQUIRE_ARRAY(shape, extents.size());
     std::ranges::copy(extents, shape);
     return {};
@@ -49,7 +49,7 @@ atlas_status *atlas_context_read_state(atlas_context *context, size_t index,
   return withContext(context, [&]() -> Status {
     REQUIRE_ARRAY(host, bytes);
     ATLAS_TRY(context->check());
-    return context->tiedTensors().read(index,
-                                       {static_cast<std::byte *>(host), bytes});
+    return context->stateTensors().read(
+        index, {static_cast<std::byte *>(host), bytes});
   });
 }

@@ -40,8 +40,8 @@ Status Allocator::release(Arena &arena) {
 }
 
 Status Allocator::grow(Arena &arena, size_t bytes, Kind kind) {
-  // Headroom spares a sequence that lengthens every run an allocation each
-  // time, but is not worth failing for.
+  // With headroom, a sequence that grows in every run seldom reallocates. If
+  // that much is not free, the exact size will do.
   size_t capacity = std::max(bytes, arena.capacity + arena.capacity / 4);
   ATLAS_TRY(release(arena));
   Result<Address> address = allocate(capacity, kind);

@@ -42,7 +42,8 @@ struct Transfers {
 /// Work may still be going on when a call returns, until synchronize().
 class Executor {
 public:
-  /// Runs with host buffers that may be under way at once.
+  /// How many runs with host buffers may be in flight at once. Each has a lane:
+  /// its own set of staging buffers.
   static constexpr size_t laneCount = 2;
 
   struct GraphCounts {

@@ -37,7 +37,7 @@ public:
 
   Result<BoundPlan> run(const fb::RegionT *segment) {
     ATLAS_TRY(bindBufferSizes());
-    ATLAS_TRY(bindTiedSizes());
+    ATLAS_TRY(bindStateSizes());
     const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
     ATLAS_ASSIGN(slots, PackedSlots::pack(whole, dimensions));
     plan.workspaceBytes = slots.bytes.value_or(plan.workspaceBytes);
@@ -59,7 +59,7 @@ private:
   Status addLaunch(const fb::LaunchT &launch);
   Status addCopy(const fb::CopyT &copy);
   Status bindBufferSizes();
-  Status bindTiedSizes();
+  Status bindStateSizes();
   Status bindSteps(const fb::RegionT &region);
 
   const fb::ModuleT &module;
@@ -89,14 +89,14 @@ int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
         module.blobs[module.constants[buffer.index]->blob].bytes());
   case fb::BufferKind::Workspace:
     return plan.workspaceBytes;
-  case fb::BufferKind::State:
-    return plan.stateBytes;
-  case fb::BufferKind::Tied:
-    return variant.tied[buffer.index]->growing_axis < 0
-               ? plan.tiedBytes[buffer.index]
-               : plan.nextTiedBytes[buffer.index];
-  case fb::BufferKind::NextTied:
-    return plan.nextTiedBytes[buffer.index];
+  case fb::BufferKind::Persistent:
+    return plan.persistentBytes;
+  case fb::BufferKind::CurrentState:
+    return variant.states[buffer.index]->growing_axis < 0
+               ? plan.stateBytes[buffer.index]
+               : plan.nextStateBytes[buffer.index];
+  case fb::BufferKind::NextState:
+    return plan.nextStateBytes[buffer.index];
   case fb::BufferKind::ErrorWord:
     return sizeof(uint32_t);
   }
@@ -194,21 +194,21 @@ Status Binder::bindBufferSizes() {
   }
   ATLAS_ASSIGN(plan.workspaceBytes, count(sizeClass ? sizeClass->workspace_bytes
                                                     : variant.workspace_bytes));
-  ATLAS_ASSIGN(plan.stateBytes, count(variant.state_bytes));
+  ATLAS_ASSIGN(plan.persistentBytes, count(variant.persistent_bytes));
   return {};
 }
 
-Status Binder::bindTiedSizes() {
+Status Binder::bindStateSizes() {
   plan.nextDimensions.assign(dimensions.begin(), dimensions.end());
   for (size_t i = 0; i < dimensions.size(); ++i)
     if (const auto &next = module.dimensions[i]->next) {
       ATLAS_ASSIGN(plan.nextDimensions[i], count(next));
     }
-  for (const auto &tied : variant.tied) {
-    ATLAS_ASSIGN(plan.tiedBytes.emplace_back(),
-                 evaluateBytes(*tied->tensor, dimensions));
-    ATLAS_ASSIGN(plan.nextTiedBytes.emplace_back(),
-                 evaluateBytes(*tied->tensor, plan.nextDimensions));
+  for (const auto &state : variant.states) {
+    ATLAS_ASSIGN(plan.stateBytes.emplace_back(),
+                 evaluateBytes(*state->tensor, dimensions));
+    ATLAS_ASSIGN(plan.nextStateBytes.emplace_back(),
+                 evaluateBytes(*state->tensor, plan.nextDimensions));
   }
   return {};
 }
@@ -216,12 +216,12 @@ Status Binder::bindTiedSizes() {
 Status Binder::bindSteps(const fb::RegionT &region) {
   // For each of the artifact's steps, the bound steps whose end marks its end:
   // itself, or if it is dropped, those that it would have waited for.
-  std::vector<std::vector<uint32_t>> standIns;
+  std::vector<std::vector<uint32_t>> completers;
   for (const auto &step : region.steps) {
     std::vector<uint32_t> after;
     for (uint32_t earlier : step->after)
-      after.insert(after.end(), standIns[earlier].begin(),
-                   standIns[earlier].end());
+      after.insert(after.end(), completers[earlier].begin(),
+                   completers[earlier].end());
     std::ranges::sort(after);
     after.erase(std::ranges::unique(after).begin(), after.end());
 
@@ -233,7 +233,7 @@ Status Binder::bindSteps(const fb::RegionT &region) {
       ATLAS_TRY(addCopy(*step->action.AsCopy()).within("copy"));
     if (plan.steps.size() > index)
       plan.steps.back().after = std::exchange(after, {index});
-    standIns.push_back(std::move(after));
+    completers.push_back(std::move(after));
   }
   return {};
 }
@@ -251,12 +251,12 @@ Address Addresses::resolve(const BoundBuffer &buffer,
     return constants[buffer.index] + buffer.offset;
   case fb::BufferKind::Workspace:
     return workspace + buffer.offset;
-  case fb::BufferKind::State:
-    return state + buffer.offset;
-  case fb::BufferKind::Tied:
-    return tied[buffer.index] + buffer.offset;
-  case fb::BufferKind::NextTied:
-    return nextTied[buffer.index] + buffer.offset;
+  case fb::BufferKind::Persistent:
+    return persistent + buffer.offset;
+  case fb::BufferKind::CurrentState:
+    return states[buffer.index] + buffer.offset;
+  case fb::BufferKind::NextState:
+    return nextStates[buffer.index] + buffer.offset;
   case fb::BufferKind::ErrorWord:
     return errorWord;
   }

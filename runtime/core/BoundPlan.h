@@ -1,6 +1,6 @@
 //===- BoundPlan.h - A plan for given dimensions ----------------*- C++ -*-===//
 //
-// A run resolves the artifact's plan in two stages. Binding it to the
+// A run resolves the artifact's plan in two steps. Binding it to the
 // dimensions' values turns every size into a checked number, and drops the
 // steps that have nothing to do. What is left is independent of the device and
 // of where the buffers are; Addresses supplies that.
@@ -29,9 +29,9 @@ struct Addresses {
   std::vector<Address> inputs;
   std::vector<Address> outputs;
   Address workspace = 0;
-  Address state = 0;
-  std::vector<Address> tied;
-  std::vector<Address> nextTied;
+  Address persistent = 0;
+  std::vector<Address> states;
+  std::vector<Address> nextStates;
   Address errorWord = 0;
 
   Address resolve(const BoundBuffer &buffer,
@@ -63,7 +63,7 @@ struct BoundCopy {
   int64_t bytes;
 };
 
-/// The least that some steps must do.
+/// A lower bound on some steps' arithmetic and memory traffic.
 struct Work {
   Work &operator+=(const Work &other);
 
@@ -75,7 +75,7 @@ struct Work {
 
 struct BoundStep {
   std::variant<BoundLaunch, BoundCopy> action;
-  /// Indices into BoundPlan.steps. None follows from the others.
+  /// Indices into BoundPlan.steps. No edge is implied by the others.
   std::vector<uint32_t> after;
   Work work;
 
@@ -103,10 +103,10 @@ struct BoundPlan {
   std::vector<int64_t> inputBytes;
   std::vector<int64_t> outputBytes;
   int64_t workspaceBytes = 0;
-  int64_t stateBytes = 0;
-  /// The tied tensors before and after the run, and the dimensions after it.
-  std::vector<int64_t> tiedBytes;
-  std::vector<int64_t> nextTiedBytes;
+  int64_t persistentBytes = 0;
+  /// The state tensors before and after the run, and the dimensions after it.
+  std::vector<int64_t> stateBytes;
+  std::vector<int64_t> nextStateBytes;
   std::vector<int64_t> nextDimensions;
 
 private:

@@ -56,7 +56,8 @@ public:
     return queue.synchronize();
   }
 
-  /// Every run opens with an exchange of this many bytes, not all of them ones.
+  /// Every run opens with a handshake, the greeting: an exchange of this many
+  /// bytes. All bits set is reserved for a rank that is leaving.
   static constexpr size_t greetingBytes = 16;
 
   /// A run lies between these two. If another rank fails, dies or is late, this

@@ -75,7 +75,7 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
                                            bool pipelined, RunMemory &memory) {
   const fb::ModuleT &module = owner->module();
   ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
-                           tied.heldDimensions()));
+                           states.heldDimensions()));
   auto bind = [&]() -> Result<BoundPlan> {
     ATLAS_TRY(checkIndices(module, dimensions));
     return BoundPlan::bind(module, owner->variant(), dimensions);
@@ -87,8 +87,9 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
   ATLAS_ASSIGN(addresses.errorWord, errors->reserve());
   ATLAS_ASSIGN(addresses.workspace,
                reserveWorkspace(memory, plan->workspaceBytes));
-  ATLAS_ASSIGN(addresses.state, memory.reserveState(plan->stateBytes));
-  ATLAS_TRY(tied.place(*plan, addresses));
+  ATLAS_ASSIGN(addresses.persistent,
+               memory.reservePersistent(plan->persistentBytes));
+  ATLAS_TRY(states.place(*plan, addresses));
   ATLAS_TRY(memory.placement.place(request, *plan, pipelined, addresses));
   return plan;
 }
@@ -126,7 +127,7 @@ Status Context::enqueue(const Request &request, bool pipelined) {
                  [this](const BoundPlan &part) { return launch(part); }));
   instruments.countRun(own.placement.transfers());
   ATLAS_TRY(own.placement.collect());
-  tied.commit(*plan);
+  states.commit(*plan);
   return {};
 }
 
@@ -134,10 +135,10 @@ Context::Captured::Captured(const Context &context)
     : model(context.owner), errors(context.errors),
       memory(model->program(), *context.queue, Allocator::Return::AtEnd) {}
 
-/// Nothing runs yet, so nothing is counted, timed or traced.
+/// Capturing runs nothing, so nothing is counted, timed or traced.
 Status Context::enqueueCaptured(const Request &request,
                                 Executor::Capture capture) {
-  if (!owner->variant().tied.empty())
+  if (!owner->variant().states.empty())
     return failure(Code::InvalidArgument,
                    "a model with state or random numbers cannot be captured in "
                    "a CUDA graph, as every replay would repeat the same step; "
@@ -166,10 +167,10 @@ Status Context::synchronize() {
   ATLAS_TRY(queue->synchronize());
   isUnchecked = false;
   if (uint32_t error = errors->take()) {
-    tied.rollBack();
+    states.rollBack();
     return describeRunError(owner->module(), error);
   }
-  tied.confirm();
+  states.confirm();
   return {};
 }
 
@@ -178,7 +179,7 @@ Status Context::check() {
 }
 
 Status Context::checkEarlierRuns() {
-  if (owner->variant().tied.empty() && errors->peek().ok())
+  if (owner->variant().states.empty() && errors->peek().ok())
     return {};
   Status outcome = check();
   if (outcome.code() != Code::InvalidArgument)
@@ -254,12 +255,12 @@ Result<atlas_timing> Context::time(const Request &request, size_t runs) {
 /// steps are.
 Result<StepProfile> Context::profileStep(const BoundStep &step) {
   constexpr double chainMicroseconds = 2000;
-  constexpr double longestChain = 256;
+  constexpr double maxChain = 256;
   BoundPlan once = BoundPlan::repeat(step, 1);
   ATLAS_TRY(queue->enqueue(once, addresses));
   ATLAS_ASSIGN(double estimate, queue->time(once, addresses, 1));
-  auto length = static_cast<size_t>(std::clamp(
-      chainMicroseconds / std::max(estimate, 1.0), 1.0, longestChain));
+  auto length = static_cast<size_t>(
+      std::clamp(chainMicroseconds / std::max(estimate, 1.0), 1.0, maxChain));
 
   BoundPlan chain = BoundPlan::repeat(step, length);
   std::array<double, 5> rounds{};
@@ -297,7 +298,7 @@ Result<std::vector<StepProfile>> Context::profile(const Request &request) {
     }
     return {};
   }));
-  // A step that works in place has spoiled its result by now.
+  // A step that works in place has overwritten its result by now.
   ATLAS_TRY(queue->synchronize());
   ATLAS_TRY(launch(*plan));
   ATLAS_TRY(own.placement.collect());

@@ -17,7 +17,7 @@
 #include "runtime/core/ControlFlow.h"
 #include "runtime/core/Meter.h"
 #include "runtime/core/RunMemory.h"
-#include "runtime/core/TiedTensors.h"
+#include "runtime/core/StateTensors.h"
 #include "runtime/support/LruCache.h"
 
 namespace atlas::rt {
@@ -41,10 +41,10 @@ public:
   /// Waits. If a kernel has met bad data since the last time, this gives its
   /// error, and undoes the run's change to the state.
   Status synchronize();
-  /// As synchronize(), if a run that has not been waited for can still fail so.
+  /// Calls synchronize() if a run in flight may still report bad data.
   Status check();
-  /// Comes before a run. Waits only for a run that is known to have failed, or
-  /// that may yet, and whose state the next would overwrite.
+  /// Call this before a run. It waits only if an earlier run has failed, or may
+  /// still fail and the next would overwrite the state that it rolls back to.
   Status checkEarlierRuns();
   /// Waits after a failure. Returns the one to report: a kernel's error comes
   /// first, as the rest may follow from it.
@@ -66,12 +66,12 @@ public:
   Result<atlas_counters> counters();
 
   const std::shared_ptr<const Model> &model() const { return owner; }
-  /// Those of the last run, with the values that came from data.
+  /// The last run's dimensions, with the values that came from data.
   Dimensions lastDimensions() const { return dimensions; }
   Executor &executor() const { return *queue; }
   Allocator &allocator() { return own.allocator; }
   Meter &meter() { return instruments; }
-  TiedTensors &tiedTensors() { return tied; }
+  StateTensors &stateTensors() { return states; }
   ErrorWord &errorWord() { return *errors; }
 
 private:
@@ -104,10 +104,10 @@ private:
   std::shared_ptr<const Model> owner;
   std::shared_ptr<ErrorWord> errors = std::make_shared<ErrorWord>(*owner);
   RunMemory own;
-  /// After the memory, so that it has finished when that goes.
+  /// Declared after the memory, so that it is drained before that is freed.
   std::unique_ptr<Executor> queue;
   Meter instruments{*owner, *queue};
-  TiedTensors tied{*owner, *queue, own.allocator};
+  StateTensors states{*owner, *queue, own.allocator};
   LruCache<std::vector<int64_t>, BoundPlan> plans;
   std::optional<ControlFlow> control;
   Arena callersWorkspace;

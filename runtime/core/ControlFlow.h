@@ -2,7 +2,7 @@
 //
 // Such a plan is a tree whose leaves are segments: graphs of launches, each run
 // as a whole plan would be. The host walks the tree. It waits for the device
-// only to read a condition or a size, so a loop with a known number of trips is
+// only to read a condition or a size, so a loop with a known trip count is
 // enqueued in one go.
 //
 //===----------------------------------------------------------------------===//

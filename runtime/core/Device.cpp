@@ -22,7 +22,7 @@ constexpr int ampere = 80;
 
 /// A card reports a little less memory than it is sold with.
 struct Tier {
-  size_t leastBytes;
+  size_t minBytes;
   atlas_device_profile profile;
 };
 
@@ -105,7 +105,7 @@ atlas_device_profile cpuProfile() { return cpuDefaults; }
 
 atlas_device_profile gpuProfile(int capability, size_t memoryBytes) {
   const Tier *tier = tiers;
-  while (memoryBytes < tier->leastBytes)
+  while (memoryBytes < tier->minBytes)
     ++tier;
   atlas_device_profile profile = tier->profile;
   if (capability < turing)

@@ -1,9 +1,9 @@
 //===- ErrorWord.h - Where kernels report bad data --------------*- C++ -*-===//
 //
 // A kernel that meets a bad index or a zero divisor stays in bounds, and writes
-// the error's number to its context's word, unless another is there. The word
-// is pinned host memory, which a GPU reaches at the same address. So the host
-// reads it with no copy, and a sound run never touches it.
+// the error's number to its context's word, unless a lower number is there. The
+// word is pinned host memory, which a GPU reaches at the same address. So the
+// host reads it with no copy, and a run with no error never touches it.
 //
 //===----------------------------------------------------------------------===//
 

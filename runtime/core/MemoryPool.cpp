@@ -87,13 +87,13 @@ void MemoryPool::releaseIdleOf(const std::string &name) {
 
 MemoryPool::MemoryPool(std::unique_ptr<Source> source, size_t idleBytes,
                        size_t limit)
-    : source(std::move(source)), mostIdleBytes(idleBytes),
+    : source(std::move(source)), maxIdleBytes(idleBytes),
       usage{.limit = limit} {}
 
 Result<MemoryPool::Block> MemoryPool::allocate(size_t bytes, bool reusable) {
   Block block;
   std::scoped_lock lock(mutex);
-  // The best fit among those that waste at most a quarter.
+  // The best fit among the idle blocks that waste at most a quarter.
   auto best = idle.end();
   for (auto range = idle.begin(); range != idle.end(); ++range)
     if (range->bytes >= bytes && range->bytes - bytes <= bytes / 4 &&
@@ -130,11 +130,11 @@ Status MemoryPool::obtain(Range &range) {
 void MemoryPool::takeBack(Block &block) {
   std::scoped_lock lock(mutex);
   usage.used -= block.bytes();
-  if (!block.reusable || block.bytes() > mostIdleBytes)
+  if (!block.reusable || block.bytes() > maxIdleBytes)
     return source->giveBack(block.address());
   usage.idle += block.bytes();
   idle.splice(idle.end(), block.range);
-  keepIdle(std::min(mostIdleBytes, room()));
+  keepIdle(std::min(maxIdleBytes, room()));
 }
 
 void MemoryPool::keepIdle(size_t bytes) {

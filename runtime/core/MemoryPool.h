@@ -95,7 +95,7 @@ private:
   }
 
   std::unique_ptr<Source> source;
-  size_t mostIdleBytes;
+  size_t maxIdleBytes;
   ForkSafeMutex mutex;
   Usage usage;
   /// The most recently returned is last.

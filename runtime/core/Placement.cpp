@@ -14,7 +14,8 @@ Result<Address> Placement::locate(Address data, atlas_memory memory,
   if (crosses && !lane) {
     ATLAS_ASSIGN(lane, executor.takeLane());
   }
-  std::vector<Arena> &arenas = standIns[crosses ? *lane : Executor::laneCount];
+  std::vector<Arena> &arenas =
+      bounceBuffers[crosses ? *lane : Executor::laneCount];
   if (arenas.size() <= tensor)
     arenas.resize(tensor + 1);
   ATLAS_TRY(
@@ -69,7 +70,7 @@ Status Placement::collect() {
 }
 
 Status Placement::release() {
-  for (std::vector<Arena> &arenas : standIns)
+  for (std::vector<Arena> &arenas : bounceBuffers)
     for (Arena &arena : arenas)
       ATLAS_TRY(allocator.release(arena));
   executor.dropStaging();

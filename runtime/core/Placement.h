@@ -1,9 +1,9 @@
 //===- Placement.h - Where kernels find the caller's tensors ----*- C++ -*-===//
 //
 // A buffer that is on the device, and aligned, is used in place. Any other gets
-// a stand-in on the device, and a copy before or after the run. There is a set
-// of stand-ins for each of the executor's lanes, so that one run's copies can
-// overlap another's kernels.
+// a bounce buffer on the device, and a copy before or after the run. There is a
+// set of bounce buffers for each of the executor's lanes, so that one run's
+// copies can overlap another's kernels.
 //
 //===----------------------------------------------------------------------===//
 
@@ -30,14 +30,14 @@ public:
   /// Has collect() copy only the first `bytes` of the output at `address`.
   void shorten(Address address, size_t bytes);
 
-  /// Gives up the stand-ins.
+  /// Frees the bounce buffers.
   Status release();
 
-  /// Those of the last request placed.
+  /// The copies of the last request placed.
   const Transfers &transfers() const { return hostCopies; }
 
 private:
-  /// Between a misaligned device buffer and its stand-in.
+  /// Between a misaligned device buffer and its bounce buffer.
   struct DeviceCopy {
     Address to;
     Address from;
@@ -50,8 +50,8 @@ private:
   Executor &executor;
   Allocator &allocator;
   /// An arena for each input and then each output: a set for each lane, and a
-  /// last set for buffers that cross no bus.
-  std::array<std::vector<Arena>, Executor::laneCount + 1> standIns;
+  /// last set for misaligned device buffers.
+  std::array<std::vector<Arena>, Executor::laneCount + 1> bounceBuffers;
 
   // Of the current run.
   std::optional<size_t> lane;

@@ -9,20 +9,21 @@ Result<Address> RunMemory::reserveWorkspace(size_t bytes) {
   return workspace.address;
 }
 
-Result<Address> RunMemory::reserveState(size_t bytes) {
-  if (bytes <= state.capacity)
-    return state.address;
+Result<Address> RunMemory::reservePersistent(size_t bytes) {
+  if (bytes <= persistent.capacity)
+    return persistent.address;
   Result<Address> address = allocator.allocate(bytes);
-  ATLAS_TRY(address.status().within("state"));
+  ATLAS_TRY(address.status().within("persistent arena"));
   Arena larger{*address, bytes};
   Status outcome = executor.zero(larger.address, bytes);
-  if (outcome.ok() && state.address)
-    outcome = executor.copy(larger.address, state.address, state.capacity);
+  if (outcome.ok() && persistent.address)
+    outcome =
+        executor.copy(larger.address, persistent.address, persistent.capacity);
   if (outcome.ok())
-    std::swap(state, larger);
+    std::swap(persistent, larger);
   outcome.update(allocator.release(larger));
-  ATLAS_TRY(outcome.within("state"));
-  return state.address;
+  ATLAS_TRY(outcome.within("persistent arena"));
+  return persistent.address;
 }
 
 } // namespace atlas::rt

@@ -18,7 +18,7 @@ public:
 
   Result<Address> reserveWorkspace(size_t bytes);
   /// Unlike the workspace, this arena keeps its contents, and grows by zeros.
-  Result<Address> reserveState(size_t bytes);
+  Result<Address> reservePersistent(size_t bytes);
   Status releaseWorkspace() { return allocator.release(workspace); }
 
   Allocator allocator;
@@ -27,7 +27,7 @@ public:
 private:
   Executor &executor;
   Arena workspace;
-  Arena state;
+  Arena persistent;
 };
 
 } // namespace atlas::rt

@@ -14,7 +14,7 @@ namespace atlas::rt {
 namespace {
 
 /// A trace that is left on must not take a service's memory.
-constexpr size_t mostBytes = size_t{256} << 20;
+constexpr size_t maxBytes = size_t{256} << 20;
 
 struct Recorded {
   void append(unsigned track, json::Members members) {
@@ -96,7 +96,7 @@ void Trace::add(unsigned track, const std::string &device,
                              {"dur", asMicroseconds(end - start)},
                              {"args", json::object(span.details)}});
   }
-  if (recorded->events.size() > mostBytes) {
+  if (recorded->events.size() > maxBytes) {
     on = false;
     note("the trace is full, and later runs are left out of it");
   }

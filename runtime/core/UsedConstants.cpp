@@ -34,9 +34,9 @@ std::vector<uint32_t> usedConstants(const fb::VariantT &variant) {
 
 std::vector<uint32_t> initialConstants(const fb::VariantT &variant) {
   std::vector<uint32_t> initial;
-  for (const auto &tied : variant.tied)
-    if (tied->initial >= 0)
-      initial.push_back(tied->initial);
+  for (const auto &state : variant.states)
+    if (state->initial >= 0)
+      initial.push_back(state->initial);
   return initial;
 }
 

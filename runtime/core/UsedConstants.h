@@ -10,7 +10,7 @@ namespace atlas::rt {
 /// The indices of the constants that a variant's plans name, with repeats.
 std::vector<uint32_t> usedConstants(const fb::VariantT &variant);
 
-/// Those of the constants that its state starts as.
+/// The indices of the constants that initialise its state.
 std::vector<uint32_t> initialConstants(const fb::VariantT &variant);
 
 } // namespace atlas::rt

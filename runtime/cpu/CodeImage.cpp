@@ -13,7 +13,7 @@
 namespace atlas::rt {
 namespace {
 
-/// Where a failed check leaves the kernel for. Generated code has nothing to
+/// The jump target for a failed index check. Generated code has nothing to
 /// unwind.
 struct Escape {
   std::jmp_buf target;

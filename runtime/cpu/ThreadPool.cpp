@@ -13,8 +13,8 @@
 namespace atlas::rt {
 namespace {
 
-/// Spins for about as long as the gap between two kernels can be, which is far
-/// less than it costs to be wrong about a longer one. Returns `done()`.
+/// Spins for about the longest gap between two kernels of one run. After that,
+/// the caller should sleep. Returns `done()`.
 template <typename Predicate>
 bool spinUntil(Predicate done) {
   using Clock = std::chrono::steady_clock;
@@ -32,7 +32,7 @@ bool spinUntil(Predicate done) {
   return false;
 }
 
-constexpr size_t mostThreads = 1024;
+constexpr size_t maxThreads = 1024;
 
 Result<size_t> defaultSize() {
   std::string text = environment("ATLAS_NUM_THREADS");
@@ -40,10 +40,10 @@ Result<size_t> defaultSize() {
   const char *last = text.data() + text.size();
   auto [end, error] = std::from_chars(text.data(), last, size);
   if (!text.empty() &&
-      (error != std::errc() || end != last || size > mostThreads))
+      (error != std::errc() || end != last || size > maxThreads))
     return failure(Code::InvalidArgument, "ATLAS_NUM_THREADS is '", text,
-                   "', not a number from 0 to ", mostThreads);
-  return size > 0 ? size : std::min<size_t>(availableProcessors(), mostThreads);
+                   "', not a number from 0 to ", maxThreads);
+  return size > 0 ? size : std::min<size_t>(availableProcessors(), maxThreads);
 }
 
 struct Registry {
@@ -60,9 +60,9 @@ struct Registry {
 } // namespace
 
 Result<std::shared_ptr<ThreadPool>> ThreadPool::shared(size_t size) {
-  if (size > mostThreads)
+  if (size > maxThreads)
     return failure(Code::InvalidArgument, "a context may use at most ",
-                   mostThreads, " threads, not ", size);
+                   maxThreads, " threads, not ", size);
   if (size == 0) {
     ATLAS_ASSIGN(size, defaultSize());
   }

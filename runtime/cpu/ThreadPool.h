@@ -66,7 +66,7 @@ private:
   std::atomic<bool> stopping;
   ProcessTag origin;
 
-  /// Changes whenever there is news for the workers.
+  /// Changes on each new job, and on shutdown. Workers wait on it.
   alignas(cacheLinePair) std::atomic<uint32_t> epoch;
   std::atomic<Job *> current;
   /// Workers that may be using `current`.

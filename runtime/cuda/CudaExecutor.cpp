@@ -4,9 +4,10 @@
 // of the last few pairs of a plan and its addresses. Callers that reuse or
 // alternate their buffers pay for one graph launch a run. Once the cache is
 // full, a new pair takes over the oldest graph of the same structure, and
-// patches the nodes that differ. So it does a graph whose memory has been
-// freed: patching takes a fraction of the time that building or destroying
-// does. Where the driver builds no graph, the steps are launched one by one.
+// patches the nodes that differ. A graph whose memory has been freed is reused
+// in the same way: patching takes a fraction of the time that building or
+// destroying does. Where the driver builds no graph, the steps are launched one
+// by one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -197,7 +198,7 @@ public:
   Status outdateGraphs() override {
     ENTER_CONTEXT();
     ++key.era;
-    // A copy is tied to its allocations, not only to their addresses.
+    // A memcpy node refers to its allocations, not only to their addresses.
     owned->recordings.eraseIf(std::mem_fn(&Recording::hasCopies));
     return {};
   }
@@ -208,7 +209,7 @@ public:
 
 private:
   struct Key {
-    /// How often memory had been freed before.
+    /// The number of times that memory had been freed when it was recorded.
     uint64_t era = 0;
     uint64_t plan = 0;
     Addresses addresses;
@@ -255,7 +256,8 @@ private:
     return {};
   }
 
-  /// A kernel that follows a wrong pointer takes the process's GPU with it.
+  /// An illegal address is a sticky error, which ends the process's CUDA
+  /// context.
   Status checkAddresses(const Addresses &addresses) const {
     const fb::ModuleT &module = program.module();
     for (size_t i = 0; i < module.inputs.size(); ++i)

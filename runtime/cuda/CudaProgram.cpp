@@ -130,7 +130,7 @@ Status CudaProgram::loadKernels(VariantChoice choice) {
   }
   description.variant = &variant;
   description.jit = choice.form != CodeForm::Cubins;
-  // Compiled for an earlier card, a kernel's wait is no instruction at all.
+  // In code for a card before sm_90, `griddepcontrol.wait` is compiled out.
   dependentLaunch = code.dependent_launch && compiled.capability >= 90 &&
                     !environmentFlag("ATLAS_NO_PDL");
   return {};

@@ -31,8 +31,9 @@ public:
   const LoadedKernel &kernel(size_t index) const { return kernels[index]; }
   std::span<const Address> constants() const { return constantAddresses; }
 
-  /// Whether a kernel may start before the kernels that it depends on end.
-  bool launchesEarly() const { return dependentLaunch; }
+  /// Programmatic dependent launch: a kernel may start before its producers
+  /// end.
+  bool usesDependentLaunch() const { return dependentLaunch; }
 
 private:
   Status loadBestVariant(const fb::ModuleT &module);

@@ -10,9 +10,9 @@
 namespace atlas::rt {
 namespace {
 
-/// The first to have graph edges with data. Code may need a later one: see
-/// Compatibility.h.
-constexpr int oldestDriver = 12030;
+/// The first with CUgraphEdgeData, which programmatic edges need. Code may need
+/// a later one: see Compatibility.h.
+constexpr int minDriver = 12030;
 
 Driver table;
 
@@ -33,7 +33,7 @@ Status openDriver() {
   ATLAS_TRY(library->bind("cuDriverGetVersion", getVersion));
   if (getVersion(&table.version) != CUDA_SUCCESS)
     return failure(Code::Unavailable, "the NVIDIA driver does not work");
-  if (table.version < oldestDriver)
+  if (table.version < minDriver)
     return failure(Code::Unavailable, "the NVIDIA driver serves CUDA ",
                    releaseName(table.version),
                    ", and is too old: update it to one for CUDA 13.0 (release "
@@ -51,7 +51,7 @@ Status openDriver() {
   return {};
 }
 
-/// Whether the error is a kernel's, which the next call to notice reports.
+/// Whether the error is an asynchronous one, from an earlier kernel.
 bool isKernelFault(CUresult result) {
   return result == CUDA_ERROR_ILLEGAL_ADDRESS ||
          result == CUDA_ERROR_MISALIGNED_ADDRESS ||

@@ -18,7 +18,7 @@ struct GpuProperties {
   /// 90 for 9.0.
   int capability = 0;
   int multiprocessors = 0;
-  /// The most that a block can opt in to.
+  /// The opt-in limit of a block's shared memory.
   int sharedBytes = 0;
   size_t memoryBytes = 0;
   int clockKilohertz = 0;
@@ -51,7 +51,7 @@ public:
   /// waiting don't invalidate a CUDA graph that the caller is capturing.
   class Scope {
   public:
-    /// For a destructor, which has nobody to report to, and so asks twice.
+    /// For a destructor, which cannot report a failure, and so tries twice.
     static Scope forRelease(const Gpu &gpu) { return Scope(gpu, 2); }
 
     explicit Scope(const Gpu &gpu, int attempts = 1);

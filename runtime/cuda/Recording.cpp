@@ -157,12 +157,14 @@ Status Recording::addEdges() const {
   for (size_t i = 0; i < commands.size(); ++i) {
     const auto *kernel = std::get_if<Kernel>(&commands[i].action);
     auto canOverlap = [&](size_t earlier) {
-      return program->launchesEarly() && kernel && commands[earlier].source;
+      return program->usesDependentLaunch() && kernel &&
+             commands[earlier].source;
     };
     for (uint32_t earlier : commands[i].after)
       ATLAS_TRY(addEdge(earlier, i, canOverlap(earlier) && kernel->waits));
-    // A check of the inputs hides behind the kernel before it. As a second
-    // root, it would make the graph slower to launch.
+    // A kernel with no dependency, such as a check of the inputs, gets a
+    // programmatic edge from the one before it, and so still overlaps it. As a
+    // second root, it would make the graph slower to launch.
     if (i > 0 && commands[i].after.empty() && canOverlap(i - 1) &&
         !kernel->waits)
       ATLAS_TRY(addEdge(i - 1, i, /*isEarly=*/true));
@@ -243,10 +245,10 @@ Status Recording::launch(const Kernel &kernel, CUstream stream) const {
   unsigned count = 0;
   if (std::optional<CUlaunchAttribute> cluster = kernel.cluster())
     attributes[count++] = *cluster;
-  if (program->launchesEarly() && kernel.waits) {
-    CUlaunchAttribute &early = attributes[count++];
-    early.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
-    early.value.programmaticStreamSerializationAllowed = 1;
+  if (program->usesDependentLaunch() && kernel.waits) {
+    CUlaunchAttribute &dependent = attributes[count++];
+    dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    dependent.value.programmaticStreamSerializationAllowed = 1;
   }
   const CUDA_KERNEL_NODE_PARAMS &node = kernel.launch;
   CUlaunchConfig config{

@@ -46,7 +46,8 @@ private:
     std::vector<void *> pointers;
     std::vector<uint64_t> words;
     std::vector<CUtensorMap> maps;
-    /// Whether it waits for its producers itself, and so may start early.
+    /// Whether it runs `griddepcontrol.wait`, and so allows programmatic
+    /// dependent launch.
     bool waits = true;
 
     Status setGrid(const BoundLaunch &bound, int64_t maxBlocks);

@@ -7,11 +7,11 @@
 namespace atlas::rt {
 namespace {
 
-/// The engine moves one chunk while the host fills the next.
+/// The DMA engine moves one chunk while the host fills the next.
 constexpr size_t chunkBytes = size_t{1} << 20;
-/// The most that is pinned for a run that is waited for.
-constexpr size_t waitedBytes = 4 * chunkBytes;
-/// Below this, copying takes less time than asking whether it is needed.
+/// The limit on pinned memory for a run that the caller waits for.
+constexpr size_t maxBlockingBytes = 4 * chunkBytes;
+/// Below this, staging a buffer is quicker than asking whether it is pinned.
 constexpr size_t smallBytes = size_t{16} << 10;
 constexpr size_t alignment = 256;
 
@@ -42,7 +42,7 @@ Staging::~Staging() {
 //===----------------------------------------------------------------------===//
 
 Result<size_t> Staging::takeLane(CUstream kernels) {
-  // Runs that are waited for keep to one lane, and so to half the memory.
+  // Blocking runs stay in one lane, and so need half the memory.
   current = lanes[current].state == Lane::State::Idle ? 0 : 1 - current;
   ATLAS_TRY(finish(lanes[current], kernels));
   return current;
@@ -52,7 +52,7 @@ Status Staging::wait(const Lane &lane, CUstream kernels) const {
   if (lane.state == Lane::State::Closed &&
       ATLAS_CUDA(cuEventSynchronize, lane.event.get()).ok())
     return {};
-  // Something failed on the way, so the event says nothing.
+  // The run failed before it recorded its last event, so wait for the streams.
   Status outcome = ATLAS_CUDA(cuStreamSynchronize, kernels);
   for (const Stream *stream : {&uploads, &downloads})
     if (stream->get())
@@ -90,18 +90,18 @@ void Staging::release() {
 //===----------------------------------------------------------------------===//
 
 /// What does not fit, or cannot be pinned, is left to the driver's own staging,
-/// which is as right but blocks.
+/// which is correct too, but blocks.
 Status Staging::reservePinned(const Transfers &transfers) {
   Lane &lane = lanes[current];
   // Pinning takes about 0.4 ms a megabyte, which only overlap pays back.
-  size_t most = transfers.pipelined
-                    ? program.describe().profile.staging_bytes
-                    : std::max(lane.pinned.bytes(), waitedBytes);
+  size_t maxBytes = transfers.pipelined
+                        ? program.describe().profile.staging_bytes
+                        : std::max(lane.pinned.bytes(), maxBlockingBytes);
   size_t bytes = 0;
   for (const auto *copies : {&transfers.inputs, &transfers.outputs}) {
     for (const Transfers::Copy &copy : *copies) {
       ATLAS_ASSIGN(bool direct, isPinned(copy));
-      if (!direct && bytes + copy.bytes <= most)
+      if (!direct && bytes + copy.bytes <= maxBytes)
         bytes += alignUp(copy.bytes, alignment);
     }
   }
@@ -110,9 +110,9 @@ Status Staging::reservePinned(const Transfers &transfers) {
     return {};
   // Where sizes vary, the first run pins for the rest, and none of those
   // stalls.
-  size_t ahead = program.module().dimensions.empty() ? 0 : waitedBytes;
-  bytes =
-      std::max(bytes, std::min(std::max(2 * lane.pinned.bytes(), ahead), most));
+  size_t ahead = program.module().dimensions.empty() ? 0 : maxBlockingBytes;
+  bytes = std::max(
+      bytes, std::min(std::max(2 * lane.pinned.bytes(), ahead), maxBytes));
   lane.pinned = {};
   Result<MemoryPool::Block> block = program.pinnedPool().allocate(bytes);
   if (block.status().code() == Code::OutOfMemory)
@@ -121,7 +121,7 @@ Status Staging::reservePinned(const Transfers &transfers) {
   return {};
 }
 
-/// The host memory that the engine is given for a copy.
+/// The host memory that the DMA engine is given for a copy.
 Result<Address> Staging::landingFor(const Transfers::Copy &copy) {
   Lane &lane = lanes[current];
   ATLAS_ASSIGN(bool direct, isPinned(copy));

@@ -1,8 +1,8 @@
 //===- Staging.h - Host buffers, copied beside the kernels ------*- C++ -*-===//
 //
-// The copy engines reach only pinned memory, so other host buffers pass through
-// a pinned one. Runs take turns between two lanes, and pipelined runs copy on
-// streams of their own:
+// The GPU's copy (DMA) engines reach only pinned memory, so other host buffers
+// pass through a pinned one. Runs alternate between two sets of buffers, the
+// lanes, and pipelined runs copy on streams of their own:
 //
 //   uploads     [in 1][in 2]           [in 3]
 //   kernels           [ run 1  ][ run 2  ][ run 3  ]

@@ -14,7 +14,7 @@
 
 namespace atlas::rt {
 
-/// Moments in a stream's work.
+/// Timing events in a stream.
 class Marks {
 public:
   /// Makes the events for `count` marks, so that marking takes little time.
@@ -31,7 +31,7 @@ private:
   size_t used = 0;
 };
 
-/// Adds up intervals, and waits for one only once it is long past.
+/// Adds up intervals, and reads each one late, so as not to block.
 class Stopwatch {
 public:
   Status start(CUstream stream);

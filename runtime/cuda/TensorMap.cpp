@@ -1,4 +1,4 @@
-//===- TensorMap.cpp - Descriptors for the copy engine --------------------===//
+//===- TensorMap.cpp - TMA descriptors ------------------------------------===//
 
 #include "runtime/cuda/TensorMap.h"
 

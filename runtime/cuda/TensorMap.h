@@ -1,4 +1,4 @@
-//===- TensorMap.h - Descriptors for the copy engine ------------*- C++ -*-===//
+//===- TensorMap.h - TMA descriptors ----------------------------*- C++ -*-===//
 
 #ifndef ATLAS_RUNTIME_CUDA_TENSORMAP_H
 #define ATLAS_RUNTIME_CUDA_TENSORMAP_H

@@ -175,8 +175,8 @@ Artifact::withConstants(std::span<const uint32_t> indices) const {
     storedBytes += isWanted[i] ? blobs[i].size() : 0;
   bool sharesFile = pages && 2 * storedBytes > pages->bytes().size();
 
-  // New pages hold the wanted blobs that aren't shared. Others hold those that
-  // are only a step on the way, and go when this returns.
+  // New pages hold the wanted blobs that aren't shared. Temporary pages hold
+  // the intermediate rearrangements.
   auto isAtHand = [&](size_t i) {
     return blobs[i].size() == module().blobs[i].bytes();
   };

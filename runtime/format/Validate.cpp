@@ -53,7 +53,7 @@ private:
   Status checkStep(const fb::StepT &step, size_t index,
                    const fb::VariantT &variant) const;
   Status checkPlan(const fb::RegionT *plan, const fb::VariantT &variant) const;
-  Status checkTied(const fb::TiedTensorT &entry) const;
+  Status checkState(const fb::StateTensorT &entry) const;
   Status checkHostBuffer(const fb::BufferRefT *buffer) const;
   Status checkDataDimension(size_t index) const;
   Status checkLoop(const fb::LoopT &loop, const fb::VariantT &variant) const;
@@ -66,7 +66,7 @@ private:
 
   const fb::ModuleT &module;
   /// Those of the variant that is being checked.
-  std::span<const std::unique_ptr<fb::TiedTensorT>> tied;
+  std::span<const std::unique_ptr<fb::StateTensorT>> states;
 };
 
 Status Validator::checkData(uint64_t dataBytes) const {
@@ -144,14 +144,14 @@ Status Validator::checkBuffer(const fb::BufferRefT *buffer) const {
   case fb::BufferKind::Constant:
     return checkIndex("constant", buffer->index, module.constants.size());
   case fb::BufferKind::Workspace:
-  case fb::BufferKind::State:
+  case fb::BufferKind::Persistent:
     return {};
-  case fb::BufferKind::Tied:
-    return checkIndex("tied tensor", buffer->index, tied.size());
-  case fb::BufferKind::NextTied:
-    return require(buffer->index < tied.size() &&
-                       tied[buffer->index]->growing_axis < 0,
-                   "tied tensor ", buffer->index, " has no second buffer");
+  case fb::BufferKind::CurrentState:
+    return checkIndex("state tensor", buffer->index, states.size());
+  case fb::BufferKind::NextState:
+    return require(buffer->index < states.size() &&
+                       states[buffer->index]->growing_axis < 0,
+                   "state tensor ", buffer->index, " has no second buffer");
   case fb::BufferKind::ErrorWord:
     return require(false, "only a kernel's argument can be the error word");
   }
@@ -254,7 +254,7 @@ Status Validator::checkPlan(const fb::RegionT *plan,
   return {};
 }
 
-Status Validator::checkTied(const fb::TiedTensorT &entry) const {
+Status Validator::checkState(const fb::StateTensorT &entry) const {
   const fb::TensorT &tensor = *entry.tensor;
   ATLAS_TRY(checkTensor(tensor));
   ATLAS_TRY(require(entry.growing_axis < std::ssize(tensor.shape),
@@ -369,13 +369,13 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
                         "the slot of '", import->name,
                         "' lies outside the image"));
   ATLAS_TRY(checkSize(variant.workspace_bytes));
-  ATLAS_TRY(checkSize(variant.state_bytes));
+  ATLAS_TRY(checkSize(variant.persistent_bytes));
   for (const auto &kernel : variant.kernels)
     ATLAS_TRY(
         checkKernel(*kernel, variant).within("kernel '", kernel->name, "'"));
-  tied = variant.tied;
-  for (const auto &entry : tied)
-    ATLAS_TRY(checkTied(*entry).within("state '", entry->tensor->name, "'"));
+  states = variant.states;
+  for (const auto &entry : states)
+    ATLAS_TRY(checkState(*entry).within("state '", entry->tensor->name, "'"));
   for (const auto &sizeClass : variant.size_classes) {
     ATLAS_TRY(require(sizeClass->limits.size() == module.dimensions.size(),
                       "a size class needs a limit for each dimension"));

@@ -13,7 +13,8 @@ static bool isKind(const Group &group, fb::PartitionKind kind) {
   return partition && partition->kind == kind;
 }
 
-/// A fork leaves the crew's threads behind, and it could never join them.
+/// The crew's threads don't exist in a child of fork, so joining them would
+/// hang.
 void GroupExecutor::dropOrphanedCrew() {
   if (originOfThreads.isInherited()) [[maybe_unused]]
     const Crew *abandoned = threads.release();
@@ -30,8 +31,8 @@ Crew &GroupExecutor::crew() {
   return *threads;
 }
 
-/// NCCL does the collectives between the cards of one process. It takes no CPU,
-/// and no card twice.
+/// NCCL does the collectives between the cards of one process. It can't be used
+/// if a member is the CPU, or if two share a card.
 Status GroupExecutor::connect() {
   size_t count = group.devices.size();
   std::set<int> cards;

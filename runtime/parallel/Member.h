@@ -45,7 +45,7 @@ protected:
   virtual Result<int64_t> compute(const CheckedRequest &request) = 0;
   /// Called once all members have, to pass outputs between processes.
   virtual Status conclude(const CheckedRequest &request) = 0;
-  /// The most rows that this member has the memory for.
+  /// How many rows this member has the memory for.
   virtual Result<int64_t> findRoom(const CheckedRequest &request) { return 0; }
 
   /// Copies host memory from one process to the others.
@@ -60,13 +60,13 @@ protected:
   std::vector<int64_t> room;
 
 private:
-  /// What the members tell each other before a run.
+  /// The handshake that the members exchange before a run.
   struct Greeting {
     uint64_t fingerprint;
     int64_t room;
   };
 
-  /// And after it.
+  /// What they exchange after it.
   struct Outcome {
     atlas_member_counters counters;
     uint32_t errorWord;

@@ -1,6 +1,6 @@
 //===- Mpi.cpp - Ranks that talk through Open MPI -------------------------===//
 //
-// Only MPI's non-blocking calls are used, so that every wait has an end. In
+// Only MPI's non-blocking calls are used, so that every wait can time out. In
 // Open MPI's binary interface each handle is a pointer.
 //
 //===----------------------------------------------------------------------===//
@@ -87,8 +87,8 @@ Status Library::check(int result) const {
   return failure(Code::Unavailable, "MPI: ", text.data());
 }
 
-/// MPI_Init and MPI_Finalize wait for every rank, and only a thread of their
-/// own can be given up on.
+/// MPI_Init and MPI_Finalize wait for every rank, so they run on a thread that
+/// can be abandoned after the time-out.
 Status callWithin(Seconds timeout, std::string_view whatFailed, int (*call)()) {
   std::packaged_task<int()> task(call);
   std::future<int> result = task.get_future();
@@ -112,7 +112,7 @@ Status await(Handle &request, const Deadline &deadline,
   return status;
 }
 
-/// Gives a communicator apart from the program's own.
+/// Returns a communicator that is separate from the program's own.
 Result<Handle> start(Seconds timeout) {
   ATLAS_TRY(mpi.load());
   pthread_atfork(nullptr, nullptr, [] { isBroken = true; });

@@ -6,9 +6,10 @@
 // no thread is ever stuck inside NCCL, and a mutex keeps the two apart.
 //
 // A rank's last operation ends before its peers have the data, and closing its
-// sockets then would cut them off. So ranks in several processes part with one
-// more all-gather, whose own failure harms no one. It stands where a run's
-// greeting would, and tells a rank that starts another run why it cannot.
+// sockets then would cut them off. So ranks in several processes end with one
+// more all-gather, whose own failure is ignored. It takes the place of the
+// handshake that opens a run, and so tells a rank that starts another run that
+// its peer has left.
 //
 //===----------------------------------------------------------------------===//
 
@@ -29,16 +30,16 @@ using In = const void *;
 using Out = void *;
 
 constexpr int inProgress = 7, typeUint8 = 1, typeFloat32 = 7, sumOperation = 0;
-constexpr int oldestVersion = 21800;
+constexpr int minVersion = 21800;
 constexpr unsigned char farewell = 0xff;
 
 /// ncclConfig_t as of that version. Later ones take it by its size.
 struct Config {
   size_t size = sizeof(Config);
   unsigned magic = 0xcafebeef;
-  unsigned version = oldestVersion;
+  unsigned version = minVersion;
   int blocking = 0;
-  int clusterSize = INT_MIN, leastBlocks = INT_MIN, mostBlocks = INT_MIN;
+  int clusterSize = INT_MIN, minBlocks = INT_MIN, maxBlocks = INT_MIN;
   const char *network = nullptr;
   int splitShare = INT_MIN, padding = INT_MIN;
 };
@@ -76,7 +77,7 @@ Status Library::load() {
       SharedLibrary::open(name.empty() ? "libnccl.so.2" : name);
   ATLAS_TRY(file.status().within("cannot load NCCL"));
   ATLAS_TRY(file->bind("ncclGetVersion", getVersion));
-  if (int version = 0; getVersion(&version) != 0 || version < oldestVersion)
+  if (int version = 0; getVersion(&version) != 0 || version < minVersion)
     return failure(Code::Unavailable, "NCCL must be 2.18 or later");
   for (const Status &bound :
        {file->bind("ncclGetUniqueId", getUniqueId),
@@ -214,8 +215,8 @@ Status NcclCommunicator::join(const NcclId &id, int ordinal) {
   return {};
 }
 
-/// The communicators that reach other processes. They part when they go, or
-/// else when the process does.
+/// The communicators that reach other processes. Each closes its connection
+/// when it is destroyed, or else at exit.
 struct Joined {
   std::mutex mutex;
   std::set<NcclCommunicator *> communicators;
@@ -290,7 +291,8 @@ Status NcclCommunicator::call(void *stream, size_t sentBytes, Function function,
     ATLAS_TRY(lost);
     ATLAS_TRY(nccl.check(function(arguments..., comm, stream)));
   }
-  // The operation has its place in the stream only once it has settled.
+  // The operation has its place in the stream only once it is no longer
+  // ncclInProgress.
   return Deadline(timeout).poll(noAnswer, [&] {
     std::scoped_lock lock(mutex);
     return isSettled();

@@ -155,7 +155,8 @@ Result<std::shared_ptr<Ranks>> Ranks::join(const atlas_rank_options &options) {
   if (!ranks->device.gpu && place.launcher && place.launcher != &mpirun)
     return failure(Code::InvalidArgument,
                    "ranks on the CPU talk through MPI: start them with mpirun");
-  // Cards are looked at first, so that their absence is no one's time-out.
+  // Check the card first, so that a missing one is reported as that, and not as
+  // a time-out.
   ATLAS_TRY(queryProperties(ranks->device).status());
   auto joined = ranks->device.gpu
                     ? joinOnGpu(options, place, *ranks->device.gpu, timeout)

@@ -88,13 +88,13 @@ Result<int64_t> Replica::compute(const CheckedRequest &request) {
 
   // A few pieces let one's copies overlap another's kernels, if they are large
   // enough to take longer than launches do.
-  constexpr int64_t leastPieceBytes = 2 << 20, mostPieces = 4;
+  constexpr int64_t minPieceBytes = 2 << 20, maxPieces = 4;
   int64_t bytes = (sum(request.bytes.inputs) + sum(request.bytes.outputs)) /
                   request.rows * rows;
   int64_t pieces =
       own.executor().sharesHostMemory()
           ? 1
-          : std::clamp<int64_t>(bytes / leastPieceBytes, 1, mostPieces);
+          : std::clamp<int64_t>(bytes / minPieceBytes, 1, maxPieces);
   int64_t step = std::min((rows + pieces - 1) / pieces, room[peers.rank()]);
   for (int64_t done = 0; done < rows; done += step) {
     OwnedRequest piece =

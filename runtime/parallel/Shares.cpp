@@ -13,7 +13,7 @@ namespace atlas::rt {
 constexpr uint64_t runsBetweenProbes = 64;
 /// The weight of a new measurement, and the most that it may change a rate by
 /// once the rate has settled: one hiccup shouldn't move many rows.
-constexpr double newWeight = 0.35, largestStep = 1.25;
+constexpr double newWeight = 0.35, maxStep = 1.25;
 constexpr uint64_t settlingRuns = 5;
 
 std::vector<int64_t> Shares::split(int64_t rows,
@@ -68,10 +68,10 @@ void Shares::learn(std::span<const int64_t> rows,
     if (rows[device] == 0 || speed.measurements++ == 0)
       continue;
     double change = rateOf(device) / measured * expected / speed.rate;
-    speed.rate *= wasIdle || speed.measurements <= settlingRuns
-                      ? change
-                      : std::clamp(std::pow(change, newWeight), 1 / largestStep,
-                                   largestStep);
+    speed.rate *=
+        wasIdle || speed.measurements <= settlingRuns
+            ? change
+            : std::clamp(std::pow(change, newWeight), 1 / maxStep, maxStep);
   }
 }
 

@@ -17,7 +17,8 @@ namespace atlas::rt {
 Result<std::vector<std::unique_ptr<Communicator>>>
 connectThreads(std::span<const DeviceName> devices);
 
-/// Threads that each take a part in every job. The caller is the first.
+/// A team of threads, each of which runs every job with its own index. The
+/// caller is the first.
 class Crew {
 public:
   using Job = std::function<Status(size_t member)>;

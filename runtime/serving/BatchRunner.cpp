@@ -32,9 +32,9 @@ bool canMerge(const fb::ModuleT &module, const CheckedRequest &a,
 }
 
 BatchRunner::BatchRunner(const std::shared_ptr<const Model> &model,
-                         std::unique_ptr<Executor> executor, int64_t mostRows)
+                         std::unique_ptr<Executor> executor, int64_t maxRows)
     : module(model->module()), own(model, std::move(executor)),
-      mostRows(mostRows), inputs(module.inputs.size()),
+      maxRows(maxRows), inputs(module.inputs.size()),
       outputs(module.outputs.size()) {}
 
 Status BatchRunner::runAlone(const CheckedRequest &request) {
@@ -42,10 +42,11 @@ Status BatchRunner::runAlone(const CheckedRequest &request) {
   return own.synchronize();
 }
 
-/// Room for the largest batch, so that the addresses in graphs last.
+/// Room for the largest batch, so that the addresses in recorded graphs stay
+/// valid.
 Result<Address> BatchRunner::reserve(Stack &stack, atlas_memory memory,
                                      size_t rowBytes) {
-  ATLAS_TRY(own.allocator().reserve(stack[memory], rowBytes * mostRows,
+  ATLAS_TRY(own.allocator().reserve(stack[memory], rowBytes * maxRows,
                                     memory == ATLAS_HOST_MEMORY
                                         ? Allocator::Kind::Pinned
                                         : Allocator::Kind::Device));

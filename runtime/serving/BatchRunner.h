@@ -16,7 +16,7 @@ bool canMerge(const fb::ModuleT &module, const CheckedRequest &a,
 class BatchRunner {
 public:
   BatchRunner(const std::shared_ptr<const Model> &model,
-              std::unique_ptr<Executor> executor, int64_t mostRows);
+              std::unique_ptr<Executor> executor, int64_t maxRows);
 
   /// These two wait, unless they fail.
   Status runAlone(const CheckedRequest &request);
@@ -38,7 +38,7 @@ private:
   const fb::ModuleT &module;
   Context own;
   Recovery recovery{own};
-  int64_t mostRows;
+  int64_t maxRows;
   std::vector<Stack> inputs;
   std::vector<Stack> outputs;
 };

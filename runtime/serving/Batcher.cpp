@@ -14,9 +14,9 @@ namespace atlas::rt {
 //===----------------------------------------------------------------------===//
 
 Status Batcher::chooseLimits(atlas_batcher_options &options) const {
-  constexpr int64_t longestDelay = 3'600'000'000;
-  constexpr size_t mostWorkers = 256;
-  constexpr int64_t largestBatch = 1 << 20;
+  constexpr int64_t maxDelay = 3'600'000'000;
+  constexpr size_t maxWorkers = 256;
+  constexpr int64_t maxBatch = 1 << 20;
   constexpr size_t queuedBatches = 16;
   const fb::ModuleT &module = model->module();
   if (module.batch_dimension < 0)
@@ -24,19 +24,19 @@ Status Batcher::chooseLimits(atlas_batcher_options &options) const {
         Code::InvalidArgument,
         "the model's requests cannot be merged: ", whyNoBatch(module));
   const fb::DimensionT &batch = *module.dimensions[module.batch_dimension];
-  int64_t mostRows = std::min(batch.max, largestBatch);
-  if (options.max_rows < 0 || options.max_rows > mostRows)
+  int64_t maxRows = std::min(batch.max, maxBatch);
+  if (options.max_rows < 0 || options.max_rows > maxRows)
     return failure(Code::InvalidArgument, "max_rows is ", options.max_rows,
-                   ", but '", batch.name, "' goes up to ", mostRows);
+                   ", but '", batch.name, "' goes up to ", maxRows);
   if (options.max_delay_microseconds < 0 ||
-      options.max_delay_microseconds > longestDelay)
+      options.max_delay_microseconds > maxDelay)
     return failure(Code::InvalidArgument,
                    "the delay must be between 0 and an hour");
-  if (options.workers > mostWorkers)
-    return failure(Code::InvalidArgument, "there may be at most ", mostWorkers,
+  if (options.workers > maxWorkers)
+    return failure(Code::InvalidArgument, "there may be at most ", maxWorkers,
                    " workers");
   if (options.max_rows == 0)
-    options.max_rows = std::min(model->profile().batch_rows, mostRows);
+    options.max_rows = std::min(model->profile().batch_rows, maxRows);
   if (options.queue_capacity == 0)
     options.queue_capacity = queuedBatches * options.max_rows;
   // On a GPU, one worker copies while the other's kernels run.
@@ -46,12 +46,12 @@ Status Batcher::chooseLimits(atlas_batcher_options &options) const {
 }
 
 Status Batcher::start(atlas_batcher_options options) {
-  constexpr size_t mostPlans = 256;
+  constexpr size_t maxPlans = 256;
   ATLAS_TRY(model->checkProcess());
   ATLAS_TRY(chooseLimits(options));
   limits = options;
   // A graph for each size of batch.
-  size_t plans = std::max(std::min<size_t>(limits.max_rows, mostPlans),
+  size_t plans = std::max(std::min<size_t>(limits.max_rows, maxPlans),
                           model->profile().cached_plans);
   for (size_t i = 0; i < limits.workers; ++i) {
     ATLAS_ASSIGN(auto executor, model->program().createExecutor());
@@ -224,7 +224,8 @@ void Batcher::serve(BatchRunner &runner, Jobs &batch) {
     return runner.runMerged(requests);
   };
   if (batch.size() > 1 && guarded(runMerged).ok()) {
-    // Each goes as soon as it can, so the next batch gathers during the copies.
+    // Each request completes as soon as its rows are copied, so that the next
+    // batch forms meanwhile.
     for (int64_t row = 0; Job &job : batch) {
       runner.deliver(job.request, std::exchange(row, row + job.request.rows));
       job.done({});

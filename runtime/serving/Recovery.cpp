@@ -11,8 +11,8 @@ namespace atlas::rt {
 namespace {
 
 constexpr unsigned usesBeforeRetry = 256;
-/// Smaller tiles would be mostly seams.
-constexpr int64_t smallestTile = 32;
+/// Smaller tiles would be mostly overlap.
+constexpr int64_t minTile = 32;
 
 bool isShortage(const Status &status) {
   return status.code() == Code::OutOfMemory;
@@ -67,7 +67,7 @@ Status Recovery::enqueue(const Request &request, bool pipelined,
     return outcome;
   ATLAS_ASSIGN(CheckedRequest whole,
                CheckedRequest::make(module, request,
-                                    context.tiedTensors().heldDimensions()));
+                                    context.stateTensors().heldDimensions()));
   return recover(whole, std::move(outcome), tiling);
 }
 
@@ -100,9 +100,9 @@ std::string Recovery::split(const CheckedRequest &whole, Remedy &remedy,
   if (module.batch_dimension < 0)
     return concat("the batch cannot be split: ", whyNoBatch(module));
   const fb::DimensionT &batch = *module.dimensions[module.batch_dimension];
-  int64_t least = std::max<int64_t>(batch.min, 1);
-  while (isShortage(outcome) && remedy.rows > least) {
-    remedy.rows = std::max((remedy.rows + 1) / 2, least);
+  int64_t minRows = std::max<int64_t>(batch.min, 1);
+  while (isShortage(outcome) && remedy.rows > minRows) {
+    remedy.rows = std::max((remedy.rows + 1) / 2, minRows);
     note("still out of memory; splitting '", batch.name, "' = ", whole.rows,
          " into parts of ", remedy.rows);
     outcome = attempt(whole, remedy);
@@ -131,7 +131,7 @@ std::string Recovery::tile(const CheckedRequest &whole, Remedy &remedy,
     int64_t side = std::max(down.tile, across.tile);
     auto smaller =
         static_cast<int64_t>(std::bit_floor(static_cast<uint64_t>(side - 1)));
-    if (!isShortage(outcome) || smaller < smallestTile)
+    if (!isShortage(outcome) || smaller < minTile)
       return concat("tiles are already ", down.tile, " x ", across.tile);
     remedy.tiling->tile_size = smaller;
   }

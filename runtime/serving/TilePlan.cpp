@@ -283,7 +283,7 @@ Status Planner::placeTiles(size_t axis) {
 Result<TilePlan> Planner::run() {
   plan.window = tiling.window;
   ATLAS_TRY(checkTiling(tiling));
-  if (!model.variant().tied.empty())
+  if (!model.variant().states.empty())
     return refuse("the model has state, which each tile would change");
   for (const auto &dimension : module.dimensions)
     if (dimension->from_data)

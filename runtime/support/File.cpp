@@ -59,7 +59,7 @@ Result<Mapping> Mapping::anonymous(size_t bytes) {
   if (address == MAP_FAILED)
     return failure(Code::OutOfMemory, "cannot map ", bytes,
                    " bytes of host memory: ", lastSystemError());
-  // Huge pages, where the system lends them, take fewer faults to fill.
+  // Huge pages, where the system has them, take fewer faults to fill.
   madvise(address, bytes, MADV_HUGEPAGE);
   return Mapping(address, bytes);
 }

@@ -1,6 +1,5 @@
 //===- File.h - Reading and writing, all or nothing -------------*- C++ -*-===//
 //
-//
 // No file is ever mapped: another process could then change what has been
 // checked, or end this one with SIGBUS. Failures start with the file's path.
 //

@@ -12,7 +12,7 @@ Status HostBuffer::reserve(size_t bytes) {
     return {};
   memory.reset();
 
-  // Large tensors sit on huge pages, where the system lends them, to spare the
+  // Large tensors sit on huge pages, where the system has them, to spare the
   // TLB.
   constexpr size_t hugePage = size_t{2} << 20;
   bool huge = bytes >= hugePage;

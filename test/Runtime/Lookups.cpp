@@ -53,14 +53,14 @@ ModuleBuilder makeLookup(Lookup kind) {
 
   auto addSteps = [&](uint32_t kernel) {
     Buffer found = b.workspace(n * 4);
-    Buffer addend = isStateful ? b.tied("last", {n}) : zeros;
+    Buffer addend = isStateful ? b.stateTensor("last", {n}) : zeros;
     uint32_t step =
         b.launch(kernel, {n},
                  {i, table, addend, found, ModuleBuilder::errorWord(), error});
     b.copy(found, y, n * 4, {step});
     if (isStateful) {
-      b.copy(found, {fb::BufferKind::NextTied}, n * 4, {step});
-      Buffer history = b.tied("history", {past, n}, /*grows=*/true);
+      b.copy(found, {fb::BufferKind::NextState}, n * 4, {step});
+      Buffer history = b.stateTensor("history", {past, n}, /*grows=*/true);
       b.copy(found, history.at(past * n * 4), n * 4, {step});
     }
     if (kind == Lookup::Looping)

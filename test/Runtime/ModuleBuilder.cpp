@@ -154,19 +154,19 @@ Buffer ModuleBuilder::workspace(const Size &bytes) {
 }
 
 Buffer ModuleBuilder::state(const Size &bytes) {
-  variant().state_bytes = bytes.build();
-  return {fb::BufferKind::State};
+  variant().persistent_bytes = bytes.build();
+  return {fb::BufferKind::Persistent};
 }
 
-Buffer ModuleBuilder::tied(const std::string &name, const Sizes &shape,
-                           bool grows) {
+Buffer ModuleBuilder::stateTensor(const std::string &name, const Sizes &shape,
+                                  bool grows) {
   std::vector<std::unique_ptr<fb::TensorT>> tensor;
   addTensor(tensor, name, shape, fb::ElementType::F32);
-  fb::TiedTensorT &entry = append(variant().tied);
+  fb::StateTensorT &entry = append(variant().states);
   entry.tensor = std::move(tensor.front());
   entry.growing_axis = grows ? 0 : -1;
-  return {fb::BufferKind::Tied,
-          static_cast<uint32_t>(variant().tied.size() - 1)};
+  return {fb::BufferKind::CurrentState,
+          static_cast<uint32_t>(variant().states.size() - 1)};
 }
 
 template <typename Code>

@@ -77,7 +77,8 @@ public:
   Buffer workspace(const Size &bytes);
   Buffer state(const Size &bytes);
   /// Of floats. One that `grows` does so along its first axis.
-  Buffer tied(const std::string &name, const Sizes &shape, bool grows = false);
+  Buffer stateTensor(const std::string &name, const Sizes &shape,
+                     bool grows = false);
 
   /// Appends x86-64 code to the image.
   uint32_t cpuKernel(const std::string &name, const std::vector<uint8_t> &code,

@@ -1,6 +1,6 @@
-//===- TiedTensors.cpp - What a context keeps between runs ----------------===//
+//===- StateTensors.cpp - What a context keeps between runs ---------------===//
 
-#include "runtime/core/TiedTensors.h"
+#include "runtime/core/StateTensors.h"
 
 #include <algorithm>
 #include <cstring>
@@ -8,24 +8,24 @@
 
 namespace atlas::rt {
 
-Status TiedTensors::initialize(size_t index, size_t bytes) {
+Status StateTensors::initialize(size_t index, size_t bytes) {
   Arena &arena = buffers[index].current;
   ATLAS_TRY(allocator.reserve(arena, std::max(bytes, bufferAlignment)));
   if (bytes == 0)
     return {};
-  int32_t initial = model.variant().tied[index]->initial;
+  int32_t initial = model.variant().states[index]->initial;
   if (initial < 0)
     return executor.zero(arena.address, bytes);
   return executor.upload(arena.address, model.constant(initial).data(), bytes);
 }
 
 /// Makes room for `bytes`, and keeps the first `used`.
-Status TiedTensors::extend(Arena &arena, size_t used, size_t bytes) {
+Status StateTensors::extend(Arena &arena, size_t used, size_t bytes) {
   if (bytes <= arena.capacity)
     return {};
-  // With headroom, the moves cost a constant for each byte that is appended.
-  constexpr size_t leastHeadroom = 256 << 10;
-  Arena larger{0, bytes + std::max(bytes / 2, leastHeadroom)};
+  // Geometric growth makes the copies' amortised cost constant for each byte.
+  constexpr size_t minHeadroom = 256 << 10;
+  Arena larger{0, bytes + std::max(bytes / 2, minHeadroom)};
   Result<Address> address = allocator.allocate(larger.capacity);
   if (address.status().code() == Code::OutOfMemory)
     address = allocator.allocate(larger.capacity = bytes);
@@ -38,33 +38,33 @@ Status TiedTensors::extend(Arena &arena, size_t used, size_t bytes) {
   return outcome;
 }
 
-Status TiedTensors::place(const BoundPlan &plan, Addresses &addresses) {
-  addresses.tied.resize(buffers.size());
-  addresses.nextTied.resize(buffers.size());
+Status StateTensors::place(const BoundPlan &plan, Addresses &addresses) {
+  addresses.states.resize(buffers.size());
+  addresses.nextStates.resize(buffers.size());
   for (size_t i = 0; i < buffers.size(); ++i) {
     auto &[current, next] = buffers[i];
-    size_t bytes = plan.tiedBytes[i], nextBytes = plan.nextTiedBytes[i];
+    size_t bytes = plan.stateBytes[i], nextBytes = plan.nextStateBytes[i];
     Status status = isFresh ? initialize(i, bytes) : Status();
     if (status.ok())
       status =
-          model.variant().tied[i]->growing_axis >= 0
+          model.variant().states[i]->growing_axis >= 0
               ? extend(current, bytes, nextBytes)
               : allocator.reserve(next, std::max(nextBytes, bufferAlignment));
     ATLAS_TRY(
-        status.within("state '", model.variant().tied[i]->tensor->name, "'"));
-    addresses.tied[i] = current.address;
-    addresses.nextTied[i] = next.address;
+        status.within("state '", model.variant().states[i]->tensor->name, "'"));
+    addresses.states[i] = current.address;
+    addresses.nextStates[i] = next.address;
   }
   return {};
 }
 
-void TiedTensors::swapBuffers() noexcept {
+void StateTensors::swapBuffers() noexcept {
   for (size_t i = 0; i < buffers.size(); ++i)
-    if (model.variant().tied[i]->growing_axis < 0)
+    if (model.variant().states[i]->growing_axis < 0)
       std::swap(buffers[i].current, buffers[i].next);
 }
 
-void TiedTensors::commit(const BoundPlan &plan) noexcept {
+void StateTensors::commit(const BoundPlan &plan) noexcept {
   swapBuffers();
   std::swap(held, heldBefore);
   std::ranges::copy(plan.nextDimensions, held.begin());
@@ -72,7 +72,7 @@ void TiedTensors::commit(const BoundPlan &plan) noexcept {
   canRollBack = true;
 }
 
-void TiedTensors::rollBack() noexcept {
+void StateTensors::rollBack() noexcept {
   if (!std::exchange(canRollBack, false))
     return;
   swapBuffers();
@@ -80,29 +80,29 @@ void TiedTensors::rollBack() noexcept {
   isFresh = wasFresh;
 }
 
-void TiedTensors::reset() noexcept {
+void StateTensors::reset() noexcept {
   for (size_t i = 0; i < held.size(); ++i)
     held[i] = model.module().dimensions[i]->min;
   isFresh = true;
   canRollBack = false;
 }
 
-Result<std::vector<int64_t>> TiedTensors::shape(size_t index) const {
+Result<std::vector<int64_t>> StateTensors::shape(size_t index) const {
   if (index >= buffers.size())
     return failure(Code::InvalidArgument, "there is no state tensor ", index,
                    " among ", buffers.size());
-  const fb::TensorT &tensor = *model.variant().tied[index]->tensor;
+  const fb::TensorT &tensor = *model.variant().states[index]->tensor;
   std::vector<int64_t> extents(tensor.shape.size());
   ATLAS_TRY(evaluateShape(tensor, held, extents));
   return extents;
 }
 
-Status TiedTensors::read(size_t index, std::span<std::byte> to) const {
+Status StateTensors::read(size_t index, std::span<std::byte> to) const {
   ATLAS_ASSIGN(std::vector<int64_t> extents, shape(index));
-  const fb::TiedTensorT &tied = *model.variant().tied[index];
-  ATLAS_ASSIGN(size_t bytes, evaluateBytes(*tied.tensor, held));
+  const fb::StateTensorT &state = *model.variant().states[index];
+  ATLAS_ASSIGN(size_t bytes, evaluateBytes(*state.tensor, held));
   if (to.size() < bytes)
-    return failure(Code::InvalidArgument, "state '", tied.tensor->name,
+    return failure(Code::InvalidArgument, "state '", state.tensor->name,
                    "' needs ", bytes, " bytes, but its buffer has ", to.size());
   if (bytes == 0)
     return {};
@@ -112,15 +112,15 @@ Status TiedTensors::read(size_t index, std::span<std::byte> to) const {
         executor.download(stored.data(), buffers[index].current.address, bytes);
     outcome.update(executor.synchronize());
     ATLAS_TRY(outcome);
-  } else if (tied.initial >= 0) {
-    std::ranges::copy(model.constant(tied.initial), stored.begin());
+  } else if (state.initial >= 0) {
+    std::ranges::copy(model.constant(state.initial), stored.begin());
   }
 
   // From [rows, outer, inner] to [outer, rows, inner].
   size_t rows = 1, outer = 1;
-  if (tied.growing_axis >= 0) {
-    rows = extents[tied.growing_axis];
-    outer = std::reduce(extents.begin(), extents.begin() + tied.growing_axis,
+  if (state.growing_axis >= 0) {
+    rows = extents[state.growing_axis];
+    outer = std::reduce(extents.begin(), extents.begin() + state.growing_axis,
                         int64_t{1}, std::multiplies());
   }
   size_t inner = bytes / rows / outer;

@@ -1,4 +1,4 @@
-//===- TiedTensors.h - What a context keeps between runs --------*- C++ -*-===//
+//===- StateTensors.h - What a context keeps between runs -------*- C++ -*-===//
 //
 // A tensor that grows has one buffer, which runs append to. Any other has two:
 // a run reads one and writes the other, and then they change places. Either
@@ -9,19 +9,19 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_RUNTIME_CORE_TIEDTENSORS_H
-#define ATLAS_RUNTIME_CORE_TIEDTENSORS_H
+#ifndef ATLAS_RUNTIME_CORE_STATETENSORS_H
+#define ATLAS_RUNTIME_CORE_STATETENSORS_H
 
 #include "runtime/core/Allocator.h"
 #include "runtime/core/Model.h"
 
 namespace atlas::rt {
 
-class TiedTensors {
+class StateTensors {
 public:
-  TiedTensors(const Model &model, Executor &executor, Allocator &allocator)
+  StateTensors(const Model &model, Executor &executor, Allocator &allocator)
       : model(model), executor(executor), allocator(allocator),
-        buffers(model.variant().tied.size()),
+        buffers(model.variant().states.size()),
         held(model.module().dimensions.size()), heldBefore(held) {
     reset();
   }
@@ -69,4 +69,4 @@ private:
 
 } // namespace atlas::rt
 
-#endif // ATLAS_RUNTIME_CORE_TIEDTENSORS_H
+#endif // ATLAS_RUNTIME_CORE_STATETENSORS_H
