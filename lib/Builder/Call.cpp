@@ -47,12 +47,13 @@ Call::Call(const atlas_call &call)
 }
 
 void Call::check(const Signature &signature) const {
-  size_t fewest = signature.minInputs, most = signature.maxInputs;
-  require(inputs.size() >= fewest && inputs.size() <= most,
-          "it takes {0}{1} inputs, not {2}", fewest,
-          fewest == most ? "" : " to " + std::to_string(most), inputs.size());
-  require(!llvm::is_contained(inputs.first(fewest), ATLAS_NO_VALUE),
-          "one of its first {0} inputs is missing", fewest);
+  size_t minInputs = signature.minInputs, maxInputs = signature.maxInputs;
+  require(inputs.size() >= minInputs && inputs.size() <= maxInputs,
+          "it takes {0}{1} inputs, not {2}", minInputs,
+          minInputs == maxInputs ? "" : " to " + std::to_string(maxInputs),
+          inputs.size());
+  require(!llvm::is_contained(inputs.first(minInputs), ATLAS_NO_VALUE),
+          "one of its first {0} inputs is missing", minInputs);
   llvm::SmallVector<StringRef> known;
   llvm::SplitString(signature.options, known);
   for (const auto &[name, value] : options)
@@ -84,13 +85,13 @@ static int64_t parseInteger(StringRef name, StringRef text) {
   return value;
 }
 
-int64_t Call::integer(StringRef name, int64_t least, int64_t most,
+int64_t Call::integer(StringRef name, int64_t min, int64_t max,
                       std::optional<int64_t> fallback) const {
   if (fallback && !has(name))
     return *fallback;
   int64_t value = parseInteger(name, text(name));
-  require(value >= least && value <= most,
-          "its {0} must be from {1} to {2}, not {3}", name, least, most, value);
+  require(value >= min && value <= max,
+          "its {0} must be from {1} to {2}, not {3}", name, min, max, value);
   return value;
 }
 

@@ -44,7 +44,7 @@ public:
   /// These refuse an option that is missing and has no `fallback`.
   std::string text(llvm::StringRef name,
                    std::optional<llvm::StringRef> fallback = {}) const;
-  int64_t integer(llvm::StringRef name, int64_t least, int64_t most,
+  int64_t integer(llvm::StringRef name, int64_t min, int64_t max,
                   std::optional<int64_t> fallback = {}) const;
   /// It must be finite.
   double real(llvm::StringRef name, std::optional<double> fallback = {}) const;

@@ -87,7 +87,7 @@ static int64_t nestingOf(StringRef text) {
 
 auto Weights::readSafetensors(const fs::path &path) const -> Table {
   // The parser recurses, so no header may be deeper than a real one.
-  constexpr int64_t deepest = 8;
+  constexpr int64_t maxNesting = 8;
   std::shared_ptr<const rt::Mapping> file = reader.open(path);
   StringRef bytes = importer::textOf(*file);
   require(bytes.size() >= sizeof(uint64_t), "it is truncated");
@@ -95,7 +95,7 @@ auto Weights::readSafetensors(const fs::path &path) const -> Table {
   bytes = bytes.drop_front(sizeof length);
   require(length <= bytes.size(), "it is truncated, or no safetensors file");
   StringRef text = bytes.take_front(length), data = bytes.drop_front(length);
-  require(nestingOf(text) <= deepest, "its header is nested too deeply");
+  require(nestingOf(text) <= maxNesting, "its header is nested too deeply");
   llvm::Expected<json::Value> header = json::parse(text);
   if (!header)
     refuse("its header is not JSON: {0}", llvm::toString(header.takeError()));

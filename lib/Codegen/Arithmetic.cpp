@@ -207,8 +207,7 @@ static Value emitRealBinary(CodeBuilder &b, BinaryKind kind, Value x, Value y,
   }
 }
 
-/// Hardware traps on x / 0 and on the least integer / -1, so neither reaches
-/// it.
+/// Hardware traps on x / 0 and on INT_MIN / -1, so neither reaches it.
 static Value emitIntegerDivision(CodeBuilder &b, bool remainder, Type element,
                                  Value x, Value y) {
   Value zero = integerLike(b, x, 0), one = integerLike(b, x, 1);

@@ -3,7 +3,7 @@
 // The one definition of the dialect's element semantics, as `arith` and `math`
 // ops, for every back end and for constant folding.
 //
-// An element is held in its compute type: f32 for the narrow floats, a signless
+// An element is held in its compute type: f32 for the 16-bit floats, a signless
 // integer for an unsigned one. It is a scalar or a vector, and where operands
 // mix the two, the scalars are broadcast.
 //

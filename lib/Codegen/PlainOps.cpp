@@ -65,8 +65,8 @@ Value ElementEmitter::computeIndex(const Expr &value) {
 // Data movement
 //===----------------------------------------------------------------------===//
 
-/// Each shuffle doubles the length of a coordinate. A long one is computed
-/// here, and goes on as a variable.
+/// Each reshape of a transpose doubles the length of an index expression. A
+/// long one is evaluated here, and goes on as a variable.
 Value ElementEmitter::computeView(Operation *view, Coordinates index) {
   constexpr int64_t maxLength = 24;
   Index shorter(index);
@@ -333,7 +333,7 @@ Value ElementEmitter::computePool(PoolOp op, Coordinates index) {
               });
 }
 
-/// One term of a contraction whose sums are of `type`.
+/// One term of a contraction that accumulates in `type`.
 static Value emitProduct(CodeBuilder &b, Type type, Value lhs, Value rhs) {
   Type sum = computeType(type);
   for (Value *factor : {&lhs, &rhs}) {

@@ -81,7 +81,8 @@ std::vector<Assumption> guessAssumptions(const Mismatches &mismatches,
         guesses.push_back({name, *range});
     }
 
-  // Keep what the user bounded, and sooner tie a dimension than fix it.
+  // Prefer to keep what the user bounded, and to equate a dimension with others
+  // rather than fix it.
   std::ranges::stable_sort(guesses, {}, [&](const Assumption &assumption) {
     const auto *formula = std::get_if<Expr>(&assumption.value);
     return std::pair(formula && formula->isConstant(),
@@ -97,14 +98,15 @@ std::optional<Assumption> assumeInRange(const IndexCheck &check,
       terms[0].coefficient < 0 || terms[0].factors.size() != 1)
     return std::nullopt;
   const Atom &dimension = *terms[0].factors[0];
-  int64_t most = floorDiv(check.extent - 1 - check.index.constantTerm(),
-                          terms[0].coefficient)
-                     .constantTerm();
+  int64_t maxValue = floorDiv(check.extent - 1 - check.index.constantTerm(),
+                              terms[0].coefficient)
+                         .constantTerm();
   if (dimension.kind != Atom::Dimension ||
       options.dimensions.contains(dimension.name) ||
-      most < dimension.lowerBound || most >= dimension.upperBound)
+      maxValue < dimension.lowerBound || maxValue >= dimension.upperBound)
     return std::nullopt;
-  return Assumption{dimension.name, DimensionRange{dimension.lowerBound, most}};
+  return Assumption{dimension.name,
+                    DimensionRange{dimension.lowerBound, maxValue}};
 }
 
 } // namespace atlas::importer

@@ -18,9 +18,9 @@ using onnx::OpSchema;
 namespace atlas::importer {
 
 /// Of earlier opsets, only the operators that were still the same here work.
-constexpr int oldestOpset = 6;
+constexpr int minOpset = 6;
 constexpr size_t maxNesting = 64;
-/// Functions that each call the next twice make a small file a vast graph.
+/// Nested functions can expand a small file exponentially.
 constexpr int64_t maxNodes = 500'000;
 
 //===----------------------------------------------------------------------===//
@@ -72,12 +72,12 @@ static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
   // ONNX Runtime's optimiser emits this in opsets from before ONNX took it up.
   if (node.op_type() == "LayerNormalization")
     opset = std::max(opset, 17);
-  const OpSchema *schema = onnx::OpSchemaRegistry::Schema(
-      node.op_type(), std::max(opset, oldestOpset));
+  const OpSchema *schema =
+      onnx::OpSchemaRegistry::Schema(node.op_type(), std::max(opset, minOpset));
   require(!schema || schema->since_version() <= opset,
           "it uses {0} of opset {1}, and only that of opset {2} and later is "
           "supported",
-          node.op_type(), opset, oldestOpset);
+          node.op_type(), opset, minOpset);
   return schema;
 }
 

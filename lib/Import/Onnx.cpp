@@ -315,8 +315,7 @@ bool Search::addGuard(bool &guard, bool applies) {
   return guard;
 }
 
-/// A guess that merely left other disagreements may have had no part in the
-/// end.
+/// Drops each guess that the import turns out not to need.
 void Search::dropNeedless() {
   for (size_t i = assumed.size() - 1; i-- > 0;) {
     if (assumed[i].second != assumed[i + 1].second)
@@ -334,7 +333,7 @@ void Search::dropNeedless() {
 bool Search::fitTable() {
   FailureOr<SmallVector<IndexCheck>> checks =
       indexChecks(cast<func::FuncOp>(best.module->getBody()->front()));
-  auto most = [](const Assumption &range) {
+  auto upperBoundOf = [](const Assumption &range) {
     return std::get<DimensionRange>(range.value).max;
   };
   Assumptions more = assumed;
@@ -342,7 +341,7 @@ bool Search::fitTable() {
     std::optional<Assumption> range =
         assumeInRange(check, optionsWith(assumed));
     if (!range || (more.size() > assumed.size() &&
-                   most(more.back().first) <= most(*range)))
+                   upperBoundOf(more.back().first) <= upperBoundOf(*range)))
       continue;
     more = assumed;
     more.emplace_back(*range, NameLoc::get(check.node));

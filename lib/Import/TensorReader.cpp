@@ -146,8 +146,8 @@ auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
 // Tensors
 //===----------------------------------------------------------------------===//
 
-/// The low `width` bytes of each entry. Entries of narrow types are stored
-/// wider.
+/// The low `width` bytes of each entry. TensorProto stores types of under 32
+/// bits in int32 entries.
 template <typename Field>
 static std::vector<char> pack(const Field &field, size_t width) {
   std::vector<char> bytes;

@@ -35,8 +35,8 @@ static Tensor distancesByProducts(const Tensor &x, const Tensor &y) {
 }
 
 Tensor distancesByDifferences(const Tensor &x, const Tensor &y) {
-  // The compiler knows a distance by its sum, which one coordinate wouldn't
-  // need.
+  // The compiler recognises a distance by its reduction, which would fold away
+  // with only one coordinate.
   if (x.extent(1) == 1)
     return distancesByDifferences(pad(x, 1, 0, 1), pad(y, 1, 0, 1));
   Tensor differences = x.unsqueeze(1) - y;
@@ -53,7 +53,7 @@ Distances chooseDistances(const Problem &problem, const Tensor &sources) {
   if (!sources.type().is16BitFloat())
     return Distances::Differences;
 
-  // The products of narrow floats are exact, but their sums, of up to 4 |x|^2,
+  // The products of 16-bit floats are exact, but their sums, of up to 4 |x|^2,
   // are rounded to float32. An entry must keep the 11 bits of a float16.
   double lossPerNorm = 4 * 0x1p-23 * std::sqrt(problem.dimensions);
   double bandwidth = std::min(problem.kernel.bandwidth, hugeBandwidth);

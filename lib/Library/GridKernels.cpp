@@ -179,7 +179,7 @@ static std::vector<Axis> readAxes(const Request &request, const Tensor &values,
 
 Tensor convolveOnGrid(const Request &request, const Tensor &values,
                       std::vector<double> spacing) {
-  // Rows of whole sectors are read fastest.
+  // Rows of whole 32-byte sectors are read fastest.
   constexpr int64_t binsInSector = 4;
   require(values.type() != float64, "the FFT is in float32; cast the values");
   std::vector<Axis> axes = readAxes(request, values, std::move(spacing));

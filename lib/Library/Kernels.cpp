@@ -74,11 +74,11 @@ double Problem::memoryBytes() const {
 }
 
 int64_t Problem::featureCount() const {
-  constexpr int64_t fewest = 256;
+  constexpr int64_t minFeatures = 256;
   int64_t features = isLargeCard() ? 2048 : 1024;
   if (target->isCpu())
     features = 512;
-  while (features > fewest &&
+  while (features > minFeatures &&
          count() * static_cast<double>(features * sizeof(float)) >
              memoryBytes())
     features /= 2;
@@ -130,8 +130,8 @@ static Tensors drawWaves(const Problem &problem) {
     phases.push_back(2 * std::numbers::pi * random.uniform());
   }
   const Tensor &x = problem.points;
-  // The Laplacian's spectrum has a tail that float16 can't hold. A wave so
-  // short is noise at any frequency.
+  // The Laplacian's spectrum has a tail that float16 can't hold. A feature of
+  // so high a frequency is noise anyway.
   if (constexpr double largest = 65504; x.type() == float16)
     for (double &frequency : frequencies)
       frequency = std::clamp(frequency, -largest, largest);
@@ -143,8 +143,9 @@ static Tensors drawWaves(const Problem &problem) {
   return {cos(matmul(x, w) + b), w, b};
 }
 
-/// The same waves, from angles that lose nothing to the points' distance from
-/// the origin: the centre's share is taken in float64, less its whole turns.
+/// The same features, from angles that lose nothing to the points' distance
+/// from the origin: the centre's share is taken in float64, less its whole
+/// turns.
 static Tensor centredWaves(const Problem &problem) {
   constexpr double turn = 2 * std::numbers::pi;
   Tensors drawn = drawWaves(problem);

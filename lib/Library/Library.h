@@ -4,8 +4,8 @@
 // fast only because the compiler fuses it. Each file here ends with its rows of
 // the table that C++ and Python both call by name.
 //
-// A tensor keeps the type of the input. Arithmetic on narrow floats is done in
-// float32 in any case; a formula widens only to keep its constants exact.
+// A tensor keeps the type of the input. Arithmetic on 16-bit floats is done in
+// float32 in any case; a formula upcasts only to keep its constants exact.
 //
 //===----------------------------------------------------------------------===//
 
@@ -70,7 +70,7 @@ void requireShape(const Tensor &tensor, const Shape &shape,
 
 inline Type wideType(Type type) { return type.is16BitFloat() ? float32 : type; }
 inline Tensor widened(const Tensor &x) { return x.convert(wideType(x.type())); }
-/// A product whose sums are not rounded to a narrow type.
+/// A product whose accumulators are not rounded to 16 bits.
 inline Tensor wideProduct(const Tensor &a, const Tensor &b) {
   return matmul(a, b, {{"type", wideType(a.type())}});
 }

@@ -50,7 +50,7 @@ static Tensors classifier(Request &request) {
 /// Sines in the even columns, and cosines in the odd ones.
 static Tensor positionCodes(const GraphBuilder &graph, const Size &length,
                             int64_t width) {
-  constexpr double longestPeriod = 10000;
+  constexpr double maxPeriod = 10000;
   constexpr int64_t maxCodes = 1 << 28;
   require(length.max() <= maxCodes / width,
           "{0} positions of width {1} are too many", length.max(), width);
@@ -59,8 +59,8 @@ static Tensor positionCodes(const GraphBuilder &graph, const Size &length,
     for (int64_t column : llvm::seq(width)) {
       double angle =
           static_cast<double>(position) /
-          std::pow(longestPeriod, static_cast<double>(column - column % 2) /
-                                      static_cast<double>(width));
+          std::pow(maxPeriod, static_cast<double>(column - column % 2) /
+                                  static_cast<double>(width));
       codes.push_back(column % 2 ? std::cos(angle) : std::sin(angle));
     }
   return constantOf(graph, float64, {length.max(), width}, codes);

@@ -67,7 +67,7 @@ namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
 constexpr int32_t fractionBits = 23, exponentBias = 127;
-/// ln 2, as a sum.
+/// ln 2, split into a high and a low part.
 constexpr float ln2High = 0x1.62e43p-1F, ln2Low = -0x1.05c61p-29F;
 
 /// Builds functions of the f32 values of one type, a scalar or a vector.
@@ -144,7 +144,7 @@ private:
   Value select(Value condition, Value x, Value y) {
     return b.create<arith::SelectOp>(condition, x, y);
   }
-  /// A NaN stays one.
+  /// A NaN passes through.
   Value atMost(Value x, float limit) {
     return select(test(CmpFPredicate::OGT, x, limit), real(limit), x);
   }
@@ -164,7 +164,7 @@ Value Approximator::polynomial(Value x, ArrayRef<float> coefficients) {
 }
 
 Approximator::Whole Approximator::nearest(Value x, float factor) {
-  // Next to this number the floats are the integers, and so are their bits.
+  // Adding 1.5 * 2^23 rounds to an integer, which lands in the low bits.
   constexpr float shift = 0x1.8p23F;
   Value shifted = fma(x, real(factor), real(shift));
   return {sub(shifted, real(shift)),
@@ -282,7 +282,7 @@ Value Approximator::reducedWave(Value x, int32_t quarterTurns) {
                                       -0.000195060231F};
   static constexpr float cosineFit[] = {1, -0.5F, 0.0416666456F,
                                         -0.00138872897F, 2.44284511e-05F};
-  // pi / 2, as a sum.
+  // pi / 2, split into three parts for Cody-Waite reduction.
   static constexpr float quarterTurn[] = {0x1.921fb6p+0F, -0x1.777a5cp-25F,
                                           -0x1.ee59dap-50F};
   Whole n = nearest(x, 2 * std::numbers::inv_pi_v<float>);

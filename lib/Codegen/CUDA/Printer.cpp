@@ -152,7 +152,7 @@ void Printer::declare(Value value, const Twine &initializer, StringRef name) {
 
 /// Short expressions with one use are printed there, and constants at each.
 void Printer::define(Value value, Text text) {
-  constexpr size_t longestInline = 48;
+  constexpr size_t maxInlineLength = 48;
   Operation *op = value.getDefiningOp();
   bool isUsedNearby = value.hasOneUse() &&
                       value.user_begin()->getBlock() == op->getBlock() &&
@@ -162,7 +162,7 @@ void Printer::define(Value value, Text text) {
   if (isUsedNearby && isa<scf::YieldOp>(*value.user_begin()))
     isUsedNearby = value.user_begin()->getNumOperands() == 1;
   if (isa<arith::ConstantOp, vector::BroadcastOp>(op) ||
-      (isUsedNearby && text.code.size() <= longestInline))
+      (isUsedNearby && text.code.size() <= maxInlineLength))
     texts[value] = std::move(text);
   else
     declare(value, text.code);

@@ -8,7 +8,8 @@ namespace atlas::importer {
 
 using enum UnaryKind;
 
-/// A function of the first input, whose constants a narrow type would round.
+/// A function of the first input, computed in f32 because a 16-bit float would
+/// round its constants.
 static Converter widened(Tensor (*formula)(const Node &, const Tensor &)) {
   return [=](const Node &node) {
     Tensor x = node.input(0);

@@ -1,6 +1,6 @@
 //===- Bits.cpp - BitCast -------------------------------------------------===//
 //
-// Narrow floats are computed in f32, so their bits are worked out from those of
+// 16-bit floats are computed in f32, so their bits are worked out from those of
 // the f32 with the same value.
 //
 //===----------------------------------------------------------------------===//
@@ -16,8 +16,8 @@ using enum BinaryKind;
 constexpr double halfBias = 0x1p-112;
 constexpr int64_t halfSign = 0x8000, halfInfinity = 0x7c00, extraFraction = 13;
 
-/// The bits of a narrow float, in the low half of an i32.
-static Tensor narrowBits(const Tensor &x) {
+/// The bits of a 16-bit float, in the low half of an i32.
+static Tensor bitsOf16BitFloat(const Tensor &x) {
   mlir::Type i32 = x.graph().builder.getI32Type();
   Tensor real = x.rounded().widened(), top = real.bitcast(i32).apply(Shr, 16);
   if (x.element().isBF16())
@@ -48,7 +48,7 @@ static Results bitCast(const Node &node) {
   if (from == to)
     return x;
   if (is16BitFloat(from))
-    x = narrowBits(x);
+    x = bitsOf16BitFloat(x);
   if (is16BitFloat(to))
     return narrowFloat(x.cast(node.graph.builder.getI32Type()), to);
   return x.isFloat() || !to.isInteger() ? x.bitcast(to) : x.cast(to);

@@ -1,5 +1,4 @@
-//===- Constants.cpp - Operators that make a tensor from nothing, or from a
-// shape ===//
+//===- Constants.cpp - Operators that make a tensor from a shape ----------===//
 
 #include "lib/Import/Operators/Operators.h"
 

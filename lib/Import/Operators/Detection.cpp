@@ -139,7 +139,7 @@ static int64_t checkCount(int64_t count, llvm::StringRef what) {
 static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
   // How many times its image's size a region may have, where that sets the
   // number of samples.
-  constexpr int64_t largestRegion = 8;
+  constexpr int64_t maxRegionScale = 8;
   Graph &graph = node.graph;
   Expr extent = node.input(0).extent(axis + 2);
   int64_t bins =
@@ -161,12 +161,13 @@ static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
   int64_t ratio = node.integer("sampling_ratio");
   Tensor samples = ratio > 0 ? binSize.like(checkCount(ratio, "sampling_ratio"))
                              : binSize.apply(UnaryKind::Ceil);
-  Expr most =
+  Expr maxSamples =
       ratio > 0
           ? ratio
           : graph.readSize(samples.cast(i64).reduce(Max, {0}).atLeast(0),
-                           "samples", ceilDiv(extent * largestRegion, bins));
-  Tensor taps = graph.iota(most * 2), sample = (taps / 2).cast(size.element());
+                           "samples", ceilDiv(extent * maxRegionScale, bins));
+  Tensor taps = graph.iota(maxSamples * 2),
+         sample = (taps / 2).cast(size.element());
   Tensor at = start +
               graph.iota(bins).cast(size.element()).along(0, 2) * binSize +
               (sample + 0.5) * binSize / samples.atLeast(1);

@@ -1,7 +1,7 @@
 //===- IntegerProducts.cpp - Products of 8-bit tensors --------------------===//
 //
-// The codes themselves are multiplied, as i8 into i32, which tensor cores can
-// do. The zero points come in afterwards:
+// The quantised values (codes) themselves are multiplied, as i8 into i32, which
+// tensor cores can do. The zero points come in afterwards:
 //
 //   sum (a - p)(b - q) = sum ab - q sum a - p sum (b - q)
 //

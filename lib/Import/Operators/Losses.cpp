@@ -4,7 +4,7 @@
 
 namespace atlas::importer {
 
-/// The loss, for log-probabilities of [N, C, ...] in a wide type.
+/// The loss, for log-probabilities of [N, C, ...] in f32 or f64.
 static Tensor negativeLogLikelihood(const Node &node, const Tensor &logs) {
   Graph &graph = node.graph;
   Shape shape = logs.shape();

@@ -21,7 +21,7 @@ static Tensor countGrams(const Tensor &x, const Tensor &grams,
 }
 
 static Results tfIdf(const Node &node) {
-  constexpr int64_t longestGram = 16, maxSkipped = 64;
+  constexpr int64_t maxGramLength = 16, maxSkipped = 64;
   Graph &graph = node.graph;
   Tensor input = node.input(0).cast(graph.builder.getI64Type());
   require(input.rank() == 1 || input.rank() == 2,
@@ -31,10 +31,10 @@ static Results tfIdf(const Node &node) {
            starts = node.integers("ngram_counts");
   Integers places = node.integers("ngram_indexes");
   int64_t skips = node.integer("max_skip_count");
-  require(std::ssize(starts) <= longestGram && skips >= 0 &&
+  require(std::ssize(starts) <= maxGramLength && skips >= 0 &&
               skips <= maxSkipped,
           "it takes n-grams of at most {0} items, and skips at most {1}",
-          longestGram, maxSkipped);
+          maxGramLength, maxSkipped);
   starts.push_back(std::ssize(pool));
   require(!pool.empty() && !places.empty() && starts.front() == 0 &&
               llvm::is_sorted(starts) &&

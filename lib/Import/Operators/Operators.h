@@ -72,7 +72,7 @@ Tensor splitHeads(const Tensor &x, int64_t heads);
 Tensor mergeHeads(const Tensor &x);
 /// Keys or values, with a head for each of the queries' `heads`.
 Tensor shareHeads(const Tensor &x, const Expr &heads);
-/// These compute in the type of `x`, which should be wide.
+/// These compute in the type of `x`, which should be f32 or f64.
 Tensor softmaxOver(const Tensor &x, Axes axes);
 Tensor logSoftmaxOver(const Tensor &x, Axes axes);
 /// Gelu's approximation by tanh.
@@ -85,7 +85,7 @@ Tensor cubicWeight(const Tensor &d, double a);
 Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
                       llvm::ArrayRef<Tensor> positions);
 /// A convolution in ONNX's layout, by the attributes of `node`, with `fill` in
-/// the padding. Its sums are of `element`.
+/// the padding. It accumulates in `element`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
                 const Tensor &fill, mlir::Type element);
 /// The int32 product of two matrices of codes, less their zero points, which

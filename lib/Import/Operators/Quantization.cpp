@@ -1,7 +1,8 @@
 //===- Quantization.cpp - To and from quantised tensors -------------------===//
 //
-// A code q stands for (q - zero point) * scale. Weights become an
-// `atlas.dequantize`, which keeps them narrow until a kernel reads them.
+// A quantised value, or code, q stands for (q - zero point) * scale. Weights
+// become an `atlas.dequantize`, which keeps them quantised until a kernel reads
+// them.
 //
 //===----------------------------------------------------------------------===//
 
@@ -108,8 +109,8 @@ static Tensor dequantizeRows(const Tensor &bytes, const Tensor &scales,
 
 /// Weights as rows that a contraction sums along: the blocks' axis goes last,
 /// or the axis of the scales first. A filter's channels go last.
-static Tensor narrowWeights(const Tensor &x, const Granularity &grain,
-                            Tensor scale, Tensor zeroPoint) {
+static Tensor quantizedWeights(const Tensor &x, const Granularity &grain,
+                               Tensor scale, Tensor zeroPoint) {
   int64_t last = x.rank() - 1, bits = holdsNibbles(x) ? 4 : 8;
   int64_t axis = grain.axis.value_or(x.rank() == 2 ? 1 : 0);
   bool isFilter = !grain.block && x.rank() > 2;
@@ -149,8 +150,8 @@ static Tensor narrowWeights(const Tensor &x, const Granularity &grain,
 }
 
 static Results dequantize(const Node &node) {
-  // Fewer weights than this are better folded.
-  constexpr int64_t minNarrow = 1024;
+  // Smaller tensors are dequantised at compile time.
+  constexpr int64_t minQuantizedElements = 1024;
   Tensor x = node.input(0);
   Granularity grain(node, x);
   Tensor scale = grain.check(node.input(1), x);
@@ -169,10 +170,11 @@ static Results dequantize(const Node &node) {
   };
   bool isWeight =
       isBytes && x.rank() >= 2 && x.value().getDefiningOp<ConstantOp>() &&
-      provablyAtMost(minNarrow, product(x.shape())) &&
+      provablyAtMost(minQuantizedElements, product(x.shape())) &&
       (!grain.block || provablyAtMost(grain.block, x.extent(*grain.axis)));
-  Tensor y = (isWeight ? narrowWeights(x, grain, scale, zeroPoint) : formula())
-                 .convert(element);
+  Tensor y =
+      (isWeight ? quantizedWeights(x, grain, scale, zeroPoint) : formula())
+          .convert(element);
   if (isBytes && !grain.block)
     node.graph.dequantized[y.value()] = {x.value(), scale.value(),
                                          zeroPoint.value(), grain.axis};

@@ -31,7 +31,7 @@ static Tensor uniform(const Node &node, const Tensor &bits,
   return fractions(bits, element) * (node.real("high") - low) + low;
 }
 
-/// By Box and Muller's method.
+/// By the Box-Muller transform.
 static Tensor normal(const Node &node, const Tensor &bits, mlir::Type element) {
   Tensor radius =
       ((1.0 - fractions(bits, element)).apply(Log) * -2).apply(Sqrt);
@@ -69,11 +69,11 @@ static Results bernoulli(const Node &node) {
       .cast(resultType(node));
 }
 
-/// Each class gets a stretch of whole numbers, so that no rounding can pick one
-/// that has no chance. NaN has none, and infinity leaves none to a finite
-/// class.
+/// Each class gets an interval of integers, so that rounding can't pick a class
+/// of probability 0. A NaN has that probability, as has a finite logit beside
+/// an infinite one.
 static Results multinomial(const Node &node) {
-  constexpr double longestStretch = 0x1p32;
+  constexpr double maxInterval = 0x1p32;
   Tensor x = node.input(0).widened();
   mlir::Type element = node.elementType("dtype");
   require(x.rank() == 2 && x.extent(1).lowerBound() > 0,
@@ -82,9 +82,9 @@ static Results multinomial(const Node &node) {
           "it cannot draw {0}", typeName(element));
   mlir::Type i64 = node.graph.builder.getI64Type();
   x = x.where(x.equals(x), -INFINITY);
-  Tensor most = x.reduce(ReduceKind::Max, {1});
+  Tensor peak = x.reduce(ReduceKind::Max, {1});
   Tensor stretches =
-      ((x - most).where(x < most, 0).apply(Exp) * longestStretch).cast(i64);
+      ((x - peak).where(x < peak, 0).apply(Exp) * maxInterval).cast(i64);
   Tensor ends = runningTotal(ReduceKind::Sum, stretches, 1);
   Expr last = x.extent(1) - 1;
   Tensor bits = drawBits(node, {x.extent(0), node.integer("sample_size")});

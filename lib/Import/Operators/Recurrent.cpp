@@ -1,7 +1,7 @@
 //===- Recurrent.cpp - RNN, GRU and LSTM ----------------------------------===//
 //
-// The inputs' share of every step's gates is one matmul, which leaves a small
-// one for each step. A few steps are unrolled, and more make a loop.
+// The input projections of all the steps are one matmul, which leaves a small
+// recurrent one for each step. A few steps are unrolled, and more make a loop.
 //
 //===----------------------------------------------------------------------===//
 
@@ -19,9 +19,9 @@ public:
   Cell(const Node &node, int64_t direction, int64_t gates,
        llvm::ArrayRef<Activation> defaultActivations);
 
-  /// The input's share of the gates, [..., gates * hidden].
+  /// The input projection, [..., gates * hidden].
   Tensor project(const Tensor &x) const;
-  /// The state's share of `count` gates from `first`.
+  /// The recurrent projection for `count` gates from `first`.
   Tensor recur(const Tensor &h, int64_t first, int64_t count) const;
   /// The columns of `x` for `count` gates from `first`.
   Tensor gate(const Tensor &x, int64_t first, int64_t count = 1) const {
@@ -42,7 +42,7 @@ private:
   llvm::SmallVector<Activation> activations;
 };
 
-/// The next state, from the input's share of the gates.
+/// The next state, from the input projection.
 using Step = State (*)(const Cell &, const Tensor &, const State &);
 } // namespace
 

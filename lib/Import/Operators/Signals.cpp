@@ -32,9 +32,9 @@ static Tensor multiply(const Tensor &x, const Tensor &y) {
 
 /// Small factors whose product is `length`; none if it has a large prime one.
 static std::optional<Integers> radicesOf(int64_t length) {
-  constexpr int64_t largestPrime = 31;
+  constexpr int64_t maxRadix = 31;
   Integers radices, tried{8, 4};
-  tried.append(range(2, largestPrime + 1));
+  tried.append(range(2, maxRadix + 1));
   for (int64_t radix : tried)
     for (; length % radix == 0; length /= radix)
       radices.push_back(radix);

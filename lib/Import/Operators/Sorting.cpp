@@ -71,7 +71,8 @@ private:
 
 } // namespace
 
-/// Counting takes so many comparisons for each key, but only two steps.
+/// A rank sort of runs of this length takes as many comparisons for each key,
+/// but only two launches.
 constexpr int64_t countedRun = 128;
 
 /// Cuts the positions into runs of `length`, and returns their keys.
@@ -125,7 +126,7 @@ void Sorter::mergePairs() {
 }
 
 Tensor Sorter::run() {
-  // Where few are wanted, counting leaves few, and can be done again.
+  // For a small top-k, a rank sort shortens the runs enough to be repeated.
   auto isDone = [&] { return positions.extent(1).upperBound() <= 1; };
   do
     sortByCounting();

@@ -113,8 +113,8 @@ Tensor mergeHeads(const Tensor &x) {
       .reshape({x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
 }
 
-/// Turns pairs of the first features by angles, whose cosines and sines are
-/// [batch, tokens, pairs].
+/// Rotary embedding: rotates pairs of the first features by angles, whose
+/// cosines and sines are [batch, tokens, pairs].
 static Tensor rotate(const Tensor &x, const Tensor &cosines,
                      const Tensor &sines, bool interleaved) {
   Expr pairs = cosines.extent(-1), rest = x.extent(3) - pairs * 2;
@@ -155,7 +155,7 @@ static Tensor positionsOf(const Tensor &ids, const Expr &tokens) {
              : ids;
 }
 
-/// The columns of input `index`, a table, for the features that are turned.
+/// The columns of input `index`, a table, for the features that are rotated.
 static Tensor tableOf(const Node &node, size_t index) {
   Tensor table = node.input(index);
   int64_t turned = node.integer("rotary_embedding_dim");

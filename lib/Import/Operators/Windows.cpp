@@ -41,17 +41,18 @@ static int64_t spatialRank(const Tensor &x) {
   return x.rank() - 2;
 }
 
-/// An attribute with `count` entries, each at least `least`, its default.
+/// An attribute with `count` entries, each at least `minValue`, which is its
+/// default.
 static Integers readList(const Node &node, llvm::StringRef name, int64_t count,
-                         int64_t least) {
-  constexpr int64_t most = 1 << 24;
+                         int64_t minValue) {
+  constexpr int64_t maxValue = 1 << 24;
   Integers list = node.integers(name);
   if (list.empty())
-    list.resize(count, least);
-  require(std::ssize(list) == count && *llvm::min_element(list) >= least &&
-              *llvm::max_element(list) <= most,
-          "its {0} must be {1} numbers from {2} to {3}", name, count, least,
-          most);
+    list.resize(count, minValue);
+  require(std::ssize(list) == count && *llvm::min_element(list) >= minValue &&
+              *llvm::max_element(list) <= maxValue,
+          "its {0} must be {1} numbers from {2} to {3}", name, count, minValue,
+          maxValue);
   return list;
 }
 

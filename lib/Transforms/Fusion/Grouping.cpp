@@ -15,11 +15,12 @@ namespace atlas {
 namespace {
 
 // These bound a kernel's code and its arguments, and keep the pass linear.
-constexpr size_t maxFloatingOps = 64, maxFloatingInputs = 16;
-constexpr size_t maxFloatingCopies = 256, maxFloatingBranches = 16;
+constexpr size_t maxRecomputedOps = 64, maxRecomputedInputs = 16;
+constexpr size_t maxRecomputedCopies = 256, maxRecomputedBranches = 16;
 constexpr size_t maxGroupOps = 256, maxGroupInputs = 48;
 
-/// An op with the floating ops behind it, as far as stored tensors and members.
+/// An op with the recomputed ops behind it, as far as stored tensors and
+/// members.
 struct Tree {
   SetVector<Operation *> ops;
   SetVector<Value> leaves;
@@ -37,7 +38,7 @@ public:
   Grouping run(func::FuncOp function);
 
 private:
-  bool floats(Value value) const;
+  bool isRecomputed(Value value) const;
   Group *groupOf(Value value) const;
   Tree treeOf(Operation *op) const;
 
@@ -75,7 +76,7 @@ private:
 } // namespace
 
 /// Whether an op that has been placed is computed where it is read.
-bool Grouper::floats(Value value) const {
+bool Grouper::isRecomputed(Value value) const {
   Operation *op = value.getDefiningOp();
   return op && !groupOf(value) && (!isa<ConstantOp>(op) || matchSplat(value));
 }
@@ -97,13 +98,14 @@ Tree Grouper::treeOf(Operation *op) const {
   tree.ops.insert(op);
   for (size_t next = 0; next < tree.ops.size(); ++next)
     for (Value operand : tree.ops[next]->getOperands()) {
-      if (floats(operand))
+      if (isRecomputed(operand))
         tree.ops.insert(operand.getDefiningOp());
       else
         tree.leaves.insert(operand);
     }
 
-  // Ops that pick their own index share nothing that they read.
+  // An op that computes its own read index, such as a gather or a pool, can't
+  // reuse other ops' loads.
   constexpr int64_t ceiling = 1 << 20;
   DenseMap<Value, int64_t> reads{{op->getResult(0), 1}}, shared;
   auto timesRead = [&](Value value) {
@@ -128,7 +130,7 @@ Tree Grouper::treeOf(Operation *op) const {
 }
 
 //===----------------------------------------------------------------------===//
-// Floating or storing
+// Recomputing or storing
 //===----------------------------------------------------------------------===//
 
 void Grouper::storePieces(Value concatenation) {
@@ -179,10 +181,10 @@ void Grouper::findStoredValues(func::FuncOp function) {
 bool Grouper::isFree(Operation *op, const Tree &tree) const {
   constexpr int64_t fewInstructions = 8;
   auto cast = dyn_cast<CastOp>(op);
-  bool widens = cast && byteWidth(elementTypeOf(cast)) >
-                            byteWidth(elementTypeOf(cast.getInput()));
+  bool upcasts = cast && byteWidth(elementTypeOf(cast)) >
+                             byteWidth(elementTypeOf(cast.getInput()));
   return isView(op) || isa<DequantizeOp>(op) ||
-         (widens && !floats(stripViews(cast.getInput()))) ||
+         (upcasts && !isRecomputed(stripViews(cast.getInput()))) ||
          (tree.leaves.empty() && tree.instructions <= fewInstructions);
 }
 
@@ -205,7 +207,8 @@ bool Grouper::isBetterLeftToConsumer(Operation *op, const Tree &tree) const {
          });
 }
 
-/// Whether a reshape, on top of those in its tree, reads at too long an index.
+/// Whether a reshape, composed with those in its tree, gives an index
+/// expression that is too long.
 static bool scramblesIndex(Operation *op, const Tree &tree) {
   if (!isa<ReshapeOp>(op) ||
       llvm::count_if(tree.ops, llvm::IsaPred<ReshapeOp>) < 3)
@@ -240,7 +243,7 @@ static bool unfoldsTooFar(const Tree &tree) {
     auto [op, index] = copies[next];
     if (isa<ConcatOp>(op))
       branches += op->getNumOperands() - 1;
-    if (copies.size() > maxFloatingCopies || branches > maxFloatingBranches)
+    if (copies.size() > maxRecomputedCopies || branches > maxRecomputedBranches)
       return true;
     if (!isElementwise(op))
       index = ++indices;
@@ -293,8 +296,8 @@ void Grouper::place(Operation *op) {
     return startGroup(op, tree);
 
   bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
-                  tree.ops.size() <= maxFloatingOps * (isView(op) ? 2 : 1) &&
-                  (tree.leaves.size() <= maxFloatingInputs || isView(op)) &&
+                  tree.ops.size() <= maxRecomputedOps * (isView(op) ? 2 : 1) &&
+                  (tree.leaves.size() <= maxRecomputedInputs || isView(op)) &&
                   !scramblesIndex(op, tree) &&
                   (isView(op) || !unfoldsTooFar(tree));
   if (mayFloat && isFree(op, tree))

@@ -7,11 +7,12 @@
 // reductions are members. An op can join a group if it reads that group's
 // members only at their own indices, so that it finds them in registers.
 //
-// A *floating* op is computed afresh wherever it is read, at whatever index.
-// Views float, and so does whatever else is cheaper to repeat than to store.
+// A *recomputed* op is computed afresh wherever it is read, at whatever index.
+// Views are recomputed, and so is whatever else is cheaper to repeat than to
+// store.
 //
 //   %m = matmul %x, %w             starts group 0, at (d0, d1)
-//   %b = broadcast %bias           floats
+//   %b = broadcast %bias           is recomputed
 //   %a = add %m, %b                joins group 0, at (d0, d1)
 //   %s = reduce sum %a [1]         needs other points: starts group 1, at (d0)
 //   %y = div %a, broadcast %s      joins group 1, and loads %a
@@ -32,7 +33,7 @@ struct Group {
   Shape domain;
   /// The anchor, the kernel's owner or the first reduction; null for a loop.
   mlir::Operation *leader = nullptr;
-  /// The members, and the floating ops that they read through.
+  /// The members, and the recomputed ops that they read through.
   llvm::SetVector<mlir::Operation *> ops;
   /// The stored tensors that those read.
   llvm::SetVector<mlir::Value> inputs;

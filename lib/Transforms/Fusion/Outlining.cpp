@@ -96,7 +96,8 @@ void outlineGroups(func::FuncOp function, Grouping &grouping) {
       if (needed.contains(value) && grouping.members.contains(value))
         results[grouping.members[value].group].push_back(value);
 
-  // The fusions are built aside, since adding to a block upsets its numbering.
+  // The fusions are built aside, since inserting into a block invalidates its
+  // cached op order.
   auto groups = llvm::to_vector(llvm::make_pointer_range(grouping.groups));
   llvm::sort(groups, [](Group *a, Group *b) { return a->order < b->order; });
   Block fusions;

@@ -28,7 +28,7 @@ static bool widensForModel(CastOp cast) {
          elementTypeOf(cast).isF32();
 }
 
-/// The operands of which each element of the result is one; none if `op` does
+/// The operands whose elements the result copies or selects; none if `op` does
 /// arithmetic.
 static OperandRange copiedOperands(Operation *op) {
   OperandRange all = op->getOperands(), none = all.take_front(0);
@@ -46,7 +46,7 @@ static OperandRange copiedOperands(Operation *op) {
       .Default(none);
 }
 
-/// Whether `op` gives no more digits than its type has.
+/// Whether `op`'s result in f32 is exactly representable in its own type.
 static bool isExact(Operation *op) {
   auto cast = dyn_cast<CastOp>(op);
   return isa<ConstantOp, CustomOp>(op) ||

@@ -13,7 +13,7 @@ namespace atlas {
 constexpr size_t manyScalars = 1024, manyStarts = 256;
 
 /// A scalar that kernels load. A constant of one element would be inlined, so
-/// it is the first of two that differ.
+/// it is stored as the first element of a non-splat pair.
 static Value stored(TensorBuilder &b, DenseElementsAttr scalar) {
   SmallVector<char> bytes(scalar.getRawData());
   for (char byte : scalar.getRawData())

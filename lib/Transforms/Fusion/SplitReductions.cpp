@@ -15,7 +15,7 @@ namespace atlas {
 static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
                            const Device &target) {
   // One block reads this much in about the time that another launch takes.
-  constexpr int64_t longestWholeRow = 1 << 15, shortestPart = 1 << 12;
+  constexpr int64_t maxUnsplitRow = 1 << 15, minPartLength = 1 << 12;
   constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
   int64_t length =
       std::max<int64_t>(product(permute(shapeOf(input), axes)).upperBound(), 1);
@@ -30,16 +30,15 @@ static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
   }
   if (target.isCpu())
     blocks = cpuTasks;
-  if (length <= longestWholeRow || rows * 4 > blocks)
+  if (length <= maxUnsplitRow || rows * 4 > blocks)
     return 1;
-  return std::min(blocks / rows, length / shortestPart);
+  return std::min(blocks / rows, length / minPartLength);
 }
 
-/// Where the last axes are reduced, but are so short that a row's neighbours in
-/// memory are mostly other rows, the first of them. A group norm of a
-/// channels-last image is such a case.
+/// The first of the trailing reduced axes, if those are so short that rows
+/// interleave in memory. A group norm of a channels-last image is such a case.
 static std::optional<int64_t> shortTail(ReduceOp op, const Device &target) {
-  constexpr int64_t longestTail = 32, minElements = 1 << 20;
+  constexpr int64_t maxTail = 32, minElements = 1 << 20;
   ArrayRef<int64_t> axes = op.getAxes();
   Shape shape = shapeOf(op.getInput());
   int64_t first = std::ssize(shape);
@@ -47,18 +46,18 @@ static std::optional<int64_t> shortTail(ReduceOp op, const Device &target) {
     --first;
   int64_t tail = product(ArrayRef(shape).drop_front(first)).upperBound();
   if (target.isCpu() || axes.empty() || first == std::ssize(shape) ||
-      tail > longestTail || product(shape).upperBound() < minElements ||
-      product(permute(shape, axes)).upperBound() < longestTail)
+      tail > maxTail || product(shape).upperBound() < minElements ||
+      product(permute(shape, axes)).upperBound() < maxTail)
     return std::nullopt;
   return first;
 }
 
-/// A count of up to `most`, and over half of that, which divides `extent` if
-/// any does.
-static int64_t evenParts(const Expr &extent, int64_t most) {
-  auto power = static_cast<int64_t>(llvm::bit_floor<uint64_t>(most));
+/// A count of up to `maxParts`, and over half of that, which divides `extent`
+/// if any does.
+static int64_t evenParts(const Expr &extent, int64_t maxParts) {
+  auto power = static_cast<int64_t>(llvm::bit_floor<uint64_t>(maxParts));
   if (!extent.isMultipleOf(std::max<int64_t>(power, 1)))
-    for (int64_t parts = most; 2 * parts > most; --parts)
+    for (int64_t parts = maxParts; 2 * parts > maxParts; --parts)
       if (extent.isMultipleOf(parts))
         return parts;
   return power;
@@ -141,13 +140,13 @@ static Value split(ReduceOp op, const Device &target) {
 // Matmuls
 //===----------------------------------------------------------------------===//
 
-/// The parts to cut k into, where a matmul's tiles would leave the device idle.
+/// The split-K factor, where a matmul's tiles would leave the device idle.
 static int64_t wantedParts(MatmulOp op, const Device &target) {
-  constexpr int64_t longestWholeSum = 1 << 14, shortestPart = 512, tile = 64;
+  constexpr int64_t maxUnsplitK = 1 << 14, minPartLength = 512, tile = 64;
   std::optional<Contraction> c = Contraction::of(op);
   if (!c || target.isCpu() || !isa<FloatType>(c->element()) ||
       stripViews(op.getRhs()).getDefiningOp<DequantizeOp>() ||
-      c->depth().upperBound() <= longestWholeSum || rankOf(op) == maxRank)
+      c->depth().upperBound() <= maxUnsplitK || rankOf(op) == maxRank)
     return 1;
   int64_t tiles = c->tiles(tile, c->isGemv() ? 8 : tile).upperBound();
   // With clusters, the kernel does its own split-K.
@@ -156,7 +155,7 @@ static int64_t wantedParts(MatmulOp op, const Device &target) {
   if (tiles * (clusters ? 16 : 4) > target.multiprocessors)
     return 1;
   return std::min(target.multiprocessors / tiles,
-                  c->depth().upperBound() / shortestPart);
+                  c->depth().upperBound() / minPartLength);
 }
 
 /// A batch of matmuls, one for each part of k, and their sum.

@@ -42,7 +42,7 @@ struct Choice {
 } // namespace
 
 static double cutSeconds(const Work &step, const Device &device) {
-  // A cut in a fusion stores the tensor, and loads it again, besides.
+  // A cut inside a fusion also has to store the tensor and load it again.
   return step.liveBytes / device.linkBytesPerSecond * (step.isFused ? 2 : 1) +
          (step.isFused ? smallKernelSeconds(device) : 0);
 }

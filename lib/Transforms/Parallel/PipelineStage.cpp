@@ -1,9 +1,9 @@
 //===- PipelineStage.cpp - One stage of a pipelined model -----------------===//
 //
-// A stage is a run of the function's ops. What costs nothing to repeat (views,
-// and whatever depends on no input) is copied into each stage that needs it, so
-// only computed tensors cross a cut. The stages' arguments and results are
-// joined by name.
+// A pipeline stage is a run of the function's ops. What costs nothing to repeat
+// (views, and whatever depends on no input) is copied into each stage that
+// needs it, so only computed tensors cross a cut. The stages' arguments and
+// results are joined by name.
 //
 //===----------------------------------------------------------------------===//
 
@@ -144,7 +144,8 @@ SmallVector<Work> Stager::estimate(const Device &target) const {
   double live = 0;
   for (auto [position, step] : llvm::enumerate(work)) {
     step.liveBytes = live += change[position];
-    // A cut right after an op parts it from the kernel that it would share.
+    // A cut right after an op separates it from the consumer that it would fuse
+    // with.
     step.isFused =
         position + 1 < steps.size() && !isAnchor(steps[position + 1]);
   }

@@ -1,9 +1,10 @@
 //===- Shard.cpp - One rank's share of a tensor-parallel model ------------===//
 //
-// The second matmul of a pair sums over its share of k alone, and an all-reduce
-// adds the ranks' sums. Hoisting the slice of its operand then does the rest:
-// it passes through activations, gates, rotary embeddings and attention heads,
-// and ends on the columns of the first matmuls' weights.
+// As in Megatron-LM, the second matmul of a pair sums over its share of k
+// alone, and an all-reduce adds the ranks' sums. Hoisting the slice of its
+// operand then does the rest: it passes through activations, gates, rotary
+// embeddings and attention heads, and ends on the columns of the first matmuls'
+// weights.
 //
 //===----------------------------------------------------------------------===//
 
