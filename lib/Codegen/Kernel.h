@@ -51,9 +51,6 @@ struct KernelInterface {
   mlir::Type tensorCoreType;
 };
 
-/// A name that says what `fusion` does, such as `matmul_add_gelu`.
-std::string describeFusion(FusionOp fusion);
-
 /// The named dimensions that `fusion`'s shapes and attributes use, by name.
 Shape dimensionsOf(FusionOp fusion);
 

@@ -5,6 +5,7 @@
 
 #include "lib/Codegen/CPU/CpuProgram.h"
 #include "lib/Codegen/CUDA/CudaKernel.h"
+#include "lib/Codegen/KernelName.h"
 #include "lib/Compiler/Progress.h"
 #include "lib/Compiler/SizeClasses.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
