@@ -3,17 +3,17 @@
 #ifndef ATLAS_LIB_COMPILER_LOCALCPU_H
 #define ATLAS_LIB_COMPILER_LOCALCPU_H
 
-#include "lib/Kernels/CPU/Common/Cpu.h"
+#include "lib/Device/Device.h"
 #include "runtime/cpu/Features.h"
+#include "llvm/ADT/STLExtras.h"
 
 namespace atlas {
 
 /// The best target that this machine can run, and no better than `best`.
 inline const Device *localCpuTarget(llvm::StringRef best = "cpu") {
   const Device *target = Device::lookup(best);
-  // The last of them needs no features.
-  while (!llvm::all_of(cpu::InstructionSet::of(*target).features,
-                       rt::hasCpuFeature))
+  // The last of them needs no extensions.
+  while (!llvm::all_of(target->cpuExtensions, rt::hasCpuFeature))
     ++target;
   return target;
 }

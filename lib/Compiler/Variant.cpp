@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/StructuralEquality.h"
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Kernels/CPU/CpuFamily.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "runtime/nvrtc/Nvrtc.h"
 #include "runtime/support/System.h"

@@ -24,6 +24,7 @@ static constexpr auto features = std::to_array<Entry<bool>>({
     {"tma", &Device::hasTma},
     {"wgmma", &Device::hasWgmma},
     {"dependent_launch", &Device::hasDependentLaunch},
+    {"fma", &Device::hasFma},
 });
 
 static constexpr auto limits = std::to_array<Entry<int64_t>>({
@@ -34,6 +35,7 @@ static constexpr auto limits = std::to_array<Entry<int64_t>>({
     {"max_cluster_size", &Device::maxClusterSize},
     {"l2_bytes", &Device::l2Bytes},
     {"vector_bits", &Device::vectorBits},
+    {"vector_registers", &Device::vectorRegisters},
 });
 
 static constexpr auto costs = std::to_array<Entry<double>>({
@@ -76,6 +78,8 @@ Expected<Device> Device::parse(StringRef name, StringRef text) {
       !file.map("target", device.target) ||
       !file.mapOptional("architecture", device.architecture) ||
       !file.mapOptional("capability", device.capability) ||
+      !file.mapOptional("processor", device.processor) ||
+      !file.mapOptional("cpu_extensions", device.cpuExtensions) ||
       !file.mapOptional("default_for", device.defaultFor) ||
       !file.map("features", featureNames) || !file.map("limits", limitValues) ||
       !file.map("measured_costs", costValues) ||

@@ -30,6 +30,10 @@ struct Device {
   std::string architecture;
   /// The compute capability: 75, 80...; 0 for a CPU and for portable source.
   int capability = 0;
+  /// LLVM's name for a CPU's instruction set, such as `x86-64-v3`, and the
+  /// extensions to x86-64 that its code uses.
+  std::string processor;
+  std::vector<std::string> cpuExtensions;
   /// The other names that select this device, such as its target.
   std::vector<std::string> defaultFor;
 
@@ -41,6 +45,8 @@ struct Device {
        hasWgmma = false;
   /// Programmatic dependent launch.
   bool hasDependentLaunch = false;
+  /// A CPU's fused multiply-add.
+  bool hasFma = false;
 
   int64_t multiprocessors = 1;
   /// The shared memory of a block on every card that runs the target's code,
@@ -49,8 +55,8 @@ struct Device {
           reservedSharedBytes = 0;
   int64_t maxClusterSize = 1;
   int64_t l2Bytes = 0;
-  /// The width of a CPU's vector registers; 0 for a GPU.
-  int64_t vectorBits = 0;
+  /// The width and the number of a CPU's vector registers; 0 for a GPU.
+  int64_t vectorBits = 0, vectorRegisters = 0;
 
   double clockHz = 0;
   /// The bandwidths of memory, of L2, and of the link to another device.
@@ -64,6 +70,8 @@ struct Device {
   double plainLaunchSeconds = 0, clusterLaunchSeconds = 0;
 
   bool isCpu() const { return vectorBits > 0; }
+  /// The f32 elements in a CPU's vector register.
+  int64_t vectorLanes() const { return vectorBits / 32; }
   /// Whether its code runs on this compute capability alone, as sm_90a's does.
   bool isArchitectureSpecific() const { return architecture.ends_with('a'); }
 

@@ -19,7 +19,6 @@
 #include "mlir/Target/LLVMIR/Dialect/Builtin/BuiltinToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Dialect/LLVMIR/LLVMToLLVMIRTranslation.h"
 #include "mlir/Target/LLVMIR/Export.h"
-#include "llvm/ADT/StringSwitch.h"
 #include "llvm/IR/LLVMContext.h"
 #include "llvm/IR/Module.h"
 
@@ -29,23 +28,6 @@ namespace atlas::cpu {
 
 /// A kernel's own name might be that of a function that it calls.
 constexpr llvm::StringLiteral entryName = "atlas_kernel";
-
-using FamilyEmitter = void (*)(KernelEmitter &, FusionOp);
-
-static FamilyEmitter emitterFor(ScheduleAttr schedule) {
-  return llvm::StringSwitch<FamilyEmitter>(schedule ? schedule.getFamily() : "")
-      .Case("cpu_assert", emitAssertionKernel)
-      .Case("cpu_attention", emitAttentionKernel)
-      .Case("cpu_custom", emitCustomKernel)
-      .Case("cpu_depthwise", emitDepthwiseKernel)
-      .Case("cpu_dot", emitDotKernel)
-      .Case("cpu_fft", emitFftKernel)
-      .Case("cpu_loop", emitLoopKernel)
-      .Case("cpu_product", emitProductKernel)
-      .Case("cpu_reduction", emitReductionKernel)
-      .Case("cpu_winograd", emitWinogradKernel)
-      .Default(nullptr);
-}
 
 void loadDialects(MLIRContext &context) {
   loadCodegenDialects(context);
@@ -89,7 +71,8 @@ static Values loadEnvironment(CodeBuilder &b, FusionOp fusion, Value slots) {
 
 /// Builds the entry point, and says in `kernel` how to launch it.
 static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
-                                         const InstructionSet &set,
+                                         const Device &device,
+                                         BodyEmitter emitBody,
                                          CpuKernel &kernel) {
   CodeBuilder b(fusion.getLoc(), fusion.getContext());
   OwningOpRef<ModuleOp> module = b.create<ModuleOp>();
@@ -107,8 +90,8 @@ static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
   if (holdsAssertions(fusion))
     call.firstError =
         loadSlot(b, entry.getArgument(0), environment.size(), b.getI32Type());
-  KernelEmitter emitter(b, fusion, environment, call, set, checked);
-  emitterFor(fusion.getScheduleAttr())(emitter, fusion);
+  KernelEmitter emitter(b, fusion, environment, call, device, checked);
+  emitBody(fusion, emitter);
   b.create<LLVM::ReturnOp>(ValueRange());
 
   for (unsigned i : llvm::seq(fusion.getNumOperands() + fusion.getNumResults()))
@@ -123,36 +106,32 @@ static OwningOpRef<ModuleOp> buildModule(FusionOp fusion, bool checked,
 }
 
 static LogicalResult compileKernel(FusionOp fusion, bool checked,
-                                   const InstructionSet &set, CpuKernel &kernel,
-                                   std::string &object) {
-  if (!emitterFor(fusion.getScheduleAttr()))
-    return emitError(fusion.getLoc(), "the fusion has no schedule for the CPU");
-  OwningOpRef<ModuleOp> module = buildModule(fusion, checked, set, kernel);
-  if (failed(lowerToLLVM(*module, set.hasFma)))
+                                   const Device &device, BodyEmitter emitBody,
+                                   CpuKernel &kernel, std::string &object) {
+  OwningOpRef<ModuleOp> module =
+      buildModule(fusion, checked, device, emitBody, kernel);
+  if (failed(lowerToLLVM(*module, device.hasFma)))
     return failure();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated =
       translateModuleToLLVMIR(*module, context);
   if (!translated)
     return failure();
-  if (auto error = compileToObject(*translated, set.name).moveInto(object))
+  if (auto error =
+          compileToObject(*translated, device.processor).moveInto(object))
     return emitError(fusion.getLoc(), "cannot compile the kernel '")
            << kernel.name << "': " << llvm::toString(std::move(error));
   return success();
 }
 
-} // namespace atlas::cpu
-
-namespace atlas {
-
-FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
-                                     ArrayRef<std::string> names,
-                                     const Device &target, bool checked) {
-  const cpu::InstructionSet &set = cpu::InstructionSet::of(target);
+FailureOr<CpuProgram> buildProgram(ArrayRef<FusionOp> fusions,
+                                   ArrayRef<std::string> names,
+                                   const Device &device, bool checked,
+                                   BodyEmitter emitBody) {
   CpuProgram program;
   if (fusions.empty())
     return program;
-  program.features.assign(set.features.begin(), set.features.end());
+  program.features = device.cpuExtensions;
   program.kernels.resize(fusions.size());
   MLIRContext &context = *fusions.front()->getContext();
 
@@ -160,20 +139,20 @@ FailureOr<CpuProgram> emitCpuProgram(ArrayRef<FusionOp> fusions,
   if (failed(
           failableParallelForEachN(&context, 0, fusions.size(), [&](size_t i) {
             program.kernels[i].name = names[i];
-            return cpu::compileKernel(fusions[i], checked, set,
-                                      program.kernels[i], objects[i]);
+            return compileKernel(fusions[i], checked, device, emitBody,
+                                 program.kernels[i], objects[i]);
           })))
     return failure();
-  cpu::Symbols custom;
+  Symbols custom;
   for (FusionOp fusion : fusions)
-    if (failed(cpu::linkCustomCode(program, fusion, custom)))
+    if (failed(linkCustomCode(program, fusion, custom)))
       return failure();
   for (auto [i, kernel] : llvm::enumerate(program.kernels))
-    if (auto error = cpu::linkInto(program, objects[i], cpu::entryName, custom)
+    if (auto error = linkInto(program, objects[i], entryName, custom)
                          .moveInto(kernel.entry))
       return emitError(fusions[i]->getLoc(), "cannot link the kernel '")
              << kernel.name << "': " << llvm::toString(std::move(error));
   return program;
 }
 
-} // namespace atlas
+} // namespace atlas::cpu

@@ -30,14 +30,20 @@ struct CpuProgram {
   std::vector<std::string> filesRead;
 };
 
-/// Compiles a kernel for each of the scheduled `fusions`, called by `names`.
-mlir::FailureOr<CpuProgram> emitCpuProgram(llvm::ArrayRef<FusionOp> fusions,
-                                           llvm::ArrayRef<std::string> names,
-                                           const Device &target, bool checked);
-
 namespace cpu {
-/// Loads the dialects that emitCpuProgram needs. Constant folding calls that
-/// from within a pass, where it is too late to load any.
+class KernelEmitter;
+
+/// Writes the body of a fusion's kernel. It may be called from many threads.
+using BodyEmitter = llvm::function_ref<void(FusionOp, KernelEmitter &)>;
+
+/// Compiles and links a kernel for each of `fusions`, called by `names`.
+mlir::FailureOr<CpuProgram> buildProgram(llvm::ArrayRef<FusionOp> fusions,
+                                         llvm::ArrayRef<std::string> names,
+                                         const Device &device, bool checked,
+                                         BodyEmitter emitBody);
+
+/// Loads the dialects that buildProgram needs. Constant folding calls that from
+/// within a pass, where it is too late to load any.
 void loadDialects(mlir::MLIRContext &context);
 } // namespace cpu
 

@@ -17,12 +17,12 @@ constexpr int64_t lineElements = cacheLineBytes / sizeof(float);
 
 KernelEmitter::KernelEmitter(CodeBuilder &builder, FusionOp fusion,
                              ValueRange environment, const Call &call,
-                             const InstructionSet &set, bool checked)
+                             const Device &device, bool checked)
     : ElementEmitter(builder, fusion, environment,
                      {.checked = checked, .alignedVectors = false}),
       results(
           environment.slice(fusion.getNumOperands(), fusion.getNumResults())),
-      call(call), set(set), registerLanes(fusion.getScheduleAttr()["vector"]) {}
+      call(call), target(device), vectorLanes(device.vectorLanes()) {}
 
 //===----------------------------------------------------------------------===//
 // Tasks and blocks
@@ -55,9 +55,9 @@ Block KernelEmitter::block(const Expr &first, int64_t size,
   return {first, pin(min(extent - first, size), size, unit)};
 }
 
-Expr KernelEmitter::pin(const Expr &value, int64_t most, int64_t multipleOf) {
+Expr KernelEmitter::pin(const Expr &value, int64_t bound, int64_t multipleOf) {
   return value.isConstant() ? value
-                            : variable(emit(value), most + 1, multipleOf);
+                            : variable(emit(value), bound + 1, multipleOf);
 }
 
 Expr KernelEmitter::clampBelow(const Expr &position, const Expr &count,
@@ -111,7 +111,7 @@ void KernelEmitter::sweep(const Expr &count, ArrayRef<int64_t> widths,
 }
 
 SmallVector<int64_t, 3> KernelEmitter::widthsFor(const Expr &count) const {
-  int64_t widest = registerLanes;
+  int64_t widest = vectorLanes;
   while (widest > 1 && widest > count.upperBound())
     widest /= 2;
   int64_t narrowest = widest;
@@ -161,7 +161,7 @@ Matrix KernelEmitter::allocate(int64_t rows, int64_t stride) {
 }
 
 Matrix KernelEmitter::allocatePadded(int64_t rows, int64_t columns) {
-  int64_t lines = llvm::divideCeilSigned(columns + registerLanes, lineElements);
+  int64_t lines = llvm::divideCeilSigned(columns + vectorLanes, lineElements);
   return allocate(rows, (lines | 1) * lineElements);
 }
 
@@ -180,8 +180,8 @@ void KernelEmitter::write(const Matrix &matrix, const Expr &row,
 void KernelEmitter::clear(const Matrix &matrix, const Expr &first,
                           const Expr &limit, const Expr &columns) {
   loop(first, limit, 1, [&](const Expr &row) {
-    loop(0, columns, registerLanes, [&](const Expr &column) {
-      write(matrix, row, column + lane(registerLanes), real(0));
+    loop(0, columns, vectorLanes, [&](const Expr &column) {
+      write(matrix, row, column + lane(vectorLanes), real(0));
     });
   });
 }
@@ -206,13 +206,13 @@ Value KernelEmitter::multiplyAdd(Value x, Value y, Value z) {
   CodeBuilder &b = builder();
   x = broadcastLanes(b, x, laneCount(z));
   y = broadcastLanes(b, y, laneCount(z));
-  if (set.hasFma)
+  if (target.hasFma)
     return b.create<math::FmaOp>(x, y, z);
   return b.create<arith::AddFOp>(b.create<arith::MulFOp>(x, y), z);
 }
 
-Value KernelEmitter::narrow(Value value, int64_t lanes,
-                            function_ref<Value(Value, Value)> combine) {
+Value KernelEmitter::reduceLanes(Value value, int64_t lanes,
+                                 function_ref<Value(Value, Value)> combine) {
   CodeBuilder &b = builder();
   while (laneCount(value) > lanes) {
     int64_t half = laneCount(value) / 2;
@@ -229,7 +229,7 @@ Value KernelEmitter::narrow(Value value, int64_t lanes,
 }
 
 Value KernelEmitter::foldLanes(ReduceKind kind, Type element, Value value) {
-  return narrow(value, 1, [&](Value x, Value y) {
+  return reduceLanes(value, 1, [&](Value x, Value y) {
     return emitCombine(builder(), kind, element, x, y);
   });
 }

@@ -16,7 +16,7 @@
 #define ATLAS_LIB_CODEGEN_CPU_KERNELEMITTER_H
 
 #include "lib/Codegen/ElementEmitter.h"
-#include "lib/Kernels/CPU/Common/Cpu.h"
+#include "lib/Device/Device.h"
 
 namespace atlas::cpu {
 
@@ -64,9 +64,12 @@ public:
 
   KernelEmitter(CodeBuilder &builder, FusionOp fusion,
                 mlir::ValueRange environment, const Call &call,
-                const InstructionSet &set, bool checked);
+                const Device &device, bool checked);
 
-  const InstructionSet &instructionSet() const { return set; }
+  const Device &device() const { return target; }
+  /// The width of the vectors that `sweep` and `clear` use. It starts as that
+  /// of the device's registers.
+  void setVectorLanes(int64_t lanes) { vectorLanes = lanes; }
 
   /// Gives the kernel a task for each index of `grid`. Call it once.
   void forEachTask(llvm::ArrayRef<Expr> grid,
@@ -77,8 +80,8 @@ public:
   /// `size` elements of an axis of `extent`, or as many as are left. `first` is
   /// a multiple of `size`, below `extent`.
   Block block(const Expr &first, int64_t size, const Expr &extent);
-  /// `value`, which is in [0, most], computed here once and for all.
-  Expr pin(const Expr &value, int64_t most, int64_t multipleOf = 1);
+  /// `value`, which is in [0, bound], computed once, at this point.
+  Expr pin(const Expr &value, int64_t bound, int64_t multipleOf = 1);
   /// `position`, or where that is past `count` elements, the last of them. With
   /// a `unit`, positions are multiples of that.
   Expr clampBelow(const Expr &position, const Expr &count, int64_t unit = 1);
@@ -124,8 +127,8 @@ public:
   /// `x * y + z`, with the lanes of `z`; rounded once where there is an FMA.
   Value multiplyAdd(Value x, Value y, Value z);
   /// Combines the lanes of `value`, half against half, until `lanes` are left.
-  Value narrow(Value value, int64_t lanes,
-               llvm::function_ref<Value(Value, Value)> combine);
+  Value reduceLanes(Value value, int64_t lanes,
+                    llvm::function_ref<Value(Value, Value)> combine);
   /// The same for a reduction, down to a scalar.
   Value foldLanes(ReduceKind kind, mlir::Type element, Value value);
 
@@ -145,26 +148,11 @@ public:
 private:
   Values results;
   Call call;
-  const InstructionSet &set;
+  const Device &target;
   Expr tasks;
   int64_t scratchElements = 0;
-  int64_t registerLanes;
+  int64_t vectorLanes;
 };
-
-//===----------------------------------------------------------------------===//
-// The families' kernels, a file each
-//===----------------------------------------------------------------------===//
-
-void emitLoopKernel(KernelEmitter &e, FusionOp fusion);
-void emitReductionKernel(KernelEmitter &e, FusionOp fusion);
-void emitProductKernel(KernelEmitter &e, FusionOp fusion);
-void emitDotKernel(KernelEmitter &e, FusionOp fusion);
-void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion);
-void emitWinogradKernel(KernelEmitter &e, FusionOp fusion);
-void emitAttentionKernel(KernelEmitter &e, FusionOp fusion);
-void emitFftKernel(KernelEmitter &e, FusionOp fusion);
-void emitCustomKernel(KernelEmitter &e, FusionOp fusion);
-void emitAssertionKernel(KernelEmitter &e, FusionOp fusion);
 
 } // namespace atlas::cpu
 

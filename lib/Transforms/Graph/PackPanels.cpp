@@ -9,7 +9,7 @@
 
 #include "lib/Transforms/Rewriting.h"
 
-#include "lib/Kernels/CPU/Common/Cpu.h"
+#include "lib/Analysis/MatrixProduct.h"
 
 #include <numeric>
 
@@ -33,9 +33,9 @@ static Value inPanels(TensorBuilder &b, Value x) {
   int64_t axis = rankOf(x) - 2;
   Expr columns = padded[axis];
   Shape split = padded;
-  split[axis] = ceilDiv(columns, cpu::panelColumns);
-  split.insert(split.end() - 1, cpu::panelColumns);
-  padded[axis] = split[axis] * cpu::panelColumns;
+  split[axis] = ceilDiv(columns, panelColumns);
+  split.insert(split.end() - 1, panelColumns);
+  padded[axis] = split[axis] * panelColumns;
   if (padded[axis] != columns)
     x = b.pad(x, b.scalar(elementTypeOf(x), 0), Shape(padded.size(), 0),
               padded);
@@ -45,19 +45,17 @@ static Value inPanels(TensorBuilder &b, Value x) {
 }
 
 /// The right operand of `product`, stored anew; null if it is best left alone.
-static Value repack(TensorBuilder &b, const cpu::Contraction &product) {
+static Value repack(TensorBuilder &b, const MatrixProduct &product) {
   Value weights = product.rhs();
   if (!product.asConv()) {
     // Dot products read the weights as every other target does.
-    int64_t thin =
-        std::min(product.rows.upperBound(), product.columns.upperBound());
-    if (thin <= cpu::maxDotProducts)
+    if (product.isThin())
       return {};
     return swapLastAxes(b, inPanels(b, swapLastAxes(b, weights)));
   }
   Shape filter = shapeOf(weights);
   if (product.batches != 1 && !product.isDepthwise() &&
-      !product.columns.isMultipleOf(cpu::panelColumns))
+      !product.columns.isMultipleOf(panelColumns))
     return {};
   Value rows = b.reshape(weights, {filter.front(), product.depth});
   return b.reshape(product.isDepthwise()
@@ -77,7 +75,7 @@ namespace {
 struct PackPanelsPass : impl::PackPanelsPassBase<PackPanelsPass> {
   void runOnOperation() override {
     for (Operation *op : opsOf(getOperation())) {
-      std::optional<cpu::Contraction> product = cpu::Contraction::of(op);
+      std::optional<MatrixProduct> product = MatrixProduct::of(op);
       if (!product || !isWeights(product->rhs()))
         continue;
       TensorBuilder b(op);

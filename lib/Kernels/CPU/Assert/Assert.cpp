@@ -1,7 +1,7 @@
-//===- Assert.cpp - Fails a run on bad data -------------------------------===//
+//===- Assert.cpp - `cpu_assert`: fails a run on bad data -----------------===//
 
-#include "lib/Codegen/CPU/KernelEmitter.h"
-
+#include "lib/Kernels/CPU/Common/Cost.h"
+#include "lib/Kernels/CPU/CpuFamily.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -30,7 +30,7 @@ static Value emitAll(KernelEmitter &e, Value condition) {
 
 /// A single task takes the assertions in order, so the first to fail is the one
 /// that is reported.
-void emitAssertionKernel(KernelEmitter &e, FusionOp fusion) {
+static void emitAssertions(KernelEmitter &e, FusionOp fusion) {
   CodeBuilder &b = e.builder();
   auto number = [&](int32_t value) {
     return emitConstant(b, b.getI32IntegerAttr(value));
@@ -49,4 +49,37 @@ void emitAssertionKernel(KernelEmitter &e, FusionOp fusion) {
   });
 }
 
+namespace {
+struct AssertFamily final : CpuFamily<Problem, EmptySchedule> {
+  StringRef name() const override { return "cpu_assert"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (!isa_and_present<AssertOp>(kernelOwner(graph.fusion())))
+      return Refusal{"needs an atlas.assert"};
+    return Problem(graph, device);
+  }
+
+  Schedules candidates(const Problem &) const override {
+    return {EmptySchedule{}};
+  }
+
+  Estimate estimate(const Problem &problem,
+                    const EmptySchedule &) const override {
+    return estimateKernel(problem, /*mainLoopCycles=*/0);
+  }
+
+  void emit(const Problem &problem, const EmptySchedule &,
+            KernelEmitter &e) const override {
+    emitAssertions(e, problem.fusion());
+  }
+};
+} // namespace
 } // namespace atlas::cpu
+
+namespace atlas {
+
+std::unique_ptr<KernelFamily> createCpuAssertFamily() {
+  return std::make_unique<cpu::AssertFamily>();
+}
+
+} // namespace atlas

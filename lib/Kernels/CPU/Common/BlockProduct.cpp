@@ -29,18 +29,19 @@ BlockProduct::Prefetch BlockProduct::prefetchFor(const Expr &row,
   Expr slices = floorDiv(ceilDiv(extents.rows, tile.rows), panels);
   if (!next || slices.upperBound() == 0)
     return nullptr;
-  // The elements of the next block that each k asks for. That is a line a step
-  // at most, unless there can never be rows enough.
+  // The elements of the next block that each k asks for. That is at most one
+  // cache line a step, unless there are too few tiles to fetch it all that way.
   int64_t inLine = cacheLineBytes / next->elementBytes();
-  int64_t most =
+  int64_t maxInStep =
       std::max(llvm::divideCeilSigned(panelColumns, slices.upperBound()),
                inLine / unroll);
-  Expr inStep = e.pin(min(ceilDiv(panelColumns, max(slices, 1)), most), most);
+  Expr inStep =
+      e.pin(min(ceilDiv(panelColumns, max(slices, 1)), maxInStep), maxInStep);
   Expr number = floorDiv(row, tile.rows);
   Expr panel = column + mod(number, panels) * panelColumns;
   Expr first = floorDiv(number, panels) * extents.depth * inStep;
   return [=, this](const Expr &k) {
-    for (int64_t line = 0; line < most * unroll; line += inLine)
+    for (int64_t line = 0; line < maxInStep * unroll; line += inLine)
       next->prefetch(panel, first + k * inStep + line);
   };
 }
@@ -105,7 +106,7 @@ void storeTile(KernelEmitter &e, const RegisterTile &tile, const Matrix &matrix,
   }
 }
 
-void emitEpilogue(KernelEmitter &e, const Contraction &product,
+void emitEpilogue(KernelEmitter &e, const MatrixProduct &product,
                   const Elements &totals, const Expr &batch, const Block &rows,
                   const Block &columns) {
   e.loop(0, rows.count, 1, [&](const Expr &row) {

@@ -14,13 +14,14 @@
 //        +----v----+
 //
 // A tile that hangs over an edge repeats the last row or vector, so the inner
-// loop has no special case. Nothing may be made of what it computes there.
+// loop has no special case. What it computes there must be ignored.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_KERNELS_CPU_COMMON_BLOCKPRODUCT_H
 #define ATLAS_LIB_KERNELS_CPU_COMMON_BLOCKPRODUCT_H
 
+#include "lib/Kernels/CPU/Common/Blocking.h"
 #include "lib/Kernels/CPU/Common/Panels.h"
 
 namespace atlas::cpu {
@@ -71,7 +72,7 @@ void storeTile(KernelEmitter &e, const RegisterTile &tile, const Matrix &matrix,
 
 /// Runs the fusion's epilogue on a block of its contraction. `totals` counts
 /// rows and columns from the block's first.
-void emitEpilogue(KernelEmitter &e, const Contraction &product,
+void emitEpilogue(KernelEmitter &e, const MatrixProduct &product,
                   const Elements &totals, const Expr &batch, const Block &rows,
                   const Block &columns);
 

@@ -10,11 +10,12 @@ namespace atlas::cpu {
 
 Panels::Panels(KernelEmitter &e, Value buffer, Type element, PanelLayout layout,
                Expr start, Expr size)
-    : e(&e), lanes(e.instructionSet().lanes), buffer(buffer), element(element),
+    : e(&e), lanes(e.device().vectorLanes()), buffer(buffer), element(element),
       layout(std::move(layout)), start(std::move(start)),
       size(std::move(size)) {}
 
-/// An odd number of lines in a panel keeps a row's lines in different sets.
+/// With an odd number of cache lines in a panel, the parts of a row fall in
+/// different cache sets.
 Panels::Panels(KernelEmitter &e, int64_t rows, int64_t columns)
     : Panels(e, e.scratch(), e.builder().getF32Type(),
              {(rows | 1) * panelColumns, panelColumns}, 0, 0) {
@@ -24,7 +25,7 @@ Panels::Panels(KernelEmitter &e, int64_t rows, int64_t columns)
   size = room.start + room.rows * room.stride;
 }
 
-std::optional<Panels> Panels::of(KernelEmitter &e, const Contraction &product,
+std::optional<Panels> Panels::of(KernelEmitter &e, const MatrixProduct &product,
                                  const Expr &batch) {
   std::optional<PanelLayout> layout = product.rhsPanels();
   if (!layout)
@@ -88,8 +89,8 @@ void Panels::packVectors(const Expr &rows, const Expr &columns,
   });
 }
 
-/// Each round pairs the rows that are `side`
-/// apart, and takes one instruction for each of them.
+/// Each round pairs the rows that are `side` apart, and takes one instruction
+/// for each of them.
 void transposeVectors(CodeBuilder &b, MutableArrayRef<Value> rows) {
   // Cheap shuffles stay within 128 bits, or move them whole.
   constexpr int64_t group = 4;

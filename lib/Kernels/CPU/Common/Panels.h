@@ -3,13 +3,14 @@
 // A product reads its right operand in panels of 16 columns (see PanelLayout).
 // Weights are stored that way at compile time. Any other operand is packed into
 // scratch memory a block at a time. That goes through the element emitter, so
-// it is also where views are followed and narrow floats widen.
+// it is also where views are followed and 16-bit floats are upcast.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_KERNELS_CPU_COMMON_PANELS_H
 #define ATLAS_LIB_KERNELS_CPU_COMMON_PANELS_H
 
+#include "lib/Analysis/MatrixProduct.h"
 #include "lib/Codegen/CPU/KernelEmitter.h"
 
 #include <functional>
@@ -25,8 +26,8 @@ public:
   /// Room in scratch memory.
   Panels(KernelEmitter &e, int64_t rows, int64_t columns);
   /// One batch of a contraction's right operand, if it is stored in panels.
-  static std::optional<Panels> of(KernelEmitter &e, const Contraction &product,
-                                  const Expr &batch);
+  static std::optional<Panels>
+  of(KernelEmitter &e, const MatrixProduct &product, const Expr &batch);
 
   /// The part that starts at an element. `column` starts a vector.
   Panels from(const Expr &row, const Expr &column) const;
@@ -41,10 +42,10 @@ public:
 
   // These fill `rows` x `columns`, and the rest of the last vector.
 
-  /// From a matrix whose neighbours in memory lie along its rows.
+  /// From a matrix whose rows are contiguous.
   void packRows(const Expr &rows, const Expr &columns,
                 const Elements &source) const;
-  /// From one whose neighbours lie down its columns.
+  /// From one whose columns are.
   void packColumns(const Expr &rows, const Expr &columns,
                    const Elements &source) const;
   /// From the vector that `source` gives for each element that starts one.

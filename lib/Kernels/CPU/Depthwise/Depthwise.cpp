@@ -1,4 +1,4 @@
-//===- Depthwise.cpp - Convolutions that mix no channels ------------------===//
+//===- Depthwise.cpp - `cpu_depthwise`: depthwise convolutions ------------===//
 //
 // Vectors run along the channels. A run of neighbouring pixels is computed
 // together, so that each weight and each input is loaded once for all of them.
@@ -9,8 +9,9 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CPU/KernelEmitter.h"
-
+#include "lib/Kernels/CPU/Common/Blocking.h"
+#include "lib/Kernels/CPU/Common/ContractionProblem.h"
+#include "lib/Kernels/CPU/CpuFamily.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -18,14 +19,28 @@ using namespace mlir;
 namespace atlas::cpu {
 namespace {
 
+struct DepthwiseSchedule {
+  /// The elements in a vector, and the pixels in a run.
+  int64_t vector = 0, pixels = 0;
+  /// The runs and the channels that a task computes.
+  int64_t rows = 0, columns = 0;
+
+  static constexpr auto fields() {
+    using S = DepthwiseSchedule;
+    return std::array{Field("vector", &S::vector), Field("pixels", &S::pixels),
+                      Field("rows", &S::rows), Field("columns", &S::columns)};
+  }
+};
+
 class DepthwiseKernel {
 public:
-  DepthwiseKernel(KernelEmitter &e, ScheduleAttr schedule, ConvOp conv)
+  DepthwiseKernel(KernelEmitter &e, const DepthwiseSchedule &schedule,
+                  ConvOp conv)
       : e(e), b(e.builder()), schedule(schedule), conv(conv),
-        pixels(schedule["pixels"]), input(shapeOf(conv.getInput())),
+        pixels(schedule.pixels), input(shapeOf(conv.getInput())),
         window(
             ArrayRef<Expr>(shapeOf(conv.getFilter())).drop_front().drop_back()),
-        totals(e.allocate(pixels, schedule["columns"])) {}
+        totals(e.allocate(pixels, schedule.columns)) {}
 
   void emit();
 
@@ -42,7 +57,7 @@ private:
 
   KernelEmitter &e;
   CodeBuilder &b;
-  ScheduleAttr schedule;
+  DepthwiseSchedule schedule;
   ConvOp conv;
   int64_t pixels;
   Shape input, window;
@@ -57,7 +72,7 @@ private:
 } // namespace
 
 void DepthwiseKernel::emit() {
-  int64_t height = schedule["rows"], width = schedule["columns"];
+  int64_t height = schedule.rows, width = schedule.columns;
   Shape runs = shapeOf(conv);
   Expr allChannels = runs.pop_back_val();
   runs.back() = ceilDiv(runs.back(), pixels);
@@ -161,9 +176,58 @@ Value DepthwiseKernel::inputAt(ArrayRef<Expr> tap, const Expr &column) {
                                     b.create<arith::AndIOp>(bits, mask));
 }
 
-void emitDepthwiseKernel(KernelEmitter &e, FusionOp fusion) {
-  DepthwiseKernel(e, fusion.getScheduleAttr(), cast<ConvOp>(fusion.getAnchor()))
-      .emit();
+namespace {
+struct DepthwiseFamily final
+    : CpuFamily<ContractionProblem, DepthwiseSchedule> {
+  StringRef name() const override { return "cpu_depthwise"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    auto conv = ContractionProblem::of(graph, device);
+    if (!conv || !conv->isDepthwise())
+      return Refusal{"needs a depthwise convolution of floats"};
+    if (shapeOf(conv->lhs()).end()[-2].lowerBound() == 0)
+      return Refusal{"needs an image whose rows are never empty"};
+    return *conv;
+  }
+
+  Schedules candidates(const ContractionProblem &conv) const override {
+    constexpr int64_t taskElements = 1 << 13, maxChannels = 256;
+    const Device &device = conv.device();
+    Shape image = shapeOf(conv.result());
+    int64_t channels = blockUpTo(typicalExtent(image.pop_back_val()),
+                                 maxChannels, panelColumns);
+    // A run loads about two pixels more than it computes.
+    int64_t width = typicalExtent(image.back());
+    int64_t pixels = cheapest(device.vectorRegisters / 4, [&](int64_t count) {
+      return double(llvm::divideCeilSigned(width, count) * (count + 2));
+    });
+    return {DepthwiseSchedule{
+        .vector = device.vectorLanes(),
+        .pixels = pixels,
+        .rows = llvm::divideCeilSigned(taskElements, pixels * channels),
+        .columns = channels}};
+  }
+
+  /// Loads and masks leave room for about one FMA a cycle.
+  Estimate estimate(const ContractionProblem &conv,
+                    const DepthwiseSchedule &schedule) const override {
+    Expr vectors = ceilDiv(conv.batches * conv.columns, schedule.vector);
+    return estimateKernel(conv, hintOf(conv.rows) * hintOf(vectors) *
+                                    hintOf(conv.depth));
+  }
+
+  void emit(const ContractionProblem &conv, const DepthwiseSchedule &schedule,
+            KernelEmitter &e) const override {
+    DepthwiseKernel(e, schedule, conv.asConv()).emit();
+  }
+};
+} // namespace
+} // namespace atlas::cpu
+
+namespace atlas {
+
+std::unique_ptr<KernelFamily> createCpuDepthwiseFamily() {
+  return std::make_unique<cpu::DepthwiseFamily>();
 }
 
-} // namespace atlas::cpu
+} // namespace atlas

@@ -1,17 +1,18 @@
-//===- Fft.cpp - Fourier transforms, one in each lane ---------------------===//
+//===- Fft.cpp - `cpu_fft`: Fourier transforms, one in each lane ----------===//
 //
 // Stockham's transform of radix 2, between two buffers in scratch memory. A row
-// of a buffer holds one position of each line: a vector of real parts, and one
-// of imaginary parts.
+// of a buffer holds one position of each signal: a vector of real parts, and
+// one of imaginary parts.
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CPU/KernelEmitter.h"
-
+#include "lib/Kernels/CPU/Common/Cost.h"
+#include "lib/Kernels/CPU/CpuFamily.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
 
+#include <cmath>
 #include <numbers>
 
 using namespace mlir;
@@ -131,10 +132,56 @@ void FftKernel::emit() {
   });
 }
 
-void emitFftKernel(KernelEmitter &e, FusionOp fusion) {
-  FftKernel(e, cast<FftOp>(kernelOwner(fusion)),
-            fusion.getScheduleAttr()["vector"])
-      .emit();
+namespace {
+struct FftSchedule {
+  /// The transforms in a task.
+  int64_t vector = 0;
+
+  static constexpr auto fields() {
+    using S = FftSchedule;
+    return std::array{Field("vector", &S::vector)};
+  }
+};
+
+struct FftFamily final : CpuFamily<Problem, FftSchedule> {
+  StringRef name() const override { return "cpu_fft"; }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    if (!isa_and_present<FftOp>(kernelOwner(graph.fusion())))
+      return Refusal{"needs an atlas.fft"};
+    return Problem(graph, device);
+  }
+
+  /// Wider vectors would push the longest transforms out of L2.
+  Schedules candidates(const Problem &) const override {
+    return {FftSchedule{.vector = 8}};
+  }
+
+  Estimate estimate(const Problem &problem,
+                    const FftSchedule &schedule) const override {
+    // Ten arithmetic instructions, two a cycle.
+    constexpr double butterflyCycles = 5;
+    auto op = cast<FftOp>(kernelOwner(problem.fusion()));
+    auto length = double(op.getLength());
+    double butterflies = hintOf(ceilDiv(op.getLines(), schedule.vector)) *
+                         length / 2 * std::log2(length);
+    return estimateKernel(problem, butterflies * butterflyCycles);
+  }
+
+  void emit(const Problem &problem, const FftSchedule &schedule,
+            KernelEmitter &e) const override {
+    e.setVectorLanes(schedule.vector);
+    FftKernel(e, cast<FftOp>(kernelOwner(problem.fusion())), schedule.vector)
+        .emit();
+  }
+};
+} // namespace
+} // namespace atlas::cpu
+
+namespace atlas {
+
+std::unique_ptr<KernelFamily> createCpuFftFamily() {
+  return std::make_unique<cpu::FftFamily>();
 }
 
-} // namespace atlas::cpu
+} // namespace atlas

@@ -1,17 +1,71 @@
-//===- Loop.cpp - Any fusion, a vector at a time --------------------------===//
+//===- Loop.cpp - `cpu_loop`: any fusion without a reduction --------------===//
+//
+// It computes a vector of each result at a time, through the element emitter.
+// That makes it the fallback for contractions too.
+//
+//===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CPU/KernelEmitter.h"
+#include "lib/Kernels/CPU/Common/ContractionProblem.h"
+#include "lib/Kernels/CPU/Common/Cost.h"
+#include "lib/Kernels/CPU/Common/Footprint.h"
+#include "lib/Kernels/CPU/CpuFamily.h"
 
 using namespace mlir;
 
 namespace atlas::cpu {
+namespace {
 
-/// Whether vectors run along the channels of a pool. Its tests for the edges
-/// then cost as much for many channels as for a few.
+/// Vectors run along the columns, in which the first result is contiguous. If
+/// another tensor is contiguous along another axis, the nest `transposes`, and
+/// the rows are that axis.
+struct LoopNest {
+  AxisGroup outer, rows, columns;
+  bool transposes = false;
+};
+
+struct LoopSchedule {
+  /// The neighbouring columns that are computed at once.
+  int64_t vector = 0;
+  /// The block of the nest that a task computes.
+  int64_t rows = 0, columns = 0;
+
+  static constexpr auto fields() {
+    using S = LoopSchedule;
+    return std::array{Field("vector", &S::vector), Field("rows", &S::rows),
+                      Field("columns", &S::columns)};
+  }
+};
+
+} // namespace
+
+static LoopNest chooseNest(FusionOp fusion) {
+  AxisSorter sorter(fusion);
+  ArrayRef<Stream> streams = sorter.footprint.streams;
+  auto axes = sorter.nonUnit(
+      llvm::to_vector<4>(llvm::seq<int64_t>(std::ssize(sorter.domain))));
+  LoopNest nest;
+  nest.columns =
+      sorter.takeRun(axes, sorter.contiguousAxis(streams.front(), axes));
+
+  SmallVector<Stream> transposed;
+  for (const Stream &stream : streams)
+    if (sorter.contiguousAxis(stream, axes) &&
+        stream.step(sorter.point[nest.columns.axes.back()]).upperBound() > 1)
+      transposed.push_back(stream);
+  nest.transposes = !transposed.empty();
+  if (nest.transposes)
+    nest.rows =
+        sorter.takeRun(axes, sorter.contiguousAxis(*largest(transposed), axes));
+  (nest.transposes ? nest.outer : nest.rows) = sorter.group(axes);
+  return nest;
+}
+
+/// Whether vectors run along the channels of a pool. Its tests for padding are
+/// then shared by all lanes, so wider steps make fewer of them.
 static bool runsAlongPooledChannels(FusionOp fusion, const LoopNest &nest) {
   auto pools = fusion.getOps<PoolOp>();
   int64_t last = std::ssize(fusion.getDomain()) - 1;
-  return !pools.empty() && !nest.crosses &&
+  return !pools.empty() && !nest.transposes &&
          llvm::equal(nest.columns.axes, ArrayRef(last)) &&
          llvm::all_of(pools, [&](PoolOp pool) {
            return llvm::equal(shapeOf(pool), fusion.getDomain()) &&
@@ -19,10 +73,10 @@ static bool runsAlongPooledChannels(FusionOp fusion, const LoopNest &nest) {
          });
 }
 
-void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
-  ScheduleAttr schedule = fusion.getScheduleAttr();
-  int64_t height = schedule["rows"], width = schedule["columns"];
-  LoopNest nest = LoopNest::of(fusion);
+static void emitLoops(KernelEmitter &e, FusionOp fusion, const LoopNest &nest,
+                      const LoopSchedule &schedule) {
+  e.setVectorLanes(schedule.vector);
+  int64_t height = schedule.rows, width = schedule.columns;
   Shape grid{nest.outer.extent(), ceilDiv(nest.rows.extent(), height),
              ceilDiv(nest.columns.extent(), width)};
   e.forEachTask(grid, [&](ArrayRef<Expr> task) {
@@ -38,7 +92,7 @@ void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
     };
     SmallVector<int64_t, 3> widths = e.widthsFor(columns.count);
     if (runsAlongPooledChannels(fusion, nest))
-      widths.insert(widths.begin(), 4 * schedule["vector"]);
+      widths.insert(widths.begin(), 4 * schedule.vector);
     auto eachVector = [&](function_ref<void()> body) {
       e.sweep(columns.count, widths, [&](const Expr &column) {
         nest.columns.place(columns.first + column, point);
@@ -46,13 +100,71 @@ void emitLoopKernel(KernelEmitter &e, FusionOp fusion) {
       });
     };
     auto store = [&] { e.storeResults(point); };
-    // The lanes of a crossing read lie in a cache line each. Going down the
+    // The lanes of a transposed read lie in a cache line each. Going down the
     // rows uses those lines up before any others are fetched.
-    if (nest.crosses)
+    if (nest.transposes)
       eachVector([&] { eachRow(store); });
     else
       eachRow([&] { eachVector(store); });
   });
 }
 
+namespace {
+struct LoopProblem : Problem {
+  LoopProblem(const StageGraph &graph, const Device &device)
+      : Problem(graph, device), nest(chooseNest(graph.fusion())) {}
+
+  LoopNest nest;
+};
+
+struct LoopFamily final : CpuFamily<LoopProblem, LoopSchedule> {
+  StringRef name() const override { return "cpu_loop"; }
+
+  std::optional<OperandAccess> access(OpOperand &operand,
+                                      const Device &) const override {
+    return contractionAccess(operand);
+  }
+
+  Match match(const StageGraph &graph, const Device &device) const override {
+    FusionOp fusion = graph.fusion();
+    if (kernelOwner(fusion))
+      return Refusal{"computes no op that has a kernel of its own"};
+    if (!fusion.getOps<ReduceOp>().empty())
+      return Refusal{"computes no reduction"};
+    return LoopProblem(graph, device);
+  }
+
+  Schedules candidates(const LoopProblem &problem) const override {
+    // Such a tile uses whole cache lines of both tensors, and fits in L2.
+    constexpr int64_t transposeTile = 128;
+    const LoopNest &nest = problem.nest;
+    int64_t vector = nest.columns.vectorLanes(problem.device().vectorLanes());
+    if (nest.transposes)
+      return {LoopSchedule{vector, transposeTile, transposeTile}};
+    int64_t points = pointsPerTask(problem.fusion());
+    return {LoopSchedule{.vector = vector,
+                         .rows = std::max<int64_t>(
+                             points / typicalExtent(nest.columns.extent()), 1),
+                         .columns = std::max(powerOfTwoFloor(points), vector)}};
+  }
+
+  Estimate estimate(const LoopProblem &problem,
+                    const LoopSchedule &) const override {
+    return estimateKernel(problem, plainContractionCycles(problem.fusion()));
+  }
+
+  void emit(const LoopProblem &problem, const LoopSchedule &schedule,
+            KernelEmitter &e) const override {
+    emitLoops(e, problem.fusion(), problem.nest, schedule);
+  }
+};
+} // namespace
 } // namespace atlas::cpu
+
+namespace atlas {
+
+std::unique_ptr<KernelFamily> createCpuLoopFamily() {
+  return std::make_unique<cpu::LoopFamily>();
+}
+
+} // namespace atlas

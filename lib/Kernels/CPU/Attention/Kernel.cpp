@@ -1,18 +1,20 @@
-//===- Attention.cpp - Attention, a block of scores at a time -------------===//
+//===- Kernel.cpp - Attention, a block of scores at a time ----------------===//
 //
 // A task owns some queries, and packs the keys and values a block at a time.
 // For each tile of queries it computes their scores, turns them into weights in
 // place, and adds the weighted values to its totals.
 //
-// The softmax is the online one: weights are taken against the greatest score
+// The softmax is the online one: weights are taken against the maximum score
 // so far, and what has been added up is scaled down whenever that grows. The
 // totals are divided by the weights' sum at the end.
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Kernels/CPU/Attention/Kernel.h"
+
 #include "lib/Codegen/CPU/Functions.h"
 #include "lib/Kernels/CPU/Common/BlockProduct.h"
-
+#include "lib/Kernels/CPU/Common/Footprint.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
 using namespace mlir;
@@ -25,11 +27,12 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 
 class AttentionKernel {
 public:
-  AttentionKernel(KernelEmitter &e, ScheduleAttr schedule, AttentionOp op);
+  AttentionKernel(KernelEmitter &e, const AttentionSchedule &schedule,
+                  AttentionOp op);
   void emit();
 
 private:
-  /// The columns of `greatest`: with and without the current block of keys.
+  /// The columns of `rowMax`: with and without the current block of keys.
   enum Extent : uint8_t { Now, Before, ExtentCount };
 
   void startTask();
@@ -39,8 +42,8 @@ private:
   void finishScores(const Expr &row, const Expr &slot, const Block &keys);
   Value score(const Expr &row, const Expr &slot, const Expr &column,
               const Block &keys);
-  void findGreatest(const Expr &row, const Expr &slot, const Expr &count);
-  void weigh(const Expr &row, const Expr &slot, const Expr &count);
+  void updateRowMax(const Expr &row, const Expr &slot, const Expr &count);
+  void exponentiate(const Expr &row, const Expr &slot, const Expr &count);
   void storeRow(const Expr &row);
   /// Passes `total` through `step` for each vector of a row of scores, several
   /// at a time, and combines those with `merge`.
@@ -61,17 +64,18 @@ private:
 
   KernelEmitter &e;
   CodeBuilder &b;
-  ScheduleAttr schedule;
+  AttentionSchedule schedule;
   AttentionOp op;
   int64_t lanes;
-  Expr allKeys, depth, width;
+  Expr allKeys, keyDim, valueDim;
   RegisterTile keyTile, valueTile;
   Panels packedKeys, packedValues;
-  Matrix packedQueries, scores, totals, greatest;
+  Matrix packedQueries, scores, totals, rowMax;
   /// A vector for each query, whose lanes add up to the sum of its weights.
-  Matrix sums;
-  /// Long functions of the scores overlap best if they go in step.
-  int64_t together;
+  Matrix rowSum;
+  /// The scores in one step of a loop over them: several vectors, to hide the
+  /// latency of long functions such as exp.
+  int64_t unrolledLanes;
 
   // The task.
   Index batch;
@@ -80,29 +84,28 @@ private:
 
 } // namespace
 
-/// Whether `matrices` has neighbours in memory along axis `fromEnd`, counting
-/// the last as 1.
+/// Whether `matrices` is contiguous along axis `fromEnd`; the last is 1.
 static bool runsAlongAxis(Value matrices, int64_t fromEnd) {
   Index index = identityIndex(shapeOf(matrices));
   return runsAlong(matrices, index, index.end()[-fromEnd]);
 }
 
-AttentionKernel::AttentionKernel(KernelEmitter &e, ScheduleAttr schedule,
+AttentionKernel::AttentionKernel(KernelEmitter &e,
+                                 const AttentionSchedule &schedule,
                                  AttentionOp op)
-    : e(e), b(e.builder()), schedule(schedule), op(op),
-      lanes(schedule["vector"]), allKeys(op.getScoreShape().back()),
-      depth(shapeOf(op.getQuery()).back()), width(shapeOf(op).back()),
-      keyTile(RegisterTile::of(schedule)),
-      valueTile{keyTile.rows, schedule["value_vectors"], lanes},
-      packedKeys(e, depth.upperBound(), schedule["keys"]),
-      packedValues(e, schedule["keys"], width.upperBound()),
-      packedQueries(e.allocatePadded(schedule["rows"], depth.upperBound())),
-      scores(e.allocatePadded(keyTile.rows, schedule["keys"])),
+    : e(e), b(e.builder()), schedule(schedule), op(op), lanes(schedule.vector),
+      allKeys(op.getScoreShape().back()), keyDim(shapeOf(op.getQuery()).back()),
+      valueDim(shapeOf(op).back()), keyTile(schedule.keyTile()),
+      valueTile(schedule.valueTile()),
+      packedKeys(e, keyDim.upperBound(), schedule.keys),
+      packedValues(e, schedule.keys, valueDim.upperBound()),
+      packedQueries(e.allocatePadded(schedule.rows, keyDim.upperBound())),
+      scores(e.allocatePadded(keyTile.rows, schedule.keys)),
       totals(e.allocatePadded(
-          schedule["rows"], roundUp(width, valueTile.columns()).upperBound())),
-      greatest(e.allocate(schedule["rows"], ExtentCount)),
-      sums(e.allocate(schedule["rows"], lanes)),
-      together(lanes * e.instructionSet().registers / 8) {}
+          schedule.rows, roundUp(valueDim, valueTile.columns()).upperBound())),
+      rowMax(e.allocate(schedule.rows, ExtentCount)),
+      rowSum(e.allocate(schedule.rows, lanes)),
+      unrolledLanes(lanes * e.device().vectorRegisters / 8) {}
 
 Index AttentionKernel::at(const Expr &row, const Expr &column) const {
   Index index = batch;
@@ -121,11 +124,11 @@ Expr AttentionKernel::keysSeenBy(const Expr &row, const Block &keys) {
   if (!op.getCausalOffset())
     return keys.count;
   Expr seen = keysSeenBy(queries.first + row) - keys.first;
-  return e.pin(min(max(seen, 0), keys.count), schedule["keys"]);
+  return e.pin(min(max(seen, 0), keys.count), schedule.keys);
 }
 
 void AttentionKernel::emit() {
-  int64_t height = schedule["rows"], step = schedule["keys"];
+  int64_t height = schedule.rows, step = schedule.keys;
   Shape batches = shapeOf(op);
   batches.pop_back();
   Expr allQueries = batches.pop_back_val();
@@ -145,17 +148,17 @@ void AttentionKernel::emit() {
 
 void AttentionKernel::startTask() {
   e.loop(0, queries.count, 1, [&](const Expr &row) {
-    e.sweep(depth, [&](const Expr &k) {
+    e.sweep(keyDim, [&](const Expr &k) {
       e.write(packedQueries, row, k,
               e.element(op.getQuery(), at(queries.first + row, k)));
     });
   });
   e.clear(totals, 0, roundUp(queries.count, valueTile.rows),
-          roundUp(width, valueTile.columns()));
+          roundUp(valueDim, valueTile.columns()));
   if (op.getSoftmax())
     e.loop(0, queries.count, 1, [&](const Expr &row) {
-      e.write(greatest, row, Now, e.real(-infinity));
-      e.write(sums, row, e.lane(lanes), e.real(0));
+      e.write(rowMax, row, Now, e.real(-infinity));
+      e.write(rowSum, row, e.lane(lanes), e.real(0));
     });
 }
 
@@ -167,13 +170,13 @@ void AttentionKernel::addKeys(const Block &keys) {
     return e.element(op.getValue(), at(keys.first + k, column));
   };
   if (runsAlongAxis(op.getKey(), 1))
-    packedKeys.packColumns(depth, keys.count, key);
+    packedKeys.packColumns(keyDim, keys.count, key);
   else
-    packedKeys.packRows(depth, keys.count, key);
+    packedKeys.packRows(keyDim, keys.count, key);
   if (runsAlongAxis(op.getValue(), 2))
-    packedValues.packColumns(keys.count, width, value);
+    packedValues.packColumns(keys.count, valueDim, value);
   else
-    packedValues.packRows(keys.count, width, value);
+    packedValues.packRows(keys.count, valueDim, value);
   e.loop(0, queries.count, keyTile.rows, [&](const Expr &row) {
     Block rows = e.block(row, keyTile.rows, queries.count);
     addToTile(rows,
@@ -182,7 +185,7 @@ void AttentionKernel::addKeys(const Block &keys) {
 }
 
 void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
-  BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, depth},
+  BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, keyDim},
                op.getDistances())
       .multiplyRows(
           rows.first,
@@ -195,14 +198,15 @@ void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
   e.loop(0, rows.count, 1, [&](const Expr &slot) {
     finishScores(rows.first + slot, slot, keys);
     if (op.getSoftmax())
-      findGreatest(rows.first + slot, slot, keys.count);
+      updateRowMax(rows.first + slot, slot, keys.count);
   });
-  // In a loop of its own, a row's weights needn't wait for its greatest score.
+  // In a loop of its own, a row's weights needn't wait for its maximum score.
   if (op.getSoftmax())
     e.loop(0, rows.count, 1, [&](const Expr &slot) {
-      weigh(rows.first + slot, slot, keys.count);
+      exponentiate(rows.first + slot, slot, keys.count);
     });
-  BlockProduct(e, valueTile, packedValues, {queries.count, width, keys.count})
+  BlockProduct(e, valueTile, packedValues,
+               {queries.count, valueDim, keys.count})
       .multiplyRows(
           rows.first,
           [&](const Expr &slot, const Expr &k) {
@@ -237,7 +241,7 @@ void AttentionKernel::finishScores(const Expr &row, const Expr &slot,
                                    const Block &keys) {
   Expr seen = keysSeenBy(row, keys);
   SmallVector<int64_t, 3> widths = e.widthsFor(seen);
-  widths.insert(widths.begin(), together);
+  widths.insert(widths.begin(), unrolledLanes);
   e.sweep(seen, widths, [&](const Expr &column) {
     e.write(scores, slot, column, score(row, slot, column, keys));
   });
@@ -259,36 +263,36 @@ Value AttentionKernel::overScores(const Expr &count, Value identity,
                                   function_ref<Value(Value, Value)> merge) {
   Value total = broadcastLanes(b, identity, lanes);
   for (const SweepPart &part :
-       sweepParts(roundUp(count, lanes), {together, lanes})) {
+       sweepParts(roundUp(count, lanes), {unrolledLanes, lanes})) {
     Values partial =
         e.loop(part.first, part.limit, part.lanes,
                broadcastLanes(b, identity, part.lanes),
                [&](const Expr &column, ValueRange carried) {
                  return Values{step(column + e.lane(part.lanes), carried[0])};
                });
-    total = merge(total, e.narrow(partial[0], lanes, merge));
+    total = merge(total, e.reduceLanes(partial[0], lanes, merge));
   }
   return total;
 }
 
-void AttentionKernel::findGreatest(const Expr &row, const Expr &slot,
+void AttentionKernel::updateRowMax(const Expr &row, const Expr &slot,
                                    const Expr &count) {
   auto merge = [&](Value x, Value y) { return greater(x, y); };
-  Value before = e.read(greatest, row, Now);
+  Value before = e.read(rowMax, row, Now);
   Value each = overScores(
       count, before,
       [&](const Expr &column, Value total) {
         return greater(e.read(scores, slot, column), total);
       },
       merge);
-  e.write(greatest, row, Before, before);
-  e.write(greatest, row, Now, e.narrow(each, 1, merge));
+  e.write(rowMax, row, Before, before);
+  e.write(rowMax, row, Now, e.reduceLanes(each, 1, merge));
 }
 
-void AttentionKernel::weigh(const Expr &row, const Expr &slot,
-                            const Expr &count) {
+void AttentionKernel::exponentiate(const Expr &row, const Expr &slot,
+                                   const Expr &count) {
   // While every score is minus infinity, the weights must be 0, and not NaN.
-  Value base = greater(e.read(greatest, row, Now),
+  Value base = greater(e.read(rowMax, row, Now),
                        e.real(std::numeric_limits<float>::lowest()));
   auto weightOf = [&](Value score) {
     return emitDecay(b, binary(BinaryKind::Sub, score, base));
@@ -302,12 +306,12 @@ void AttentionKernel::weigh(const Expr &row, const Expr &slot,
         return add(total, weight);
       },
       add);
-  if (provablyAtMost(allKeys, schedule["keys"]))
-    return e.write(sums, row, e.lane(lanes), sum);
-  Value decay = weightOf(e.read(greatest, row, Before));
-  e.write(sums, row, e.lane(lanes),
-          e.multiplyAdd(e.read(sums, row, e.lane(lanes)), decay, sum));
-  e.loop(0, width, lanes, [&](const Expr &first) {
+  if (provablyAtMost(allKeys, schedule.keys))
+    return e.write(rowSum, row, e.lane(lanes), sum);
+  Value decay = weightOf(e.read(rowMax, row, Before));
+  e.write(rowSum, row, e.lane(lanes),
+          e.multiplyAdd(e.read(rowSum, row, e.lane(lanes)), decay, sum));
+  e.loop(0, valueDim, lanes, [&](const Expr &first) {
     Expr column = first + e.lane(lanes);
     e.write(totals, row, column,
             binary(BinaryKind::Mul, e.read(totals, row, column), decay));
@@ -318,14 +322,14 @@ void AttentionKernel::storeRow(const Expr &row) {
   Value sum, isDefined;
   if (op.getSoftmax()) {
     sum = e.foldLanes(ReduceKind::Sum, b.getF32Type(),
-                      e.read(sums, row, e.lane(lanes)));
+                      e.read(rowSum, row, e.lane(lanes)));
     // With no keys at all, the result is an empty sum.
     isDefined =
         op.getZeroUndefined()
             ? b.create<arith::CmpFOp>(CmpFPredicate::OGT, sum, e.real(0))
             : e.emitLess(0, allKeys);
   }
-  e.sweep(width, [&](const Expr &column) {
+  e.sweep(valueDim, [&](const Expr &column) {
     Value result = e.read(totals, row, column);
     if (sum)
       result = binary(BinaryKind::Div, result, sum);
@@ -336,10 +340,9 @@ void AttentionKernel::storeRow(const Expr &row) {
   });
 }
 
-void emitAttentionKernel(KernelEmitter &e, FusionOp fusion) {
-  AttentionKernel(e, fusion.getScheduleAttr(),
-                  cast<AttentionOp>(fusion.getAnchor()))
-      .emit();
+void emitAttentionKernel(KernelEmitter &e, AttentionOp op,
+                         const AttentionSchedule &schedule) {
+  AttentionKernel(e, schedule, op).emit();
 }
 
 } // namespace atlas::cpu

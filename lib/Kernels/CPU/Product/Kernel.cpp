@@ -1,4 +1,4 @@
-//===- Product.cpp - Matmuls and convolutions -----------------------------===//
+//===- Kernel.cpp - The kernel of `cpu_product` ---------------------------===//
 //
 // A task owns a block of the result, and adds to its totals the product of each
 // block of the depth. A tile goes through the epilogue as soon as it is whole.
@@ -9,6 +9,8 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Kernels/CPU/Product/Kernel.h"
+
 #include "lib/Kernels/CPU/Common/BlockProduct.h"
 
 using namespace mlir;
@@ -18,9 +20,10 @@ namespace {
 
 class ProductKernel {
 public:
-  ProductKernel(KernelEmitter &e, FusionOp fusion, const Contraction &product)
-      : e(e), fusion(fusion), schedule(fusion.getScheduleAttr()),
-        product(product), tile(RegisterTile::of(schedule)) {}
+  ProductKernel(KernelEmitter &e, const ContractionProblem &product,
+                const BlockedSchedule &schedule)
+      : e(e), fusion(product.fusion()), schedule(schedule), product(product),
+        tile(schedule.tile()) {}
 
   void emit();
 
@@ -40,8 +43,8 @@ private:
 
   KernelEmitter &e;
   FusionOp fusion;
-  ScheduleAttr schedule;
-  const Contraction &product;
+  BlockedSchedule schedule;
+  const ContractionProblem &product;
   RegisterTile tile;
 
   // The task, and the block of the depth.
@@ -52,7 +55,7 @@ private:
 } // namespace
 
 void ProductKernel::emit() {
-  int64_t height = schedule["rows"], width = schedule["columns"];
+  int64_t height = schedule.rows, width = schedule.columns;
   Shape grid{product.batches, ceilDiv(product.rows, height),
              ceilDiv(product.columns, width)};
   e.forEachTask(grid, [&](ArrayRef<Expr> task) {
@@ -60,7 +63,7 @@ void ProductKernel::emit() {
     rows = e.block(task[1] * height, height, product.rows);
     columns = e.block(task[2] * width, width, product.columns);
     // A depth that is empty at run time still has a block, to give the zeros.
-    int64_t step = schedule["depth"];
+    int64_t step = schedule.depth;
     e.loop(0, max(product.depth, 1), step, [&](const Expr &k) {
       depth = e.block(k, step, product.depth);
       if (product.depth.lowerBound() == 0)
@@ -76,7 +79,7 @@ void ProductKernel::addProduct() {
   std::optional<Panels> stored = Panels::of(e, product, batch);
   BlockProduct block(e, tile, rightOperand(stored),
                      {rows.count, columns.count, depth.count});
-  if (stored && byteCount(product.rhs()).upperBound() >= minPrefetchedBytes)
+  if (stored && byteCount(product.rhs()).hint() >= minPrefetchedBytes)
     block.prefetch(nextBlock(*stored));
   Elements left = leftOperand();
   e.loop(0, rows.count, tile.rows, [&](const Expr &row) {
@@ -96,15 +99,15 @@ void ProductKernel::addProduct() {
 void ProductKernel::finishTile(const Block &tileRows, const Expr &column,
                                ValueRange vectors) {
   // With one block of depth, a tile's totals are needed only for a moment.
-  bool isWhole = provablyAtMost(product.depth, schedule["depth"]);
+  bool isWhole = provablyAtMost(product.depth, schedule.depth);
   Matrix totals = isWhole ? e.allocate(tile.rows, tile.columns())
-                          : e.allocate(schedule["rows"], schedule["columns"]);
+                          : e.allocate(schedule.rows, schedule.columns);
   Expr top = isWhole ? 0 : tileRows.first, left = isWhole ? 0 : column;
   e.ifLess(
       0, depth.first,
       [&] { storeTile(e, tile, totals, top, left, vectors, true); },
       [&] { storeTile(e, tile, totals, top, left, vectors, false); });
-  e.ifLess(product.depth - 1, depth.first + schedule["depth"], [&] {
+  e.ifLess(product.depth - 1, depth.first + schedule.depth, [&] {
     Block tileColumns = e.block(column, tile.columns(), columns.count);
     emitEpilogue(e, product,
                  [&](const Expr &i, const Expr &j) {
@@ -122,7 +125,7 @@ void ProductKernel::finishTile(const Block &tileRows, const Expr &column,
 Panels ProductKernel::rightOperand(const std::optional<Panels> &stored) {
   if (stored && product.rhsIsAsGoodAsPacked())
     return stored->from(depth.first, columns.first);
-  Panels packed(e, schedule["depth"], schedule["columns"]);
+  Panels packed(e, schedule.depth, schedule.columns);
   auto element = [&](const Expr &k, const Expr &column) {
     return e.element(product.rhs(), product.rhsIndex(batch, depth.first + k,
                                                      columns.first + column));
@@ -142,7 +145,7 @@ Panels ProductKernel::rightOperand(const std::optional<Panels> &stored) {
 /// After a task's last block comes the first of the next task, which is most
 /// often the same thread's.
 Panels ProductKernel::nextBlock(const Panels &stored) {
-  int64_t step = schedule["depth"], width = schedule["columns"];
+  int64_t step = schedule.depth, width = schedule.columns;
   Expr wraps = e.pin(
       floorDiv(depth.first + step, roundUp(max(product.depth, 1), step)), 1);
   return stored.from(
@@ -162,7 +165,7 @@ Elements ProductKernel::leftOperand() {
   if (product.lhsIsAsGoodAsPacked() || !product.lhsRunsAlongRows())
     return view;
   // Elements are broadcast one by one, so the copy needn't be transposed.
-  Matrix packed = e.allocatePadded(schedule["depth"], schedule["rows"]);
+  Matrix packed = e.allocatePadded(schedule.depth, schedule.rows);
   e.loop(0, depth.count, 1, [&](const Expr &k) {
     e.sweep(rows.count,
             [&](const Expr &row) { e.write(packed, k, row, view(row, k)); });
@@ -177,7 +180,7 @@ Elements ProductKernel::leftRows(const Elements &left, const Block &tileRows) {
     return [=](const Expr &row, const Expr &k) {
       return left(tileRows.first + row, k);
     };
-  Matrix packed = e.allocatePadded(tile.rows, schedule["depth"]);
+  Matrix packed = e.allocatePadded(tile.rows, schedule.depth);
   e.loop(0, tileRows.count, 1, [&](const Expr &row) {
     if (product.asConv())
       return packWindow(packed, row, rows.first + tileRows.first + row);
@@ -198,20 +201,21 @@ void ProductKernel::packWindow(const Matrix &to, const Expr &row,
   Shape filter = shapeOf(product.rhs());
   ArrayRef<Expr> window = ArrayRef(filter).drop_front().drop_back();
   Expr channels = filter.back(), end = depth.first + depth.count;
-  int64_t most = channels.upperBound(), unit = tile.lanes;
+  int64_t maxChannels = channels.upperBound(), unit = tile.lanes;
   while (!channels.isMultipleOf(unit))
     unit /= 2;
-  bool isWhole = provablyAtMost(product.depth, schedule["depth"]);
+  bool isWhole = provablyAtMost(product.depth, schedule.depth);
   bool hasWholeTaps =
-      isWhole || (channels.isConstant() && schedule["depth"] % most == 0);
+      isWhole || (channels.isConstant() && schedule.depth % maxChannels == 0);
   Index pixel = product.resultIndex(batch, pixelNumber, 0);
 
   auto packTap = [&](const Expr &number) {
     Expr start = number * channels;
     Block part{0, channels};
     if (!hasWholeTaps) {
-      part.first = e.pin(max(depth.first - start, 0), most - 1, unit);
-      part.count = e.pin(min(end - start, channels) - part.first, most, unit);
+      part.first = e.pin(max(depth.first - start, 0), maxChannels - 1, unit);
+      part.count =
+          e.pin(min(end - start, channels) - part.first, maxChannels, unit);
     }
     KernelEmitter::Tap tap = e.tapOf(conv, pixel, delinearize(number, window));
     auto fill = [&](function_ref<Value(const Expr &)> value) {
@@ -233,7 +237,7 @@ void ProductKernel::packWindow(const Matrix &to, const Expr &row,
     e.loop(floorDiv(depth.first, channels),
            min(ceilDiv(end, channels), atlas::product(window)), 1, packTap);
   };
-  if (!isWhole || most >= tile.lanes || product.batches != 1 ||
+  if (!isWhole || maxChannels >= tile.lanes || product.batches != 1 ||
       conv.getDilations().back() != 1)
     return packTaps();
 
@@ -266,10 +270,10 @@ void ProductKernel::packWindow(const Matrix &to, const Expr &row,
 /// Whether a tensor is unlikely to be in L2 still.
 static bool isLarge(Value tensor) {
   constexpr int64_t minBytes = 1 << 19;
-  return byteCount(tensor).upperBound() >= minBytes;
+  return byteCount(tensor).hint() >= minBytes;
 }
 
-/// The steps go round the next tile's rows, a line of each at a time.
+/// Prefetches the next tile's rows in turn, a cache line of each at a time.
 BlockProduct::Prefetch ProductKernel::prefetchRowsAfter(const Block &tileRows) {
   if (!product.lhsIsAsGoodAsPacked() || !isLarge(product.lhs()))
     return nullptr;
@@ -283,10 +287,9 @@ BlockProduct::Prefetch ProductKernel::prefetchRowsAfter(const Block &tileRows) {
   };
 }
 
-/// Asks for the lines that a tile's epilogue will read and write.
+/// Prefetches the cache lines that a tile's epilogue will read and write.
 void ProductKernel::prefetchEpilogue(const Block &tileRows,
                                      const Expr &column) {
-
   Index point = identityIndex(fusion.getDomain());
   SmallVector<std::pair<Value, Access>> streams;
   for (const Access &read : pointwiseReads(fusion))
@@ -301,7 +304,7 @@ void ProductKernel::prefetchEpilogue(const Block &tileRows,
   });
   if (streams.empty())
     return;
-  e.ifLess(product.depth - 1, depth.first + schedule["depth"], [&] {
+  e.ifLess(product.depth - 1, depth.first + schedule.depth, [&] {
     e.loop(0, tileRows.count, 1, [&](const Expr &row) {
       Index first = product.resultIndex(
           batch, rows.first + tileRows.first + row, columns.first + column);
@@ -315,9 +318,9 @@ void ProductKernel::prefetchEpilogue(const Block &tileRows,
   });
 }
 
-void emitProductKernel(KernelEmitter &e, FusionOp fusion) {
-  if (std::optional<Contraction> product = Contraction::of(fusion))
-    ProductKernel(e, fusion, *product).emit();
+void emitProductKernel(KernelEmitter &e, const ContractionProblem &product,
+                       const BlockedSchedule &schedule) {
+  ProductKernel(e, product, schedule).emit();
 }
 
 } // namespace atlas::cpu

@@ -1,4 +1,4 @@
-//===- Reduction.cpp - Fusions with reductions ----------------------------===//
+//===- Kernel.cpp - Fusions with reductions -------------------------------===//
 //
 // A row is passed over once for each level of reductions that need each other
 // (the maximum and then the sum, for a softmax), and once more to store the
@@ -6,7 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Codegen/CPU/KernelEmitter.h"
+#include "lib/Kernels/CPU/Reduction/Kernel.h"
 
 #include "lib/Analysis/Cost.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -22,7 +22,8 @@ using Level = SmallVector<ReduceOp, 2>;
 
 class ReductionKernel {
 public:
-  ReductionKernel(KernelEmitter &e, FusionOp fusion);
+  ReductionKernel(KernelEmitter &e, FusionOp fusion, const ReductionNest &nest,
+                  const ReductionSchedule &schedule);
   void emit();
 
 private:
@@ -41,10 +42,11 @@ private:
   KernelEmitter &e;
   CodeBuilder &b;
   FusionOp fusion;
-  ReductionNest nest;
+  const ReductionNest &nest;
+  ReductionSchedule schedule;
   SmallVector<int64_t, 3> keptWidths{1}, reducedWidths{1};
   Index point;
-  /// Terms that are kept for the row's later passes, and those that are by now.
+  /// Terms that are cached for the row's later passes, and those computed yet.
   llvm::MapVector<Value, Matrix> kept;
   SetVector<Value> known;
 };
@@ -98,25 +100,27 @@ static bool isWorthKeeping(Value terms, FusionOp fusion) {
   });
 }
 
-ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion)
-    : e(e), b(e.builder()), fusion(fusion), nest(ReductionNest::of(fusion)),
+ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion,
+                                 const ReductionNest &nest,
+                                 const ReductionSchedule &schedule)
+    : e(e), b(e.builder()), fusion(fusion), nest(nest), schedule(schedule),
       point(fusion.getDomain().size()) {
-  ScheduleAttr schedule = fusion.getScheduleAttr();
+  e.setVectorLanes(schedule.vector);
   auto &widths = nest.across ? keptWidths : reducedWidths;
-  widths =
-      e.widthsFor((nest.across ? nest.innerKept : nest.innerReduced).extent());
-  widths.insert(widths.begin(), widths.front() * schedule["unroll"]);
+  widths = e.widthsFor(nest.vectorized().extent());
+  widths.insert(widths.begin(), widths.front() * schedule.unroll);
 
-  constexpr int64_t longestKept = 1 << 14;
+  constexpr int64_t maxKeptLength = 1 << 14;
   int64_t length = nest.innerReduced.extent().upperBound();
-  if (!nest.across && nest.outerReduced.extent() == 1 && length <= longestKept)
+  if (!nest.across && nest.outerReduced.extent() == 1 &&
+      length <= maxKeptLength)
     for (ReduceOp op : fusion.getOps<ReduceOp>())
       if (isWorthKeeping(op.getInput(), fusion))
         kept.insert({op.getInput(), e.allocate(1, length)});
 }
 
 void ReductionKernel::emit() {
-  int64_t height = fusion.getScheduleAttr()["rows"];
+  int64_t height = schedule.rows;
   Expr extent = nest.innerKept.extent();
   Shape grid{nest.outerKept.extent(), ceilDiv(extent, height)};
   e.forEachTask(grid, [&](ArrayRef<Expr> task) {
@@ -141,8 +145,8 @@ void ReductionKernel::emitRow() {
   storeResults();
 }
 
-/// Where one f32 total would take so many terms that its rounding errors could
-/// show, it is an f64.
+/// An accumulator that takes so many terms that f32's rounding errors could
+/// show is an f64.
 Type ReductionKernel::totalType(ReduceOp op) const {
   constexpr int64_t maxTerms = 256;
   Type type = computeType(elementTypeOf(op));
@@ -240,8 +244,10 @@ void ReductionKernel::storeResults() {
   });
 }
 
-void emitReductionKernel(KernelEmitter &e, FusionOp fusion) {
-  ReductionKernel(e, fusion).emit();
+void emitReductionKernel(KernelEmitter &e, FusionOp fusion,
+                         const ReductionNest &nest,
+                         const ReductionSchedule &schedule) {
+  ReductionKernel(e, fusion, nest, schedule).emit();
 }
 
 } // namespace atlas::cpu

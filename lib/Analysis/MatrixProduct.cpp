@@ -1,21 +1,15 @@
-//===- Matrices.cpp - Matmuls and convolutions as matrices ----------------===//
+//===- MatrixProduct.cpp - Contractions as the CPU multiplies them --------===//
 
-#include "lib/Kernels/CPU/Common/Cpu.h"
+#include "lib/Analysis/MatrixProduct.h"
 
 using namespace mlir;
 
-namespace atlas::cpu {
+namespace atlas {
 
-std::optional<Contraction> Contraction::of(FusionOp fusion) {
-  if (!fusion.getOps<ReduceOp>().empty())
-    return std::nullopt;
-  return of(fusion.getAnchor());
-}
-
-std::optional<Contraction> Contraction::of(Operation *op) {
+std::optional<MatrixProduct> MatrixProduct::of(Operation *op) {
   if (!isa_and_present<MatmulOp, ConvOp>(op))
     return std::nullopt;
-  Contraction self;
+  MatrixProduct self;
   self.op = op;
   Type element = elementTypeOf(self.lhs());
   Shape result = shapeOf(self.result()), rhs = shapeOf(self.rhs());
@@ -39,13 +33,13 @@ std::optional<Contraction> Contraction::of(Operation *op) {
   return self;
 }
 
-Index Contraction::lhsIndex(const Expr &batch, const Expr &row,
-                            const Expr &k) const {
+Index MatrixProduct::lhsIndex(const Expr &batch, const Expr &row,
+                              const Expr &k) const {
   return resultIndex(batch, row, k);
 }
 
-Index Contraction::rhsIndex(const Expr &batch, const Expr &k,
-                            const Expr &column) const {
+Index MatrixProduct::rhsIndex(const Expr &batch, const Expr &k,
+                              const Expr &column) const {
   if (asConv()) {
     Index index = delinearize(k, ArrayRef<Expr>(shapeOf(rhs())).drop_front());
     index.insert(index.begin(), batch * columns + column);
@@ -56,24 +50,25 @@ Index Contraction::rhsIndex(const Expr &batch, const Expr &k,
   return index;
 }
 
-Index Contraction::resultIndex(const Expr &batch, const Expr &row,
-                               const Expr &column) const {
+Index MatrixProduct::resultIndex(const Expr &batch, const Expr &row,
+                                 const Expr &column) const {
   Index index = asConv() ? Index() : delinearize(batch, batchShape);
   llvm::append_range(index, delinearize(row, rowShape));
   index.push_back(asConv() ? batch * columns + column : column);
   return index;
 }
 
-bool Contraction::lhsIsAsGoodAsPacked() const {
-  if (asConv() || !elementTypeOf(lhs()).isF32())
-    return false;
-  Index at = identityIndex({batches, rows, depth});
-  Access access = resolveViews(lhs(), lhsIndex(at[0], at[1], at[2]));
-  return isa<BlockArgument>(access.tensor) && !at[2].isConstant() &&
-         access.offset().strideOf(at[2]) == Expr(1);
+bool MatrixProduct::isDepthwise() const {
+  return asConv() && batches != 1 && shapeOf(rhs()).back() == 1 &&
+         columns.upperBound() < panelColumns;
 }
 
-std::optional<PanelLayout> Contraction::rhsPanels() const {
+bool MatrixProduct::isThin() const {
+  constexpr int64_t maxExtent = 4;
+  return !asConv() && std::min(rows.hint(), columns.hint()) <= maxExtent;
+}
+
+std::optional<PanelLayout> MatrixProduct::rhsPanels() const {
   Index at = identityIndex(
       {batches, depth, ceilDiv(columns, panelColumns), panelColumns});
   auto access = [&](const Expr &k, const Expr &column) {
@@ -97,38 +92,4 @@ std::optional<PanelLayout> Contraction::rhsPanels() const {
   return layout;
 }
 
-bool Contraction::rhsIsAsGoodAsPacked() const {
-  // A copy that is read only once or twice can't earn its cost back.
-  constexpr int64_t fewRows = 16;
-  std::optional<PanelLayout> layout = rhsPanels();
-  return layout &&
-         (rows.upperBound() <= fewRows ||
-          (elementTypeOf(rhs()).isF32() && layout->rowStride == panelColumns));
-}
-
-bool Contraction::isDepthwise() const {
-  return asConv() && batches != 1 && shapeOf(rhs()).back() == 1 &&
-         columns.upperBound() < panelColumns;
-}
-
-bool Contraction::lhsRunsAlongRows() const {
-  Index at = identityIndex({batches, rows, depth});
-  return !asConv() && runsAlong(lhs(), lhsIndex(at[0], at[1], at[2]), at[1]);
-}
-
-bool Contraction::lhsRunsAlongDepth() const {
-  Index at = identityIndex({batches, rows, depth});
-  return runsAlong(lhs(), lhsIndex(at[0], at[1], at[2]), at[2]);
-}
-
-bool Contraction::rhsRunsAlongDepth() const {
-  Index at = identityIndex({batches, depth, columns});
-  return runsAlong(rhs(), rhsIndex(at[0], at[1], at[2]), at[1]);
-}
-
-Shape winogradPatches(ConvOp conv) {
-  Shape image = shapeOf(conv);
-  return {image[0], ceilDiv(image[1], 2), ceilDiv(image[2], 2)};
-}
-
-} // namespace atlas::cpu
+} // namespace atlas

@@ -1,4 +1,4 @@
-//===- Winograd.cpp - 3x3 convolutions with fewer products ----------------===//
+//===- Kernel.cpp - 3x3 convolutions with fewer products ------------------===//
 //
 // Winograd's F(2, 3) gets two neighbouring results of a filter g over inputs d
 // from four products, not six:
@@ -12,13 +12,14 @@
 // over the channels, each of these 16 components is a matrix product with a row
 // for each patch, whose operands are formed as they are packed.
 //
-// An infinity could meet its own negative here, so any result that isn't finite
-// is computed again, term by term.
+// The transforms can turn an infinite input into inf - inf, so any result that
+// isn't finite is computed again, term by term.
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Kernels/CPU/Common/BlockProduct.h"
+#include "lib/Kernels/CPU/Winograd/Kernel.h"
 
+#include "lib/Kernels/CPU/Common/BlockProduct.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"
@@ -33,7 +34,8 @@ constexpr int64_t patchSide = 2, components = 4;
 
 class WinogradKernel {
 public:
-  WinogradKernel(KernelEmitter &e, FusionOp fusion, const Contraction &whole);
+  WinogradKernel(KernelEmitter &e, const ContractionProblem &whole,
+                 const BlockedSchedule &schedule);
   void emit();
 
 private:
@@ -72,8 +74,8 @@ private:
   KernelEmitter &e;
   CodeBuilder &b;
   FusionOp fusion;
-  ScheduleAttr schedule;
-  const Contraction &whole;
+  BlockedSchedule schedule;
+  const ContractionProblem &whole;
   ConvOp conv;
   RegisterTile tile;
   int64_t lanes;
@@ -89,18 +91,19 @@ private:
 
 } // namespace
 
-WinogradKernel::WinogradKernel(KernelEmitter &e, FusionOp fusion,
-                               const Contraction &whole)
-    : e(e), b(e.builder()), fusion(fusion), schedule(fusion.getScheduleAttr()),
-      whole(whole), conv(whole.asConv()), tile(RegisterTile::of(schedule)),
+WinogradKernel::WinogradKernel(KernelEmitter &e,
+                               const ContractionProblem &whole,
+                               const BlockedSchedule &schedule)
+    : e(e), b(e.builder()), fusion(whole.fusion()), schedule(schedule),
+      whole(whole), conv(whole.asConv()), tile(schedule.tile()),
       lanes(tile.lanes), image(shapeOf(conv)), patches(winogradPatches(conv)),
-      rhs(e, schedule["depth"], schedule["columns"]),
-      lhs(e.allocatePadded(tile.rows, schedule["depth"])),
-      results(e.allocatePadded(schedule["rows"] * patchSide * patchSide,
-                               schedule["columns"])) {}
+      rhs(e, schedule.depth, schedule.columns),
+      lhs(e.allocatePadded(tile.rows, schedule.depth)),
+      results(e.allocatePadded(schedule.rows * patchSide * patchSide,
+                               schedule.columns)) {}
 
 void WinogradKernel::emit() {
-  int64_t height = schedule["rows"], width = schedule["columns"];
+  int64_t height = schedule.rows, width = schedule.columns;
   Shape grid{ceilDiv(product(patches), height), ceilDiv(image.back(), width)};
   e.forEachTask(grid, [&](ArrayRef<Expr> task) {
     rows = e.block(task[0] * height, height, product(patches));
@@ -134,8 +137,8 @@ Value WinogradKernel::signWhere(const Expr &a, const Expr &c, double value) {
 
 void WinogradKernel::multiplyComponent() {
   Expr channels = shapeOf(conv.getFilter()).back();
-  e.loop(0, channels, schedule["depth"], [&](const Expr &first) {
-    Block depth = e.block(first, schedule["depth"], channels);
+  e.loop(0, channels, schedule.depth, [&](const Expr &first) {
+    Block depth = e.block(first, schedule.depth, channels);
     packFilter(depth, {});
     BlockProduct block(e, tile, rhs, {rows.count, columns.count, depth.count});
     e.loop(0, rows.count, tile.rows, [&](const Expr &row) {
@@ -311,9 +314,14 @@ void WinogradKernel::recomputeUnlessFinite(const Expr &row, Index &pixel) {
   });
 }
 
-void emitWinogradKernel(KernelEmitter &e, FusionOp fusion) {
-  if (std::optional<Contraction> whole = Contraction::of(fusion))
-    WinogradKernel(e, fusion, *whole).emit();
+Shape winogradPatches(ConvOp conv) {
+  Shape image = shapeOf(conv);
+  return {image[0], ceilDiv(image[1], 2), ceilDiv(image[2], 2)};
+}
+
+void emitWinogradKernel(KernelEmitter &e, const ContractionProblem &whole,
+                        const BlockedSchedule &schedule) {
+  WinogradKernel(e, whole, schedule).emit();
 }
 
 } // namespace atlas::cpu
