@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
 import shutil
 import subprocess
 
 import numpy as np
 import onnx
 import pytest
+
+import pins
 
 TARGETS = ["sm_75", "sm_80", "sm_89", "sm_90", "sm_120"]
 WORKLOADS = ["small_transformer", "mlp_b1", "fpn_b1"]
@@ -79,6 +82,17 @@ def test_kernels_keep_to_their_registers(model_of, tmp_path, name, target):
 @pytest.mark.parametrize("target", TARGETS)
 def test_assorted_kernels_keep_to_their_registers(assorted, tmp_path, target):
     assert_no_spills(tmp_path, *assorted, "--target", target)
+
+
+def test_the_register_tests_cover_every_family(model_of, assorted):
+    """A family is a folder of lib/Kernels/CUDA: `RowChain` holds `row_chain`."""
+    folders = {path.name for path in (pins.ROOT / "lib/Kernels/CUDA").iterdir() if path.is_dir()} - {"Common"}
+    covered = set()
+    for words in [assorted, *([model_of(name)] for name in WORKLOADS)]:
+        for target in TARGETS:
+            plan = compile_model(*words, "--target", target, "--emit", "plan")
+            covered.update(re.findall(r"^ +schedule +(\w+)", plan, re.MULTILINE))
+    assert covered == {re.sub(r"\B(?=[A-Z])", "_", folder).lower() for folder in folders}
 
 
 @pytest.mark.workloads("small_transformer")

@@ -40,7 +40,9 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_name(tmp_path, name):
     inputs, nodes = CASES[name]
-    model = onnx.parser.parse_model(f'<ir_version: 10, opset_import: ["": 20]> g ({inputs}) => (float16[] y) {{ {nodes} }}')
+    model = onnx.parser.parse_model(
+        f'<ir_version: 10, opset_import: ["": 20]> g ({inputs}) => (float16[] y) {{ {nodes} }}'
+    )
     random = np.random.default_rng(0)
     arrays = CONSTANTS | {key: random.normal(size=shape).astype(np.float16) for key, shape in WEIGHTS.items()}
     model.graph.initializer.extend(onnx.numpy_helper.from_array(np.array(array), key) for key, array in arrays.items())
