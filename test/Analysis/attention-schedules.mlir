@@ -8,7 +8,7 @@
 // PORTABLE-COUNT-6: "attention_simt"
 
 // CHECK-LABEL: func @long_and_causal
-// CHECK: "attention_wgmma" {cluster = 0, keys = 128, overlap = 1, persistent = 1, {{.*}} rows = 128, section = {{[0-9]+}}, splits = 1,
+// CHECK: "attention_wgmma" {{.*}} keys = 128, overlap = 1, persistent = 1, {{.*}} rows = 128, section = {{[0-9]+}}, split_kv = 1,
 !long = tensor<64x4096x128xf16>
 func.func @long_and_causal(%q: !long, %k: !long, %v: !long) -> !long {
   %y = atlas.attention %q, %k, %v {diagonal = #atlas.sizes<"0">, scale = 1.0, softmax} : (!long, !long, !long) -> !long
@@ -32,7 +32,7 @@ func.func @dynamic_lengths_with_padding(%q: !heads, %k: !heads, %v: !heads, %pad
 
 // Too few rows to fill the GPU: a cluster shares out the keys.
 // CHECK-LABEL: func @decoding
-// CHECK: "attention_mma" {cluster = 1, {{.*}} rows = 16, section = 0, splits = {{[4-8]}},
+// CHECK: "attention_mma" {{.*}} cluster = 1, {{.*}} rows = 16, section = 0, split_kv = {{[4-8]}},
 !token = tensor<8x4x64xf16>
 !cache = tensor<8x512x64xf16>
 func.func @decoding(%q: !token, %k: !cache, %v: !cache) -> !token {
@@ -40,7 +40,7 @@ func.func @decoding(%q: !token, %k: !cache, %v: !cache) -> !token {
   return %y : !token
 }
 
-// The copy engine can't read lines of 50 bytes.
+// TMA can't read rows of 50 bytes.
 // CHECK-LABEL: func @unaligned
 // CHECK: "attention_mma"
 !odd = tensor<64x512x25xf16>
@@ -59,7 +59,7 @@ func.func @strict_fp32(%q: !wide, %k: !wide, %v: !wide) -> !wide {
 
 // Blocks of 64 rows would wait for L2, as they each read all the keys.
 // CHECK-LABEL: func @long_without_softmax
-// CHECK: "attention_wgmma" {{.*}} rows = {{128|192|256}}, {{.*}} turns = 1}
+// CHECK: "attention_wgmma" {{.*}} ping_pong = 1, {{.*}} rows = {{128|192|256}},
 !points = tensor<65536x64xf16>
 !features = tensor<2048x64xf16>
 func.func @long_without_softmax(%q: !points, %k: !features, %v: !features) -> !points {

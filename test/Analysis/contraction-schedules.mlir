@@ -4,7 +4,7 @@
 
 // CHECK-LABEL: func @large
 // HOPPER: "wgmma" {{.*}}multicast = 2,{{.*}}split_k = 1,{{.*}}tile_m = 128, tile_n = 256
-// AMPERE: "mma" {copy_a = 1, copy_b = 1,{{.*}}tile_m = 128, tile_n = 128
+// AMPERE: "mma" {{.*}} copy_a = 1, copy_b = 1,{{.*}}tile_m = 128, tile_n = 128
 !square = tensor<8192x8192xf16>
 func.func @large(%a: !square, %b: !square) -> !square {
   %0 = atlas.matmul %a, %b : (!square, !square) -> !square
@@ -18,9 +18,9 @@ func.func @few_tiles_and_a_long_k(%a: tensor<64x16384xf16>, %b: tensor<16384x128
   return %0 : tensor<64x128xf16>
 }
 
-// The copy engine can't reach rows of 90 bytes.
+// TMA can't reach rows of 90 bytes.
 // CHECK-LABEL: func @unaligned
-// CHECK: "mma" {copy_a = 0
+// CHECK: "mma" {{.*}} copy_a = 0
 func.func @unaligned(%a: tensor<100x45xf16>, %b: tensor<45x64xf16>) -> tensor<100x64xf16> {
   %0 = atlas.matmul %a, %b : (tensor<100x45xf16>, tensor<45x64xf16>) -> tensor<100x64xf16>
   return %0 : tensor<100x64xf16>
@@ -43,7 +43,7 @@ func.func @one_row(%x: tensor<1x8192xf16>, %lines: !square) -> tensor<1x8192xf16
 }
 
 // CHECK-LABEL: func @depthwise
-// CHECK: "depthwise" {run = {{[2-8]}},
+// CHECK: "depthwise" {pixels_per_thread = {{[2-8]}},
 !image = tensor<32x56x56x96xf16>
 func.func @depthwise(%x: !image, %w: tensor<96x3x3x1xf16>) -> !image {
   %0 = atlas.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 1, 1>, groups = 96}

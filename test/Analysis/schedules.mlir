@@ -25,21 +25,21 @@ func.func @transpose(%x: tensor<255x512xf32>) -> tensor<512x255xf32> {
 }
 
 // CHECK-LABEL: func @rows_in_registers
-// CHECK: #atlas.schedule<"reduction" {across = 0, chunks = {{[1-8]}},
+// CHECK: #atlas.schedule<"reduction" {cached_vectors = {{[1-8]}}, column_major = 0,
 func.func @rows_in_registers(%x: tensor<4096x1024xf32>) -> tensor<4096xf32> {
   %0 = atlas.reduce sum %x [1] : (tensor<4096x1024xf32>) -> tensor<4096xf32>
   return %0 : tensor<4096xf32>
 }
 
 // CHECK-LABEL: func @rows_too_long_for_registers
-// CHECK: #atlas.schedule<"reduction" {across = 0, chunks = 0,
+// CHECK: #atlas.schedule<"reduction" {cached_vectors = 0, column_major = 0,
 func.func @rows_too_long_for_registers(%x: tensor<512x262144xf32>) -> tensor<512xf32> {
   %0 = atlas.reduce sum %x [1] : (tensor<512x262144xf32>) -> tensor<512xf32>
   return %0 : tensor<512xf32>
 }
 
 // CHECK-LABEL: func @columns
-// CHECK: #atlas.schedule<"reduction" {across = 1,
+// CHECK: #atlas.schedule<"reduction" {{.*}} column_major = 1,
 func.func @columns(%x: tensor<256x1024xf32>) -> tensor<1024xf32> {
   %0 = atlas.reduce sum %x [0] : (tensor<256x1024xf32>) -> tensor<1024xf32>
   return %0 : tensor<1024xf32>

@@ -100,7 +100,7 @@ def test_bias(backend, shape):
 def test_bias_is_read_a_tile_ahead(backend, keys, depth, splits):
     """The last split of 600 keys has none of them."""
     model = attention(2, 150, keys, depth, depth, mask=normal(150, keys, scale=3))
-    artifact = check(backend, model, "fp16", f"--schedule attention_wgmma:rows=128,overlap=1,splits={splits}")
+    artifact = check(backend, model, "fp16", f"--schedule attention_wgmma:rows=128,overlap=1,split_kv={splits}")
     [chosen] = artifact.schedules()
     assert backend.target != "sm_90" or ("overlap=1" in chosen and "rows=128" in chosen)
 
@@ -318,13 +318,13 @@ def test_long_sum_is_repeatable(backend):
 @pytest.mark.parametrize(
     ("batch", "schedule"),
     [
-        (70, "wgmma:overlap=1,persistent=1,rows=128,turns=1"),
-        (140, "wgmma:keys=64,persistent=1,resident=3,rows=64"),
-        (2, "wgmma:cluster=1,splits=3"),
-        (2, "wgmma:rows=192,splits=2,cluster=0"),
-        (2, "mma:cluster=1,key_warps=2,splits=3"),
-        (2, "mma:key_warps=4,splits=2,cluster=0"),
-        (2, "mma:key_warps=4,splits=1"),
+        (70, "wgmma:overlap=1,persistent=1,rows=128,ping_pong=1"),
+        (140, "wgmma:keys=64,persistent=1,blocks_per_sm=3,rows=64"),
+        (2, "wgmma:cluster=1,split_kv=3"),
+        (2, "wgmma:rows=192,split_kv=2,cluster=0"),
+        (2, "mma:cluster=1,key_warps=2,split_kv=3"),
+        (2, "mma:key_warps=4,split_kv=2,cluster=0"),
+        (2, "mma:key_warps=4,split_kv=1"),
         (2, "simt:rows=64"),
     ],
 )

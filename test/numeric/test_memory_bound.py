@@ -1,4 +1,4 @@
-"""The loop, transpose and reduction kernels, on sizes that don't divide their vectors, tiles and teams."""
+"""The loop, transpose and reduction kernels, on sizes that don't divide their vectors, tiles and blocks."""
 
 import numpy as np
 import pytest

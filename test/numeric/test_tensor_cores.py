@@ -135,17 +135,17 @@ CASES = {
     "skinny": Case("sm_90", "skinny", matmul(3, 61, 2200, residual=True)),
     "quantized_weights": Case("sm_90", "quantized_gemv", int4_weights),
 
-    "attention_wgmma": Case("sm_90", "attention_wgmma:rows=64,keys=64,overlap=0,splits=1", causal_attention(2)),
-    "attention_wgmma_ping_pong": Case("sm_90", "attention_wgmma:rows=128,keys=64,overlap=1,turns=1,splits=1", causal_attention(2)),
+    "attention_wgmma": Case("sm_90", "attention_wgmma:rows=64,keys=64,overlap=0,split_kv=1", causal_attention(2)),
+    "attention_wgmma_ping_pong": Case("sm_90", "attention_wgmma:rows=128,keys=64,overlap=1,ping_pong=1,split_kv=1", causal_attention(2)),
     "attention_wgmma_persistent": Case("sm_90", "attention_wgmma:persistent=1,rows=64,keys=64", lambda: attention(67, 70, 100, 16, 16, mask=causal(70, 100, 20))),
-    "attention_wgmma_split_kv": Case("sm_90", "attention_wgmma:splits=3,cluster=1", lambda: attention(1, 70, 333, 72, 136, mask=normal(70, 333))),
-    "attention_wgmma_transposed": Case("sm_90", "attention_wgmma:splits=2", lambda: attention(2, 72, 152, 24, 40, transposed="qkv")),
+    "attention_wgmma_split_kv": Case("sm_90", "attention_wgmma:split_kv=3,cluster=1", lambda: attention(1, 70, 333, 72, 136, mask=normal(70, 333))),
+    "attention_wgmma_transposed": Case("sm_90", "attention_wgmma:split_kv=2", lambda: attention(2, 72, 152, 24, 40, transposed="qkv")),
 
-    "attention_mma": Case("sm_80", "attention_mma:rows=64,key_warps=1,splits=1", causal_attention(2)),
-    "attention_mma_tf32": Case("sm_80", "attention_mma:key_warps=2,splits=2", causal_attention(1, "tf32"), "--precision tf32"),
+    "attention_mma": Case("sm_80", "attention_mma:rows=64,key_warps=1,split_kv=1", causal_attention(2)),
+    "attention_mma_tf32": Case("sm_80", "attention_mma:key_warps=2,split_kv=2", causal_attention(1, "tf32"), "--precision tf32"),
     "attention_mma_transposed": Case("sm_80", "attention_mma", lambda: attention(2, 72, 88, 24, 40, transposed="qkv")),
     "attention_mma_unaligned": Case("sm_75", "attention_mma", lambda: attention(3, 21, 77, 7, 9)),
-    "attention_mma_decoding": Case("sm_90", "attention_mma:key_warps=2,splits=3,cluster=1", lambda: attention(2, 4, 333, 64, 64)),
+    "attention_mma_decoding": Case("sm_90", "attention_mma:key_warps=2,split_kv=3,cluster=1", lambda: attention(2, 4, 333, 64, 64)),
 
     "row_chain": Case("sm_80", "row_chain", chain(19, "fp16")),
     "row_chain_tf32": Case("sm_90", "row_chain:rows=4,cluster=4", chain(11, "tf32"), "--precision tf32"),
@@ -184,7 +184,7 @@ FAULTS = {
     "mma_loads_the_next_row": Fault("mma", "contraction_mma.cuh", "address(at.row,", "address(at.row + 1,"),
     "mma_loads_past_the_edge": Fault("mma", "contraction.cuh", "extent - Width)", "extent - Width + 1)", "heap-buffer-overflow"),
     "attention_wgmma_loads_the_next_token": Fault("attention_wgmma", "attention_wgmma.cuh", "? 0 : token,", "? 0 : token + 1,"),
-    "attention_mma_loads_the_previous_token": Fault("attention_mma", "attention_mma.cuh", "first + line, position)", "max(first + line - 1, 0), position)"),
+    "attention_mma_loads_the_previous_token": Fault("attention_mma", "attention_mma.cuh", "first + row, column)", "max(first + row - 1, 0), column)"),
 
     # Waits that are missing, or too short.
     "cp_async_is_still_in_flight": Fault("mma", "contraction_mma.cuh", "<Op::stages - 2>", "<Op::stages - 1>"),

@@ -7,7 +7,7 @@
 // CHECK:      score(
 // CHECK-NEXT: approxExp2(mulRN(products, -1.442695f))
 // CHECK:      epilogue(
-// CHECK-NEXT: mulRN(sums, 3.0f)
+// CHECK-NEXT: mulRN(accumulators, 3.0f)
 // HOPPER:     wgmmaAttention(op, queryMap, keyMap, valueMap
 // AMPERE:     mmaAttention(op
 !x = tensor<4096x64xf16>

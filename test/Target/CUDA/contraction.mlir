@@ -14,7 +14,7 @@
 // AMPERE:   const f16 *{{ ?}}addressA(
 // AMPERE:   bool hasA(
 // AMPERE:   contractWithMma(op);
-// PORTABLE: using Sum = float;
+// PORTABLE: using Accumulator = float;
 // PORTABLE: Vec<f16, 8> loadA(
 // PORTABLE: contractWithFma(op);
 !image = tensor<2x20x20x128xf16>

@@ -1,11 +1,11 @@
-// RUN: atlas-compile %s --target sm_90 --emit cuda --schedule reduction:team=32 | FileCheck %s
+// RUN: atlas-compile %s --target sm_90 --emit cuda --schedule reduction:threads_per_row=32 | FileCheck %s
 
 // A row is read once, and stays in registers from its sum to its division.
 // CHECK:         // in0: f32[n, 512]
 // CHECK:         Index dim_n) {
 // CHECK-COUNT-4: load<4>(in0
 // CHECK-NOT:     load
-// CHECK:         reduceAlong<Sum, 32,
+// CHECK:         reduceRowMajor<Sum, 32,
 // CHECK-NOT:     {{load|exp}}
 // CHECK-COUNT-4: store(out0
 !matrix = tensor<?x512xf32, #atlas.sizes<"n[1:4096], 512">>

@@ -269,7 +269,7 @@ ATLAS_DEVICE float erf(float x) {
 }
 
 /// x less the nearest multiple of 2 pi, for |x| up to about 10^7. Adding and
-/// taking away 1.5 * 2^23 rounds to an integer, off the special-function unit.
+/// taking away 1.5 * 2^23 rounds to an integer, without the SFU.
 ATLAS_DEVICE float reduceAngle(float x) {
   float turns = fmaf(x, 0.159154943f, 12582912.0f) - 12582912.0f;
   return fmaf(turns, 1.74845553e-7f, fmaf(turns, -6.28318548f, x));

@@ -61,7 +61,7 @@ ATLAS_DEVICE To convert(From x) {
 
 template <typename To, typename From, int N>
 ATLAS_DEVICE Vec<To, N> convert(Vec<From, N> x) {
-  if constexpr (isNarrow<To> && isSame<From, float> && N > 1) {
+  if constexpr (is16BitFloat<To> && isSame<From, float> && N > 1) {
     Vec<u32, N / 2> pairs;
 #pragma unroll
     for (int i = 0; i < N / 2; ++i)

@@ -1,5 +1,6 @@
-// Reductions over a team of threads. Every thread of the block calls them, and
-// every member gets the same result, combined in a fixed order.
+// All-reduces over the threads that share a row. Every thread of the block
+// calls them, and all those of a row get the same result, combined in a fixed
+// order.
 #pragma once
 
 #include "math.cuh"
@@ -27,13 +28,13 @@ ATLAS_COMBINER(MinimumUnsigned, minimum(a, b), minimumUnsigned(a, b))
 
 /// The value of the thread whose lane differs from this one's by `mask`.
 template <Scalar T>
-ATLAS_DEVICE T exchange(T value, int mask) {
+ATLAS_DEVICE T shuffleXor(T value, int mask) {
   if constexpr (sizeof(T) < 4)
     return static_cast<T>(__shfl_xor_sync(~0U, static_cast<int>(value), mask));
   else
     return __shfl_xor_sync(~0U, value, mask);
 }
-ATLAS_LIFT(exchange)
+ATLAS_LIFT(shuffleXor)
 
 /// Reduces over the lanes of a warp that differ only in the bits [First,
 /// Limit).
@@ -41,45 +42,45 @@ template <typename Combiner, int First, int Limit, typename T>
 ATLAS_DEVICE T reduceLanes(T value) {
 #pragma unroll
   for (int mask = First; mask < Limit; mask *= 2)
-    value = Combiner::apply(value, exchange(value, mask));
+    value = Combiner::apply(value, shuffleXor(value, mask));
   return value;
 }
 
-/// Reduces one of Columns sets of Parts values, through shared memory. The
-/// `writer` of a part holds its value.
-template <typename Combiner, int Parts, int Columns, typename T>
-ATLAS_DEVICE T reduceParts(T value, int part, int column, bool writer) {
-  __shared__ T parts[Parts][Columns];
+/// Reduces each of Rows rows over Warps warps, through shared memory. The
+/// `writer` of a row in a warp holds that warp's value.
+template <typename Combiner, int Warps, int Rows, typename T>
+ATLAS_DEVICE T reduceWarps(T value, int warp, int row, bool writer) {
+  __shared__ T partials[Warps][Rows];
   __syncthreads(); // An earlier reduction may still be reading.
   if (writer)
-    parts[part][column] = value;
+    partials[warp][row] = value;
   __syncthreads();
-  value = parts[0][column];
+  value = partials[0][row];
 #pragma unroll
-  for (int other = 1; other < Parts; ++other)
-    value = Combiner::apply(value, parts[other][column]);
+  for (int other = 1; other < Warps; ++other)
+    value = Combiner::apply(value, partials[other][row]);
   return value;
 }
 
-/// For teams of neighbouring threads: part of a warp, or whole warps.
-template <typename Combiner, int Team, int Teams, typename T>
-ATLAS_DEVICE T reduceAlong(T value) {
-  value = reduceLanes<Combiner, 1, (Team < 32 ? Team : 32)>(value);
-  if constexpr (Team > 32)
-    value = reduceParts<Combiner, Team / 32, Teams>(
-        value, threadIdx.x % Team / 32, threadIdx.x / Team,
+/// For rows that have neighbouring threads: part of a warp, or whole warps.
+template <typename Combiner, int ThreadsPerRow, int Rows, typename T>
+ATLAS_DEVICE T reduceRowMajor(T value) {
+  value = reduceLanes<Combiner, 1, (ThreadsPerRow < 32 ? ThreadsPerRow : 32)>(
+      value);
+  if constexpr (ThreadsPerRow > 32)
+    value = reduceWarps<Combiner, ThreadsPerRow / 32, Rows>(
+        value, threadIdx.x % ThreadsPerRow / 32, threadIdx.x / ThreadsPerRow,
         threadIdx.x % 32 == 0);
   return value;
 }
 
-/// For interleaved teams: thread t is in team t % Teams.
-template <typename Combiner, int Team, int Teams, typename T>
-ATLAS_DEVICE T reduceAcross(T value) {
-  constexpr int span = Teams > 32 ? Teams : 32;
-  value = reduceLanes<Combiner, Teams, 32>(value);
-  return reduceParts<Combiner, Team * Teams / span, Teams>(
-      value, threadIdx.x / span, threadIdx.x % Teams,
-      threadIdx.x % span < Teams);
+/// For rows that have interleaved threads: thread t is in row t % Rows.
+template <typename Combiner, int ThreadsPerRow, int Rows, typename T>
+ATLAS_DEVICE T reduceColumnMajor(T value) {
+  constexpr int span = Rows > 32 ? Rows : 32;
+  value = reduceLanes<Combiner, Rows, 32>(value);
+  return reduceWarps<Combiner, ThreadsPerRow * Rows / span, Rows>(
+      value, threadIdx.x / span, threadIdx.x % Rows, threadIdx.x % span < Rows);
 }
 
 } // namespace atlas

@@ -14,7 +14,7 @@ using u32 = unsigned;
 using i64 = long long;
 using u64 = unsigned long long;
 
-/// The narrow floating-point types only store: arithmetic is done in float.
+/// The 16-bit floats are for storage only: arithmetic is done in float.
 struct f16 {
   u16 bits;
 };
@@ -28,7 +28,7 @@ template <typename A>
 inline constexpr bool isSame<A, A> = true;
 
 template <typename T>
-inline constexpr bool isNarrow = isSame<T, f16> || isSame<T, bf16>;
+inline constexpr bool is16BitFloat = isSame<T, f16> || isSame<T, bf16>;
 
 /// N neighbouring elements in registers, moved in accesses of up to 16 bytes.
 /// N is a power of two.

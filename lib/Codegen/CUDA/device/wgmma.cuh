@@ -88,9 +88,9 @@ struct WgmmaTypes<bf16> {
 /// The part that says whether an operand is transposed. TF32 has none.
 template <typename T, Major Layout>
 struct WgmmaLayout {
-  static_assert(isNarrow<T> || Layout == Major::K);
-  static constexpr char text[] = {isNarrow<T> ? ',' : ' ',
-                                  !isNarrow<T>         ? ' '
+  static_assert(is16BitFloat<T> || Layout == Major::K);
+  static constexpr char text[] = {is16BitFloat<T> ? ',' : ' ',
+                                  !is16BitFloat<T>     ? ' '
                                   : Layout == Major::K ? '0'
                                                        : '1',
                                   0};

@@ -17,9 +17,9 @@ struct AttentionMmaSchedule : TensorCoreTiling {
     return std::to_array<Field<S>>({{"rows", &S::rows},
                                     {"keys", &S::keys},
                                     {"section", &S::section},
-                                    {"splits", &S::splitKv},
+                                    {"split_kv", &S::splitKv},
                                     {"cluster", &S::cluster},
-                                    {"resident", &S::blocksPerSm},
+                                    {"blocks_per_sm", &S::blocksPerSm},
                                     {"stages", &S::stages},
                                     {"key_warps", &S::keyWarps}});
   }

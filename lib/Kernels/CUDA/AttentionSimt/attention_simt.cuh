@@ -1,10 +1,9 @@
-// Portable attention in plain fp32 arithmetic, for any sizes.
+// Portable attention in fp32 without tensor cores, for any sizes.
 //
 // A block of 16 x 16 threads takes Op::RowTile rows, Op::ColumnTile columns of
-// the result (blockIdx.y says which) and 64 keys at a time. Thread (y, x) has
-// the rows y + 16r. Of the scores it has the keys x + 16c, and of the result, a
-// few neighbouring columns. An operand's hook returns a Vec of any width up
-// to 4.
+// O (blockIdx.y says which) and 64 keys at a time. Thread (y, x) has the rows
+// y + 16r. Of S it has the keys x + 16c, and of O a few neighbouring columns.
+// An operand's hook returns a Vec of up to 4 elements.
 #pragma once
 
 #include "attention.cuh"
@@ -17,8 +16,8 @@ class SimtAttention {
   static constexpr int Rows = Op::RowTile / Side;
   static constexpr int Keys = Op::KeyTile / Side;
   static constexpr int Columns = Op::ColumnTile / Side;
-  /// Both products go through shared memory this much of their sum at a time.
-  static constexpr int Slab = 32;
+  /// The step of both matmuls along their contracted axis.
+  static constexpr int Step = 32;
 
   /// Floats, with rows padded against bank conflicts.
   template <int Tokens, int Features>
@@ -28,13 +27,13 @@ class SimtAttention {
 
 public:
   struct Shared {
-    Tile<Op::RowTile, Op::KeyTile> weights;
+    Tile<Op::RowTile, Op::KeyTile> probabilities;
     union {
       struct {
-        Tile<Op::RowTile, Slab> queries;
-        Tile<Op::KeyTile, Slab> keys;
+        Tile<Op::RowTile, Step> queries;
+        Tile<Op::KeyTile, Step> keys;
       } first;
-      Tile<Slab, Op::ColumnTile> values;
+      Tile<Step, Op::ColumnTile> values;
     };
   };
 
@@ -47,13 +46,13 @@ public:
       value = -infinity<float>();
     for (int key = 0; key < item.tiles * Op::KeyTile; key += Op::KeyTile) {
       float scores[Rows][Keys] = {};
-      for (int feature = 0; feature < op.depth(); feature += Slab)
-        multiplyKeys(scores, key, feature);
+      for (int feature = 0; feature < op.headDim(); feature += Step)
+        accumulateQK(scores, key, feature);
 #pragma unroll
       for (int r = 0; r < Rows; ++r)
-        weigh(scores[r], r, key);
-      for (int slab = 0; slab < Op::KeyTile; slab += Slab)
-        multiplyValues(key, slab);
+        softmax(scores[r], r, key);
+      for (int step = 0; step < Op::KeyTile; step += Step)
+        accumulatePV(key, step);
     }
 #pragma unroll
     for (int r = 0; r < Rows; ++r) {
@@ -99,13 +98,13 @@ private:
     }
   }
 
-  ATLAS_DEVICE void multiplyKeys(float (&scores)[Rows][Keys], int key,
+  ATLAS_DEVICE void accumulateQK(float (&scores)[Rows][Keys], int key,
                                  int feature) {
     fill<Role::Query>(shared.first.queries, item.row, feature);
     fill<Role::Key>(shared.first.keys, key, feature);
     __syncthreads();
 #pragma unroll 2
-    for (int f = 0; f < min(Slab, op.depth()); f += 4) {
+    for (int f = 0; f < min(Step, op.headDim()); f += 4) {
 #pragma unroll
       for (int c = 0; c < Keys; ++c) {
         Vec<float, 4> k = load<4>(&shared.first.keys.at[x + Side * c][f]);
@@ -132,8 +131,8 @@ private:
       return product * Op::Scale;
   }
 
-  /// Stores the unnormalised weights of this thread's r-th row.
-  ATLAS_DEVICE void weigh(float (&scores)[Keys], int r, int key) {
+  /// Stores this thread's r-th row of P, not yet normalised.
+  ATLAS_DEVICE void softmax(float (&scores)[Keys], int r, int key) {
 #pragma unroll
     for (int c = 0; c < Keys; ++c)
       scores[c] = score(scores[c], item.row + y + Side * r, key + x + Side * c);
@@ -141,7 +140,7 @@ private:
       exponentiate(scores, r);
 #pragma unroll
     for (int c = 0; c < Keys; ++c)
-      shared.weights.at[y + Side * r][x + Side * c] = scores[c];
+      shared.probabilities.at[y + Side * r][x + Side * c] = scores[c];
   }
 
   ATLAS_DEVICE void exponentiate(float (&scores)[Keys], int r) {
@@ -163,16 +162,17 @@ private:
     }
   }
 
-  ATLAS_DEVICE void multiplyValues(int key, int slab) {
-    fill<Role::Value>(shared.values, key + slab, firstColumn);
+  ATLAS_DEVICE void accumulatePV(int key, int step) {
+    fill<Role::Value>(shared.values, key + step, firstColumn);
     __syncthreads();
-    // A long sum would drop its small terms, were they added one at a time.
+    // Summing each step apart keeps a large total from absorbing small terms.
     Vec<float, Columns> part[Rows] = {};
 #pragma unroll 2
-    for (int j = 0; j < Slab; j += 4) {
+    for (int j = 0; j < Step; j += 4) {
 #pragma unroll
       for (int r = 0; r < Rows; ++r) {
-        Vec<float, 4> w = load<4>(&shared.weights.at[y + Side * r][slab + j]);
+        Vec<float, 4> w =
+            load<4>(&shared.probabilities.at[y + Side * r][step + j]);
 #pragma unroll
         for (int i = 0; i < 4; ++i) {
           auto v = load<Columns>(&shared.values.at[j + i][x * Columns]);
@@ -194,7 +194,7 @@ private:
   int x = threadIdx.x % Side, y = threadIdx.x / Side;
   int firstColumn = blockIdx.y * Op::ColumnTile;
   float maximum[Rows];
-  /// Of this thread's weights alone.
+  /// Of this thread's elements of P alone.
   float sum[Rows] = {};
   Vec<float, Columns> out[Rows] = {};
 };

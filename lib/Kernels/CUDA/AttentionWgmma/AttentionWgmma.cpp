@@ -30,14 +30,14 @@ struct AttentionWgmmaSchedule : TensorCoreTiling {
     return std::to_array<Field<S>>({{"rows", &S::rows},
                                     {"keys", &S::keys},
                                     {"section", &S::section},
-                                    {"splits", &S::splitKv},
+                                    {"split_kv", &S::splitKv},
                                     {"cluster", &S::cluster},
-                                    {"resident", &S::blocksPerSm},
+                                    {"blocks_per_sm", &S::blocksPerSm},
                                     {"stages", &S::stages},
                                     {"query_stages", &S::queryStages},
                                     {"persistent", &S::persistent},
                                     {"overlap", &S::overlap},
-                                    {"turns", &S::pingPong}});
+                                    {"ping_pong", &S::pingPong}});
   }
 
   /// The consumer warp groups. One has a producer warp, and several have a
@@ -308,7 +308,7 @@ public:
                          {"ConsumerRegisters", schedule.consumerRegisters()}});
     emitter.addFlags({{"Persistent", schedule.persistent},
                       {"Overlap", schedule.overlap},
-                      {"TakeTurns", schedule.pingPong}});
+                      {"PingPong", schedule.pingPong}});
     addTensorMap(writer, problem, 0, schedule.rows, problem.paddedHeadDim());
     addTensorMap(writer, problem, 1, schedule.keys, problem.paddedHeadDim());
     addTensorMap(writer, problem, 2, schedule.keys, problem.paddedHeadDimV());

@@ -1,13 +1,15 @@
-// Attention on sm_90a: the copy engine feeds warp groups that issue `wgmma`.
+// Warp-specialised attention on TMA and `wgmma`, as in FlashAttention-3.
 //
-// A block has Op::RowTile / 64 consumer groups, then one producer thread that
-// runs ahead of them through rings of query, key and value tiles. Blocks take
-// work items in rounds, so the next item's loads hide behind this one's end.
+// A block has Op::RowTile / 64 consumer warp groups, and one producer thread
+// that runs ahead of them, filling shared-memory pipelines of Q, K and V tiles.
+// Persistent blocks loop over work items, so that the next item's loads overlap
+// this one's epilogue.
 //
-// The tensor cores and the softmax take about equally long. With Op::Overlap a
-// group weighs tile t while its product with the values of tile t - 1 is in
-// flight, and with Op::TakeTurns the groups issue their products in rotation,
-// so that one's softmax runs beside another's products.
+// The matmuls and the softmax take about equally long, and two options overlap
+// them. With Op::Overlap, a warp group computes the softmax of tile t while its
+// P V of tile t - 1 is in flight. With Op::PingPong, named barriers make the
+// warp groups issue their matmuls in rotation, so that one's softmax runs
+// during another's matmuls.
 //
 // Each operand has a tensor map of three dimensions: its matrix's two, and an
 // offset in steps of 16 bytes. The operand's hook returns the last coordinate.
@@ -18,14 +20,15 @@
 
 namespace atlas {
 
-/// A ring of one operand's tiles. A tile is a row of swizzled panels, each of
-/// which holds 64 elements along the contiguous dimension.
+/// One operand's shared-memory pipeline. A tile is a row of panels with a
+/// 128-byte swizzle, each of which holds 64 elements along the contiguous
+/// dimension.
 template <typename Op, Role R>
-class TileRing {
+class TilePipeline {
   using Source = Operand<Op, R>;
   static constexpr int Tokens = R == Role::Query ? Op::RowTile : Op::KeyTile;
   static constexpr int Features =
-      R == Role::Value ? Op::PaddedWidth : Op::PaddedDepth;
+      R == Role::Value ? Op::PaddedHeadDimV : Op::PaddedHeadDim;
   static constexpr int Stages = R == Role::Query ? Op::QueryStages : Op::Stages;
   static constexpr int Panels =
       ceilDiv(Source::Transposed ? Tokens : Features, 64);
@@ -76,14 +79,14 @@ public:
     full()[position.stage].wait(position.parity);
   }
 
-  /// Every consumer warp calls this when its products have read the tile.
+  /// Every consumer warp calls this when its `wgmma`s have read the tile.
   ATLAS_DEVICE void release() {
     if (threadIdx.x % 32 == 0)
       empty()[at.stage].arrive();
     at.advance();
   }
 
-  /// The part of the tile for one step of a product; for queries, one group's.
+  /// The descriptor of one k step of the tile; for Q, of one warp group's rows.
   ATLAS_DEVICE MatrixDescriptor describe(int step, int group = 0) const {
     if constexpr (Layout == Major::K)
       return describeKMajor<128>(tile() + group * 64 * 128) +
@@ -108,8 +111,8 @@ private:
   RingPosition<Stages> at;
 };
 
-/// Calls `visit` on this block's work items. Odd rounds deal them out
-/// backwards, which evens out a falling cost.
+/// Calls `visit` on this block's work items. Odd waves assign them to the
+/// blocks in reverse, which balances items that are sorted by cost.
 template <typename Op, typename Visit>
 ATLAS_DEVICE void forEachWorkItem(const Op &op, Visit visit) {
   if constexpr (Op::Persistent) {
@@ -120,25 +123,25 @@ ATLAS_DEVICE void forEachWorkItem(const Op &op, Visit visit) {
       place = gridDim.x - 1 - place;
     }
   } else {
-    visit(findWorkItem(op, blockIdx.x / Op::Splits, blockIdx.x % Op::Splits));
+    visit(findWorkItem(op, blockIdx.x / Op::SplitKv, blockIdx.x % Op::SplitKv));
   }
 }
 
 template <typename Op>
 class AttentionConsumer {
   using T = typename Op::Element;
-  using Rows = WarpRows<Op>;
+  using Rows = OnlineSoftmax<Op>;
   static constexpr int Groups = Op::RowTile / 64;
 
 public:
   ATLAS_DEVICE AttentionConsumer(const Op &op, int warp) : op(op), warp(warp) {
     if (warp / 4 == Groups - 1)
-      passTurn();
+      signalPingPong();
   }
 
   ATLAS_DEVICE void run(const WorkItem &item, MergeMemory memory) {
     Rows rows(op, item, item.row + 16 * warp);
-    rows.probe(item.key);
+    rows.fetchKeyMask(item.key);
 #pragma unroll
     for (float &x : out)
       x = 0.f;
@@ -155,115 +158,118 @@ private:
 #pragma unroll 1
     for (int tile = 0; tile < item.tiles; ++tile) {
       keys.wait();
-      takeTurn();
-      multiplyKeys();
-      passTurn();
+      waitForPingPong();
+      issueQK();
+      signalPingPong();
       int key = item.key + tile * Op::KeyTile;
-      weigh<0>(rows, key, rows.fetch(key));
+      softmax<0>(rows, key, rows.fetchScoreInputs(key));
       rows.rescale(out);
       pack();
       values.wait();
-      multiplyValues();
-      waitForValues();
+      issuePV();
+      waitForPV();
     }
     queries.release();
   }
 
   ATLAS_DEVICE void runOverlapped(Rows &rows, const WorkItem &item) {
     keys.wait();
-    multiplyKeys();
-    weigh<0>(rows, item.key, rows.fetch(item.key));
-    // Where there are registers to spare, a tile's loads start as soon as the
-    // last one's are used. Later, they would hold up the products.
+    issueQK();
+    softmax<0>(rows, item.key, rows.fetchScoreInputs(item.key));
+    // Where there are registers to spare, the score function's loads for a tile
+    // are issued as soon as the last tile's are used. Later, they would stall
+    // the matmuls.
     ScoreInputs<Op> inputs;
     int last = item.key + (item.tiles - 1) * Op::KeyTile;
     if constexpr (Groups == 2)
-      inputs = rows.fetch(min(item.key + Op::KeyTile, last));
+      inputs = rows.fetchScoreInputs(min(item.key + Op::KeyTile, last));
     pack();
     values.wait();
 #pragma unroll 1
     for (int tile = 1; tile < item.tiles; ++tile) {
       int key = item.key + tile * Op::KeyTile;
       keys.wait();
-      takeTurn();
-      multiplyKeys();
-      multiplyValues();
-      passTurn();
+      waitForPingPong();
+      issueQK();
+      issuePV();
+      signalPingPong();
       if constexpr (Groups != 2)
-        inputs = rows.fetch(key);
-      weigh<1>(rows, key, inputs);
+        inputs = rows.fetchScoreInputs(key);
+      softmax<1>(rows, key, inputs);
       if constexpr (Groups == 2)
-        inputs = rows.fetch(min(key + Op::KeyTile, last));
-      // This loop also keeps ptxas from lifting the next wait over the softmax.
+        inputs = rows.fetchScoreInputs(min(key + Op::KeyTile, last));
+      // This spin loop also keeps ptxas from hoisting the next wait over the
+      // softmax.
       values.wait(/*next=*/true);
-      waitForValues();
+      waitForPV();
       rows.rescale(out);
       pack();
     }
     queries.release();
-    multiplyValues();
-    waitForValues();
+    issuePV();
+    waitForPV();
   }
 
-  ATLAS_DEVICE void multiplyKeys() {
+  ATLAS_DEVICE void issueQK() {
     beginWgmma();
 #pragma unroll
-    for (int step = 0; step < Op::PaddedDepth / 16; ++step)
+    for (int step = 0; step < Op::PaddedHeadDim / 16; ++step)
       wgmma<T, decltype(queries)::Layout, decltype(keys)::Layout>(
           scores, queries.describe(step, warp / 4), keys.describe(step),
           step > 0);
     commitWgmma();
   }
 
-  /// `Pending` products were issued after the one with the keys.
+  /// `Pending` groups of `wgmma` were committed after Q K^T.
   template <int Pending>
-  ATLAS_DEVICE void weigh(Rows &rows, int key, const ScoreInputs<Op> &inputs) {
+  ATLAS_DEVICE void softmax(Rows &rows, int key,
+                            const ScoreInputs<Op> &inputs) {
     waitForWgmma<Pending>();
     pinRegisters(scores);
     keys.release();
-    rows.weigh(scores, key, inputs);
+    rows.softmax(scores, key, inputs);
     pinRegisters(scores);
   }
 
   ATLAS_DEVICE void pack() {
 #pragma unroll
     for (int step = 0; step < Op::KeyTile / 16; ++step)
-      weights[step] = packWeights<T>(scores, step);
+      probabilities[step] = packProbabilities<T>(scores, step);
   }
 
-  ATLAS_DEVICE void multiplyValues() {
+  ATLAS_DEVICE void issuePV() {
     pinRegisters(out);
     beginWgmma();
 #pragma unroll
     for (int step = 0; step < Op::KeyTile / 16; ++step)
-      wgmma<T, decltype(values)::Layout>(out, weights[step],
+      wgmma<T, decltype(values)::Layout>(out, probabilities[step],
                                          values.describe(step), true);
     commitWgmma();
   }
 
-  ATLAS_DEVICE void waitForValues() {
+  ATLAS_DEVICE void waitForPV() {
     waitForWgmma<0>();
     pinRegisters(out);
     values.release();
   }
 
-  ATLAS_DEVICE void takeTurn() const {
-    if constexpr (Op::TakeTurns)
+  ATLAS_DEVICE void waitForPingPong() const {
+    if constexpr (Op::PingPong)
       syncThreads(1 + warp / 4, 256);
   }
 
-  ATLAS_DEVICE void passTurn() const {
-    if constexpr (Op::TakeTurns)
+  ATLAS_DEVICE void signalPingPong() const {
+    if constexpr (Op::PingPong)
       arriveThreads(1 + (warp / 4 + 1) % Groups, 256);
   }
 
   const Op &op;
   int warp;
-  TileRing<Op, Role::Query> queries;
-  TileRing<Op, Role::Key> keys;
-  TileRing<Op, Role::Value> values;
+  TilePipeline<Op, Role::Query> queries;
+  TilePipeline<Op, Role::Key> keys;
+  TilePipeline<Op, Role::Value> values;
   float scores[Rows::Scores];
-  Vec<u32, 4> weights[Op::KeyTile / 16];
+  Vec<u32, 4> probabilities[Op::KeyTile / 16];
   float out[Rows::Outputs];
 };
 
@@ -271,9 +277,9 @@ template <typename Op>
 ATLAS_DEVICE void produceTiles(const Op &op, const TensorMap &queryMap,
                                const TensorMap &keyMap,
                                const TensorMap &valueMap) {
-  TileRing<Op, Role::Query> queries;
-  TileRing<Op, Role::Key> keys;
-  TileRing<Op, Role::Value> values;
+  TilePipeline<Op, Role::Query> queries;
+  TilePipeline<Op, Role::Key> keys;
+  TilePipeline<Op, Role::Value> values;
   forEachWorkItem(op, [&](const WorkItem &item) {
     keys.fill(op, keyMap, item.batch, item.key);
     queries.fill(op, queryMap, item.batch, item.row);
@@ -298,9 +304,9 @@ wgmmaAttention(const Op &op, const TensorMap &queryMap, const TensorMap &keyMap,
     prefetchTensorMap(queryMap);
     prefetchTensorMap(keyMap);
     prefetchTensorMap(valueMap);
-    TileRing<Op, Role::Query>::initialize();
-    TileRing<Op, Role::Key>::initialize();
-    TileRing<Op, Role::Value>::initialize();
+    TilePipeline<Op, Role::Query>::initialize();
+    TilePipeline<Op, Role::Key>::initialize();
+    TilePipeline<Op, Role::Value>::initialize();
     publishBarriers();
   }
   __syncthreads();

@@ -50,8 +50,8 @@ void AttentionEmitter::addProblem(const AttentionTiling &tiling,
       {{"batches", problem.batches},
        {"rows", problem.rows},
        {"keys", problem.keys},
-       {"depth", problem.headDim},
-       {"width", problem.headDimV},
+       {"headDim", problem.headDim},
+       {"headDimV", problem.headDimV},
        {"diagonal", problem.diagonal().value_or(0)}}};
   for (auto &[name, size] : sizes)
     writer.addHook({name, {}}, [&](ElementEmitter &e, ArrayRef<Expr>,
@@ -70,7 +70,7 @@ void AttentionEmitter::addProblem(const AttentionTiling &tiling,
             {"ValueTransposed", problem.operands[2].transposed}});
   addIntegers({{"RowTile", tiling.rows},
                {"KeyTile", tiling.keys},
-               {"Splits", splitKv},
+               {"SplitKv", splitKv},
                {"SectionBatches", tiling.section}});
 }
 
@@ -151,7 +151,7 @@ void AttentionEmitter::addEpilogue(int64_t maxLanes) {
                {{"batch", problem.batches},
                 {"row", problem.rows},
                 {"column", problem.headDimV, lanes}},
-               {{"sums", Float32Type::get(op.getContext()), lanes}}};
+               {{"accumulators", Float32Type::get(op.getContext()), lanes}}};
   writer.addHook(
       hook, [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange accumulators) {
         e.define(op, emitDeferredFactor(e, op, accumulators[0]));

@@ -23,20 +23,21 @@ static Value multiply(CodeBuilder &b, Value value, double factor) {
                     broadcastLanes(b, constant, laneCount(value)));
 }
 
-/// Whether a value of a score region needs so little of f32's range and
-/// precision that factors can move freely: it is f16, or makes weights that
-/// are.
-static bool isCoarse(Value value) {
+/// Whether constant factors may be moved across a value of a score region. It
+/// must need little of f32's range and precision: it is f16, or ends up in an
+/// f16 operand of the second matmul.
+static bool allowsReassociation(Value value) {
   auto op = cast<AttentionOp>(value.getParentBlock()->getParentOp());
   return elementTypeOf(value).isF16() ||
          (elementTypeOf(value).isF32() && !op.getSoftmax() &&
           elementTypeOf(op.getValue()).isF16());
 }
 
-/// `value` as a coarse tensor and a constant factor, which is 1 if it has none.
+/// `value` as a tensor times a movable constant, which is 1 if it has none.
 static std::pair<Value, double> splitFactor(Value value) {
   auto product = value.getDefiningOp<BinaryOp>();
-  if (product && product.getKind() == BinaryKind::Mul && isCoarse(value))
+  if (product && product.getKind() == BinaryKind::Mul &&
+      allowsReassociation(value))
     for (unsigned side : {1, 0})
       if (std::optional<double> factor = matchScalar(product.getOperand(side));
           factor && std::isnormal(*factor))
@@ -44,7 +45,8 @@ static std::pair<Value, double> splitFactor(Value value) {
   return {value, 1};
 }
 
-/// The weights that the kernel uses, and what its sums then lack.
+/// The scores that go into the second matmul, and the factor that is left for
+/// the epilogue to apply.
 static std::pair<Value, double> splitDeferredFactor(AttentionOp op) {
   Value score = op.getYieldedScore();
   bool mayDefer = !op.getSoftmax() && score && elementTypeOf(score).isF16();
@@ -105,8 +107,8 @@ private:
                       emitLanes(binary.getRhs(), factor));
   }
 
-  /// The sum of two scaled terms. A factor that was moved is no product of the
-  /// model's, so it may go into an FMA.
+  /// The sum of two scaled terms. A moved factor's product is not one that the
+  /// model rounds, so it may be contracted into an FMA.
   Value multiplyAdd(Value x, Value y) {
     for (auto [term, addend] : {std::pair(y, x), std::pair(x, y)})
       if (auto scaled = term.getDefiningOp<arith::MulFOp>())
@@ -121,7 +123,7 @@ private:
       return true;
     if (auto cast = value.getDefiningOp<CastOp>())
       return cast.getRelaxed() && isLinear(cast.getInput());
-    if (!value.hasOneUse() || !isCoarse(value))
+    if (!value.hasOneUse() || !allowsReassociation(value))
       return false;
     auto binary = value.getDefiningOp<BinaryOp>();
     return splitFactor(value).first != value ||
@@ -151,10 +153,10 @@ private:
     return emitElementwise(b, value.getDefiningOp(), operands);
   }
 
-  /// The bare special-function instruction. That for an angle loses as much to
-  /// its range reduction as an f32 sum of that size has lost already.
+  /// The bare SFU instruction. Those for sin and cos lose no more in their
+  /// range reduction than an f32 sum of that size has lost already.
   Value approximate(UnaryOp unary) {
-    if (!unary.getApproximate() || !isCoarse(unary))
+    if (!unary.getApproximate() || !allowsReassociation(unary))
       return {};
     auto call = [&](StringRef function, double factor) {
       Value argument = emit(unary.getInput(), factor);
@@ -192,8 +194,10 @@ Value emitScore(ElementEmitter &emitter, AttentionOp op, ArrayRef<Expr> index,
   return broadcastLanes(b, score, laneCount(products));
 }
 
-Value emitDeferredFactor(ElementEmitter &emitter, AttentionOp op, Value sums) {
-  return multiply(emitter.builder(), sums, splitDeferredFactor(op).second);
+Value emitDeferredFactor(ElementEmitter &emitter, AttentionOp op,
+                         Value accumulators) {
+  return multiply(emitter.builder(), accumulators,
+                  splitDeferredFactor(op).second);
 }
 
 } // namespace atlas

@@ -3,7 +3,7 @@
 // The score function runs once for every pair of a query and a key, where each
 // instruction shows in the kernel's time. So where the types allow, constant
 // factors are pushed towards the operands, until they merge with others or land
-// on something that a whole row or column shares. With a and b such extras,
+// on something that a whole row or column shares. With a and b such inputs,
 //
 //   exp(-0.5 * max(a + b - 2 * x, 0)) * 3
 //
@@ -23,9 +23,9 @@ namespace atlas {
 mlir::Value emitScore(ElementEmitter &emitter, AttentionOp op,
                       llvm::ArrayRef<Expr> index, mlir::Value products);
 
-/// `sums` times the factor that emitScore leaves out.
+/// `accumulators` times the factor that emitScore leaves out.
 mlir::Value emitDeferredFactor(ElementEmitter &emitter, AttentionOp op,
-                               mlir::Value sums);
+                               mlir::Value accumulators);
 
 } // namespace atlas
 

@@ -1,32 +1,33 @@
-// What the attention kernels share. They all compute
+// What the attention kernels share. As in FlashAttention, they compute
 //
-//   out[b][i][:] = sum over j of weight(b, i, j) * value[b][j][:]
+//   S = score(Q K^T)      P = softmax(S), or just S      O = P V
 //
-// one tile of keys at a time, so that the matrix of weights is never stored. A
-// weight is the score of query[b][i] . key[b][j], or the softmax of a
-// row's scores. The generated `Op` describes the problem:
+// one tile of keys at a time, so that S and P are never stored. b numbers the
+// batches, i the queries (the rows of S) and j the keys. The generated `Op`
+// describes the problem:
 //
-//   Element                     the type of query, key and value
-//   batches(), rows(), keys()   how many b, i and j there are
-//   depth(), width()            the length of a key, and of a value
-//   Softmax                     whether the scores are normalised
+//   Element                     the type of Q, K and V
+//   batches(), rows(), keys()   the extents of b, i and j
+//   headDim(), headDimV()       the head dimension of Q and K, and that of V
+//   Softmax                     whether P is the softmax of S
 //   ZeroUndefined               a row whose softmax is NaN gives zeros
 //   Causal, diagonal()          row i sees only the keys j <= i + diagonal()
-//   Scored                      whether there are score hooks, which take
-//                               ScoreWidth keys at once:
-//     fetchScore(b, i, j)         makes all the loads, and returns a ScoreReads
-//     score(b, i, j, x, reads)    maps products to scores
-//   Scale                       else the positive factor that does so
-//   KeyMask                     the hooks just add maskOf(b, j) to the scaled
-//                               products or, if MaskSelects, put it in their
-//                               place unless it is 0
-//   MaskHasDiagonal             the diagonal too is the hooks' doing, and only
-//                               makes the scores after it very low
-//   epilogue(b, i, n, x)        takes OutputWidth columns of the result
+//   Scored                      whether there is a score function, whose hooks
+//                               take ScoreWidth keys at once:
+//     fetchScore(b, i, j)         issues its loads, and returns a ScoreReads
+//     score(b, i, j, x, reads)    maps elements of Q K^T to those of S
+//   Scale                       otherwise, S is Q K^T times this positive
+//   factor KeyMask                     the score function only adds maskOf(b,
+//   j) to the
+//                               scaled products or, if MaskSelects, replaces
+//                               them with it where it is not 0
+//   MaskHasDiagonal             the causal mask is part of the score function,
+//                               and fills with a finite value, not with -inf
+//   epilogue(b, i, n, x)        takes OutputWidth columns of O
 //
-// Each of query, key and value is a matrix of tokens by features. It is
-// Transposed if its tokens, not its features, are neighbours in memory. Hooks
-// are only ever called inside the problem's bounds.
+// Each of Q, K and V is a matrix of tokens by features. It is Transposed if its
+// tokens, not its features, are neighbours in memory. Hooks are only ever
+// called inside the problem's bounds.
 #pragma once
 
 #include "math.cuh"
@@ -41,7 +42,7 @@ ATLAS_LIFT(approxCos)
 
 enum class Role { Query, Key, Value };
 
-/// One of the three operands, whichever it is.
+/// Q, K or V, behind one interface.
 template <typename Op, Role R>
 struct Operand {
   static constexpr bool Transposed = R == Role::Query ? Op::QueryTransposed
@@ -53,7 +54,7 @@ struct Operand {
   }
 
   static ATLAS_DEVICE int features(const Op &op) {
-    return R == Role::Value ? op.width() : op.depth();
+    return R == Role::Value ? op.headDimV() : op.headDim();
   }
 
   /// Calls the operand's hook. What that returns is up to the kernel.
@@ -73,14 +74,15 @@ ATLAS_DEVICE float softmaxShift(float maximum) {
   return maximum == -infinity<float>() ? 0.f : maximum;
 }
 
-/// Gives the epilogue N columns of a row, whose unnormalised weights add up to
-/// `sum`. The softmax is undefined just where that is zero or NaN.
+/// Normalises N columns of a row of O by the softmax's denominator `sum`, and
+/// gives them to the epilogue. The softmax is undefined where `sum` is 0 or
+/// NaN.
 template <typename Op, int N>
 ATLAS_DEVICE void finishColumns(const Op &op, int batch, int row, int column,
                                 Vec<float, N> x, float sum) {
   if constexpr (Op::Softmax) {
     float inverse =
-        isNarrow<typename Op::Element> ? approxReciprocal(sum) : 1.f / sum;
+        is16BitFloat<typename Op::Element> ? approxReciprocal(sum) : 1.f / sum;
 #pragma unroll
     for (int i = 0; i < N; ++i)
       x[i] = Op::ZeroUndefined && !(sum > 0.f) ? 0.f : x[i] * inverse;
@@ -91,18 +93,18 @@ ATLAS_DEVICE void finishColumns(const Op &op, int batch, int row, int column,
 #pragma unroll
     for (int i = 0; i < Op::OutputWidth; ++i)
       piece[i] = x[first + i];
-    if (column + first < op.width())
+    if (column + first < op.headDimV())
       op.epilogue(batch, row, column + first, fromVec(piece));
   }
 }
 
-/// A block's piece of work: RowTile rows against a run of tiles of KeyTile
-/// keys. The rows leave out the keys after `diagonal`, if the Op is Causal.
+/// A block's work: RowTile rows from `row`, against `tiles` tiles of KeyTile
+/// keys from `key`. If the Op is Causal, the keys after `diagonal` are masked.
 struct WorkItem {
   int batch, row, diagonal, key, tiles;
 };
 
-/// How many keys a row of the item sees; perhaps fewer than none.
+/// How many keys a row of the item sees. The result may be negative.
 template <typename Op>
 ATLAS_DEVICE int visibleKeys(const Op &op, const WorkItem &item, int row) {
   if constexpr (Op::Causal)
@@ -111,8 +113,10 @@ ATLAS_DEVICE int visibleKeys(const Op &op, const WorkItem &item, int row) {
     return op.keys();
 }
 
-/// Very low scores weigh nothing only in a row that has an ordinary one. With
-/// padding at either end, most rows keep their first key or their last.
+/// The diagonal after which the item may skip keys. A finite fill vanishes in
+/// the softmax only if its row has an unmasked key, so skipping needs proof of
+/// one. With padding at either end, that is mostly the first key or the row's
+/// own.
 template <typename Op>
 ATLAS_DEVICE int findDiagonal(const Op &op, int batch, int row) {
   if constexpr (Op::MaskHasDiagonal) {
@@ -132,10 +136,10 @@ ATLAS_DEVICE int countWorkItems(const Op &op) {
 /// The item numbered `index`, with the part `split` of its keys. That has at
 /// least one tile, even if no row sees any of it.
 ///
-/// Causal items differ in cost. They are ordered by cost within sections of
-/// SectionBatches batches, whose keys and values fit in L2 together. The last
-/// section ends with its cheapest, and the others alternate in direction, so
-/// that neighbours always cost about the same.
+/// Causal items differ in cost, so they are sorted by it, within sections of
+/// SectionBatches batches whose K and V fit in L2 together. The last section
+/// ends with its cheapest, and the others alternate in direction, so that
+/// consecutive items always cost about the same.
 template <typename Op>
 ATLAS_DEVICE WorkItem findWorkItem(const Op &op, u32 index, int split) {
   u32 rowTiles = ceilDiv(op.rows(), Op::RowTile);
@@ -153,7 +157,7 @@ ATLAS_DEVICE WorkItem findWorkItem(const Op &op, u32 index, int split) {
   item.diagonal = findDiagonal(op, item.batch, item.row);
   int tiles = ceilDiv(max(visibleKeys(op, item, item.row + Op::RowTile - 1), 1),
                       Op::KeyTile);
-  int share = ceilDiv(tiles, Op::Splits);
+  int share = ceilDiv(tiles, Op::SplitKv);
   item.key = split * share * Op::KeyTile;
   item.tiles = max(min(share, tiles - split * share), 1);
   return item;

@@ -1,10 +1,11 @@
-// Attention whose keys are shared out among the Op::KeyWarps warps of a block,
-// and among Op::Splits blocks.
+// Merges the partial results of split-KV attention, in which an item's keys are
+// shared out among the Op::KeyWarps warps of a block and among Op::SplitKv
+// blocks.
 //
-// Each of these parts ends with unnormalised rows, and their maxima and sums.
-// They meet in shared memory if they are in one block or one cluster, and else
-// in global memory. Either way they are added in a fixed order, so that results
-// are repeatable.
+// Each of these parts ends with unnormalised rows of O, and their softmax
+// maxima and sums. Parts in one block or one cluster are merged in shared
+// memory, and others in global memory. Either way they are added in a fixed
+// order, so that results are deterministic.
 #pragma once
 
 #include "attention_rows.cuh"
@@ -12,11 +13,11 @@
 
 namespace atlas {
 
-/// One part's share of one row.
+/// One part's result for one row.
 template <typename Op>
 struct PartialRow {
-  static constexpr int Parts = Op::KeyWarps * Op::Splits;
-  static constexpr int Vectors = Op::PaddedWidth / 4;
+  static constexpr int Parts = Op::KeyWarps * Op::SplitKv;
+  static constexpr int Vectors = Op::PaddedHeadDimV / 4;
 
   Vec<float, 4> columns[Vectors];
   /// The maximum and the sum.
@@ -25,12 +26,12 @@ struct PartialRow {
   /// Calls send(row, place, x) for each piece of a warp's results. `parts(row)`
   /// is the array of that row's parts.
   template <typename Find, typename Send>
-  static ATLAS_DEVICE void scatter(const WarpRows<Op> &rows,
-                                   const float (&out)[Op::PaddedWidth / 2],
+  static ATLAS_DEVICE void scatter(const OnlineSoftmax<Op> &rows,
+                                   const float (&out)[Op::PaddedHeadDimV / 2],
                                    int keyWarp, Find parts, Send send) {
-    int part = blockIdx.x % Op::Splits * Op::KeyWarps + keyWarp;
-    rows.drain(out, [&](int row, int column, Vec<float, 4> x, float maximum,
-                        float sum) {
+    int part = blockIdx.x % Op::SplitKv * Op::KeyWarps + keyWarp;
+    rows.forEachOutput(out, [&](int row, int column, Vec<float, 4> x,
+                                float maximum, float sum) {
       send(row, &parts(row)[part].columns[column / 4], x);
       if (column == 0)
         send(row, &parts(row)[part].state, Vec<float, 4>{maximum, sum});
@@ -51,7 +52,8 @@ struct PartialRow {
       Vec<float, 4> x = load<4>(parts[part].columns[vector].lanes);
       float factor = 1.f;
       if constexpr (Op::Softmax)
-        factor = WarpRows<Op>::exponential(state[0] - softmaxShift(maximum));
+        factor =
+            OnlineSoftmax<Op>::exponential(state[0] - softmaxShift(maximum));
       sum += factor * state[1];
 #pragma unroll
       for (int i = 0; i < 4; ++i)
@@ -61,9 +63,9 @@ struct PartialRow {
   }
 };
 
-/// Block s of the cluster owns the tile's rows r with r % Splits == s, and gets
-/// their parts at Op::MergeOffset, followed by a barrier that counts the bytes.
-/// Op::MergeRows bounds the rows of a tile.
+/// Block s of the cluster owns the tile's rows r with r % SplitKv == s. Their
+/// parts arrive in its shared memory at Op::MergeOffset, followed by an
+/// mbarrier that counts the bytes. Op::MergeRows bounds the rows of a tile.
 template <typename Op>
 class SharedMerge {
   using Row = PartialRow<Op>;
@@ -80,22 +82,23 @@ public:
   }
 
   static ATLAS_DEVICE void finish(const Op &op, const WorkItem &item,
-                                  const WarpRows<Op> &rows,
-                                  const float (&out)[Op::PaddedWidth / 2],
+                                  const OnlineSoftmax<Op> &rows,
+                                  const float (&out)[Op::PaddedHeadDimV / 2],
                                   int keyWarp) {
     Row::scatter(
         rows, out, keyWarp,
-        [&](int row) { return slot(u32(row - item.row) / Op::Splits); },
+        [&](int row) { return slot(u32(row - item.row) / Op::SplitKv); },
         [&](int row, Vec<float, 4> *place, Vec<float, 4> x) {
-          send(u32(row - item.row) % Op::Splits, place, x);
+          send(u32(row - item.row) % Op::SplitKv, place, x);
         });
-    int split = blockIdx.x % Op::Splits;
+    int split = blockIdx.x % Op::SplitKv;
     int owned =
-        ceilDiv(min(op.rows() - item.row, Op::RowTile) - split, Op::Splits);
+        ceilDiv(min(op.rows() - item.row, Op::RowTile) - split, Op::SplitKv);
     receive(owned);
     constexpr int Threads = 2 * Op::RowTile * Op::KeyWarps;
     for (int i = threadIdx.x; i < owned * Row::Vectors; i += Threads)
-      Row::add(op, item.batch, item.row + i / Row::Vectors * Op::Splits + split,
+      Row::add(op, item.batch,
+               item.row + i / Row::Vectors * Op::SplitKv + split,
                i % Row::Vectors, slot(i / Row::Vectors));
   }
 
@@ -106,19 +109,19 @@ private:
   }
 
   static ATLAS_DEVICE Barrier arrivals() {
-    return {sharedAddress(slot(ceilDiv(Op::MergeRows, Op::Splits)))};
+    return {sharedAddress(slot(ceilDiv(Op::MergeRows, Op::SplitKv)))};
   }
 
   static ATLAS_DEVICE void send(u32 owner, Vec<float, 4> *place,
                                 Vec<float, 4> x) {
-    if constexpr (Op::Splits > 1)
+    if constexpr (Op::SplitKv > 1)
       storeToBlock(owner, sharedAddress(place), x, arrivals());
     else
       store(place->lanes, x);
   }
 
   static ATLAS_DEVICE void receive(int owned) {
-    if constexpr (Op::Splits > 1) {
+    if constexpr (Op::SplitKv > 1) {
       if (threadIdx.x == 0)
         arrivals().arriveExpecting(owned * Row::Parts * sizeof(Row));
       arrivals().wait(0);
@@ -128,18 +131,19 @@ private:
   }
 };
 
-/// Where the parts of blocks that form no cluster meet.
+/// Global memory for the parts of blocks that form no cluster.
 struct MergeMemory {
   u8 *scratch;
   u32 *counters;
 };
 
-/// Every 16 rows have a counter. The warp that arrives there last adds them.
+/// Every 16 rows have an atomic counter. The last warp to arrive merges them.
 template <typename Op>
-ATLAS_DEVICE void mergeInGlobalMemory(const Op &op, const WorkItem &item,
-                                      const WarpRows<Op> &rows,
-                                      const float (&out)[Op::PaddedWidth / 2],
-                                      int keyWarp, MergeMemory memory) {
+ATLAS_DEVICE void
+mergeInGlobalMemory(const Op &op, const WorkItem &item,
+                    const OnlineSoftmax<Op> &rows,
+                    const float (&out)[Op::PaddedHeadDimV / 2], int keyWarp,
+                    MergeMemory memory) {
   using Row = PartialRow<Op>;
   auto parts = [&](int row) {
     return reinterpret_cast<Row *>(memory.scratch) +
@@ -178,12 +182,12 @@ ATLAS_DEVICE void prepareToMerge() {
 /// Runs the epilogue on the sum of all the parts' `out`.
 template <typename Op>
 ATLAS_DEVICE void finishWorkItem(const Op &op, const WorkItem &item,
-                                 const WarpRows<Op> &rows,
-                                 const float (&out)[Op::PaddedWidth / 2],
+                                 const OnlineSoftmax<Op> &rows,
+                                 const float (&out)[Op::PaddedHeadDimV / 2],
                                  int keyWarp, MergeMemory memory) {
   if constexpr (PartialRow<Op>::Parts == 1)
     rows.finish(out);
-  else if constexpr (Op::Splits == 1 || Op::Cluster)
+  else if constexpr (Op::SplitKv == 1 || Op::Cluster)
     SharedMerge<Op>::finish(op, item, rows, out, keyWarp);
   else
     mergeInGlobalMemory(op, item, rows, out, keyWarp, memory);

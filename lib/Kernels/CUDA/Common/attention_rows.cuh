@@ -1,8 +1,8 @@
-// The work between and after attention's two products, on tensor cores.
+// The online softmax between attention's two matmuls, on tensor cores.
 //
 // `mma` and `wgmma` lay accumulators out alike: a warp has 16 rows, and element
-// 4j + 2h + c of lane 4g + t is row g + 8h, column 8j + 2t + c. A warp takes
-// Op::WarpKeys keys at a time, and holds Op::PaddedWidth columns of the result.
+// 4j + 2h + c of lane 4g + t is row g + 8h, column 8j + 2t + c. A warp holds
+// Op::WarpKeys columns of S at a time, and Op::PaddedHeadDimV columns of O.
 // Op::Ragged is false if every tile of keys lies inside the problem.
 #pragma once
 
@@ -11,7 +11,7 @@
 
 namespace atlas {
 
-/// What the score hook loads ahead for a lane's share of a tile.
+/// The score function's inputs, prefetched for a lane's part of a tile.
 template <typename Op, bool = Op::Scored && !Op::KeyMask>
 struct ScoreInputs {};
 
@@ -20,18 +20,18 @@ struct ScoreInputs<Op, true> {
   typename Op::ScoreReads fetched[Op::WarpKeys / 2 / Op::ScoreWidth];
 };
 
-/// A warp's 16 rows, and the state of their online softmax.
+/// The running maxima and sums of a warp's 16 rows.
 template <typename Op>
-class WarpRows {
+class OnlineSoftmax {
 public:
   static constexpr int Scores = Op::WarpKeys / 2;
-  static constexpr int Outputs = Op::PaddedWidth / 2;
+  static constexpr int Outputs = Op::PaddedHeadDimV / 2;
 
-  ATLAS_DEVICE WarpRows(const Op &op, const WorkItem &item, int firstRow)
+  ATLAS_DEVICE OnlineSoftmax(const Op &op, const WorkItem &item, int firstRow)
       : op(op), item(item), firstRow(firstRow) {}
 
-  /// Reads the key mask for the tile at `key`, ahead of its weigh().
-  ATLAS_DEVICE void probe(int key) {
+  /// Loads the key mask of the tile at `key`, ahead of its softmax().
+  ATLAS_DEVICE void fetchKeyMask(int key) {
     if constexpr (Op::KeyMask) {
 #pragma unroll
       for (int i = 0; i < MaskValues; ++i)
@@ -41,9 +41,9 @@ public:
     }
   }
 
-  /// Starts the score hook's loads for the tile at `key`, to run beside the
-  /// product.
-  ATLAS_DEVICE ScoreInputs<Op> fetch(int key) const {
+  /// Issues the score function's loads for the tile at `key`, so that they
+  /// overlap Q K^T.
+  ATLAS_DEVICE ScoreInputs<Op> fetchScoreInputs(int key) const {
     if constexpr (!Op::Scored || Op::KeyMask)
       return {};
     else if (Op::Ragged && key + Op::WarpKeys > op.keys())
@@ -52,10 +52,10 @@ public:
       return fetchTile<false>(key);
   }
 
-  /// Turns the products for the tile at `key` into unnormalised weights. Call
-  /// rescale() before adding their share to the result.
-  ATLAS_DEVICE void weigh(float (&x)[Scores], int key,
-                          const ScoreInputs<Op> &inputs) {
+  /// Turns Q K^T for the tile at `key` into P, not yet normalised. Call
+  /// rescale() before adding P V to O.
+  ATLAS_DEVICE void softmax(float (&x)[Scores], int key,
+                            const ScoreInputs<Op> &inputs) {
     bool scored = Op::Scored;
     if constexpr (Op::KeyMask)
       scored = applyKeyMask(x, key);
@@ -65,24 +65,26 @@ public:
         key + Op::WarpKeys > visibleKeys(op, item, firstRow))
       mask(x, key);
     if constexpr (Op::Softmax) {
-      raiseMaximum(x, scored ? 1.f : PlainUnit);
+      updateMaximum(x, scored ? 1.f : PlainUnit);
       exponentiate(x, key, scored);
     }
   }
 
-  /// Brings the result so far to the scale of the latest weights.
+  /// Rescales O to the latest row maxima.
   ATLAS_DEVICE void rescale(float (&out)[Outputs]) const {
-    if (Op::Softmax && raised) {
+    if (Op::Softmax && needsRescale) {
 #pragma unroll
       for (int i = 0; i < Outputs; ++i)
         out[i] *= correction[half(i)];
     }
   }
 
-  /// Calls take(row, column, Vec<float, 4>, maximum, sum) over the result. The
-  /// lanes first trade pairs, so that four of them cover a whole sector.
-  template <typename Take>
-  ATLAS_DEVICE void drain(const float (&out)[Outputs], Take take) const {
+  /// Calls visit(row, column, Vec<float, 4>, maximum, sum) over O. Neighbouring
+  /// lanes first exchange pairs, so that four lanes store a whole 32-byte
+  /// sector.
+  template <typename Visit>
+  ATLAS_DEVICE void forEachOutput(const float (&out)[Outputs],
+                                  Visit visit) const {
     bool odd = threadIdx.x & 1;
     int column = (threadIdx.x & 2) * 2 + odd * 8;
 #pragma unroll
@@ -92,22 +94,23 @@ public:
       Vec<float, 4> pieces[Outputs / 8];
 #pragma unroll
       for (int i = 0; i < Outputs / 8; ++i)
-        pieces[i] = tradePairs(out + 8 * i + 2 * h, odd);
+        pieces[i] = exchangePairs(out + 8 * i + 2 * h, odd);
       if (row(h) < op.rows()) {
 #pragma unroll
         for (int i = 0; i < Outputs / 8; ++i)
-          take(row(h), 16 * i + column, pieces[i], maximum[h], total);
+          visit(row(h), 16 * i + column, pieces[i], maximum[h], total);
       }
     }
   }
 
   ATLAS_DEVICE void finish(const float (&out)[Outputs]) const {
-    drain(out, [&](int row, int column, Vec<float, 4> x, float, float total) {
-      finishColumns(op, item.batch, row, column, x, total);
-    });
+    forEachOutput(
+        out, [&](int row, int column, Vec<float, 4> x, float, float total) {
+          finishColumns(op, item.batch, row, column, x, total);
+        });
   }
 
-  /// The weight of a score that lies `difference` above the maximum.
+  /// The exponential of a score that lies `difference` above the maximum.
   static ATLAS_DEVICE float exponential(float difference) {
     return approxExp2(Op::Scored ? difference * Log2E : difference);
   }
@@ -116,12 +119,12 @@ private:
   static constexpr float Log2E = 1.4426950408889634f;
   static constexpr int MaskValues = ceilDiv(Op::WarpKeys, 32);
 
-  /// How far a score may exceed `maximum`. Weights up to 256 are as precise as
-  /// those up to 1, so after the first few tiles a rescaling is rare.
-  static constexpr float Slack = Op::Scored ? 8 / Log2E : 8;
+  /// How far a score may exceed `maximum` before O is rescaled. P is as precise
+  /// up to 256 as up to 1, so after the first few tiles a rescaling is rare.
+  static constexpr float RescaleThreshold = Op::Scored ? 8 / Log2E : 8;
 
-  /// What takes a plain product to the unit of `maximum`: that of the hook's
-  /// scores if there is one, else base 2.
+  /// Scales Q K^T to the unit of `maximum`: that of the score function if there
+  /// is one, else base-2 exponents.
   static constexpr float PlainUnit = Op::Scale * (Op::Scored ? 1.f : Log2E);
 
   static ATLAS_DEVICE int half(int i) { return i / 2 % 2; }
@@ -136,13 +139,13 @@ private:
 
   /// Of the pairs at x and x + 4, even lanes collect the first and odd lanes
   /// the second.
-  static ATLAS_DEVICE Vec<float, 4> tradePairs(const float *x, bool odd) {
+  static ATLAS_DEVICE Vec<float, 4> exchangePairs(const float *x, bool odd) {
     Vec<float, 4> result;
 #pragma unroll
     for (int c = 0; c < 2; ++c) {
-      float traded = __shfl_xor_sync(~0u, odd ? x[c] : x[4 + c], 1);
-      result[c] = odd ? traded : x[c];
-      result[2 + c] = odd ? x[4 + c] : traded;
+      float received = __shfl_xor_sync(~0u, odd ? x[c] : x[4 + c], 1);
+      result[c] = odd ? received : x[c];
+      result[2 + c] = odd ? x[4 + c] : received;
     }
     return result;
   }
@@ -218,16 +221,16 @@ private:
         x[i] = Op::Softmax ? -infinity<float>() : 0.f;
   }
 
-  ATLAS_DEVICE void raiseMaximum(const float (&x)[Scores], float unit) {
+  ATLAS_DEVICE void updateMaximum(const float (&x)[Scores], float unit) {
     float top[4] = {x[0], x[1], x[2], x[3]};
 #pragma unroll
     for (int i = 4; i < Scores; ++i)
       top[i % 4] = fmaxf(top[i % 4], x[i]);
     float tops[2] = {fmaxf(top[0], top[1]) * unit,
                      fmaxf(top[2], top[3]) * unit};
-    raised = __any_sync(~0u, tops[0] > maximum[0] + Slack ||
-                                 tops[1] > maximum[1] + Slack);
-    if (!raised)
+    needsRescale = __any_sync(~0u, tops[0] > maximum[0] + RescaleThreshold ||
+                                       tops[1] > maximum[1] + RescaleThreshold);
+    if (!needsRescale)
       return;
 #pragma unroll
     for (int h = 0; h < 2; ++h) {
@@ -240,9 +243,9 @@ private:
     }
   }
 
-  /// Plain products lose the maximum in the instruction that scales them. A
-  /// hook's scores may hold a huge finite mask, which only an exact subtraction
-  /// survives.
+  /// Unscored products are scaled and shifted by one FMA. A score function's
+  /// results may hold a huge finite mask, so their maximum is subtracted first,
+  /// exactly.
   ATLAS_DEVICE void exponentiate(float (&x)[Scores], int key, bool scored) {
     float shift[2] = {softmaxShift(maximum[0]), softmaxShift(maximum[1])};
     if (scored) {
@@ -255,7 +258,7 @@ private:
       for (float &value : shift)
         value = scored ? 0.f : fmaxf(value, -1e38f) * Log2E;
     }
-    probe(key + Op::KeyTile);
+    fetchKeyMask(key + Op::KeyTile);
     float factor = scored ? Log2E : Op::Scale * Log2E;
 #pragma unroll
     for (int i = 0; i < Scores; ++i) {
@@ -270,30 +273,30 @@ private:
   /// The next tile's mask, spread over the lanes.
   float keyMask[MaskValues];
   float maximum[2] = {-infinity<float>(), -infinity<float>()};
-  /// Of this lane's weights alone.
+  /// Of this lane's elements of P alone.
   float sum[2] = {};
   float correction[2] = {};
-  bool raised = false;
+  bool needsRescale = false;
 };
 
 /// How many keys or features one tensor-core instruction contracts.
 template <typename T>
 inline constexpr int StepLength = 32 / sizeof(T);
 
-/// The tensor cores truncate to TF32. This adds what that loses on average, and
-/// never a whole unit, in one instruction where rounding takes three.
+/// The tensor cores truncate to TF32. This adds the mean truncation error, and
+/// never a whole ulp, in one instruction where rounding takes three.
 ATLAS_DEVICE u32 biasForTF32(float x) {
   return bitCast<u32>(x * (1.f + 0.72f / 2048));
 }
 
-/// The weights of one step's keys as the left operand of the second product.
-/// For TF32, positions t and t + 4 of a step stand for the keys 2t and 2t + 1.
+/// One k step of P, as the A operand of P V. For TF32, positions t and t + 4 of
+/// a step stand for the keys 2t and 2t + 1.
 template <typename T, int Scores>
-ATLAS_DEVICE Vec<u32, 4> packWeights(const float (&x)[Scores], int step) {
+ATLAS_DEVICE Vec<u32, 4> packProbabilities(const float (&x)[Scores], int step) {
   Vec<u32, 4> a;
 #pragma unroll
   for (int i = 0; i < 4; ++i) {
-    if constexpr (isNarrow<T>)
+    if constexpr (is16BitFloat<T>)
       a[i] = roundPair<T>(x[8 * step + 2 * i], x[8 * step + 2 * i + 1]);
     else
       a[i] = biasForTF32(x[4 * step + i % 2 * 2 + i / 2]);

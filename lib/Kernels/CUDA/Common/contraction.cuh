@@ -1,15 +1,16 @@
 // What the contraction skeletons share.
 //
-// Each computes sum[b][m][n] = A[b][m][:] . B[b][n][:] and hands the sums to an
-// epilogue. A convolution is the same with pixels for m, output channels for n,
-// and taps by input channels for k. A skeleton takes a generated `Op` with:
+// Each computes C[b][m][n] = A[b][m][:] . B[b][n][:] and hands the accumulators
+// to an epilogue. A convolution is an implicit GEMM, with pixels for m, output
+// channels for n, and taps by input channels for k. A skeleton takes a
+// generated `Op` with:
 //
 //   Element, Total                 the operands' type, and the epilogue's
-//   tileM, tileN, band             the tile of sums, and the order of tiles
+//   tileM, tileN, band             the tile of C, and the order of tiles
 //   batches(), rows(), columns()   the extents of b, m and n
 //   output                         the Access of the epilogue's vectors
 //   Fetched fetch(b, m, n)         the epilogue's loads, to be issued early
-//   finish(b, m, n, sums, fetched) the rest of the epilogue
+//   finish(b, m, n, accumulators, fetched)   the rest of the epilogue
 //
 // and with what its own header lists. Hooks are only called in bounds.
 #pragma once
@@ -30,13 +31,14 @@ __host__ __device__ constexpr int smaller(int a, int b) {
   return b < a ? b : a;
 }
 
-/// The batch and the first row and column of a tile of sums.
+/// The batch and the first row and column of a tile of C.
 struct Tile {
   int b, m, n;
 };
 
-/// Numbers the tiles so that those running together share operands in L2: down
-/// a band of Op::band tiles, then across it. Height is the tiles' height.
+/// The tile scheduler. So that concurrent tiles share operands in L2, it goes
+/// down a band of Op::band tiles, and then across it. Height is a tile's
+/// height.
 template <typename Op, int Height = Op::tileM>
 struct TileOrder {
   u32 down, across, count;
@@ -70,43 +72,42 @@ ATLAS_DEVICE int clampInside(int index, int extent) {
   return extent % TileSize == 0 ? index : smaller(index, extent - Width);
 }
 
-/// Deals the vectors of a Rows x Columns block to Threads threads, so that
-/// neighbouring threads get neighbouring vectors.
+/// Assigns the vectors of a Rows x Columns tile to Threads threads, in several
+/// iterations, so that their accesses coalesce.
 template <int Rows, int Columns, bool AlongRow, int Width, int Threads>
-struct Deal {
+struct ThreadMap {
   static constexpr int vectors = Rows * Columns / Width;
-  static constexpr int perLine = (AlongRow ? Columns : Rows) / Width;
-  static constexpr int turns = ceilDiv(vectors, Threads);
+  static constexpr int contiguous = (AlongRow ? Columns : Rows) / Width;
+  static constexpr int iterations = ceilDiv(vectors, Threads);
 
   int row, column;
-  /// False for the threads that the last turn leaves out.
-  bool dealt;
+  /// False for the threads that the last iteration leaves out.
+  bool active;
 
-  ATLAS_DEVICE explicit Deal(int turn) {
-    u32 thread = threadIdx.x % Threads, index = turn * Threads + thread;
-    bool even = Threads % perLine == 0;
-    int line =
-        even ? turn * (Threads / perLine) + thread / perLine : index / perLine;
-    int offset = (even ? thread : index) % perLine * Width;
-    row = AlongRow ? line : offset;
-    column = AlongRow ? offset : line;
-    dealt = vectors % Threads == 0 || index < vectors;
+  ATLAS_DEVICE explicit ThreadMap(int iteration) {
+    u32 thread = threadIdx.x % Threads, index = iteration * Threads + thread;
+    bool even = Threads % contiguous == 0;
+    int outer = even ? iteration * (Threads / contiguous) + thread / contiguous
+                     : index / contiguous;
+    int inner = (even ? thread : index) % contiguous * Width;
+    row = AlongRow ? outer : inner;
+    column = AlongRow ? inner : outer;
+    active = vectors % Threads == 0 || index < vectors;
   }
 };
 
-/// One operand as a matrix of lines (m or n) by k. It needs from Op:
+/// One operand as a matrix of rows (m for A, n for B) by k. It needs from Op:
 ///
-///   depth()                        the extent of k
-///   a, b                           the Access of each operand
-///   loadA(b, m, k), loadB(b, n, k) a vector of Element
-///   hasA(b, m, k)                  if present, false in a convolution's
-///   padding
+///   depth()                         the extent of k
+///   a, b                            the Access of each operand
+///   loadA(b, m, k), loadB(b, n, k)  a vector of Element
+///   hasA(b, m, k)                   optional: false in a convolution's padding
 template <typename Op, Axis Side>
 struct Operand {
   static constexpr Access access = Side == Axis::M ? Op::a : Op::b;
   static constexpr int width = access.width;
   static constexpr bool alongK = access.axis == Axis::K;
-  static constexpr int lines = Side == Axis::M ? Op::tileM : Op::tileN;
+  static constexpr int tileRows = Side == Axis::M ? Op::tileM : Op::tileN;
   using Vector = Vec<typename Op::Element, width>;
 
   const Op &op;
@@ -115,51 +116,51 @@ struct Operand {
   ATLAS_DEVICE Operand(const Op &op, Tile tile)
       : op(op), batch(tile.b), first(Side == Axis::M ? tile.m : tile.n) {}
 
-  /// Lines past the edge repeat the last ones; nothing uses their sums.
-  ATLAS_DEVICE int clamp(int line) const {
-    return clampInside<lines, alongK ? 1 : width>(
-        first + line, Side == Axis::M ? op.rows() : op.columns());
+  /// Rows past the edge repeat the last ones; nothing uses their accumulators.
+  ATLAS_DEVICE int clamp(int row) const {
+    return clampInside<tileRows, alongK ? 1 : width>(
+        first + row, Side == Axis::M ? op.rows() : op.columns());
   }
 
   /// False where there are zeros: in padding, and past the end of k, which is
   /// walked in steps of TileK.
   template <int TileK>
-  ATLAS_DEVICE bool has(int line, int k) const {
+  ATLAS_DEVICE bool has(int row, int k) const {
     bool inside = isInside<TileK>(k, op.depth());
     if constexpr (Side == Axis::M && requires { op.hasA(0, 0, 0); })
-      return inside && op.hasA(batch, clamp(line), k);
+      return inside && op.hasA(batch, clamp(row), k);
     else
       return inside;
   }
 
   template <int TileK>
-  ATLAS_DEVICE Vector load(int line, int k, auto... totals) const {
-    if (!has<TileK>(line, k))
+  ATLAS_DEVICE Vector load(int row, int k, auto... totals) const {
+    if (!has<TileK>(row, k))
       return {};
     if constexpr (Side == Axis::M)
-      return toVec(op.loadA(batch, clamp(line), k, totals...));
+      return toVec(op.loadA(batch, clamp(row), k, totals...));
     else
-      return toVec(op.loadB(batch, clamp(line), k));
+      return toVec(op.loadB(batch, clamp(row), k));
   }
 };
 
-/// The epilogue of Rows rows of sums that are in shared memory, where any
-/// thread can take any vector. Constructing it issues the first loads.
+/// The epilogue of Rows rows of accumulators that are in shared memory, where
+/// any thread can take any vector. Constructing it issues the first loads.
 template <typename Op, int Rows, int Threads>
 class SharedEpilogue {
   static constexpr int width = Op::output.width;
   static constexpr bool alongN = Op::output.axis == Axis::N;
-  using Place = Deal<Rows, Op::tileN, alongN, width, Threads>;
-  static constexpr int batch = smaller(Place::turns, 4);
+  using Map = ThreadMap<Rows, Op::tileN, alongN, width, Threads>;
+  static constexpr int batch = smaller(Map::iterations, 4);
 
   const Op &op;
   Tile tile;
   typename Op::Fetched fetched[batch];
 
-  ATLAS_DEVICE void fetch(int firstTurn) {
+  ATLAS_DEVICE void fetch(int firstIteration) {
 #pragma unroll
     for (int i = 0; i < batch; ++i) {
-      Place at(firstTurn + i);
+      Map at(firstIteration + i);
       int m = smaller(tile.m + at.row, op.rows() - (alongN ? 1 : width));
       int n = smaller(tile.n + at.column, op.columns() - (alongN ? width : 1));
       fetched[i] = op.fetch(tile.b, m, n);
@@ -171,39 +172,40 @@ public:
     fetch(0);
   }
 
-  /// Sums are Pitch apart from row to row, and in Parts parts, one block of
-  /// rows after another, which are added in order.
-  template <int Pitch, int Parts = 1, typename Sum>
-  ATLAS_DEVICE void finish(const Sum *sums) {
+  /// The accumulators' rows are Pitch apart. There are Parts partial tiles, one
+  /// after another, which are added in order.
+  template <int Pitch, int Parts = 1, typename Accumulator>
+  ATLAS_DEVICE void finish(const Accumulator *accumulators) {
 #pragma unroll 1
-    for (int turn = 0; turn < Place::turns; turn += batch) {
-      if (turn > 0)
-        fetch(turn);
+    for (int iteration = 0; iteration < Map::iterations; iteration += batch) {
+      if (iteration > 0)
+        fetch(iteration);
 #pragma unroll
       for (int i = 0; i < batch; ++i) {
-        Place at(turn + i);
+        Map at(iteration + i);
         int m = tile.m + at.row, n = tile.n + at.column;
-        if (turn + i < Place::turns && at.dealt && m < op.rows() &&
+        if (iteration + i < Map::iterations && at.active && m < op.rows() &&
             n < op.columns())
-          op.finish(tile.b, m, n,
-                    total<Pitch, Parts>(sums + at.row * Pitch + at.column),
-                    fetched[i]);
+          op.finish(
+              tile.b, m, n,
+              total<Pitch, Parts>(accumulators + at.row * Pitch + at.column),
+              fetched[i]);
       }
     }
   }
 
 private:
-  template <int Pitch, int Parts, typename Sum>
-  static ATLAS_DEVICE auto total(const Sum *first) {
-    Vec<Sum, width> result;
+  template <int Pitch, int Parts, typename Accumulator>
+  static ATLAS_DEVICE auto total(const Accumulator *first) {
+    Vec<Accumulator, width> result;
 #pragma unroll
     for (int part = 0; part < Parts; ++part, first += Rows * Pitch) {
-      Vec<Sum, width> values;
+      Vec<Accumulator, width> values;
       if constexpr (alongN)
         values = load<width>(first);
 #pragma unroll
       for (int i = 0; i < width; ++i) {
-        Sum value = alongN ? values[i] : first[i * Pitch];
+        Accumulator value = alongN ? values[i] : first[i * Pitch];
         result[i] = part ? result[i] + value : value;
       }
     }

@@ -59,7 +59,7 @@ class RowOfA {
 #pragma unroll 4
     for (int k = threadIdx.x * Op::a.width; k < op.depth(); k += stride)
       own += op.term(m, k, totals...);
-    return reduceAlong<Sum, Op::threads, 1>(own);
+    return reduceRowMajor<Sum, Op::threads, 1>(own);
   }
 
 public:

@@ -24,7 +24,7 @@ struct DepthwiseSchedule {
   static constexpr auto fields() {
     using S = DepthwiseSchedule;
     return std::array{Field("vector", &S::vector),
-                      Field("run", &S::pixelsPerThread)};
+                      Field("pixels_per_thread", &S::pixelsPerThread)};
   }
 };
 
@@ -85,8 +85,8 @@ static void addOperands(KernelWriter &writer, const DepthwiseProblem &problem,
   Expr paddedWidth =
       (problem.width + schedule.pixelsPerThread) * problem.stride +
       problem.taps * problem.dilation;
-  Hook::IndexParameter row{"line", problem.rows},
-      filterRow{"row", problem.filterRows}, x{"x", paddedWidth},
+  Hook::IndexParameter row{"row", problem.rows},
+      filterRow{"filterRow", problem.filterRows}, x{"x", paddedWidth},
       tap{"tap", problem.taps}, n{"n", problem.channels, lanes};
 
   auto pixelAt = [&](ArrayRef<Expr> at, const Expr &channel) {
@@ -204,14 +204,15 @@ public:
     writer.addMember("using Element = " + writer.typeName(problem.element()) +
                      ";");
     addConstants(writer, "int",
-                 {{"run", schedule.pixelsPerThread},
+                 {{"pixelsPerThread", schedule.pixelsPerThread},
                   {"taps", problem.taps},
                   {"stride", problem.stride},
                   {"dilation", problem.dilation}});
-    addConstants(writer, "int",
-                 {{"tapRows", problem.filterRows},
-                  {"unrolled", problem.unrolls() ? problem.filterRows : 1}});
-    writer.addSize("lines", problem.rows);
+    addConstants(
+        writer, "int",
+        {{"filterRows", problem.filterRows},
+         {"unrolledRows", problem.unrolls() ? problem.filterRows : 1}});
+    writer.addSize("outputRows", problem.rows);
     writer.addSize("width", problem.width);
     writer.addSize("columns", problem.channels);
     addOperands(writer, problem, schedule);

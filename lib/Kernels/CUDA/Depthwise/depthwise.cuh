@@ -1,18 +1,19 @@
-// The convolution in which each output channel reads one input channel.
+// The depthwise convolution, in which each output channel reads one input
+// channel.
 //
-// A thread computes a vector of channels at a run of neighbouring pixels, so
-// that each pixel it loads serves every window of the run that covers it. A
-// line is a position along all the result's axes before the last spatial one,
-// and a tap row the same in the filter. The kernel is portable. Op has
+// A thread computes a vector of channels at several neighbouring pixels of a
+// row, so that each pixel it loads serves all the windows that cover it. A row
+// is a position along all the result's axes before the last spatial one, and a
+// filter row is the same in the filter. The kernel is portable. Op has
 // `output`, fetch, finish and columns() as in contraction.cuh, and:
 //
-//   run                       the pixels of a thread
-//   taps, stride, dilation    the window along a line
-//   tapRows, unrolled         their number, and how many are loaded together
-//   lines(), width()          the result's lines, and the pixels in each
-//   has(line, row, x)         false in the padding, where x starts
-//   pixel(line, row, x, n)    a vector of the input
-//   weight(row, tap, n)       a vector of the filter
+//   pixelsPerThread
+//   taps, stride, dilation        the window along a row
+//   filterRows, unrolledRows      their number, and how many are loaded
+//   together outputRows(), width()         the result's rows, and the pixels in
+//   each has(row, filterRow, x)        false in the padding; x counts from its
+//   start pixel(row, filterRow, x, n)   a vector of the input weight(filterRow,
+//   tap, n)     a vector of the filter
 #pragma once
 
 #include "contraction.cuh"
@@ -22,50 +23,54 @@ namespace atlas {
 template <typename Op>
 ATLAS_DEVICE void convolveDepthwise(const Op &op) {
   constexpr int lanes = Op::output.width;
-  constexpr int span =
-      (Op::run - 1) * Op::stride + (Op::taps - 1) * Op::dilation + 1;
+  constexpr int span = (Op::pixelsPerThread - 1) * Op::stride +
+                       (Op::taps - 1) * Op::dilation + 1;
   using Stored = Vec<typename Op::Element, lanes>;
 
-  u32 vectors = op.columns() / lanes, runs = ceilDiv<u32>(op.width(), Op::run);
+  u32 vectors = op.columns() / lanes,
+      threadsAlongRow = ceilDiv<u32>(op.width(), Op::pixelsPerThread);
   u32 thread = globalThread<u32>();
-  int n = thread % vectors * lanes, first = thread / vectors % runs * Op::run;
-  int line = thread / vectors / runs;
+  int n = thread % vectors * lanes,
+      first = thread / vectors % threadsAlongRow * Op::pixelsPerThread;
+  int row = thread / vectors / threadsAlongRow;
   releaseConsumers();
   waitForProducers();
-  if (line >= op.lines())
+  if (row >= op.outputRows())
     return;
 
-  Vec<float, lanes> sums[Op::run] = {};
-#pragma unroll(Op::unrolled)
-  for (int row = 0; row < Op::tapRows; ++row) {
+  Vec<float, lanes> accumulators[Op::pixelsPerThread] = {};
+#pragma unroll(Op::unrolledRows)
+  for (int filterRow = 0; filterRow < Op::filterRows; ++filterRow) {
     Stored pixels[span];
 #pragma unroll
     for (int i = 0; i < span; ++i) {
       int x = first * Op::stride + i;
-      pixels[i] =
-          op.has(line, row, x) ? toVec(op.pixel(line, row, x, n)) : Stored{};
+      pixels[i] = op.has(row, filterRow, x)
+                      ? toVec(op.pixel(row, filterRow, x, n))
+                      : Stored{};
     }
 #pragma unroll
     for (int tap = 0; tap < Op::taps; ++tap) {
-      auto weights = convert<float>(toVec(op.weight(row, tap, n)));
+      auto weights = convert<float>(toVec(op.weight(filterRow, tap, n)));
 #pragma unroll
-      for (int i = 0; i < Op::run; ++i)
-        sums[i] = sums[i] +
-                  weights * convert<float>(
-                                pixels[i * Op::stride + tap * Op::dilation]);
+      for (int i = 0; i < Op::pixelsPerThread; ++i)
+        accumulators[i] =
+            accumulators[i] +
+            weights *
+                convert<float>(pixels[i * Op::stride + tap * Op::dilation]);
     }
   }
 
-  typename Op::Fetched fetched[Op::run];
-  int m = line * op.width();
+  typename Op::Fetched fetched[Op::pixelsPerThread];
+  int m = row * op.width();
 #pragma unroll
-  for (int i = 0; i < Op::run; ++i)
-    fetched[i] =
-        op.fetch(0, m + clampInside<Op::run>(first + i, op.width()), n);
+  for (int i = 0; i < Op::pixelsPerThread; ++i)
+    fetched[i] = op.fetch(
+        0, m + clampInside<Op::pixelsPerThread>(first + i, op.width()), n);
 #pragma unroll
-  for (int i = 0; i < Op::run; ++i)
-    if (isInside<Op::run>(first + i, op.width()))
-      op.finish(0, m + first + i, n, fromVec(sums[i]), fetched[i]);
+  for (int i = 0; i < Op::pixelsPerThread; ++i)
+    if (isInside<Op::pixelsPerThread>(first + i, op.width()))
+      op.finish(0, m + first + i, n, fromVec(accumulators[i]), fetched[i]);
 }
 
 } // namespace atlas

@@ -27,7 +27,8 @@ struct FftSchedule {
   int64_t transformsPerBlock = 0;
 
   static constexpr auto fields() {
-    return std::array{Field("lines", &FftSchedule::transformsPerBlock)};
+    return std::array{
+        Field("transforms_per_block", &FftSchedule::transformsPerBlock)};
   }
 };
 
@@ -89,15 +90,16 @@ public:
     };
 
     writer.include("fft.cuh");
-    writer.addSize("lines", transforms);
+    writer.addSize("transforms", transforms);
     writer.addSize("inputLength", input[1]);
     writer.addSize("resultLength", result[1]);
-    writer.addHook({"read", {{"line", transforms}, {"position", input[1]}}},
-                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                     return e.storedElement(op.getInput(), indexOf(input, at));
-                   });
+    writer.addHook(
+        {"read", {{"transform", transforms}, {"position", input[1]}}},
+        [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+          return e.storedElement(op.getInput(), indexOf(input, at));
+        });
     writer.addHook({"write",
-                    {{"line", transforms}, {"position", result[1]}},
+                    {{"transform", transforms}, {"position", result[1]}},
                     {{"value", elementTypeOf(op), result[3].constantTerm()}}},
                    [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange value) {
                      e.define(op, value[0]);

@@ -96,7 +96,7 @@ public:
     writer.addSize("depth", c.depth());
     // Unsigned sums wrap, where signed ones would be undefined.
     writer.addMember(
-        "using Sum = " +
+        "using Accumulator = " +
         (accumulator.isInteger() ? "Unsigned<" + type + ">" : type) + ";");
     addConstants(writer, "int",
                  {{"tileK", schedule.tileK},

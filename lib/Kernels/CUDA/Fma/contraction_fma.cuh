@@ -4,9 +4,9 @@
 // errors grow with the number of steps and not with k. Besides what
 // contraction.cuh lists, Op has:
 //
-//   Sum                the type that products and sums are computed in
+//   Accumulator        the type that products and sums are computed in
 //   tileK              the step along k
-//   threadM, threadN   each thread's tile of sums
+//   threadM, threadN   each thread's tile of C
 //   padding            elements added to each row in shared memory
 #pragma once
 
@@ -14,85 +14,87 @@
 
 namespace atlas {
 
-/// One operand's way from its hook, through registers, to a [k][line] tile.
+/// Loads one operand through registers into an M- or N-major tile.
 template <typename Op, Axis Side, int Threads>
 struct FmaLoader : Operand<Op, Side> {
   using Base = Operand<Op, Side>;
   using Base::Base;
-  using Sum = typename Op::Sum;
-  using Place =
-      Deal<Base::lines, Op::tileK, Base::alongK, Base::width, Threads>;
-  static constexpr int pitch = Base::lines + Op::padding;
+  using Accumulator = typename Op::Accumulator;
+  using Map =
+      ThreadMap<Base::tileRows, Op::tileK, Base::alongK, Base::width, Threads>;
+  static constexpr int pitch = Base::tileRows + Op::padding;
 
-  typename Base::Vector held[Place::turns];
+  typename Base::Vector staged[Map::iterations];
 
-  ATLAS_DEVICE void request(int k) {
+  ATLAS_DEVICE void startLoad(int k) {
 #pragma unroll
-    for (int turn = 0; turn < Place::turns; ++turn)
-      if (Place at(turn); at.dealt)
-        held[turn] = this->template load<Op::tileK>(at.row, k + at.column);
+    for (int iteration = 0; iteration < Map::iterations; ++iteration)
+      if (Map at(iteration); at.active)
+        staged[iteration] =
+            this->template load<Op::tileK>(at.row, k + at.column);
   }
 
-  ATLAS_DEVICE void deposit(Sum *tile) const {
+  ATLAS_DEVICE void finishLoad(Accumulator *tile) const {
 #pragma unroll
-    for (int turn = 0; turn < Place::turns; ++turn)
-      if (Place at(turn); at.dealt)
+    for (int iteration = 0; iteration < Map::iterations; ++iteration)
+      if (Map at(iteration); at.active)
 #pragma unroll
         for (int i = 0; i < Base::width; ++i)
           tile[at.column * pitch + at.row + i * (Base::alongK ? pitch : 1)] =
-              convert<Sum>(held[turn][i]);
+              convert<Accumulator>(staged[iteration][i]);
   }
 };
 
-/// A thread's Count lines of a tile's Lines: runs of up to four, spread out so
-/// that neighbouring threads read neighbouring runs.
-template <int Lines, int Count>
-struct ThreadLines {
-  static constexpr int run = smaller(Count, 4);
+/// A thread's Count rows or columns, of the tile's Extent. They come in vectors
+/// of up to four, which are interleaved with other threads' to avoid bank
+/// conflicts.
+template <int Extent, int Count>
+struct ThreadIndices {
+  static constexpr int width = smaller(Count, 4);
   int thread;
 
   ATLAS_DEVICE int operator[](int i) const {
-    return i / run * (Lines / Count * run) + thread * run + i % run;
+    return i / width * (Extent / Count * width) + thread * width + i % width;
   }
 
   template <typename T>
   ATLAS_DEVICE Vec<T, Count> gather(const T *row) const {
-    Vec<Vec<T, run>, Count / run> runs;
+    Vec<Vec<T, width>, Count / width> vectors;
 #pragma unroll
-    for (int i = 0; i < Count / run; ++i)
-      runs[i] = load<run>(row + (*this)[i * run]);
-    return bitCast<Vec<T, Count>>(runs);
+    for (int i = 0; i < Count / width; ++i)
+      vectors[i] = load<width>(row + (*this)[i * width]);
+    return bitCast<Vec<T, Count>>(vectors);
   }
 };
 
 template <typename Op>
 ATLAS_DEVICE void contractWithFma(const Op &op) {
-  using Sum = typename Op::Sum;
+  using Accumulator = typename Op::Accumulator;
   constexpr int across = Op::tileN / Op::threadN;
   constexpr int threads = Op::tileM / Op::threadM * across;
 
   Tile tile = TileOrder<Op>(op)[blockIdx.x];
   FmaLoader<Op, Axis::M, threads> a(op, tile);
   FmaLoader<Op, Axis::N, threads> b(op, tile);
-  ThreadLines<Op::tileM, Op::threadM> rows{int(threadIdx.x / across)};
-  ThreadLines<Op::tileN, Op::threadN> columns{int(threadIdx.x % across)};
-  Sum *tileA = reinterpret_cast<Sum *>(sharedMemory());
-  Sum *tileB = tileA + Op::tileK * a.pitch;
+  ThreadIndices<Op::tileM, Op::threadM> rows{int(threadIdx.x / across)};
+  ThreadIndices<Op::tileN, Op::threadN> columns{int(threadIdx.x % across)};
+  Accumulator *tileA = reinterpret_cast<Accumulator *>(sharedMemory());
+  Accumulator *tileB = tileA + Op::tileK * a.pitch;
 
   releaseConsumers();
   waitForProducers();
-  a.request(0);
-  b.request(0);
-  Sum total[Op::threadM][Op::threadN] = {};
+  a.startLoad(0);
+  b.startLoad(0);
+  Accumulator total[Op::threadM][Op::threadN] = {};
   for (int k = 0; k < op.depth(); k += Op::tileK) {
-    a.deposit(tileA);
-    b.deposit(tileB);
+    a.finishLoad(tileA);
+    b.finishLoad(tileB);
     __syncthreads();
     if (k + Op::tileK < op.depth()) {
-      a.request(k + Op::tileK);
-      b.request(k + Op::tileK);
+      a.startLoad(k + Op::tileK);
+      b.startLoad(k + Op::tileK);
     }
-    Sum partial[Op::threadM][Op::threadN] = {};
+    Accumulator partial[Op::threadM][Op::threadN] = {};
 #pragma unroll
     for (int step = 0; step < Op::tileK; ++step) {
       auto left = rows.gather(tileA + step * a.pitch);
@@ -112,14 +114,14 @@ ATLAS_DEVICE void contractWithFma(const Op &op) {
   }
 
   SharedEpilogue<Op, Op::tileM, threads> epilogue(op, tile);
-  Sum *sums = tileA;
+  Accumulator *staging = tileA;
 #pragma unroll
   for (int i = 0; i < Op::threadM; ++i)
 #pragma unroll
     for (int j = 0; j < Op::threadN; ++j)
-      sums[rows[i] * b.pitch + columns[j]] = total[i][j];
+      staging[rows[i] * b.pitch + columns[j]] = total[i][j];
   __syncthreads();
-  epilogue.template finish<Op::tileN + Op::padding>(sums);
+  epilogue.template finish<Op::tileN + Op::padding>(staging);
 }
 
 } // namespace atlas

@@ -34,12 +34,15 @@ struct MmaSchedule {
 
   static constexpr auto fields() {
     using S = MmaSchedule;
-    return std::array{
-        Field("tile_m", &S::tileM),         Field("tile_n", &S::tileN),
-        Field("tile_k", &S::tileK),         Field("warps_m", &S::warpsM),
-        Field("warps_n", &S::warpsN),       Field("stages", &S::stages),
-        Field("resident", &S::blocksPerSm), Field("copy_a", &S::copyA),
-        Field("copy_b", &S::copyB)};
+    return std::array{Field("tile_m", &S::tileM),
+                      Field("tile_n", &S::tileN),
+                      Field("tile_k", &S::tileK),
+                      Field("warps_m", &S::warpsM),
+                      Field("warps_n", &S::warpsN),
+                      Field("stages", &S::stages),
+                      Field("blocks_per_sm", &S::blocksPerSm),
+                      Field("copy_a", &S::copyA),
+                      Field("copy_b", &S::copyB)};
   }
 
   int64_t warps() const { return warpsM * warpsN; }

@@ -123,12 +123,13 @@ Value ReductionEmitter::reduce(ElementEmitter &e, ReduceOp op) {
       });
   if (schedule.threadsPerRow == 1)
     return partial;
-  return emitCall(e,
-                  llvm::formatv("reduce{0}<{1}, {2}, {3}>",
-                                schedule.columnMajor ? "Across" : "Along",
-                                combinerName(kind, element),
-                                schedule.threadsPerRow, schedule.rowsPerBlock),
-                  partial.getType(), partial);
+  return emitCall(
+      e,
+      llvm::formatv("reduce{0}<{1}, {2}, {3}>",
+                    schedule.columnMajor ? "ColumnMajor" : "RowMajor",
+                    combinerName(kind, element), schedule.threadsPerRow,
+                    schedule.rowsPerBlock),
+      partial.getType(), partial);
 }
 
 void ReductionEmitter::storeResults(ElementEmitter &e) {

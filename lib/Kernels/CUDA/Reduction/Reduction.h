@@ -32,10 +32,11 @@ struct ReductionSchedule {
 
   static constexpr auto fields() {
     using S = ReductionSchedule;
-    return std::array{
-        Field("team", &S::threadsPerRow), Field("teams", &S::rowsPerBlock),
-        Field("vector", &S::vector), Field("across", &S::columnMajor),
-        Field("chunks", &S::cachedVectors)};
+    return std::array{Field("threads_per_row", &S::threadsPerRow),
+                      Field("rows_per_block", &S::rowsPerBlock),
+                      Field("vector", &S::vector),
+                      Field("column_major", &S::columnMajor),
+                      Field("cached_vectors", &S::cachedVectors)};
   }
 
   int64_t threads() const { return threadsPerRow * rowsPerBlock; }

@@ -134,7 +134,7 @@ private:
       total = total ? emitCombine(b, kind, element, total, part) : part;
     });
     return emitCall(e,
-                    formatv("reduceAlong<{0}, {1}, {2}>",
+                    formatv("reduceRowMajor<{0}, {1}, {2}>",
                             combinerName(kind, element), layout.threadsPerRow,
                             layout.rowsPerPass),
                     total.getType(), total);

@@ -43,7 +43,7 @@ public:
 
 private:
   static ATLAS_DEVICE Words rounded(Words words) {
-    if constexpr (!isNarrow<T> && !Shape::IsOperandRounded) {
+    if constexpr (!is16BitFloat<T> && !Shape::IsOperandRounded) {
 #pragma unroll
       for (u32 &word : words.lanes)
         word = roundToTF32(word);

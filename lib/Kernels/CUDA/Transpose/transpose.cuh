@@ -1,9 +1,9 @@
-// A loop whose input is dense along the rows of its domain, and whose results
-// are dense along the columns. A block reads a square tile one way, and takes
-// it out of shared memory the other.
+// An elementwise kernel whose input is contiguous along the rows of its domain,
+// and whose results are contiguous along the columns. A block transposes a
+// square tile in shared memory, so that both its loads and its stores coalesce.
 //
 //   Index rows(), columns()
-//   Vec<T, ReadLanes> read(outer, row, column)        lanes along the rows
+//   Vec<T, ReadLanes> read(outer, row, column)          lanes along the rows
 //   void write(outer, row, column, Vec<T, WriteLanes>)  lanes along the columns
 #pragma once
 
@@ -15,7 +15,7 @@ template <typename T, int Side, int Threads, int ReadLanes, int WriteLanes,
           typename Op>
 ATLAS_DEVICE void transposeTile(const Op &op) {
   using Index = typename Op::Index;
-  // One word of padding spreads a row of the domain over the banks.
+  // One word of padding avoids bank conflicts.
   __shared__ T tile[Side][Side + (sizeof(T) < 4 ? 4 / sizeof(T) : 1)];
 
   Index across = ceilDiv<Index>(op.columns(), Side);
