@@ -12,9 +12,8 @@ include "mlir/Interfaces/SideEffectInterfaces.td"
 def Atlas_Elementwise : NativeOpTrait<"Elementwise"> {
   let cppNamespace = "::atlas::trait";
 }
-/// Each element of the result is an element of the one operand.
-def Atlas_View : NativeOpTrait<"View"> { let cppNamespace = "::atlas::trait"; }
-/// A contraction, around which a kernel is built.
+/// A contraction, around which a kernel is built. Its first result spans the
+/// kernel's domain.
 def Atlas_Anchor : NativeOpTrait<"Anchor"> {
   let cppNamespace = "::atlas::trait";
 }
@@ -71,7 +70,8 @@ def Atlas_SizeOp : Atlas_Op<"size"> {
 //===----------------------------------------------------------------------===//
 
 def Atlas_UnaryOp : Atlas_Op<"unary",
-    [Atlas_Elementwise, AllTypesMatch<["input", "result"]>]> {
+    [Atlas_Elementwise, Atlas_Costs<["getElementCost"]>,
+     AllTypesMatch<["input", "result"]>]> {
   let summary = "A function of one element";
   let description = [{
     `not` takes integers, `neg` and `abs` any number, and the others floats.
@@ -89,7 +89,8 @@ def Atlas_UnaryOp : Atlas_Op<"unary",
 }
 
 def Atlas_BinaryOp : Atlas_Op<"binary",
-    [Atlas_Elementwise, AllTypesMatch<["lhs", "rhs", "result"]>]> {
+    [Atlas_Elementwise, Atlas_Costs<["getElementCost"]>,
+     AllTypesMatch<["lhs", "rhs", "result"]>]> {
   let summary = "A function of two elements";
   let description = [{
     `max` and `min` propagate NaN. `div` truncates integers, and `rem` has the
@@ -105,6 +106,7 @@ def Atlas_BinaryOp : Atlas_Op<"binary",
   let arguments = (ins Atlas_BinaryKind:$kind, Atlas_Tensor:$lhs,
                        Atlas_Tensor:$rhs, UnitAttr:$approximate);
   let assemblyFormat = "$kind $lhs `,` $rhs attr-dict `:` type($result)";
+  let hasFolder = 1;
 }
 
 def Atlas_CompareOp : Atlas_Op<"compare",
@@ -138,6 +140,7 @@ def Atlas_SelectOp : Atlas_Op<"select",
   let arguments = (ins Atlas_Tensor:$condition, Atlas_Tensor:$onTrue,
                        Atlas_Tensor:$onFalse);
   let assemblyFormat = "operands attr-dict `:` type($result)";
+  let hasFolder = 1;
   let hasVerifier = 0;
 }
 
@@ -153,12 +156,13 @@ def Atlas_CastOp : Atlas_Op<"cast", [Atlas_Elementwise]> {
     ```
   }];
   let arguments = (ins Atlas_Tensor:$input, UnitAttr:$relaxed);
+  let hasFolder = 1;
 }
 
 def Atlas_BitcastOp : Atlas_Op<"bitcast", [Atlas_Elementwise]> {
   let summary = "The same bits as another element type";
   let description = [{
-    The types have one width. Neither is Boolean, nor a narrow float, whose bits
+    The types have one width. Neither is Boolean, nor a 16-bit float, whose bits
     exist only where it is stored.
 
     ```mlir
@@ -172,7 +176,14 @@ def Atlas_BitcastOp : Atlas_Op<"bitcast", [Atlas_Elementwise]> {
 // Views
 //===----------------------------------------------------------------------===//
 
-def Atlas_ReshapeOp : Atlas_Op<"reshape", [Atlas_View]> {
+class Atlas_ViewOp<string mnemonic, list<Trait> traits = []>
+    : Atlas_Op<mnemonic, traits # [DeclareOpInterfaceMethods<Atlas_View>]> {
+  let hasCanonicalizeMethod = 1;
+  let hasFolder = 1;
+}
+
+def Atlas_ReshapeOp : Atlas_ViewOp<"reshape",
+    [DeclareOpInterfaceMethods<Atlas_Rearrangement>]> {
   let summary = "The same elements, in row-major order, with another shape";
   let description = [{
     ```mlir
@@ -182,7 +193,8 @@ def Atlas_ReshapeOp : Atlas_Op<"reshape", [Atlas_View]> {
   let arguments = (ins Atlas_Tensor:$input);
 }
 
-def Atlas_TransposeOp : Atlas_Op<"transpose", [Atlas_View]> {
+def Atlas_TransposeOp : Atlas_ViewOp<"transpose",
+    [DeclareOpInterfaceMethods<Atlas_Rearrangement>]> {
   let summary = "A permutation of the axes";
   let description = [{
     Axis i of the result is axis `permutation[i]` of the input.
@@ -196,7 +208,7 @@ def Atlas_TransposeOp : Atlas_Op<"transpose", [Atlas_View]> {
       "$input $permutation attr-dict `:` functional-type(operands, results)";
 }
 
-def Atlas_BroadcastOp : Atlas_Op<"broadcast", [Atlas_View]> {
+def Atlas_BroadcastOp : Atlas_ViewOp<"broadcast"> {
   let summary = "Repetition along new axes";
   let description = [{
     Axis i of the input is axis `axes[i]` of the result, with the same extent.
@@ -211,7 +223,7 @@ def Atlas_BroadcastOp : Atlas_Op<"broadcast", [Atlas_View]> {
       "$input $axes attr-dict `:` functional-type(operands, results)";
 }
 
-def Atlas_SliceOp : Atlas_Op<"slice", [Atlas_View]> {
+def Atlas_SliceOp : Atlas_ViewOp<"slice", [Atlas_Costs<["getElementsRead"]>]> {
   let summary = "An evenly spaced part";
   let description = [{
     Element i of the result is element `starts + i * steps` of the input. A step
@@ -279,7 +291,7 @@ def Atlas_ConcatOp : Atlas_Op<"concat"> {
   let arguments = (ins Variadic<Atlas_Tensor>:$inputs, I64Attr:$axis);
 }
 
-def Atlas_GatherOp : Atlas_Op<"gather"> {
+def Atlas_GatherOp : Atlas_Op<"gather", [Atlas_Costs<["getElementsRead"]>]> {
   let summary = "Slices picked by index";
   let description = [{
     The axes of `indices` take the place of `axis`. A negative index counts from
@@ -295,7 +307,7 @@ def Atlas_GatherOp : Atlas_Op<"gather"> {
                        I64Attr:$axis, UnitAttr:$clamp);
 }
 
-def Atlas_SearchOp : Atlas_Op<"search"> {
+def Atlas_SearchOp : Atlas_Op<"search", [Atlas_Costs<["getReadsPerElement"]>]> {
   let summary = "A binary search";
   let description = [{
     `[B..., N], [B..., M] -> [B..., M]`: how many elements of its row of `sorted`
@@ -318,9 +330,10 @@ def Atlas_DequantizeOp : Atlas_Op<"dequantize"> {
   let summary = "Weights that are stored in 4 or 8 bits";
   let description = [{
     Element k of a row of the `[N, K]` result is `(code - zero) * scale`. The
-    codes are unsigned, in `[N, K * bits / 8]` bytes, the low half of a byte
-    first. The scales and zeros are `[N, G]`, each for K / G neighbours, and may be `f32` or narrow, as may the result. The op is never folded, so the
-    weights stay narrow in memory.
+    codes are the quantised weights: unsigned, in `[N, K * bits / 8]` bytes, the
+    low half of a byte first. The scales and zeros are `[N, G]`, each for K / G
+    neighbours. They and the result are `f32`, `f16` or `bf16`. The op is never
+    folded, so the weights stay quantised in memory.
 
     ```mlir
     %w = atlas.dequantize %codes, %scales, %zeros {bits = 4}
@@ -356,7 +369,7 @@ def Atlas_ReduceOp : Atlas_Op<"reduce"> {
       "$kind $input $axes attr-dict `:` functional-type(operands, results)";
 }
 
-def Atlas_PoolOp : Atlas_Op<"pool"> {
+def Atlas_PoolOp : Atlas_Op<"pool", [Atlas_Costs<["getReadsPerElement"]>]> {
   let summary = "A reduction over a sliding window";
   let description = [{
     Element i of the result reduces the input's elements
@@ -380,14 +393,15 @@ def Atlas_PoolOp : Atlas_Op<"pool"> {
 // Contractions
 //===----------------------------------------------------------------------===//
 
-def Atlas_MatmulOp : Atlas_Op<"matmul", [Atlas_Anchor]> {
+def Atlas_MatmulOp : Atlas_Op<"matmul",
+    [Atlas_Anchor, Atlas_Costs<["getFlops"]>]> {
   let summary = "A matrix product";
   let description = [{
     `[B..., M, K] x [B..., K, N] -> [B..., M, N]`, or with one matrix on the
     right, `[M..., K] x [K, N] -> [M..., N]`. The operands share an element type;
-    where it is narrow, the result may be `f32`, and where it is `i8`, `i32`. With
-    `tf32`, `f32` operands may be cut to TF32. No choice of precision narrows a
-    `strict` product, or gives it `tf32`.
+    where it is a 16-bit float, the result may be `f32`, and where it is `i8`,
+    `i32`. With `tf32`, `f32` operands may be cut to TF32. No choice of precision
+    downcasts a `strict` product, or gives it `tf32`.
 
     ```mlir
     %y = atlas.matmul %x, %w
@@ -398,7 +412,7 @@ def Atlas_MatmulOp : Atlas_Op<"matmul", [Atlas_Anchor]> {
                        UnitAttr:$strict);
 }
 
-def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor]> {
+def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor, Atlas_Costs<["getFlops"]>]> {
   let summary = "A channels-last convolution";
   let description = [{
     The input is `[N, spatial..., C]`, the filter `[O, window..., C / groups]` and
@@ -427,7 +441,8 @@ def Atlas_ConvOp : Atlas_Op<"conv", [Atlas_Anchor]> {
                        OptionalAttr<DenseI64ArrayAttr>:$fine_window);
 }
 
-def Atlas_AttentionOp : Atlas_Op<"attention", [Atlas_Anchor, IsolatedFromAbove]> {
+def Atlas_AttentionOp : Atlas_Op<"attention",
+    [Atlas_Anchor, Atlas_Costs<["getFlops"]>, IsolatedFromAbove]> {
   let summary = "Two chained products, whose middle matrix is never stored";
   let description = [{
     The query is `[B..., M, D]`, the key `[B..., N, D]`, the value `[B..., N, W]`

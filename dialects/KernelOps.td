@@ -52,7 +52,8 @@ def Atlas_FftOp : Atlas_Op<"fft", [Atlas_OwnKernel]> {
   }];
 }
 
-def Atlas_CustomOp : Atlas_Op<"custom", [Atlas_OwnKernel]> {
+def Atlas_CustomOp : Atlas_Op<"custom",
+    [Atlas_OwnKernel, Atlas_Costs<["getElementCost"]>]> {
   let summary = "A kernel of the user's";
   let description = [{
     `cuda` is the source of a `__global__` function called `callee`. It takes a
@@ -79,12 +80,12 @@ def Atlas_CustomOp : Atlas_Op<"custom", [Atlas_OwnKernel]> {
 }
 
 def Atlas_CustomElementwiseOp : Atlas_Op<"custom_elementwise",
-    [Atlas_Elementwise]> {
+    [Atlas_Elementwise, Atlas_Costs<["getElementCost"]>]> {
   let summary = "A function of the user's, applied to each element";
   let description = [{
     `cuda` is the source of a `__device__` function called `callee`, which takes
     an element of each input and returns one. `cpu` is as for `atlas.custom`.
-    Elements are floats, `i32` or `i64`; narrow floats are passed as `float`. The
+    Elements are floats, `i32` or `i64`; 16-bit floats are passed as `float`. The
     op fuses as any elementwise op does.
 
     ```mlir

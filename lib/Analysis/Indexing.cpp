@@ -6,54 +6,16 @@ using namespace mlir;
 
 namespace atlas {
 
-static Index reshapeIndex(ArrayRef<Expr> index, ArrayRef<Expr> from,
-                          ArrayRef<Expr> to) {
-  // Axes that the shapes share at either end pass through untouched. That
-  // keeps the result simple even where the index can't be proved in range.
-  size_t front = 0, back = 0, shared = std::min(from.size(), to.size());
-  while (front < shared && from[front] == to[front])
-    ++front;
-  while (front + back < shared && from.rbegin()[back] == to.rbegin()[back])
-    ++back;
-  auto middle = [&](ArrayRef<Expr> list) {
-    return list.drop_front(front).drop_back(back);
-  };
-  Index result(index.take_front(front));
-  llvm::append_range(
-      result, delinearize(linearize(middle(index), middle(from)), middle(to)));
-  llvm::append_range(result, index.take_back(back));
-  return result;
-}
-
 Index inputIndex(Operation *view, ArrayRef<Expr> index) {
-  Value input = view->getOperand(0);
-  Index result(rankOf(input));
-  if (auto transpose = dyn_cast<TransposeOp>(view)) {
-    for (auto [axis, source] : llvm::enumerate(transpose.getPermutation()))
-      result[source] = index[axis];
-  } else if (auto broadcast = dyn_cast<BroadcastOp>(view)) {
-    for (auto [axis, target] : llvm::enumerate(broadcast.getAxes()))
-      result[axis] = index[target];
-  } else if (auto slice = dyn_cast<SliceOp>(view)) {
-    for (auto [axis, start] : llvm::enumerate(slice.getStarts().getValues()))
-      result[axis] = start + index[axis] * slice.getSteps()[axis];
-  } else {
-    result =
-        reshapeIndex(index, shapeOf(cast<ReshapeOp>(view)), shapeOf(input));
-  }
-  return result;
+  return cast<ViewOpInterface>(view).getInputIndex(index);
 }
 
 bool isRearrangement(Operation *op) {
-  return isa_and_present<ReshapeOp, TransposeOp>(op);
+  return isa_and_present<RearrangementOpInterface>(op);
 }
 
 Index resultIndex(Operation *rearrangement, ArrayRef<Expr> index) {
-  if (auto transpose = dyn_cast<TransposeOp>(rearrangement))
-    return llvm::map_to_vector<4>(transpose.getPermutation(),
-                                  [&](int64_t axis) { return index[axis]; });
-  auto reshape = cast<ReshapeOp>(rearrangement);
-  return reshapeIndex(index, shapeOf(reshape.getInput()), shapeOf(reshape));
+  return cast<RearrangementOpInterface>(rearrangement).getResultIndex(index);
 }
 
 Access resolveViews(Value value, ArrayRef<Expr> index) {

@@ -24,6 +24,12 @@ std::optional<Expr> AttentionOp::getCausalOffset() {
   return std::nullopt;
 }
 
+Expr AttentionOp::getFlops() {
+  // Each score takes a product with a key, and adds one with a value.
+  Expr headDimensions = shapeOf(getQuery()).back() + shapeOf(getValue()).back();
+  return product(getScoreShape()) * headDimensions * 2;
+}
+
 static LogicalResult verifyShapes(AttentionOp op) {
   Shape query = shapeOf(op.getQuery()), key = shapeOf(op.getKey());
   Shape value = shapeOf(op.getValue());

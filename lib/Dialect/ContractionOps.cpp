@@ -25,6 +25,10 @@ LogicalResult MatmulOp::verify() {
                  failed(verifyShape(*this, matmulShape(getLhs(), getRhs()))));
 }
 
+Expr MatmulOp::getFlops() {
+  return elementCount(*this) * shapeOf(getLhs()).back() * 2;
+}
+
 /// The filter and the groups have been verified.
 static LogicalResult verifyBlocks(ConvOp conv) {
   if (!conv.getBlocks())
@@ -69,6 +73,11 @@ LogicalResult ConvOp::verify() {
       failed(verifyLists(*this, "the padding", spatial.size(), 0,
                          {getPadding()})) ||
       failed(verifyBlocks(*this)) || failed(verifySubpixels(*this)));
+}
+
+Expr ConvOp::getFlops() {
+  Shape filter = shapeOf(getFilter());
+  return elementCount(*this) * product(ArrayRef(filter).drop_front()) * 2;
 }
 
 } // namespace atlas

@@ -34,6 +34,10 @@ LogicalResult GatherOp::verify() {
                                               getAxisAttr().getInt()))));
 }
 
+Expr GatherOp::getElementsRead(unsigned operand) {
+  return elementCount(operand == 0 ? getResult() : getIndices());
+}
+
 LogicalResult SearchOp::verify() {
   Type element = elementTypeOf(getSorted());
   if (!element.isSignlessInteger() || element.isInteger(1) ||
@@ -46,6 +50,10 @@ LogicalResult SearchOp::verify() {
     return emitError("cannot search the rows of ")
            << toString(sorted) << " for " << toString(values);
   return verifyShape(*this, values);
+}
+
+int64_t SearchOp::getReadsPerElement() {
+  return llvm::bit_width<uint64_t>(shapeOf(getSorted()).back().hint()) + 1;
 }
 
 int64_t DequantizeOp::getBlockSize() {

@@ -37,6 +37,8 @@ void AtlasDialect::initialize() {
   addControlOps();
 }
 
+bool isView(Operation *op) { return isa_and_present<ViewOpInterface>(op); }
+
 Value stripViews(Value value) {
   while (isView(value.getDefiningOp()))
     value = value.getDefiningOp()->getOperand(0);

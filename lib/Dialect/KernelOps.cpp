@@ -85,6 +85,8 @@ LogicalResult CustomOp::verify() {
   return verifyCallee(*this, getCallee());
 }
 
+int64_t CustomOp::getElementCost() { return exactFunctionCost; }
+
 LogicalResult CustomElementwiseOp::verify() {
   if (getInputs().empty())
     return emitError("an elementwise function needs an input");
@@ -102,5 +104,7 @@ LogicalResult CustomElementwiseOp::verify() {
   }
   return verifyCallee(*this, getCallee());
 }
+
+int64_t CustomElementwiseOp::getElementCost() { return exactFunctionCost; }
 
 } // namespace atlas

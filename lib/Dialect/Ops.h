@@ -27,8 +27,6 @@ namespace trait {
 template <typename Op>
 struct Elementwise : mlir::OpTrait::TraitBase<Op, Elementwise> {};
 template <typename Op>
-struct View : mlir::OpTrait::TraitBase<Op, View> {};
-template <typename Op>
 struct Anchor : mlir::OpTrait::TraitBase<Op, Anchor> {};
 template <typename Op>
 struct OwnKernel : mlir::OpTrait::TraitBase<Op, OwnKernel> {};
@@ -38,9 +36,7 @@ struct OwnKernel : mlir::OpTrait::TraitBase<Op, OwnKernel> {};
 inline bool isElementwise(mlir::Operation *op) {
   return op && op->hasTrait<trait::Elementwise>();
 }
-inline bool isView(mlir::Operation *op) {
-  return op && op->hasTrait<trait::View>();
-}
+bool isView(mlir::Operation *op);
 inline bool isAnchor(mlir::Operation *op) {
   return op && op->hasTrait<trait::Anchor>();
 }

@@ -31,4 +31,8 @@ LogicalResult PoolOp::verify() {
       failed(verifyLists(*this, "the padding", rank, 0, {getPadding()})));
 }
 
+int64_t PoolOp::getReadsPerElement() {
+  return product(Shape(getWindow())).constantTerm();
+}
+
 } // namespace atlas

@@ -6,13 +6,6 @@ using namespace mlir;
 
 namespace atlas {
 
-Permutation sortingOrder(ArrayRef<int64_t> values) {
-  auto order = llvm::to_vector<4>(llvm::seq<int64_t>(std::ssize(values)));
-  llvm::sort(order,
-             [&](int64_t a, int64_t b) { return values[a] < values[b]; });
-  return order;
-}
-
 SmallVector<Operation *> opsOf(func::FuncOp function) {
   if (function.isExternal())
     return {};

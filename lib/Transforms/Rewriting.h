@@ -5,22 +5,10 @@
 
 #include "lib/Dialect/Builders.h"
 #include "lib/Dialect/Constants.h"
+#include "lib/Support/Permutation.h"
 #include "lib/Transforms/Passes.h"
 
 namespace atlas {
-
-using Permutation = llvm::SmallVector<int64_t, 4>;
-
-/// `list[permutation[0]], list[permutation[1]]...`
-template <typename List>
-auto permute(const List &list, llvm::ArrayRef<int64_t> permutation) {
-  return llvm::map_to_vector<4>(permutation,
-                                [&](int64_t axis) { return list[axis]; });
-}
-
-/// The positions of `values`, from that of the least to that of the greatest.
-/// For a permutation, that is its inverse.
-Permutation sortingOrder(llvm::ArrayRef<int64_t> values);
 
 /// The ops of `function`, less its return, as a list that rewriting won't
 /// upset.

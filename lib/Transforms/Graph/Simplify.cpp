@@ -1,6 +1,9 @@
 //===- Simplify.cpp - Exact local rewrites --------------------------------===//
 //
-// Each rule returns what an op can be replaced by, or null.
+// The pass applies the ops' own folders and canonicalisation patterns, and the
+// rules here. These are the rules that hold for many ops, that need an
+// analysis, or that would be wrong inside a fusion. Each returns what an op can
+// be replaced by, or null.
 //
 //===----------------------------------------------------------------------===//
 
@@ -73,64 +76,19 @@ static Value asOneTranspose(TensorBuilder &b, Operation *op) {
 
 static Value simplify(TensorBuilder &b, ReshapeOp op) {
   Value input = op.getInput();
-  if (auto inner = input.getDefiningOp<ReshapeOp>())
-    return b.reshape(inner.getInput(), shapeOf(op));
+  if (!input.getDefiningOp<CustomOp>() || !input.hasOneUse())
+    return asOneTranspose(b, op);
   // A custom kernel sees only an address, so it can write an output in place.
-  if (input.getDefiningOp<CustomOp>() && input.hasOneUse())
-    input.setType(op.getType());
-  return input.getType() == op.getType() ? input : asOneTranspose(b, op);
+  input.setType(op.getType());
+  return input;
 }
 
 static Value simplify(TensorBuilder &b, TransposeOp op) {
-  ArrayRef<int64_t> permutation = op.getPermutation();
-  if (llvm::is_sorted(permutation))
-    return op.getInput();
-  if (auto inner = op.getInput().getDefiningOp<TransposeOp>())
-    return b.transpose(inner.getInput(),
-                       permute(inner.getPermutation(), permutation));
-  if (auto inner = op.getInput().getDefiningOp<BroadcastOp>()) {
-    Permutation axes = permute(sortingOrder(permutation), inner.getAxes());
-    Permutation order = sortingOrder(axes);
-    return b.broadcast(b.transpose(inner.getInput(), order), shapeOf(op),
-                       permute(axes, order));
-  }
   return asOneTranspose(b, op);
 }
 
-static Value simplify(TensorBuilder &b, BroadcastOp op) {
-  if (auto inner = op.getInput().getDefiningOp<BroadcastOp>())
-    return b.broadcast(inner.getInput(), shapeOf(op),
-                       permute(op.getAxes(), inner.getAxes()));
-  return op.getInput().getType() == op.getType() ? op.getInput() : Value();
-}
-
-static Value simplify(TensorBuilder &b, SliceOp op) {
-  Shape starts(op.getStarts().getValues()), extents = shapeOf(op);
-  SmallVector<int64_t> steps(op.getSteps());
-  if (auto inner = op.getInput().getDefiningOp<SliceOp>()) {
-    for (auto [axis, first] : llvm::enumerate(inner.getStarts().getValues())) {
-      starts[axis] = first + starts[axis] * inner.getSteps()[axis];
-      steps[axis] =
-          extents[axis] == 1 ? 1 : steps[axis] * inner.getSteps()[axis];
-    }
-    return b.slice(inner.getInput(), starts, extents, steps);
-  }
-  if (auto concat = op.getInput().getDefiningOp<ConcatOp>()) {
-    size_t axis = concat.getAxis();
-    for (Value part : concat.getInputs()) {
-      Expr extent = shapeOf(part)[axis];
-      Expr last = starts[axis] + (extents[axis] - 1) * steps[axis];
-      if (steps[axis] > 0 && provablyAtMost(0, starts[axis]) &&
-          provablyLess(last, extent))
-        return b.slice(part, starts, extents, steps);
-      starts[axis] += -extent;
-    }
-  }
-  return {};
-}
-
-/// Stores the input of a view at the end of a chain that doesn't cancel. Every
-/// pass looks through views, and can count on there being few of them.
+/// Materializes the input of a view that ends a long chain of views. Every pass
+/// looks through such chains, and relies on their being short.
 static Value cutChain(TensorBuilder &b, Operation *view) {
   constexpr int longestChain = 24;
   int length = 0, reshapes = 0;
@@ -158,43 +116,8 @@ static Value cutChain(TensorBuilder &b, Operation *view) {
 // Elementwise ops
 //===----------------------------------------------------------------------===//
 
-static Value simplify(TensorBuilder &, BinaryOp op) {
-  auto isNeutral = [&](Value operand) {
-    std::optional<double> value = matchScalar(operand);
-    bool isReal = isa<FloatType>(elementTypeOf(op));
-    switch (op.getKind()) {
-    case BinaryKind::Mul:
-    case BinaryKind::Div:
-      return value == 1.0;
-    case BinaryKind::Add: // -0 + 0 is 0.
-      return value && *value == 0 && (!isReal || std::signbit(*value));
-    case BinaryKind::Sub:
-      return value && *value == 0 && !std::signbit(*value);
-    case BinaryKind::And:
-      return value == 1.0 && elementTypeOf(op).isInteger(1);
-    case BinaryKind::Or:
-      return value == 0.0;
-    default:
-      return false;
-    }
-  };
-  if (isNeutral(op.getRhs()))
-    return op.getLhs();
-  bool commutes =
-      op.getKind() != BinaryKind::Div && op.getKind() != BinaryKind::Sub;
-  return commutes && isNeutral(op.getLhs()) ? op.getRhs() : Value();
-}
-
-static Value simplify(TensorBuilder &, SelectOp op) {
-  if (std::optional<double> condition = matchScalar(op.getCondition()))
-    return *condition != 0 ? op.getOnTrue() : op.getOnFalse();
-  return op.getOnTrue() == op.getOnFalse() ? op.getOnTrue() : Value();
-}
-
 static Value simplify(TensorBuilder &b, CastOp op) {
   Type to = elementTypeOf(op), through = elementTypeOf(op.getInput());
-  if (to == through)
-    return op.getInput();
   auto weights = op.getInput().getDefiningOp<DequantizeOp>();
   if (weights && op.getRelaxed() && !to.isF64())
     return b.rebuild(weights, weights->getOperands(), shapeOf(op), to);
@@ -291,21 +214,35 @@ static Value simplify(TensorBuilder &b, AssertOp op) {
   return repeats || isAlwaysTrue(condition) ? zerosLike(b, op) : Value();
 }
 
-static Value simplifyAny(TensorBuilder &b, Operation *op) {
+//===----------------------------------------------------------------------===//
+// The pass
+//===----------------------------------------------------------------------===//
+
+/// Whether `op` is a broadcast scalar constant, the simplest form of a uniform
+/// tensor.
+static bool isFilled(Operation *op) {
+  auto broadcast = dyn_cast<BroadcastOp>(op);
+  return broadcast && rankOf(broadcast) > 0 &&
+         rankOf(broadcast.getInput()) == 0 &&
+         broadcast.getInput().getDefiningOp<ConstantOp>();
+}
+
+/// The rules that come before an op's canonicalisation patterns.
+static Value foldOp(TensorBuilder &b, Operation *op) {
   Value result = op->getResult(0);
-  bool isFilled = isa<BroadcastOp>(op) && rankOf(op->getOperand(0)) == 0 &&
-                  op->getOperand(0).getDefiningOp<ConstantOp>();
-  if (isFilled && rankOf(result) > 0)
-    return {};
   if (isEmpty(result) ||
       (isa<MatmulOp, ConvOp>(op) && llvm::any_of(op->getOperands(), isEmpty)))
     return zerosLike(b, result);
   if (TypedAttr splat = isView(op) ? matchSplat(result) : TypedAttr())
     return filledLike(b, result, splat);
+  SmallVector<OpFoldResult, 1> folded;
+  return succeeded(op->fold(folded)) ? cast<Value>(folded.front()) : Value();
+}
 
+/// The rules that come after them.
+static Value simplifyOp(TensorBuilder &b, Operation *op) {
   Value simpler = llvm::TypeSwitch<Operation *, Value>(op)
-                      .Case<ReshapeOp, TransposeOp, BroadcastOp, SliceOp,
-                            BinaryOp, SelectOp, CastOp, ConstantOp,
+                      .Case<ReshapeOp, TransposeOp, CastOp, ConstantOp,
                             MaterializeOp, PadOp, ConcatOp, ReduceOp, AssertOp>(
                           [&](auto typed) { return simplify(b, typed); })
                       .Default(Value());
@@ -317,25 +254,32 @@ static Value simplifyAny(TensorBuilder &b, Operation *op) {
 }
 
 namespace {
-struct SimplifyPattern : RewritePattern {
-  explicit SimplifyPattern(MLIRContext *context)
-      : RewritePattern(MatchAnyOpTypeTag(), /*benefit=*/1, context) {}
+/// Applies a rule to the ops of a function, and not to those in their regions.
+struct RulePattern : RewritePattern {
+  using Rule = Value (*)(TensorBuilder &, Operation *);
+
+  RulePattern(MLIRContext *context, Rule rule, PatternBenefit benefit)
+      : RewritePattern(MatchAnyOpTypeTag(), benefit, context), rule(rule) {}
 
   LogicalResult matchAndRewrite(Operation *op,
                                 PatternRewriter &rewriter) const override {
-    if (!isa<AtlasDialect>(op->getDialect()) || isa<FusionOp, CustomOp>(op) ||
-        !isa<func::FuncOp>(op->getParentOp()))
+    if (!isa<AtlasDialect>(op->getDialect()) || op->getNumResults() != 1 ||
+        isa<FusionOp, CustomOp>(op) || !isa<func::FuncOp>(op->getParentOp()) ||
+        isFilled(op))
       return failure();
     TensorBuilder builder(rewriter, op->getLoc());
-    Value simpler = simplifyAny(builder, op);
+    Value simpler = rule(builder, op);
     if (simpler)
       rewriter.replaceOp(op, simpler);
     return success(simpler != nullptr);
   }
+
+  Rule rule;
 };
 
-/// An analysis that lasts while the rules have nothing to do. The pipeline
-/// simplifies after many passes that seldom change anything, and say so.
+/// An empty analysis that marks a function as simplified. It survives the
+/// passes that change nothing, so that the next run of this pass can return at
+/// once.
 struct IsSimplest {
   MLIR_DEFINE_EXPLICIT_INTERNAL_INLINE_TYPE_ID(IsSimplest)
   explicit IsSimplest(Operation *) {}
@@ -343,8 +287,14 @@ struct IsSimplest {
 
 struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
   LogicalResult initialize(MLIRContext *context) override {
-    patterns =
-        RewritePatternSet(context, std::make_unique<SimplifyPattern>(context));
+    // Canonicalisation patterns have the benefit 1.
+    RewritePatternSet all(context);
+    all.add<RulePattern>(context, foldOp, /*benefit=*/2);
+    for (RegisteredOperationName op : context->getRegisteredOperationsByDialect(
+             AtlasDialect::getDialectNamespace()))
+      op.getCanonicalizationPatterns(all, context);
+    all.add<RulePattern>(context, simplifyOp, /*benefit=*/0);
+    patterns = std::move(all);
     return success();
   }
 
@@ -354,15 +304,15 @@ struct SimplifyPass : impl::SimplifyPassBase<SimplifyPass> {
     GreedyRewriteConfig config;
     config.setUseTopDownTraversal().enableFolding(false);
     config.setRegionSimplificationLevel(GreedySimplifyRegionLevel::Disabled);
-    // Rules that haven't run dry leave the function correct all the same.
-    bool ranDry =
+    // The function is correct even if the rewrites don't converge.
+    bool converged =
         succeeded(applyPatternsGreedily(getOperation(), patterns, config));
 
     IRRewriter rewriter(&getContext());
     DominanceInfo dominance;
     bool merged = false;
     eliminateCommonSubExpressions(rewriter, dominance, getOperation(), &merged);
-    if (ranDry && !merged) {
+    if (converged && !merged) {
       getAnalysis<IsSimplest>();
       markAnalysesPreserved<IsSimplest>();
     }
