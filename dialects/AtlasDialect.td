@@ -52,7 +52,9 @@ def Atlas_SizesAttr : Atlas_Attr<"Sizes", "sizes"> {
   let summary = "A list of size expressions";
   let description = [{
     A tensor with dynamic extents has all its extents in this attribute, as its
-    encoding. Each named dimension carries its bounds.
+    encoding. Each named dimension carries its range, as `[min:max]`. A divisor and
+    a hint may follow: `seq[32:512:32@128]` is a multiple of 32 from 32 to 512, and
+    costs are estimated where it is 128. A run with any other value is refused.
 
     ```mlir
     tensor<?x768xf16, #atlas.sizes<"batch[1:32] * 128, 768">>

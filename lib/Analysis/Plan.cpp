@@ -6,18 +6,19 @@ using namespace mlir;
 
 namespace atlas {
 
+int64_t reservedBytes(const Expr &bytes) {
+  return static_cast<int64_t>(
+      llvm::alignTo(bytes.upperBound(), bufferAlignment));
+}
+
 SmallVector<WrittenBuffer> writtenBuffers(FusionOp fusion) {
-  auto aligned = [](uint64_t bytes) {
-    return static_cast<int64_t>(llvm::alignTo(bytes, bufferAlignment));
-  };
   SmallVector<WrittenBuffer> buffers;
   for (Value result : fusion.getResults())
-    buffers.push_back({aligned(byteCount(result).upperBound()), result});
-  if (fusion.getScratchBytes() > 0)
-    buffers.push_back({aligned(fusion.getScratchBytes()), {}});
-  if (fusion.getCounterBytes() > 0)
-    buffers.push_back(
-        {aligned(fusion.getCounterBytes()), {}, /*isCounters=*/true});
+    buffers.push_back({reservedBytes(byteCount(result)), result});
+  if (auto bytes = static_cast<int64_t>(fusion.getScratchBytes()))
+    buffers.push_back({reservedBytes(bytes), {}});
+  if (auto bytes = static_cast<int64_t>(fusion.getCounterBytes()))
+    buffers.push_back({reservedBytes(bytes), {}, /*isCounters=*/true});
   return buffers;
 }
 

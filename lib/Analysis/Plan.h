@@ -15,6 +15,10 @@ constexpr llvm::StringLiteral stateAttribute = "atlas.state";
 /// Every buffer of the workspace starts at a multiple of this.
 constexpr int64_t bufferAlignment = 256;
 
+/// The room that the plan reserves for a buffer of `bytes`: enough for every
+/// run, and aligned. Sizes stay expressions until they get here.
+int64_t reservedBytes(const Expr &bytes);
+
 /// A buffer that a fusion writes, in the order of its `buffers` attribute.
 struct WrittenBuffer {
   /// Aligned, and enough for the largest shape.

@@ -386,6 +386,8 @@ BatchProof proveRowsIndependent(func::FuncOp function) {
   if (!batch)
     return refuse("no dynamic dimension is the first axis of every output");
   std::string name = "'" + batch->str() + "'";
+  if (int64_t divisor = batch->asAtom()->divisor; divisor != 1)
+    return refuse(name + " must be a multiple of " + Twine(divisor));
 
   RowWalk walk(*batch);
   for (BlockArgument input : function.getArguments())

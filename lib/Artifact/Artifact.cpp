@@ -173,6 +173,7 @@ void ArtifactContents::append(const Atom &atom,
       added.name = atom.name;
       added.min = atom.lowerBound;
       added.max = atom.upperBound;
+      added.divisor = atom.divisor;
     }
     return;
   }
@@ -249,10 +250,8 @@ uint32_t ArtifactContents::addSlot(FusionOp writer, unsigned buffer,
                    ? byteCount(writer.getResult(buffer))
                    : Expr(writtenBuffers(writer)[buffer].bytes);
   auto [entry, isNew] = slotNumbers[offset].try_emplace(bytes, slots.size());
-  if (isNew) {
-    uint64_t capacity = llvm::alignTo(bytes.upperBound(), bufferAlignment);
-    slots.push_back({offset, static_cast<int64_t>(capacity), bytes});
-  }
+  if (isNew)
+    slots.push_back({offset, reservedBytes(bytes), bytes});
   return entry->second;
 }
 

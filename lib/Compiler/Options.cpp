@@ -127,13 +127,18 @@ static Error addDimension(Options &options, StringRef value) {
     options.import.dimensions.erase(name.str());
     return parseFormula(bounds, options.import.formulas[name.str()]);
   }
-  auto [low, high] = bounds.split(':');
-  DimensionRange &range = options.import.dimensions[name.str()];
+  auto [interval, hint] = bounds.split('@');
+  auto [low, high] = interval.split(':');
+  DimensionRange &range = options.import.dimensions[name.str()] = {};
   if (name.empty() || !parseExtent(low, range.min) ||
-      !parseExtent(bounds.contains(':') ? high : low, range.max))
-    return misuse("'" + value + "' is not of the form NAME=8 or NAME=1:512");
+      !parseExtent(interval.contains(':') ? high : low, range.max) ||
+      (bounds.contains('@') && !parseExtent(hint, range.hint.emplace())))
+    return misuse("'" + value +
+                  "' is not of the form NAME=8, NAME=1:512 or NAME=1:512@128");
   if (range.min > range.max)
-    return misuse("the range of '" + name + "' is empty: " + bounds);
+    return misuse("the range of '" + name + "' is empty: " + interval);
+  if (range.hint && (*range.hint < range.min || *range.hint > range.max))
+    return misuse("the hint of '" + name + "' is outside its range: " + bounds);
   return Error::success();
 }
 
@@ -252,8 +257,8 @@ static constexpr std::array flags{
     Flag{"--keep-fp32", "NODE", "never narrow these nodes; * matches any text",
          addKeptNodes},
     Flag{"--shape", "INPUT=1x3x8", "fix an input's shape", addShape},
-    Flag{"--dim", "NAME=8|1:512", "fix or bound a named dimension",
-         addDimension},
+    Flag{"--dim", "NAME=8|1:512[@N]",
+         "fix or bound a named dimension; N is its usual size", addDimension},
     Flag{"--size-class", "N=1,M=8", "add a plan for sizes up to these; or none",
          addSizeClass},
     Flag{"--bind", "INPUT=FILE", "freeze an input as a constant", addBinding},

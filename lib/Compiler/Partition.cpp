@@ -84,13 +84,13 @@ PartEstimate PartEstimate::of(const Variant &variant) {
       estimate.weightBytes += byteCount(constant).upperBound();
     if (isa<AllReduceOp, AllGatherOp>(op)) {
       ++estimate.collectives;
-      estimate.collectiveBytes += byteCount(op->getOperand(0)).upperBound();
+      estimate.collectiveBytes += byteCount(op->getOperand(0)).hint();
     }
   });
   for (Value input : function.getArguments())
-    estimate.inputBytes += byteCount(input).upperBound();
+    estimate.inputBytes += byteCount(input).hint();
   for (Value output : function.front().getTerminator()->getOperands())
-    estimate.outputBytes += byteCount(output).upperBound();
+    estimate.outputBytes += byteCount(output).hint();
   return estimate;
 }
 

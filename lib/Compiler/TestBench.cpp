@@ -36,12 +36,12 @@ static std::vector<char> randomData(Type element, int64_t count) {
   return data;
 }
 
-static runtime::Shape largestShape(Type tensor) {
+static runtime::Shape hintedShape(Type tensor) {
   runtime::Shape shape;
   for (const Expr &extent : shapeOf(tensor))
     shape.push_back(extent
                         .substitute([](const Atom &dimension) {
-                          return std::optional<Expr>(dimension.upperBound);
+                          return std::optional<Expr>(dimension.hint);
                         })
                         .constantTerm());
   return shape;
@@ -78,7 +78,7 @@ TestBench::TestBench(const Variant &reference, std::string device)
   func::FuncOp function = reference.function.get();
   for (Type type : function.getArgumentTypes()) {
     Type element = cast<ShapedType>(type).getElementType();
-    runtime::Shape shape = largestShape(type);
+    runtime::Shape shape = hintedShape(type);
     std::vector<char> data =
         randomData(element, ShapedType::getNumElements(shape));
     addInput(static_cast<atlas_type>(artifactType(element)), shape,
@@ -89,7 +89,7 @@ TestBench::TestBench(const Variant &reference, std::string device)
     addInput(ATLAS_UINT8, {std::ssize(weight.bytes)}, weight.bytes);
   for (Type type : function.getResultTypes()) {
     outputElements.push_back(cast<ShapedType>(type).getElementType());
-    size_t bytes = ShapedType::getNumElements(largestShape(type)) *
+    size_t bytes = ShapedType::getNumElements(hintedShape(type)) *
                    byteWidth(outputElements.back());
     outputs.push_back({owner.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes});
   }

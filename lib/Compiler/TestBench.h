@@ -17,8 +17,7 @@
 
 namespace atlas {
 
-/// Every method may throw runtime::Error. Dynamic dimensions take their largest
-/// values.
+/// Every method may throw runtime::Error. Dynamic dimensions take their hints.
 class TestBench {
 public:
   /// The other versions are compared with `reference`, on `device`.

@@ -44,12 +44,13 @@ private:
 static std::string withoutBounds(StringRef text) {
   std::string result;
   for (size_t open = 0; (open = text.find('[')) != StringRef::npos;) {
-    StringRef rest = text.drop_front(open + 1);
-    uint64_t bound = 0;
-    bool isRange = !rest.consumeInteger(10, bound) && rest.consume_front(":") &&
-                   !rest.consumeInteger(10, bound) && rest.consume_front("]");
+    StringRef inside = text.drop_front(open + 1);
+    StringRef range =
+        inside.take_front(inside.find_first_not_of("0123456789:@"));
+    StringRef rest = inside.drop_front(range.size());
+    bool isRange = range.contains(':') && rest.consume_front("]");
     result += text.take_front(isRange ? open : open + 1);
-    text = isRange ? rest : text.drop_front(open + 1);
+    text = isRange ? rest : inside;
   }
   return result.append(text);
 }

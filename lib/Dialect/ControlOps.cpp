@@ -78,9 +78,14 @@ matchDimensions(SizesAttr defined, TypeRange variables, TypeRange values) {
 //===----------------------------------------------------------------------===//
 
 static LogicalResult verifyDefinitions(Operation *op) {
-  for (const Expr &size : dimensionsDefinedBy(op))
-    if (!size.asAtom() || size.asAtom()->kind != Atom::Dimension)
+  for (const Expr &size : dimensionsDefinedBy(op)) {
+    const Atom *dimension = size.asAtom();
+    if (!dimension || dimension->kind != Atom::Dimension)
       return op->emitError("can only define a dimension, not ") << size.str();
+    if (dimension->divisor != 1)
+      return op->emitError("the dimension '")
+             << dimension->name << "' comes from data, so it has no divisor";
+  }
   return success();
 }
 

@@ -28,7 +28,8 @@ Expr Graph::makeDimension(const std::string &name, int64_t min, int64_t max) {
             "the dimension '{0}' comes from data, and cannot have the range "
             "{1}:{2}",
             name, range.min, range.max);
-    return Expr::dimension(name, range.min, range.max);
+    return Expr::dimension(name, range.min, range.max, /*divisor=*/1,
+                           range.hint);
   }
   min = std::max<int64_t>(min, 0);
   return Expr::dimension(name, min, std::max(max, min + 1));

@@ -16,6 +16,8 @@ namespace atlas {
 
 struct DimensionRange {
   int64_t min, max;
+  /// The value to choose schedules for, if it isn't `max`.
+  std::optional<int64_t> hint;
 };
 
 struct ImportOptions {

@@ -167,7 +167,8 @@ Expr Dimensions::resolve(StringRef extent) {
                name)
                .str();
   }
-  return Expr::dimension(name, ranges[name].min, ranges[name].max);
+  const DimensionRange &range = ranges[name];
+  return Expr::dimension(name, range.min, range.max, /*divisor=*/1, range.hint);
 }
 
 Shape Dimensions::resolve(const Declaration &input) {

@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 using llvm::ArrayRef;
 
@@ -34,8 +35,8 @@ std::strong_ordering compare(const Atom &a, const Atom &b) {
     return order;
   if (auto order = compare(a.rhs, b.rhs); order != 0)
     return order;
-  return std::tie(a.lowerBound, a.upperBound) <=>
-         std::tie(b.lowerBound, b.upperBound);
+  return std::tie(a.lowerBound, a.upperBound, a.divisor, a.hint) <=>
+         std::tie(b.lowerBound, b.upperBound, b.divisor, b.hint);
 }
 
 std::strong_ordering compare(const Expr &a, const Expr &b) {
@@ -93,8 +94,20 @@ Expr detail::makeAtom(Atom atom) {
   return Expr(std::make_shared<const Atom>(std::move(atom)));
 }
 
-Expr Expr::dimension(llvm::StringRef name, int64_t min, int64_t max) {
-  return detail::makeAtom({Atom::Dimension, min, max, 0, 0, 0, name.str()});
+Expr Expr::dimension(llvm::StringRef name, int64_t min, int64_t max,
+                     int64_t divisor, std::optional<int64_t> hint) {
+  assert(min % divisor == 0 && max % divisor == 0);
+  int64_t usual = std::max({hint.value_or(max), min, divisor});
+  usual = llvm::divideCeilSigned(std::min(usual, max), divisor) * divisor;
+  return detail::makeAtom(
+      {Atom::Dimension, min, max, 0, 0, 0, name.str(), divisor, usual});
+}
+
+Expr limitDimension(const Atom &dimension, int64_t limit) {
+  int64_t max = std::clamp(limit, dimension.lowerBound, dimension.upperBound);
+  return Expr::dimension(dimension.name, dimension.lowerBound,
+                         max - max % dimension.divisor, dimension.divisor,
+                         dimension.hint);
 }
 
 Expr Expr::index(unsigned id, const Expr &extent) {
@@ -147,6 +160,31 @@ Expr operator+(const Expr &a, const Expr &b) {
   return a.isConstant() || b.isConstant() ? sum : detail::recombine(sum);
 }
 
+/// `term` with one division less, if it multiplies an exact quotient by its
+/// divisor: `floordiv(n, 8) * 16` is `n * 2` where n is a multiple of 8.
+static std::optional<Expr> cancelDivision(const Term &term) {
+  for (auto [position, atom] : llvm::enumerate(term.factors)) {
+    int64_t divisor = atom->rhs.asConstant().value_or(0);
+    if (atom->kind != Atom::FloorDiv || divisor == 0 ||
+        term.coefficient % divisor != 0 || !atom->lhs.isMultipleOf(divisor))
+      continue;
+    Term rest{term.coefficient / divisor, term.factors};
+    rest.factors.erase(rest.factors.begin() + position);
+    return Expr(rest) * atom->lhs;
+  }
+  return std::nullopt;
+}
+
+static Expr cancelDivisions(const Expr &sum) {
+  for (const Term &term : sum.terms())
+    if (std::optional<Expr> simpler = cancelDivision(term)) {
+      Expr negated(Term{wrappingMul(term.coefficient, -1), term.factors});
+      return cancelDivisions(
+          detail::plainSum(detail::plainSum(sum, negated), *simpler));
+    }
+  return sum;
+}
+
 Expr operator*(const Expr &a, const Expr &b) {
   if (a.isConstant() && b.isConstant())
     return wrappingMul(a.constantTerm(), b.constantTerm());
@@ -166,8 +204,8 @@ Expr operator*(const Expr &a, const Expr &b) {
   }
   for (const Term &t : b.terms())
     terms.push_back({wrappingMul(t.coefficient, a.constantTerm()), t.factors});
-  return Expr::sum(std::move(terms),
-                   wrappingMul(a.constantTerm(), b.constantTerm()));
+  return cancelDivisions(Expr::sum(
+      std::move(terms), wrappingMul(a.constantTerm(), b.constantTerm())));
 }
 
 Expr operator-(const Expr &a) { return a * -1; }
@@ -191,7 +229,8 @@ Expr min(const Expr &a, const Expr &b) {
     return a;
   if (provablyAtMost(b, a))
     return b;
-  // A constant sorts first. One that isn't idle makes an inner clamp idle.
+  // A constant sorts first. As it is below the other side's bound, it makes an
+  // inner clamp to a constant redundant.
   auto [first, second] = std::minmax(a, b, Expr::Order());
   if (auto inner = unclamped(second, Atom::Min); inner && first.isConstant())
     return min(first, *inner);
@@ -255,6 +294,27 @@ int64_t Expr::upperBound() const {
   return saturate(bound);
 }
 
+static bool hasHints(const Expr &expr) {
+  bool found = false;
+  expr.forEachVariable([&](const AtomRef &atom) {
+    found |= atom->kind == Atom::Index ? hasHints(atom->lhs)
+                                       : atom->hint < atom->upperBound;
+  });
+  return found;
+}
+
+int64_t Expr::hint() const {
+  int64_t bound = upperBound();
+  if (!hasHints(*this))
+    return bound;
+  Expr limited = substitute([](const Atom &atom) -> std::optional<Expr> {
+    return atom.kind == Atom::Index ? index(atom.id, atom.lhs.hint())
+                                    : limitDimension(atom, atom.hint);
+  });
+  return std::min(std::max({limited.upperBound(), lowerBound(), int64_t(1)}),
+                  bound);
+}
+
 static Expr symbolicMaximum(const Expr &expr);
 
 static Expr symbolicMaximum(const AtomRef &atom) {
@@ -313,7 +373,10 @@ bool provablyLess(const Expr &a, const Expr &b) {
 
 bool Expr::isMultipleOf(int64_t factor) const {
   return offset % factor == 0 && llvm::all_of(terms(), [&](const Term &term) {
-           return term.coefficient % factor == 0;
+           int64_t missing = factor;
+           for (const AtomRef &atom : term.factors)
+             missing /= std::gcd(missing, atom->divisor);
+           return term.coefficient % missing == 0;
          });
 }
 

@@ -15,6 +15,9 @@
 //   offset.upperBound();                              // 24575
 //   floorDiv(offset, 768) == row;                     // true
 //
+// Ask a size what it is needed for. A proof uses the bounds and `isMultipleOf`,
+// and holds for every run. A cost uses `hint`. An allocation keeps the Expr.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_SUPPORT_EXPR_H
@@ -55,8 +58,12 @@ public:
   explicit Expr(AtomRef atom);
   explicit Expr(const Term &term);
 
-  /// A size that is known only at run time, in [min, max].
-  static Expr dimension(llvm::StringRef name, int64_t min, int64_t max);
+  /// A size that is known only at run time: a multiple of `divisor` in
+  /// [min, max], both of which are multiples too. Costs are estimated at
+  /// `hint`, or without one at `max`.
+  static Expr dimension(llvm::StringRef name, int64_t min, int64_t max,
+                        int64_t divisor = 1,
+                        std::optional<int64_t> hint = std::nullopt);
   /// The variable `d<id>`, in [0, extent). It is 0 where the extent is 1.
   static Expr index(unsigned id, const Expr &extent);
   /// The sum of `terms` and `constant`, sorted, with like terms merged.
@@ -80,8 +87,10 @@ public:
   /// Inclusive bounds. They saturate at the limits of int64_t.
   int64_t lowerBound() const;
   int64_t upperBound() const;
-  /// The value to estimate costs at. No proof may rest on it.
-  int64_t hint() const { return upperBound(); }
+  /// The value to estimate costs at: the upper bound over the runs in which no
+  /// dimension exceeds its hint, but at least 1 if the real upper bound is. No
+  /// proof may rest on it.
+  int64_t hint() const;
 
   /// Whether every value is provably a multiple of `factor`.
   bool isMultipleOf(int64_t factor) const;
@@ -128,9 +137,16 @@ struct Atom {
   Expr lhs, rhs;
   unsigned id = 0;  // of an Index
   std::string name; // of a Dimension
+  /// Every value is a multiple of this.
+  int64_t divisor = 1;
+  /// Of a Dimension: a multiple of the divisor, within the bounds, and not 0.
+  int64_t hint = 0;
 
   bool isVariable() const { return kind == Index || kind == Dimension; }
 };
+
+/// `dimension` without its values above `limit`, or its least if that is above.
+Expr limitDimension(const Atom &dimension, int64_t limit);
 
 std::strong_ordering compare(const Atom &a, const Atom &b);
 std::strong_ordering compare(const Expr &a, const Expr &b);

@@ -123,10 +123,25 @@ static std::optional<Digits> splitDigits(const Expr &dividend,
   return std::nullopt;
 }
 
+/// Whether `a`, less its constant term, is a multiple of the constant `b`.
+/// After `reduce`, only a dimension's divisor can make it one.
+static bool variesInMultiples(const Expr &a, const Expr &b) {
+  return b.isConstant() && !a.isConstant() &&
+         (a - a.constantTerm()).isMultipleOf(b.constantTerm());
+}
+
+/// A number that `a floordiv b` is always a multiple of.
+static int64_t divisorOfQuotient(const Expr &a, const Expr &b) {
+  const Atom *atom = a.asAtom();
+  return atom && variesInMultiples(a, b) ? atom->divisor / b.constantTerm() : 1;
+}
+
 /// floordiv for a dividend that `reduce` leaves whole.
 static Expr divideReduced(const Expr &a, const Expr &b) {
   if (isBelow(a, b))
     return 0;
+  if (a.constantTerm() != 0 && variesInMultiples(a, b))
+    return floorDiv(a - a.constantTerm(), b) + floorDiv(a.constantTerm(), b);
   if (std::optional<Digits> digits = splitDigits(a, b))
     return floorDiv(digits->high, digits->cofactor);
   if (const Atom *inner = a.asAtom()) {
@@ -144,9 +159,10 @@ static Expr divideReduced(const Expr &a, const Expr &b) {
   int64_t least = std::max<int64_t>(b.lowerBound(), 1);
   int64_t most = std::max<int64_t>(b.upperBound(), 1);
   int64_t low = a.lowerBound(), high = a.upperBound();
-  return detail::makeAtom(
-      {Atom::FloorDiv, divideFloorSigned(low, low < 0 ? least : most),
-       divideFloorSigned(high, high < 0 ? most : least), a, b});
+  return detail::makeAtom({Atom::FloorDiv,
+                           divideFloorSigned(low, low < 0 ? least : most),
+                           divideFloorSigned(high, high < 0 ? most : least), a,
+                           b, 0, "", divisorOfQuotient(a, b)});
 }
 
 Expr floorDiv(const Expr &a, const Expr &b) {
@@ -164,6 +180,8 @@ Expr mod(const Expr &a, const Expr &b) {
   Expr rest = reduce(a, b).remainder;
   if (isBelow(rest, b))
     return rest;
+  if (variesInMultiples(rest, b))
+    return mod(rest.constantTerm(), b);
   if (std::optional<Digits> digits = splitDigits(rest, b))
     return detail::plainSum(
         mod(digits->high, digits->cofactor) * digits->factor, digits->low);

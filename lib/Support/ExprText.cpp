@@ -3,7 +3,7 @@
 //   sum       ::= product (('+' | '-') product)*
 //   product   ::= factor ('*' factor)*
 //   factor    ::= integer | '-' factor | '(' sum ')' | 'd' integer
-//               | name '[' integer ':' integer ']'
+//               | name '[' min ':' max (':' divisor)? ('@' hint)? ']'
 //               | ('floordiv' | 'mod' | 'min' | 'max') '(' sum ',' sum ')'
 //
 // In a name, `%XX` stands for any byte that an identifier can't hold.
@@ -39,6 +39,15 @@ static bool isNameCharacter(char c) {
   return llvm::isAlnum(c) || c == '_' || c == '.';
 }
 
+static void printRange(llvm::raw_ostream &os, const Atom &dimension) {
+  os << '[' << dimension.lowerBound << ':' << dimension.upperBound;
+  if (dimension.divisor != 1)
+    os << ':' << dimension.divisor;
+  if (dimension.hint != dimension.upperBound)
+    os << '@' << dimension.hint;
+  os << ']';
+}
+
 static void printAtom(llvm::raw_ostream &os, const Atom &atom,
                       bool withBounds) {
   if (atom.kind == Atom::Index) {
@@ -51,7 +60,7 @@ static void printAtom(llvm::raw_ostream &os, const Atom &atom,
         os << '%' << llvm::toHex(StringRef(&c, 1));
     }
     if (withBounds)
-      os << '[' << atom.lowerBound << ':' << atom.upperBound << ']';
+      printRange(os, atom);
   } else {
     for (const Function &function : functions)
       if (function.kind == atom.kind)
@@ -187,16 +196,21 @@ private:
     return apply(lhs, rhs);
   }
 
+  Expr dimension(StringRef word) {
+    int64_t low = integer();
+    expect(":");
+    int64_t high = integer(), divisor = accept(":") ? integer() : 1;
+    int64_t hint = accept("@") ? integer() : high;
+    expect("]");
+    valid = valid && 0 <= low && low <= hint && hint <= high && divisor > 0 &&
+            low % divisor == 0 && high % divisor == 0;
+    return valid ? Expr::dimension(word, low, high, divisor, hint) : Expr();
+  }
+
   Expr named() {
     std::string word = name();
-    if (!word.empty() && accept("[")) {
-      int64_t low = integer();
-      expect(":");
-      int64_t high = integer();
-      expect("]");
-      valid &= low >= 0 && low <= high;
-      return Expr::dimension(word, low, high);
-    }
+    if (!word.empty() && accept("["))
+      return dimension(word);
     if (word == "ceildiv" && accept("("))
       return call(ceilDiv, /*divides=*/true);
     for (const Function &function : functions)

@@ -27,8 +27,8 @@ Shape extentsOf(const Part &part) {
       part, [](const AxisRange &range) { return range.extent; });
 }
 
-static int64_t largestCount(const Part &part) {
-  return product(extentsOf(part)).upperBound();
+static int64_t hintedCount(const Part &part) {
+  return product(extentsOf(part)).hint();
 }
 
 //===----------------------------------------------------------------------===//
@@ -155,7 +155,7 @@ static std::optional<Part> united(const Part &a, const Part &b) {
       return std::nullopt;
     both.push_back(x == y ? x : AxisRange{start, end - start});
   }
-  if (largestCount(both) - largestCount(a) > largestCount(b))
+  if (hintedCount(both) - hintedCount(a) > hintedCount(b))
     return std::nullopt;
   return both;
 }
@@ -209,10 +209,10 @@ void SliceHoister::tryCut(Operation *op, bool cutsColumns) {
   if (!parts)
     return;
   SmallVector<Piece, 1> found;
-  int64_t allowance = elementCount(result).upperBound() / 2;
+  int64_t allowance = elementCount(result).hint() / 2;
   for (const Part &part : *parts) {
     found.push_back({part, partsBehind(op, part)});
-    allowance -= largestCount(part);
+    allowance -= hintedCount(part);
     if (found.back().operands.empty() || allowance < 0 ||
         (!cutsColumns && isa<MatmulOp>(op) &&
          part.back() != wholeOf(result).back()))

@@ -155,6 +155,10 @@ Status checkBound(const fb::DimensionT &dimension, int64_t value) {
     return failure(Code::InvalidArgument, "dimension '", dimension.name,
                    "' is ", value, ", but the model was compiled for ",
                    dimension.min, " to ", dimension.max);
+  if (value % dimension.divisor != 0)
+    return failure(
+        Code::InvalidArgument, "dimension '", dimension.name, "' is ", value,
+        ", but the model was compiled for multiples of ", dimension.divisor);
   return {};
 }
 

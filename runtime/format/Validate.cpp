@@ -107,7 +107,8 @@ Status Validator::checkTensor(const fb::TensorT &tensor) const {
 
 Status Validator::checkSignature() const {
   for (const auto &dimension : module.dimensions)
-    ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max,
+    ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max &&
+                          dimension->divisor > 0,
                       "dimension '", dimension->name, "' has bad bounds"));
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(checkSize(dimension->next));

@@ -113,3 +113,11 @@ func.func @segment(%x: tensor<2xf32>) {
   }
   return
 }
+
+// -----
+
+func.func @divisor(%n: tensor<i64>) {
+  // expected-error @+1 {{the dimension 'n' comes from data, so it has no divisor}}
+  atlas.read_size <"n[0:8:4]"> = %n : tensor<i64>
+  return
+}

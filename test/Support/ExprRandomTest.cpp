@@ -61,8 +61,12 @@ public:
   explicit Generator(unsigned seed) : random(seed) {
     for (const char *name : {"m", "n"}) {
       int64_t low = between(1, 3), high = low + between(1, 12);
-      variables.push_back(variable(Expr::dimension(name, low, high),
-                                   constant(low), constant(high)));
+      int64_t divisor = std::array{1, 1, 4, 6}[between(0, 3)];
+      Sample dimension =
+          variable(0, constant(low), constant(high)) * constant(divisor);
+      dimension.expr = Expr::dimension(name, low * divisor, high * divisor,
+                                       divisor, between(low, high) * divisor);
+      variables.push_back(dimension);
     }
     for (unsigned id = 0; id < 3; ++id) {
       Sample extent = positive();
@@ -152,6 +156,8 @@ TEST(RandomExpr, KeepsItsValuesAndBounds) {
       ASSERT_EQ(generator.evaluate(expr, point).asConstant(), value);
       ASSERT_LE(expr.lowerBound(), value);
       ASSERT_GE(expr.upperBound(), value);
+      for (int64_t factor : {2, 3, 4, 8})
+        ASSERT_TRUE(value % factor == 0 || !expr.isMultipleOf(factor));
     }
   }
 }

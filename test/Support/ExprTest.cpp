@@ -100,6 +100,39 @@ TEST(Expr, DividesExactly) {
   EXPECT_FALSE(exactDiv(n, 0));
 }
 
+TEST(Expr, UsesADimensionsDivisor) {
+  Expr n = Expr::dimension("n", 32, 512, /*divisor=*/32);
+  EXPECT_TRUE((n * 3 + 16).isMultipleOf(16));
+  EXPECT_TRUE((n * 3).isMultipleOf(96));
+  EXPECT_FALSE(n.isMultipleOf(64));
+  EXPECT_TRUE(floorDiv(n, 8).isMultipleOf(4));
+  EXPECT_FALSE(floorDiv(n, 8).isMultipleOf(8));
+  EXPECT_EQ(mod(n + 3, 8), 3);
+  EXPECT_EQ(ceilDiv(n, 8) * 16, n * 2);
+  EXPECT_NE(floorDiv(n, 64) * 64, n);
+  EXPECT_EQ(limitDimension(*n.asAtom(), 100).upperBound(), 96);
+}
+
+TEST(Expr, HintsLeaveTheBoundsAlone) {
+  Expr plain = Expr::dimension("n", 1, 512);
+  Expr hinted = Expr::dimension("n", 1, 512, /*divisor=*/1, /*hint=*/8);
+  EXPECT_EQ((plain * 3).hint(), 1536);
+  EXPECT_EQ((hinted * 3).hint(), 24);
+  EXPECT_EQ((hinted * 3).upperBound(), 1536);
+  EXPECT_EQ(Expr::index(0, hinted).hint(), 7);
+  EXPECT_FALSE(provablyAtMost(hinted, 8));
+  EXPECT_EQ(floorDiv(hinted, 16).hint(), 1);
+  EXPECT_EQ(limitDimension(*hinted.asAtom(), 4).hint(), 4);
+}
+
+TEST(Expr, PrintsDivisorsAndHints) {
+  for (llvm::StringRef printed :
+       {"n[1:9]", "n[1:9@4]", "n[0:64:8]", "n[8:64:8@16]"}) {
+    llvm::StringRef text = printed;
+    EXPECT_EQ(Expr::parse(text).value_or(0).str(/*withBounds=*/true), printed);
+  }
+}
+
 TEST(Expr, AnyNameSurvivesPrinting) {
   for (const char *name :
        {"past length + 1", "0", "d0", "mod", "%41", "größe"}) {
@@ -111,8 +144,9 @@ TEST(Expr, AnyNameSurvivesPrinting) {
 }
 
 TEST(Expr, RefusesMalformedText) {
-  for (const char *text : {"", "n", "d3", "n[4:2]", "n[-1:2]", "1 +", "(1",
-                           "mod(1)", "99999999999999999999"})
+  for (const char *text :
+       {"", "n", "d3", "n[4:2]", "n[-1:2]", "1 +", "(1", "mod(1)", "n[1:8:0]",
+        "n[1:8:4]", "n[1:8@9]", "99999999999999999999"})
     EXPECT_EQ(simplified(text), "no expression") << text;
   EXPECT_EQ(simplified(std::string(100000, '(')), "no expression");
 }

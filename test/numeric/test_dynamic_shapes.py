@@ -7,6 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
+import atlas
 from harness import ToolError, assert_refused, build, call, draw_inputs, floats, ints, normal, succeed
 
 pytestmark = pytest.mark.sampled(3)
@@ -255,3 +256,50 @@ def test_sums_of_no_terms_read_nothing(backend, element):
     )
     artifact = backend.compile(model, "--dim k=0:512")
     artifact.check(draw_inputs(model, k=0), [np.zeros((40, 40)), np.zeros((1, 8))])
+
+
+def planned_schedules(artifact):
+    source, target = artifact.path.with_suffix(".onnx"), artifact.backend.target
+    return re.findall(
+        r"schedule +(.*)", succeed("atlas-compile", source, "--target", target, "--emit", "plan", *artifact.flags)
+    )
+
+
+def test_a_hint_changes_schedules_and_no_result(backend):
+    # Small whole numbers give the same sums in any order.
+    weights = np.round(normal(64, 48))
+    model = build(
+        "(float[n,64] x) => (float[] y, float[] s) { y = MatMul(x, w) s = ReduceSum(y, zero) }", w=weights, **NUMBERS
+    )
+    plain, hinted = (
+        backend.compile(model, f"--precision fp32 --size-class none --dim n=1:2048{hint}") for hint in ("", "@2")
+    )
+    assert planned_schedules(plain) != planned_schedules(hinted)
+    for rows in (1, 2, 3, 2048):
+        x = np.round(normal(rows, 64))
+        for artifact in (plain, hinted):
+            artifact.check([x], expect=[x @ weights, (x @ weights).sum(0, keepdims=True)], tolerance=0)
+
+
+def test_a_hint_lies_in_its_range(tmp_path):
+    model = build("(float[n] x) => (float[n] y) { y = Neg(x) }")
+    assert_refused(tmp_path, model, "the hint of 'n' is outside its range", flags="--dim n=1:8@9", status=2)
+
+
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.usefixtures("model_cache")
+def test_a_divisor_is_used_and_checked(backend, tmp_path):
+    (path := tmp_path / "halves.mlir").write_text("""
+        !whole = tensor<?xf32, #atlas.sizes<"n[8:64:8]">>
+        !pairs = tensor<?x2xf32, #atlas.sizes<"floordiv(n[8:64:8], 2), 2">>
+        !half = tensor<?xf32, #atlas.sizes<"floordiv(n[8:64:8], 2)">>
+        func.func @main(%x: !whole {atlas.name = "x"}) -> !half {
+          %pairs = atlas.reshape %x : (!whole) -> !pairs
+          %y = atlas.reduce max %pairs [1] : (!pairs) -> !half
+          return %y : !half
+        }""")
+    session = atlas.Session(path, backend.device)
+    for x in (normal(8), normal(40), normal(64)):
+        np.testing.assert_array_equal(session.run(None, {"x": x})[0], x.reshape(-1, 2).max(1))
+    with pytest.raises(atlas.Error, match="dimension 'n' is 12, but the model was compiled for multiples of 8"):
+        session.run(None, {"x": normal(12)})

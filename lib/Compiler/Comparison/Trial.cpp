@@ -68,8 +68,7 @@ Trial::Trial(func::FuncOp function, ArrayRef<std::string> files,
     constexpr int64_t fewRows = 2, modestLength = 64, largestBatch = 32;
     int64_t usual = atom.upperBound <= largestBatch ? fewRows : modestLength;
     return dimensions
-        .try_emplace(atom.name,
-                     std::clamp(usual, atom.lowerBound, atom.upperBound))
+        .try_emplace(atom.name, limitDimension(atom, usual).upperBound())
         .first->second;
   };
   for (auto [type, array, name] :

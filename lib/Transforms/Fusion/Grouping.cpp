@@ -121,10 +121,9 @@ Tree Grouper::treeOf(Operation *op) const {
         reads[operand] += times * std::min(readsPerElement(part), ceiling);
     }
   }
-  int64_t size =
-      std::max<int64_t>(elementCount(op->getResult(0)).upperBound(), 1);
+  int64_t size = std::max<int64_t>(elementCount(op->getResult(0)).hint(), 1);
   for (Value leaf : tree.leaves)
-    if (elementCount(leaf).upperBound() * 16 >= size) // The rest stay in cache.
+    if (elementCount(leaf).hint() * 16 >= size) // The rest stay in cache.
       tree.bytes += timesRead(leaf) * byteWidth(elementTypeOf(leaf));
   return tree;
 }
@@ -262,7 +261,7 @@ bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
 
   Value value = op->getResult(0);
   auto sizeOf = [](Value tensor) {
-    return static_cast<double>(elementCount(tensor).upperBound());
+    return static_cast<double>(elementCount(tensor).hint());
   };
   double size = sizeOf(value), reads = 0;
   DenseSet<std::pair<Operation *, Value>> counted;

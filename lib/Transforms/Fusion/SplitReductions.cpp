@@ -18,9 +18,8 @@ static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
   constexpr int64_t maxUnsplitRow = 1 << 15, minPartLength = 1 << 12;
   constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
   int64_t length =
-      std::max<int64_t>(product(permute(shapeOf(input), axes)).upperBound(), 1);
-  int64_t rows =
-      std::max<int64_t>(elementCount(input).upperBound() / length, 1);
+      std::max<int64_t>(product(permute(shapeOf(input), axes)).hint(), 1);
+  int64_t rows = std::max<int64_t>(elementCount(input).hint() / length, 1);
   int64_t blocks = 2 * target.multiprocessors;
   if (axes.back() != rankOf(input) - 1) {
     int64_t together = std::min(rows, rowsInABlockAcross);
@@ -44,10 +43,10 @@ static std::optional<int64_t> shortTail(ReduceOp op, const Device &target) {
   int64_t first = std::ssize(shape);
   for (; !axes.empty() && axes.back() == first - 1; axes = axes.drop_back())
     --first;
-  int64_t tail = product(ArrayRef(shape).drop_front(first)).upperBound();
+  int64_t tail = product(ArrayRef(shape).drop_front(first)).hint();
   if (target.isCpu() || axes.empty() || first == std::ssize(shape) ||
-      tail > maxTail || product(shape).upperBound() < minElements ||
-      product(permute(shape, axes)).upperBound() < maxTail)
+      tail > maxTail || product(shape).hint() < minElements ||
+      product(permute(shape, axes)).hint() < maxTail)
     return std::nullopt;
   return first;
 }
@@ -71,10 +70,9 @@ static std::optional<int64_t> cut(TensorBuilder &b, ReduceKind kind,
   // Cut the outermost axis that is long enough, or else the longest.
   Shape shape = shapeOf(input);
   int64_t axis = *llvm::max_element(axes, [&](int64_t x, int64_t y) {
-    return std::min(shape[x].upperBound(), parts) <
-           std::min(shape[y].upperBound(), parts);
+    return std::min(shape[x].hint(), parts) < std::min(shape[y].hint(), parts);
   });
-  parts = evenParts(shape[axis], std::min(parts, shape[axis].upperBound()));
+  parts = evenParts(shape[axis], std::min(parts, shape[axis].hint()));
   if (parts < 2 || shape.size() == maxRank)
     return std::nullopt;
 
@@ -146,16 +144,16 @@ static int64_t wantedParts(MatmulOp op, const Device &target) {
   std::optional<Contraction> c = Contraction::of(op);
   if (!c || target.isCpu() || !isa<FloatType>(c->element()) ||
       stripViews(op.getRhs()).getDefiningOp<DequantizeOp>() ||
-      c->depth().upperBound() <= maxUnsplitK || rankOf(op) == maxRank)
+      c->depth().hint() <= maxUnsplitK || rankOf(op) == maxRank)
     return 1;
-  int64_t tiles = c->tiles(tile, c->isGemv() ? 8 : tile).upperBound();
+  int64_t tiles = c->tiles(tile, c->isGemv() ? 8 : tile).hint();
   // With clusters, the kernel does its own split-K.
   bool clusters =
       target.maxClusterSize > 1 && suitsTensorCores(*c, target) && !c->isGemv();
   if (tiles * (clusters ? 16 : 4) > target.multiprocessors)
     return 1;
   return std::min(target.multiprocessors / tiles,
-                  c->depth().upperBound() / minPartLength);
+                  c->depth().hint() / minPartLength);
 }
 
 /// A batch of matmuls, one for each part of k, and their sum.

@@ -41,7 +41,7 @@ static TransposeOp leadingTranspose(Operation *op) {
   for (Value operand : op->getOperands().take_front(
            isa<GatherOp>(op) ? 1 : op->getNumOperands())) {
     auto transpose = operand.getDefiningOp<TransposeOp>();
-    int64_t size = elementCount(stripViews(operand)).upperBound();
+    int64_t size = elementCount(stripViews(operand)).hint();
     if (transpose && !isConstantView(operand) && size > most) {
       leader = transpose;
       most = size;

@@ -150,8 +150,8 @@ static void alignOperands(MatmulOp matmul, const Device &target) {
   constexpr int64_t minProducts = 1 << 27, minUses = 128, accessBytes = 16;
   std::optional<Contraction> c = Contraction::of(matmul);
   if (!c || !suitsTensorCores(*c, target) || !c->depth().isConstant() ||
-      (c->tiles(1, 1) * c->depth()).upperBound() < minProducts ||
-      std::min(c->rows().upperBound(), c->columns().upperBound()) < minUses)
+      (c->tiles(1, 1) * c->depth()).hint() < minProducts ||
+      std::min(c->rows().hint(), c->columns().hint()) < minUses)
     return;
   int64_t whole = accessBytes / c->elementBytes();
   Expr depth = ceilDiv(c->depth(), whole) * whole;

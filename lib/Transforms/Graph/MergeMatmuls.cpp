@@ -43,8 +43,7 @@ static bool isWorthMerging(const Projection &projection) {
   bool hasEpilogue = anyConsumer(projection.result, [](OpOperand &use) {
     return isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
   });
-  return !hasEpilogue ||
-         product(ArrayRef(shape).drop_back()).upperBound() <= fewRows;
+  return !hasEpilogue || product(ArrayRef(shape).drop_back()).hint() <= fewRows;
 }
 
 /// A copy, where `b` inserts, of a view of a constant that may come later.

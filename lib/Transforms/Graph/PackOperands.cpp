@@ -49,8 +49,8 @@ static bool usesTensorCores(ConvOp conv) {
 static bool isWorthRepacking(ConvOp conv) {
   constexpr int64_t minProducts = 1 << 24;
   Shape filter = shapeOf(conv.getFilter());
-  return (elementCount(conv) * product(ArrayRef(filter).drop_front()))
-             .upperBound() >= minProducts;
+  return (elementCount(conv) * product(ArrayRef(filter).drop_front())).hint() >=
+         minProducts;
 }
 
 /// `x`, whose spatial extents are multiples of `block`, as

@@ -38,9 +38,8 @@ static bool isWorthFusing(Chain &chain) {
 
   // Without a softmax, the gain is the middle matrix alone. It must outweigh
   // the operands, and there must be rows enough to share out.
-  int64_t features = depth.upperBound() + width.upperBound();
-  return chain.softmax ||
-         std::min(rows.upperBound(), keys.upperBound()) >= 2 * features;
+  int64_t features = depth.hint() + width.hint();
+  return chain.softmax || std::min(rows.hint(), keys.hint()) >= 2 * features;
 }
 
 /// Drops the chains whose values are needed by anything but the others. Chains

@@ -120,9 +120,9 @@ SmallVector<Operation *> Sharder::splitSums(MatmulOp matmul) const {
 bool Sharder::splitColumns(MatmulOp matmul) const {
   constexpr int64_t minRatio = 8, minBytes = 1 << 20;
   Shape shape = shapeOf(matmul);
-  int64_t bytes = byteCount(matmul.getRhs()).upperBound();
+  int64_t bytes = byteCount(matmul.getRhs()).hint();
   if (!shape.back().isMultipleOf(ranks) || bytes < minBytes ||
-      bytes / minRatio < byteCount(matmul).upperBound())
+      bytes / minRatio < byteCount(matmul).hint())
     return false;
   TensorBuilder b(matmul);
   Shape own = shape;

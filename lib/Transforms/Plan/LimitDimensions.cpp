@@ -47,9 +47,7 @@ Shape Limiter::limit(ArrayRef<Expr> sizes) const {
     auto found = limits.find(atom.name);
     if (atom.kind != Atom::Dimension || found == limits.end())
       return std::nullopt;
-    return Expr::dimension(
-        atom.name, atom.lowerBound,
-        std::clamp(found->second, atom.lowerBound, atom.upperBound));
+    return limitDimension(atom, found->second);
   };
   return llvm::map_to_vector<4>(
       sizes, [&](const Expr &size) { return size.substitute(replace); });

@@ -109,9 +109,7 @@ void SegmentPlanner::keep(Value value) {
   Buffer &buffer = buffers.insert({holderOf(value), {life}}).first->second;
   buffer.life = {std::min(buffer.life.first, life.first),
                  std::max(buffer.life.last, life.last)};
-  buffer.bytes = std::max<int64_t>(
-      buffer.bytes,
-      llvm::alignTo(byteCount(value).upperBound(), bufferAlignment));
+  buffer.bytes = std::max(buffer.bytes, reservedBytes(byteCount(value)));
 }
 
 /// Gives each buffer an offset from `start` up, and returns the end.
