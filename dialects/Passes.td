@@ -196,12 +196,12 @@ def FusePass : Atlas_Pass<"fuse"> {
                         "Say why an op didn't join its producer">];
 }
 
-def FindSymmetryPass : Atlas_Pass<"find-symmetry"> {
-  let summary = "Mark the matmuls whose fusions give symmetric matrices";
+def TransposeSymmetricPass : Atlas_Pass<"transpose-symmetric"> {
+  let summary = "Read a matmul's symmetric right operand as its transpose";
   let description = [{
-    A matrix times its transpose is symmetric, and so are the square of a symmetric
-    matrix and elementwise ops on such. The mark, `atlas.symmetric`, lets a kernel
-    compute one triangle and store it twice.
+    The two are equal, and the transpose has k contiguous. A matrix times its
+    transpose is symmetric, and so are the square of a symmetric matrix and
+    elementwise ops on such.
   }];
 }
 

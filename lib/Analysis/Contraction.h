@@ -24,9 +24,6 @@
 
 namespace atlas {
 
-/// Marks a matmul whose fusion's one result is symmetric in its last two axes.
-constexpr llvm::StringLiteral symmetricAttribute = "atlas.symmetric";
-
 /// The left and the right operand. Their lines are numbered by m and by n.
 enum class Side : uint8_t { A, B };
 enum class Axis : uint8_t { M, N, K };

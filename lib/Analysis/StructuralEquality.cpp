@@ -1,6 +1,8 @@
-//===- StructuralEquality.cpp - Telling which fusions are alike -----------===//
+//===- StructuralEquality.cpp - Numbers equal fusions alike ---------------===//
 
 #include "lib/Analysis/StructuralEquality.h"
+
+#include "lib/Analysis/Symmetry.h"
 
 using namespace mlir;
 
@@ -21,6 +23,8 @@ std::string fingerprint(FusionOp fusion, ArrayRef<StringRef> ignored) {
     llvm::for_each(block->getArguments(), define);
     for (Operation &op : *block) {
       NamedAttrList attributes(op.getAttrDictionary());
+      if (isAnchor(&op) && hasSymmetricResult(stageOf(&op)))
+        attributes.set("atlas.symmetric", UnitAttr::get(op.getContext()));
       for (StringRef name : ignored)
         attributes.erase(name);
       os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
@@ -61,6 +65,8 @@ unsigned FusionNumbering::numberOf(FusionOp fusion) {
     for (Operation &op : *block) {
       add(op.getName());
       add(op.getAttrDictionary());
+      if (isAnchor(&op))
+        words.push_back(hasSymmetricResult(stageOf(&op)));
       words.push_back(op.getNumOperands());
       for (Value operand : op.getOperands())
         words.push_back(numbers.lookup(operand));

@@ -1,4 +1,4 @@
-//===- StructuralEquality.h - Telling which fusions are alike -------------===//
+//===- StructuralEquality.h - Numbers equal fusions alike -----------------===//
 //
 // A deep model repeats a few fusions thousands of times. Whatever is costly to
 // work out for one of them is worked out once, and kept under its number.
@@ -28,9 +28,10 @@ private:
   llvm::DenseMap<llvm::ArrayRef<uintptr_t>, unsigned> numbers;
 };
 
-/// Gives fusions one number, counting from 0, if they have the same
-/// `fingerprint`. It is much the quicker, but its numbers mean nothing outside
-/// it.
+/// Gives structurally equal fusions one number, counting from 0. They have the
+/// same maps and body, and agree on what kernels ask of their operands: which
+/// are read-only, and whether they make a result symmetric. So they have the
+/// same `fingerprint`, which is slower to compute but holds across processes.
 class FusionNumbering {
 public:
   unsigned numberOf(FusionOp fusion);

@@ -67,7 +67,7 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
   passes.addPass(createGrowStatePass());
-  passes.addPass(createFindSymmetryPass());
+  passes.addPass(createTransposeSymmetricPass());
   passes.addPass(createMergeStagesPass(
       {options.target, options.schedule, options.remarks}));
 }

@@ -80,6 +80,15 @@ inline bool isStageInput(mlir::Value value) {
          value.getDefiningOp<StageOp>();
 }
 
+/// The operand that `value` stands for, if it is an argument of a fusion's
+/// body.
+inline mlir::Value fusionOperandOf(mlir::Value value) {
+  auto argument = llvm::dyn_cast<mlir::BlockArgument>(value);
+  auto fusion = llvm::dyn_cast_if_present<FusionOp>(
+      argument ? argument.getOwner()->getParentOp() : nullptr);
+  return fusion ? fusion.getOperand(argument.getArgNumber()) : nullptr;
+}
+
 /// Whether `fusion` is one of assertions, whose result is the run's error word.
 inline bool holdsAssertions(FusionOp fusion) {
   return llvm::isa_and_present<AssertOp>(kernelOwner(fusion));

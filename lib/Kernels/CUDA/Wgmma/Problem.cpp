@@ -2,6 +2,8 @@
 
 #include "lib/Kernels/CUDA/Wgmma/Problem.h"
 
+#include "lib/Analysis/Symmetry.h"
+
 using namespace mlir;
 
 namespace atlas {
@@ -50,7 +52,7 @@ Gemm::Gemm(TmaOperands layouts)
       columns(contraction().columns().asConstant().value_or(0)) {
   // The code that numbers a triangle's tiles grows with its rows.
   constexpr int64_t maxSymmetricRows = 16384;
-  isSymmetric = contraction().op()->hasAttr(symmetricAttribute) && output &&
+  isSymmetric = hasSymmetricResult(contraction().stage()) && output &&
                 !output->isTransposed && contraction().rows() == columns &&
                 columns % 8 == 0 && columns <= maxSymmetricRows;
 }
