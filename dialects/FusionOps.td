@@ -46,9 +46,6 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
     /// Whether the body holds `atlas.stage` ops. If so, the fusion has no domain
     /// or anchor of its own.
     bool hasStageOps();
-    /// Whether `argument` of the body stands for a constant, which a kernel may
-    /// read before its producers have finished.
-    bool isConstant(::mlir::BlockArgument argument);
   }];
 }
 

@@ -170,11 +170,6 @@ VectorAccess Contraction::access(Side side) const {
   return {axis, width, isStored};
 }
 
-bool Contraction::isConstant(Side side) const {
-  auto argument = dyn_cast<BlockArgument>(stripViews(operand(side)));
-  return argument && fusion().isConstant(argument);
-}
-
 VectorAccess Contraction::outputAccess() const {
   Stage parent = stage();
   auto offset = [&](int64_t m, int64_t n) {

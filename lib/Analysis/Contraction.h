@@ -94,8 +94,6 @@ public:
 
   Stage stage() const { return stageOf(anchor); }
   FusionOp fusion() const { return fusionOf(stage()); }
-  /// Whether an operand may be read before the kernel's producers finish.
-  bool isConstant(Side side) const;
   /// The best vectors to run the epilogue in.
   VectorAccess outputAccess() const;
 

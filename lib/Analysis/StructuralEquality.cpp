@@ -3,6 +3,7 @@
 #include "lib/Analysis/StructuralEquality.h"
 
 #include "lib/Analysis/Symmetry.h"
+#include "lib/Dialect/Constants.h"
 
 using namespace mlir;
 
@@ -18,7 +19,7 @@ std::string fingerprint(FusionOp fusion, ArrayRef<StringRef> ignored) {
   };
   os << fusion.getMaps();
   for (BlockArgument argument : fusion.getBody()->getArguments())
-    os << (fusion.isConstant(argument) ? 'c' : 'v');
+    os << (isReadOnlyInRun(argument) ? 'c' : 'v');
   fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
     llvm::for_each(block->getArguments(), define);
     for (Operation &op : *block) {
@@ -59,7 +60,7 @@ unsigned FusionNumbering::numberOf(FusionOp fusion) {
   };
   add(fusion.getMaps());
   for (BlockArgument argument : fusion.getBody()->getArguments())
-    words.push_back(fusion.isConstant(argument));
+    words.push_back(isReadOnlyInRun(argument));
   fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
     define(block->getArguments());
     for (Operation &op : *block) {

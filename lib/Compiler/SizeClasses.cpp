@@ -2,6 +2,7 @@
 
 #include "lib/Compiler/SizeClasses.h"
 
+#include "lib/Dialect/Constants.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -51,8 +52,7 @@ static Dimensions findDimensions(func::FuncOp function) {
       });
   bool hasWeights = false;
   for (Operation &op : function.getOps()) {
-    if (!isa<MatmulOp, ConvOp>(op) ||
-        !stripViews(op.getOperand(1)).getDefiningOp<ConstantOp>())
+    if (!isa<MatmulOp, ConvOp>(op) || !isRunInvariant(op.getOperand(1)))
       continue;
     hasWeights = true;
     elementCount(op.getResult(0)).forEachVariable([&](const AtomRef &atom) {

@@ -14,6 +14,17 @@ using namespace mlir;
 
 namespace atlas {
 
+bool hasKnownValue(Value value) {
+  value = stripViews(value);
+  if (Value operand = fusionOperandOf(value))
+    return hasKnownValue(operand);
+  return value.getDefiningOp<ConstantOp>();
+}
+
+bool isRunInvariant(Value value) { return hasKnownValue(value); }
+
+bool isReadOnlyInRun(Value value) { return isRunInvariant(value); }
+
 /// Larger tensors stay outside the IR.
 constexpr int64_t maxInlineElements = 16;
 

@@ -16,6 +16,26 @@
 
 namespace atlas {
 
+// "Constant" can mean three things, each implied by the one before it. These
+// queries look through views, and from a fusion's arguments to its operands.
+
+/// Whether the compiler has the elements, so that a rewrite may inspect them.
+bool hasKnownValue(mlir::Value value);
+
+/// Whether every run sees the same elements, so that work on them alone can be
+/// done ahead of time: packing, merging and folding.
+bool isRunInvariant(mlir::Value value);
+
+/// Whether nothing writes the elements while a kernel of the run is resident,
+/// so that a kernel may load them before its dependency wait.
+///
+/// This is not true of the function's arguments, even those that no launch
+/// writes. A run that isn't replayed as a graph launches its first kernel as a
+/// programmatic dependent of whatever precedes it on the stream. That may be
+/// the caller's kernel, an earlier run or an earlier segment, still writing
+/// them.
+bool isReadOnlyInRun(mlir::Value value);
+
 /// The attribute for an `atlas.constant`. If `owner` is given it keeps `bytes`
 /// alive, and large tensors are not copied. `bytes` needs no alignment. `name`
 /// is the weight's name in listings and artifacts.

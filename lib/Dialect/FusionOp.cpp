@@ -33,10 +33,6 @@ SmallVector<Value> inputsOf(Stage stage) {
 
 bool FusionOp::hasStageOps() { return isa<StageOp>(getBody()->front()); }
 
-bool FusionOp::isConstant(BlockArgument argument) {
-  return getOperand(argument.getArgNumber()).getDefiningOp<ConstantOp>();
-}
-
 static LogicalResult verifyYield(Stage stage) {
   Block *body = stage.getBody();
   if (body->empty() || !isa<YieldOp>(body->back()) ||

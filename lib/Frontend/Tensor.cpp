@@ -2,6 +2,7 @@
 
 #include "lib/Frontend/Tensor.h"
 
+#include "lib/Dialect/Constants.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/FastMath.h"
 #include "lib/Frontend/Agreement.h"
@@ -236,8 +237,7 @@ Shape Tensor::asShape() const {
 Tensor Tensor::folded() const {
   constexpr int64_t limit = 2 * maxRank;
   int64_t count = elementCount(handle).asConstant().value_or(0);
-  if (count == 0 || count > limit ||
-      stripViews(handle).getDefiningOp<ConstantOp>())
+  if (count == 0 || count > limit || hasKnownValue(handle))
     return *this;
   if (isFloat()) {
     if (std::optional<Reals> reals = knownReals())

@@ -16,11 +16,6 @@ llvm::SmallVector<mlir::Operation *> opsOf(mlir::func::FuncOp function);
 
 void eraseUnusedOps(mlir::func::FuncOp function);
 
-/// Whether `value` is a view of a constant.
-inline bool isConstantView(mlir::Value value) {
-  return stripViews(value).getDefiningOp<ConstantOp>();
-}
-
 /// Calls `visit` on each use of `value`, or of a view of it, that isn't a view.
 void forEachConsumer(mlir::Value value,
                      llvm::function_ref<void(mlir::OpOperand &)> visit);

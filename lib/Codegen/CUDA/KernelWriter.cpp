@@ -4,6 +4,7 @@
 
 #include "lib/Codegen/CUDA/Printer.h"
 #include "lib/Codegen/CUDA/SplitReads.h"
+#include "lib/Dialect/Constants.h"
 #include "lib/Dialect/Schedules.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -205,7 +206,7 @@ int64_t KernelWriter::addSplitHook(const Hook &hook, StringRef fetch,
   SmallVector<Value> excluded(
       block.getArguments().take_back(hook.values.size()));
   for (BlockArgument input : source.getBody()->getArguments())
-    if (!withConstants && source.isConstant(input))
+    if (!withConstants && isReadOnlyInRun(input))
       excluded.push_back(block.getArgument(input.getArgNumber()));
   Function early{splitReads(*late.op, excluded), late.names};
 
@@ -261,7 +262,7 @@ std::string KernelWriter::declareEnvironment(unsigned position,
            name;
   // Only constants may be read early; see waitForProducers.
   bool restricted =
-      asParameter && op.isConstant(op.getBody()->getArgument(position));
+      asParameter && isReadOnlyInRun(op.getBody()->getArgument(position));
   return formatv("const {0} *{1}{2}",
                  typeName(elementTypeOf(op.getOperand(position))),
                  restricted ? "__restrict__ " : "", name);
@@ -289,7 +290,7 @@ std::string KernelWriter::prefetchSmallConstants() const {
   std::string text;
   for (BlockArgument input : op.getBody()->getArguments()) {
     int64_t bytes = byteCount(input).upperBound() / unit * unit;
-    if (device.hasBulkPrefetch && op.isConstant(input) && bytes > 0 &&
+    if (device.hasBulkPrefetch && isReadOnlyInRun(input) && bytes > 0 &&
         bytes <= maxBytes)
       text += formatv("  prefetchConstant({0}, {1});\n",
                       environment[input.getArgNumber()], bytes);

@@ -5,6 +5,7 @@
 #include "lib/Analysis/StageGraph.h"
 #include "lib/Compiler/Variant.h"
 #include "lib/Dialect/Builders.h"
+#include "lib/Dialect/Constants.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -61,7 +62,7 @@ static SmallVector<Value> findRoundings(FusionOp fusion) {
   SetVector<Value> roundings;
   auto add = [&](Value source) {
     if (is16BitFloat(elementTypeOf(source)) && source.getDefiningOp() &&
-        !isa<ConstantOp, StageOp>(source.getDefiningOp()))
+        !isRunInvariant(source) && !source.getDefiningOp<StageOp>())
       roundings.insert(source);
   };
   StageGraph graph(fusion);

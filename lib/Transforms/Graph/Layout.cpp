@@ -42,7 +42,7 @@ static TransposeOp leadingTranspose(Operation *op) {
            isa<GatherOp>(op) ? 1 : op->getNumOperands())) {
     auto transpose = operand.getDefiningOp<TransposeOp>();
     int64_t size = elementCount(stripViews(operand)).hint();
-    if (transpose && !isConstantView(operand) && size > most) {
+    if (transpose && !isRunInvariant(operand) && size > most) {
       leader = transpose;
       most = size;
     }
@@ -297,7 +297,7 @@ struct LayoutPass : impl::LayoutPassBase<LayoutPass> {
     Merges merges;
     for (Operation *op : opsOf(getOperation())) {
       if (auto conv = dyn_cast<ConvOp>(op);
-          conv && isConstantView(conv.getFilter()))
+          conv && isRunInvariant(conv.getFilter()))
         conv.getFilterMutable().set(
             TensorBuilder(op).materialize(conv.getFilter()));
       sinkTranspose(merges.sinkThrough(op));

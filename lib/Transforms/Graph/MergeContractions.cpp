@@ -41,7 +41,7 @@ static void collectTerms(Operation *add, SmallVectorImpl<Value> &terms) {
 static MatmulOp asProjection(Value term) {
   auto matmul = term.getDefiningOp<MatmulOp>();
   bool suits = matmul && matmul->hasOneUse() && rankOf(matmul.getRhs()) == 2 &&
-               isConstantView(matmul.getRhs());
+               isRunInvariant(matmul.getRhs());
   return suits ? matmul : MatmulOp();
 }
 
@@ -85,7 +85,7 @@ static void shareSums(Operation *add, const Device &target) {
   // The biases are added to each other, once, when constants are folded.
   Value bias;
   for (Value term : ArrayRef(terms).drop_front(2)) {
-    if (isConstantView(term))
+    if (isRunInvariant(term))
       bias = bias ? b.add(bias, term) : term;
     else
       sum = b.add(sum, term);
@@ -125,7 +125,7 @@ static void widenGroups(ConvOp conv, const Device &target) {
   std::optional<Contraction> c = Contraction::of(conv);
   Shape filter = shapeOf(conv.getFilter());
   if (!c || !suitsTensorCores(*c, target) ||
-      !isConstantView(conv.getFilter()) || !product(filter).isConstant())
+      !isRunInvariant(conv.getFilter()) || !product(filter).isConstant())
     return;
   int64_t bytes = filter.back().upperBound() * c->elementBytes();
   // Tensor-core kernels read k a cache line at a time.

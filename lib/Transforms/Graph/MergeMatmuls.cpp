@@ -27,7 +27,7 @@ static Projection matchProjection(MatmulOp matmul) {
     return plain;
   Value other = add.getLhs() == plain.result ? add.getRhs() : add.getLhs();
   auto broadcast = other.getDefiningOp<BroadcastOp>();
-  if (!broadcast || !isConstantView(other) ||
+  if (!broadcast || !isRunInvariant(other) ||
       llvm::any_of(broadcast.getAxes(),
                    [&](int64_t axis) { return axis != rankOf(add) - 1; }))
     return plain;
@@ -58,7 +58,7 @@ static DequantizeOp narrowWeights(MatmulOp matmul) {
   auto transpose = matmul.getRhs().getDefiningOp<TransposeOp>();
   auto weights =
       transpose ? transpose.getInput().getDefiningOp<DequantizeOp>() : nullptr;
-  return weights && llvm::all_of(weights->getOperands(), isConstantView)
+  return weights && llvm::all_of(weights->getOperands(), isRunInvariant)
              ? weights
              : nullptr;
 }
@@ -137,7 +137,7 @@ struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
         siblings;
     for (MatmulOp matmul : getOperation().getOps<MatmulOp>()) {
       if (matmul.getStrict() || rankOf(matmul.getRhs()) != 2 ||
-          !(isConstantView(matmul.getRhs()) || narrowWeights(matmul)))
+          !(isRunInvariant(matmul.getRhs()) || narrowWeights(matmul)))
         continue;
       if (Projection found = matchProjection(matmul); isWorthMerging(found))
         siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32(),

@@ -66,7 +66,7 @@ static Value repack(TensorBuilder &b, const MatrixProduct &product) {
 
 /// A broadcast would be stored many times over.
 static bool isWeights(Value value) {
-  return isConstantView(value) && !matchSplat(value) &&
+  return isRunInvariant(value) && !matchSplat(value) &&
          elementCount(value).isConstant() &&
          provablyAtMost(elementCount(value), elementCount(stripViews(value)));
 }

@@ -146,7 +146,7 @@ static bool isOutOfRange(Value value, FloatType narrow) {
   Operation *op = stripViews(value).getDefiningOp();
   if (isa_and_present<ConcatOp, MaterializeOp>(op))
     return llvm::any_of(op->getOperands(), [&](Value part) {
-      return isConstantView(part) && isOutOfRange(part, narrow);
+      return hasKnownValue(part) && isOutOfRange(part, narrow);
     });
   auto constant = dyn_cast_if_present<ConstantOp>(op);
   if (!constant)

@@ -25,7 +25,7 @@ namespace atlas {
 static bool isProjection(Operation *op) {
   auto matmul = dyn_cast<MatmulOp>(op);
   return matmul && rankOf(matmul.getRhs()) == 2 &&
-         isConstantView(matmul.getRhs()) &&
+         isRunInvariant(matmul.getRhs()) &&
          (is16BitFloat(elementTypeOf(matmul)) || elementTypeOf(matmul).isF32());
 }
 

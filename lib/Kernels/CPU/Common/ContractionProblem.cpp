@@ -2,6 +2,7 @@
 
 #include "lib/Kernels/CPU/Common/ContractionProblem.h"
 
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CPU/Common/Footprint.h"
 
 using namespace mlir;
@@ -58,7 +59,7 @@ std::optional<OperandAccess> contractionAccess(OpOperand &operand) {
   if (operand.getOperandNumber() == 1 && stored.getDefiningOp<DequantizeOp>())
     return OperandAccess::ComputedOnLoad;
   // Weights in panels have no single stride along their columns.
-  if (stored.getDefiningOp<ConstantOp>())
+  if (isRunInvariant(stored))
     return OperandAccess::InPlace;
   return std::nullopt;
 }

@@ -7,6 +7,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "lib/Kernels/CUDA/Common/Gemv.h"
 
@@ -47,11 +48,7 @@ static int64_t busyBlocks(const Device &device) {
 static void addWeights(KernelWriter &writer, const Contraction &c) {
   DequantizeOp weights = dequantizerOf(c.operand(Side::B));
   int64_t bits = weights.getBitsAttr().getInt();
-  bool areConstant = llvm::all_of(weights->getOperands(), [&](Value operand) {
-    auto input = dyn_cast<BlockArgument>(stripViews(operand));
-    return input ? writer.fusion().isConstant(input)
-                 : isa<ConstantOp>(stripViews(operand).getDefiningOp());
-  });
+  bool areConstant = llvm::all_of(weights->getOperands(), isReadOnlyInRun);
   addConstants(writer, "int", {{"bits", bits}, {"run", runLength}});
   addConstants(writer, "bool", {{"constantB", areConstant}});
   writer.addMember("static constexpr Access b{Axis::K, run};");

@@ -1,5 +1,6 @@
 //===- Family.cpp - The row_chain family ----------------------------------===//
 
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/RowChain/Cost.h"
 #include "lib/Kernels/CUDA/RowChain/Emitter.h"
 #include "lib/Kernels/CUDA/RowChain/WeightPacker.h"
@@ -16,7 +17,7 @@ static bool hasSmallConstantWeights(MatmulOp product) {
   Value rhs = product.getRhs();
   if (!PackedWeights::match(rhs))
     return byteCount(rhs).upperBound() <= maxBytes && canPackWeights(product);
-  return fusionOf(stageOf(product)).isConstant(PackedWeights::sourceOf(rhs));
+  return isReadOnlyInRun(PackedWeights::sourceOf(rhs));
 }
 
 static bool readsEarlierStage(Stage stage) {

@@ -1,6 +1,7 @@
 //===- Skinny.cpp - A contraction of a few rows, as a GEMV ----------------===//
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "lib/Kernels/CUDA/Common/Gemv.h"
 
@@ -15,7 +16,7 @@ static bool canLoadEarly(const Contraction &c, const Device &device) {
   Expr k = Expr::index(0, c.depth());
   Expr offset =
       resolveViews(c.operand(Side::B), c.index(Side::B, 0, 0, k)).offset();
-  return device.hasDependentLaunch && c.isConstant(Side::B) &&
+  return device.hasDependentLaunch && isReadOnlyInRun(c.operand(Side::B)) &&
          c.access(Side::B).width * c.elementBytes() == accessBytes &&
          offset.strideOf(k) == Expr(1);
 }

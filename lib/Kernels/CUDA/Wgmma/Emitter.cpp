@@ -3,6 +3,7 @@
 
 #include "lib/Kernels/CUDA/Wgmma/Emitter.h"
 
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -290,7 +291,7 @@ void GemmEmitter::addParameters(const WgmmaSchedule &block, bool isFirst) {
                              : boxRows(Side::B) * schedule.multicast);
   // With few rows the time goes to B, which is not likely to be in L2.
   constexpr int64_t maxPrefetchBytes = 16 << 20, fewRows = 1024;
-  bool loadsEarly = isFirst && c.isConstant(Side::B);
+  bool loadsEarly = isFirst && isReadOnlyInRun(c.operand(Side::B));
   bool prefetches =
       loadsEarly && c.rows().hint() <= fewRows &&
       byteCount(c.operand(Side::B)).upperBound() <= maxPrefetchBytes;
