@@ -23,6 +23,9 @@ def Atlas_Dialect : Dialect {
     readers get the rounded number. No product is contracted into a later sum.
   }];
   let useDefaultAttributePrinterParser = 1;
+  let hasOperationAttrVerify = 1;
+  let hasRegionArgAttrVerify = 1;
+  let hasRegionResultAttrVerify = 1;
   let extraClassDeclaration = [{
   private:
     void addControlOps();

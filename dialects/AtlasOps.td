@@ -291,6 +291,26 @@ def Atlas_ConcatOp : Atlas_Op<"concat"> {
   let arguments = (ins Variadic<Atlas_Tensor>:$inputs, I64Attr:$axis);
 }
 
+def Atlas_AppendOp : Atlas_Op<"append"> {
+  let summary = "A concatenation along the first axis, in place";
+  let description = [{
+    The result is tied to the input: it takes the input's buffer, and the launch
+    that computes `rows` writes them straight to that buffer's end. So the op
+    stays outside of fusions and has no launch, and the input keeps its value. The
+    input's size is a multiple of 16 bytes.
+
+    ```mlir
+    %cache = atlas.append %past, %new
+        : (tensor<7x8xf16>, tensor<1x8xf16>) -> tensor<8x8xf16>
+    ```
+  }];
+  let arguments = (ins Atlas_Tensor:$input, Atlas_Tensor:$rows);
+  let extraClassDeclaration = [{
+    /// Every tensor starts at a multiple of this many bytes.
+    static constexpr int64_t alignment = 16;
+  }];
+}
+
 def Atlas_GatherOp : Atlas_Op<"gather", [Atlas_Costs<["getElementsRead"]>]> {
   let summary = "Slices picked by index";
   let description = [{

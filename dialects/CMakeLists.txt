@@ -4,11 +4,13 @@ file(GLOB definitions CONFIGURE_DEPENDS *.td)
 list(TRANSFORM MLIR_INCLUDE_DIRS PREPEND -I OUTPUT_VARIABLE include_flags)
 
 function(generate output source)
+  cmake_parse_arguments(ARG "" TOOL "" TOOL mlir-tblgen ${ARGN})
   set(path ${PROJECT_BINARY_DIR}/include/lib/${output})
   cmake_path(GET path PARENT_PATH directory)
   file(MAKE_DIRECTORY ${directory})
   add_custom_command(OUTPUT ${path}
-    COMMAND mlir-tblgen ${ARGN} ${include_flags} -I. ${source} -o ${path} --write-if-changed
+    COMMAND ${ARG_TOOL} ${ARG_UNPARSED_ARGUMENTS} ${include_flags} -I. ${source}
+      -o ${path} --write-if-changed
     WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR}
     DEPENDS ${definitions}
     COMMENT "Generating ${output}")
@@ -21,6 +23,9 @@ generate(Dialect/Enums.h.inc AtlasDialect.td -gen-enum-decls)
 generate(Dialect/Enums.cpp.inc AtlasDialect.td -gen-enum-defs)
 generate(Dialect/Attributes.h.inc AtlasDialect.td -gen-attrdef-decls)
 generate(Dialect/Attributes.cpp.inc AtlasDialect.td -gen-attrdef-defs)
+generate(Dialect/DiscardableAttrs.cpp.inc DiscardableAttrs.td -gen-attr-constraint-defs)
+generate(Dialect/DiscardableAttrTable.inc DiscardableAttrs.td -gen-searchable-tables
+  TOOL llvm-tblgen)
 generate(Dialect/Interfaces.h.inc Interfaces.td -gen-op-interface-decls)
 generate(Dialect/Interfaces.cpp.inc Interfaces.td -gen-op-interface-defs)
 generate(Dialect/Ops.h.inc AtlasOps.td -gen-op-decls)

@@ -12,6 +12,12 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
     holds a graph of `atlas.stage` ops. Most fusions have just one stage, and hold
     its ops and its `maps` directly.
 
+    A result may be tied to an operand of its type, and then overwrites that
+    operand's buffer. `tied_operands` has the operand's position for each result,
+    or -1. A tie changes no value, so a pass may drop it. The fusion must be a
+    plain loop, in which the operand leads through elementwise ops to that result
+    alone.
+
     Tiling adds the `schedule`, and the global memory that its kernel needs
     besides the tensors: `scratch_bytes`, which start uninitialised, and
     `counter_bytes`, which are zero before and after each launch. Planning adds
@@ -29,6 +35,7 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
   }];
   let arguments = (ins Variadic<Atlas_Tensor>:$inputs,
       DefaultValuedOptionalAttr<Atlas_MapsAttr, "{}">:$maps,
+      OptionalAttr<DenseI64ArrayAttr>:$tied_operands,
       OptionalAttr<Atlas_ScheduleAttr>:$schedule,
       DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">
           :$scratch_bytes,
@@ -46,6 +53,10 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
     /// Whether the body holds `atlas.stage` ops. If so, the fusion has no domain
     /// or anchor of its own.
     bool hasStageOps();
+    /// The operand whose buffer `result` takes, or null.
+    ::mlir::OpOperand *getTiedOperand(unsigned result);
+    /// Checks `tied_operands`, once the body is known to fit the fusion.
+    ::llvm::LogicalResult verifyTiedOperands();
   }];
 }
 

@@ -119,8 +119,9 @@ def LayOutStatePass : Atlas_Pass<"lay-out-state"> {
   let summary = "Store a growing state with its growing axis first";
   let description = [{
     This applies to a result that replaces an argument, and is that argument with
-    something concatenated. It is stored in the type that it is read in. Rows
-    that aren't a multiple of 16 bytes are left alone, and copied on every run.
+    something concatenated. It becomes an `atlas.append`, and is stored in the type
+    that it is read in. Rows that aren't a multiple of 16 bytes are left alone, and
+    copied on every run.
   }];
 }
 
@@ -205,14 +206,6 @@ def TransposeSymmetricPass : Atlas_Pass<"transpose-symmetric"> {
   }];
 }
 
-def GrowStatePass : Atlas_Pass<"grow-state"> {
-  let summary = "Write only the new rows of a growing state";
-  let description = [{
-    The fusion that would copy the whole state goes. Its readers get an argument
-    instead, which the runtime places over the old rows and the new.
-  }];
-}
-
 def MergeStagesPass : Atlas_Pass<"merge-stages"> {
   let summary = "Give several fusions one launch, where that is faster";
   let description = [{
@@ -232,6 +225,15 @@ def MergeStagesPass : Atlas_Pass<"merge-stages"> {
                         "Schedules to prefer">,
                  Option<"remarks", "remarks", "bool", "false",
                         "Say why neighbours weren't merged">];
+}
+
+def CopyTiedOperandsPass : Atlas_Pass<"copy-tied-operands"> {
+  let summary = "Copy the tied operands that can't give up their buffers";
+  let description = [{
+    An operand is copied if it is an argument, a constant or an output, if another
+    result is tied to it, or if it would be overwritten while it is still needed.
+    A state that grows in place is the one argument that needs no copy.
+  }];
 }
 
 def TilePass : Atlas_Pass<"tile"> {
@@ -257,6 +259,8 @@ def PlanPass : Atlas_Pass<"plan"> {
     The function gets `atlas.workspace`, its size in bytes;
     `atlas.workspace_bound`, the peak of live, aligned bytes over the launch
     order; and `atlas.state`. Dynamic tensors get room for their largest size.
+    Tied results share their operands' buffers, and a launch that overwrites a
+    tensor waits for its other readers.
   }];
 }
 

@@ -13,6 +13,7 @@ Record = dict[str, Any]
 
 DIALECTS = Path(__file__).resolve().parent.parent / "dialects"
 NOTICE = "<!-- Generated: scripts/run python scripts/describe_dialect.py > docs/dialect.md -->"
+DISCARDABLE = "Any other name that starts with `atlas.` is an error, as is a value of the wrong type."
 PASSES = """\
 Each pass runs alone, as in `atlas-opt model.mlir --atlas-fuse='target=sm_80 remarks'`.
 `--atlas-pipeline='target=sm_90 precision=fp16'` runs them all, as `atlas-compile` does."""
@@ -78,6 +79,9 @@ def paragraphs(records: Record) -> Iterator[str]:
     yield "## Attributes"
     for attribute in defined_here(records, "AttrDef"):
         yield from entry(f"#atlas.{attribute['mnemonic']}", attribute)
+    yield from ("### Discardable attributes", DISCARDABLE)
+    rows = [[f"`{a['name']}`", a["places"], a["meaning"]] for a in defined_here(records, "DiscardableAttr")]
+    yield table(["name", "on", "meaning"], rows)
     yield from ("## Passes", PASSES)
     for definition in defined_here(records, "PassBase"):
         yield from describe_pass(records, definition)

@@ -31,9 +31,7 @@ struct IndexCheck {
 /// Does nothing if the function has a check of the same sizes.
 void addIndexCheck(mlir::func::FuncOp function, const IndexCheck &check);
 
-/// Reports an error if the attribute is malformed.
-mlir::FailureOr<llvm::SmallVector<IndexCheck>>
-indexChecks(mlir::func::FuncOp function);
+llvm::SmallVector<IndexCheck> indexChecks(mlir::func::FuncOp function);
 
 } // namespace atlas
 

@@ -7,11 +7,6 @@
 
 namespace atlas {
 
-/// The integer attributes that planning puts on the function.
-constexpr llvm::StringLiteral workspaceAttribute = "atlas.workspace";
-constexpr llvm::StringLiteral workspaceBoundAttribute = "atlas.workspace_bound";
-constexpr llvm::StringLiteral stateAttribute = "atlas.state";
-
 /// Every buffer of the workspace starts at a multiple of this.
 constexpr int64_t bufferAlignment = 256;
 

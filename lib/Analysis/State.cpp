@@ -6,28 +6,20 @@ using namespace mlir;
 
 namespace atlas {
 
-std::optional<unsigned> tiedArgument(DictionaryAttr attributes,
-                                     StringRef name) {
-  if (auto number = attributes ? attributes.getAs<IntegerAttr>(name) : nullptr)
-    return number.getValue().getLimitedValue(UINT_MAX);
-  return std::nullopt;
-}
-
 SmallVector<StateTensor> stateTensors(func::FuncOp function) {
   SmallVector<StateTensor> states;
   for (unsigned result : llvm::seq(function.getNumResults())) {
-    DictionaryAttr attributes = function.getResultAttrDict(result);
-    std::optional<unsigned> extended =
-        tiedArgument(attributes, extendsAttribute);
-    std::optional<unsigned> argument =
-        extended ? extended : tiedArgument(attributes, replacesAttribute);
-    if (!argument)
+    auto replaced =
+        function.getResultAttrOfType<IntegerAttr>(result, replacesAttribute);
+    if (!replaced)
       continue;
-    StateTensor state{*argument, result, extended.has_value(),
-                      shapeOf(function.getArgumentTypes()[*argument]),
+    auto argument = static_cast<unsigned>(replaced.getInt());
+    StateTensor state{argument, result, std::nullopt,
+                      shapeOf(function.getArgumentTypes()[argument]),
                       shapeOf(function.getResultTypes()[result])};
-    if (state.grows)
-      state.nextShape.front() += state.shape.front();
+    if (auto axis = function.getResultAttrOfType<IntegerAttr>(
+            result, growingAxisAttribute))
+      state.growingAxis = axis.getInt();
     states.push_back(std::move(state));
   }
   llvm::sort(states, [](const StateTensor &a, const StateTensor &b) {

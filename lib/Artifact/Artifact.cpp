@@ -72,20 +72,14 @@ void ArtifactContents::findPlaces(func::FuncOp function) {
   using enum fb::BufferKind;
   argumentPlaces.assign(function.getNumArguments(), {Input, 0});
   resultPlaces.assign(function.getNumResults(), {Output, 0});
-  if (weights == WeightsAsConstants) {
+  if (weights == WeightsAsConstants)
     for (uint32_t number = 0;
          const StateTensor &state : stateTensors(function)) {
-      Expr end = byteCount(function.getArgument(state.argument));
       argumentPlaces[state.argument] = {CurrentState, number};
-      resultPlaces[state.result] = state.grows
-                                       ? Place{CurrentState, number, end}
-                                       : Place{NextState, number};
+      resultPlaces[state.result] = {state.growingAxis ? CurrentState : NextState,
+                                    number};
       ++number;
     }
-    for (unsigned i : llvm::seq(function.getNumArguments()))
-      if (auto start = tiedArgument(function.getArgAttrDict(i), grownAttribute))
-        argumentPlaces[i] = argumentPlaces[*start];
-  }
   for (std::vector<Place> *places : {&argumentPlaces, &resultPlaces})
     for (uint32_t visible = 0; Place &place : *places)
       if (place.kind == Input || place.kind == Output)
@@ -115,9 +109,8 @@ void ArtifactContents::addSignature(func::FuncOp function) {
                    "output_" + Twine(i)));
 }
 
-LogicalResult ArtifactContents::addIndexChecks(func::FuncOp function) {
-  FailureOr<SmallVector<IndexCheck>> checks = indexChecks(function);
-  for (const IndexCheck &check : checks.value_or(SmallVector<IndexCheck>())) {
+void ArtifactContents::addIndexChecks(func::FuncOp function) {
+  for (const IndexCheck &check : indexChecks(function)) {
     auto &entry =
         *module.index_checks.emplace_back(std::make_unique<fb::IndexCheckT>());
     entry.node = check.node.str();
@@ -125,7 +118,6 @@ LogicalResult ArtifactContents::addIndexChecks(func::FuncOp function) {
     entry.extent = convert(check.extent);
     entry.count = convert(check.count);
   }
-  return checks;
 }
 
 void ArtifactContents::addStateTensors(func::FuncOp function,
@@ -139,11 +131,9 @@ void ArtifactContents::addStateTensors(func::FuncOp function,
     if (auto initial = function.getArgAttrOfType<ElementsAttr>(
             state.argument, initialAttribute))
       entry.initial = static_cast<int32_t>(addConstant(initial));
-    if (!state.grows)
+    if (!state.growingAxis)
       continue;
-    auto axis = function.getResultAttrOfType<IntegerAttr>(state.result,
-                                                          growingAxisAttribute);
-    entry.growing_axis = static_cast<int32_t>(axis.getInt());
+    entry.growing_axis = static_cast<int32_t>(*state.growingAxis);
     auto first = entry.tensor->shape.begin();
     std::rotate(first, first + 1, first + 1 + entry.growing_axis);
   }
@@ -247,7 +237,7 @@ uint32_t ArtifactContents::addConstant(ElementsAttr elements) {
 uint32_t ArtifactContents::addSlot(FusionOp writer, unsigned buffer,
                                    int64_t offset) {
   Expr bytes = buffer < writer.getNumResults()
-                   ? byteCount(writer.getResult(buffer))
+                   ? byteCount(aliases->ownerOf(writer.getResult(buffer)))
                    : Expr(writtenBuffers(writer)[buffer].bytes);
   auto [entry, isNew] = slotNumbers[offset].try_emplace(bytes, slots.size());
   if (isNew)
@@ -255,44 +245,52 @@ uint32_t ArtifactContents::addSlot(FusionOp writer, unsigned buffer,
   return entry->second;
 }
 
+ArtifactContents::Place ArtifactContents::placeOf(FusionOp writer,
+                                                  unsigned buffer) {
+  auto place = cast<BufferAttr>(writer.getBuffersAttr()[buffer]);
+  int64_t position = place.getPosition();
+  if (place.getKind() == BufferKind::Output)
+    return resultPlaces[position];
+  if (place.getKind() == BufferKind::Error)
+    return {fb::BufferKind::ErrorWord, 0};
+  if (place.getKind() == BufferKind::State)
+    return {fb::BufferKind::Persistent, 0, position};
+  return {fb::BufferKind::Workspace, addSlot(writer, buffer, position),
+          position};
+}
+
+ArtifactContents::Place ArtifactContents::placeOf(Value tensor) {
+  if (auto argument = dyn_cast<BlockArgument>(tensor))
+    return argumentPlaces[argument.getArgNumber()];
+  if (auto constant = tensor.getDefiningOp<ConstantOp>()) {
+    uint32_t number = addConstant(constant.getValue());
+    if (weights == WeightsAsConstants)
+      return {fb::BufferKind::Constant, number};
+    return {fb::BufferKind::Input,
+            static_cast<uint32_t>(module.inputs.size()) + number};
+  }
+  // An append is in the buffer that its rows were written to.
+  auto written = cast<OpResult>(tensor);
+  while (auto append = dyn_cast<AppendOp>(written.getOwner()))
+    written = cast<OpResult>(append.getRows());
+  Place place =
+      placeOf(cast<FusionOp>(written.getOwner()), written.getResultNumber());
+  place.offset += aliases->offsetOf(tensor);
+  return place;
+}
+
 std::unique_ptr<fb::BufferRefT>
 ArtifactContents::locate(FusionOp fusion, unsigned buffer, const Expr &offset) {
+  unsigned inputs = fusion.getNumOperands();
+  Place place = buffer < inputs ? placeOf(fusion.getOperand(buffer))
+                : buffer - inputs < fusion.getNumResults()
+                    ? placeOf(fusion.getResult(buffer - inputs))
+                    : placeOf(fusion, buffer - inputs);
   auto reference = std::make_unique<fb::BufferRefT>();
-  auto at = [&](const Place &place) {
-    reference->kind = place.kind;
-    reference->index = place.index;
-    reference->offset = convert(offset + place.offset);
-    return std::move(reference);
-  };
-  if (buffer >= fusion.getNumOperands()) {
-    auto place = cast<BufferAttr>(
-        fusion.getBuffersAttr()[buffer - fusion.getNumOperands()]);
-    if (place.getKind() == BufferKind::Output)
-      return at(resultPlaces[place.getPosition()]);
-    if (place.getKind() == BufferKind::Error)
-      return at({fb::BufferKind::ErrorWord, 0});
-    int64_t position = place.getPosition();
-    if (place.getKind() == BufferKind::State)
-      return at({fb::BufferKind::Persistent, 0, position});
-    return at({fb::BufferKind::Workspace,
-               addSlot(fusion, buffer - fusion.getNumOperands(), position),
-               position});
-  }
-
-  Value input = fusion.getOperand(buffer);
-  if (auto argument = dyn_cast<BlockArgument>(input))
-    return at(argumentPlaces[argument.getArgNumber()]);
-  if (auto producer = input.getDefiningOp<FusionOp>())
-    return locate(producer,
-                  producer.getNumOperands() +
-                      cast<OpResult>(input).getResultNumber(),
-                  offset);
-
-  uint32_t number = addConstant(input.getDefiningOp<ConstantOp>().getValue());
-  if (weights == WeightsAsConstants)
-    return at({fb::BufferKind::Constant, number});
-  return at({fb::BufferKind::Input,
-             static_cast<uint32_t>(module.inputs.size()) + number});
+  reference->kind = place.kind;
+  reference->index = place.index;
+  reference->offset = convert(offset + place.offset);
+  return reference;
 }
 
 int64_t ArtifactContents::addRunErrors(FusionOp fusion) {
@@ -412,6 +410,7 @@ std::unique_ptr<fb::RegionT>
 ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
                           const Variant &variant) {
   auto region = std::make_unique<fb::RegionT>();
+  aliases.emplace(function);
   slots.clear();
   slotNumbers.clear();
   for (auto [fusion, kernel] :

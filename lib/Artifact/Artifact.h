@@ -3,6 +3,7 @@
 #ifndef ATLAS_LIB_ARTIFACT_ARTIFACT_H
 #define ATLAS_LIB_ARTIFACT_ARTIFACT_H
 
+#include "lib/Analysis/Aliasing.h"
 #include "lib/Compiler/Variant.h"
 #include "lib/Dialect/Constants.h"
 #include "runtime/format/Writer.h"
@@ -19,8 +20,9 @@ public:
   enum Weights : uint8_t { WeightsAsConstants, WeightsAsInputs };
 
   /// The variants share a signature. As inputs, the weights are arrays of bytes
-  /// that follow the model's own inputs, in the order of `constants`, and no
-  /// tensor is tied.
+  /// that follow the model's own inputs, in the order of `constants`, and state
+  /// is plain inputs and outputs. The output of a state that grows must then
+  /// start as a copy of its input.
   ArtifactContents(llvm::StringRef name, llvm::ArrayRef<Variant> variants,
                    Weights weights = WeightsAsConstants);
 
@@ -29,7 +31,7 @@ public:
                    Weights weights = WeightsAsConstants);
 
   /// Call this last, so that it leaves the dimensions' order as it is.
-  mlir::LogicalResult addIndexChecks(mlir::func::FuncOp function);
+  void addIndexChecks(mlir::func::FuncOp function);
 
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
@@ -38,7 +40,7 @@ private:
   template <typename T>
   using Owned = std::unique_ptr<T>;
 
-  /// Where an argument or a result of the function is.
+  /// Where a tensor is.
   struct Place {
     fb::BufferKind kind;
     uint32_t index;
@@ -52,6 +54,9 @@ private:
   };
 
   uint32_t addSlot(FusionOp writer, unsigned buffer, int64_t offset);
+  /// The start of one of the buffers that `writer` writes.
+  Place placeOf(FusionOp writer, unsigned buffer);
+  Place placeOf(mlir::Value tensor);
   void findPlaces(mlir::func::FuncOp function);
   void addSignature(mlir::func::FuncOp function);
   Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
@@ -80,6 +85,7 @@ private:
   Weights weights;
   std::vector<Place> argumentPlaces, resultPlaces;
   /// Those of the region that is being converted.
+  std::optional<Aliases> aliases;
   std::vector<Slot> slots;
   /// Their numbers, by offset and size.
   std::map<int64_t, std::map<Expr, uint32_t, Expr::Order>> slotNumbers;

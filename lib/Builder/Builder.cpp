@@ -2,7 +2,6 @@
 
 #include "lib/Builder/Builder.h"
 
-#include "lib/Analysis/State.h"
 #include "lib/Import/Text.h"
 #include "mlir/IR/IRMapping.h"
 

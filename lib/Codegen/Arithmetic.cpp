@@ -4,7 +4,6 @@
 
 #include "lib/Codegen/CustomCode.h"
 #include "lib/Dialect/Constants.h"
-#include "lib/Dialect/FastMath.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/Math/IR/Math.h"
 #include "mlir/Dialect/Vector/IR/VectorOps.h"

@@ -391,8 +391,8 @@ LogicalResult Compilation::writeArtifact() {
     addParts(contents, options, parts);
   recordBatch(proveRowsIndependent(*model.function), contents.module);
   recordAxisLinks(*model.function, contents.module);
-  if (failed(contents.addIndexChecks(*model.function)) ||
-      failed(check(rt::writeArtifactFile(options.output, contents.module,
+  contents.addIndexChecks(*model.function);
+  if (failed(check(rt::writeArtifactFile(options.output, contents.module,
                                          contents.constants))))
     return failure();
 
@@ -421,8 +421,8 @@ LogicalResult Compilation::writeComparison() {
     return emitError(UnknownLoc::get(&context),
                      "--compare needs a target that this machine runs");
   for (unsigned result : llvm::seq(model.function->getNumResults()))
-    model.function->removeResultAttr(
-        result, StringAttr::get(&context, replacesAttribute));
+    for (StringRef name : {replacesAttribute, growingAxisAttribute})
+      model.function->removeResultAttr(result, StringAttr::get(&context, name));
   FailureOr<Variant> variant = lower(*model.function, *target);
   if (failed(variant))
     return failure();

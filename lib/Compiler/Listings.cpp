@@ -121,10 +121,15 @@ void printDotListing(raw_ostream &os, const Variant &variant) {
     os << formatv("  {0} [label=\"{1}\", shape={2}];\n", id,
                   llvm::DOT::EscapeString(label), shape);
   };
-  auto addEdge = [&](Value tensor, const std::string &to) {
-    if (sources.contains(tensor)) // Weights are left out.
-      os << formatv("  {0} -> {1} [label=\"{2}\"];\n", sources[tensor], to,
-                    describeTensor(tensor.getType()));
+  auto addEdge = [&](Value input, const std::string &to) {
+    for (SmallVector<Value> pending{input}; !pending.empty();) {
+      Value tensor = pending.pop_back_val();
+      if (auto append = tensor.getDefiningOp<AppendOp>())
+        pending.append({append.getRows(), append.getInput()});
+      else if (sources.contains(tensor)) // Weights are left out.
+        os << formatv("  {0} -> {1} [label=\"{2}\"];\n", sources[tensor], to,
+                      describeTensor(tensor.getType()));
+    }
   };
   auto nameOr = [](Attribute name, const std::string &id) {
     return isa_and_present<StringAttr>(name) ? cast<StringAttr>(name).str()
@@ -178,16 +183,14 @@ void Summary::print(raw_ostream &os) const {
     return (text ? text.str() + ": " : "") + describeTensor(type);
   };
   for (auto [i, type] : llvm::enumerate(function.getArgumentTypes()))
-    if (!function.getArgAttr(i, grownAttribute))
-      inputs.push_back(describe(function.getArgAttr(i, nameAttribute), type));
+    inputs.push_back(describe(function.getArgAttr(i, nameAttribute), type));
   for (auto [i, type] : llvm::enumerate(function.getResultTypes()))
-    if (!function.getResultAttr(i, replacesAttribute) &&
-        !function.getResultAttr(i, extendsAttribute))
+    if (!function.getResultAttr(i, replacesAttribute))
       outputs.push_back(
           describe(function.getResultAttr(i, nameAttribute), type));
   for (const StateTensor &state : stateTensors(function))
     states.push_back(std::exchange(inputs[state.argument], "") +
-                     (state.grows ? ", grown in place" : ""));
+                     (state.growingAxis ? ", grown in place" : ""));
   llvm::erase(inputs, "");
 
   os << formatv("{0}: {1}\n", model, counted(nodes, "node"));

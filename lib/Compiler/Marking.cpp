@@ -107,44 +107,30 @@ static LogicalResult checkShapes(func::FuncOp function) {
   return success();
 }
 
-/// An .mlir file may say anything.
-static LogicalResult checkAttributes(func::FuncOp function) {
-  DenseSet<unsigned> tied;
-  for (unsigned result : llvm::seq(function.getNumResults())) {
-    DictionaryAttr attributes = function.getResultAttrDict(result);
-    for (StringRef name : {replacesAttribute, extendsAttribute}) {
-      std::optional<unsigned> argument = tiedArgument(attributes, name);
-      if (argument && *argument >= function.getNumArguments())
-        return refuse(function) << "there is no argument " << *argument;
-      if (argument && !tied.insert(*argument).second)
-        return refuse(function)
-               << "the input '" << nameOf(function.getArgAttrDict(*argument))
-               << "' is tied twice";
-    }
-  }
-  for (BlockArgument argument : function.getArguments()) {
-    unsigned number = argument.getArgNumber();
-    Attribute initial = function.getArgAttr(number, initialAttribute);
-    auto elements = dyn_cast_if_present<ElementsAttr>(initial);
-    if (initial && !(tied.contains(number) && elements &&
-                     elements.getType() == argument.getType()))
+/// These checks wait until the flags have added their state.
+static LogicalResult checkArguments(func::FuncOp function) {
+  DenseSet<unsigned> replaced;
+  for (const StateTensor &state : stateTensors(function))
+    if (!replaced.insert(state.argument).second)
       return refuse(function)
-             << initialAttribute << " must be a tensor of its argument's type, "
-             << "and a result must replace that argument";
-  }
+             << "the input '" << nameOf(function.getArgAttrDict(state.argument))
+             << "' is tied twice";
+  for (unsigned argument : llvm::seq(function.getNumArguments()))
+    if (function.getArgAttr(argument, initialAttribute) &&
+        !replaced.contains(argument))
+      return refuse(function) << "argument " << argument << " has '"
+                              << initialAttribute << "', but is not state";
   return success();
 }
 
 LogicalResult markState(func::FuncOp function, const Options &options) {
   DenseSet<unsigned> own;
-  for (unsigned result : llvm::seq(function.getNumResults()))
-    if (std::optional<unsigned> argument =
-            tiedArgument(function.getResultAttrDict(result), replacesAttribute))
-      own.insert(*argument);
+  for (const StateTensor &state : stateTensors(function))
+    own.insert(state.argument);
   for (const auto &[input, output] : options.import.states)
     if (failed(tieState(function, input, output, own)))
       return failure();
-  return failed(checkAttributes(function)) ? failure() : checkShapes(function);
+  return failed(checkArguments(function)) ? failure() : checkShapes(function);
 }
 
 //===----------------------------------------------------------------------===//

@@ -66,13 +66,13 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   }
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
-  passes.addPass(createGrowStatePass());
   passes.addPass(createTransposeSymmetricPass());
   passes.addPass(createMergeStagesPass(
       {options.target, options.schedule, options.remarks}));
 }
 
 static void addTile(OpPassManager &passes, const PipelineOptions &options) {
+  passes.addPass(createCopyTiedOperandsPass());
   passes.addPass(
       createTilePass({options.target, options.schedule, options.tuning}));
 }

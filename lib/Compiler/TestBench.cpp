@@ -2,6 +2,7 @@
 
 #include "lib/Compiler/TestBench.h"
 
+#include "lib/Analysis/State.h"
 #include "lib/Artifact/Artifact.h"
 
 #include <random>
@@ -76,11 +77,12 @@ void TestBench::addInput(atlas_type type, runtime::Shape shape,
 TestBench::TestBench(const Variant &reference, std::string device)
     : device(std::move(device)), owner(load(reference)) {
   func::FuncOp function = reference.function.get();
+  std::vector<std::vector<char>> inputData;
   for (Type type : function.getArgumentTypes()) {
     Type element = cast<ShapedType>(type).getElementType();
     runtime::Shape shape = hintedShape(type);
-    std::vector<char> data =
-        randomData(element, ShapedType::getNumElements(shape));
+    const std::vector<char> &data = inputData.emplace_back(
+        randomData(element, ShapedType::getNumElements(shape)));
     addInput(static_cast<atlas_type>(artifactType(element)), shape,
              std::as_bytes(std::span(data)));
   }
@@ -93,6 +95,10 @@ TestBench::TestBench(const Variant &reference, std::string device)
                    byteWidth(outputElements.back());
     outputs.push_back({owner.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes});
   }
+  outputStarts.resize(outputs.size());
+  for (const StateTensor &state : stateTensors(function))
+    if (state.growingAxis)
+      outputStarts[state.result] = std::move(inputData[state.argument]);
   expected = run(owner);
   constexpr double roundMicroseconds = 4000;
   runsInARound = std::max(3.0, roundMicroseconds / std::max(time(owner), 1.0));
@@ -101,8 +107,8 @@ TestBench::TestBench(const Variant &reference, std::string device)
 std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
   // What a version leaves unwritten must not pass for the last one's result.
   std::vector<std::vector<char>> results;
-  for (const atlas_buffer &output : outputs) {
-    results.emplace_back(output.bytes, -1);
+  for (auto [output, start] : llvm::zip_equal(outputs, outputStarts)) {
+    results.emplace_back(start).resize(output.bytes, -1);
     version.upload(output.data, results.back().data(), output.bytes);
   }
   version.run(inputs, outputs);

@@ -42,6 +42,8 @@ private:
   std::vector<atlas_tensor> inputs;
   std::vector<atlas_buffer> outputs;
   llvm::SmallVector<mlir::Type> outputElements;
+  /// The bytes that each output has before a run: a growing state's old rows.
+  std::vector<std::vector<char>> outputStarts;
   std::vector<std::vector<char>> expected;
   size_t runsInARound = 1;
 };

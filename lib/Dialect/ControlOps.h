@@ -26,9 +26,6 @@ namespace atlas {
 /// How deep branches and loops may be nested.
 constexpr size_t maxControlDepth = 64;
 
-/// On a function, asks for a segment for each of the model's nodes.
-constexpr llvm::StringLiteral unfusedAttribute = "atlas.unfused";
-
 inline bool isControl(mlir::Operation *op) {
   return llvm::isa<ReadSizeOp, CheckSizeOp, IfOp, LoopOp, AllReduceOp,
                    AllGatherOp, SegmentOp>(op);

@@ -121,6 +121,8 @@ LogicalResult FusionOp::verifyRegions() {
       return emitError(fault);
   if (getBuffers() && getBuffersAttr().size() < getNumResults())
     return emitError("needs a buffer for each result");
+  if (failed(verifyTiedOperands()))
+    return failure();
   return hasStageOps() ? verifyStageOps(*this) : verifyDomain(*this);
 }
 

@@ -11,6 +11,7 @@
 #ifndef ATLAS_LIB_DIALECT_OPS_H
 #define ATLAS_LIB_DIALECT_OPS_H
 
+#include "lib/Dialect/DiscardableAttrs.h"
 #include "lib/Dialect/Types.h"
 #include "mlir/Bytecode/BytecodeOpInterface.h"
 #include "mlir/IR/Builders.h"
@@ -20,8 +21,6 @@
 #include "mlir/Interfaces/SideEffectInterfaces.h"
 
 namespace atlas {
-
-constexpr llvm::StringLiteral nameAttribute = "atlas.name";
 
 namespace trait {
 template <typename Op>

@@ -4,7 +4,6 @@
 
 #include "lib/Dialect/Constants.h"
 #include "lib/Dialect/ControlOps.h"
-#include "lib/Dialect/FastMath.h"
 #include "lib/Frontend/Agreement.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"

@@ -331,13 +331,13 @@ void Search::dropNeedless() {
 
 /// Narrows an assumed range to the shortest table that it gathers from.
 bool Search::fitTable() {
-  FailureOr<SmallVector<IndexCheck>> checks =
+  SmallVector<IndexCheck> checks =
       indexChecks(cast<func::FuncOp>(best.module->getBody()->front()));
   auto upperBoundOf = [](const Assumption &range) {
     return std::get<DimensionRange>(range.value).max;
   };
   Assumptions more = assumed;
-  for (const IndexCheck &check : checks.value_or(SmallVector<IndexCheck>())) {
+  for (const IndexCheck &check : checks) {
     std::optional<Assumption> range =
         assumeInRange(check, optionsWith(assumed));
     if (!range || (more.size() > assumed.size() &&

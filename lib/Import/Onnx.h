@@ -37,11 +37,6 @@ struct ImportOptions {
   std::optional<uint64_t> seed;
 };
 
-/// The number of nodes in the model, as an integer attribute of the module.
-constexpr llvm::StringLiteral nodeCountAttribute = "atlas.nodes";
-/// The paths of the other files that were read, as a list on the module.
-constexpr llvm::StringLiteral filesAttribute = "atlas.files";
-
 /// Reads a model into a module with one function, `@main`. On failure it
 /// reports diagnostics and returns null. They are located at a node's NameLoc,
 /// or at an unknown location where they concern the whole model; the driver

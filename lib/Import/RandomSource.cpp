@@ -6,7 +6,6 @@
 
 #include "lib/Import/RandomSource.h"
 
-#include "lib/Analysis/State.h"
 #include "lib/Dialect/ControlOps.h"
 
 #include <bit>

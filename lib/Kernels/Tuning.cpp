@@ -3,7 +3,6 @@
 #include "lib/Kernels/Tuning.h"
 
 #include "lib/Analysis/StructuralEquality.h"
-#include "lib/Dialect/FastMath.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
 #include "llvm/Support/JSON.h"

@@ -17,9 +17,6 @@ namespace atlas {
 #define GEN_PASS_DECL
 #include "lib/Transforms/Passes.h.inc"
 
-/// On a function: the names of the nodes that no precision may narrow.
-constexpr llvm::StringLiteral keptAttribute = "atlas.keep_fp32";
-
 struct PipelineOptions {
   std::string target = "sm_90";
   std::string precision = "tf32";

@@ -176,3 +176,12 @@ def test_state_goes_through_control_flow(backend):
     text = "(float[past,4] log, float[1,4] x) => (float[] more, int64[] y) { more = Concat<axis=0>(log, x) y = NonZero(more) }"
     session = atlas.Session(build(text), backend.device, dims={"past": (0, 5)}, state={"log": "more"})
     assert [session.run(None, {"x": [[1, 1, 0, 0]]})[0].shape for _ in range(3)] == [(2, 2), (2, 4), (2, 6)]
+
+
+@on_both
+def test_a_cache_may_be_an_output_too(backend):
+    text = """(float[past,4] log, float[1,4] x) => (float[] seen, float[] more) {
+        more = Concat<axis=0>(log, x) seen = Identity(more) }"""
+    session, x = atlas.Session(build(text), backend.device, dims={"past": (0, 5)}, state={"log": "more"}), normal(3, 4)
+    for end in (1, 2, 3):
+        np.testing.assert_array_equal(session.run(None, {"x": x[end - 1 : end]})[0], x[:end])

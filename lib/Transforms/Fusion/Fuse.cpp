@@ -12,10 +12,18 @@ namespace atlas {
 #include "lib/Transforms/Passes.h.inc"
 
 /// Each output is a buffer of its own, which some kernel has to write.
-static void copyAliasedOutputs(Operation *exit) {
+static void copyAliasedOutputs(func::FuncOp function) {
+  Operation *exit = function.front().getTerminator();
   TensorBuilder b(exit);
+  // A state that grows in place is never the copy.
+  auto outputs =
+      llvm::to_vector(llvm::make_pointer_range(exit->getOpOperands()));
+  std::stable_partition(outputs.begin(), outputs.end(), [&](OpOperand *output) {
+    return function.getResultAttr(output->getOperandNumber(),
+                                  growingAxisAttribute);
+  });
   DenseSet<Value> returned;
-  for (OpOperand &output : exit->getOpOperands()) {
+  for (OpOperand &output : llvm::make_pointee_range(outputs)) {
     Operation *producer = output.get().getDefiningOp();
     if (!producer || isa<ConstantOp>(producer) ||
         !returned.insert(output.get()).second)
@@ -36,7 +44,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
       return;
     storeVaryingNumbers(function);
     eraseUnusedOps(function);
-    copyAliasedOutputs(function.front().getTerminator());
+    copyAliasedOutputs(function);
     Grouping grouping = groupOps(function, *device, remarks);
     outlineGroups(function, grouping);
   }

@@ -166,7 +166,7 @@ void Grouper::findStoredValues(func::FuncOp function) {
     if (isa<MaterializeOp>(op))
       stored.insert(op.getResult(0));
     for (OpOperand &operand : op.getOpOperands()) {
-      if (isa<func::ReturnOp>(op))
+      if (isa<AppendOp, func::ReturnOp>(op))
         stored.insert(operand.get());
       else if (isa<CustomOp>(op))
         stored.insert(stripReshapes(operand.get()));
@@ -291,7 +291,7 @@ void Grouper::place(Operation *op) {
   Tree tree = treeOf(op);
   if (auto assertion = dyn_cast<AssertOp>(op))
     return placeAssertion(assertion, tree);
-  if (isAnchor(op) || ownsKernel(op))
+  if (isAnchor(op) || ownsKernel(op) || isa<AppendOp>(op))
     return startGroup(op, tree);
 
   bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
@@ -379,6 +379,8 @@ bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
 /// On success, sets `index` to that at which `op` reads its operands.
 Veto Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
                         Index &index) const {
+  if (isa_and_present<AppendOp>(group.leader))
+    return "an append has no kernel";
   if (isa_and_present<CustomOp>(group.leader))
     return "a custom kernel has no epilogue";
   if (ownsKernel(group.leader) && isa<ReduceOp>(op))
@@ -441,7 +443,8 @@ void Grouper::join(Operation *op, const Tree &tree, Group &group, Index index) {
   if (auto reduce = dyn_cast<ReduceOp>(op))
     for (int64_t axis : llvm::reverse(reduce.getAxes()))
       index.erase(index.begin() + axis);
-  if (!group.leader && (isAnchor(op) || ownsKernel(op) || isa<ReduceOp>(op)))
+  if (!group.leader &&
+      (isAnchor(op) || ownsKernel(op) || isa<AppendOp, ReduceOp>(op)))
     group.leader = op;
   group.ops.insert_range(tree.ops);
   for (Value leaf : tree.leaves) {

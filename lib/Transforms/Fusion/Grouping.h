@@ -31,7 +31,8 @@ namespace atlas {
 
 struct Group {
   Shape domain;
-  /// The anchor, the kernel's owner or the first reduction; null for a loop.
+  /// The anchor, the kernel's owner or the first reduction; null for a loop. An
+  /// `atlas.append` leads a group of its own, which becomes no fusion.
   mlir::Operation *leader = nullptr;
   /// The members, and the recomputed ops that they read through.
   llvm::SetVector<mlir::Operation *> ops;

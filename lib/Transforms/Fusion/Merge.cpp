@@ -2,6 +2,8 @@
 
 #include "lib/Transforms/Fusion/Merge.h"
 
+#include "lib/Analysis/Aliasing.h"
+
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;
@@ -36,11 +38,9 @@ SmallVector<Value> Merge::storedResults() const {
 }
 
 bool Merge::hasEdgeThroughMemory() const {
-  for (FusionOp member : members)
-    for (auto [input, argument] :
-         llvm::zip_equal(member.getInputs(), member.getBody()->getArguments()))
-      if (argument.use_empty() &&
-          llvm::is_contained(members, input.getDefiningOp()))
+  for (auto [position, later] : llvm::enumerate(members))
+    for (FusionOp earlier : ArrayRef(members).take_front(position))
+      if (areLinkedByTiedResult(earlier, later))
         return true;
   return false;
 }

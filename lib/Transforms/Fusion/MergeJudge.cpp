@@ -2,6 +2,8 @@
 
 #include "lib/Transforms/Fusion/MergeJudge.h"
 
+#include "lib/Analysis/Aliasing.h"
+
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -155,8 +157,7 @@ std::string MergeJudge::explain(FusionOp first, FusionOp second) {
 SmallVector<FusionOp> earlierNeighbours(FusionOp fusion) {
   llvm::SmallSetVector<FusionOp, 4> neighbours;
   for (Value input : fusion.getInputs())
-    if (auto producer = input.getDefiningOp<FusionOp>())
-      neighbours.insert(producer);
+    neighbours.insert_range(writersOf(input));
   neighbours.insert_range(fusionsNear(fusion, 1, /*after=*/false));
   return llvm::to_vector(neighbours);
 }

@@ -11,13 +11,13 @@ namespace atlas {
 
 Type storedElement(Value value, const Group &group) {
   Type element = elementTypeOf(value);
-  bool widens = is16BitFloat(element) &&
-                isa_and_present<ReduceOp>(group.leader) &&
-                elementCount(value) != product(group.domain) &&
-                !anyConsumer(value, [](OpOperand &use) {
-                  return isAnchor(use.getOwner()) ||
-                         isa<CustomOp, func::ReturnOp>(use.getOwner());
-                });
+  bool widens =
+      is16BitFloat(element) && isa_and_present<ReduceOp>(group.leader) &&
+      elementCount(value) != product(group.domain) &&
+      !anyConsumer(value, [](OpOperand &use) {
+        return isAnchor(use.getOwner()) ||
+               isa<AppendOp, CustomOp, func::ReturnOp>(use.getOwner());
+      });
   return widens ? Float32Type::get(value.getContext()) : element;
 }
 
@@ -36,6 +36,18 @@ static ArrayAttr mapsOf(const Group &group, ArrayRef<Value> results,
   return ArrayAttr::get(context, maps);
 }
 
+/// What `stored` has become. An `atlas.append` is copied here, just before its
+/// first reader, so that it separates no other fusions.
+static Value lookUp(OpBuilder &builder, Value stored, IRMapping &outlined) {
+  auto append = stored.getDefiningOp<AppendOp>();
+  if (append && !outlined.contains(stored)) {
+    for (Value operand : append->getOperands())
+      lookUp(builder, operand, outlined);
+    builder.clone(*append, outlined);
+  }
+  return outlined.lookupOrDefault(stored);
+}
+
 /// Builds the fusion of `group`. `outlined` maps stored values to the results
 /// of earlier fusions, and learns of this one's.
 static void outline(OpBuilder &builder, const Group &group,
@@ -52,7 +64,7 @@ static void outline(OpBuilder &builder, const Group &group,
       locations.empty() ? ops.back()->getLoc() : builder.getFusedLoc(locations);
 
   auto inputs = llvm::map_to_vector(group.inputs, [&](Value input) {
-    return outlined.lookupOrDefault(input);
+    return lookUp(builder, input, outlined);
   });
   auto types = llvm::map_to_vector(results, [&](Value result) -> Type {
     return tensorType(shapeOf(result), storedElement(result, group));
@@ -106,11 +118,12 @@ void outlineGroups(func::FuncOp function, Grouping &grouping) {
   IRMapping outlined;
   DenseSet<Value> rounded = findValuesToRound(grouping, needed);
   for (const Group *group : groups)
-    outline(builder, *group, results[group], grouping, rounded, outlined);
+    if (!isa_and_present<AppendOp>(group->leader))
+      outline(builder, *group, results[group], grouping, rounded, outlined);
+  for (OpOperand &result : exit->getOpOperands())
+    result.set(lookUp(builder, result.get(), outlined));
   function.front().getOperations().splice(exit->getIterator(),
                                           fusions.getOperations());
-  for (OpOperand &result : exit->getOpOperands())
-    result.set(outlined.lookup(result.get()));
   for (AssertOp copied :
        llvm::make_early_inc_range(function.getOps<AssertOp>()))
     copied.erase();

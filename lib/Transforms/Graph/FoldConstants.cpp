@@ -32,8 +32,8 @@ static Foldable findFoldable(func::FuncOp function) {
   for (Operation *op : opsOf(function)) {
     auto isFoldable = [&](Value value) { return foldable.contains(value); };
     if (!isa<AtlasDialect>(op->getDialect()) ||
-        isa<FusionOp, SizeOp, DequantizeOp, AssertOp>(op) || isCustom(op) ||
-        !llvm::all_of(op->getOperands(), isFoldable))
+        isa<AppendOp, FusionOp, SizeOp, DequantizeOp, AssertOp>(op) ||
+        isCustom(op) || !llvm::all_of(op->getOperands(), isFoldable))
       continue;
     bool isDynamic = false;
     op->getAttrDictionary().walk([&](SizesAttr sizes) {

@@ -2,13 +2,13 @@
 //
 // Tensors whose lives overlap in the launch order get disjoint bytes. Any
 // others may share, and then the later one's writer is made to wait for all
-// users of the earlier one. Launches with no such tie, and no data between
-// them, stay free to overlap.
+// users of the earlier one. Launches that share no bytes stay free to overlap.
 //
 //===----------------------------------------------------------------------===//
 
 #include "lib/Analysis/Plan.h"
 
+#include "lib/Analysis/Aliasing.h"
 #include "lib/Transforms/Passes.h"
 #include "lib/Transforms/Plan/Occupants.h"
 #include "lib/Transforms/Plan/Placement.h"
@@ -28,33 +28,76 @@ struct Allocation {
   /// The launches that use it, in order. The first writes it.
   SmallVector<uint32_t> launches;
 };
+
+class Planner {
+public:
+  explicit Planner(func::FuncOp function)
+      : function(function), aliases(function), b(function.getContext()) {}
+  void run();
+
+private:
+  std::optional<int64_t> outputPosition(Value result) const;
+  void allocate(FusionOp fusion);
+  /// The launches that `fusion` must wait for because of its operands.
+  std::vector<uint32_t> findDependencies(FusionOp fusion) const;
+  /// Adds to `after` the launches that the buffer makes `fusion` wait for.
+  BufferAttr place(FusionOp fusion, const WrittenBuffer &buffer,
+                   std::vector<uint32_t> &after);
+
+  func::FuncOp function;
+  Aliases aliases;
+  Builder b;
+  DenseMap<Operation *, uint32_t> positions;
+  std::vector<Allocation> allocations;
+  /// The allocations of tensors, by owner.
+  DenseMap<Value, size_t> numbers;
+  Placement placement;
+  Occupants occupants;
+  /// How many allocations have met their first writer.
+  size_t placed = 0;
+  int64_t stateBytes = 0;
+};
 } // namespace
 
-static std::optional<int64_t> outputPosition(Value result) {
+/// The output whose buffer `result` lies in, if any.
+std::optional<int64_t> Planner::outputPosition(Value result) const {
   if (result)
-    for (OpOperand &use : result.getUses())
+    for (OpOperand &use : aliases.ownerOf(result).getUses())
       if (isa<func::ReturnOp>(use.getOwner()))
         return use.getOperandNumber();
   return std::nullopt;
 }
 
-static std::vector<Allocation>
-collectAllocations(ArrayRef<FusionOp> fusions,
-                   const DenseMap<Operation *, uint32_t> &positions) {
-  std::vector<Allocation> allocations;
-  for (FusionOp fusion : fusions)
-    for (const WrittenBuffer &buffer : writtenBuffers(fusion)) {
-      if (buffer.isCounters || holdsAssertions(fusion) ||
-          outputPosition(buffer.result))
-        continue;
-      SmallVector<uint32_t> launches{positions.at(fusion)};
-      if (buffer.result)
-        for (Operation *user : buffer.result.getUsers())
-          launches.push_back(positions.at(user));
-      llvm::sort(launches);
-      allocations.push_back({buffer.bytes, launches});
+void Planner::allocate(FusionOp fusion) {
+  for (const WrittenBuffer &buffer : writtenBuffers(fusion)) {
+    if (buffer.isCounters || holdsAssertions(fusion) ||
+        outputPosition(buffer.result))
+      continue;
+    if (!buffer.result) {
+      allocations.push_back({buffer.bytes, {positions.at(fusion)}});
+      continue;
     }
-  return allocations;
+    Value owner = aliases.ownerOf(buffer.result);
+    if (!numbers.try_emplace(owner, allocations.size()).second)
+      continue;
+    Allocation &allocation =
+        allocations.emplace_back(reservedBytes(byteCount(owner)));
+    for (Operation *launch : aliases.launchesUsing(owner))
+      allocation.launches.push_back(positions.at(launch));
+    llvm::sort(allocation.launches);
+  }
+}
+
+std::vector<uint32_t> Planner::findDependencies(FusionOp fusion) const {
+  std::vector<uint32_t> after;
+  for (Value input : fusion.getInputs())
+    for (FusionOp writer : writersOf(input))
+      after.push_back(positions.at(writer));
+  for (OpOperand *overwritten : tiedOperandsOf(fusion))
+    for (Operation *reader : overwritten->get().getUsers())
+      if (reader != fusion)
+        after.push_back(positions.at(reader));
+  return after;
 }
 
 /// Has `launch`, which overwrites some of `earlier`, wait for its users.
@@ -69,49 +112,51 @@ static void awaitUsers(Allocation &earlier, uint32_t launch,
     earlier.launches = {launch};
 }
 
-static void plan(func::FuncOp function) {
+BufferAttr Planner::place(FusionOp fusion, const WrittenBuffer &buffer,
+                          std::vector<uint32_t> &after) {
+  if (std::optional<int64_t> output = outputPosition(buffer.result))
+    return b.getAttr<BufferAttr>(BufferKind::Output, *output);
+  if (holdsAssertions(fusion))
+    return b.getAttr<BufferAttr>(BufferKind::Error, 0);
+  if (buffer.isCounters)
+    return b.getAttr<BufferAttr>(
+        BufferKind::State,
+        std::exchange(stateBytes, stateBytes + buffer.bytes));
+
+  size_t number =
+      buffer.result ? numbers.at(aliases.ownerOf(buffer.result)) : placed;
+  int64_t offset = placement.offsets[number];
+  uint32_t launch = positions.at(fusion);
+  if (number == placed) {
+    for (size_t earlier :
+         occupants.take(offset, offset + allocations[number].bytes, placed++))
+      awaitUsers(allocations[earlier], launch, after);
+  } else if (uint32_t first = allocations[number].launches.front();
+             first != launch) {
+    // The first writer has waited for the earlier users of these bytes.
+    after.push_back(first);
+  }
+  return b.getAttr<BufferAttr>(BufferKind::Workspace, offset);
+}
+
+void Planner::run() {
   auto fusions = llvm::to_vector(function.getOps<FusionOp>());
-  DenseMap<Operation *, uint32_t> positions;
   for (FusionOp fusion : fusions)
     positions.try_emplace(fusion, positions.size());
-  std::vector<Allocation> allocations = collectAllocations(fusions, positions);
-  Placement placement = placeBuffers(
+  for (FusionOp fusion : fusions)
+    allocate(fusion);
+  placement = placeBuffers(
       llvm::map_to_vector(allocations, [](const Allocation &allocation) {
         return Lifetime{allocation.bytes, allocation.launches.front(),
                         allocation.launches.back()};
       }));
 
-  Builder b(function.getContext());
   rt::Precedence order;
-  Occupants occupants;
-  size_t next = 0;
-  int64_t stateBytes = 0;
   for (FusionOp fusion : fusions) {
-    std::vector<uint32_t> after;
-    for (Value input : fusion.getInputs())
-      if (auto producer = input.getDefiningOp<FusionOp>())
-        after.push_back(positions.at(producer));
-
+    std::vector<uint32_t> after = findDependencies(fusion);
     SmallVector<Attribute> buffers;
-    auto add = [&](BufferKind kind, int64_t position) {
-      buffers.push_back(b.getAttr<BufferAttr>(kind, position));
-    };
-    for (const WrittenBuffer &buffer : writtenBuffers(fusion)) {
-      if (std::optional<int64_t> output = outputPosition(buffer.result)) {
-        add(BufferKind::Output, *output);
-      } else if (holdsAssertions(fusion)) {
-        add(BufferKind::Error, 0);
-      } else if (buffer.isCounters) {
-        add(BufferKind::State,
-            std::exchange(stateBytes, stateBytes + buffer.bytes));
-      } else {
-        int64_t offset = placement.offsets[next];
-        add(BufferKind::Workspace, offset);
-        for (size_t earlier :
-             occupants.take(offset, offset + buffer.bytes, next++))
-          awaitUsers(allocations[earlier], positions.at(fusion), after);
-      }
-    }
+    for (const WrittenBuffer &buffer : writtenBuffers(fusion))
+      buffers.push_back(place(fusion, buffer, after));
     fusion.setBuffersAttr(b.getArrayAttr(buffers));
     fusion.setAfter(
         llvm::to_vector_of<int64_t>(llvm::reverse(order.add(after))));
@@ -126,11 +171,13 @@ namespace {
 struct PlanPass : impl::PlanPassBase<PlanPass> {
   void runOnOperation() override {
     for (Operation &op : getOperation().getOps())
-      if (!isa<FusionOp, ConstantOp, func::ReturnOp>(op)) {
+      if (!isa<FusionOp, AppendOp, ConstantOp, func::ReturnOp>(op)) {
         op.emitError("only a fused function can be planned");
         return signalPassFailure();
       }
-    plan(getOperation());
+    if (failed(verifyNoCopiesNeeded(getOperation())))
+      return signalPassFailure();
+    Planner(getOperation()).run();
   }
 };
 } // namespace

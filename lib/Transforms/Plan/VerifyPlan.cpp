@@ -1,5 +1,6 @@
 //===- VerifyPlan.cpp - Checks a plan from its attributes alone -----------===//
 
+#include "lib/Analysis/Aliasing.h"
 #include "lib/Analysis/Plan.h"
 #include "lib/Transforms/Passes.h"
 #include "lib/Transforms/Plan/Occupants.h"
@@ -15,14 +16,17 @@ namespace atlas {
 namespace {
 class PlanVerifier {
 public:
-  explicit PlanVerifier(func::FuncOp function) : function(function) {}
+  explicit PlanVerifier(func::FuncOp function)
+      : function(function), aliases(function) {}
   LogicalResult verify();
 
 private:
   /// A buffer of the workspace.
   struct Tenant {
+    /// The first launch to write it.
     FusionOp writer;
-    Value result;
+    /// Null for scratch memory.
+    Value owner;
     /// The first launch that was found to follow all of its users.
     FusionOp successor;
   };
@@ -30,6 +34,8 @@ private:
   LogicalResult verifyOrder(FusionOp fusion);
   LogicalResult verifyBuffer(FusionOp fusion, const WrittenBuffer &buffer,
                              BufferAttr place);
+  LogicalResult verifyTenant(FusionOp fusion, Value owner, int64_t begin,
+                             int64_t end);
   LogicalResult verifyOutputs();
   /// Whether the launch that is being verified starts after `launch` has ended.
   bool hasEnded(Operation *launch) const {
@@ -39,9 +45,13 @@ private:
   bool isVacated(const Tenant &tenant) const;
 
   func::FuncOp function;
+  Aliases aliases;
   DenseMap<Operation *, uint32_t> positions;
   rt::Precedence order;
   SmallVector<Tenant> tenants;
+  DenseMap<Value, size_t> tenantOfOwner;
+  /// Where each buffer of tensors is, by owner.
+  DenseMap<Value, BufferAttr> homes;
   Occupants occupants;
   DenseSet<int64_t> writtenOutputs;
 };
@@ -55,24 +65,32 @@ LogicalResult PlanVerifier::verifyOrder(FusionOp fusion) {
   order.add({after.begin(), after.end()});
   positions[fusion] = position;
   for (Value input : fusion.getInputs())
-    if (auto producer = input.getDefiningOp<FusionOp>())
-      if (!hasEnded(producer))
+    for (FusionOp writer : writersOf(input))
+      if (!hasEnded(writer))
         return fusion.emitError("may start before its input is written");
+  for (OpOperand *overwritten : tiedOperandsOf(fusion))
+    for (Operation *reader : overwritten->get().getUsers())
+      if (reader != fusion && !hasEnded(reader))
+        return fusion.emitError("may overwrite its operand while it is read");
   return success();
 }
 
 LogicalResult PlanVerifier::verifyBuffer(FusionOp fusion,
                                          const WrittenBuffer &buffer,
                                          BufferAttr place) {
-  int64_t begin = place.getPosition(), end = begin + buffer.bytes;
+  Value owner = buffer.result ? aliases.ownerOf(buffer.result) : Value();
+  if (owner && homes.try_emplace(owner, place).first->second != place)
+    return fusion.emitError("a tied result must be in its operand's buffer");
+  int64_t begin = place.getPosition();
+  int64_t end =
+      begin + (owner ? reservedBytes(byteCount(owner)) : buffer.bytes);
   if (holdsAssertions(fusion) != (place.getKind() == BufferKind::Error))
     return fusion.emitError("assertions, and only they, write the error word");
   if (place.getKind() == BufferKind::Error)
     return success();
   if (place.getKind() == BufferKind::Output) {
     OperandRange outputs = function.front().getTerminator()->getOperands();
-    if (begin < 0 || begin >= std::ssize(outputs) ||
-        outputs[begin] != buffer.result)
+    if (begin < 0 || begin >= std::ssize(outputs) || outputs[begin] != owner)
       return fusion.emitError("writes an output that isn't its result");
     writtenOutputs.insert(begin);
     return success();
@@ -82,9 +100,18 @@ LogicalResult PlanVerifier::verifyBuffer(FusionOp fusion,
       isState ? stateAttribute : workspaceAttribute);
   if (!size || begin < 0 || end > size.getInt() || begin % bufferAlignment != 0)
     return fusion.emitError("has a buffer that is misaligned or out of bounds");
-  if (isState || begin == end)
-    return success();
+  return isState || begin == end ? success()
+                                 : verifyTenant(fusion, owner, begin, end);
+}
 
+LogicalResult PlanVerifier::verifyTenant(FusionOp fusion, Value owner,
+                                         int64_t begin, int64_t end) {
+  if (auto found = tenantOfOwner.find(owner); found != tenantOfOwner.end()) {
+    FusionOp first = tenants[found->second].writer;
+    if (first != fusion && !hasEnded(first))
+      return fusion.emitError("may write a buffer before its first writer");
+    return success();
+  }
   // Whatever overwrites this buffer will follow all that it displaces.
   for (size_t number : occupants.take(begin, end, tenants.size())) {
     Tenant &earlier = tenants[number];
@@ -93,7 +120,9 @@ LogicalResult PlanVerifier::verifyBuffer(FusionOp fusion,
     if (!earlier.successor)
       earlier.successor = fusion;
   }
-  tenants.push_back({fusion, buffer.result});
+  if (owner)
+    tenantOfOwner[owner] = tenants.size();
+  tenants.push_back({fusion, owner});
   return success();
 }
 
@@ -101,7 +130,8 @@ bool PlanVerifier::isVacated(const Tenant &tenant) const {
   auto isDone = [&](Operation *user) { return hasEnded(user); };
   return isDone(tenant.successor) ||
          (isDone(tenant.writer) &&
-          (!tenant.result || llvm::all_of(tenant.result.getUsers(), isDone)));
+          (!tenant.owner ||
+           llvm::all_of(aliases.launchesUsing(tenant.owner), isDone)));
 }
 
 LogicalResult PlanVerifier::verifyOutputs() {
@@ -130,7 +160,8 @@ LogicalResult PlanVerifier::verify() {
 namespace {
 struct VerifyPlanPass : impl::VerifyPlanPassBase<VerifyPlanPass> {
   void runOnOperation() override {
-    if (failed(PlanVerifier(getOperation()).verify()))
+    if (failed(verifyNoCopiesNeeded(getOperation())) ||
+        failed(PlanVerifier(getOperation()).verify()))
       signalPassFailure();
   }
 };

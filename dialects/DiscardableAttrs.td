@@ -1,0 +1,75 @@
+//===- DiscardableAttrs.td - The atlas.* attributes -----------------------===//
+//
+// The attributes that the dialect puts on modules, functions and ops, beside those
+// that an op declares. The verifier refuses any `atlas.*` name that isn't here.
+// lib/Dialect/DiscardableAttrs.h has the names for C++.
+//
+//===----------------------------------------------------------------------===//
+
+#ifndef ATLAS_DISCARDABLE_ATTRS_TD
+#define ATLAS_DISCARDABLE_ATTRS_TD
+
+include "AtlasDialect.td"
+include "llvm/TableGen/SearchableTable.td"
+
+/// `on` lists where it may be: the names of ops, "argument" and "result".
+class DiscardableAttr<string mnemonic, Attr type, list<string> on, string text>
+    : AttrConstraint<type.predicate, type.summary, "isValid" # NAME> {
+  string name = "atlas." # mnemonic;
+  string places = !interleave(on, ", ");
+  string meaning = text;
+}
+
+def DiscardableAttrTable : GenericTable {
+  let FilterClass = "DiscardableAttr";
+  let Fields = ["name", "places", "summary", "cppFunctionName"];
+  string TypeOf_cppFunctionName = "code";
+}
+
+defvar Atlas_Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
+def Atlas_IndexCheck : Attr<CPred<"::atlas::isIndexCheck($_self)">>;
+defvar Atlas_IndexChecks = TypedArrayAttrBase<Atlas_IndexCheck,
+    "list of dictionaries, each with a node and three sizes">;
+
+//===----------------------------------------------------------------------===//
+// The model
+//===----------------------------------------------------------------------===//
+
+def Nodes : DiscardableAttr<"nodes", Atlas_Count, ["builtin.module"],
+    "The number of nodes in the model">;
+def Files : DiscardableAttr<"files", StrArrayAttr, ["builtin.module"],
+    "The other files that the importer read">;
+def Name : DiscardableAttr<"name", StrAttr, ["argument", "result", "func.call"],
+    "An input's or an output's name; in generated code, a variable's">;
+def IndexChecks : DiscardableAttr<"index_checks", Atlas_IndexChecks,
+    ["func.func"], "The indices that the runtime checks once for each shape">;
+def KeepFp32 : DiscardableAttr<"keep_fp32", StrArrayAttr, ["func.func"],
+    "The nodes that stay in `f32` at every precision">;
+def Unfused : DiscardableAttr<"unfused", UnitAttr, ["func.func"],
+    "Asks for a segment for each of the model's nodes">;
+def Contract : DiscardableAttr<"contract", UnitAttr, ["atlas.binary"],
+    "This addition and the product on its left may be one fused multiply-add">;
+
+//===----------------------------------------------------------------------===//
+// State
+//===----------------------------------------------------------------------===//
+
+def Replaces : DiscardableAttr<"replaces", Atlas_Count, ["result"],
+    "The result is the value of this argument in the next run">;
+def Initial : DiscardableAttr<"initial", ElementsAttr, ["argument"],
+    "The state's first value, if that isn't zeros">;
+def GrowingAxis : DiscardableAttr<"growing_axis", Atlas_Count, ["result"],
+    "The state grows in place, along this axis of the model's, which is stored first">;
+
+//===----------------------------------------------------------------------===//
+// The plan
+//===----------------------------------------------------------------------===//
+
+def Workspace : DiscardableAttr<"workspace", Atlas_Count, ["func.func"],
+    "The bytes of the workspace">;
+def WorkspaceBound : DiscardableAttr<"workspace_bound", Atlas_Count,
+    ["func.func"], "The most bytes that are live at once, in the launches' order">;
+def State : DiscardableAttr<"state", Atlas_Count, ["func.func"],
+    "The bytes of the kernels' counters, which are kept between runs">;
+
+#endif // ATLAS_DISCARDABLE_ATTRS_TD
