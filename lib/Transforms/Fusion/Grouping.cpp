@@ -294,14 +294,14 @@ void Grouper::place(Operation *op) {
   if (isAnchor(op) || ownsKernel(op) || isa<AppendOp>(op))
     return startGroup(op, tree);
 
-  bool mayFloat = !isa<ReduceOp>(op) && !stored.contains(value) &&
-                  tree.ops.size() <= maxRecomputedOps * (isView(op) ? 2 : 1) &&
-                  (tree.leaves.size() <= maxRecomputedInputs || isView(op)) &&
-                  !scramblesIndex(op, tree) &&
-                  (isView(op) || !unfoldsTooFar(tree));
-  if (mayFloat && isFree(op, tree))
+  bool mayRecompute =
+      !isa<ReduceOp>(op) && !stored.contains(value) &&
+      tree.ops.size() <= maxRecomputedOps * (isView(op) ? 2 : 1) &&
+      (tree.leaves.size() <= maxRecomputedInputs || isView(op)) &&
+      !scramblesIndex(op, tree) && (isView(op) || !unfoldsTooFar(tree));
+  if (mayRecompute && isFree(op, tree))
     return;
-  bool isCheap = mayFloat && isCheaperToRepeat(op, tree);
+  bool isCheap = mayRecompute && isCheaperToRepeat(op, tree);
   if (isCheap && isBetterLeftToConsumer(op, tree))
     return;
   if (!tryJoin(op, tree) && !isCheap)
