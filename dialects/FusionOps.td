@@ -4,6 +4,9 @@
 //
 //===----------------------------------------------------------------------===//
 
+#ifndef ATLAS_FUSION_OPS_TD
+#define ATLAS_FUSION_OPS_TD
+
 def Atlas_FusionOp : Atlas_Op<"fusion",
     [IsolatedFromAbove, SingleBlock, Atlas_Stage], [RecursiveMemoryEffects]> {
   let summary = "The work of one launch";
@@ -103,3 +106,5 @@ def Atlas_StageOp : Atlas_Op<"stage",
   let hasVerifier = 0;
   let hasRegionVerifier = 1;
 }
+
+#endif // ATLAS_FUSION_OPS_TD

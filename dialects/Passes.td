@@ -103,11 +103,11 @@ def MergeMatmulsPass : Atlas_Pass<"merge-matmuls"> {
 def PrecisionPass : Atlas_Pass<"precision"> {
   let summary = "Choose each op's precision";
   let description = [{
-    `tf32` keeps the model's types and allows TF32. `fp32` widens narrow tensors
-    and allows no approximation. `fp16` and `bf16` narrow the operands of `f32`
+    `tf32` keeps the model's types and allows TF32. `fp32` upcasts 16-bit floats
+    and allows no approximation. `fp16` and `bf16` downcast the operands of `f32`
     contractions, for those alone; sums, statistics and masks stay `f32`, as does a
     contraction with weights out of the type's range. Outside `fp32`, functions
-    whose results only reach narrow tensors become `approximate`, except a `tanh`,
+    whose results only reach 16-bit floats become `approximate`, except a `tanh`,
     `erf` or `gelu` in `f32` that leads to a cast of the model's own.
     The nodes that the function lists as `atlas.keep_fp32` are treated as in `fp32`.
   }];
@@ -180,7 +180,7 @@ def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
     A row belongs to one block, so a few long ones would leave the device idle.
     So would a matmul of a few tiles and a long k, which becomes a batch. Short
     last axes, as in a group norm, are left for the second step. Partial sums of
-    narrow tensors are `f32`.
+    16-bit floats are `f32`.
   }];
   let options = [Atlas_TargetOption];
 }

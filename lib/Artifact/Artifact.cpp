@@ -76,8 +76,8 @@ void ArtifactContents::findPlaces(func::FuncOp function) {
     for (uint32_t number = 0;
          const StateTensor &state : stateTensors(function)) {
       argumentPlaces[state.argument] = {CurrentState, number};
-      resultPlaces[state.result] = {state.growingAxis ? CurrentState : NextState,
-                                    number};
+      resultPlaces[state.result] = {
+          state.growingAxis ? CurrentState : NextState, number};
       ++number;
     }
   for (std::vector<Place> *places : {&argumentPlaces, &resultPlaces})

@@ -68,7 +68,7 @@ LogicalResult DequantizeOp::verify() {
   };
   if (!elementTypeOf(getCodes()).isUnsignedInteger(8) || !isReal(getScales()) ||
       !isReal(getZeros()) || !isReal(*this))
-    return emitError("the codes must be ui8, and the rest f32 or narrow");
+    return emitError("the codes must be ui8, and the rest f32, f16 or bf16");
   RankedTensorType codes = getCodes().getType(), scales = getScales().getType();
   if (codes.getRank() != 2 || !codes.hasStaticShape() ||
       codes.getNumElements() == 0)

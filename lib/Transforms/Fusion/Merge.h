@@ -17,8 +17,7 @@ struct Merge {
 
   /// The members' results that the merged fusion has to store.
   llvm::SmallVector<mlir::Value> storedResults() const;
-  /// Whether a member waits for another's result that it doesn't read, as the
-  /// reader of a tensor that is updated in place does.
+  /// Whether two members are linked by a tied result.
   bool hasEdgeThroughMemory() const;
 
   /// A fusion with copies of the members' stages, and storedResults() for its

@@ -37,7 +37,7 @@ static Projection matchProjection(MatmulOp matmul) {
 static bool isWorthMerging(const Projection &projection) {
   constexpr int64_t fewRows = 16, alignment = 8;
   Shape shape = shapeOf(projection.result);
-  // A slice has to start where vectors and the copy engine can read it.
+  // A slice has to start where vectors and TMA can read it.
   if (!shape.back().isMultipleOf(alignment))
     return false;
   bool hasEpilogue = anyConsumer(projection.result, [](OpOperand &use) {
