@@ -17,7 +17,8 @@ Shape dimensionsOf(FusionOp fusion) {
           found.try_emplace(atom->name, atom);
       });
   };
-  collect(fusion.getDomain());
+  for (Stage stage : stagesOf(fusion))
+    collect(stage.getDomain());
   fusion->walk([&](Operation *op) {
     for (Value value : op->getOperands())
       if (isa<RankedTensorType>(value.getType()))
