@@ -63,9 +63,11 @@ static bool broadcast(Value value, Bindings &) {
   return value != nullptr;
 }
 
+/// A float: clamping an index at 0 is no ReLU.
 static Pattern number(double wanted) {
   return [=](Value value, Bindings &) {
-    return matchScalar(sourceOf(value)) == wanted;
+    return isa<FloatType>(elementTypeOf(value)) &&
+           matchScalar(sourceOf(value)) == wanted;
   };
 }
 
@@ -165,7 +167,8 @@ static std::vector<std::pair<StringRef, Pattern>> allIdioms() {
   Pattern centered = sub(any, broadcast);
   Pattern standardized = mul(centered, broadcast);
   Pattern half = mul(x, number(0.5));
-  Pattern cubic = mul(x, add(mul(square(x), scalar), scalar));
+  Pattern cubic = either(mul(x, add(mul(square(x), scalar), scalar)),
+                         mul(add(x, mul(mul(square(x), x), scalar)), scalar));
   Pattern hardSigmoid = clip(add(mul(x, scalar), scalar), number(0), number(1));
   Pattern isNegative = op<CompareOp, CompareKind::Lt>({x, number(0)});
   Pattern product = mul(any, any);
@@ -195,6 +198,7 @@ static std::vector<std::pair<StringRef, Pattern>> allIdioms() {
       {"lstm_cell", either(mul(gate, unary<Tanh>(cell)), cell)},
       {"interpolate", add(tap, tap)},
       {"gelu", add(mul(half, unary<Tanh>(cubic)), half)},
+      {"gelu", mul(half, add(unary<Tanh>(cubic), number(1)))},
       {"silu", mul(x, unary<Sigmoid>(x))},
       {"hard_swish", mul(x, hardSigmoid)},
       {"hard_sigmoid", hardSigmoid},

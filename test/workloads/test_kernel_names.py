@@ -10,7 +10,8 @@ import pins
 
 IMAGE, ROWS, TOKENS = "float16[8,64,28,28] x", "float16[4096,256] x", "float16[8,1024,64] x"
 WEIGHTS = {"w": (256, 256), "b": (256,), "f": (64, 64, 3, 3), "d": (64, 1, 3, 3), "c": (64,), "up": (64, 256), "down": (256, 64), "angles": (1024, 64)}  # fmt: skip
-CONSTANTS = {"zero": np.float16(0), "six": np.float16(6), "epsilon": np.float16(1e-3), "last": np.array([-1])}
+NUMBERS = {"zero": 0, "half": 0.5, "one": 1, "six": 6, "epsilon": 1e-3}
+CONSTANTS = {name: np.float16(value) for name, value in NUMBERS.items()} | {"last": np.array([-1])}
 RMS_NORM = "s = Mul(x, x) m = ReduceMean(s, last) v = Add(m, epsilon) r = Sqrt(v) n = Div(x, r)"
 
 CASES = {
@@ -25,6 +26,7 @@ CASES = {
     "rms_norm_matmul": ("float16[1,256] x, float16[4096,256] u", f"{RMS_NORM} y = Gemm<transB = 1>(n, u)"),
     "softmax": (ROWS, "y = Softmax(x)"),
     "log_softmax": (ROWS, "y = LogSoftmax(x)"),
+    "gelu": (ROWS, "h = Mul(x, half) s = Mul(x, x) u = Mul(s, x) k = Mul(u, epsilon) a = Add(x, k) m = Mul(a, six) t = Tanh(m) o = Add(t, one) y = Mul(h, o)"),
     "hard_swish": (ROWS, "y = HardSwish(x)"),
     "rope": (TOKENS, "l, h = Split<axis = 2, num_outputs = 2>(x) n = Neg(h) t = Concat<axis = 2>(n, l) p = Mul(x, angles) q = Mul(t, angles) y = Add(p, q)"),
     "attention": (TOKENS, "k = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, k) p = Softmax(s) y = MatMul(p, x)"),
