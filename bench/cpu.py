@@ -22,7 +22,7 @@ import onnxruntime
 
 import atlas
 from check import Failure, distance, succeed
-from materialize import GRAPHS, generator, read_graph, widen_graph, write_case
+from materialize import GRAPHS, generator, read_graph, upcast_graph, write_case
 from mobilenet import mobilenet
 
 USUAL = ("mlp_b1", "mlp_b1024", "small_transformer", "resnet50_b1", "bert_b1", "vit_b8", "fpn_b1", "direct_operator")
@@ -38,7 +38,7 @@ def model_file(name: str, cases: Path) -> Path:
     path = cases / name / "model.onnx"
     if not path.exists():
         model = GENERATED[name]() if name in GENERATED else read_graph(GRAPHS / f"{name}.onnx.xz")
-        widen_graph(model.graph)
+        upcast_graph(model.graph)
         write_case(model, path.parent, with_reference=False)
     return path
 

@@ -55,10 +55,10 @@ class Study:
         self.options, self.artifact = options, artifact
         self.machine = Machine(**{field.name: getattr(options, field.name) for field in fields(Machine)})
 
-    def compile(self, mode: str, gpus: int, most_rows: int) -> list[dict[str, float]]:
+    def compile(self, mode: str, gpus: int, max_rows: int) -> list[dict[str, float]]:
         options = self.options
         split = [f"--{mode}-parallel", gpus] if mode != "data" and gpus > 1 else []
-        flags = ["--target", options.target, "--dim", f"{options.batch}=1:{most_rows}", *split, *options.flags]
+        flags = ["--target", options.target, "--dim", f"{options.batch}=1:{max_rows}", *split, *options.flags]
         summary = call("atlas-compile", options.model, "-o", self.artifact, "--json", "--quiet", *flags)
         return list(summary["parts"])
 

@@ -11,7 +11,7 @@ from atlas import library, ops
 from drawing import Array, Drawing, parse_arguments
 
 POINTS, BANDWIDTH = 1500, 0.03
-STEPS_IN_A_RUN, MOST_RUNS, TOLERANCE = 10, 100, 0.01
+STEPS_IN_A_RUN, MAX_RUNS, TOLERANCE = 10, 100, 0.01
 
 
 def build() -> atlas.GraphBuilder:
@@ -54,7 +54,7 @@ def main() -> None:
     x, y = clouds()
     session = atlas.Session(build(), arguments.device, precision="fp32")
     print(f"running on {session.device}")
-    for run in range(1, MOST_RUNS + 1):
+    for run in range(1, MAX_RUNS + 1):
         destinations, misplaced = session.run(None, {"x": x, "y": y})
         print(f"after {run * STEPS_IN_A_RUN:3} steps, {misplaced:.2%} of the mass is misplaced")
         if misplaced < TOLERANCE:

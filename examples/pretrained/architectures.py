@@ -26,11 +26,11 @@ LOADERS = {
 }
 
 
-def random_config(name: str, most_layers: int | None) -> Any:
+def random_config(name: str, max_layers: int | None) -> Any:
     """The published sizes; the defaults of most classes are those."""
 
     def cut(layers: int) -> int:
-        return min(layers, most_layers or layers)
+        return min(layers, max_layers or layers)
 
     def both(layers: int) -> dict[str, int]:
         return {"encoder_layers": cut(layers), "decoder_layers": cut(layers)}
@@ -49,9 +49,9 @@ def random_config(name: str, most_layers: int | None) -> Any:
     return LOADERS[name].config_class(**settings.get(name, {"num_hidden_layers": cut(12)}))
 
 
-def random_model(name: str, most_layers: int | None) -> Any:
+def random_model(name: str, max_layers: int | None) -> Any:
     """Biases, gains and running statistics start as all 0 or all 1, which would hide faults, so they get some noise."""
-    model = LOADERS[name](random_config(name, most_layers))
+    model = LOADERS[name](random_config(name, max_layers))
     for key, tensor in model.state_dict().items():
         if tensor.is_floating_point() and tensor.min() == tensor.max():
             tensor += 0.05 * torch.randn_like(tensor)

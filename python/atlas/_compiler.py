@@ -56,7 +56,7 @@ class CompileOptions(TypedDict, total=False):
     state: Mapping[str, str] | None
     """Inputs that stay on the device, and the outputs that replace them: `{"past.*": "present.*"}`."""
     keep_fp32: str | Sequence[str] | None
-    """Nodes that are never narrowed. `*` matches any text."""
+    """Nodes that are never rounded to 16 bits. `*` matches any text."""
     size_classes: Sequence[Mapping[str, int]] | None
     """Upper bounds that get a plan of their own, in place of the compiler's choice: `[{"batch": 1}]`."""
     custom_ops: Sequence[CustomOp | str | os.PathLike[str]] | None

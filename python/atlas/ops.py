@@ -57,7 +57,7 @@ def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
 
 
 def matmul(a: Operand, b: Operand, *, dtype: DTypeLike | None = None, strict: bool = False) -> Tensor:
-    """`dtype` may be float32 for narrow operands. A `strict` product of float32 is exact under any precision."""
+    """`dtype` may be float32 for 16-bit operands. A `strict` product of float32 is exact under any precision."""
     return _alike("matmul", a, b, type=None if dtype is None else type_name(dtype), strict=strict)
 
 

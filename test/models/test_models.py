@@ -12,7 +12,7 @@ import pytest
 from export import EXPORTERS
 
 EXAMPLES = Path(__file__).parents[2] / "examples" / "pretrained"
-MOST_ERROR = {"fp32": 1e-4, "fp16": 1e-2}
+MAX_ERROR = {"fp32": 1e-4, "fp16": 1e-2}
 PAST = {"past.*": "present.*"}
 
 # The dimensions' values in each run. The model is compiled for their least to their greatest.
@@ -73,7 +73,7 @@ def check(path, stage, precision, sizes):
         for declared, actual, expected in zip(session.get_outputs(), session.run(None, feed), outputs, strict=True):
             assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype), (declared.name, values)
             error = np.linalg.norm(np.float64(actual) - expected) / np.linalg.norm(np.float64(expected))
-            assert error <= MOST_ERROR[precision], (declared.name, values)
+            assert error <= MAX_ERROR[precision], (declared.name, values)
             worst = max(worst, error)
     print(f"relative L2 error: at most {worst:.1e}")
 
@@ -91,7 +91,7 @@ def run_example(script, *arguments):
     return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("precision", MOST_ERROR)
+@pytest.mark.parametrize("precision", MAX_ERROR)
 def test_published_minilm(precision, stage):
     sizes = {"batch_size": TEXT["batch"], "sequence_length": TEXT["seq"]}
     check(download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"), stage, precision, sizes)
@@ -102,7 +102,7 @@ def test_search_example():
     assert "bread" in run_example("search.py", "how do I bake a loaf?").splitlines()[1]
 
 
-@pytest.mark.parametrize("precision", MOST_ERROR)
+@pytest.mark.parametrize("precision", MAX_ERROR)
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize("name", SIZES)
 def test_export(export, name, exporter, precision, stage):
@@ -146,6 +146,6 @@ def test_greedy_generation(export, name, exporter, stage):
     for _ in range(2):
         assert generate(lambda feed: session.run(None, feed)[0]) == tokens
         for key, stored in session.get_state().items():
-            assert np.linalg.norm(stored - cache[key]) <= MOST_ERROR["fp32"] * np.linalg.norm(cache[key]), key
+            assert np.linalg.norm(stored - cache[key]) <= MAX_ERROR["fp32"] * np.linalg.norm(cache[key]), key
         session.reset_state()
     print(f"{len(tokens)} tokens agree, {len(set(tokens))} of them distinct")

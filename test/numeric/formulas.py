@@ -8,14 +8,14 @@ import numpy as np
 
 
 def in_float64(function):
-    def widen(value):
+    def upcast(value):
         if isinstance(value, dict):
-            return {name: widen(item) for name, item in value.items()}
+            return {name: upcast(item) for name, item in value.items()}
         if isinstance(value, list | tuple):
-            return [widen(item) for item in value]
+            return [upcast(item) for item in value]
         return value.astype(np.float64) if isinstance(value, np.ndarray) and value.dtype.kind == "f" else value
 
-    return functools.wraps(function)(lambda *arguments, **options: function(*widen(arguments), **options))
+    return functools.wraps(function)(lambda *arguments, **options: function(*upcast(arguments), **options))
 
 
 @in_float64

@@ -34,7 +34,7 @@ import atlas
 
 TIMEOUT_S = 600
 STAND_IN = "atlas-run-standin"
-NARROW_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+HALF_TYPES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 BFLOAT16 = helper.tensor_dtype_to_np_dtype(TensorProto.BFLOAT16)
 
 # An element may be off by this fraction of its own size plus the tensor's root mean square.
@@ -88,32 +88,32 @@ def draw_inputs(model, given=(), **dimensions):
     return inputs
 
 
-def widen(values):
+def upcast(values):
     return values.astype(np.float32) if values.dtype in (np.float16, BFLOAT16) else values
 
 
-def widen_model(model):
-    """A copy with fp32 in place of the narrow types, so that the reference adds no rounding of its own."""
+def upcast_model(model):
+    """A copy with fp32 in place of the 16-bit floats, so that the reference adds no rounding of its own."""
     wide = onnx.ModelProto()
     wide.CopyFrom(model)
     graph = wide.graph
     attributes = [attribute for node in graph.node for attribute in node.attribute]
     for tensor in (*graph.initializer, *(attribute.t for attribute in attributes)):
-        if tensor.data_type in NARROW_TYPES:
-            tensor.CopyFrom(numpy_helper.from_array(widen(numpy_helper.to_array(tensor)), tensor.name))
+        if tensor.data_type in HALF_TYPES:
+            tensor.CopyFrom(numpy_helper.from_array(upcast(numpy_helper.to_array(tensor)), tensor.name))
     for value in (*graph.input, *graph.output, *graph.value_info):
-        if value.type.tensor_type.elem_type in NARROW_TYPES:
+        if value.type.tensor_type.elem_type in HALF_TYPES:
             value.type.tensor_type.elem_type = TensorProto.FLOAT
     for attribute in attributes:
-        if attribute.name == "to" and attribute.i in NARROW_TYPES:
+        if attribute.name == "to" and attribute.i in HALF_TYPES:
             attribute.i = TensorProto.FLOAT
     return wide
 
 
 def reference(model, inputs, oracle="onnxruntime"):
     """The outputs by "onnxruntime", by "onnx" (onnx.reference, which is slow), or by "both", which must agree."""
-    model = widen_model(model)
-    feeds = {value.name: widen(np.asarray(values)) for value, values in zip(graph_inputs(model), inputs)}
+    model = upcast_model(model)
+    feeds = {value.name: upcast(np.asarray(values)) for value, values in zip(graph_inputs(model), inputs)}
     results = []
     if oracle != "onnx":
         options = onnxruntime.SessionOptions()
@@ -131,7 +131,7 @@ def reference(model, inputs, oracle="onnxruntime"):
 
 def assert_close(actual, expected, tolerance, what="output"):
     """Integers, booleans, NaNs and infinities match exactly."""
-    actual, expected = widen(np.asarray(actual)), widen(np.asarray(expected))
+    actual, expected = upcast(np.asarray(actual)), upcast(np.asarray(expected))
     assert actual.shape == expected.shape, f"{what}: shape {actual.shape}, expected {expected.shape}"
     if actual.dtype.kind != "f":
         np.testing.assert_array_equal(actual, expected, err_msg=what)

@@ -18,7 +18,7 @@ class Generator:
     """
 
     extents = (1, 2, 3, 4, 8, 16, 17)
-    most_elements = 20_000
+    max_elements = 20_000
 
     def __init__(self):
         self.shapes, self.inputs, self.nodes, self.constants, self.unread = {}, [], [], {}, []
@@ -48,7 +48,7 @@ class Generator:
         return self.input(shape) if scale == 1 and random.rand() < 0.4 else self.constant(normal(*shape, scale=scale))
 
     def node(self, operator, inputs, shape):
-        if np.prod(shape) > self.most_elements:
+        if np.prod(shape) > self.max_elements:
             return None
         name = f"t{len(self.nodes)}"
         self.nodes.append(f"{name} = {operator}({', '.join(inputs)})")
@@ -169,12 +169,12 @@ class Generator:
 
 class LargeGenerator(Generator):
     extents = (1, 2, 3, 8, 16, 24, 33, 64, 64, 72, 128, 200, 256)
-    most_elements = 1_500_000
+    max_elements = 1_500_000
 
     def draw_shape(self):
         while True:
             shape = [pick(self.extents) for _ in range(random.randint(2, 5))]
-            if 10_000 < np.prod(shape) < self.most_elements:
+            if 10_000 < np.prod(shape) < self.max_elements:
                 return shape
 
     def favourites(self):
@@ -182,7 +182,7 @@ class LargeGenerator(Generator):
 
     def make_attention(self, x, shape, axis):
         keys, width = pick(self.extents), pick(self.extents)
-        if shape[1:] and shape[-1] <= 256 and np.prod(shape[:-2]) * keys * max(*shape[-2:], width) < self.most_elements:
+        if shape[1:] and shape[-1] <= 256 and np.prod(shape[:-2]) * keys * max(*shape[-2:], width) < self.max_elements:
             turned = self.operand([*shape[:-2], shape[-1], keys], shape[-1] ** -0.5)
             scores = self.node("MatMul", [x, turned], [*shape[:-1], keys])
             weights = self.node(pick(["Softmax", "Softmax", "Sigmoid"]), [scores], [*shape[:-1], keys])
@@ -196,7 +196,7 @@ class ChannelGenerator(Generator):
     """
 
     extents = (3, 5, 7, 13, 24, 29, 58, 116, 232)
-    most_elements = 200_000
+    max_elements = 200_000
 
     def draw_shape(self):
         side = pick([1, 3, 7, 14])

@@ -52,7 +52,7 @@ def causal(rows, keys, diagonal, fill=-np.inf):
 def check(backend, model, precision, flags="", kernels=1, given=(), **dimensions):
     artifact = backend.compile(model, f"--precision {precision} {flags}")
     artifact.check(draw_inputs(model, given, **dimensions))
-    # Narrowing an fp32 model's inputs may take launches of its own.
+    # Rounding an fp32 model's inputs may take launches of its own.
     if backend.name != "cpu" and precision != "bf16":
         assert artifact.summary["kernels"] == kernels
     return artifact
@@ -348,7 +348,7 @@ def test_kernels_keep_to_their_registers(tmp_path, target, precision, depth):
 
 
 def test_blocks_share_short_lines_among_many_rows(tmp_path):
-    """The copy engine is slow over heads of 40 features, so each tile that it loads should serve several groups."""
+    """TMA is slow over heads of 40 features, so each tile that it loads should serve several groups."""
     artifact = harness.Backend("sm_90", "sm_90", "cuda", tmp_path).compile(attention(32, 4096, 4096, 40, 40), "")
     assert re.search("rows=(192|256)", artifact.schedules()[0])
 
@@ -411,7 +411,7 @@ def test_huge_random_shapes(backend, seed):
     )[seed % 6]
     batch, rows, keys = (int(2 ** random.uniform(*power)) for power in powers)
     depth, width = (int(random.choice([random.randint(8, 64), 8 * random.randint(2, 12), 64, 128])) for _ in range(2))
-    if seed < 6:  # As most models have them, which the copy engine can reach.
+    if seed < 6:  # As most models have them, which TMA can reach.
         depth = width = int(random.choice([64, 128]))
     mask = (None, int(random.randint(keys // 2)), normal(keys))[(seed + seed // 6) % 3]
     precision = "fp16" if seed < 12 else str(random.choice(["fp16", "bf16", "tf32"]))

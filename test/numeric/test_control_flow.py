@@ -210,7 +210,7 @@ def test_bad_loop(tmp_path, nodes, word):
 
 @pytest.mark.backends("cpu", "cuda")
 def test_loop_variables_wait_for_a_slow_last_kernel(backend):
-    """Kernels start early, but the copy of what they yield must not."""
+    """Kernels use programmatic dependent launch, but the copy of what they yield must wait."""
     backend.check(
         """(float[8,16384] x) => (float[8,16384] y) {
           y = Loop(trips, "", x) <body = b (int64 i, bool c, float[8,16384] v) => (bool d, float[8,16384] next) {

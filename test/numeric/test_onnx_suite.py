@@ -18,7 +18,7 @@ from onnx import TensorProto, numpy_helper
 
 import atlas
 import atlas.backend
-from harness import BFLOAT16, graph_inputs, widen
+from harness import BFLOAT16, graph_inputs, upcast
 
 DATA = Path(os.environ.get("ATLAS_ONNX_TEST_DATA") or Path(onnx.__file__).parent / "backend" / "test" / "data")
 SUITES = ("node", "pytorch-converted", "pytorch-operator", "simple")
@@ -88,7 +88,7 @@ def check(backend, model, inputs, expected_files, rtol=1e-3):
         else:
             # ONNX's own tolerances; bfloat16 resolves only 2^-8.
             relative = 2**-6 if expected.dtype == BFLOAT16 else rtol
-            np.testing.assert_allclose(widen(actual), widen(expected), rtol=relative, atol=1e-6)
+            np.testing.assert_allclose(upcast(actual), upcast(expected), rtol=relative, atol=1e-6)
 
 
 @pytest.mark.parametrize("folder", find_cases())

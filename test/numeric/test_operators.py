@@ -1,4 +1,4 @@
-"""Operators, on the attributes and sizes that ONNX's own tests leave out, and in narrow types.
+"""Operators, on the attributes and sizes that ONNX's own tests leave out, and in 16-bit floats.
 
 These test the importer's decompositions, so the CPU and one GPU back end are enough.
 """

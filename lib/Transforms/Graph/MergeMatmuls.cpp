@@ -53,7 +53,7 @@ static Value copyConstant(TensorBuilder &b, Value view) {
   return replayViews(b, view, constant->getResult(0));
 }
 
-/// The narrow weights that `matmul` reads a row of for each column, or null.
+/// The quantised weights that `matmul` reads a row of for each column, or null.
 static DequantizeOp narrowWeights(MatmulOp matmul) {
   auto transpose = matmul.getRhs().getDefiningOp<TransposeOp>();
   auto weights =

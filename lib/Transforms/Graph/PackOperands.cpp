@@ -207,8 +207,7 @@ static Operation *rewrite(ConvOp conv) {
   if (conv.getGroups() != 1 || elementCount(conv).upperBound() == 0)
     return conv;
 
-  // The copy engine reads patches of whole channels in place, if not too far
-  // apart.
+  // TMA reads patches of whole channels in place, if not too far apart.
   constexpr int64_t longestStride = 8;
   ArrayRef<int64_t> strides = conv.getStrides();
   if (takesPatches(conv) &&

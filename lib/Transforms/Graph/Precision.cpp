@@ -105,8 +105,9 @@ static OpSet findKeptOps(func::FuncOp function) {
   return kept;
 }
 
-/// Widens the kept ops of a model that has narrow types of its own. What passes
-/// between two of them is never narrowed, even through another node's views.
+/// Upcasts the kept ops of a model that has 16-bit floats of its own. What
+/// passes between two of them is never narrowed, even through another node's
+/// views.
 static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
   Type wide = Float32Type::get(function.getContext());
   DenseMap<Value, Value> originals;
@@ -236,7 +237,7 @@ static DenseSet<Value> findWideByChoice(ArrayRef<Operation *> ops) {
 }
 
 static void allowApproximations(func::FuncOp function, const OpSet &kept) {
-  // The values that are rounded to a narrow type before their error matters.
+  // The values that are rounded to 16 bits before their error matters.
   DenseSet<Value> coarse;
   auto tolerates = [&](Operation *user, Value value) {
     if (isDiscontinuous(user))

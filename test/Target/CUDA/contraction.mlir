@@ -2,7 +2,7 @@
 // RUN: atlas-compile %s --target sm_80 --emit cuda | FileCheck %s --check-prefix=AMPERE
 // RUN: atlas-compile %s --target portable --emit cuda | FileCheck %s --check-prefix=PORTABLE
 
-// Nine taps of two steps each. The copy engine supplies the padding's zeros on
+// Nine taps of two steps each. TMA supplies the padding's zeros on
 // sm_90; elsewhere a hook says where they are. The residual is fetched early.
 // HOPPER:   Index steps() const { return 18; }
 // HOPPER:   Pixels boxA(Index b, Index m, Index step)

@@ -168,8 +168,7 @@ ATLAS_DEVICE void storeToBlock(u32 rank, u32 destination, const T &value,
 }
 
 //===----------------------------------------------------------------------===//
-// The copy engine. One thread issues a copy. Coordinates start at the innermost
-// dimension.
+// TMA. One thread issues a copy. Coordinates start at the innermost dimension.
 //===----------------------------------------------------------------------===//
 
 /// A CUtensorMap. Kernels take it as `const __grid_constant__ TensorMap`.
@@ -306,8 +305,8 @@ ATLAS_DEVICE void waitForStoreSources() {
   asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(Pending) : "memory");
 }
 
-/// Orders this thread's ordinary accesses to shared memory before those of the
-/// copy engine and of wgmma. It goes before the barrier that hands data over.
+/// Orders this thread's ordinary accesses to shared memory before those of TMA
+/// and of wgmma. It goes before the barrier that hands data over.
 ATLAS_DEVICE void fenceSharedForAsync() {
   asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
 }

@@ -28,7 +28,7 @@ ATLAS_DEVICE bf16 roundToBF16(float x) {
 #endif
 }
 
-/// Rounds two floats to the narrow type T; `low` lands in the low half.
+/// Rounds two floats to the 16-bit float type T; `low` lands in the low half.
 template <typename T>
 ATLAS_DEVICE u32 roundPair(float low, float high) {
 #if __CUDA_ARCH__ >= 800

@@ -42,7 +42,7 @@ ATLAS_DEVICE Vec<T, N> splat(T value) {
   return result;
 }
 
-/// A static_cast that knows the narrow types.
+/// A static_cast that knows the 16-bit floats.
 template <typename To, typename From>
 ATLAS_DEVICE To convert(From x) {
   if constexpr (isSame<To, From>)

@@ -21,7 +21,7 @@ ATLAS_DEVICE u32 sharedAddress(const void *pointer) {
 
 /// Where the byte at `offset` of a tile with rows of RowBytes (32, 64 or 128)
 /// is kept, so that eight rows' 16-byte chunks fall in different banks. This is
-/// the copy engine's swizzle if the tile is aligned to eight rows.
+/// TMA's swizzle if the tile is aligned to eight rows.
 template <int RowBytes>
 ATLAS_DEVICE u32 swizzle(u32 offset) {
   return offset ^ (offset >> 3 & (RowBytes - 16));
