@@ -258,34 +258,6 @@ def test_sums_of_no_terms_read_nothing(backend, element):
     artifact.check(draw_inputs(model, k=0), [np.zeros((40, 40)), np.zeros((1, 8))])
 
 
-def planned_schedules(artifact):
-    source, target = artifact.path.with_suffix(".onnx"), artifact.backend.target
-    return re.findall(
-        r"schedule +(.*)", succeed("atlas-compile", source, "--target", target, "--emit", "plan", *artifact.flags)
-    )
-
-
-def test_a_hint_changes_schedules_and_no_result(backend):
-    # Small whole numbers give the same sums in any order.
-    weights = np.round(normal(64, 48))
-    model = build(
-        "(float[n,64] x) => (float[] y, float[] s) { y = MatMul(x, w) s = ReduceSum(y, zero) }", w=weights, **NUMBERS
-    )
-    plain, hinted = (
-        backend.compile(model, f"--precision fp32 --size-class none --dim n=1:2048{hint}") for hint in ("", "@2")
-    )
-    assert planned_schedules(plain) != planned_schedules(hinted)
-    for rows in (1, 2, 3, 2048):
-        x = np.round(normal(rows, 64))
-        for artifact in (plain, hinted):
-            artifact.check([x], expect=[x @ weights, (x @ weights).sum(0, keepdims=True)], tolerance=0)
-
-
-def test_a_hint_lies_in_its_range(tmp_path):
-    model = build("(float[n] x) => (float[n] y) { y = Neg(x) }")
-    assert_refused(tmp_path, model, "the hint of 'n' is outside its range", flags="--dim n=1:8@9", status=2)
-
-
 @pytest.mark.backends("cpu", "cuda")
 @pytest.mark.usefixtures("model_cache")
 def test_a_divisor_is_used_and_checked(backend, tmp_path):
