@@ -108,6 +108,7 @@ private:
   /// Sorted. The model's own file is not among them.
   std::vector<std::string> filesRead;
   const Device *tuned = nullptr;
+  std::string tuneLog;
   /// The model after the stages that targets share, by precision and by whether
   /// it is for the CPU.
   std::map<std::pair<std::string, bool>, OwningOpRef<func::FuncOp>> prepared;
@@ -155,6 +156,7 @@ LogicalResult Compilation::noteFilesRead(ArrayRef<std::string> paths) {
   rt::Status status = rt::checkReplacesNone(options.output, paths);
   if (options.tune)
     status.update(rt::checkReplacesNone(options.tuning, paths));
+  status.update(rt::checkReplacesNone(options.tuneLog, paths));
   return check(status);
 }
 
@@ -186,10 +188,14 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
   for (SizeClass &small : variant.sizeClasses)
     plans.push_back(*small.function);
   double seconds = options.tuneSeconds / static_cast<double>(plans.size());
+  llvm::raw_string_ostream log(tuneLog);
+  TuningOptions tuning{seconds, options.remarks, options.gpuName(),
+                       options.tuneLog.empty() ? nullptr : &log};
   for (func::FuncOp plan : plans)
-    if (failed(tune(plan, *variant.target, file,
-                    {seconds, options.remarks, options.gpuName()}, progress)))
+    if (failed(tune(plan, *variant.target, file, tuning, progress)))
       return failure();
+  if (tuning.log && failed(writeText(options.tuneLog, tuneLog)))
+    return failure();
   // The segments' workspaces may have changed.
   auto passes = PassManager::on<func::FuncOp>(&context);
   passes.addPass(createPlanSegmentsPass());
@@ -445,6 +451,11 @@ LogicalResult Compilation::run() {
             check(rt::checkReplacesNone(options.tuning, {&options.model, 1}))))
       return failure();
   }
+  if (!options.tuneLog.empty() &&
+      failed(check(rt::checkReplacesNone(
+          options.tuneLog,
+          std::array{options.model, options.output, options.tuning}))))
+    return failure();
   progress.report("reading " + options.model);
   FailureOr<LoadedModel> loaded = loadModel(context, options);
   if (failed(loaded) || failed(noteFilesRead(loaded->files)) ||

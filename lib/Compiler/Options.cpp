@@ -279,6 +279,9 @@ static constexpr std::array flags{
         setText<&Options::tuning>},
     Flag{"--tune-seconds", "N", "the time that --tune may take (default: 45)",
          setTuneSeconds},
+    Flag{"--tune-log", "FILE",
+         "write each measurement of --tune, as JSON lines",
+         setText<&Options::tuneLog>},
     Flag{"--pipeline-parallel", "N", "cut the model into stages for N devices",
          setCount<&Options::pipelineParallel, 256>},
     Flag{"--stage-memory", "BYTES", "the most that a stage may need",
@@ -428,6 +431,8 @@ static Error complete(Options &options) {
 
   if (options.tune && options.listing != Listing::None)
     return misuse("--tune and --emit exclude each other");
+  if (!options.tune && !options.tuneLog.empty())
+    return misuse("--tune-log needs --tune");
   if (options.tune && options.tuning.empty())
     options.tuning = options.output + ".tuning";
 

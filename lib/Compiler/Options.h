@@ -36,7 +36,7 @@ struct Options {
   /// See the tile pass.
   std::string schedule;
   bool tune = false;
-  std::string tuning;
+  std::string tuning, tuneLog;
   double tuneSeconds = 45;
   int64_t pipelineParallel = 1, tensorParallel = 1;
   /// 0 for the defaults.

@@ -14,7 +14,7 @@ namespace atlas {
 /// Floats are standard normal. Integers are 0 or 1, which suits indices and
 /// masks.
 static std::vector<char> randomData(Type element, int64_t count) {
-  // A prime number of draws, repeated, is quick and lines up with no row.
+  // Repeating a few draws is quick. Their count is prime, so rows differ.
   constexpr int64_t draws = 10007;
   std::mt19937 generator(count);
   std::normal_distribution<double> normal;
@@ -48,17 +48,17 @@ static runtime::Shape hintedShape(Type tensor) {
   return shape;
 }
 
-/// Random inputs may be bad indices or divisors, and take as long as good ones.
-static void skipAssertions(const Variant &variant, fb::RegionT &plan) {
-  for (auto [fusion, step] : llvm::zip(variant.launches, plan.steps))
-    if (holdsAssertions(fusion))
-      *step->action.AsLaunch()->grid.front() = {};
-}
-
-runtime::Context TestBench::load(const Variant &variant) const {
+runtime::Context TestBench::load(const Variant &variant,
+                                 std::optional<unsigned> skipped) const {
   ArtifactContents contents("trial", variant,
                             ArtifactContents::WeightsAsInputs);
-  skipAssertions(variant, *contents.module.variants.front()->plan);
+  // The runtime skips a launch whose grid is empty. Assertions are skipped
+  // too: random indices and divisors may be bad, and take as long as good ones.
+  for (auto [fusion, kernel, step] :
+       llvm::zip(variant.launches, variant.kernelOfLaunch,
+                 contents.module.variants.front()->plan->steps))
+    if (kernel == skipped || holdsAssertions(fusion))
+      *step->action.AsLaunch()->grid.front() = {};
   auto artifact = rt::writeArtifact(contents.module, {});
   if (!artifact.ok())
     throw runtime::Error(ATLAS_INTERNAL_ERROR, artifact.status().message());
@@ -100,8 +100,8 @@ TestBench::TestBench(const Variant &reference, std::string device)
     if (state.growingAxis)
       outputStarts[state.result] = std::move(inputData[state.argument]);
   expected = run(owner);
-  constexpr double roundMicroseconds = 4000;
-  runsInARound = std::max(3.0, roundMicroseconds / std::max(time(owner), 1.0));
+  constexpr double roundSeconds = 4e-3;
+  runsPerRound = std::max(3.0, roundSeconds / std::max(seconds(owner), 1e-6));
 }
 
 std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
@@ -119,7 +119,7 @@ std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
 
 static double distance(Type element, ArrayRef<char> actual,
                        ArrayRef<char> wanted) {
-  // Large outputs are sampled, at a stride that is prime to any extent.
+  // Large outputs are sampled, at a prime stride so as to reach every column.
   constexpr int64_t maxSamples = 1 << 16;
   if (actual == wanted)
     return 0;
@@ -149,8 +149,8 @@ double TestBench::error(runtime::Context &version) {
   return worst;
 }
 
-double TestBench::time(runtime::Context &version) {
-  return version.time(inputs, outputs, runsInARound).microseconds;
+double TestBench::seconds(runtime::Context &version) {
+  return version.time(inputs, outputs, runsPerRound).microseconds * 1e-6;
 }
 
 } // namespace atlas

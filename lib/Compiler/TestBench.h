@@ -23,13 +23,15 @@ public:
   /// The other versions are compared with `reference`, on `device`.
   TestBench(const Variant &reference, std::string device);
 
-  /// `variant` has the reference's signature and fusions.
-  runtime::Context load(const Variant &variant) const;
+  /// `variant` has the reference's signature and fusions. The launches of the
+  /// kernel numbered `skipped` are left out, so the outputs are then garbage.
+  runtime::Context load(const Variant &variant,
+                        std::optional<unsigned> skipped = {}) const;
 
   /// The largest relative L2 distance of an output from the reference's.
   double error(runtime::Context &version);
-  /// The microseconds that a run takes, over one short round.
-  double time(runtime::Context &version);
+  /// The time that a run takes, over one short round.
+  double seconds(runtime::Context &version);
 
 private:
   void addInput(atlas_type type, runtime::Shape shape, rt::Bytes data);
@@ -45,7 +47,7 @@ private:
   /// The bytes that each output has before a run: a growing state's old rows.
   std::vector<std::vector<char>> outputStarts;
   std::vector<std::vector<char>> expected;
-  size_t runsInARound = 1;
+  size_t runsPerRound = 1;
 };
 
 } // namespace atlas

@@ -3,6 +3,7 @@
 #include "lib/Compiler/Tuner.h"
 
 #include "lib/Analysis/StructuralEquality.h"
+#include "lib/Compiler/Measurement.h"
 #include "lib/Compiler/TestBench.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "lib/Kernels/FamilyRegistry.h"
@@ -16,19 +17,29 @@ using namespace mlir;
 namespace atlas {
 namespace {
 
-struct Contender : Candidate {
+struct CompiledCandidate : Candidate {
   CudaKernel kernel;
   CudaBinary binary;
 };
 
-/// The fusions that share a fingerprint, and so a schedule.
+/// Structurally equal fusions, which share a kernel and so a schedule.
 struct Kind {
   SmallVector<FusionOp> fusions;
-  /// Best first, by the family's estimate.
+  /// In the order to try them.
   Candidates untried;
-  Contender chosen;
-  /// Whether one has won, and whether time ran out for one that was compiled.
+  /// The fastest so far.
+  CompiledCandidate incumbent;
+  /// Whether any has beaten the default, and whether time ran out for one that
+  /// had already left `untried`.
   bool improved = false, cutShort = false;
+  /// For the log: what the incumbent's launches add to a run, once measured.
+  std::optional<double> ownSeconds;
+};
+
+/// The outcome of timing the model with a candidate and with the incumbent.
+struct Race {
+  double candidateSeconds, incumbentSeconds;
+  bool won;
 };
 
 class Tuner {
@@ -42,14 +53,18 @@ public:
 
 private:
   /// Pairs of a kind's number and a candidate for it.
-  using Batch = std::vector<std::pair<size_t, Contender>>;
+  using Batch = std::vector<std::pair<size_t, CompiledCandidate>>;
 
   void findKinds(const TuningFile &file);
   Batch nextBatch();
   LogicalResult compile(Batch &batch);
   FailureOr<Variant> assemble();
-  LogicalResult attempt(Kind &kind, Contender candidate);
-  bool isFaster(runtime::Context &challenger, double &ratio);
+  FailureOr<std::optional<runtime::Context>>
+  loadWith(Kind &kind, CompiledCandidate &candidate);
+  Race race(runtime::Context &challenger);
+  LogicalResult logDefault(size_t number);
+  void log(Kind &kind, const Candidate &candidate, const Race &outcome);
+  LogicalResult attempt(size_t number, CompiledCandidate candidate);
 
   func::FuncOp function;
   const Device &target;
@@ -59,13 +74,32 @@ private:
   std::vector<Kind> kinds;
   SmallVector<unsigned> kindOfLaunch;
   std::optional<TestBench> bench;
-  std::optional<runtime::Context> champion;
+  /// The model with every incumbent.
+  std::optional<runtime::Context> best;
 };
 
 } // namespace
 
+/// The candidates that are worth timing: the best few of each family, since
+/// estimates err most between families, and then the best of the rest.
+static Candidates shortlist(Candidates ranked) {
+  constexpr size_t minPerFamily = 4, maxCandidates = 24;
+  constexpr double maxSlowdown = 4;
+  double limit = maxSlowdown * ranked.front().estimate.seconds;
+  Candidates leaders, rest;
+  DenseMap<const KernelFamily *, size_t> counts;
+  for (Candidate &candidate : ranked)
+    // A caveat marks a last resort, which could run for minutes.
+    if (candidate.estimate.seconds <= limit &&
+        (candidate.caveat.empty() || &candidate == &ranked.front()))
+      (counts[candidate.family]++ < minPerFamily ? leaders : rest)
+          .push_back(candidate);
+  size_t room = maxCandidates - std::min(maxCandidates, leaders.size());
+  llvm::append_range(leaders, ArrayRef(rest).take_front(room));
+  return leaders;
+}
+
 void Tuner::findKinds(const TuningFile &file) {
-  constexpr size_t maxCandidates = 24;
   llvm::StringMap<unsigned> numbers;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
     auto [entry, isNew] =
@@ -76,18 +110,15 @@ void Tuner::findKinds(const TuningFile &file) {
     if (!isNew)
       continue;
     ScheduleAttr schedule = fusion.getScheduleAttr();
-    bool isTuned = file.lookup(target, fusion) == formatSchedule(schedule);
-    for (Candidate &other : FamilyRegistry::of(fusion).rank(fusion, target)) {
-      // A contraction's plain loop is there to be correct, and could take
-      // minutes.
-      bool isFallback = fusion.getAnchor() &&
-                        other.schedule.getFamily() == "loop" &&
-                        schedule.getFamily() != "loop";
-      if (other.schedule == schedule)
-        kind.chosen = {other};
-      else if (!isTuned && !isFallback && kind.untried.size() < maxCandidates)
-        kind.untried.push_back(other);
-    }
+    auto isCurrent = [&](const Candidate &candidate) {
+      return candidate.schedule == schedule;
+    };
+    Candidates ranked = FamilyRegistry::of(fusion).rank(fusion, target);
+    kind.incumbent = {*llvm::find_if(ranked, isCurrent)};
+    if (file.lookup(target, fusion) == formatSchedule(schedule))
+      continue;
+    kind.untried = shortlist(std::move(ranked));
+    llvm::erase_if(kind.untried, isCurrent);
   }
 }
 
@@ -128,11 +159,11 @@ LogicalResult Tuner::compile(Batch &batch) {
   return success();
 }
 
-/// Gives the function the chosen schedules, and returns a copy with their code.
+/// Gives the function the incumbents' schedules, and returns a copy with code.
 FailureOr<Variant> Tuner::assemble() {
   for (Kind &kind : kinds)
     for (FusionOp fusion : kind.fusions)
-      kind.chosen.applyTo(fusion);
+      kind.incumbent.applyTo(fusion);
   auto passes = PassManager::on<func::FuncOp>(function.getContext());
   passes.enableVerifier(false);
   passes.addPass(createPlanPass());
@@ -142,79 +173,126 @@ FailureOr<Variant> Tuner::assemble() {
   variant.launches = llvm::to_vector(variant.function->getOps<FusionOp>());
   variant.kernelOfLaunch = kindOfLaunch;
   for (const Kind &kind : kinds) {
-    variant.cuda.push_back(kind.chosen.kernel);
-    variant.binaries.push_back(kind.chosen.binary);
+    variant.cuda.push_back(kind.incumbent.kernel);
+    variant.binaries.push_back(kind.incumbent.binary);
   }
   return variant;
 }
 
-/// A run-off in alternating rounds, so that a drifting clock favours neither.
-/// It ends as soon as the challenger has lost two.
-bool Tuner::isFaster(runtime::Context &challenger, double &ratio) {
-  constexpr size_t rounds = 7, maxLost = 1;
-  constexpr double margin = 0.9995;
-  SmallVector<double> ratios;
-  size_t lost = 0;
-  while (ratios.size() < rounds && lost <= maxLost) {
-    bool goesFirst = ratios.size() % 2 == 0;
-    double first = bench->time(goesFirst ? challenger : *champion);
-    double second = bench->time(goesFirst ? *champion : challenger);
-    ratios.push_back(goesFirst ? first / second : second / first);
-    lost += ratios.back() < margin ? 0 : 1;
-  }
-  llvm::sort(ratios);
-  ratio = ratios[ratios.size() / 2];
-  return lost <= maxLost;
-}
-
-/// Nothing, if the card refuses the variant, as a MIG slice may large clusters.
-static std::optional<runtime::Context> loadIfItFits(const TestBench &bench,
-                                                    const Variant &variant) {
+/// The model with `candidate` in the incumbent's place. None if the card
+/// refuses it, as a MIG slice may refuse large clusters.
+FailureOr<std::optional<runtime::Context>>
+Tuner::loadWith(Kind &kind, CompiledCandidate &candidate) {
+  std::swap(kind.incumbent, candidate);
+  FailureOr<Variant> variant = assemble();
+  std::swap(kind.incumbent, candidate);
+  if (failed(variant))
+    return failure();
   try {
-    return bench.load(variant);
+    return std::optional(bench->load(*variant));
   } catch (const runtime::Error &error) {
     if (error.code() != ATLAS_UNAVAILABLE)
       throw;
-    return std::nullopt;
+    return std::optional<runtime::Context>();
   }
 }
 
-LogicalResult Tuner::attempt(Kind &kind, Contender candidate) {
-  // Shared memory and occupancy are the family's to check; these only ptxas
-  // knows.
-  if (candidate.binary.spillBytes > kind.chosen.binary.spillBytes ||
-      candidate.binary.serialized)
-    return success();
-  std::swap(kind.chosen, candidate);
+/// Times both models in each round, and alternates which goes first, so that a
+/// drifting clock favours neither. It ends once the challenger has lost two
+/// rounds, and reports the round with the median ratio.
+Race Tuner::race(runtime::Context &challenger) {
+  constexpr size_t maxRounds = 7, maxLost = 1;
+  constexpr double margin = 0.9995;
+  auto ratioOf = [](const Race &round) {
+    return round.candidateSeconds / round.incumbentSeconds;
+  };
+  SmallVector<Race> rounds;
+  size_t lost = 0;
+  while (rounds.size() < maxRounds && lost <= maxLost) {
+    bool goesFirst = rounds.size() % 2 == 0;
+    double first = bench->seconds(goesFirst ? challenger : *best);
+    double second = bench->seconds(goesFirst ? *best : challenger);
+    rounds.push_back(goesFirst ? Race{first, second} : Race{second, first});
+    lost += ratioOf(rounds.back()) < margin ? 0 : 1;
+  }
+  std::ranges::sort(rounds, {}, ratioOf);
+  Race median = rounds[rounds.size() / 2];
+  median.won = lost <= maxLost;
+  return median;
+}
+
+void Tuner::log(Kind &kind, const Candidate &candidate, const Race &outcome) {
+  size_t launches = kind.fusions.size();
+  double restSeconds = outcome.incumbentSeconds - kind.ownSeconds.value_or(0);
+  Measurement{target,
+              kind.incumbent.kernel.name,
+              launches,
+              candidate,
+              kind.incumbent,
+              outcome.candidateSeconds,
+              outcome.incumbentSeconds,
+              restSeconds,
+              outcome.won}
+      .print(*options.log);
+  if (outcome.won)
+    kind.ownSeconds = outcome.candidateSeconds - restSeconds;
+}
+
+/// Finds a kernel's share of a run by timing the model without it.
+LogicalResult Tuner::logDefault(size_t number) {
   FailureOr<Variant> variant = assemble();
   if (failed(variant))
     return failure();
-  std::optional<runtime::Context> challenger = loadIfItFits(*bench, *variant);
-  if (!challenger) {
-    std::swap(kind.chosen, candidate);
+  runtime::Context rest = bench->load(*variant, /*skipped=*/number);
+  Race outcome = race(rest);
+  Kind &kind = kinds[number];
+  double whole = outcome.incumbentSeconds;
+  kind.ownSeconds = whole - outcome.candidateSeconds;
+  log(kind, kind.incumbent, {whole, whole, /*won=*/true});
+  return success();
+}
+
+LogicalResult Tuner::attempt(size_t number, CompiledCandidate candidate) {
+  Kind &kind = kinds[number];
+  // The family has checked shared memory and occupancy. Only ptxas knows these.
+  if (candidate.binary.spillBytes > kind.incumbent.binary.spillBytes ||
+      candidate.binary.serialized)
     return success();
-  }
+  auto loaded = loadWith(kind, candidate);
+  if (failed(loaded))
+    return failure();
+  std::optional<runtime::Context> &challenger = *loaded;
+  if (!challenger)
+    return success();
 
   Location location = kind.fusions.front().getLoc();
   std::string what =
-      kind.chosen.kernel.name + " " + formatSchedule(kind.chosen.schedule);
-  double ratio = HUGE_VAL, error = bench->error(*challenger);
-  if (error > tolerance)
+      candidate.kernel.name + " " + formatSchedule(candidate.schedule);
+  if (double error = bench->error(*challenger); error > tolerance) {
     emitWarning(location,
                 llvm::formatv("{0} is not used: it changes the outputs by "
                               "{1:e1}, relatively",
                               what, error)
                     .str());
-  bool wins = error <= tolerance && isFaster(*challenger, ratio);
-  if (options.remarks && error <= tolerance)
-    emitRemark(location, llvm::formatv("{0}: {1:f4} of the best time so far{2}",
-                                       what, ratio, wins ? ", kept" : "")
-                             .str());
-  kind.improved |= wins;
-  if (wins)
-    champion = std::move(challenger);
-  else
-    std::swap(kind.chosen, candidate);
+    return success();
+  }
+  if (options.log && !kind.ownSeconds && failed(logDefault(number)))
+    return failure();
+  Race outcome = race(*challenger);
+  if (options.log)
+    log(kind, candidate, outcome);
+  if (options.remarks)
+    emitRemark(
+        location,
+        llvm::formatv("{0}: {1:f4} of the best time so far{2}", what,
+                      outcome.candidateSeconds / outcome.incumbentSeconds,
+                      outcome.won ? ", kept" : "")
+            .str());
+  if (outcome.won) {
+    kind.improved = true;
+    kind.incumbent = std::move(candidate);
+    best = std::move(challenger);
+  }
   return success();
 }
 
@@ -226,12 +304,12 @@ LogicalResult Tuner::run(TuningFile &file) {
 
   Batch batch;
   for (auto [number, kind] : llvm::enumerate(kinds))
-    batch.emplace_back(number, kind.chosen);
+    batch.emplace_back(number, kind.incumbent);
   if (failed(compile(batch)))
     return failure();
   for (auto &[number, candidate] : batch)
-    kinds[number].chosen = std::move(candidate);
-  // Another order of summation moves narrow results by a few roundings.
+    kinds[number].incumbent = std::move(candidate);
+  // Another order of summation moves 16-bit results by a few roundings.
   function.walk([&](Operation *op) {
     for (Value operand : op->getOperands())
       if (op->hasAttr("tf32") || is16BitFloat(elementTypeOf(operand)))
@@ -242,7 +320,7 @@ LogicalResult Tuner::run(TuningFile &file) {
   if (failed(reference))
     return failure();
   bench.emplace(*reference, options.device);
-  champion = bench->load(*reference);
+  best = bench->load(*reference);
 
   size_t tried = 0;
   auto hasTime = [&] { return progress.seconds() < deadline; };
@@ -253,7 +331,7 @@ LogicalResult Tuner::run(TuningFile &file) {
       progress.report("tuning: timing candidate " + Twine(++tried));
       if (!hasTime())
         kinds[number].cutShort = true;
-      else if (failed(attempt(kinds[number], std::move(candidate))))
+      else if (failed(attempt(number, std::move(candidate))))
         return failure();
     }
   }

@@ -2,9 +2,8 @@
 //
 // A kernel's time depends on its neighbours: on what they leave in the cache,
 // and on whether it can start beside them. So candidates are timed inside the
-// whole model, one kind of fusion at a time, and a change is kept only if the
-// model is then faster in a run-off. The result is never slower than the
-// default, beyond noise.
+// whole model, one kernel at a time, and a change is kept only if the model is
+// then faster. The result is never slower than the default, beyond noise.
 //
 //===----------------------------------------------------------------------===//
 
@@ -23,6 +22,8 @@ struct TuningOptions {
   bool remarks;
   /// The GPU to measure on, such as "cuda:0".
   std::string device;
+  /// If not null, gets a line for each measurement.
+  llvm::raw_ostream *log = nullptr;
 };
 
 /// Tunes the fusions of a planned function that `file` has no schedule for,
