@@ -8,6 +8,7 @@
 #include "lib/Analysis/State.h"
 #include "lib/Artifact/SharedWeights.h"
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Dialect/NodeNames.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 
 using namespace mlir;

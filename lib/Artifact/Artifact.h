@@ -4,7 +4,7 @@
 #define ATLAS_LIB_ARTIFACT_ARTIFACT_H
 
 #include "lib/Analysis/Aliasing.h"
-#include "lib/Compiler/Variant.h"
+#include "lib/Artifact/Variant.h"
 #include "lib/Dialect/Constants.h"
 #include "runtime/format/Writer.h"
 

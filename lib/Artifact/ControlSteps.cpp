@@ -2,6 +2,7 @@
 
 #include "lib/Artifact/Artifact.h"
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Dialect/NodeNames.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 

@@ -1,7 +1,7 @@
 //===- Api.cpp - The functions of builder.h -------------------------------===//
 
 #include "lib/Builder/Builder.h"
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 #include "mlir/Bytecode/BytecodeWriter.h"
 #include "runtime/support/File.h"
 
@@ -120,7 +120,7 @@ int atlas_graph_save(atlas_graph *graph, const char *path) {
           os);
     rt::Bytes whole = std::as_bytes(std::span(bytes));
     rt::Status status =
-        rt::checkReplacesNone(path, llvm::to_vector(graph->reader.filesRead()));
+        rt::checkReplacesNone(path, llvm::to_vector(graph->files.filesRead()));
     if (status.ok())
       status = rt::writeFileAtomically(path, {&whole, 1});
     require(status.ok(), "{0}", status.ok() ? "" : status.message());

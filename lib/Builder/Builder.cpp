@@ -2,7 +2,7 @@
 
 #include "lib/Builder/Builder.h"
 
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 #include "mlir/IR/IRMapping.h"
 
 using namespace mlir;

@@ -9,8 +9,8 @@
 #define ATLAS_LIB_BUILDER_BUILDER_H
 
 #include "lib/Builder/Call.h"
-#include "lib/Import/CustomOps.h"
-#include "lib/Import/TensorReader.h"
+#include "lib/Frontend/CustomOps.h"
+#include "lib/Frontend/FileReader.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -27,8 +27,8 @@ using OptionalValues = llvm::SmallVector<std::optional<Value>>;
 /// The constants that have names.
 class Weights {
 public:
-  Weights(importer::Graph &graph, importer::TensorReader &reader)
-      : graph(graph), reader(reader) {}
+  Weights(importer::Graph &graph, importer::FileReader &files)
+      : graph(graph), files(files) {}
 
   /// Refuses a name that is taken.
   void add(const std::string &name, const Value &constant);
@@ -47,10 +47,11 @@ private:
   /// A constant, or the name of its element type if that is unsupported.
   using Table = std::map<std::string, std::variant<Value, std::string>>;
 
+  Value readNpy(const std::filesystem::path &path) const;
   Table readSafetensors(const std::filesystem::path &path) const;
 
   importer::Graph &graph;
-  importer::TensorReader &reader;
+  importer::FileReader &files;
   Table all;
 };
 
@@ -80,8 +81,8 @@ public:
 
   mlir::MLIRContext context{mlir::MLIRContext::Threading::DISABLED};
   importer::Graph graph{context};
-  importer::TensorReader reader{graph, {}};
-  Weights weights{graph, reader};
+  importer::FileReader files;
+  Weights weights{graph, files};
   importer::CustomOps customOps;
   std::string site = "graph";
 

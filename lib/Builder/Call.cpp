@@ -2,7 +2,7 @@
 
 #include "lib/Builder/Call.h"
 
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>

@@ -7,8 +7,8 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Builder/Builder.h"
+#include "lib/Frontend/Text.h"
 #include "lib/Import/GraphImporter.h"
-#include "lib/Import/Text.h"
 
 #include <onnx/defs/schema.h>
 
@@ -125,7 +125,8 @@ Values applyOnnx(Builder &builder, const Call &call, OptionalValues inputs) {
     model->mutable_graph()->add_output()->set_name(*node.output().rbegin());
   }
 
-  importer::GraphImporter importer(builder.graph, builder.reader, model);
+  importer::TensorReader reader(builder.graph, builder.files, {});
+  importer::GraphImporter importer(builder.graph, reader, model);
   for (auto [name, input] : llvm::zip_equal(node.input(), inputs))
     if (input)
       importer.define(name, input);

@@ -3,7 +3,7 @@
 #include "lib/Builder/Builder.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Frontend/Fourier.h"
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;

@@ -1,13 +1,15 @@
 //===- Weights.cpp - Named constants, from .npy and safetensors files -----===//
 //
 // A safetensors file is the length of a JSON header in 8 bytes, the header, and
-// the tensors' bytes. It is mapped, and its constants borrow from the mapping.
+// the tensors' bytes. It is read whole, and its constants borrow those bytes.
 //
 //===----------------------------------------------------------------------===//
 
 #include "lib/Builder/Builder.h"
 #include "lib/Dialect/Constants.h"
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
+#include "runtime/arrays/Npy.h"
+#include "runtime/support/File.h"
 #include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/Endian.h"
 #include "llvm/Support/JSON.h"
@@ -56,6 +58,21 @@ Value Weights::get(const std::string &name) const {
   return std::get<Value>(all.at(name));
 }
 
+Value Weights::readNpy(const fs::path &path) const {
+  std::shared_ptr<run::Array> array;
+  try {
+    array =
+        std::make_shared<run::Array>(run::parseNpy(files.open(path)->bytes()));
+  } catch (const std::runtime_error &error) {
+    refuse("cannot read '{0}': {1}", path.string(), error.what());
+  }
+  std::span<char> bytes = array->as<char>();
+  return constant(
+      importer::parseNumpyType(graph.builder, atlas_type_name(array->type())),
+      array->shape(), {bytes.data(), bytes.size()}, path.stem().string(),
+      array);
+}
+
 /// `BF16` is `bfloat16`, and `U8` is `uint8`. Null if there is no such type.
 static Type safetensorsType(mlir::Builder &builder, StringRef name) {
   for (auto [letters, word] : {std::pair("BOOL", "bool"),
@@ -88,7 +105,7 @@ static int64_t nestingOf(StringRef text) {
 auto Weights::readSafetensors(const fs::path &path) const -> Table {
   // The parser recurses, so no header may be deeper than a real one.
   constexpr int64_t maxNesting = 8;
-  std::shared_ptr<const rt::Mapping> file = reader.open(path);
+  std::shared_ptr<const rt::Mapping> file = files.open(path);
   StringRef bytes = importer::textOf(*file);
   require(bytes.size() >= sizeof(uint64_t), "it is truncated");
   uint64_t length = llvm::support::endian::read64le(bytes.data());
@@ -131,7 +148,7 @@ auto Weights::readSafetensors(const fs::path &path) const -> Table {
 void Weights::load(const fs::path &path, const std::string &prefix) {
   Table loaded;
   auto readArray = [&](const fs::path &file) {
-    loaded.emplace(file.stem(), reader.readFile(file, file.stem().string()));
+    loaded.emplace(file.stem(), readNpy(file));
   };
   if (std::error_code error; fs::is_directory(path, error)) {
     for (const fs::directory_entry &entry : fs::directory_iterator(path))

@@ -29,7 +29,7 @@ int atlas_graph_compile(atlas_graph *graph, const char *path,
                         const char *const *flags, size_t flagCount) {
   return builder::guarded([&] {
     if (rt::Status status = rt::checkReplacesNone(
-            path, llvm::to_vector(graph->reader.filesRead()));
+            path, llvm::to_vector(graph->files.filesRead()));
         !status.ok())
       refuse("{0}", status.message());
     rt::Descriptor file = saveInMemory(graph);

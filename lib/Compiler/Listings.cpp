@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/Plan.h"
 #include "lib/Analysis/State.h"
+#include "lib/Dialect/NodeNames.h"
 #include "lib/Dialect/Schedules.h"
 #include "lib/Transforms/Fusion/MergeJudge.h"
 #include "llvm/ADT/StringExtras.h"

@@ -3,8 +3,8 @@
 #include "lib/Compiler/Marking.h"
 
 #include "lib/Analysis/State.h"
-#include "lib/Compiler/Variant.h"
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Dialect/NodeNames.h"
 #include "lib/Support/Pattern.h"
 #include "lib/Transforms/Passes.h"
 #include "llvm/ADT/SetVector.h"

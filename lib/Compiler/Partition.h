@@ -8,8 +8,8 @@
 #ifndef ATLAS_LIB_COMPILER_PARTITION_H
 #define ATLAS_LIB_COMPILER_PARTITION_H
 
+#include "lib/Artifact/Variant.h"
 #include "lib/Compiler/Options.h"
-#include "lib/Compiler/Variant.h"
 
 namespace atlas {
 

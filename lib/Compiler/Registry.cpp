@@ -6,6 +6,7 @@
 #include "lib/Analysis/Origins.h"
 #include "lib/Artifact/Artifact.h"
 #include "lib/Codegen/CPU/CpuProgram.h"
+#include "lib/Compiler/Emission.h"
 #include "lib/Compiler/Families.h"
 #include "lib/Compiler/LocalCpu.h"
 #include "lib/Transforms/Evaluator.h"

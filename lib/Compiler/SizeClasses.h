@@ -15,15 +15,9 @@
 #ifndef ATLAS_LIB_COMPILER_SIZECLASSES_H
 #define ATLAS_LIB_COMPILER_SIZECLASSES_H
 
-#include "lib/Device/Device.h"
-#include "mlir/Dialect/Func/IR/FuncOps.h"
-
-#include <map>
+#include "lib/Artifact/Variant.h"
 
 namespace atlas {
-
-/// Upper bounds, by the dimension's name. Others keep their own.
-using Limits = std::map<std::string, int64_t>;
 
 /// Whether all sizes within `inner` are within `outer`.
 bool isWithin(const Limits &inner, const Limits &outer);

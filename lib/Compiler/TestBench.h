@@ -10,7 +10,7 @@
 #define ATLAS_LIB_COMPILER_TESTBENCH_H
 
 #include "atlas/runtime.hpp"
-#include "lib/Compiler/Variant.h"
+#include "lib/Artifact/Variant.h"
 #include "runtime/support/Memory.h"
 
 #include <deque>

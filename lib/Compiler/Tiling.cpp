@@ -3,8 +3,8 @@
 #include "lib/Compiler/Tiling.h"
 
 #include "lib/Analysis/AxisLinks.h"
-#include "lib/Compiler/Variant.h"
 #include "lib/Dialect/Builders.h"
+#include "lib/Dialect/NodeNames.h"
 #include "lib/Transforms/Evaluator.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"

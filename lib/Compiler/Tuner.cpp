@@ -3,6 +3,7 @@
 #include "lib/Compiler/Tuner.h"
 
 #include "lib/Analysis/StructuralEquality.h"
+#include "lib/Compiler/Emission.h"
 #include "lib/Compiler/Measurement.h"
 #include "lib/Compiler/TestBench.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"

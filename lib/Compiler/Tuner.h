@@ -10,7 +10,8 @@
 #ifndef ATLAS_LIB_COMPILER_TUNER_H
 #define ATLAS_LIB_COMPILER_TUNER_H
 
-#include "lib/Compiler/Variant.h"
+#include "lib/Artifact/Variant.h"
+#include "lib/Compiler/Progress.h"
 #include "lib/Kernels/Tuning.h"
 
 namespace atlas {

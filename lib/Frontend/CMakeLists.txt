@@ -1,1 +1,1 @@
-atlas_add_library(AtlasFrontend LINK AtlasAnalysis)
+atlas_add_library(AtlasFrontend LINK AtlasAnalysis AtlasRuntimeSupport)

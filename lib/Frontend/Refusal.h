@@ -1,9 +1,9 @@
-//===- Refusal.h - How the importer gives up ------------------------------===//
+//===- Refusal.h - How a front end rejects a model ------------------------===//
 //
-// A model is untrusted, so nearly every line of the importer can find a fault.
+// A model is untrusted, so nearly every line of a front end can find a fault.
 // Rather than thread a status through each formula, it throws a Refusal, which
-// importOnnx turns into a diagnostic at the node being imported. No exception
-// leaves lib/Import, or passes through a frame of MLIR's.
+// the front end turns into a diagnostic at the op being built. No exception
+// leaves a front end, or passes through a frame of MLIR's.
 //
 //===----------------------------------------------------------------------===//
 

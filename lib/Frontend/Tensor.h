@@ -16,9 +16,13 @@
 #define ATLAS_LIB_FRONTEND_TENSOR_H
 
 #include "lib/Dialect/Builders.h"
+#include "lib/Frontend/DimensionRange.h"
 #include "lib/Frontend/Refusal.h"
 #include "lib/Frontend/ShapeFolder.h"
-#include "lib/Import/Onnx.h"
+#include "lib/Frontend/Text.h"
+
+#include <any>
+#include <map>
 
 namespace atlas::importer {
 
@@ -33,29 +37,17 @@ Integers range(int64_t first, int64_t last);
 int64_t fixed(const Expr &size, llvm::StringRef what);
 /// Refuses a shape of the model's choosing that no tensor could have.
 void checkShape(Sizes shape);
-/// An axis as ONNX gives it, where negative ones count from the end.
+/// Refuses an axis that is out of range. A negative one counts from the end.
 int64_t normalizeAxis(int64_t axis, int64_t rank);
 /// Likewise for distinct axes.
 Integers normalizeAxes(Axes axes, int64_t rank);
 
-class RandomSource;
-class Sequence;
 class Tensor;
-
-/// As ONNX spells it: `float`, `int64`.
-std::string typeName(mlir::Type element);
 
 /// Starts the name of each dimension that comes from data.
 constexpr llvm::StringLiteral dataDimensionPrefix = "data.";
 /// The bound on one that the model doesn't limit.
 constexpr int64_t assumedDataSize = 512;
-
-/// The operands of a DequantizeLinear that has a scale for the whole tensor, or
-/// for each index of `axis`.
-struct Quantized {
-  mlir::Value codes, scale, zeroPoint;
-  std::optional<int64_t> axis;
-};
 
 /// The function being built.
 class Graph {
@@ -92,19 +84,8 @@ public:
   ShapeFolder folder;
   /// The bounds that --dim gives to dimensions that have yet to be made.
   std::map<std::string, DimensionRange> givenBounds;
-  /// The constants that the model stores in 4 bits, and that take 8 here.
-  llvm::DenseSet<mlir::Value> nibbles;
-  llvm::DenseMap<mlir::Value, Quantized> dequantized;
-  /// By their tokens.
-  llvm::DenseMap<mlir::Value, std::shared_ptr<const Sequence>> sequences;
-  /// Null unless a whole model is being imported.
-  RandomSource *random = nullptr;
-  /// Whether a Slice from `i` to `i + n`, where `i` is data, is taken to fit
-  /// its axis; and whether there was one that this would change.
-  bool assumesWindowsFit = false, hasWindows = false;
-  /// Whether a run fails where a Reshape would copy an extent, for a size that
-  /// is 0 in that run; and whether there was one that this would change.
-  bool forbidsCopiedExtents = false, hasCopiedExtents = false;
+  /// Whatever the front end remembers between ops.
+  std::any frontEndState;
 
 private:
   std::string nameDimension(llvm::StringRef what);

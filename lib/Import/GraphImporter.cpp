@@ -27,6 +27,20 @@ constexpr int64_t maxNodes = 500'000;
 // Operators and their definitions
 //===----------------------------------------------------------------------===//
 
+/// For a node that a custom op stands for.
+static CustomDefinition::Attributes attributesOf(const NodeProto &node) {
+  CustomDefinition::Attributes attributes;
+  for (const AttributeProto &given : node.attribute()) {
+    bool isInteger = given.type() == AttributeProto::INT;
+    require(isInteger || given.type() == AttributeProto::FLOAT,
+            "its attribute '{0}' is neither an int nor a float", given.name());
+    attributes[given.name()] = isInteger
+                                   ? std::to_string(given.i())
+                                   : llvm::formatv("{0:e9}", given.f()).str();
+  }
+  return attributes;
+}
+
 static std::string domainOf(const std::string &spelling) {
   return spelling == "ai.onnx" ? "" : spelling;
 }
@@ -391,9 +405,8 @@ void GraphImporter::importNode(const NodeRef &proto) {
     for (const std::optional<Tensor> &input : inputs)
       require(!input || !Sequence::isToken(*input),
               "a custom op cannot take a sequence");
-    return defineOutputs(
-        *proto,
-        custom->apply(graph, inputs, CustomDefinition::attributesOf(*proto)));
+    return defineOutputs(*proto,
+                         custom->apply(graph, inputs, attributesOf(*proto)));
   }
   if (const FunctionProto *function =
           frame.isBuiltIn ? nullptr : findFunction(*proto))

@@ -11,7 +11,7 @@
 #ifndef ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 #define ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 
-#include "lib/Import/CustomOps.h"
+#include "lib/Frontend/CustomOps.h"
 #include "lib/Import/Node.h"
 #include "lib/Import/TensorReader.h"
 

@@ -6,6 +6,7 @@
 #include "lib/Frontend/Agreement.h"
 #include "lib/Import/Assumptions.h"
 #include "lib/Import/GraphImporter.h"
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/RandomSource.h"
 #include "lib/Import/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
@@ -132,7 +133,8 @@ struct Attempt {
 };
 
 /// The rare cases that a run rejects, so that the shapes stay simple enough for
-/// later nodes. See Graph::assumesWindowsFit and Graph::forbidsCopiedExtents.
+/// later nodes. See OnnxState::assumesWindowsFit and
+/// OnnxState::forbidsCopiedExtents.
 struct Guards {
   bool windowsFit = false, noCopiedExtents = false;
 };
@@ -151,11 +153,12 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
 
   if (!model)
     model = readModel(path);
-  TensorReader reader(graph, path.str());
+  FileReader files;
+  TensorReader reader(graph, files, path.str());
   CustomOps customOps;
   for (const std::string &file : options.customOps)
     about("custom op", file,
-          [&] { customOps.define(textOf(*reader.open(file))); });
+          [&] { customOps.define(textOf(*files.open(file))); });
   GraphImporter importer(graph, reader, model, std::move(customOps));
   std::vector<Input> inputs =
       readInputs(graph, reader, model->graph(), options);
@@ -167,14 +170,14 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
         attempt.extents.emplace_back(name, extent);
   addInputs(function, inputs, graph, importer);
   RandomSource random(function, options.seed);
-  llvm::SaveAndRestore drawing(graph.random, &random);
+  llvm::SaveAndRestore drawing(OnnxState::of(graph).random, &random);
   SmallVector<Tensor> outputs;
   try {
     outputs = importer.run();
   } catch (const Refusal &) {
     attempt.progress = importer.progress();
-    attempt.hasWindows = graph.hasWindows;
-    attempt.hasCopiedExtents = graph.hasCopiedExtents;
+    attempt.hasWindows = OnnxState::of(graph).hasWindows;
+    attempt.hasCopiedExtents = OnnxState::of(graph).hasCopiedExtents;
     throw;
   }
   addOutputs(function, outputs, model->graph(), builder);
@@ -187,7 +190,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
                   builder.getI64IntegerAttr(model->graph().node_size()));
   module->setAttr(filesAttribute,
                   builder.getStrArrayAttr(
-                      llvm::to_vector_of<StringRef>(reader.filesRead())));
+                      llvm::to_vector_of<StringRef>(files.filesRead())));
 }
 
 static Attempt tryImport(MLIRContext &context, StringRef path,
@@ -195,8 +198,8 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
                          const ImportOptions &options, Guards guards) {
   Attempt attempt{ModuleOp::create(UnknownLoc::get(&context))};
   Graph graph(context);
-  graph.assumesWindowsFit = guards.windowsFit;
-  graph.forbidsCopiedExtents = guards.noCopiedExtents;
+  OnnxState::of(graph).assumesWindowsFit = guards.windowsFit;
+  OnnxState::of(graph).forbidsCopiedExtents = guards.noCopiedExtents;
   Refusal refusal;
   std::string builderError;
   try {

@@ -3,6 +3,7 @@
 #ifndef ATLAS_LIB_IMPORT_ONNX_H
 #define ATLAS_LIB_IMPORT_ONNX_H
 
+#include "lib/Frontend/DimensionRange.h"
 #include "lib/Support/Expr.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -13,12 +14,6 @@
 #include <vector>
 
 namespace atlas {
-
-struct DimensionRange {
-  int64_t min, max;
-  /// The value to choose schedules for, if it isn't `max`.
-  std::optional<int64_t> hint;
-};
 
 struct ImportOptions {
   /// Fixed shapes, by input name.

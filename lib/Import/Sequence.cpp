@@ -12,15 +12,16 @@ static Shape memberShape(const Tensor &run) {
 }
 
 std::optional<Sequence> Sequence::of(const Tensor &value) {
-  auto found = value.graph().sequences.find(value.value());
-  if (found == value.graph().sequences.end())
+  auto found = OnnxState::of(value.graph()).sequences.find(value.value());
+  if (found == OnnxState::of(value.graph()).sequences.end())
     return std::nullopt;
   return *found->second;
 }
 
 Tensor Sequence::token() const {
   Tensor token = graph->scalar(element, 0).broadcastTo({0});
-  graph->sequences[token.value()] = std::make_shared<Sequence>(*this);
+  OnnxState::of(*graph).sequences[token.value()] =
+      std::make_shared<Sequence>(*this);
   return token;
 }
 

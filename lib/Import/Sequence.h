@@ -14,6 +14,7 @@
 #define ATLAS_LIB_IMPORT_SEQUENCE_H
 
 #include "lib/Frontend/Tensor.h"
+#include "lib/Import/OnnxState.h"
 
 namespace atlas::importer {
 
@@ -23,7 +24,7 @@ public:
   Sequence(Graph &graph, mlir::Type element)
       : graph(&graph), element(element) {}
   static bool isToken(const Tensor &value) {
-    return value.graph().sequences.contains(value.value());
+    return OnnxState::of(value.graph()).sequences.contains(value.value());
   }
   /// None if `value` is a real tensor.
   static std::optional<Sequence> of(const Tensor &value);

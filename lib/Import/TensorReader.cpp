@@ -3,6 +3,7 @@
 #include "lib/Import/TensorReader.h"
 
 #include "lib/Dialect/Constants.h"
+#include "lib/Import/OnnxState.h"
 #include "runtime/arrays/Npy.h"
 #include "runtime/arrays/TensorProto.h"
 #include "runtime/support/File.h"
@@ -72,30 +73,9 @@ int exportType(Type element) {
                         [&](int i) { return findType(builder, i) == element; });
 }
 
-std::string typeName(Type element) { return dataTypeName(exportType(element)); }
-
 //===----------------------------------------------------------------------===//
 // Files
 //===----------------------------------------------------------------------===//
-
-std::shared_ptr<const rt::Mapping> readWholeFile(const fs::path &path) {
-  std::error_code error;
-  bool isRegular = fs::is_regular_file(path, error);
-  require(isRegular, "cannot read '{0}': {1}", path.string(),
-          error ? error.message() : "it is not a regular file");
-  rt::Result<rt::Mapping> file = rt::Mapping::ofFile(path);
-  if (!file.ok())
-    refuse("{0}", file.status().message());
-  return std::make_shared<const rt::Mapping>(std::move(*file));
-}
-
-StringRef textOf(const rt::Mapping &file) { return rt::asText(file.bytes()); }
-
-std::shared_ptr<const rt::Mapping> TensorReader::open(const fs::path &path) {
-  std::shared_ptr<const rt::Mapping> file = readWholeFile(path);
-  paths.insert(path);
-  return file;
-}
 
 static bool isUnder(const fs::path &path, const fs::path &folder) {
   return std::ranges::mismatch(folder, path).in1 == folder.end();
@@ -133,7 +113,7 @@ auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
   std::shared_ptr<const rt::Mapping> &file = externalFiles[location];
   if (!file) {
     checkLocation(location);
-    file = open(modelPath.parent_path() / location);
+    file = files.open(modelPath.parent_path() / location);
   }
   size_t size = file->bytes().size();
   require(offset <= size && length <= size - offset,
@@ -224,7 +204,7 @@ Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
   auto unpacked = std::make_shared<std::vector<char>>(
       unpackNibbles(bytes.data, count, element.isSignlessInteger()));
   Tensor codes = constant(element, shape, {*unpacked, unpacked}, name);
-  graph.nibbles.insert(stripViews(codes.value()));
+  OnnxState::of(graph).nibbles.insert(stripViews(codes.value()));
   return codes;
 }
 
@@ -239,7 +219,7 @@ static run::Array parseArray(const std::string &path, rt::Bytes bytes) {
 
 Tensor TensorReader::readFile(const std::string &path, StringRef name) {
   auto array =
-      std::make_shared<run::Array>(parseArray(path, open(path)->bytes()));
+      std::make_shared<run::Array>(parseArray(path, files.open(path)->bytes()));
   Shape shape = llvm::to_vector_of<Expr, 4>(array->shape());
   checkShape(shape);
   ArrayRef data(reinterpret_cast<const char *>(array->bytes().data()),

@@ -12,18 +12,12 @@
 #ifndef ATLAS_LIB_IMPORT_TENSORREADER_H
 #define ATLAS_LIB_IMPORT_TENSORREADER_H
 
+#include "lib/Frontend/FileReader.h"
 #include "lib/Frontend/Tensor.h"
-
-#include <filesystem>
-#include <set>
 
 namespace onnx {
 class TensorProto;
 } // namespace onnx
-
-namespace atlas::rt {
-class Mapping;
-} // namespace atlas::rt
 
 namespace atlas::importer {
 
@@ -38,15 +32,10 @@ bool isNibble(int64_t dataType);
 mlir::Type importCodeType(mlir::Builder &builder, int64_t dataType,
                           llvm::StringRef what);
 
-/// Reads a regular file, or refuses it.
-std::shared_ptr<const rt::Mapping>
-readWholeFile(const std::filesystem::path &path);
-llvm::StringRef textOf(const rt::Mapping &file);
-
 class TensorReader {
 public:
-  TensorReader(Graph &graph, std::filesystem::path modelPath)
-      : graph(graph), modelPath(std::move(modelPath)) {}
+  TensorReader(Graph &graph, FileReader &files, std::filesystem::path modelPath)
+      : graph(graph), files(files), modelPath(std::move(modelPath)) {}
 
   /// A constant that borrows from `proto`, which `owner` keeps alive.
   Tensor borrow(const onnx::TensorProto &proto, llvm::StringRef name,
@@ -56,10 +45,6 @@ public:
   }
   /// A constant from a .npy or .pb file.
   Tensor readFile(const std::string &path, llvm::StringRef name);
-
-  /// As readWholeFile, and adds `path` to filesRead().
-  std::shared_ptr<const rt::Mapping> open(const std::filesystem::path &path);
-  const std::set<std::string> &filesRead() const { return paths; }
 
 private:
   struct Bytes {
@@ -73,9 +58,9 @@ private:
   void checkLocation(const std::filesystem::path &location) const;
 
   Graph &graph;
+  FileReader &files;
   std::filesystem::path modelPath;
   llvm::StringMap<std::shared_ptr<const rt::Mapping>> externalFiles;
-  std::set<std::string> paths;
 };
 
 } // namespace atlas::importer

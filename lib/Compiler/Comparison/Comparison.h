@@ -9,8 +9,9 @@
 #ifndef ATLAS_LIB_COMPILER_COMPARISON_COMPARISON_H
 #define ATLAS_LIB_COMPILER_COMPARISON_COMPARISON_H
 
+#include "lib/Artifact/Variant.h"
 #include "lib/Compiler/Options.h"
-#include "lib/Compiler/Variant.h"
+#include "lib/Compiler/Progress.h"
 
 namespace atlas {
 

@@ -3,9 +3,9 @@
 #include "lib/Compiler/Comparison/Probes.h"
 
 #include "lib/Analysis/StageGraph.h"
-#include "lib/Compiler/Variant.h"
 #include "lib/Dialect/Builders.h"
 #include "lib/Dialect/Constants.h"
+#include "lib/Dialect/NodeNames.h"
 #include "mlir/IR/IRMapping.h"
 #include "llvm/ADT/SetVector.h"
 

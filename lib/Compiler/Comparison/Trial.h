@@ -3,7 +3,7 @@
 #ifndef ATLAS_LIB_COMPILER_COMPARISON_TRIAL_H
 #define ATLAS_LIB_COMPILER_COMPARISON_TRIAL_H
 
-#include "lib/Compiler/Variant.h"
+#include "lib/Artifact/Variant.h"
 #include "runtime/arrays/Array.h"
 
 namespace atlas {

@@ -3,6 +3,7 @@
 #include "lib/Frontend/Positions.h"
 #include "lib/Import/Operators/Operators.h"
 
+#include "lib/Import/OnnxState.h"
 #include "lib/Support/ExprLength.h"
 
 namespace atlas::importer {
@@ -84,7 +85,7 @@ static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
   std::optional<Expr> width = step == 1 ? widthOf(start, end) : std::nullopt;
   bool isWindow =
       width && provablyAtMost(0, *width) && !provablyLess(extent, *width);
-  if (isWindow && (*width == 1 || graph.assumesWindowsFit)) {
+  if (isWindow && (*width == 1 || OnnxState::of(graph).assumesWindowsFit)) {
     if (*width != 1)
       mlir::emitWarning(graph.builder.getLocation(),
                         llvm::formatv("assuming that its window of {0} always "
@@ -92,7 +93,7 @@ static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
                                       *width));
     graph.checkSize(count, *width);
   } else {
-    graph.hasWindows |= isWindow;
+    OnnxState::of(graph).hasWindows |= isWindow;
     width = graph.readSize(count, "count",
                            isWindow ? min(*width, extent)
                                     : ceilDiv(extent, std::abs(step)));

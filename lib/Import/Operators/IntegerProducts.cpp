@@ -8,6 +8,7 @@
 //===----------------------------------------------------------------------===//
 
 #include "lib/Dialect/Constants.h"
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/Operators/Operators.h"
 
 namespace atlas::importer {
@@ -157,10 +158,11 @@ traceBack(const Tensor &x, std::optional<int64_t> free, const Expr &depth) {
   constexpr int64_t deepest = std::numeric_limits<int32_t>::max() / (255 * 255);
   Graph &graph = x.graph();
   auto transpose = x.value().getDefiningOp<TransposeOp>();
-  bool isDirect = graph.dequantized.contains(x.value());
-  auto found = graph.dequantized.find(
+  bool isDirect = OnnxState::of(graph).dequantized.contains(x.value());
+  auto found = OnnxState::of(graph).dequantized.find(
       transpose && !isDirect ? transpose.getInput() : x.value());
-  if (found == graph.dequantized.end() || depth.upperBound() > deepest)
+  if (found == OnnxState::of(graph).dequantized.end() ||
+      depth.upperBound() > deepest)
     return std::nullopt;
   const Quantized &source = found->second;
   Integers order =

@@ -6,6 +6,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/TensorReader.h"
 
@@ -52,7 +53,7 @@ struct Granularity {
 } // namespace
 
 static bool holdsNibbles(const Tensor &x) {
-  return x.graph().nibbles.contains(stripViews(x.value()));
+  return OnnxState::of(x.graph()).nibbles.contains(stripViews(x.value()));
 }
 
 static Results quantize(const Node &node) {
@@ -176,8 +177,8 @@ static Results dequantize(const Node &node) {
       (isWeight ? quantizedWeights(x, grain, scale, zeroPoint) : formula())
           .convert(element);
   if (isBytes && !grain.block)
-    node.graph.dequantized[y.value()] = {x.value(), scale.value(),
-                                         zeroPoint.value(), grain.axis};
+    OnnxState::of(node.graph).dequantized[y.value()] = {
+        x.value(), scale.value(), zeroPoint.value(), grain.axis};
   return y;
 }
 

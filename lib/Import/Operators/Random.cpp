@@ -1,5 +1,6 @@
 //===- Random.cpp - Operators that draw random numbers --------------------===//
 
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/RandomSource.h"
 
@@ -11,9 +12,9 @@ namespace atlas::importer {
 using enum UnaryKind;
 
 static Tensor drawBits(const Node &node, Sizes shape) {
-  require(node.graph.random != nullptr,
+  require(OnnxState::of(node.graph).random != nullptr,
           "only an ONNX model can draw random numbers");
-  return node.graph.random->draw(node, shape);
+  return OnnxState::of(node.graph).random->draw(node, shape);
 }
 
 /// Numbers from 0 up to 1, in the type that `element` is computed in.

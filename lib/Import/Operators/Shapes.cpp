@@ -1,5 +1,6 @@
 //===- Shapes.cpp - Operators that rearrange, repeat, join or split -------===//
 
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/Operators/Operators.h"
 
 #include <numeric>
@@ -65,12 +66,12 @@ static Tensor withCopiedExtents(const Tensor &y, Sizes copied,
     return y;
   // Two extents that vanish with no empty input are those of an image smaller
   // than a filter. That is not worth a copy in every other run.
-  if (y.graph().forbidsCopiedExtents ||
+  if (OnnxState::of(y.graph()).forbidsCopiedExtents ||
       (!inferred && !hasDimensionFromZero(growth))) {
     checkEqual(y.graph(), growth, 0);
     return y;
   }
-  y.graph().hasCopiedExtents = true;
+  OnnxState::of(y.graph()).hasCopiedExtents = true;
   if (inferred)
     shape[*inferred] *= isZero(growth);
   return y.pad(0, Shape(shape.size()), shape);
@@ -116,8 +117,8 @@ static Results reshape(const Node &node) {
   // A size from data may be 0 where the input is not empty.
   Expr count = product(x.shape()), given = product(shape);
   if (copied != shape && comesFromData(given) && !exactDiv(count, given) &&
-      !node.graph.forbidsCopiedExtents) {
-    node.graph.hasCopiedExtents = true;
+      !OnnxState::of(node.graph).forbidsCopiedExtents) {
+    OnnxState::of(node.graph).hasCopiedExtents = true;
     return reshapeTo(x, copied, inferred);
   }
   return withCopiedExtents(reshapeTo(x, shape, inferred), copied, inferred);

@@ -1,24 +1,50 @@
 //===- Text.cpp - Types and lists, as users write them --------------------===//
 
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 
-#include "atlas/runtime.h"
-#include "lib/Import/TensorReader.h"
+#include "lib/Frontend/Refusal.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
 
 namespace atlas::importer {
 
+static auto numpyTypes(Builder &b) {
+  return std::to_array<std::pair<const char *, Type>>({
+      {"bool", b.getI1Type()},
+      {"int8", b.getI8Type()},
+      {"int16", b.getI16Type()},
+      {"int32", b.getI32Type()},
+      {"int64", b.getI64Type()},
+      {"uint8", b.getIntegerType(8, /*isSigned=*/false)},
+      {"uint16", b.getIntegerType(16, /*isSigned=*/false)},
+      {"uint32", b.getIntegerType(32, /*isSigned=*/false)},
+      {"uint64", b.getIntegerType(64, /*isSigned=*/false)},
+      {"float16", b.getF16Type()},
+      {"bfloat16", b.getBF16Type()},
+      {"float32", b.getF32Type()},
+      {"float64", b.getF64Type()},
+  });
+}
+
 const char *numpyName(Type element) {
-  return atlas_type_name(static_cast<atlas_type>(exportType(element)));
+  Builder builder(element.getContext());
+  for (auto [name, type] : numpyTypes(builder))
+    if (type == element)
+      return name;
+  llvm_unreachable("no tensor has such elements");
+}
+
+std::string typeName(Type element) {
+  if (element.isF32())
+    return "float";
+  return element.isF64() ? "double" : numpyName(element);
 }
 
 Type findNumpyType(Builder &builder, StringRef name) {
-  for (int number = ATLAS_FLOAT32; number <= ATLAS_BFLOAT16; ++number)
-    if (auto type = static_cast<atlas_type>(number);
-        atlas_type_size(type) > 0 && name == atlas_type_name(type))
-      return importType(builder, number, name);
+  for (auto [known, type] : numpyTypes(builder))
+    if (name == known)
+      return type;
   return {};
 }
 

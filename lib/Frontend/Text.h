@@ -1,7 +1,7 @@
 //===- Text.h - Types and lists, as users write them ----------------------===//
 
-#ifndef ATLAS_LIB_IMPORT_TEXT_H
-#define ATLAS_LIB_IMPORT_TEXT_H
+#ifndef ATLAS_LIB_FRONTEND_TEXT_H
+#define ATLAS_LIB_FRONTEND_TEXT_H
 
 #include "mlir/IR/Builders.h"
 
@@ -9,7 +9,9 @@ namespace atlas::importer {
 
 /// NumPy's name for an element type, such as `float32`, as a C string.
 const char *numpyName(mlir::Type element);
-/// The inverse, or null.
+/// The same, but `float` and `double` as C spells them.
+std::string typeName(mlir::Type element);
+/// The inverse of numpyName, or null.
 mlir::Type findNumpyType(mlir::Builder &builder, llvm::StringRef name);
 /// Refuses a name that is no type's.
 mlir::Type parseNumpyType(mlir::Builder &builder, llvm::StringRef name);
@@ -26,4 +28,4 @@ inline bool isIdentifier(llvm::StringRef text) {
 
 } // namespace atlas::importer
 
-#endif // ATLAS_LIB_IMPORT_TEXT_H
+#endif // ATLAS_LIB_FRONTEND_TEXT_H

@@ -1,13 +1,11 @@
 //===- CustomOps.cpp - The user's definitions of ops ----------------------===//
 
-#include "lib/Import/CustomOps.h"
+#include "lib/Frontend/CustomOps.h"
 
 #include "lib/Frontend/Agreement.h"
-#include "lib/Import/Text.h"
+#include "lib/Frontend/Text.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/StringExtras.h"
-
-#include <onnx/onnx_pb.h>
 
 using namespace mlir;
 using llvm::formatv;
@@ -149,18 +147,6 @@ void CustomOps::define(StringRef text) {
 const CustomDefinition *CustomOps::find(const std::string &name) const {
   auto found = definitions.find(name);
   return found == definitions.end() ? nullptr : &found->second;
-}
-
-auto CustomDefinition::attributesOf(const onnx::NodeProto &node) -> Attributes {
-  Attributes attributes;
-  for (const onnx::AttributeProto &given : node.attribute()) {
-    bool isInteger = given.type() == onnx::AttributeProto::INT;
-    require(isInteger || given.type() == onnx::AttributeProto::FLOAT,
-            "its attribute '{0}' is neither an int nor a float", given.name());
-    attributes[given.name()] = isInteger ? std::to_string(given.i())
-                                         : formatv("{0:e9}", given.f()).str();
-  }
-  return attributes;
 }
 
 //===----------------------------------------------------------------------===//

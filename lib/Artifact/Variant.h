@@ -1,14 +1,13 @@
 //===- Variant.h - A model compiled for one target ------------------------===//
 
-#ifndef ATLAS_LIB_COMPILER_VARIANT_H
-#define ATLAS_LIB_COMPILER_VARIANT_H
+#ifndef ATLAS_LIB_ARTIFACT_VARIANT_H
+#define ATLAS_LIB_ARTIFACT_VARIANT_H
 
 #include "lib/Codegen/CPU/CpuProgram.h"
 #include "lib/Codegen/CUDA/CudaKernel.h"
-#include "lib/Codegen/KernelName.h"
-#include "lib/Compiler/Progress.h"
-#include "lib/Compiler/SizeClasses.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+
+#include <map>
 
 namespace atlas {
 
@@ -25,6 +24,9 @@ struct CudaBinary {
 inline int64_t planned(mlir::func::FuncOp function, llvm::StringRef attribute) {
   return function->getAttrOfType<mlir::IntegerAttr>(attribute).getInt();
 }
+
+/// Upper bounds, by the dimension's name. Others keep their own.
+using Limits = std::map<std::string, int64_t>;
 
 /// The model planned again, for small sizes. It launches its variant's kernels.
 struct SizeClass {
@@ -64,23 +66,9 @@ struct Variant {
   }
 };
 
-/// The number also keeps a name like `exp` clear of the C library's.
-inline std::string kernelName(FusionOp fusion, size_t number) {
-  return describeFusion(fusion) + "_" + std::to_string(number);
-}
-
-/// Emits the kernels of a planned function: CUDA source, or CPU code.
-mlir::LogicalResult emitKernels(Variant &variant, bool checked);
-
 /// What NVRTC needs for every kernel, less the architecture.
-std::vector<std::string> nvrtcOptions();
-/// Fills in the binaries, for an architecture as NVRTC spells it.
-mlir::LogicalResult compileCuda(Variant &variant, llvm::StringRef architecture,
-                                Progress &progress);
-
-/// The names of the model's nodes that went into `location`.
-llvm::SmallVector<llvm::StringRef> nodeNames(mlir::Location location);
+inline std::vector<std::string> nvrtcOptions() { return {"--std=c++20"}; }
 
 } // namespace atlas
 
-#endif // ATLAS_LIB_COMPILER_VARIANT_H
+#endif // ATLAS_LIB_ARTIFACT_VARIANT_H

@@ -1,14 +1,14 @@
-//===- Variant.cpp - A model compiled for one target ----------------------===//
+//===- Emission.cpp - From a variant's fusions to machine code ------------===//
 
-#include "lib/Compiler/Variant.h"
+#include "lib/Compiler/Emission.h"
 
 #include "lib/Analysis/StructuralEquality.h"
+#include "lib/Compiler/SizeClasses.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "runtime/nvrtc/Nvrtc.h"
 #include "runtime/support/System.h"
-#include "llvm/ADT/SetVector.h"
 #include "llvm/Support/Regex.h"
 #include "llvm/Support/ThreadPool.h"
 
@@ -115,8 +115,6 @@ LogicalResult emitKernels(Variant &variant, bool checked) {
   return program;
 }
 
-std::vector<std::string> nvrtcOptions() { return {"--std=c++20"}; }
-
 /// The number that `pattern` captures in ptxas's report; 0 if it isn't there.
 static int64_t reported(StringRef log, StringRef pattern) {
   SmallVector<StringRef> groups;
@@ -177,16 +175,6 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
     if (!status.ok())
       return emitError(nowhere, status.message());
   return success();
-}
-
-SmallVector<StringRef> nodeNames(Location location) {
-  SetVector<StringRef> names;
-  location->walk([&](Location part) {
-    if (auto name = dyn_cast<NameLoc>(part))
-      names.insert(name.getName());
-    return WalkResult::advance();
-  });
-  return llvm::to_vector(names);
 }
 
 } // namespace atlas

@@ -11,16 +11,12 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_LIB_IMPORT_CUSTOMOPS_H
-#define ATLAS_LIB_IMPORT_CUSTOMOPS_H
+#ifndef ATLAS_LIB_FRONTEND_CUSTOMOPS_H
+#define ATLAS_LIB_FRONTEND_CUSTOMOPS_H
 
 #include "lib/Frontend/Tensor.h"
 
 #include <map>
-
-namespace onnx {
-class NodeProto;
-} // namespace onnx
 
 namespace atlas::importer {
 
@@ -40,8 +36,6 @@ public:
                                   llvm::ArrayRef<std::optional<Tensor>> inputs,
                                   const Attributes &attributes) const;
 
-  static Attributes attributesOf(const onnx::NodeProto &node);
-
 private:
   class Application;
 
@@ -55,7 +49,7 @@ private:
   std::optional<std::string> cpu;
 };
 
-/// By name. That of an ONNX node is its domain, if any, a dot and its type.
+/// The definitions, by name.
 class CustomOps {
 public:
   /// Refuses a second, different definition of one name.
@@ -69,4 +63,4 @@ private:
 
 } // namespace atlas::importer
 
-#endif // ATLAS_LIB_IMPORT_CUSTOMOPS_H
+#endif // ATLAS_LIB_FRONTEND_CUSTOMOPS_H
