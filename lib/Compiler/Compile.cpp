@@ -1,16 +1,17 @@
-//===- Compile.cpp - From a model's file to an artifact or a listing ------===//
+//===- Compile.cpp - The compiler's entry point ---------------------------===//
 
 #include "lib/Compiler/Compile.h"
 
 #include "lib/Analysis/Rows.h"
 #include "lib/Analysis/State.h"
 #include "lib/Artifact/Artifact.h"
-#include "lib/Compiler/Comparison/Comparison.h"
 #include "lib/Compiler/Emission.h"
-#include "lib/Compiler/Listings.h"
 #include "lib/Compiler/Loading.h"
 #include "lib/Compiler/LocalGpu.h"
+#include "lib/Compiler/Outputs.h"
+#include "lib/Compiler/Partition.h"
 #include "lib/Compiler/Registry.h"
+#include "lib/Compiler/SizeClasses.h"
 #include "lib/Compiler/Tiling.h"
 #include "lib/Compiler/Tuner.h"
 #include "lib/Dialect/ControlOps.h"
@@ -18,10 +19,9 @@
 #include "lib/Transforms/Passes.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
-#include "runtime/support/File.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/Path.h"
 
+#include <absl/strings/str_join.h>
 #include <map>
 
 using namespace mlir;
@@ -29,8 +29,9 @@ using namespace mlir;
 namespace atlas {
 
 /// `model.onnx: error: node 'projection': the inner extents differ`
-static void printDiagnostic(raw_ostream &os, StringRef model,
-                            const Diagnostic &diagnostic) {
+static std::string describe(StringRef model, const Diagnostic &diagnostic) {
+  std::string text;
+  llvm::raw_string_ostream os(text);
   Location location = diagnostic.getLocation();
   os << model;
   if (auto place = location->findInstanceOf<FileLineColLoc>();
@@ -42,9 +43,10 @@ static void printDiagnostic(raw_ostream &os, StringRef model,
                                                    : ": remark: ");
   if (SmallVector<StringRef> nodes = nodeNames(location); !nodes.empty())
     os << "node '" << nodes.front() << "': ";
-  os << diagnostic << '\n';
+  os << diagnostic;
   for (const Diagnostic &note : diagnostic.getNotes())
-    os << "  note: " << note << '\n';
+    os << "\n  note: " << note;
+  return text;
 }
 
 static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
@@ -69,13 +71,16 @@ static void recordBatch(const BatchProof &proof, fb::ModuleT &module) {
 }
 
 namespace {
+/// One call of compile(). Its steps report errors as MLIR diagnostics.
 class Compilation {
 public:
-  Compilation(const Options &options, raw_ostream &out, raw_ostream &errors);
-  LogicalResult run();
+  Compilation(const CompileRequest &request, CompileResult &result)
+      : request(request), progress(request.onProgress), result(result),
+        context(*result.context) {}
+  absl::Status run();
 
 private:
-  LogicalResult runStages(func::FuncOp function,
+  LogicalResult runPhases(func::FuncOp function,
                           const PipelineOptions &pipeline,
                           bool dependsOnTarget);
   LogicalResult noteFilesRead(ArrayRef<std::string> paths);
@@ -86,60 +91,43 @@ private:
   FailureOr<Variant> lower(func::FuncOp source, const Device &target);
   FailureOr<Variant> compileVariant(func::FuncOp source, const Device &target);
   FailureOr<Variant> compileFallback(func::FuncOp source);
-  FailureOr<std::vector<Variant>> compileVariants(func::FuncOp source);
-  LogicalResult list(Variant &variant, raw_ostream &os);
-  LogicalResult writeListing();
+  LogicalResult compilePart(func::FuncOp source);
   LogicalResult writeArtifact();
-  LogicalResult writeComparison();
-  LogicalResult check(const rt::Status &status) {
-    if (status.ok())
-      return success();
-    return emitError(UnknownLoc::get(&context), status.message());
-  }
+  LogicalResult runComparison();
+  LogicalResult reachGoal();
+  LogicalResult check(const absl::Status &status);
 
-  LogicalResult writeText(const std::string &path, const std::string &text) {
-    rt::Bytes bytes = std::as_bytes(std::span(text));
-    return check(rt::writeFileAtomically(path, {&bytes, 1}));
-  }
-
-  const Options &options;
-  raw_ostream &out;
-  MLIRContext context{MLIRContext::Threading::DISABLED};
-  Progress progress;
-  LoadedModel model;
-  /// Sorted. The model's own file is not among them.
-  std::vector<std::string> filesRead;
+  const CompileRequest &request;
+  const Progress &progress;
+  CompileResult &result;
+  MLIRContext &context;
+  /// What a failure is reported as. A diagnostic has no code of its own.
+  absl::StatusCode failureCode = absl::StatusCode::kInvalidArgument;
   const Device *tuned = nullptr;
   std::string tuneLog;
-  /// The model after the stages that targets share, by precision and by whether
+  /// The model after the phases that targets share, by precision and by whether
   /// it is for the CPU.
   std::map<std::pair<std::string, bool>, OwningOpRef<func::FuncOp>> prepared;
 };
 } // namespace
 
-Compilation::Compilation(const Options &options, raw_ostream &out,
-                         raw_ostream &errors)
-    : options(options), out(out), progress(options.quiet) {
-  DialectRegistry registry;
-  registerDialects(registry);
-  context.appendDialectRegistry(registry);
-  context.loadAllAvailableDialects();
-  context.printOpOnDiagnostic(false);
-  context.getDiagEngine().registerHandler([&](Diagnostic &diagnostic) {
-    printDiagnostic(errors, options.model, diagnostic);
-  });
+LogicalResult Compilation::check(const absl::Status &status) {
+  if (status.ok())
+    return success();
+  failureCode = status.code();
+  return emitError(UnknownLoc::get(&context), status.message());
 }
 
-LogicalResult Compilation::runStages(func::FuncOp function,
+LogicalResult Compilation::runPhases(func::FuncOp function,
                                      const PipelineOptions &pipeline,
                                      bool dependsOnTarget) {
   StringRef done = "import";
   for (const PipelinePhase &phase : pipelinePhases()) {
-    if (std::exchange(done, phase.name) == options.lastStage)
+    if (std::exchange(done, phase.name) == request.lastPhase)
       break;
     if (phase.dependsOnTarget != dependsOnTarget)
       continue;
-    progress.report("running the " + phase.name + " stage");
+    progress("running the " + phase.name + " phase");
     auto passes = PassManager::on<func::FuncOp>(&context);
     addPhase(passes, phase, pipeline);
     // Verifying after every pass would take as long as the passes do.
@@ -150,30 +138,28 @@ LogicalResult Compilation::runStages(func::FuncOp function,
   return success();
 }
 
-/// Refuses a file that an output would replace.
+/// Fails if an output would replace one of them.
 LogicalResult Compilation::noteFilesRead(ArrayRef<std::string> paths) {
-  llvm::append_range(filesRead, paths);
-  llvm::sort(filesRead);
-  filesRead.erase(llvm::unique(filesRead), filesRead.end());
-  rt::Status status = rt::checkReplacesNone(options.output, paths);
-  if (options.tune)
-    status.update(rt::checkReplacesNone(options.tuning, paths));
-  status.update(rt::checkReplacesNone(options.tuneLog, paths));
-  return check(status);
+  std::vector<std::string> &all = result.filesRead;
+  llvm::append_range(all, paths);
+  llvm::sort(all);
+  all.erase(llvm::unique(all), all.end());
+  return check(checkOutputsSpare(request, paths));
 }
 
 LogicalResult Compilation::chooseTunedTarget() {
-  for (const Device *target : options.targets)
+  for (const Device *target : request.targets.devices)
     if (!tuned && !target->architecture.empty() &&
-        runsLocally(*target, options.gpu()))
+        runsLocally(*target, request.gpu))
       tuned = target;
   if (tuned)
     return success();
+  failureCode = absl::StatusCode::kUnavailable;
   InFlightDiagnostic error = emitError(
       UnknownLoc::get(&context),
       "--tune needs a GPU on this machine that runs one of the sm_ targets");
-  if (auto card = localGpuTarget(options.gpu()); !card.ok())
-    error.attachNote() << card.status().message();
+  if (auto card = localGpuTarget(request.gpu); !card.ok())
+    error.attachNote() << std::string(card.status().message());
   error.attachNote()
       << "tune where there is one, and reuse its file with --tuning";
   return error;
@@ -189,14 +175,14 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
   SmallVector<func::FuncOp> plans = straightFunctions(*variant.function);
   for (SizeClass &small : variant.sizeClasses)
     plans.push_back(*small.function);
-  double seconds = options.tuneSeconds / static_cast<double>(plans.size());
+  absl::Duration budget = absl::Seconds(request.tuneSeconds) / plans.size();
   llvm::raw_string_ostream log(tuneLog);
-  TuningOptions tuning{seconds, options.remarks, options.gpuName(),
-                       options.tuneLog.empty() ? nullptr : &log};
+  TuningOptions tuning{budget, request.remarks, request.gpuName(),
+                       request.tuneLog.empty() ? nullptr : &log};
   for (func::FuncOp plan : plans)
     if (failed(tune(plan, *variant.target, file, tuning, progress)))
       return failure();
-  if (tuning.log && failed(writeText(options.tuneLog, tuneLog)))
+  if (tuning.log && failed(check(writeText(request.tuneLog, tuneLog))))
     return failure();
   // The segments' workspaces may have changed.
   auto passes = PassManager::on<func::FuncOp>(&context);
@@ -205,35 +191,35 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
     return failure();
   if (!existing.empty() && file.text() == before)
     return success();
-  return writeText(options.tuning, file.text());
+  return check(writeText(request.tuning, file.text()));
 }
 
 LogicalResult Compilation::addSizeClasses(Variant &variant,
                                           func::FuncOp unfused,
                                           const PipelineOptions &pipeline) {
   if (!unfused.getOps<SegmentOp>().empty()) {
-    if (options.sizeClasses && !options.sizeClasses->empty())
+    if (request.sizeClasses && !request.sizeClasses->empty())
       return emitError(UnknownLoc::get(&context),
                        "a model with control flow cannot have size classes");
     return success();
   }
   FailureOr<std::vector<Limits>> classes =
-      options.sizeClasses ? checkSizeClasses(unfused, *options.sizeClasses)
+      request.sizeClasses ? checkSizeClasses(unfused, *request.sizeClasses)
                           : chooseSizeClasses(unfused, *variant.target);
   if (failed(classes))
     return failure();
-  // The largest plan has said all there is to say. It also serves the sizes of
-  // a class that the compiler chose, and the model turns out not to take.
+  // The largest plan has already given the warnings. If a class that the
+  // compiler chose fails to compile, that plan serves its sizes too.
   ScopedDiagnosticHandler silence(&context, [&](Diagnostic &diagnostic) {
-    return success(!options.sizeClasses ||
+    return success(!request.sizeClasses ||
                    diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
   for (const Limits &limits : *classes) {
     OwningOpRef<func::FuncOp> function = limitTo(unfused, limits);
     if (function &&
-        succeeded(runStages(*function, pipeline, /*dependsOnTarget=*/true)))
+        succeeded(runPhases(*function, pipeline, /*dependsOnTarget=*/true)))
       variant.sizeClasses.push_back({limits, std::move(function)});
-    else if (options.sizeClasses)
+    else if (request.sizeClasses)
       return failure();
   }
   return success();
@@ -241,90 +227,48 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
 
 FailureOr<Variant> Compilation::lower(func::FuncOp source,
                                       const Device &target) {
-  PipelineOptions pipeline{target.name, options.precision, options.schedule, "",
-                           options.remarks};
+  PipelineOptions pipeline{target.name, request.precision, request.schedule, "",
+                           request.remarks};
   // Tuning starts the file if there is none.
-  if (!options.tune || llvm::sys::fs::is_regular_file(options.tuning))
-    pipeline.tuning = options.tuning;
+  if (!request.tune || llvm::sys::fs::is_regular_file(request.tuning))
+    pipeline.tuning = request.tuning;
   if (pipeline.precision == "auto")
     pipeline.precision = target.tensorFlopsPerSecond > 0 ? "fp16" : "tf32";
   OwningOpRef<func::FuncOp> &shared =
       prepared[{pipeline.precision, target.isCpu()}];
   if (!shared) {
     shared = source.clone();
-    if (failed(runStages(*shared, pipeline, /*dependsOnTarget=*/false)))
+    if (failed(runPhases(*shared, pipeline, /*dependsOnTarget=*/false)))
       return failure();
   }
   Variant variant{&target, shared->clone()};
-  if (failed(runStages(*variant.function, pipeline, /*dependsOnTarget=*/true)))
+  if (failed(runPhases(*variant.function, pipeline, /*dependsOnTarget=*/true)))
     return failure();
-  if (options.listing == Listing::Mlir)
+  if (request.goal == Goal::Ir)
     return variant;
   // The fallback is kept small: its one plan serves every size.
-  if (&target != options.fallback &&
+  if (&target != request.targets.fallback &&
       failed(addSizeClasses(variant, *shared, pipeline)))
     return failure();
   if (&target == tuned && failed(tuneAndSave(variant, pipeline.tuning)))
     return failure();
-  progress.report("emitting kernels for " + target.target);
-  if (failed(emitKernels(variant, options.checked)) ||
+  progress("emitting kernels for " + target.target);
+  if (failed(emitKernels(variant, request.checked)) ||
       failed(noteFilesRead(variant.cpu.filesRead)))
     return failure();
   return variant;
 }
 
-LogicalResult Compilation::list(Variant &variant, raw_ostream &os) {
-  switch (options.listing) {
-  case Listing::Ptx: {
-    StringRef architecture = variant.target->architecture;
-    if (failed(compileCuda(
-            variant, architecture.empty() ? "sm_75" : architecture, progress)))
-      return failure();
-    printPtxListing(os, variant);
-    break;
-  }
-  case Listing::Cuda:
-    printCudaListing(os, variant);
-    break;
-  case Listing::Plan:
-    printPlanListing(os, variant);
-    break;
-  case Listing::Dot:
-    printDotListing(os, variant);
-    break;
-  default: {
-    // A file gets the weights, so that it can be compiled; a terminal doesn't.
-    OpPrintingFlags flags;
-    if (options.output.empty())
-      flags.elideLargeResourceString(0);
-    variant.function->print(os, flags);
-    os << '\n';
-  }
-  }
-  return success();
-}
-
-LogicalResult Compilation::writeListing() {
-  std::string text;
-  llvm::raw_string_ostream os(text);
-  auto listPart = [&](func::FuncOp part) {
-    prepared.clear();
-    FailureOr<Variant> variant = lower(part, *options.targets.front());
-    return failure(failed(variant) ||
-                   failed(list(*variant, options.output.empty() ? out : os)));
-  };
-  if (failed(forEachPart(*model.function, options, listPart)))
-    return failure();
-  if (options.output.empty())
-    return success();
-  return writeText(options.output, text);
-}
-
 FailureOr<Variant> Compilation::compileVariant(func::FuncOp source,
                                                const Device &target) {
   FailureOr<Variant> variant = lower(source, target);
-  if (succeeded(variant) && !target.architecture.empty() &&
-      failed(compileCuda(*variant, target.architecture, progress)))
+  StringRef architecture = target.architecture;
+  // Portable source has no architecture, and an artifact holds it as it is.
+  if (request.goal == Goal::Binaries && architecture.empty() && !target.isCpu())
+    architecture = "sm_75";
+  if (succeeded(variant) && request.goal >= Goal::Binaries &&
+      !architecture.empty() &&
+      failed(compileCuda(*variant, architecture, progress)))
     return failure();
   return variant;
 }
@@ -339,139 +283,124 @@ FailureOr<Variant> Compilation::compileFallback(func::FuncOp source) {
       if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
         reason = diagnostic.str();
     });
-    return compileVariant(source, *options.fallback);
+    return compileVariant(source, *request.targets.fallback);
   }();
   if (failed(variant)) {
     InFlightDiagnostic warning = emitWarning(
         UnknownLoc::get(&context),
         "the artifact will not run on every GPU: the model does not compile "
         "for " +
-            options.fallback->name);
+            request.targets.fallback->name);
     warning.attachNote() << reason;
   }
   return variant;
 }
 
-FailureOr<std::vector<Variant>>
-Compilation::compileVariants(func::FuncOp source) {
+LogicalResult Compilation::compilePart(func::FuncOp source) {
   prepared.clear();
-  std::vector<Variant> variants;
-  for (const Device *target : options.targets) {
+  std::vector<Variant> &variants = result.parts.emplace_back();
+  for (const Device *target : request.targets.devices) {
     FailureOr<Variant> variant = compileVariant(source, *target);
     if (failed(variant))
       return failure();
     variants.push_back(std::move(*variant));
+    if (request.goal != Goal::Artifact)
+      return success();
   }
-  if (options.fallback)
+  if (request.targets.fallback)
     if (FailureOr<Variant> variant = compileFallback(source);
         succeeded(variant))
       variants.push_back(std::move(*variant));
-  return variants;
-}
-
-LogicalResult Compilation::writeArtifact() {
-  StringRef name = options.name;
-  std::vector<Variant> variants;
-  std::vector<PartEstimate> estimates;
-  std::vector<std::vector<std::byte>> parts;
-  auto compilePart = [&](func::FuncOp part) {
-    FailureOr<std::vector<Variant>> compiled = compileVariants(part);
-    if (failed(compiled))
-      return failure();
-    variants = std::move(*compiled);
-    estimates.push_back(PartEstimate::of(variants.front()));
-    if (options.parts() == 1)
-      return success();
-    ArtifactContents contents(name, variants);
-    auto bytes = rt::writeArtifact(contents.module, contents.constants);
-    if (bytes.ok())
-      parts.push_back(std::move(*bytes));
-    return check(bytes.status());
-  };
-  if (failed(forEachPart(*model.function, options, compilePart)))
-    return failure();
-
-  progress.report("writing " + options.output);
-  ArtifactContents contents = parts.empty()
-                                  ? ArtifactContents(name, variants)
-                                  : ArtifactContents(name, *model.function);
-  if (!parts.empty())
-    addParts(contents, options, parts);
-  recordBatch(proveRowsIndependent(*model.function), contents.module);
-  recordAxisLinks(*model.function, contents.module);
-  contents.addIndexChecks(*model.function);
-  if (failed(check(rt::writeArtifactFile(options.output, contents.module,
-                                         contents.constants))))
-    return failure();
-
-  llvm::sys::fs::file_status written;
-  (void)llvm::sys::fs::status(options.output, written);
-  Summary summary{options.model,
-                  options.output,
-                  model.nodes,
-                  written.getSize(),
-                  progress.seconds(),
-                  variants,
-                  estimates,
-                  parts.empty() ? variants.front().function.get()
-                                : *model.function,
-                  filesRead};
-  if (options.json)
-    summary.printJson(out);
-  else if (!options.quiet)
-    summary.print(out);
   return success();
 }
 
-LogicalResult Compilation::writeComparison() {
-  const Device *target = chooseComparedTarget(options);
+LogicalResult Compilation::writeArtifact() {
+  progress("writing " + request.output);
+  func::FuncOp model = *result.model;
+  bool isSplit = request.parts() > 1;
+  ArtifactContents contents =
+      isSplit ? ArtifactContents(request.name, model)
+              : ArtifactContents(request.name, result.parts.front());
+  std::vector<std::vector<std::byte>> parts;
+  if (isSplit) {
+    for (ArrayRef<Variant> variants : result.parts) {
+      ArtifactContents part(request.name, variants);
+      auto bytes = rt::writeArtifact(part.module, part.constants);
+      if (!bytes.ok())
+        return check(toAbsl(bytes.status()));
+      parts.push_back(std::move(*bytes));
+    }
+    addParts(contents, request, parts);
+  }
+  recordBatch(proveRowsIndependent(model), contents.module);
+  recordAxisLinks(model, contents.module);
+  contents.addIndexChecks(model);
+  return check(toAbsl(rt::writeArtifactFile(request.output, contents.module,
+                                            contents.constants)));
+}
+
+LogicalResult Compilation::runComparison() {
+  const Device *target = chooseComparedTarget(request);
   if (!target)
-    return emitError(UnknownLoc::get(&context),
-                     "--compare needs a target that this machine runs");
-  for (unsigned result : llvm::seq(model.function->getNumResults()))
+    return check(absl::UnavailableError(
+        "--compare needs a target that this machine runs"));
+  func::FuncOp model = *result.model;
+  for (unsigned output : llvm::seq(model.getNumResults()))
     for (StringRef name : {replacesAttribute, growingAxisAttribute})
-      model.function->removeResultAttr(result, StringAttr::get(&context, name));
-  FailureOr<Variant> variant = lower(*model.function, *target);
+      model.removeResultAttr(output, StringAttr::get(&context, name));
+  FailureOr<Variant> variant = lower(model, *target);
   if (failed(variant))
     return failure();
-  return compare(*model.function, std::move(*variant), options, progress, out);
+  result.comparison = compare(model, std::move(*variant), request);
+  return success(result.comparison.has_value());
 }
 
-LogicalResult Compilation::run() {
-  if (llvm::sys::fs::equivalent(options.model, options.output))
-    return emitError(UnknownLoc::get(&context),
-                     "the output would replace the model");
-  // A mistyped folder shouldn't cost the user a whole compile.
-  if (StringRef folder = llvm::sys::path::parent_path(options.output);
-      !folder.empty() && !llvm::sys::fs::is_directory(folder))
-    return emitError(UnknownLoc::get(&context), "cannot write ")
-           << options.output << ": there is no folder " << folder;
-  if (!options.tuning.empty()) {
-    filesRead.push_back(options.tuning);
-    if (failed(check(rt::checkReplacesNone(options.output, filesRead))) ||
-        failed(
-            check(rt::checkReplacesNone(options.tuning, {&options.model, 1}))))
-      return failure();
-  }
-  if (!options.tuneLog.empty() &&
-      failed(check(rt::checkReplacesNone(
-          options.tuneLog,
-          std::array{options.model, options.output, options.tuning}))))
+LogicalResult Compilation::reachGoal() {
+  if (request.targets.devices.empty())
+    return check(absl::InvalidArgumentError("there is no target"));
+  if (failed(check(checkOutputs(request))))
     return failure();
-  progress.report("reading " + options.model);
-  FailureOr<LoadedModel> loaded = loadModel(context, options);
+  if (!request.tuning.empty())
+    result.filesRead.push_back(request.tuning);
+  progress("reading " + request.model);
+  FailureOr<LoadedModel> loaded = loadModel(context, request);
   if (failed(loaded) || failed(noteFilesRead(loaded->files)) ||
-      (options.tune && failed(chooseTunedTarget())))
+      (request.tune && failed(chooseTunedTarget())))
     return failure();
-  model = std::move(*loaded);
-  if (options.compare)
-    return writeComparison();
-  return options.listing == Listing::None ? writeArtifact() : writeListing();
+  result.model = std::move(loaded->function);
+  result.nodes = loaded->nodes;
+  if (request.goal == Goal::Comparison)
+    return runComparison();
+  if (failed(forEachPart(*result.model, request,
+                         [&](func::FuncOp part) { return compilePart(part); })))
+    return failure();
+  return request.goal == Goal::Artifact ? writeArtifact() : success();
 }
 
-LogicalResult compile(const Options &options, raw_ostream &out,
-                      raw_ostream &errors) {
-  return Compilation(options, out, errors).run();
+absl::Status Compilation::run() {
+  std::vector<std::string> errors;
+  ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
+    std::string text = describe(request.model, diagnostic);
+    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
+      errors.push_back(std::move(text));
+    else
+      request.onDiagnostic(text);
+  });
+  if (failed(reachGoal()))
+    return {failureCode, absl::StrJoin(errors, "\n")};
+  return absl::OkStatus();
+}
+
+absl::StatusOr<CompileResult> compile(const CompileRequest &request) {
+  DialectRegistry registry;
+  registerDialects(registry);
+  CompileResult result{std::make_unique<MLIRContext>(
+      registry, MLIRContext::Threading::DISABLED)};
+  result.context->loadAllAvailableDialects();
+  result.context->printOpOnDiagnostic(false);
+  if (absl::Status status = Compilation(request, result).run(); !status.ok())
+    return status;
+  return result;
 }
 
 } // namespace atlas

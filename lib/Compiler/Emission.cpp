@@ -141,7 +141,7 @@ static rt::Status compileKernel(const rt::Nvrtc &nvrtc,
 }
 
 LogicalResult compileCuda(Variant &variant, StringRef architecture,
-                          Progress &progress) {
+                          const Progress &progress) {
   if (variant.launches.empty())
     return success();
   Location nowhere = UnknownLoc::get(variant.launches.front().getContext());
@@ -161,8 +161,8 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
       llvm::hardware_concurrency(rt::availableProcessors()));
   for (size_t kernel = 0; kernel < count; ++kernel)
     pool.async([&, kernel] {
-      progress.report("compiling for " + variant.target->target + ": kernel " +
-                      Twine(++started) + " of " + Twine(count));
+      progress("compiling for " + variant.target->target + ": kernel " +
+               Twine(++started) + " of " + Twine(count));
       statuses[kernel] = compileKernel(**nvrtc, variant.cuda[kernel],
                                        architecture, variant.binaries[kernel]);
     });

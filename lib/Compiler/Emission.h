@@ -19,7 +19,7 @@ mlir::LogicalResult emitKernels(Variant &variant, bool checked);
 
 /// Fills in the binaries, for an architecture as NVRTC spells it.
 mlir::LogicalResult compileCuda(Variant &variant, llvm::StringRef architecture,
-                                Progress &progress);
+                                const Progress &progress);
 
 } // namespace atlas
 

@@ -29,8 +29,8 @@ static bool isMlir(StringRef path) {
 }
 
 static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
-                                       const Options &options) {
-  const ImportOptions &import = options.import;
+                                       const CompileRequest &request) {
+  const ImportOptions &import = request.import;
   if (!import.shapes.empty() || !import.dimensions.empty() ||
       !import.formulas.empty() || !import.bindings.empty() ||
       !import.customOps.empty() || import.seed) {
@@ -39,7 +39,7 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
               "models; an .mlir file states its own shapes and ops");
     return nullptr;
   }
-  auto text = llvm::MemoryBuffer::getFile(options.model, /*IsText=*/false,
+  auto text = llvm::MemoryBuffer::getFile(request.model, /*IsText=*/false,
                                           /*RequiresNullTerminator=*/true,
                                           /*IsVolatile=*/true, llvm::Align(64));
   if (!text) {
@@ -80,11 +80,12 @@ static LogicalResult checkWeights(func::FuncOp function) {
   return failure(result.wasInterrupted());
 }
 
-FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
+FailureOr<LoadedModel> loadModel(MLIRContext &context,
+                                 const CompileRequest &request) {
   OwningOpRef<ModuleOp> module =
-      isMlir(options.model)
-          ? parseMlir(context, options)
-          : importOnnx(context, options.model, options.import);
+      isMlir(request.model)
+          ? parseMlir(context, request)
+          : importOnnx(context, request.model, request.import);
   if (!module)
     return failure();
   auto functions = module->getOps<func::FuncOp>();
@@ -93,11 +94,11 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
                      "the file must hold one function");
   func::FuncOp function = *functions.begin();
   if (failed(checkFunction(function)) || failed(checkWeights(function)) ||
-      failed(markState(function, options)) ||
-      failed(markKeptNodes(function, options)))
+      failed(markState(function, request)) ||
+      failed(markKeptNodes(function, request)))
     return failure();
   function->remove();
-  if (options.unfused)
+  if (request.unfused)
     function->setAttr(unfusedAttribute, UnitAttr::get(&context));
   auto nodes = module.get()->getAttrOfType<IntegerAttr>(nodeCountAttribute);
   LoadedModel model{function,
@@ -107,7 +108,7 @@ FailureOr<LoadedModel> loadModel(MLIRContext &context, const Options &options) {
     for (Attribute file : files)
       if (auto path = dyn_cast<StringAttr>(file))
         model.files.push_back(path.str());
-  if (!llvm::all_of(options.targets, std::mem_fn(&Device::isCpu)) &&
+  if (!llvm::all_of(request.targets.devices, std::mem_fn(&Device::isCpu)) &&
       failed(inlineCudaHeaders(function, model.files)))
     return failure();
   return model;

@@ -3,7 +3,7 @@
 #ifndef ATLAS_LIB_COMPILER_LOADING_H
 #define ATLAS_LIB_COMPILER_LOADING_H
 
-#include "lib/Compiler/Options.h"
+#include "lib/Compiler/CompileRequest.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace atlas {
@@ -19,7 +19,7 @@ struct LoadedModel {
 mlir::LogicalResult checkFunction(mlir::func::FuncOp function);
 
 mlir::FailureOr<LoadedModel> loadModel(mlir::MLIRContext &context,
-                                       const Options &options);
+                                       const CompileRequest &request);
 
 } // namespace atlas
 

@@ -4,30 +4,36 @@
 
 #include "runtime/cuda/Gpu.h"
 
+#include <absl/strings/str_cat.h>
+
 namespace atlas {
 
-/// 90 for compute capability 9.0.
-static rt::Result<int> capabilityOf(int gpu) {
+static absl::StatusOr<rt::GpuProperties> identify(int gpu) {
   rt::Gpu card;
-  ATLAS_TRY(card.identify(gpu));
-  return card.properties().capability;
+  if (rt::Status status = card.identify(gpu); !status.ok())
+    return absl::UnavailableError(status.message());
+  return card.properties();
 }
 
-rt::Result<const Device *> localGpuTarget(int gpu) {
-  ATLAS_ASSIGN(int capability, capabilityOf(gpu));
+absl::StatusOr<const Device *> localGpuTarget(int gpu) {
+  absl::StatusOr<rt::GpuProperties> card = identify(gpu);
+  if (!card.ok())
+    return card.status();
+  int capability = card->capability;
   // A cubin also runs on the later cards of its generation.
   for (int known = capability; known >= capability / 10 * 10; --known)
-    if (const Device *target = Device::lookup("sm_" + std::to_string(known)))
+    if (const Device *target = Device::lookup(absl::StrCat("sm_", known)))
       return target;
   // The runtime compiles these two for the cards that need it.
   return Device::lookup(capability > 80 ? "sm_80" : "portable");
 }
 
 bool runsLocally(const Device &target, int gpu) {
-  rt::Result<int> capability = capabilityOf(gpu);
-  return !target.isCpu() && capability.ok() &&
-         (target.isArchitectureSpecific() ? *capability == target.capability
-                                          : *capability >= target.capability);
+  absl::StatusOr<rt::GpuProperties> card = identify(gpu);
+  return !target.isCpu() && card.ok() &&
+         (target.isArchitectureSpecific()
+              ? card->capability == target.capability
+              : card->capability >= target.capability);
 }
 
 } // namespace atlas

@@ -4,12 +4,13 @@
 #define ATLAS_LIB_COMPILER_LOCALGPU_H
 
 #include "lib/Device/Device.h"
-#include "runtime/support/Status.h"
+
+#include <absl/status/statusor.h>
 
 namespace atlas {
 
 /// The best target for `cuda:gpu`, or why there is no such card.
-rt::Result<const Device *> localGpuTarget(int gpu);
+absl::StatusOr<const Device *> localGpuTarget(int gpu);
 
 /// Whether `cuda:gpu` can run the target's code, if need be compiled on load.
 bool runsLocally(const Device &target, int gpu);

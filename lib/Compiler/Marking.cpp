@@ -123,11 +123,11 @@ static LogicalResult checkArguments(func::FuncOp function) {
   return success();
 }
 
-LogicalResult markState(func::FuncOp function, const Options &options) {
+LogicalResult markState(func::FuncOp function, const CompileRequest &request) {
   DenseSet<unsigned> own;
   for (const StateTensor &state : stateTensors(function))
     own.insert(state.argument);
-  for (const auto &[input, output] : options.import.states)
+  for (const auto &[input, output] : request.import.states)
     if (failed(tieState(function, input, output, own)))
       return failure();
   return failed(checkArguments(function)) ? failure() : checkShapes(function);
@@ -137,15 +137,16 @@ LogicalResult markState(func::FuncOp function, const Options &options) {
 // Precision
 //===----------------------------------------------------------------------===//
 
-LogicalResult markKeptNodes(func::FuncOp function, const Options &options) {
-  if (options.keptInFp32.empty())
+LogicalResult markKeptNodes(func::FuncOp function,
+                            const CompileRequest &request) {
+  if (request.keptInFp32.empty())
     return success();
   SetVector<StringRef> nodes, kept;
   function.walk([&](Operation *op) {
     if (op->getNumOperands() > 0)
       nodes.insert_range(nodeNames(op->getLoc()));
   });
-  for (StringRef pattern : options.keptInFp32) {
+  for (StringRef pattern : request.keptInFp32) {
     auto matching = llvm::filter_to_vector(nodes, [&](StringRef node) {
       return matchPattern(pattern, node).has_value();
     });

@@ -3,18 +3,18 @@
 #ifndef ATLAS_LIB_COMPILER_MARKING_H
 #define ATLAS_LIB_COMPILER_MARKING_H
 
-#include "lib/Compiler/Options.h"
+#include "lib/Compiler/CompileRequest.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace atlas {
 
 /// Ties the tensors of `--state`, and checks those and the model's own.
 mlir::LogicalResult markState(mlir::func::FuncOp function,
-                              const Options &options);
+                              const CompileRequest &request);
 
 /// Lists the nodes of `--keep-fp32` for the precision pass.
 mlir::LogicalResult markKeptNodes(mlir::func::FuncOp function,
-                                  const Options &options);
+                                  const CompileRequest &request);
 
 } // namespace atlas
 

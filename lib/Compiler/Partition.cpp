@@ -13,12 +13,13 @@ using namespace mlir;
 
 namespace atlas {
 
-static std::unique_ptr<Pass> createCut(const Options &options, int64_t part) {
-  if (options.tensorParallel > 1)
-    return createShardPass({part, options.tensorParallel});
-  return createPipelineStagePass({options.targets.front()->name, part,
-                                  options.pipelineParallel,
-                                  options.stageMemory});
+static std::unique_ptr<Pass> createCut(const CompileRequest &request,
+                                       int64_t part) {
+  if (request.tensorParallel > 1)
+    return createShardPass({part, request.tensorParallel});
+  return createPipelineStagePass({request.targets.devices.front()->name, part,
+                                  request.pipelineParallel,
+                                  request.stageMemory});
 }
 
 static SmallVector<Type> collectivesOf(func::FuncOp function) {
@@ -29,9 +30,9 @@ static SmallVector<Type> collectivesOf(func::FuncOp function) {
   return types;
 }
 
-LogicalResult forEachPart(func::FuncOp model, const Options &options,
+LogicalResult forEachPart(func::FuncOp model, const CompileRequest &request,
                           function_ref<LogicalResult(func::FuncOp)> visit) {
-  if (options.parts() == 1)
+  if (request.parts() == 1)
     return visit(model);
   OwningOpRef<func::FuncOp> whole = model.clone();
   auto preparation = PassManager::on<func::FuncOp>(model.getContext());
@@ -39,33 +40,33 @@ LogicalResult forEachPart(func::FuncOp model, const Options &options,
   if (failed(preparation.run(*whole)))
     return failure();
   SmallVector<Type> collectives;
-  for (int64_t part = 0; part < options.parts(); ++part) {
+  for (int64_t part = 0; part < request.parts(); ++part) {
     OwningOpRef<func::FuncOp> function = whole->clone();
     auto cut = PassManager::on<func::FuncOp>(model.getContext());
-    cut.addPass(createCut(options, part));
+    cut.addPass(createCut(request, part));
     if (failed(cut.run(*function)))
       return failure();
     if (part == 0)
       collectives = collectivesOf(*function);
     if (collectivesOf(*function) != collectives)
       return emitError(model.getLoc(), "the model does not split evenly among ")
-             << options.parts() << " ranks; try another number";
+             << request.parts() << " ranks; try another number";
     if (failed(visit(*function)))
       return failure();
   }
   return success();
 }
 
-void addParts(ArtifactContents &whole, const Options &options,
+void addParts(ArtifactContents &whole, const CompileRequest &request,
               ArrayRef<std::vector<std::byte>> parts) {
   constexpr int64_t microBatchesAStage = 4;
   whole.module.partition = std::make_unique<fb::PartitionT>();
   fb::PartitionT &partition = *whole.module.partition;
-  partition.kind = options.tensorParallel > 1 ? fb::PartitionKind::Tensor
+  partition.kind = request.tensorParallel > 1 ? fb::PartitionKind::Tensor
                                               : fb::PartitionKind::Pipeline;
-  partition.micro_batches = options.microBatches > 0
-                                ? options.microBatches
-                                : microBatchesAStage * options.parts();
+  partition.micro_batches = request.microBatches > 0
+                                ? request.microBatches
+                                : microBatchesAStage * request.parts();
   for (auto [number, part] : llvm::enumerate(parts))
     whole.constants.push_back({"part " + std::to_string(number), part});
 }

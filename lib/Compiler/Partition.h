@@ -9,20 +9,20 @@
 #define ATLAS_LIB_COMPILER_PARTITION_H
 
 #include "lib/Artifact/Variant.h"
-#include "lib/Compiler/Options.h"
+#include "lib/Compiler/CompileRequest.h"
 
 namespace atlas {
 
 class ArtifactContents;
 
-/// Calls `visit` on each of the parts that `options` asks for, or on `model` if
+/// Calls `visit` on each of the parts that `request` asks for, or on `model` if
 /// it asks for none.
 mlir::LogicalResult
-forEachPart(mlir::func::FuncOp model, const Options &options,
+forEachPart(mlir::func::FuncOp model, const CompileRequest &request,
             llvm::function_ref<mlir::LogicalResult(mlir::func::FuncOp)> visit);
 
 /// Makes `whole`, a signature alone, hold the parts.
-void addParts(ArtifactContents &whole, const Options &options,
+void addParts(ArtifactContents &whole, const CompileRequest &request,
               llvm::ArrayRef<std::vector<std::byte>> parts);
 
 /// What the cost model knows of a part, at the largest sizes.

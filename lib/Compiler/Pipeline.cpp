@@ -59,7 +59,7 @@ static void addLayout(OpPassManager &passes, const PipelineOptions &options) {
 }
 
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
-  // Folding itself compiles through this stage, for the CPU.
+  // Constant folding itself runs this phase, for the CPU, and must not recurse.
   if (!isForCpu(options)) {
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
@@ -83,14 +83,14 @@ static void addPlan(OpPassManager &passes, const PipelineOptions &) {
 }
 
 ArrayRef<PipelinePhase> pipelinePhases() {
-  static constexpr std::array stages{
+  static constexpr std::array phases{
       PipelinePhase{"simplify", false, addSimplify},
       PipelinePhase{"precision", false, addPrecision},
       PipelinePhase{"layout", false, addLayout},
       PipelinePhase{"fuse", true, addFuse},
       PipelinePhase{"tile", true, addTile},
       PipelinePhase{"plan", true, addPlan}};
-  return stages;
+  return phases;
 }
 
 namespace {

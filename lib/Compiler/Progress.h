@@ -5,31 +5,12 @@
 
 #include "llvm/ADT/Twine.h"
 
-#include <chrono>
-#include <condition_variable>
-#include <mutex>
-#include <thread>
+#include <functional>
 
 namespace atlas {
 
-/// Prints the current step to stderr every few seconds, so a quick compile
-/// prints nothing. Any thread may report.
-class Progress {
-public:
-  explicit Progress(bool silent);
-
-  void report(const llvm::Twine &step);
-  double seconds() const;
-
-private:
-  void printUntil(const std::stop_token &stop);
-
-  std::chrono::steady_clock::time_point start =
-      std::chrono::steady_clock::now();
-  std::mutex mutex;
-  std::string current;
-  std::jthread printer;
-};
+/// Told of each step as it starts, from any thread.
+using Progress = std::function<void(const llvm::Twine &step)>;
 
 } // namespace atlas
 

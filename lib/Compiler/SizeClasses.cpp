@@ -10,6 +10,8 @@
 #include <bit>
 #include <cmath>
 
+#include <absl/strings/str_join.h>
+
 using namespace mlir;
 
 namespace atlas {
@@ -34,12 +36,7 @@ bool isWithin(const Limits &inner, const Limits &outer) {
 }
 
 std::string toString(const Limits &limits) {
-  return llvm::join(llvm::map_range(limits,
-                                    [](const auto &limit) {
-                                      return limit.first + " <= " +
-                                             std::to_string(limit.second);
-                                    }),
-                    ", ");
+  return absl::StrJoin(limits, ", ", absl::PairFormatter(" <= "));
 }
 
 static Dimensions findDimensions(func::FuncOp function) {

@@ -13,6 +13,8 @@
 #include "runtime/support/System.h"
 #include "llvm/Support/FormatVariadic.h"
 
+#include <absl/time/clock.h>
+
 using namespace mlir;
 
 namespace atlas {
@@ -46,9 +48,9 @@ struct Race {
 class Tuner {
 public:
   Tuner(func::FuncOp function, const Device &target,
-        const TuningOptions &options, Progress &progress)
+        const TuningOptions &options, const Progress &progress)
       : function(function), target(target), options(options),
-        progress(progress), deadline(progress.seconds() + options.seconds) {}
+        progress(progress), deadline(absl::Now() + options.budget) {}
 
   LogicalResult run(TuningFile &file);
 
@@ -70,8 +72,10 @@ private:
   func::FuncOp function;
   const Device &target;
   const TuningOptions &options;
-  Progress &progress;
-  double deadline, tolerance = 1e-4;
+  const Progress &progress;
+  absl::Time deadline;
+  /// The relative change in the outputs that a candidate may make.
+  double tolerance = 1e-4;
   std::vector<Kind> kinds;
   SmallVector<unsigned> kindOfLaunch;
   std::optional<TestBench> bench;
@@ -324,12 +328,12 @@ LogicalResult Tuner::run(TuningFile &file) {
   best = bench->load(*reference);
 
   size_t tried = 0;
-  auto hasTime = [&] { return progress.seconds() < deadline; };
+  auto hasTime = [&] { return absl::Now() < deadline; };
   while (hasTime() && !(batch = nextBatch()).empty()) {
     if (failed(compile(batch)))
       return failure();
     for (auto &[number, candidate] : batch) {
-      progress.report("tuning: timing candidate " + Twine(++tried));
+      progress("tuning: timing candidate " + Twine(++tried));
       if (!hasTime())
         kinds[number].cutShort = true;
       else if (failed(attempt(number, std::move(candidate))))
@@ -347,7 +351,7 @@ LogicalResult Tuner::run(TuningFile &file) {
 
 LogicalResult tune(func::FuncOp function, const Device &target,
                    TuningFile &file, const TuningOptions &options,
-                   Progress &progress) {
+                   const Progress &progress) {
   try {
     return Tuner(function, target, options, progress).run(file);
   } catch (const runtime::Error &error) {

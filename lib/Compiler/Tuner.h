@@ -14,11 +14,13 @@
 #include "lib/Compiler/Progress.h"
 #include "lib/Kernels/Tuning.h"
 
+#include <absl/time/time.h>
+
 namespace atlas {
 
 struct TuningOptions {
   /// The time to spend, roughly.
-  double seconds;
+  absl::Duration budget;
   /// Report each candidate's time as a remark.
   bool remarks;
   /// The GPU to measure on, such as "cuda:0".
@@ -31,7 +33,7 @@ struct TuningOptions {
 /// and enters them. The function is planned again.
 mlir::LogicalResult tune(mlir::func::FuncOp function, const Device &target,
                          TuningFile &file, const TuningOptions &options,
-                         Progress &progress);
+                         const Progress &progress);
 
 } // namespace atlas
 

@@ -8,126 +8,23 @@
 #include "lib/Compiler/Emission.h"
 #include "lib/Compiler/LocalCpu.h"
 #include "lib/Compiler/LocalGpu.h"
+#include "lib/Compiler/SizeClasses.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
-#include "llvm/ADT/StringExtras.h"
 #include "llvm/Support/FormatVariadic.h"
-#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 using llvm::formatv;
 
 namespace atlas {
-namespace {
 
-/// The first thing that is out of tolerance.
-struct Finding {
-  /// "overflow", "divergence", or "weights" where rounding spoils those.
-  StringRef kind;
-  std::string node, explanation;
-  /// Empty for weights.
-  std::string kernel = {};
-  size_t launch = 0;
-  /// The nodes to try keeping in fp32.
-  SmallVector<StringRef> remedy = {};
-};
-
-struct Report {
-  StringRef target;
-  double tolerance;
-  const Trial &trial;
-  std::vector<std::pair<std::string, double>> errors = {};
-  std::optional<Finding> finding = {};
-
-  bool agrees() const {
-    return llvm::all_of(
-        errors, [&](auto &output) { return output.second <= tolerance; });
-  }
-  void print(raw_ostream &os) const;
-  void printJson(raw_ostream &os) const;
-};
-
-} // namespace
-
-//===----------------------------------------------------------------------===//
-// Reporting
-//===----------------------------------------------------------------------===//
-
-static std::string describeError(double error) {
+std::string describeError(double error) {
   return std::isfinite(error) ? formatv("relative L2 error {0:e1}", error).str()
                               : "infinite or NaN where it should not be";
 }
-
-static std::string quoteForShell(StringRef word) {
-  return "'" + llvm::join(llvm::split(word, '\''), "'\\''") + "'";
-}
-
-void Report::print(raw_ostream &os) const {
-  os << formatv(
-      "{0} against unfused strict fp32 on the CPU, to within {1:e0}\n", target,
-      tolerance);
-  for (const auto &[name, size] : trial.sizes())
-    os << formatv("  dimension {0} = {1}\n", name, size);
-  if (!trial.randomInputs().empty())
-    os << "  random    " << llvm::join(trial.randomInputs(), ", ") << '\n';
-  for (const auto &[name, error] : errors)
-    os << formatv("  output    {0}: {1}\n", name, describeError(error));
-  os << (agrees() ? "the outputs agree\n" : "the outputs differ\n");
-  if (!finding) {
-    if (!agrees())
-      os << "no kernel could be blamed; --unfused shows whether fusion is the "
-            "cause\n";
-    return;
-  }
-  os << "first " << (finding->kernel.empty() ? "loss" : finding->kind) << ": ";
-  if (!finding->kernel.empty())
-    os << formatv("launch {0}, kernel {1}, ", finding->launch, finding->kernel);
-  os << formatv("node '{0}'\n  {1}\n", finding->node, finding->explanation);
-  if (finding->remedy.empty())
-    return;
-  os << "  note: try";
-  for (StringRef node : finding->remedy)
-    os << " --keep-fp32 " << quoteForShell(node);
-  os << '\n';
-}
-
-void Report::printJson(raw_ostream &os) const {
-  using namespace llvm::json;
-  Object outputs, sizes;
-  for (const auto &[name, error] : errors)
-    outputs[fixUTF8(name)] =
-        std::isfinite(error) ? llvm::json::Value(error) : nullptr;
-  for (const auto &[name, size] : trial.sizes())
-    sizes[fixUTF8(name)] = size;
-  Object report{{"target", target},
-                {"tolerance", tolerance},
-                {"agrees", agrees()},
-                {"errors", std::move(outputs)},
-                {"dimensions", std::move(sizes)},
-                {"first", nullptr}};
-  if (finding) {
-    Array remedy;
-    for (StringRef node : finding->remedy)
-      remedy.push_back(fixUTF8(node));
-    Object first{{"kind", finding->kind},
-                 {"node", fixUTF8(finding->node)},
-                 {"explanation", finding->explanation},
-                 {"keep_fp32", std::move(remedy)}};
-    if (!finding->kernel.empty()) {
-      first["kernel"] = finding->kernel;
-      first["launch"] = finding->launch;
-    }
-    report["first"] = std::move(first);
-  }
-  os << formatv("{0:2}\n", llvm::json::Value(std::move(report)));
-}
-
-//===----------------------------------------------------------------------===//
-// Comparing
-//===----------------------------------------------------------------------===//
 
 /// The coarsest type that `function` computes in. TF32 counts as f16.
 static FloatType coarsestType(func::FuncOp function) {
@@ -154,8 +51,7 @@ static FailureOr<Variant> compileStrictly(OwningOpRef<func::FuncOp> function) {
   MLIRContext *context = variant.function->getContext();
   variant.function.get()->setAttr(unfusedAttribute, UnitAttr::get(context));
   auto passes = PassManager::on<func::FuncOp>(context);
-  // Tensors cross between nodes in the types that they have when those are
-  // parted.
+  // Widen first: once the nodes are kept apart, the types between them stay.
   if (llvm::none_of(llvm::make_pointer_range(variant.function->getOps()),
                     isControl))
     passes.addPass(createPrecisionPass({"fp32"}));
@@ -186,12 +82,12 @@ static void keepPlanFor(Variant &variant, const Limits &sizes) {
 }
 
 /// The root mean square of the relative errors that rounding gives a weight's
-/// elements. A few large ones would hide the rest from a norm.
+/// elements. In a norm of the whole, a few large elements would hide the rest.
 static double roundingError(ConstantOp weight, FloatType narrow) {
   constexpr int64_t maxSamples = 4096;
   ConstantData data(weight);
   double squares = 0, count = 0;
-  // The step is odd, so as not to keep to a few columns.
+  // The step is odd, so that the samples reach every column.
   for (int64_t i = 0; i < data.size(); i += data.size() / maxSamples | 1) {
     double exact = data.asDouble(i);
     if (exact == 0 || !std::isfinite(exact))
@@ -203,7 +99,8 @@ static double roundingError(ConstantOp weight, FloatType narrow) {
   return std::sqrt(squares / std::max(count, 1.0));
 }
 
-/// A shadow has the same rounded weights as its kernel, and misses this.
+/// Finds weights that underflow in 16 bits. Comparing a kernel with its shadow
+/// cannot, since both have the rounded weights.
 static std::optional<Finding> checkWeights(func::FuncOp imported,
                                            func::FuncOp compiled,
                                            FloatType narrow, double tolerance) {
@@ -251,7 +148,7 @@ static Finding describe(const Variant &compiled, const Probe &probe,
   } else {
     return finding;
   }
-  // A reader would narrow the tensor again.
+  // Each reader would round the tensor to 16 bits again.
   for (StringRef reader : probe.readers)
     if (!llvm::is_contained(finding.remedy, reader))
       finding.remedy.push_back(reader);
@@ -263,15 +160,17 @@ static Finding describe(const Variant &compiled, const Probe &probe,
   return finding;
 }
 
-static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
-                                   const Options &options, Progress &progress,
-                                   raw_ostream &out) {
-  Trial trial(imported, options.inputs, options.gpuName());
+static FailureOr<Comparison> runComparison(func::FuncOp imported,
+                                           Variant &compiled,
+                                           const CompileRequest &request) {
+  const Progress &progress = request.onProgress;
+  Trial trial(imported, request.inputs, request.gpuName());
   keepPlanFor(compiled, trial.sizes());
   func::FuncOp function = *compiled.function;
   FloatType coarsest = coarsestType(function);
-  Report report{compiled.target->target,
-                options.tolerance.value_or(usualTolerance(coarsest)), trial};
+  Comparison report{compiled.target->target,
+                    request.tolerance.value_or(usualTolerance(coarsest)),
+                    trial.sizes(), trial.randomInputs()};
 
   // Control flow hides the kernels, which may run many times or never.
   std::vector<Probe> probes = addProbes(function);
@@ -284,7 +183,7 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
     return failure();
   std::vector<run::Array> actual = trial.runFirst(compiled);
 
-  progress.report("running the reference");
+  progress("running the reference");
   FailureOr<Variant> reference = compileStrictly(imported.clone());
   if (failed(reference))
     return failure();
@@ -297,7 +196,7 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
   }
 
   if (!probes.empty()) {
-    progress.report("running each kernel's reference");
+    progress("running each kernel's reference");
     FailureOr<Variant> shadow = compileStrictly(shadowOf(function, probes));
     if (failed(shadow))
       return failure();
@@ -324,26 +223,21 @@ static LogicalResult runComparison(func::FuncOp imported, Variant &compiled,
   if (!report.finding && !report.agrees())
     report.finding =
         checkWeights(imported, function, coarsest, report.tolerance);
-  if (options.json)
-    report.printJson(out);
-  else
-    report.print(out);
-  return success(report.agrees());
+  return report;
 }
 
-const Device *chooseComparedTarget(const Options &options) {
-  for (const Device *target : options.targets)
+const Device *chooseComparedTarget(const CompileRequest &request) {
+  for (const Device *target : request.targets.devices)
     if (target->isCpu() ? localCpuTarget(target->name) == target
-                        : runsLocally(*target, options.gpu()))
+                        : runsLocally(*target, request.gpu))
       return target;
   return nullptr;
 }
 
-LogicalResult compare(func::FuncOp imported, Variant compiled,
-                      const Options &options, Progress &progress,
-                      raw_ostream &out) {
+FailureOr<Comparison> compare(func::FuncOp imported, Variant compiled,
+                              const CompileRequest &request) {
   try {
-    return runComparison(imported, compiled, options, progress, out);
+    return runComparison(imported, compiled, request);
   } catch (const std::runtime_error &error) {
     return emitError(UnknownLoc::get(imported.getContext()), "cannot compare: ")
            << error.what();

@@ -9,20 +9,49 @@
 #ifndef ATLAS_LIB_COMPILER_COMPARISON_COMPARISON_H
 #define ATLAS_LIB_COMPILER_COMPARISON_COMPARISON_H
 
-#include "lib/Artifact/Variant.h"
-#include "lib/Compiler/Options.h"
-#include "lib/Compiler/Progress.h"
+#include "lib/Compiler/CompileRequest.h"
 
 namespace atlas {
 
-/// The first target that this machine runs; null if there is none.
-const Device *chooseComparedTarget(const Options &options);
+/// The first thing that is out of tolerance.
+struct Finding {
+  /// "overflow", "divergence", or "weights" where rounding spoils those.
+  llvm::StringRef kind;
+  std::string node, explanation;
+  /// Empty for weights.
+  std::string kernel = {};
+  size_t launch = 0;
+  /// The nodes to try keeping in fp32. The MLIR context owns their names.
+  llvm::SmallVector<llvm::StringRef> remedy = {};
+};
 
-/// Prints a report on `compiled`, which has its kernels but needs no binaries.
-/// Fails if an output differs.
-mlir::LogicalResult compare(mlir::func::FuncOp imported, Variant compiled,
-                            const Options &options, Progress &progress,
-                            llvm::raw_ostream &out);
+struct Comparison {
+  std::string target;
+  double tolerance;
+  /// The value that each dimension had, and the inputs that were random.
+  Limits sizes;
+  std::vector<std::string> randomInputs;
+  /// Each output's name and relative L2 error.
+  std::vector<std::pair<std::string, double>> errors = {};
+  std::optional<Finding> finding = {};
+
+  bool agrees() const {
+    return llvm::all_of(
+        errors, [&](auto &output) { return output.second <= tolerance; });
+  }
+};
+
+/// A relative L2 error, in words.
+std::string describeError(double error);
+
+/// The first target that this machine runs; null if there is none.
+const Device *chooseComparedTarget(const CompileRequest &request);
+
+/// Runs `compiled`, which has its kernels but needs no binaries. Outputs that
+/// differ are no failure.
+mlir::FailureOr<Comparison> compare(mlir::func::FuncOp imported,
+                                    Variant compiled,
+                                    const CompileRequest &request);
 
 } // namespace atlas
 

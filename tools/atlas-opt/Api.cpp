@@ -1,11 +1,11 @@
-//===- Opt.cpp - atlas-opt ------------------------------------------------===//
+//===- Api.cpp - atlas-opt, as a function of the library ------------------===//
 //
 // This is mlir-opt, except that no pass sees a function which atlas-compile
 // would refuse.
 //
 //===----------------------------------------------------------------------===//
 
-#include "lib/Compiler/Opt.h"
+#include "atlas/compiler.h"
 
 #include "lib/Compiler/Loading.h"
 #include "lib/Compiler/Registry.h"
@@ -17,9 +17,9 @@
 #include "llvm/Support/InitLLVM.h"
 #include "llvm/Support/MemoryBuffer.h"
 
+using namespace atlas;
 using namespace mlir;
 
-namespace atlas {
 namespace {
 
 /// Runs the passes that were asked for, if every function suits them.
@@ -59,7 +59,7 @@ static MlirOptMainConfig configure() {
       });
 }
 
-int runOpt(int argc, char **argv) {
+int atlas_opt_main(int argc, char **argv) {
   DialectRegistry registry;
   registerDialects(registry);
   registerPasses();
@@ -96,5 +96,3 @@ int runOpt(int argc, char **argv) {
   rt::Status status = rt::writeFileAtomically(destination, {&bytes, 1});
   return status.ok() ? 0 : refuse(status.message());
 }
-
-} // namespace atlas

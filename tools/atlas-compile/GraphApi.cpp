@@ -3,11 +3,11 @@
 #include "lib/Builder/Builder.h"
 #include "lib/Compiler/Compile.h"
 #include "runtime/support/File.h"
+#include "tools/atlas-compile/Options.h"
 #include "llvm/Support/Path.h"
 
 using namespace atlas;
 using builder::refuse;
-using builder::require;
 using llvm::StringRef;
 
 /// The graph's bytecode, in a file that the compiler can read.
@@ -35,19 +35,28 @@ int atlas_graph_compile(atlas_graph *graph, const char *path,
     rt::Descriptor file = saveInMemory(graph);
     std::string model = file.path();
 
-    llvm::SmallVector<StringRef> words(flags, flags + flagCount);
-    words.append({"--quiet", "-o", path, model});
-    llvm::Expected<Options> options = parseOptions(words);
-    if (!options)
-      refuse("{0}", llvm::toString(options.takeError()));
-    if (options->name == llvm::sys::path::stem(model))
-      options->name = llvm::sys::path::stem(path);
-    std::string log;
-    llvm::raw_string_ostream errors(log);
-    bool compiled = succeeded(compile(*options, llvm::nulls(), errors));
-    StringRef message = log;
-    message.consume_front(model + ": error: ");
-    require(compiled, "{0}", message.rtrim());
-    llvm::errs() << log;
+    std::string output = std::string("-o=") + path;
+    std::vector<const char *> words(flags, flags + flagCount);
+    words.insert(words.end(), {output.c_str(), model.c_str()});
+    absl::StatusOr<Options> options = Options::parse(words);
+    if (!options.ok())
+      refuse("{0}", options.status().message());
+    CompileRequest &request = options->request;
+    if (request.name == llvm::sys::path::stem(model))
+      request.name = llvm::sys::path::stem(path);
+    request.onDiagnostic = [](StringRef text) { llvm::errs() << text << '\n'; };
+
+    absl::StatusOr<CompileResult> result = compile(request);
+    if (!result.ok()) {
+      // The file in memory has no name that the caller would know.
+      StringRef message = result.status().message();
+      message.consume_front(model + ": error: ");
+      refuse("{0}", message);
+    }
+    // A listing takes the artifact's place, as with atlas-compile's -o.
+    if (options->listing)
+      if (absl::Status status = writeListing(*options->listing, *result, path);
+          !status.ok())
+        refuse("{0}", status.message());
   });
 }

@@ -1,0 +1,30 @@
+//===- Targets.h - From the names of targets to devices -------------------===//
+
+#ifndef ATLAS_LIB_COMPILER_TARGETS_H
+#define ATLAS_LIB_COMPILER_TARGETS_H
+
+#include "lib/Device/Device.h"
+
+#include <absl/status/statusor.h>
+
+namespace atlas {
+
+struct Targets {
+  /// An artifact gets a variant for each, in this order.
+  llvm::SmallVector<const Device *> devices;
+  /// For the GPUs that `devices` leave out; or null. It gets no size classes,
+  /// and a model that does not compile for it only gets a warning.
+  const Device *fallback = nullptr;
+};
+
+/// Every name that resolveTargets takes.
+std::vector<std::string> targetNames();
+
+/// `gpus` are the ordinals of the cards that `cuda` and `cuda_native` mean; by
+/// default, the first card.
+absl::StatusOr<Targets> resolveTargets(llvm::ArrayRef<std::string> names,
+                                       llvm::ArrayRef<int> gpus = {});
+
+} // namespace atlas
+
+#endif // ATLAS_LIB_COMPILER_TARGETS_H
