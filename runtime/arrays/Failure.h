@@ -15,11 +15,6 @@ namespace atlas::run {
 
 using rt::concat;
 
-/// The command line itself is wrong.
-struct UsageError : std::runtime_error {
-  using std::runtime_error::runtime_error;
-};
-
 template <typename... Parts>
 [[noreturn]] void fail(const Parts &...message) {
   throw std::runtime_error(concat(message...));

@@ -115,12 +115,12 @@ TEST_F(ToolTest, MeasuresOnRandomInputs) {
 
 TEST_F(ToolTest, WrongUsageExitsWith2) {
   expectExit(2, "", "no model given");
-  expectExit(2, "m.atlas --fast", "unknown option '--fast'");
+  expectExit(2, "m.atlas --fast", "unknown flag '--fast'");
   expectExit(2, "m.atlas --input", "--input needs a value");
   expectExit(2, "m.atlas a.npy", "unexpected argument 'a.npy'");
   expectExit(2, "m.atlas --device gpu", "not 'gpu'");
   expectExit(2, "m.atlas --json", "--json goes with");
-  expectExit(2, "m.atlas --bench --dim n=-1", "--dim takes NAME=N");
+  expectExit(2, "m.atlas --bench --dim n=-1", "--dim: it takes NAME=N");
 }
 
 TEST_F(ToolTest, BadInputExitsWith1AndNamesTheFile) {

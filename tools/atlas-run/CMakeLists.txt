@@ -6,7 +6,7 @@ add_library(AtlasRun STATIC
   Options.cpp
   Report.cpp
   Run.cpp)
-target_link_libraries(AtlasRun PUBLIC AtlasArrays)
+target_link_libraries(AtlasRun PUBLIC AtlasArrays AtlasFlags)
 
 add_executable(atlas-run main.cpp)
 target_link_libraries(atlas-run PRIVATE AtlasRun AtlasSelfContained)

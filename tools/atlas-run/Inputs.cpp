@@ -7,6 +7,7 @@
 #include "runtime/arrays/TensorProto.h"
 
 #include "runtime/support/File.h"
+#include "tools/common/Flags.h"
 
 #include <algorithm>
 #include <unistd.h>
@@ -66,7 +67,7 @@ std::vector<std::string> assignFiles(const Model &model,
       fail("input '", name, "' is given twice");
     paths[*index] = word.substr(name.size() + 1);
     if (paths[*index].empty())
-      throw UsageError(concat("--input ", word, " needs a file"));
+      flags::misuse("--input ", word, " needs a file");
   }
   for (const std::string &path : unnamed) {
     auto vacant = std::ranges::find(paths, "");
@@ -168,11 +169,6 @@ std::vector<atlas_tensor> InputSet::tensors() const {
   for (const Array &array : arrays)
     list.push_back(array.asInput());
   return list;
-}
-
-void InputSet::fillRandomIntegers(uint8_t value) {
-  for (size_t position : randomIntegers)
-    arrays[position].fillIntegers(value);
 }
 
 InputSet InputSet::gather(const Model &model, const Options &options) {

@@ -15,13 +15,10 @@ struct InputSet {
 
   std::vector<atlas_tensor> tensors() const;
 
-  /// Gives `value` to every element of the random arrays of integers.
-  void fillRandomIntegers(uint8_t value);
-
   std::vector<Array> arrays;
   /// The file of each; empty where it is random.
   std::vector<std::string> paths;
-  /// The positions of those arrays.
+  /// The positions of the random arrays of integers.
   std::vector<size_t> randomIntegers;
   /// Empty for a tiled run, where each tile has its own.
   runtime::Dimensions dimensions;

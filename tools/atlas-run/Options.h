@@ -14,8 +14,9 @@
 namespace atlas::run {
 
 struct Options {
-  /// Throws UsageError. `words` leaves out the program's name.
+  /// Throws flags::UsageError. `words` leaves out the program's name.
   static Options parse(std::span<const char *const> words);
+  static std::string helpText();
 
   /// The devices that `device` lists, or may turn out to mean.
   std::vector<std::string> deviceNames() const;
@@ -45,8 +46,6 @@ struct Options {
   bool help = false;
   bool version = false;
 };
-
-extern const char helpText[];
 
 } // namespace atlas::run
 

@@ -6,8 +6,10 @@
 #include "Text.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
+#include "runtime/arrays/RandomIntegers.h"
 
 #include "runtime/support/File.h"
+#include "tools/common/Flags.h"
 
 #include <algorithm>
 #include <array>
@@ -44,24 +46,16 @@ std::vector<Array> computeOutputs(const runtime::Model &model,
   return outputs;
 }
 
-/// A random 1 is a bad index into a table of one row, and a 0 is a bad divisor.
+/// Leaves `inputs` with random integers that the model takes.
 void settleRandomIntegers(const runtime::Model &model,
                           runtime::Context &context, InputSet &inputs,
                           const Options &options) {
   if (inputs.randomIntegers.empty())
     return;
-  for (uint8_t next : {0, 1}) {
-    try {
-      computeOutputs(model, context, inputs, options);
-      atlas_context_reset_state(context.get());
-      return;
-    } catch (const runtime::Error &error) {
-      if (error.code() != ATLAS_INVALID_ARGUMENT)
-        throw;
-      printNote(concat(error.what(), "; making the random integers ", +next));
-      inputs.fillRandomIntegers(next);
-    }
-  }
+  retryWithPlainIntegers(
+      inputs.arrays, inputs.randomIntegers,
+      [&] { computeOutputs(model, context, inputs, options); }, printNote);
+  atlas_context_reset_state(context.get());
 }
 
 rt::PendingFile writeNpy(const std::string &path, const Array &array) {
@@ -115,7 +109,7 @@ std::string summarize(const runtime::Model &model,
 
 std::string execute(const Options &options) {
   if (options.help)
-    return helpText;
+    return Options::helpText();
   if (options.version)
     return concat("atlas-run ", atlas_runtime_version(), "\n");
   if (options.devices)
@@ -124,7 +118,7 @@ std::string execute(const Options &options) {
   atlas_set_note_handler([](void *, const char *note) { printNote(note); },
                          nullptr);
   if (options.profile && options.spansDevices())
-    throw UsageError(
+    flags::misuse(
         "--profile takes one device; --bench and --trace show several");
   if (options.memoryLimit)
     for (const std::string &device : options.deviceNames())

@@ -4,6 +4,7 @@
 #include "runtime/arrays/Failure.h"
 
 #include "runtime/support/File.h"
+#include "tools/common/Flags.h"
 
 #include <csignal>
 #include <cstdio>
@@ -42,7 +43,7 @@ int main(int argc, char **argv) {
     if (std::fputs(text.c_str(), stdout) < 0 || std::fflush(stdout) != 0)
       fail("cannot write to standard output: ", atlas::rt::lastSystemError());
     return 0;
-  } catch (const UsageError &error) {
+  } catch (const atlas::flags::UsageError &error) {
     std::fprintf(stderr, "atlas-run: error: %s\n  note: see atlas-run --help\n",
                  error.what());
     return 2;

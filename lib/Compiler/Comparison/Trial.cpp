@@ -5,6 +5,7 @@
 #include "lib/Artifact/Artifact.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
+#include "runtime/arrays/RandomIntegers.h"
 #include "runtime/arrays/TensorProto.h"
 #include "runtime/support/File.h"
 #include "llvm/ADT/StringExtras.h"
@@ -110,17 +111,9 @@ std::vector<Array> Trial::run(const Variant &variant) const {
 }
 
 std::vector<Array> Trial::runFirst(const Variant &variant) {
-  for (uint8_t next : {0, 1}) {
-    try {
-      return run(variant);
-    } catch (const runtime::Error &error) {
-      if (error.code() != ATLAS_INVALID_ARGUMENT || randomIntegers.empty())
-        throw;
-      for (size_t position : randomIntegers)
-        inputs[position].fillIntegers(next);
-    }
-  }
-  return run(variant);
+  return run::retryWithPlainIntegers(
+      inputs, randomIntegers, [&] { return run(variant); },
+      [](const std::string &) {});
 }
 
 /// Calls `visit` with a function from an offset to an element of `array`.
@@ -144,7 +137,8 @@ Difference measure(Type element, const Array &actual, Type wantedElement,
                    const Array &wanted) {
   if (actual.shape() != wanted.shape())
     return {HUGE_VAL};
-  // A mask's stand-in for minus infinity would drown every other element.
+  // Masks use huge negative numbers for minus infinity, which would dominate
+  // the norm.
   constexpr double maskMagnitude = 1e30;
   double largest = HUGE_VAL;
   if (auto real = dyn_cast<FloatType>(element))
