@@ -30,6 +30,7 @@ if(NOT ATLAS_BUILD_COMPILER)
   return()
 endif()
 add_subdirectory(Builder)
+add_subdirectory(Device)
 add_subdirectory(Support)
 
 # Every .mlir and .test file below this folder.

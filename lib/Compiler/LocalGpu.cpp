@@ -5,6 +5,7 @@
 #include "runtime/cuda/Gpu.h"
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 
 namespace atlas {
 
@@ -20,6 +21,13 @@ absl::StatusOr<const Device *> localGpuTarget(int gpu) {
   if (!card.ok())
     return card.status();
   int capability = card->capability;
+  // Whole words, so that an L40S is no L4. "A100-SXM4-80GB" has three.
+  std::vector<std::string_view> words =
+      absl::StrSplit(card->name, absl::ByAnyChar(" -"), absl::SkipEmpty());
+  for (const Device &device : Device::all())
+    if (device.capability == capability &&
+        llvm::is_contained(words, device.driverName))
+      return &device;
   // A cubin also runs on the later cards of its generation.
   for (int known = capability; known >= capability / 10 * 10; --known)
     if (const Device *target = Device::lookup(absl::StrCat("sm_", known)))

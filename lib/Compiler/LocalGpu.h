@@ -9,7 +9,8 @@
 
 namespace atlas {
 
-/// The best target for `cuda:gpu`, or why there is no such card.
+/// The device file of `cuda:gpu`, or else the default for its capability. Fails
+/// if there is no such card.
 absl::StatusOr<const Device *> localGpuTarget(int gpu);
 
 /// Whether `cuda:gpu` can run the target's code, if need be compiled on load.

@@ -56,6 +56,25 @@ static absl::StatusOr<Devices> devicesNamed(const std::string &name,
       absl::StrCat("there is no target '", name, "'"));
 }
 
+static absl::Status add(Devices &devices, const Device *device,
+                        ArrayRef<std::string> names) {
+  auto *rival = llvm::find_if(devices, [&](const Device *other) {
+    return other->target == device->target;
+  });
+  if (rival == devices.end()) {
+    devices.push_back(device);
+  } else if (*rival != device && llvm::is_contained(names, device->name)) {
+    if (llvm::is_contained(names, (*rival)->name))
+      return absl::InvalidArgumentError(
+          absl::StrCat("the targets '", (*rival)->name, "' and '", device->name,
+                       "' both mean ", device->target,
+                       ", for which an artifact has one variant; name one, "
+                       "whose code runs on both"));
+    *rival = device;
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<Targets> resolveTargets(ArrayRef<std::string> names,
                                        ArrayRef<int> gpus) {
   Targets targets;
@@ -64,8 +83,9 @@ absl::StatusOr<Targets> resolveTargets(ArrayRef<std::string> names,
     if (!devices.ok())
       return devices.status();
     for (const Device *device : *devices)
-      if (!llvm::is_contained(targets.devices, device))
-        targets.devices.push_back(device);
+      if (absl::Status status = add(targets.devices, device, names);
+          !status.ok())
+        return status;
   }
   const Device *fallback = Device::lookup("compute_75");
   if (llvm::is_contained(names, "cuda") &&

@@ -22,6 +22,10 @@ std::vector<std::string> targetNames();
 
 /// `gpus` are the ordinals of the cards that `cuda` and `cuda_native` mean; by
 /// default, the first card.
+///
+/// An artifact has one variant for each instruction set. Of several devices
+/// that share one, a card that is named is taken, and otherwise the first. Two
+/// that are both named are an error.
 absl::StatusOr<Targets> resolveTargets(llvm::ArrayRef<std::string> names,
                                        llvm::ArrayRef<int> gpus = {});
 

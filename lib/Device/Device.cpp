@@ -62,7 +62,34 @@ static Error assign(Device &device, const std::array<Entry<T>, Count> &table,
   return createStringError("unknown field '" + name + "'");
 }
 
-Expected<Device> Device::parse(StringRef name, StringRef text) {
+static Error checkSections(const json::Object &root) {
+  static constexpr auto sections = std::to_array<StringRef>(
+      {"description", "driver_name", "target", "architecture", "capability",
+       "processor", "cpu_extensions", "default_for", "features", "limits",
+       "measured_costs", "estimated_costs"});
+  for (StringRef key : make_first_range(root))
+    if (!is_contained(sections, key))
+      return createStringError("unknown field '" + key + "'");
+  return Error::success();
+}
+
+/// Estimates divide by these numbers, and schedules must fit within them.
+static Error checkValues(const Device &device) {
+  for (auto [name, member] : costs)
+    if (bool mayLack = member == &Device::tensorFlopsPerSecond;
+        device.*member < 0 || (device.*member == 0 && !mayLack))
+      return createStringError("the cost '" + name + "' must be positive");
+  std::array needed{&Device::l2Bytes, &Device::blockSharedBytes,
+                    &Device::multiprocessorSharedBytes};
+  if (device.isCpu())
+    needed = {&Device::l2Bytes, &Device::vectorBits, &Device::vectorRegisters};
+  for (auto [name, member] : limits)
+    if (device.*member < (is_contained(needed, member) ? 1 : 0))
+      return createStringError("the limit '" + name + "' must be positive");
+  return Error::success();
+}
+
+static Expected<Device> parseFile(StringRef name, StringRef text) {
   Expected<json::Value> root = json::parse(text);
   if (!root)
     return root.takeError();
@@ -85,6 +112,8 @@ Expected<Device> Device::parse(StringRef name, StringRef text) {
       !file.map("measured_costs", costValues) ||
       !file.map("estimated_costs", estimated))
     return where.getError();
+  if (Error error = checkSections(*root->getAsObject()))
+    return error;
 
   costValues.merge(estimated);
   if (!estimated.empty())
@@ -102,6 +131,18 @@ Expected<Device> Device::parse(StringRef name, StringRef text) {
   for (StringRef cost : make_first_range(costs))
     if (!costValues.contains(cost.str()))
       return createStringError("the cost '" + cost + "' is missing");
+  if (!device.isCpu() && limitValues["multiprocessors"] < 1)
+    return createStringError("the limit 'multiprocessors' must be positive");
+  if (Error error = checkValues(device))
+    return error;
+  return device;
+}
+
+Expected<Device> Device::parse(StringRef name, StringRef text) {
+  Expected<Device> device = parseFile(name, text);
+  if (!device)
+    return createStringError("devices/" + name +
+                             ".json: " + toString(device.takeError()));
   return device;
 }
 
@@ -111,8 +152,8 @@ static std::vector<Device> readEmbeddedFiles() {
   });
   std::vector<Device> devices;
   for (auto [file, text] : files)
-    devices.push_back(ExitOnError("devices/" + file.str() + ": ")(
-        Device::parse(file.rsplit('.').first, text)));
+    devices.push_back(
+        ExitOnError()(Device::parse(file.rsplit('.').first, text)));
   auto rank = [](const Device &device) {
     return std::tuple(-device.vectorBits, device.capability,
                       StringRef(device.target), StringRef(device.name));

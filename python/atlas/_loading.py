@@ -33,6 +33,12 @@ def _processor_features() -> tuple[str, str | None]:
     return listed, os.environ.get("ATLAS_HIDE_CPU_FEATURES")
 
 
+def _card_identity(name: str) -> tuple[object, str]:
+    """What `--target cuda_native` depends on: cards of one capability may have device files of their own."""
+    card = device_properties(name)
+    return card.capability, card.name
+
+
 def _with_targets(job: Job, *targets: str) -> Job:
     return dataclasses.replace(job, flags=(*job.flags, f"--target={','.join(targets)}"))
 
@@ -45,14 +51,14 @@ def _devices_named(device: str) -> list[str]:
 def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
     """Compiles for the devices named alone, unless the job names its targets."""
     names = _devices_named(device)
-    cards = {name: device_properties(name) for name in names if name != "cpu"}
-    machine = [(cards[name].capability, cards[name].name) if name in cards else _processor_features() for name in names]
+    cards = [name for name in names if name != "cpu"]
+    machine = [_card_identity(name) if name in cards else _processor_features() for name in names]
     targets = list(dict.fromkeys("cuda_native" if name in cards else "cpu_native" for name in names))
     # Ranks must have the same artifact, whichever of the processors and cards each one has.
     if device == "ranks:cpu":
         targets = ["cpu"]
     gpus = gpu_names() if cards and device.startswith("ranks") else cards
-    job, key = dataclasses.replace(job, gpus=tuple(gpus)), (machine, len(gpus))
+    job, key = dataclasses.replace(job, gpus=tuple(gpus)), (machine, [_card_identity(name) for name in gpus])
     if any(flag.startswith("--target") for flag in job.flags):
         return _cache.load(job, device, key, cache)
     try:

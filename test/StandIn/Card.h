@@ -6,6 +6,7 @@
 //                                  portable code fits
 //   ATLAS_STANDIN_MULTIPROCESSORS  by default 1
 //   ATLAS_STANDIN_MAX_CLUSTER      the blocks of a cluster; by default 16
+//   ATLAS_STANDIN_NAME             by default "Stand-in GPU"
 //
 //===----------------------------------------------------------------------===//
 

@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <cstring>
+#include <sstream>
 
 using namespace standin;
 
@@ -180,9 +181,16 @@ CUresult cuDeviceGet(CUdevice *device, int ordinal) {
   return enter(Call::Query, [&](Device &) { *device = ordinal; });
 }
 
-CUresult cuDeviceGetName(char *name, int length, CUdevice) {
-  return enter(Call::Query,
-               [&](Device &) { std::snprintf(name, length, "Stand-in GPU"); });
+CUresult cuDeviceGetName(char *name, int length, CUdevice ordinal) {
+  const char *names = std::getenv("ATLAS_STANDIN_NAME");
+  std::istringstream list(names ? names : "");
+  std::string own;
+  for (int card = 0; card <= ordinal; ++card)
+    if (!std::getline(list, own, ','))
+      own = "Stand-in GPU";
+  return enter(Call::Query, [&](Device &) {
+    std::snprintf(name, length, "%s", own.c_str());
+  });
 }
 
 CUresult cuDeviceTotalMem(size_t *bytes, CUdevice) {

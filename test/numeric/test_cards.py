@@ -26,6 +26,7 @@ REAL_NVRTC = {"ATLAS_NVRTC": ""}
 HOST_NVRTC = {"ATLAS_NVRTC": str(STAND_IN / "libnvrtc.so.13")}
 DRY_RUN = {"ATLAS_STANDIN_DRY_RUN": "1"}
 
+ONE_EXP = build("(float[8] x) => (float[8] y) { y = Exp(x) }")
 SOFTMAX = build("(float[batch,40] x) => (float[batch,40] y) { t = Tanh(x) y = Softmax(t) }")
 MATMUL = build("(float16[4096,256] a, float16[256,2048] b) => (float16[4096,2048] y) { y = MatMul(a, b) }")
 ATTENTION = build("""(float16[64,512,64] q, float16[64,64,512] k, float16[64,512,64] v) => (float16[64,512,64] y) {
@@ -247,6 +248,52 @@ def test_tuning_and_comparing_use_the_card_named(tmp_path, monkeypatch, flags):
     result = call("atlas-compile", *words, *flags.split(), env=cards(90, 75) | DRY_RUN)
     assert {card for card, _ in launches(result)} == {"cuda:1"}
     assert json.loads(result.stdout)["target"] == "sm_75"
+
+
+# Cards of one capability
+
+
+def device_files(folder, *flags, env):
+    """The device file behind each variant."""
+    summary = succeed("atlas-compile", save(folder, ONE_EXP), "-o", folder / "model.atlas", "--json", *flags, env=env)
+    return [variant["card"] for variant in json.loads(summary)["variants"]]
+
+
+@on_stand_in
+@pytest.mark.parametrize(
+    ("capability", "name", "file"),
+    [
+        (90, "NVIDIA H200", "h200"),
+        (90, "NVIDIA GH200 480GB", "h100"),
+        (89, "NVIDIA L4", "l4"),
+        (89, "NVIDIA L4-24Q", "l4"),
+        (89, "NVIDIA L40S", "rtx4090"),
+        (80, "NVIDIA L4", "a100"),
+    ],
+)
+def test_a_card_gets_its_own_file_or_the_default_for_its_capability(tmp_path, capability, name, file):
+    assert device_files(tmp_path, "--target=cuda_native", env=cards(capability, name=name)) == [file]
+
+
+@on_stand_in
+def test_two_cards_of_one_target_share_the_variant_of_the_first(tmp_path):
+    machine = cards(90, 90, name="NVIDIA H100,NVIDIA H200")
+    assert device_files(tmp_path, "--target=cuda_native", "--device=cuda:1,cuda:0", env=machine) == ["h200"]
+
+
+@pytest.mark.parametrize("targets", ["h200,sm_90", "sm_90,h200"])
+def test_a_named_card_takes_the_place_of_its_target(tmp_path, targets):
+    assert device_files(tmp_path, "--target", targets, env=NO_GPU) == ["h200"]
+
+
+@on_stand_in
+@pytest.mark.parametrize("device", ["cuda:0", "ranks:cuda:0"])
+def test_the_cache_tells_cards_apart(tmp_path, device):
+    """Ranks compile for every card that they see, so their artifact also depends on the second."""
+    for names in ("NVIDIA H100,NVIDIA L4", "NVIDIA H200,NVIDIA L4", "NVIDIA H200,NVIDIA L40S"):
+        result, artifacts = run_session(tmp_path, ONE_EXP, cards(90, 89, name=names), device=device)
+        assert result.returncode == 0, result.stderr
+    assert len(artifacts) == (3 if device.startswith("ranks") else 2)
 
 
 # Old drivers

@@ -106,7 +106,8 @@ std::vector<Flag> Parser::table() {
        "the model's name in profiles and traces\n(default: its file's)",
        store(request.name)},
       {"--target", "LIST",
-       "of cpu, cpu_native, cuda, cuda_native, sm_80...\n(default: cuda,cpu)",
+       "of cpu, cpu_native, cuda, cuda_native, sm_80, h200...\n(default: "
+       "cuda,cpu)",
        call(&Parser::setTargets)},
       {"--device", "LIST",
        "the GPUs to compile for, tune and compare on\n(default: cuda:0)",

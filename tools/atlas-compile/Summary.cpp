@@ -124,6 +124,7 @@ static llvm::json::Object describe(const Variant &variant) {
                              {"serialized_wgmma", binary.serialized}});
   return llvm::json::Object{
       {"target", variant.target->target},
+      {"card", variant.target->name},
       {"kernels", variant.launches.size()},
       {"distinct_kernels", variant.kernelCount()},
       {"workspace_bytes", variant.planned(workspaceAttribute)},
