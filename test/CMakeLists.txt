@@ -45,5 +45,6 @@ add_test(NAME lit COMMAND ${ATLAS_LIT} --succinct --verbose --no-progress-bar
 atlas_add_pytest(docs)
 atlas_add_pytest(install)
 atlas_add_pytest(numeric)
+atlas_add_pytest(scripts)
 atlas_add_pytest(workloads)
 atlas_add_pytest(models --numprocesses 0)
