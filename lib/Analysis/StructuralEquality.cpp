@@ -9,7 +9,7 @@ using namespace mlir;
 
 namespace atlas {
 
-std::string fingerprint(FusionOp fusion, ArrayRef<StringRef> ignored) {
+std::string fingerprint(FusionOp fusion) {
   std::string text;
   llvm::raw_string_ostream os(text);
   DenseMap<Value, unsigned> numbers;
@@ -26,8 +26,6 @@ std::string fingerprint(FusionOp fusion, ArrayRef<StringRef> ignored) {
       NamedAttrList attributes(op.getAttrDictionary());
       if (isAnchor(&op) && hasSymmetricResult(stageOf(&op)))
         attributes.set("atlas.symmetric", UnitAttr::get(op.getContext()));
-      for (StringRef name : ignored)
-        attributes.erase(name);
       os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
       for (Value operand : op.getOperands())
         os << ' ' << numbers.lookup(operand);

@@ -14,9 +14,8 @@
 namespace atlas {
 
 /// A text that two fusions share exactly when one kernel can serve both, given
-/// the same schedule. It leaves out the attributes that are `ignored`.
-std::string fingerprint(FusionOp fusion,
-                        llvm::ArrayRef<llvm::StringRef> ignored = {});
+/// the same schedule.
+std::string fingerprint(FusionOp fusion);
 
 /// Gives equal lists of words one number, counting from 0.
 class ListNumbering {
@@ -31,7 +30,7 @@ private:
 /// Gives structurally equal fusions one number, counting from 0. They have the
 /// same maps and body, and agree on what kernels ask of their operands: which
 /// are read-only, and whether they make a result symmetric. So they have the
-/// same `fingerprint`, which is slower to compute but holds across processes.
+/// same `fingerprint`, which is slower to compute.
 class FusionNumbering {
 public:
   unsigned numberOf(FusionOp fusion);

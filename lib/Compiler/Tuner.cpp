@@ -8,9 +8,11 @@
 #include "lib/Compiler/TestBench.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "lib/Kernels/FamilyRegistry.h"
+#include "lib/Kernels/TuningKey.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "runtime/support/System.h"
+#include "llvm/ADT/StringSet.h"
 #include "llvm/Support/FormatVariadic.h"
 
 #include <absl/time/clock.h>
@@ -35,6 +37,9 @@ struct Kind {
   /// Whether any has beaten the default, and whether time ran out for one that
   /// had already left `untried`.
   bool improved = false, cutShort = false;
+  /// Whether the file gets its result. Not so if the file already has one, or
+  /// if an earlier kind has the same tuning key, and so speaks for both.
+  bool isOpen = false;
   /// For the log: what the incumbent's launches add to a run, once measured.
   std::optional<double> ownSeconds;
 };
@@ -47,18 +52,20 @@ struct Race {
 
 class Tuner {
 public:
-  Tuner(func::FuncOp function, const Device &target,
+  Tuner(func::FuncOp function, const Device &target, TuningFile &file,
         const TuningOptions &options, const Progress &progress)
-      : function(function), target(target), options(options),
+      : function(function), target(target), file(file), options(options),
         progress(progress), deadline(absl::Now() + options.budget) {}
 
-  LogicalResult run(TuningFile &file);
+  LogicalResult run();
 
 private:
   /// Pairs of a kind's number and a candidate for it.
   using Batch = std::vector<std::pair<size_t, CompiledCandidate>>;
 
-  void findKinds(const TuningFile &file);
+  bool takeEntry(Kind &kind, ArrayRef<Candidate> ranked) const;
+  void findKinds();
+  LogicalResult search();
   Batch nextBatch();
   LogicalResult compile(Batch &batch);
   FailureOr<Variant> assemble();
@@ -71,6 +78,7 @@ private:
 
   func::FuncOp function;
   const Device &target;
+  TuningFile &file;
   const TuningOptions &options;
   const Progress &progress;
   absl::Time deadline;
@@ -104,23 +112,38 @@ static Candidates shortlist(Candidates ranked) {
   return leaders;
 }
 
-void Tuner::findKinds(const TuningFile &file) {
-  llvm::StringMap<unsigned> numbers;
+/// Makes the file's schedule the incumbent, if it has one that is a candidate.
+bool Tuner::takeEntry(Kind &kind, ArrayRef<Candidate> ranked) const {
+  std::optional<ScheduleAttr> entry = llvm::expectedToOptional(parseSchedule(
+      function->getContext(), file.lookupOwn(target, kind.fusions.front())));
+  const auto *found = llvm::find_if(ranked, [&](const Candidate &candidate) {
+    return entry && matchesSchedule(candidate.schedule, *entry);
+  });
+  if (found != ranked.end())
+    kind.incumbent = {*found};
+  return found != ranked.end();
+}
+
+void Tuner::findKinds() {
+  FusionNumbering numbering;
+  llvm::StringSet<> keys;
   for (FusionOp fusion : function.getOps<FusionOp>()) {
-    auto [entry, isNew] =
-        numbers.try_emplace(fingerprint(fusion), kinds.size());
-    kindOfLaunch.push_back(entry->second);
-    Kind &kind = isNew ? kinds.emplace_back() : kinds[entry->second];
-    kind.fusions.push_back(fusion);
-    if (!isNew)
+    unsigned number = kindOfLaunch.emplace_back(numbering.numberOf(fusion));
+    if (number < kinds.size()) {
+      kinds[number].fusions.push_back(fusion);
       continue;
-    ScheduleAttr schedule = fusion.getScheduleAttr();
-    auto isCurrent = [&](const Candidate &candidate) {
-      return candidate.schedule == schedule;
-    };
+    }
+    Kind &kind = kinds.emplace_back(Kind{{fusion}});
+    file.migrateKey(target, fusion);
     Candidates ranked = FamilyRegistry::of(fusion).rank(fusion, target);
+    if (takeEntry(kind, ranked))
+      continue;
+    auto isCurrent = [&](const Candidate &candidate) {
+      return candidate.schedule == fusion.getScheduleAttr();
+    };
     kind.incumbent = {*llvm::find_if(ranked, isCurrent)};
-    if (file.lookup(target, fusion) == formatSchedule(schedule))
+    kind.isOpen = keys.insert(tuningKey(fusion)).second;
+    if (!kind.isOpen)
       continue;
     kind.untried = shortlist(std::move(ranked));
     llvm::erase_if(kind.untried, isCurrent);
@@ -301,12 +324,8 @@ LogicalResult Tuner::attempt(size_t number, CompiledCandidate candidate) {
   return success();
 }
 
-LogicalResult Tuner::run(TuningFile &file) {
-  findKinds(file);
-  if (llvm::all_of(kinds,
-                   [](const Kind &kind) { return kind.untried.empty(); }))
-    return success();
-
+/// Times candidates until none is left, or no time.
+LogicalResult Tuner::search() {
   Batch batch;
   for (auto [number, kind] : llvm::enumerate(kinds))
     batch.emplace_back(number, kind.incumbent);
@@ -340,20 +359,30 @@ LogicalResult Tuner::run(TuningFile &file) {
         return failure();
     }
   }
-  if (failed(assemble()))
+  return success();
+}
+
+LogicalResult Tuner::run() {
+  findKinds();
+  auto isExhausted = [](const Kind &kind) { return kind.untried.empty(); };
+  if (!llvm::all_of(kinds, isExhausted) && failed(search()))
     return failure();
   // A default that was not tested to the end is left for a later run.
-  for (Kind &kind : kinds)
-    if (kind.improved || (kind.untried.empty() && !kind.cutShort))
-      file.record(target, kind.fusions.front());
-  return success();
+  for (Kind &kind : kinds) {
+    FusionOp fusion = kind.fusions.front();
+    if (!kind.isOpen)
+      takeEntry(kind, FamilyRegistry::of(fusion).rank(fusion, target));
+    else if (kind.improved || (isExhausted(kind) && !kind.cutShort))
+      file.record(target, fusion, kind.incumbent.schedule);
+  }
+  return assemble();
 }
 
 LogicalResult tune(func::FuncOp function, const Device &target,
                    TuningFile &file, const TuningOptions &options,
                    const Progress &progress) {
   try {
-    return Tuner(function, target, options, progress).run(file);
+    return Tuner(function, target, file, options, progress).run();
   } catch (const runtime::Error &error) {
     return emitError(UnknownLoc::get(function.getContext()), "cannot tune for ")
            << target.target << ": " << error.what();
