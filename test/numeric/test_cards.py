@@ -287,13 +287,21 @@ def test_a_named_card_takes_the_place_of_its_target(tmp_path, targets):
 
 
 @on_stand_in
-@pytest.mark.parametrize("device", ["cuda:0", "ranks:cuda:0"])
-def test_the_cache_tells_cards_apart(tmp_path, device):
-    """Ranks compile for every card that they see, so their artifact also depends on the second."""
+def test_the_cache_tells_cards_apart(tmp_path):
     for names in ("NVIDIA H100,NVIDIA L4", "NVIDIA H200,NVIDIA L4", "NVIDIA H200,NVIDIA L40S"):
-        result, artifacts = run_session(tmp_path, ONE_EXP, cards(90, 89, name=names), device=device)
+        result, artifacts = run_session(tmp_path, ONE_EXP, cards(90, 89, name=names), device="cuda:0")
         assert result.returncode == 0, result.stderr
-    assert len(artifacts) == (3 if device.startswith("ranks") else 2)
+    assert len(artifacts) == 2
+
+
+@on_stand_in
+def test_the_key_of_a_rank_has_every_card_that_it_compiles_for():
+    """Loading would need NCCL, so this stops at the cache."""
+    program = """import atlas
+atlas._cache.load = lambda job, device, machine, folder: exit(repr(machine))
+atlas.Session(b"model", "ranks")"""
+    key = call(sys.executable, "-c", program, env=cards(90, 89, name="NVIDIA H200,NVIDIA L40S")).stderr
+    assert "NVIDIA H200" in key and "NVIDIA L40S" in key and "Traceback" not in key
 
 
 # Old drivers
