@@ -182,7 +182,7 @@ FAULTS = {
     "wgmma_loads_the_next_step": Fault("wgmma_multicast", "contraction_wgmma.cuh", "+ step);", "+ step + 1);"),
     "wgmma_loads_the_next_tap": Fault("wgmma_im2col", "contraction_wgmma.cuh", "pixels.dw,", "pixels.dw + 1,"),
     "mma_loads_the_next_row": Fault("mma", "contraction_mma.cuh", "address(at.row,", "address(at.row + 1,"),
-    "mma_loads_past_the_edge": Fault("mma", "contraction.cuh", "extent - Width)", "extent - Width + 1)", "heap-buffer-overflow"),
+    "mma_loads_past_the_edge": Fault("mma_sm_75", "contraction.cuh", "extent - Width)", "extent - Width + 1)", "heap-buffer-overflow"),
     "attention_wgmma_loads_the_next_token": Fault("attention_wgmma", "attention_wgmma.cuh", "? 0 : token,", "? 0 : token + 1,"),
     "attention_mma_loads_the_previous_token": Fault("attention_mma", "attention_mma.cuh", "first + row, column)", "max(first + row - 1, 0), column)"),
 

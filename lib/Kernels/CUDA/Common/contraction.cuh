@@ -116,10 +116,17 @@ struct Operand {
   ATLAS_DEVICE Operand(const Op &op, Tile tile)
       : op(op), batch(tile.b), first(Side == Axis::M ? tile.m : tile.n) {}
 
+  ATLAS_DEVICE int extent() const {
+    return Side == Axis::M ? op.rows() : op.columns();
+  }
+
+  ATLAS_DEVICE bool hasRow(int row) const {
+    return isInside<tileRows>(first + row, extent());
+  }
+
   /// Rows past the edge repeat the last ones; nothing uses their accumulators.
   ATLAS_DEVICE int clamp(int row) const {
-    return clampInside<tileRows, alongK ? 1 : width>(
-        first + row, Side == Axis::M ? op.rows() : op.columns());
+    return clampInside<tileRows, alongK ? 1 : width>(first + row, extent());
   }
 
   /// False where there are zeros: in padding, and past the end of k, which is

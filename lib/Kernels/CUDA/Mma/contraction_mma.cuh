@@ -58,10 +58,13 @@ struct MmaOperand : Operand<Op, Side> {
       if (!at.active)
         continue;
       if constexpr (copied) {
+        // Rows past the edge are not read. These copies bypass L1, so repeating
+        // the last row would queue them all at one slice of L2.
         copyAsync<width * size>(
             sharedAddress(tile) + offsetOf(at.row, at.column),
             address(at.row, k + at.column),
-            this->template has<Op::tileK>(at.row, k + at.column));
+            this->hasRow(at.row) &&
+                this->template has<Op::tileK>(at.row, k + at.column));
       } else {
         staged[iteration] =
             this->template load<Op::tileK>(at.row, k + at.column);
