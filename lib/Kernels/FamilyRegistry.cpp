@@ -54,10 +54,13 @@ Candidates FamilyRegistry::rank(FusionOp fusion, const Device &device,
     if (std::optional<Match> match = ask(*family, graph, device);
         match && *match)
       all.append(family->rank(match->problem(), limit));
-  if (isa_and_present<AttentionOp>(fusion.getAnchor()) && !device.isCpu())
-    llvm::stable_sort(all, [](const Candidate &a, const Candidate &b) {
-      return a.estimate.seconds < b.estimate.seconds;
-    });
+  // A fallback's estimate is too rough to compete, so those come last.
+  auto key = [](const Candidate &candidate) {
+    return std::pair(!candidate.caveat.empty(), candidate.estimate.seconds);
+  };
+  llvm::stable_sort(all, [&](const Candidate &a, const Candidate &b) {
+    return key(a) < key(b);
+  });
   all.truncate(std::min(limit, all.size()));
   return all;
 }

@@ -9,7 +9,8 @@ DTYPES = {"float": np.float32, "float16": np.float16}
 
 
 @pytest.mark.parametrize("element", DTYPES)
-def test_loops_and_transposes(backend, element):
+@pytest.mark.parametrize("family", ["loop", "transpose"])
+def test_loops_and_transposes(backend, element, family):
     backend.check(
         f"""({element}[3,67,131] a, {element}[2,200,72] b, {element}[1001] c, {element}[5,24] d)
             => ({element}[] p, {element}[] q, {element}[] r, {element}[] s) {{
@@ -18,7 +19,7 @@ def test_loops_and_transposes(backend, element):
             r = Sigmoid(c)
             s = Pad(d, pads)
         }}""",
-        flags="",
+        flags=f"--schedule {family}",
         bias=normal(200, dtype=DTYPES[element]),
         pads=ints(1, 3, 2, 5),
     )

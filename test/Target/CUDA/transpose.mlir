@@ -1,4 +1,4 @@
-// RUN: atlas-compile %s --target sm_90 --emit cuda | FileCheck %s
+// RUN: atlas-compile %s --target sm_90 --emit cuda --schedule transpose | FileCheck %s
 
 // Both sides are whole vectors along their own rows, and the op is in the writer.
 // CHECK:      read(Index outer, Index row, Index column)

@@ -90,8 +90,7 @@ static BlockCycles blockCycles(const AttentionProblem &problem,
   int64_t elementBytes = byteWidth(problem.element());
   // A warp has a quarter of 64 rows, and runs on a quarter of the SM.
   double perWarp = tileCycles(problem, schedule.warpKeys(),
-                              efficiency * mmaFlopsPerCycle(problem.device()),
-                              softmaxScale) *
+                              efficiency * mmaFlopsPerCycle, softmaxScale) *
                    double(elementBytes) / 2;
   double compute = perWarp * std::max(warps / 4, 1.0);
   double load = double(schedule.keys * elementBytes *

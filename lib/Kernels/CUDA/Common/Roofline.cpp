@@ -24,11 +24,13 @@ double overlapped(double a, double b) {
   return std::sqrt(std::hypot(a * a, b * b));
 }
 
-double mmaFlopsPerCycle(const Device &device) {
-  // Where there is `wgmma`, only that reaches the tensor cores' peak.
-  constexpr double shareOfWgmma = 0.62;
-  return device.tensorFlopsPerSecond * (device.hasWgmma ? shareOfWgmma : 1) /
-         (double(device.multiprocessors) * device.clockHz);
+double slowTensorCoreSeconds(double flops, int64_t elementBytes,
+                             const Device &device) {
+  // An instruction takes 32 bytes of k, whatever the type.
+  double work = flops * double(elementBytes) / 2;
+  double fitted = device.seconds(
+      work / (mmaFlopsPerCycle * double(device.multiprocessors)));
+  return std::max(work / device.tensorFlopsPerSecond - fitted, 0.0);
 }
 
 double instructionsPerCycle(const Device &device) {

@@ -24,10 +24,15 @@ double memorySeconds(double bytes, const Device &device);
 /// equal. It grows with each of them.
 double overlapped(double a, double b);
 
-/// What `mma.sync` with 16-bit operands achieves on one SM.
-double mmaFlopsPerCycle(const Device &device);
+/// What one SM achieves with `mma.sync` on 16-bit operands, on the cards that
+/// the families' counts of cycles are fitted to.
+constexpr double mmaFlopsPerCycle = 2031;
 
-/// The same for scalar instructions, counted for each thread.
+/// What slower tensor cores than those add to the time of `flops`.
+double slowTensorCoreSeconds(double flops, int64_t elementBytes,
+                             const Device &device);
+
+/// The scalar instructions that one SM issues, counted for each thread.
 double instructionsPerCycle(const Device &device);
 
 /// For a kernel whose many threads hide each other's latency. Its time is that

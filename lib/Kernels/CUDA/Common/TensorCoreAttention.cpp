@@ -216,6 +216,12 @@ Estimate estimateTensorCoreAttention(const AttentionProblem &problem,
   double busy = device.launchSeconds(tiling.clusterSize()) +
                 device.seconds(std::max(work, latency) +
                                std::min(work, latency) / 16 + merge);
+  double meanKeys = double(problem.visibleKeys(0, 1) +
+                           problem.visibleKeys(0, problem.rows.hint())) /
+                    2;
+  double flops = 2 * hintOf(problem.batches * problem.rows) * meanKeys *
+                 hintOf(problem.headDim + problem.headDimV);
+  busy += slowTensorCoreSeconds(flops, byteWidth(problem.element()), device);
   return {overlapped(busy, memorySeconds(problem.work.bytes, device)),
           {{"bytes", problem.work.bytes},
            {"work_cycles", work},

@@ -39,20 +39,29 @@ struct TiledContraction : Problem {
   }
 
   /// For a kernel whose busiest SM spends this long in its main loops.
-  Estimate estimate(double mainLoopCycles) const {
-    // The first loads and the epilogue's stores; and what each accumulator
-    // takes on its way through shared memory.
-    constexpr double latencyCycles = 900, instructionsPerAccumulator = 16;
+  Estimate estimate(double mainLoopSeconds) const {
+    // The accumulators pass through shared memory, behind two barriers.
+    constexpr double barrierCycles = 700, instructionsPerAccumulator = 24;
+    // Weights are seldom in L2, and a block loads nothing during its epilogue.
+    constexpr double bandwidthEfficiency = 0.9;
     const Device &gpu = device();
     double epilogueCycles =
         (work.instructions +
          instructionsPerAccumulator * double(batches * rows * columns)) /
         (instructionsPerCycle(gpu) * double(gpu.multiprocessors));
-    double busy = gpu.seconds(latencyCycles + mainLoopCycles + epilogueCycles);
-    return {gpu.launchSeconds() +
-                overlapped(busy, memorySeconds(work.bytes, gpu)),
+    double latency = gpu.memoryLatencySeconds + gpu.seconds(barrierCycles);
+    double busy =
+        overlapped(mainLoopSeconds + gpu.seconds(epilogueCycles),
+                   work.bytes / (bandwidthEfficiency * gpu.bytesPerSecond));
+    double seconds = gpu.launchSeconds() + latency + busy;
+    // `wgmma` is usually the faster where estimates are within their error of
+    // each other, so this one leans high by that much.
+    constexpr double relativeError = 0.18, errorCycles = 850;
+    if (gpu.hasWgmma && suitsTensorCores(contraction, gpu))
+      seconds += relativeError * seconds + gpu.seconds(errorCycles);
+    return {seconds,
             {{"bytes", work.bytes},
-             {"main_loop_cycles", mainLoopCycles},
+             {"main_loop_seconds", mainLoopSeconds},
              {"epilogue_cycles", epilogueCycles}}};
   }
 

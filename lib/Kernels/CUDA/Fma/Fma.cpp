@@ -78,12 +78,18 @@ public:
 
   Estimate estimate(const TiledContraction &problem,
                     const FmaSchedule &schedule) const override {
-    constexpr double productsPerLoad = 24, latencyCyclesPerK = 22;
+    constexpr double productsPerLoad = 24, latencyCyclesPerK = 14;
+    // Operands that are converted on their way to shared memory.
+    constexpr double conversionSlowdown = 1.35;
+    constexpr int64_t maxTileK = 32;
     double cyclesPerK =
         problem.productsPerK(schedule.tileM, schedule.tileN, productsPerLoad) /
             instructionsPerCycle(problem.device()) +
         latencyCyclesPerK;
-    return problem.estimate(cyclesPerK * double(problem.depth));
+    if (problem.contraction.elementBytes() < 4)
+      cyclesPerK *= conversionSlowdown;
+    return problem.estimate(problem.device().seconds(cyclesPerK) *
+                            double(llvm::alignTo(problem.depth, maxTileK)));
   }
 
   Launch emit(const TiledContraction &problem, const FmaSchedule &schedule,

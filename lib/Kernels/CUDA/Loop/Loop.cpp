@@ -36,23 +36,34 @@ static int64_t widestVector(FusionOp fusion) {
 static double stridedCacheLines(FusionOp fusion, int64_t vector) {
   constexpr double cacheLineBytes = 128;
   ArrayRef<Expr> domain = fusion.getDomain();
-  while (!domain.empty() && domain.back() == 1)
-    domain = domain.drop_back();
-  if (domain.empty())
-    return 0;
-  Expr innermost = Expr::index(domain.size() - 1, domain.back());
-  double threadsAlongAxis =
-      std::min(hintOf(domain.back()) / double(vector), double(warpSize));
-  double lines = 0;
+  SmallVector<size_t> innermostFirst;
+  for (size_t axis : llvm::reverse(llvm::seq(domain.size())))
+    if (domain[axis] != 1)
+      innermostFirst.push_back(axis);
+
+  double total = 0;
   for (const Access &read : pointwiseReads(fusion)) {
-    std::optional<Expr> stride = read.offset().strideOf(innermost);
-    if (!stride || stride->hint() <= 1)
+    Expr offset = read.offset();
+    auto strideOf = [&](size_t axis) {
+      return hintOf(
+          offset.strideOf(Expr::index(axis, domain[axis])).value_or(0));
+    };
+    if (innermostFirst.empty() || strideOf(innermostFirst.front()) <= 1)
       continue;
-    double bytesApart =
-        hintOf(*stride * vector * byteWidth(elementTypeOf(read.tensor)));
-    lines += threadsAlongAxis * std::min(bytesApart / cacheLineBytes, 1.0);
+    // The warp's threads spread over the axes, from the innermost outwards.
+    auto elementBytes = double(byteWidth(elementTypeOf(read.tensor)));
+    double lines = 1, threadsLeft = warpSize, step = double(vector);
+    for (size_t axis : innermostFirst) {
+      double threads =
+          std::clamp(hintOf(domain[axis]) / step, 1.0, threadsLeft);
+      double linesApart = strideOf(axis) * step * elementBytes / cacheLineBytes;
+      lines *= std::clamp(threads * linesApart, 1.0, threads);
+      threadsLeft /= threads;
+      step = 1;
+    }
+    total += lines;
   }
-  return lines;
+  return total;
 }
 
 namespace {
@@ -120,7 +131,7 @@ public:
   /// It doesn't tell the schedules apart.
   Estimate estimate(const Problem &problem,
                     const LoopSchedule &) const override {
-    constexpr double instructionsPerThread = 20, cyclesPerCacheLine = 1.5;
+    constexpr double instructionsPerThread = 20, cyclesPerCacheLine = 1.8;
     FusionOp fusion = problem.fusion();
     const Device &device = problem.device();
     auto [vector, blockThreads] = preferredSchedule(problem);
@@ -131,15 +142,17 @@ public:
     work.blocks = std::ceil(threads / double(blockThreads));
     work.instructions += instructionsPerThread * threads;
     // While L1 serves an uncoalesced load, the SM gets little else done.
-    work.instructions += points / warpSize * stridedCacheLines(fusion, vector) *
-                         cyclesPerCacheLine * instructionsPerCycle(device);
+    double lines = stridedCacheLines(fusion, vector);
+    work.instructions += points / warpSize * lines * cyclesPerCacheLine *
+                         instructionsPerCycle(device);
+    work.serialCycles = lines * double(vector) * cyclesPerCacheLine;
 
     // Each term of a contraction's sum computes two addresses, and waits for
     // both loads.
     constexpr double instructionsPerTerm = 40, cyclesPerTerm = 300;
     double terms = hintOf(contractionFlops(fusion)) / 2 / points;
     work.instructions += terms * (3 * points + instructionsPerTerm * threads);
-    work.serialCycles = terms * cyclesPerTerm;
+    work.serialCycles += terms * cyclesPerTerm;
     return work.estimate(device);
   }
 

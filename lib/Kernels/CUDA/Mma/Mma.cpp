@@ -175,12 +175,15 @@ public:
         problem.productsPerK(schedule.tileM, schedule.tileN, productsPerLoad) *
         (double(steps * (schedule.tileK + barrierK)) * stalls) * spills *
         spills;
-    // An instruction takes 32 bytes of k, whatever the type.
-    double productsPerCycle = mmaFlopsPerCycle(problem.device()) /
-                              double(problem.contraction.elementBytes());
     // Loading and multiplying partly overlap.
-    constexpr double exposed = 0.65;
-    return problem.estimate(exposed * products / productsPerCycle);
+    constexpr double exposed = 0.6;
+    int64_t bytes = problem.contraction.elementBytes();
+    double cycles = exposed * products * double(bytes) / mmaFlopsPerCycle;
+    double flops = 2 * double(problem.batches * problem.rows) *
+                   double(problem.columns * problem.depth);
+    return problem.estimate(
+        problem.device().seconds(cycles) +
+        slowTensorCoreSeconds(flops, bytes, problem.device()));
   }
 
   Launch emit(const TiledContraction &problem, const MmaSchedule &schedule,
