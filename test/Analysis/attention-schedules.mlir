@@ -66,3 +66,13 @@ func.func @long_without_softmax(%q: !points, %k: !features, %v: !features) -> !p
   %y = atlas.attention %q, %k, %v {scale = 1.0} : (!points, !features, !features) -> !points
   return %y : !points
 }
+
+// More splits than a cluster has would take longer to merge than they save.
+// CHECK-LABEL: func @few_rows_and_many_keys
+// CHECK: "attention_wgmma" {{.*}} cluster = 1, {{.*}} split_kv = 8,
+!queries = tensor<8x64x64xf16>
+!context = tensor<8x4096x64xf16>
+func.func @few_rows_and_many_keys(%q: !queries, %k: !context, %v: !context) -> !queries {
+  %y = atlas.attention %q, %k, %v {scale = 1.0, softmax} : (!queries, !context, !context) -> !queries
+  return %y : !queries
+}

@@ -186,10 +186,17 @@ static double mergeCycles(const AttentionProblem &problem,
                   cyclesPerPart * double(tiling.parts());
   if (tiling.splitKv == 1)
     return blockCycles + adding;
-  int64_t bytes = std::min(tiling.rows, problem.rows.hint()) * tiling.keyWarps *
-                  problem.paddedHeadDimV() * 4;
-  return (tiling.cluster ? clusterCycles : globalCycles) + adding +
-         double(bytes) / bytesPerCycle;
+  int64_t rows = std::min(tiling.rows, problem.rows.hint());
+  int64_t rowBytes = problem.paddedHeadDimV() * 4;
+  double sending = double(rows * tiling.keyWarps * rowBytes) / bytesPerCycle;
+  if (tiling.cluster)
+    return clusterCycles + adding + sending;
+  // One warp loads all the parts of 16 rows from L2, 16 bytes for each thread.
+  constexpr double cyclesPerLoad = 70;
+  int64_t loads =
+      tiling.parts() *
+      divideCeilSigned(std::min<int64_t>(rows, 16) * rowBytes, 16 * warpSize);
+  return globalCycles + adding + sending + cyclesPerLoad * double(loads);
 }
 
 Estimate estimateTensorCoreAttention(const AttentionProblem &problem,
