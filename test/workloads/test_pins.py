@@ -24,6 +24,7 @@ def graph(request):
 def test_plan(graph):
     name, model = graph
     pinned, plan = pins.pinned_plans().get(name, ""), pins.plan_of(name, model)
+    assert f": launches {sum(int(line.split()[0]) for line in plan.splitlines()[1:])}," in plan, "some are not listed"
     if plan != pinned:
         difference = difflib.unified_diff(pinned.splitlines(), plan.splitlines(), "plans.txt", name, n=1, lineterm="")
         pytest.fail("\n".join([*difference, RENEW_PLANS]), pytrace=False)

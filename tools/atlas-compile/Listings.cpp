@@ -6,6 +6,7 @@
 #include "lib/Analysis/State.h"
 #include "lib/Compiler/Outputs.h"
 #include "lib/Compiler/SizeClasses.h"
+#include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
 #include "lib/Dialect/Schedules.h"
 #include "lib/Transforms/Fusion/MergeJudge.h"
@@ -70,6 +71,23 @@ static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
         describePlace(place, fusion->getParentOfType<func::FuncOp>(), states));
 }
 
+/// For a function without control flow. Returns how many launches it has.
+static size_t printLaunches(raw_ostream &os, func::FuncOp function,
+                            const Variant &variant,
+                            ArrayRef<unsigned> kernels) {
+  SmallVector<StateTensor> states = stateTensors(function);
+  MergeJudge judge(FamilyRegistry::of(function), *variant.target, {});
+  DenseMap<Operation *, size_t> positions;
+  for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>())) {
+    positions[fusion] = position;
+    printLaunch(os, position, fusion, variant, kernels[position], states);
+    for (FusionOp neighbour : earlierNeighbours(fusion))
+      os << formatv("     apart     from {0}: {1}\n", positions.at(neighbour),
+                    judge.explain(neighbour, fusion));
+  }
+  return positions.size();
+}
+
 static void printPlan(raw_ostream &os, const Variant &variant) {
   auto print = [&](const Twine &title, func::FuncOp function,
                    ArrayRef<unsigned> kernels) {
@@ -77,16 +95,11 @@ static void printPlan(raw_ostream &os, const Variant &variant) {
                   counted(kernels.size(), "launch"),
                   planned(function, workspaceAttribute),
                   planned(function, workspaceBoundAttribute));
-    SmallVector<StateTensor> states = stateTensors(function);
-    MergeJudge judge(FamilyRegistry::of(function), *variant.target, {});
-    DenseMap<Operation *, size_t> positions;
-    for (auto [position, fusion] :
-         llvm::enumerate(function.getOps<FusionOp>())) {
-      positions[fusion] = position;
-      printLaunch(os, position, fusion, variant, kernels[position], states);
-      for (FusionOp neighbour : earlierNeighbours(fusion))
-        os << formatv("     apart     from {0}: {1}\n", positions.at(neighbour),
-                      judge.explain(neighbour, fusion));
+    for (auto [number, part] : llvm::enumerate(straightFunctions(function))) {
+      if (part != function)
+        os << formatv("segment {0}, with its own outputs and offsets:\n",
+                      number);
+      kernels = kernels.drop_front(printLaunches(os, part, variant, kernels));
     }
   };
   print(variant.target->target, variant.function.get(), variant.kernelOfLaunch);
