@@ -119,7 +119,7 @@ inline Tensor layerNorm(const Tensor &x, const Tensor &scale,
                       {{"epsilon", epsilon}}, site);
 }
 
-/// As in NumPy. The options are `type`, which may be float32 for narrow
+/// As in NumPy. The options are `type`, which may be float32 for 16-bit
 /// operands, and `strict`, which keeps float32 operands from any rounding.
 inline Tensor matmul(const Tensor &a, const Tensor &b,
                      const Options &options = {}, Site site = Site::current()) {

@@ -360,7 +360,7 @@ Tensor Tensor::bitcast(Type element) const {
   return wrap(builder().bitcast(handle, element));
 }
 
-Tensor Tensor::widened() const {
+Tensor Tensor::upcast() const {
   return is16BitFloat(element()) ? convert(builder().getF32Type()) : *this;
 }
 

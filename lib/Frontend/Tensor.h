@@ -162,11 +162,11 @@ public:
   /// A change of type that need not round: the way into and out of the type
   /// that a formula is computed in.
   Tensor convert(mlir::Type element) const;
-  /// In f32 if narrow, so that constants and stored statistics keep precision.
-  Tensor widened() const;
+  /// In f32 if 16-bit, so that constants and stored statistics keep precision.
+  Tensor upcast() const;
   /// Rounded to its own type. Use this to test a tensor for equality with a
   /// copy of itself that may have been stored.
-  Tensor rounded() const { return widened().cast(element()); }
+  Tensor rounded() const { return upcast().cast(element()); }
 
   Tensor bitcast(mlir::Type element) const;
   /// The same elements, computed once and kept in memory.

@@ -29,7 +29,7 @@ static bool needsWiderType(const Problem &problem, const Tensor &points,
 /// it was, and unlike a clamp, costs a GPU no instruction.
 static Tensor distancesByProducts(const Tensor &x, const Tensor &y) {
   auto norms = [](const Tensor &points) {
-    return (widened(points) * widened(points)).sum({1});
+    return (upcast(points) * upcast(points)).sum({1});
   };
   return abs(norms(x).unsqueeze(1) + norms(y) - wideProduct(x, y.mT()) * 2);
 }
@@ -40,7 +40,7 @@ Tensor distancesByDifferences(const Tensor &x, const Tensor &y) {
   if (x.extent(1) == 1)
     return distancesByDifferences(pad(x, 1, 0, 1), pad(y, 1, 0, 1));
   Tensor differences = x.unsqueeze(1) - y;
-  return widened(differences * differences).sum({2});
+  return upcast(differences * differences).sum({2});
 }
 
 /// The Laplacian's square root would magnify any cancellation.

@@ -11,7 +11,7 @@ constexpr int64_t highestDegree = 4;
 /// x, x^2... x^degree, each times its coefficient if there are any.
 static Tensors powersOf(const Tensor &x, int64_t degree,
                         llvm::ArrayRef<double> coefficients) {
-  Tensors powers{widened(x)};
+  Tensors powers{upcast(x)};
   while (std::ssize(powers) < degree)
     powers.push_back(powers.back() * powers.front());
   for (auto [power, coefficient] : llvm::zip(powers, coefficients))
@@ -50,7 +50,7 @@ static Tensor monomials(const Tensor &x, llvm::ArrayRef<double> coefficients) {
     std::fill(full - 1, factors.end(), full[-1] + 1);
   }
 
-  Tensor wide = widened(x);
+  Tensor wide = upcast(x);
   Tensor terms =
       wide.op("Pad", {{"pads", {1, 0}}, {"axes", {-1}}, {"constant_value", 1}});
   std::vector<int64_t> shape{std::ssize(scales)};
@@ -85,7 +85,7 @@ static Tensors polynomialFeatures(Request &request) {
 }
 
 static Tensors fourierFeatures(Request &request) {
-  Tensor x = request.floats(0, "features", 1), wide = widened(x);
+  Tensor x = request.floats(0, "features", 1), wide = upcast(x);
   int64_t count = request.count("frequencies");
   bool averages = request.flag("average");
   Tensor frequencies = (request.graph.iota(count) + 1).cast(wide.type()) *

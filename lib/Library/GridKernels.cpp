@@ -187,7 +187,7 @@ Tensor convolveOnGrid(const Request &request, const Tensor &values,
   int64_t bins = std::min<int64_t>(
       llvm::alignTo(axes[last].half(), binsInSector), axes[last].length());
 
-  Tensor x = widened(values).unsqueeze(-1);
+  Tensor x = upcast(values).unsqueeze(-1);
   for (int64_t axis = last; axis >= 0; --axis)
     x = x.op("fft", {{"axis", axis},
                      {"length", axes[axis].length()},

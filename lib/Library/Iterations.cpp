@@ -9,7 +9,7 @@ namespace atlas::builder {
 constexpr int64_t maxSteps = 256;
 
 static Tensor frobeniusNorm(const Tensor &matrix, bool keepAxes) {
-  Tensor wide = widened(matrix);
+  Tensor wide = upcast(matrix);
   return sqrt((wide * wide).sum({-2, -1}, keepAxes));
 }
 
@@ -20,16 +20,16 @@ Tensor orthogonalized(const Tensor &matrix, int64_t steps, Type operands) {
   constexpr double epsilon = 1e-7;
   // A tall matrix takes the transposed steps, and so has the small Gram matrix.
   bool isTall = matrix.extent(-2).max() > matrix.extent(-1).max();
-  Tensor wide = widened(matrix) / (frobeniusNorm(matrix, true) + epsilon);
+  Tensor wide = upcast(matrix) / (frobeniusNorm(matrix, true) + epsilon);
   for (int64_t step = 0; step < steps; ++step) {
     Tensor x = wide.convert(operands);
     Tensor gram = isTall ? matmul(x.mT(), x) : matmul(x, x.mT());
     // The Gram matrix is symmetric; the transpose has both operands run along
     // k.
     Tensor factor =
-        (widened(gram) * cubic + wideProduct(gram, gram.mT()) * quintic)
+        (upcast(gram) * cubic + wideProduct(gram, gram.mT()) * quintic)
             .convert(operands);
-    wide = widened(x) * linear +
+    wide = upcast(x) * linear +
            (isTall ? wideProduct(x, factor.mT()) : wideProduct(factor, x));
   }
   return wide.convert(matrix.type());
@@ -64,7 +64,7 @@ Tensor refinedInverse(const Tensor &matrix, const Tensor &estimate,
 static Tensors inverse(Request &request) {
   // TF32 stalls at a residual near 2e-3, which two exact steps square twice.
   constexpr int64_t strictSteps = 2;
-  Tensor given = request.floats(0, "matrix", 2), matrix = widened(given);
+  Tensor given = request.floats(0, "matrix", 2), matrix = upcast(given);
   require(matrix.extent(-2) == matrix.extent(-1),
           "a matrix of {0} is not square", describe(matrix.shape()));
   double condition = request.real("condition", 100);
@@ -85,7 +85,7 @@ static Tensors inverse(Request &request) {
     estimate = refinedInverse(matrix, estimate, left <= strictSteps);
   estimate = estimate.cast(given.type());
   return {estimate,
-          frobeniusNorm(residualOf(matrix, widened(estimate), true), false)};
+          frobeniusNorm(residualOf(matrix, upcast(estimate), true), false)};
 }
 
 std::vector<LibraryGraph> iterationGraphs() {

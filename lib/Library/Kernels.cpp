@@ -172,7 +172,7 @@ static Tensors randomFeatures(Request &request) {
   Problem problem(request, request.floats(0, "points", 2, 2));
   Tensors drawn = drawWaves(problem);
   double scale = std::sqrt(2 / static_cast<double>(problem.featureCount()));
-  drawn[0] = (widened(drawn[0]) * scale).convert(problem.points.type());
+  drawn[0] = (upcast(drawn[0]) * scale).convert(problem.points.type());
   return drawn;
 }
 

@@ -69,7 +69,7 @@ void requireShape(const Tensor &tensor, const Shape &shape,
                   llvm::StringRef what);
 
 inline Type wideType(Type type) { return type.is16BitFloat() ? float32 : type; }
-inline Tensor widened(const Tensor &x) { return x.convert(wideType(x.type())); }
+inline Tensor upcast(const Tensor &x) { return x.convert(wideType(x.type())); }
 /// A product whose accumulators are not rounded to 16 bits.
 inline Tensor wideProduct(const Tensor &a, const Tensor &b) {
   return matmul(a, b, {{"type", wideType(a.type())}});

@@ -108,13 +108,13 @@ Tensors DeepMemory::differentiate(const Tensor &features, const Tensor &values,
 
   Type wide = wideType(operands);
   Tensor x = asRows(features), z = inner(x), hidden = activate(z);
-  Tensor miss = widened(output(x, hidden)) - asRows(values).convert(wide);
+  Tensor miss = upcast(output(x, hidden)) - asRows(values).convert(wide);
   Tensor weighted = miss * asRows(gates.unsqueeze(-1)).convert(wide);
   Tensor error = (weighted * 2).convert(operands);
   Tensor delta = (wideProduct(error, w2.mT()) * slope(z)).convert(operands);
   return {(weighted * miss).sum(), wideProduct(x.mT(), delta),
-          widened(delta).sum({0}), wideProduct(hidden.mT(), error),
-          widened(error).sum({0}), wideProduct(x.mT(), error)};
+          upcast(delta).sum({0}),  wideProduct(hidden.mT(), error),
+          upcast(error).sum({0}),  wideProduct(x.mT(), error)};
 }
 
 static DeepMemory memoryOfInputs(const Request &request, size_t first,

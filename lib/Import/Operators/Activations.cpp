@@ -10,10 +10,10 @@ using enum UnaryKind;
 
 /// A function of the first input, computed in f32 because a 16-bit float would
 /// round its constants.
-static Converter widened(Tensor (*formula)(const Node &, const Tensor &)) {
+static Converter upcast(Tensor (*formula)(const Node &, const Tensor &)) {
   return [=](const Node &node) {
     Tensor x = node.input(0);
-    return formula(node, x.widened()).convert(x.element());
+    return formula(node, x.upcast()).convert(x.element());
   };
 }
 
@@ -48,7 +48,7 @@ static Tensor celu(const Node &node, const Tensor &x) {
 }
 
 Tensor tanhGelu(const Tensor &input) {
-  Tensor x = input.widened();
+  Tensor x = input.upcast();
   constexpr double linear = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
   constexpr double cubic = linear * 0.044715;
   Tensor half = x * 0.5;
@@ -126,21 +126,21 @@ Tensor Activation::apply(const Tensor &x) const {
 
 OperatorTable activationOperators() {
   return {
-      {"Celu", widened(celu)},
-      {"Elu", widened(elu)},
+      {"Celu", upcast(celu)},
+      {"Elu", upcast(elu)},
       {"Gelu", gelu},
-      {"HardSigmoid", widened(hardSigmoid)},
-      {"HardSwish", widened(hardSwish)},
-      {"LeakyRelu", widened(leakyRelu)},
-      {"Mish", widened(mish)},
+      {"HardSigmoid", upcast(hardSigmoid)},
+      {"HardSwish", upcast(hardSwish)},
+      {"LeakyRelu", upcast(leakyRelu)},
+      {"Mish", upcast(mish)},
       {"PRelu", parametricRelu},
       {"Relu", relu},
-      {"Selu", widened(selu)},
-      {"Shrink", widened(shrink)},
-      {"Softplus", widened(softplus)},
+      {"Selu", upcast(selu)},
+      {"Shrink", upcast(shrink)},
+      {"Softplus", upcast(softplus)},
       {"Softsign", softsign},
-      {"Swish", widened(swish)},
-      {"ThresholdedRelu", widened(thresholdedRelu)},
+      {"Swish", upcast(swish)},
+      {"ThresholdedRelu", upcast(thresholdedRelu)},
   };
 }
 

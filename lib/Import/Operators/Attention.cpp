@@ -152,7 +152,7 @@ static Results attention(const Node &node) {
   Visibility visibility = findVisibility(node, products.shape());
   // In the queries' type, so that a 16-bit bias needs no wider copy.
   Tensor scores = visibility.apply(capped.convert(query.element()));
-  Tensor weights = softmax(node, scores.widened());
+  Tensor weights = softmax(node, scores.upcast());
 
   // A weight of zero would not hide a NaN.
   Tensor validValues = visibility.valid

@@ -19,7 +19,7 @@ constexpr int64_t halfSign = 0x8000, halfInfinity = 0x7c00, extraFraction = 13;
 /// The bits of a 16-bit float, in the low half of an i32.
 static Tensor bitsOf16BitFloat(const Tensor &x) {
   mlir::Type i32 = x.graph().builder.getI32Type();
-  Tensor real = x.rounded().widened(), top = real.bitcast(i32).apply(Shr, 16);
+  Tensor real = x.rounded().upcast(), top = real.bitcast(i32).apply(Shr, 16);
   if (x.element().isBF16())
     return top;
   return ((real * halfBias).bitcast(i32).apply(Shr, extraFraction) &

@@ -76,8 +76,8 @@ static Results arange(const Node &node) {
   auto bounds = llvm::map_to_vector(node.inputs(), [](const Tensor &bound) {
     return bound.asScalar().reshape({1});
   });
-  Tensor start = bounds[0].asScalar().widened(),
-         delta = bounds[2].asScalar().widened();
+  Tensor start = bounds[0].asScalar().upcast(),
+         delta = bounds[2].asScalar().upcast();
   Tensor steps = node.graph.iota(rangeLength(concat(bounds, 0)));
   return (steps.cast(start.element()) * delta + start)
       .convert(bounds[0].element());

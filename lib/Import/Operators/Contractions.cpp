@@ -18,7 +18,7 @@ static Tensor scaled(const Tensor &x, double factor) {
   if (factor == 1)
     return x;
   Tensor wide =
-      x.isFloat() ? x.widened() : x.cast(x.graph().builder.getF64Type());
+      x.isFloat() ? x.upcast() : x.cast(x.graph().builder.getF64Type());
   return (wide * factor).convert(x.element());
 }
 
@@ -40,7 +40,7 @@ static Results gemm(const Node &node) {
 /// Gaussian elimination, with a loop over the columns. Rows stay where they
 /// are: each pivot is the largest entry among those that are left.
 static Results determinant(const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   Expr n = x.extent(-1);
   requireEqual(x.extent(-2), n, "its matrices {0} are not square",
                toString(x.shape()));

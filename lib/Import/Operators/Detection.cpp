@@ -114,7 +114,7 @@ static Tensor poolRegions(ReduceKind kind, const Tensor &x,
       gatherAt(x, {batch.along(0, 6), x.graph().iota(x.extent(1)).along(1, 6),
                    spread(down.positions, 0), spread(across.positions, 1)});
   Tensor pooled =
-      (pixels.widened() * (spread(down.weights, 0) * spread(across.weights, 1)))
+      (pixels.upcast() * (spread(down.weights, 0) * spread(across.weights, 1)))
           .where(spread(down.exist, 0) & spread(across.exist, 1),
                  kind == Max ? -infinity : 0)
           .reduce(kind, {4, 5})
@@ -150,7 +150,7 @@ static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
       node.choice("coordinate_transformation_mode",
                   {"half_pixel", "output_half_pixel"}) == "half_pixel";
   auto edge = [&](int64_t column) {
-    return node.input(1).slice(1, column, 1).unsqueeze(2).widened() *
+    return node.input(1).slice(1, column, 1).unsqueeze(2).upcast() *
                node.real("spatial_scale") -
            (isCentred ? 0.5 : 0.0);
   };
@@ -199,7 +199,7 @@ static Taps quantizedTaps(const Node &node, int64_t axis) {
   int64_t bins =
       checkCount(node.integers("pooled_shape")[axis], "pooled_shape");
   auto edge = [&](int64_t column) {
-    Tensor scaled = node.input(1).slice(1, column, 1).unsqueeze(2).widened() *
+    Tensor scaled = node.input(1).slice(1, column, 1).unsqueeze(2).upcast() *
                     node.real("spatial_scale");
     Tensor size = (scaled.apply(UnaryKind::Abs) + 0.5).apply(UnaryKind::Floor);
     return (-size).where(scaled < 0, size);

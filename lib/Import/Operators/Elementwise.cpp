@@ -104,7 +104,7 @@ static Results power(const Node &node) {
   mlir::Builder &types = node.graph.builder;
   if (!base.isFloat() && !exponent.isFloat())
     return integerPower(base, exponent.cast(types.getI64Type()));
-  Tensor wide = base.isFloat() ? base.widened() : base.cast(types.getF64Type());
+  Tensor wide = base.isFloat() ? base.upcast() : base.cast(types.getF64Type());
   Tensor y = wide.apply(BinaryKind::Pow, exponent.convert(wide.element()));
   // A large odd exponent is rounded to an even one, which loses the sign.
   if (!exponent.isFloat() && (known == 0 || std::abs(known) > 0x1p24)) {

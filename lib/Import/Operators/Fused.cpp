@@ -20,7 +20,7 @@ static Tensor activated(const Node &node, const Tensor &x, double alpha,
   Activation activation{node.text("activation"), alpha, beta};
   return activation.name.empty()
              ? x
-             : activation.apply(x.widened()).convert(x.element());
+             : activation.apply(x.upcast()).convert(x.element());
 }
 
 static Tensor plusInput(const Tensor &x, const Node &node, size_t index) {
@@ -52,12 +52,12 @@ static Results fusedMatMul(const Node &node) {
   Tensor a = operand(0, "transBatchA", "transA");
   Tensor y = matmul(a, operand(1, "transBatchB", "transB"));
   double alpha = node.real("alpha");
-  return alpha == 1 ? y : (y.widened() * alpha).convert(y.element());
+  return alpha == 1 ? y : (y.upcast() * alpha).convert(y.element());
 }
 
 static Tensor scaledSums(const Tensor &sums, const Tensor &aScale,
                          const Tensor &bScale) {
-  Tensor scale = aScale.widened() * bScale.widened();
+  Tensor scale = aScale.upcast() * bScale.upcast();
   return (sums.cast(scale.element()) * scale).convert(bScale.element());
 }
 

@@ -64,14 +64,14 @@ Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
     coordinates.push_back(
         tap.cast(graph.builder.getI64Type()).atLeast(0).atMost(extent - 1));
   }
-  return (gatherAt(x, coordinates).widened() * weights)
+  return (gatherAt(x, coordinates).upcast() * weights)
       .where(isInside, 0)
       .reduce(ReduceKind::Sum, range(outer, rank))
       .squeeze(range(outer, rank));
 }
 
 static Results gridSample(const Node &node) {
-  Tensor x = node.input(0), grid = node.input(1).widened();
+  Tensor x = node.input(0), grid = node.input(1).upcast();
   int64_t spatial = x.rank() - 2, rank = spatial + 3;
   require(spatial >= 1 && grid.rank() == x.rank(),
           "its input and its grid must share a rank of 3 or more");
@@ -112,7 +112,7 @@ static Results gridSample(const Node &node) {
                               : index.atLeast(0).atMost(extent - 1));
     weights = weights * taps.weights;
   }
-  Tensor values = gatherAt(x, coordinates).widened();
+  Tensor values = gatherAt(x, coordinates).upcast();
   if (!values.isFloat())
     values = values.cast(graph.builder.getF64Type());
   return (values * weights.convert(values.element()))
@@ -123,7 +123,7 @@ static Results gridSample(const Node &node) {
 }
 
 static Results affineGrid(const Node &node) {
-  Tensor theta = node.input(0).widened();
+  Tensor theta = node.input(0).upcast();
   Shape size = node.input(1).asShape();
   int64_t spatial = std::ssize(size) - 2, rank = spatial + 2;
   require(spatial == 2 || spatial == 3, "its size needs 4 or 5 extents");

@@ -118,7 +118,7 @@ static Results convInteger(const Node &node) {
 static Tensor rescale(const Node &node, const Tensor &sums,
                       const Tensor &aScale, const Tensor &bScale) {
   Tensor scale =
-      aScale.widened() * bScale.widened() / node.input(6).widened().asScalar();
+      aScale.upcast() * bScale.upcast() / node.input(6).upcast().asScalar();
   Tensor steps = sums.cast(scale.element()) * scale.broadcastTo(sums.shape());
   Tensor zeroPoint = node.input(7).asScalar();
   return (steps.apply(UnaryKind::Round) + zeroPoint.cast(steps.element()))
@@ -171,7 +171,7 @@ traceBack(const Tensor &x, std::optional<int64_t> free, const Expr &depth) {
     return std::nullopt;
   return Dequantized{{Tensor(graph, source.codes).transpose(order),
                       Tensor(graph, source.zeroPoint)},
-                     Tensor(graph, source.scale).widened()};
+                     Tensor(graph, source.scale).upcast()};
 }
 
 std::optional<Tensor> quantizedProduct(const Tensor &lhs, const Tensor &rhs) {

@@ -27,7 +27,7 @@ static Tensor negativeLogLikelihood(const Node &node, const Tensor &logs) {
   coordinates.insert(coordinates.begin() + 1, labels);
   Tensor weights = logs.like(1).broadcastTo(shape);
   if (std::optional<Tensor> given = node.optionalInput(2))
-    weights = given->widened().broadcastTo({classes}).gather(labels, 0);
+    weights = given->upcast().broadcastTo({classes}).gather(labels, 0);
   Tensor loss = (-gatherAt(logs, coordinates) * weights).where(counts, 0);
 
   llvm::StringRef reduction = node.choice("reduction", {"mean", "sum", "none"});
@@ -42,11 +42,11 @@ static Tensor negativeLogLikelihood(const Node &node, const Tensor &logs) {
 }
 
 static Results likelihoodLoss(const Node &node) {
-  return negativeLogLikelihood(node, node.input(0).widened());
+  return negativeLogLikelihood(node, node.input(0).upcast());
 }
 
 static Results crossEntropyLoss(const Node &node) {
-  Tensor scores = node.input(0).widened();
+  Tensor scores = node.input(0).upcast();
   Tensor logs = logSoftmaxOver(scores, {scores.axis(1)});
   return {negativeLogLikelihood(node, logs),
           logs.convert(node.input(0).element())};

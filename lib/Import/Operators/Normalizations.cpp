@@ -40,12 +40,12 @@ Tensor logSoftmaxOver(const Tensor &x, Axes axes) {
 
 static Results softmax(const Node &node) {
   Tensor x = node.input(0);
-  return softmaxOver(x.widened(), softmaxAxes(node)).convert(x.element());
+  return softmaxOver(x.upcast(), softmaxAxes(node)).convert(x.element());
 }
 
 static Results logSoftmax(const Node &node) {
   Tensor x = node.input(0);
-  return logSoftmaxOver(x.widened(), softmaxAxes(node)).convert(x.element());
+  return logSoftmaxOver(x.upcast(), softmaxAxes(node)).convert(x.element());
 }
 
 static Results hardmax(const Node &node) {
@@ -63,7 +63,7 @@ static Results hardmax(const Node &node) {
 
 static Standardized standardize(const Node &node, const Tensor &input,
                                 Axes axes) {
-  Tensor x = input.widened(), mean = x.mean(axes), centred = x - mean;
+  Tensor x = input.upcast(), mean = x.mean(axes), centred = x - mean;
   Tensor variance = (centred * centred).mean(axes);
   Tensor inverseDeviation = (variance + node.real("epsilon")).apply(Rsqrt);
   return {(centred * inverseDeviation).convert(input.element()), mean, variance,
@@ -87,7 +87,7 @@ static Results layerNorm(const Node &node) {
 }
 
 static Results rmsNorm(const Node &node) {
-  Tensor x = node.input(0).widened(), scale = node.input(1);
+  Tensor x = node.input(0).upcast(), scale = node.input(1);
   Tensor meanSquare = (x * x).mean(trailingAxes(node));
   Tensor unit = x * (meanSquare + node.real("epsilon")).apply(Rsqrt);
   return unit.convert(scale.element()) * scale.broadcastTo(x.shape());
@@ -149,7 +149,7 @@ static Results batchNorm(const Node &node) {
   Tensor x = input.rank() == 1 ? input.along(0, 2) : input;
   if (node.integer("training_mode"))
     return trainingBatchNorm(node, x);
-  x = x.widened();
+  x = x.upcast();
   auto channels = [&](size_t i) {
     return perChannel(node, i, x).convert(x.element());
   };
@@ -160,7 +160,7 @@ static Results batchNorm(const Node &node) {
 }
 
 static Results lpNorm(const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   int64_t axis = x.axis(node.integer("axis")), p = node.integer("p");
   require(p == 1 || p == 2, "its p must be 1 or 2, not {0}", p);
   Tensor norm = p == 1 ? x.apply(Abs).reduce(ReduceKind::Sum, axis)
@@ -170,7 +170,7 @@ static Results lpNorm(const Node &node) {
 }
 
 static Results localResponseNorm(const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   int64_t size = node.integer("size"), channel = x.axis(1);
   require(size >= 1, "its size must be positive");
   Integers ones(x.rank(), 1), extents = ones, padding(x.rank(), 0);
@@ -185,7 +185,7 @@ static Results localResponseNorm(const Node &node) {
 }
 
 static Results meanVarianceNorm(const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   Integers axes = x.axes(node.integers("axes"));
   Tensor centred = x - x.mean(axes);
   Tensor deviation = (centred * centred).mean(axes).apply(Sqrt);

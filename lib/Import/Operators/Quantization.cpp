@@ -71,9 +71,9 @@ static Results quantize(const Node &node) {
     precision = node.elementType("precision");
   else if (scale.isFloat() && scale.element() == x.element())
     precision = x.element();
-  Tensor steps = (x.cast(precision).widened() / scale.cast(precision).widened())
+  Tensor steps = (x.cast(precision).upcast() / scale.cast(precision).upcast())
                      .cast(precision)
-                     .widened();
+                     .upcast();
   steps = steps.apply(UnaryKind::Round) +
           grain.spread(grain.check(zeroPoint, x), x).cast(steps.element());
   // The cast saturates, but knows only the type that holds the codes.
@@ -85,7 +85,7 @@ static Results quantize(const Node &node) {
 }
 
 Results quantizeDynamically(const Tensor &input) {
-  Tensor x = input.widened();
+  Tensor x = input.upcast();
   Integers axes = range(0, x.rank());
   Tensor least = x.reduce(ReduceKind::Min, axes).asScalar().atMost(0);
   Tensor span = x.reduce(ReduceKind::Max, axes).asScalar().atLeast(0) - least;
@@ -164,7 +164,7 @@ static Results dequantize(const Node &node) {
   bool isBytes = byteWidth(x.element()) == 1;
   auto formula = [&] {
     mlir::Type i32 = node.graph.builder.getI32Type();
-    Tensor wide = grain.spread(scale, x).widened();
+    Tensor wide = grain.spread(scale, x).upcast();
     return (x.cast(i32) - grain.spread(zeroPoint, x).cast(i32))
                .cast(wide.element()) *
            wide;

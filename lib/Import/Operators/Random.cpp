@@ -61,8 +61,7 @@ static Converter sampling(Tensor (*distribution)(const Node &, const Tensor &,
 
 /// True with the probabilities `chances`, which broadcast to `shape`.
 static Tensor toss(const Node &node, const Tensor &chances, Sizes shape) {
-  return fractions(drawBits(node, shape), chances.element()) <
-         chances.widened();
+  return fractions(drawBits(node, shape), chances.element()) < chances.upcast();
 }
 
 static Results bernoulli(const Node &node) {
@@ -75,7 +74,7 @@ static Results bernoulli(const Node &node) {
 /// an infinite one.
 static Results multinomial(const Node &node) {
   constexpr double maxInterval = 0x1p32;
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   mlir::Type element = node.elementType("dtype");
   require(x.rank() == 2 && x.extent(1).lowerBound() > 0,
           "its input must be a matrix with at least one column");
@@ -108,7 +107,7 @@ static Results dropout(const Node &node) {
         node.version() < 10 ? x.element() : node.graph.builder.getI1Type();
     return {x, node.graph.scalar(mask, 1).broadcastTo(x.shape())};
   }
-  Tensor wide = x.widened(), kept = toss(node, wide.like(1 - ratio), x.shape());
+  Tensor wide = x.upcast(), kept = toss(node, wide.like(1 - ratio), x.shape());
   return {(wide * kept.cast(wide.element()) / (1 - ratio)).convert(x.element()),
           kept};
 }

@@ -19,7 +19,7 @@ static Converter reduction(const Formula &formula) {
     Integers axes = x.axes(node.integerList("axes", 1));
     if (axes.empty() && !node.integer("noop_with_empty_axes"))
       axes = range(0, x.rank());
-    return dropUnlessKept(node, formula(x.widened(), axes), axes)
+    return dropUnlessKept(node, formula(x.upcast(), axes), axes)
         .convert(x.element());
   };
 }
@@ -27,7 +27,7 @@ static Converter reduction(const Formula &formula) {
 /// Reduces the spatial axes, of an input [N, C, spatial...].
 static Results globalPool(const Formula &formula, const Node &node) {
   Tensor x = node.input(0);
-  return formula(x.widened(), range(2, x.rank())).convert(x.element());
+  return formula(x.upcast(), range(2, x.rank())).convert(x.element());
 }
 
 static Formula plain(ReduceKind kind) {
@@ -109,7 +109,7 @@ Tensor runningTotal(ReduceKind kind, Tensor x, int64_t axis) {
 }
 
 static Results accumulate(ReduceKind kind, const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   int64_t axis =
       x.axis(node.input(1).asScalar().asIntegers("the axis").front());
   if (node.integer("reverse"))

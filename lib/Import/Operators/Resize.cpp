@@ -218,8 +218,8 @@ static Tensor linear(const Tensor &x, const Resampling &r,
                      const Coordinates &c) {
   Tensor position = numerators(x.graph(), c, r).atLeast(0);
   Tensor index = position / c.divisor;
-  Tensor low = x.gather(index.atMost(r.input - 1), r.axis).widened();
-  Tensor high = x.gather((index + 1).atMost(r.input - 1), r.axis).widened();
+  Tensor low = x.gather(index.atMost(r.input - 1), r.axis).upcast();
+  Tensor high = x.gather((index + 1).atMost(r.input - 1), r.axis).upcast();
   Tensor weight = (position % c.divisor).cast(low.element()) / c.divisor;
   weight = weight.along(r.axis, x.rank());
   return (low * (1.0 - weight) + high * weight).contracted();
@@ -251,7 +251,7 @@ static Tensor filtered(const Node &node, const Tensor &x, const Resampling &r,
       (node.graph.iota(2 * radius) + (1 - radius)).cast(whole.element());
 
   Tensor values =
-      x.gather(taps.atLeast(0).atMost(r.input - 1), r.axis).widened();
+      x.gather(taps.atLeast(0).atMost(r.input - 1), r.axis).upcast();
   Tensor distance = (taps * c.divisor - position)
                         .apply(UnaryKind::Abs)
                         .cast(values.element()) /

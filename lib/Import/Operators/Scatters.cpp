@@ -61,8 +61,8 @@ Tensor scatterSlices(const Tensor &data, const Tensor &indices,
     return takeSlices(updates, source.atLeast(0)).where(isHit, data);
 
   Tensor totals =
-      runningTotalsByKey(*kind, sorted, takeSlices(updates, order).widened());
-  return combine(*kind, data.widened(), takeSlices(totals, source.atLeast(0)))
+      runningTotalsByKey(*kind, sorted, takeSlices(updates, order).upcast());
+  return combine(*kind, data.upcast(), takeSlices(totals, source.atLeast(0)))
       .convert(data.element())
       .where(isHit, data);
 }

@@ -109,7 +109,7 @@ static Tensor fourier(const Tensor &input, bool inverse) {
   require(n.upperBound() >= 1, "its signal is empty");
   if (suitsFft(input, n)) {
     Tensor bins =
-        fft(input.widened(), input.rank() - 2, {n.constantTerm(), n, inverse});
+        fft(input.upcast(), input.rank() - 2, {n.constantTerm(), n, inverse});
     return (inverse ? bins / n : bins).convert(input.element());
   }
   Tensor x = asDouble(input)
@@ -189,10 +189,10 @@ static Results stft(const Node &node) {
                 : window              ? window->extent(0)
                                       : signal.extent(1);
   Expr frames = max(floorDiv(signal.extent(1) - length, step) + 1, 0);
-  Tensor x = signal.widened().gather(
+  Tensor x = signal.upcast().gather(
       node.graph.iota(frames).along(0, 2) * step + node.graph.iota(length), 1);
   if (window)
-    x = x * window->widened().broadcastTo({length}).along(0, 2);
+    x = x * window->upcast().broadcastTo({length}).along(0, 2);
   x = fourier(x, false).convert(signal.element());
   return node.integer("onesided") ? firstHalf(x) : x;
 }

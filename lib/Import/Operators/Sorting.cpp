@@ -22,7 +22,7 @@ Tensor orderKeys(const Tensor &x) {
     return wraps ? x.cast(key).apply(BinaryKind::Xor, ~largest) : x.cast(key);
   }
   // A float's bits are its sign and its magnitude.
-  Tensor real = x.rounded().widened(), bits = real.bitcast(key);
+  Tensor real = x.rounded().upcast(), bits = real.bitcast(key);
   return (-(bits & largest))
       .where(bits < 0, bits)
       .where(real.equals(real), largest);

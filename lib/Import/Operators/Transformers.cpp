@@ -42,7 +42,7 @@ static Results fastGelu(const Node &node) {
 }
 
 static Results quickGelu(const Node &node) {
-  Tensor x = node.input(0).widened();
+  Tensor x = node.input(0).upcast();
   return (x * (x * node.real("alpha")).apply(Sigmoid))
       .convert(node.input(0).element());
 }
@@ -51,7 +51,7 @@ static Results quickGelu(const Node &node) {
 /// `centres` subtracts its mean.
 static Results normalize(const Node &node, const Tensor &input,
                          const Tensor &scale, int64_t axis, bool centres) {
-  Tensor x = input.widened();
+  Tensor x = input.upcast();
   Integers axes = range(x.axis(axis), x.rank());
   Tensor mean = x.mean(axes), centred = centres ? x - mean : x;
   Tensor inverse =
@@ -124,13 +124,13 @@ static Tensor rotate(const Tensor &x, const Tensor &cosines,
           x.extent(3));
   int64_t axis = interleaved ? 4 : 3;
   auto angles = [&](const Tensor &rows) {
-    return rows.unsqueeze(1).unsqueeze(axis).widened();
+    return rows.unsqueeze(1).unsqueeze(axis).upcast();
   };
   Tensor turned = x.slice(3, 0, pairs * 2);
   Shape shape = turned.shape(), paired = shape;
   paired.back() = pairs;
   paired.insert(paired.begin() + axis, 2);
-  Tensor both = turned.reshape(paired).widened();
+  Tensor both = turned.reshape(paired).upcast();
   Tensor signs = x.graph().vector(both.element(), {-1, 1}).along(axis, 5);
   turned = (both * angles(cosines) + both.reverse(axis) * signs * angles(sines))
                .convert(x.element())
@@ -224,7 +224,7 @@ static Tensor scoresOf(const Node &node, const Tensor &query,
   if (scale == 0)
     scale = 1 / std::sqrt(fixed(query.extent(3), "the size of a head"));
   return matmul(query, shareHeads(key, query.extent(1)).transpose({0, 1, 3, 2}))
-             .widened() *
+             .upcast() *
          scale;
 }
 
@@ -436,7 +436,7 @@ static Results groupQueryAttention(const Node &node) {
   if (std::optional<Tensor> bias = node.optionalInput(10)) {
     Shape shape = bias->shape();
     shape[bias->axis(3)] = room;
-    scores = scores + bias->widened()
+    scores = scores + bias->upcast()
                           .pad(0, Shape(shape.size()), shape)
                           .broadcastTo(scores.shape());
   }
@@ -449,7 +449,7 @@ static Results groupQueryAttention(const Node &node) {
     isSeen = isSeen & (age < window);
   std::optional<Tensor> sink;
   if (node.optionalInput(11))
-    sink = node.input(11).widened().broadcastTo({heads}).along(1, 4);
+    sink = node.input(11).upcast().broadcastTo({heads}).along(1, 4);
   else if (node.integer("smooth_softmax") == 1)
     sink = scores.like(0);
   return {attend(scores.where(isSeen, -infinity), value, sink), key, value};

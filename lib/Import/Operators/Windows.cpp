@@ -215,7 +215,7 @@ static Results deformConv(const Node &node) {
         shape = outputExtents(slides);
   Expr taps = product(window), pixels = product(shape),
        each = floorDiv(channels, offsetGroups);
-  Tensor offsets = node.input(2).widened().reshape(
+  Tensor offsets = node.input(2).upcast().reshape(
       {batch, offsetGroups, 1, taps, std::ssize(slides), pixels});
   auto digit = [&](Sizes extents, size_t i) {
     return graph.iota(product(extents)) / product(extents.drop_front(i + 1)) %
@@ -236,7 +236,7 @@ static Results deformConv(const Node &node) {
       positions);
   if (std::optional<Tensor> mask = node.optionalInput(4))
     samples = samples *
-              mask->widened().reshape({batch, offsetGroups, 1, taps, pixels});
+              mask->upcast().reshape({batch, offsetGroups, 1, taps, pixels});
 
   Expr depth = floorDiv(channels, groups) * taps;
   shape.insert(shape.begin(), {batch, outputs});
@@ -279,7 +279,7 @@ static Results col2Im(const Node &node) {
   columns = columns.reshape(
       {shape[0], shape[1] * taps, product(outputExtents(slides))});
   return gatherAt(columns, {graph.iota(shape[0]).along(0, rank), plane, window})
-      .widened()
+      .upcast()
       .where(exists, 0)
       .reduce(ReduceKind::Sum, range(outer, rank))
       .reshape(shape)
@@ -390,7 +390,7 @@ static Tensor countTaps(const Node &node, const Slide &slide) {
 static Results averagePool(const Node &node) {
   Slides slides = poolSlides(node);
   Tensor x = channelsLast(node.input(0));
-  Tensor sum = pool(ReduceKind::Sum, x.widened(), slides);
+  Tensor sum = pool(ReduceKind::Sum, x.upcast(), slides);
   Tensor count = node.graph.size(1);
   for (int64_t i : range(0, std::ssize(slides)))
     count = count * countTaps(node, slides[i]).along(i + 1, x.rank());
@@ -403,7 +403,7 @@ static Results lpPool(const Node &node) {
   require(p >= 1, "its p must be positive");
   Slides slides = poolSlides(node);
   Tensor x = channelsLast(node.input(0));
-  Tensor powers = x.widened().apply(UnaryKind::Abs).apply(BinaryKind::Pow, p);
+  Tensor powers = x.upcast().apply(UnaryKind::Abs).apply(BinaryKind::Pow, p);
   Tensor norm =
       pool(ReduceKind::Sum, powers, slides).apply(BinaryKind::Pow, 1 / p);
   return channelsFirst(norm.convert(x.element()));
