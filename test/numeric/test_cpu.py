@@ -175,6 +175,13 @@ def test_winograd(cpu):
     check(cpu, "winograd", WINOGRAD, "--dim n=1:3 --dim h=1:25", sizes, **weights)
 
 
+@pytest.mark.parametrize(("image", "family"), [("1,256,16,16", "winograd"), ("36,256,1,1", "product")])
+def test_winograd_is_chosen_only_where_it_saves_products(cpu, image, family):
+    """A patch takes 16 products however few of its four pixels exist, and one pixel alone takes 9."""
+    model = build(f"(float[{image}] x) => (float[] y) {{ y = Conv<pads=[1,1,1,1]>(x, w) }}", w=normal(256, 256, 3, 3))
+    assert families(cpu.compile(model, FLAGS)) & {"winograd", "product"} == {family}
+
+
 def test_winograd_is_as_accurate_as_a_plain_sum_and_keeps_infinities(cpu):
     weights = normal(48, 256, 3, 3)
     model = build("(float[1,256,16,16] x) => (float[1,48,14,14] y) { y = Conv(x, w) }", w=weights)
