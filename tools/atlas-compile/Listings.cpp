@@ -81,6 +81,7 @@ static size_t printLaunches(raw_ostream &os, func::FuncOp function,
   for (auto [position, fusion] : llvm::enumerate(function.getOps<FusionOp>())) {
     positions[fusion] = position;
     printLaunch(os, position, fusion, variant, kernels[position], states);
+    os << formatv("     estimate  {0:f2} us\n", judge.secondsOf(fusion) * 1e6);
     for (FusionOp neighbour : earlierNeighbours(fusion))
       os << formatv("     apart     from {0}: {1}\n", positions.at(neighbour),
                     judge.explain(neighbour, fusion));

@@ -3,7 +3,7 @@
 #include "lib/Transforms/Fusion/MergeJudge.h"
 
 #include "lib/Analysis/Aliasing.h"
-
+#include "lib/Dialect/Schedules.h"
 #include "llvm/ADT/SetVector.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -31,8 +31,12 @@ llvm::SmallBitVector MergeJudge::mergers(FusionOp fusion) {
 }
 
 std::optional<Candidate> MergeJudge::kernelFor(FusionOp fusion) const {
-  Candidates all =
-      families.rank(fusion, device, preferences.empty() ? 1 : SIZE_MAX);
+  ScheduleAttr given = fusion.getScheduleAttr();
+  Candidates all = families.rank(fusion, device,
+                                 given || !preferences.empty() ? SIZE_MAX : 1);
+  for (const Candidate &candidate : all)
+    if (given && matchesSchedule(given, candidate.schedule))
+      return candidate;
   if (all.empty())
     return std::nullopt;
   const Candidate *preferred = preferences.pick(all);
@@ -123,7 +127,7 @@ std::optional<double> MergeJudge::saving(ArrayRef<Merge> merges) {
     isAskedFor &= gainsPreference(merge);
     bool isFirstCounted = &merge != merges.begin();
     for (FusionOp member : llvm::drop_begin(merge.members, isFirstCounted))
-      apart += timed(member).seconds.value_or(0);
+      apart += secondsOf(member);
   }
   double saving = tieMargin * apart - together;
   return isAskedFor ? std::max(saving, std::numeric_limits<double>::min())
@@ -145,8 +149,7 @@ std::string MergeJudge::explain(FusionOp first, FusionOp second) {
   }
   if (losesPreference(merge))
     return "one would lose the schedule that was asked for";
-  double apart =
-      timed(first).seconds.value_or(0) + timed(second).seconds.value_or(0);
+  double apart = secondsOf(first) + secondsOf(second);
   return llvm::formatv(
       "estimated at {0:f2} us together and {1:f2} us apart{2}", *together * 1e6,
       apart * 1e6,

@@ -43,6 +43,11 @@ public:
   /// The kernel that tiling would give `fusion`, which a merge may have built.
   std::optional<Candidate> kernelFor(FusionOp fusion) const;
 
+  /// The estimated time of that kernel; infinite if there is none.
+  double secondsOf(FusionOp fusion) {
+    return timed(fusion).seconds.value_or(0);
+  }
+
   /// Why two fusions of one function, in its order, are better apart.
   std::string explain(FusionOp first, FusionOp second);
 
