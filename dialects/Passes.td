@@ -214,6 +214,7 @@ def MergeStagesPass : Atlas_Pass<"merge-stages"> {
     fusions, and a run in which each reads an earlier one. A merge is legal if it
     makes no cycle and some kernel family accepts the stages. The one with the
     greatest estimated saving is made first, and its result may merge again.
+    Independent fusions, whose launches overlap in part anyway, merge last.
 
     A fusion that has a schedule is left alone. The preferences of `schedule`
     (see `atlas-tile`) come before the estimates: a merge is made if it lets a

@@ -41,7 +41,7 @@ def check(backend, model, schedule="wgmma", launches=1, flags="", inputs=None, *
         (333, 96, "tile_m=64,tile_n=96,vector=8"),
         (45, 40, "tile_m=128,tile_n=48,vector=2"),
         (401, 32, "tile_m=256,tile_n=64"),
-        (200, 256, "tile_m=128,tile_n=256"),
+        (200, 192, "tile_m=128,tile_n=192"),
         (300, 64, "multicast=2,tile_m=64"),
         (8600, 32, "ping_pong=1,tile_m=64,tile_n=32"),
     ],

@@ -25,6 +25,10 @@ SmallVector<FusionOp> fusionsNear(FusionOp fusion, size_t count, bool after) {
   return near;
 }
 
+bool Merge::isIndependent() const {
+  return members.size() == 2 && !reads(members[1], members[0]);
+}
+
 SmallVector<Value> Merge::storedResults() const {
   auto isOutside = [&](Operation *user) {
     return !llvm::is_contained(members, user);

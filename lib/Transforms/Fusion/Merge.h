@@ -15,6 +15,8 @@ struct Merge {
   /// this merge has one. Its results are then never stored.
   bool copiesFirst = false;
 
+  /// Whether it is of two members, and neither reads the other.
+  bool isIndependent() const;
   /// The members' results that the merged fusion has to store.
   llvm::SmallVector<mlir::Value> storedResults() const;
   /// Whether two members are linked by a tied result.

@@ -95,8 +95,7 @@ StringRef MergeJudge::findObstacle(const Merge &merge) {
   std::optional<SmallVector<Operation *>> dependents = findDependents(merge);
   if (!dependents)
     return "a launch between them reads one and feeds the other";
-  if (merge.members.size() == 2 && !dependents->empty() &&
-      !reads(merge.members[1], merge.members[0]))
+  if (merge.isIndependent() && !dependents->empty())
     return "a launch between them would have to wait for both";
   return "";
 }

@@ -27,10 +27,14 @@ struct Proposal {
   SmallVector<Merge, 1> merges;
   double saving;
   /// Of equal savings the earlier is taken, so that the result is reproducible.
-  size_t number;
+  int64_t number;
+  bool isIndependent;
 
+  /// Independent launches overlap in part anyway, so they save less than their
+  /// estimates say. They merge last.
+  auto priority() const { return std::tuple(!isIndependent, saving, -number); }
   bool operator<(const Proposal &other) const {
-    return std::pair(saving, other.number) < std::pair(other.saving, number);
+    return priority() < other.priority();
   }
 };
 
@@ -52,7 +56,7 @@ private:
 
   MergeJudge &judge;
   std::priority_queue<Proposal> queue;
-  size_t proposals = 0;
+  int64_t proposals = 0;
   /// The members of merges that were made. They stay allocated, so that no new
   /// fusion gets the address of one that the queue still names.
   Block retired;
@@ -71,8 +75,9 @@ bool Merger::mayMerge(ArrayRef<FusionOp> members) {
 }
 
 void Merger::propose(SmallVector<Merge, 1> merges) {
-  if (std::optional<double> saving = judge.saving(merges); saving > 0)
-    queue.push({std::move(merges), *saving, proposals++});
+  bool isIndependent = merges.front().isIndependent();
+  if (double saving = judge.saving(merges).value_or(0); saving > 0)
+    queue.push({std::move(merges), saving, proposals++, isIndependent});
 }
 
 void Merger::proposePairs(FusionOp fusion, bool after) {
@@ -83,7 +88,7 @@ void Merger::proposePairs(FusionOp fusion, bool after) {
     Merge pair{{after ? fusion : other, after ? other : fusion}};
     if (!mayMerge(pair.members))
       continue;
-    if (reads(pair.members[1], pair.members[0]))
+    if (!pair.isIndependent())
       propose({pair});
     else if (auto dependents = findDependents(pair);
              dependents && dependents->empty() &&

@@ -48,7 +48,10 @@ WgmmaWork WgmmaWork::of(const TmaOperands &operands) {
   return work;
 }
 
-void WgmmaWork::addRowEpilogue(Stage stage, const Contraction &c) {
+void WgmmaWork::addRowEpilogue(const RowEpilogue &epilogue,
+                               const Contraction &c) {
+  Stage stage = epilogue.stage();
+  edgeBytes = byteWidth(elementTypeOf(epilogue.edge()));
   reductions = int64_t(llvm::range_size(stage.getOps<ReduceOp>()));
   addEpilogue(stage, c);
   StageGraph graph(c.fusion());

@@ -3,6 +3,7 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_COST_H
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_COST_H
 
+#include "lib/Kernels/CUDA/Wgmma/RowEpilogue.h"
 #include "lib/Kernels/CUDA/Wgmma/Schedule.h"
 #include "lib/Kernels/CostModel.h"
 
@@ -16,15 +17,17 @@ struct WgmmaWork {
   /// For each accumulator: the epilogue's instructions, and the bytes that it
   /// reads.
   int64_t epilogueCost = 0, sideBytes = 0;
-  /// The reductions of a row epilogue, and the tensors of the result's size
-  /// that are stored.
-  int64_t reductions = 0, stores = 1;
+  /// A row epilogue's reductions, and the bytes of an element that it takes.
+  int64_t reductions = 0, edgeBytes = 0;
+  /// The tensors of the result's size that the threads store.
+  int64_t stores = 1;
   /// Whether A is read in im2col mode, and whether its rows straddle cache
   /// lines.
   bool isIm2col = false, straddles = false;
 
   static WgmmaWork of(const TmaOperands &operands);
-  void addRowEpilogue(Stage stage, const Contraction &contraction);
+  void addRowEpilogue(const RowEpilogue &epilogue,
+                      const Contraction &contraction);
 
   /// Counts those too that a cluster has beyond the last row.
   int64_t tiles(const WgmmaSchedule &schedule) const;

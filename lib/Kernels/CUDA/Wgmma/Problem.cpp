@@ -59,9 +59,19 @@ Gemm::Gemm(TmaOperands layouts)
 
 void Gemm::append(const RowEpilogue &rows) {
   rowEpilogue = rows;
-  work.addRowEpilogue(rows.stage(), contraction());
+  work.addRowEpilogue(rows, contraction());
   output.reset();
   isSymmetric = false;
+}
+
+bool Gemm::holdsRows(const WgmmaSchedule &schedule) const {
+  // Beside each accumulator, a thread holds its result and what it loads for
+  // that. A kernel that spills is slower than two launches.
+  constexpr int64_t forTheRest = 32;
+  int64_t bytes = 4 + work.edgeBytes + work.sideBytes;
+  return schedule.splitK == 1 && columns <= schedule.tileN &&
+         schedule.accumulatorsPerThread() * bytes / 4 + forTheRest <=
+             schedule.registerLimit();
 }
 
 bool Gemm::admits(const WgmmaSchedule &schedule) const {
@@ -84,8 +94,7 @@ bool Gemm::admits(const WgmmaSchedule &schedule) const {
          (schedule.splitK == 1 || (minSteps >= schedule.splitK &&
                                    accumulators <= maxSplitAccumulators)) &&
          (!schedule.triangle || (isSymmetric && schedule.clusterSize() == 1)) &&
-         (!rowEpilogue ||
-          (schedule.splitK == 1 && columns <= schedule.tileN)) &&
+         (!rowEpilogue || holdsRows(schedule)) &&
          (contraction().groups() == 1 ||
           (fillsTile && columns % schedule.tileN == 0));
 }

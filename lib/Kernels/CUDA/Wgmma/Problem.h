@@ -4,7 +4,6 @@
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_PROBLEM_H
 
 #include "lib/Kernels/CUDA/Wgmma/Cost.h"
-#include "lib/Kernels/CUDA/Wgmma/RowEpilogue.h"
 #include "lib/Kernels/KernelFamily.h"
 
 namespace atlas {
@@ -33,6 +32,8 @@ public:
 
 private:
   explicit Gemm(TmaOperands layouts);
+  /// Whether a thread's registers hold its part of whole rows.
+  bool holdsRows(const WgmmaSchedule &schedule) const;
 
   VectorAccess outputAccess;
   int64_t minRows;

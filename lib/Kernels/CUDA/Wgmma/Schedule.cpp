@@ -21,15 +21,18 @@ int64_t WgmmaSchedule::consumerRegisters() const {
              : 0;
 }
 
-int64_t WgmmaSchedule::lookaheadRegisters() const {
-  constexpr int64_t forTheRest = 40;
+int64_t WgmmaSchedule::registerLimit() const {
+  if (int64_t raised = consumerRegisters())
+    return raised;
   // Each of an SM's four schedulers has 512 registers a lane for its warps.
   int64_t warps = llvm::divideCeilSigned(blocksPerSm * threads(), 128);
-  int64_t limit = consumerRegisters()
-                      ? consumerRegisters()
-                      : std::min<int64_t>(512 / warps / 8 * 8, 232);
-  return std::clamp<int64_t>(limit - accumulatorsPerThread() - forTheRest, 8,
-                             128);
+  return std::min<int64_t>(512 / warps / 8 * 8, 232);
+}
+
+int64_t WgmmaSchedule::lookaheadRegisters() const {
+  constexpr int64_t forTheRest = 40;
+  return std::clamp<int64_t>(
+      registerLimit() - accumulatorsPerThread() - forTheRest, 8, 128);
 }
 
 int64_t WgmmaSchedule::threads() const {

@@ -68,6 +68,8 @@ struct WgmmaSchedule {
   }
   /// What `setmaxnreg` raises a consumer's registers to; 0 if it needs no more.
   int64_t consumerRegisters() const;
+  /// The registers that a consumer has, either way.
+  int64_t registerLimit() const;
   /// The registers that the epilogue's early loads may take.
   int64_t lookaheadRegisters() const;
   int64_t threads() const;
