@@ -65,13 +65,13 @@ function(atlas_add_library name)
   endif()
 endfunction()
 
-# atlas_embed_files(TARGET OUTPUT PATTERN)
+# atlas_embed_files(TARGET OUTPUT PATTERN...)
 #
 # Lets the target include OUTPUT, which lists the name and the text of each file
-# that matches the pattern, at any depth.
-function(atlas_embed_files target output pattern)
+# that matches a pattern, at any depth.
+function(atlas_embed_files target output)
   set(script ${PROJECT_SOURCE_DIR}/cmake/EmbedFiles.cmake)
-  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${pattern})
+  file(GLOB_RECURSE files CONFIGURE_DEPENDS ${ARGN})
   add_custom_command(OUTPUT ${output}
     COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" -DOUTPUT=${output} -P ${script}
     DEPENDS ${files} ${script}
