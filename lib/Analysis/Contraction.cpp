@@ -84,23 +84,23 @@ Index Contraction::point(const Expr &b, const Expr &m, const Expr &n) const {
   return index;
 }
 
-Index Contraction::index(Side side, const Expr &b, const Expr &line,
+Index Contraction::index(Side side, const Expr &b, const Expr &row,
                          const Expr &k) const {
   Shape right = shapeOf(operand(Side::B));
   auto conv = dyn_cast<ConvOp>(anchor);
   if (!conv) {
     if (side == Side::A)
-      return point(b, line, k);
+      return point(b, row, k);
     Index index = right.size() > 2 ? delinearize(b, batchShape()) : Index();
-    index.append({k, line});
+    index.append({k, row});
     return index;
   }
   Index tap = delinearize(k, ArrayRef(right).drop_front());
   if (side == Side::B) {
-    tap.insert(tap.begin(), column(b, line));
+    tap.insert(tap.begin(), column(b, row));
     return tap;
   }
-  Index index = point(b, line, 0);
+  Index index = point(b, row, 0);
   index.back() = mod(b, groups()) * right.back() + tap.back();
   for (auto [axis, stride, dilation, padding] : llvm::enumerate(
            conv.getStrides(), conv.getDilations(), conv.getPadding()))
@@ -128,7 +128,7 @@ bool Contraction::isGemv() const {
 
 Expr Contraction::vectorExtent(Side side, Axis axis) const {
   if (isa<MatmulOp>(anchor))
-    return axis == Axis::K ? depth() : lines(side);
+    return axis == Axis::K ? depth() : operandRows(side);
   // All of a vector must be on the same side of the padding's edge.
   if (axis == Axis::K)
     return side == Side::A ? shapeOf(operand(Side::B)).back() : depth();
@@ -144,7 +144,7 @@ bool Contraction::isContiguous(Side side, Axis axis, int64_t width) const {
                     : Expr::index(id, extent);
   };
   Index at = index(side, Expr::index(0, batches()),
-                   coordinate(1, lines(side), axis != Axis::K),
+                   coordinate(1, operandRows(side), axis != Axis::K),
                    coordinate(2, depth(), axis == Axis::K));
   Expr first = resolveViews(operand(side), at).offset() - lane;
   return first.isMultipleOf(width) && (width == 1 || !first.dependsOn(lane));
@@ -154,11 +154,11 @@ VectorAccess Contraction::access(Side side) const {
   constexpr int64_t widestBytes = 16;
   Operation *source = stripViews(operand(side)).getDefiningOp();
   bool isStored = !source || !isa<Stage>(source->getParentOp());
-  auto offset = [&](int64_t line, int64_t k) {
-    return resolveViews(operand(side), index(side, 0, line, k)).offset();
+  auto offset = [&](int64_t row, int64_t k) {
+    return resolveViews(operand(side), index(side, 0, row, k)).offset();
   };
   Axis axis = Axis::K;
-  if (isStored && lines(side) != 1 && offset(0, 1) != offset(0, 0) + 1 &&
+  if (isStored && operandRows(side) != 1 && offset(0, 1) != offset(0, 0) + 1 &&
       offset(1, 0) == offset(0, 0) + 1)
     axis = side == Side::A ? Axis::M : Axis::N;
 

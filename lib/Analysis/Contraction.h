@@ -2,7 +2,7 @@
 //
 // Every contraction family computes
 //
-//   sum[b][m][n] = the sum over k of A[b][m][k] * B[b][n][k]
+//   C[b][m][n] = the sum over k of A[b][m][k] * B[b][n][k]
 //
 // where b and m run through the result's leading axes in row-major order, and n
 // is its last. A convolution is the same with pixels for m, and with k running
@@ -24,7 +24,7 @@
 
 namespace atlas {
 
-/// The left and the right operand. Their lines are numbered by m and by n.
+/// The left and the right operand. Their rows are numbered by m and by n.
 enum class Side : uint8_t { A, B };
 enum class Axis : uint8_t { M, N, K };
 
@@ -66,8 +66,10 @@ public:
   Expr rows() const { return product(rowShape()); }
   Expr columns() const { return floorDiv(shape.back(), groups()); }
   Expr depth() const;
-  Expr lines(Side side) const { return side == Side::A ? rows() : columns(); }
-  /// The number of tiles of the given size that cover the sums.
+  Expr operandRows(Side side) const {
+    return side == Side::A ? rows() : columns();
+  }
+  /// The number of tiles of the given size that cover the result.
   Expr tiles(int64_t tileM, int64_t tileN) const;
 
   /// The position of b in batchShape(), and that of n along the result's last
@@ -76,10 +78,10 @@ public:
   Expr column(const Expr &b, const Expr &n) const {
     return mod(b, groups()) * columns() + n;
   }
-  /// The result's element for a sum.
+  /// The result's element for an accumulator.
   Index point(const Expr &b, const Expr &m, const Expr &n) const;
   /// An operand's element. In a convolution's padding it is out of bounds.
-  Index index(Side side, const Expr &b, const Expr &line, const Expr &k) const;
+  Index index(Side side, const Expr &b, const Expr &row, const Expr &k) const;
 
   bool allowsTf32() const;
   /// The best vectors, of at most 16 bytes, to read an operand in.

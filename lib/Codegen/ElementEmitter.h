@@ -67,7 +67,8 @@ public:
   /// The same for a contraction's accumulators at `index`. A NaN may have come
   /// through a zero that a rewrite put in a filter, so such sums are computed
   /// again, term by term.
-  void defineSums(Value contraction, Coordinates index, Value sums);
+  void defineAccumulators(Value contraction, Coordinates index,
+                          Value accumulators);
   /// From now on, `reader` emits the elements of `tensor`.
   using Reader = std::function<Value(Coordinates)>;
   void provide(Value tensor, Reader reader) {

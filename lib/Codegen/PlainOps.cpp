@@ -400,18 +400,18 @@ Value ElementEmitter::computeConv(ConvOp op, Coordinates index) {
       });
 }
 
-void ElementEmitter::defineSums(Value contraction, Coordinates index,
-                                Value sums) {
+void ElementEmitter::defineAccumulators(Value contraction, Coordinates index,
+                                        Value accumulators) {
   auto conv = contraction.getDefiningOp<ConvOp>();
   Type type = elementTypeOf(contraction);
   if (conv && (conv.getBlocks() || conv.getSubpixels()) && !type.isInteger()) {
-    Value total = emitCombineLanes(b, ReduceKind::Sum, type, sums);
-    sums = emitIfElse(
+    Value total = emitCombineLanes(b, ReduceKind::Sum, type, accumulators);
+    accumulators = emitIfElse(
         b.create<arith::CmpFOp>(arith::CmpFPredicate::UNE, total, total), type,
-        laneCount(sums), [&] { return computeConv(conv, index); },
-        [&] { return sums; });
+        laneCount(accumulators), [&] { return computeConv(conv, index); },
+        [&] { return accumulators; });
   }
-  define(contraction, sums);
+  define(contraction, accumulators);
 }
 
 } // namespace atlas

@@ -33,7 +33,7 @@ struct Probe {
 std::vector<Probe> addProbes(mlir::func::FuncOp function);
 
 /// An unfused copy of a fused function, which approximates nothing, and returns
-/// f32 in place of the narrow types.
+/// f32 in place of the 16-bit floats.
 mlir::OwningOpRef<mlir::func::FuncOp> shadowOf(mlir::func::FuncOp function,
                                                llvm::ArrayRef<Probe> probes);
 

@@ -124,9 +124,9 @@ ATLAS_DEVICE void publishBarriers() {
   asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory");
 }
 
-/// A position in a ring of buffers, with the parity of the current lap.
+/// A stage of a shared-memory pipeline, and the phase parity of its barriers.
 template <int Stages>
-struct RingPosition {
+struct PipelineState {
   u32 stage = 0;
   u32 parity = 0;
 

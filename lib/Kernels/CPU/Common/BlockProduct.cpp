@@ -113,7 +113,7 @@ void emitEpilogue(KernelEmitter &e, const MatrixProduct &product,
     e.sweep(columns.count, [&](const Expr &column) {
       Index index =
           product.resultIndex(batch, rows.first + row, columns.first + column);
-      e.defineSums(product.result(), index, totals(row, column));
+      e.defineAccumulators(product.result(), index, totals(row, column));
       e.storeResults(index);
     });
   });

@@ -263,7 +263,7 @@ void WinogradKernel::forEachPixel(
 void WinogradKernel::storeResults() {
   auto store = [&](const Expr &row, Index &pixel, const Expr &column) {
     pixel.back() = columns.first + column;
-    e.defineSums(conv, pixel, e.read(results, row, column));
+    e.defineAccumulators(conv, pixel, e.read(results, row, column));
     e.storeResults(pixel);
   };
   Index point = identityIndex(image);

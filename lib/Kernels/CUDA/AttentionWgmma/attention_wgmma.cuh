@@ -73,7 +73,7 @@ public:
 
   /// Waits for the oldest tile that is not released, or for the one after it.
   ATLAS_DEVICE void wait(bool next = false) const {
-    RingPosition<Stages> position = at;
+    PipelineState<Stages> position = at;
     if (next)
       position.advance();
     full()[position.stage].wait(position.parity);
@@ -108,7 +108,7 @@ private:
     return sharedAddress(sharedMemory()) + Offset + at.stage * TileBytes;
   }
 
-  RingPosition<Stages> at;
+  PipelineState<Stages> at;
 };
 
 /// Calls `visit` on this block's work items. Odd waves assign them to the

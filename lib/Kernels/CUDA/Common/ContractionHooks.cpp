@@ -70,7 +70,7 @@ void addEpilogue(KernelWriter &writer, const Contraction &c,
       [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange accumulators) {
         Index point =
             c.point(at[0], at[1] + e.lane(lanesM), at[2] + e.lane(lanesN));
-        e.defineSums(c.op()->getResult(0), point, accumulators[0]);
+        e.defineAccumulators(c.op()->getResult(0), point, accumulators[0]);
         Value result;
         if (returned)
           result = broadcastLanes(
@@ -127,7 +127,7 @@ void addOperand(KernelWriter &writer, const Contraction &c, Side side,
   int64_t lanesRow = access.width / lanesK;
   SmallVector<Hook::IndexParameter> parameters{
       {"b", c.batches()},
-      {isA ? "m" : "n", c.lines(side), lanesRow},
+      {isA ? "m" : "n", c.operandRows(side), lanesRow},
       {"k", c.depth(), lanesK}};
   addAccess(writer, isA ? "a" : "b", access);
 

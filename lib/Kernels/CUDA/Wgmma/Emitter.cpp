@@ -105,7 +105,7 @@ int64_t GemmEmitter::boxRows(Side side) const {
     return panelRows;
   return std::min(side == Side::A ? schedule.tileM
                                   : schedule.tileN / schedule.multicast,
-                  c.lines(side).upperBound());
+                  c.operandRows(side).upperBound());
 }
 
 TensorMapArgument GemmEmitter::operandMap(Value view,
@@ -123,7 +123,7 @@ TensorMapArgument GemmEmitter::operandMap(Value view,
 Hook GemmEmitter::boxHook(StringRef name, Side side, const Expr &steps) const {
   return {name,
           {{"b", c.batches()},
-           {side == Side::A ? "m" : "n", c.lines(side) + overhang},
+           {side == Side::A ? "m" : "n", c.operandRows(side) + overhang},
            {"step", steps}}};
 }
 

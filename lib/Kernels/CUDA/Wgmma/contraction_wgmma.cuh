@@ -125,9 +125,9 @@ struct Pipeline {
     steps = (part + 1) * op.steps() / Op::splitK - firstStep;
   }
 
-  /// TMA takes several times longer to fill a row with zeros than
-  /// to load one. So a tile that would hang over the edge shifts back, and
-  /// repeats some of its neighbour's results.
+  /// TMA's out-of-bounds fill is several times slower than its loads. So a tile
+  /// that would overhang the matrix shifts back, and recomputes some of its
+  /// neighbour's results.
   ATLAS_DEVICE Tile tile(u32 index) const {
     Tile result = order[index];
     if constexpr (Op::multicast > 1)
@@ -169,7 +169,7 @@ class Producer {
 
   const Op &op;
   const Pipe &pipe;
-  RingPosition<Op::stages> &position;
+  PipelineState<Op::stages> &position;
 
   /// Loads a box of one of A's sources.
   struct CopyA {
@@ -244,7 +244,7 @@ class Producer {
   }
 
 public:
-  ATLAS_DEVICE Producer(const Pipe &pipe, RingPosition<Op::stages> &position)
+  ATLAS_DEVICE Producer(const Pipe &pipe, PipelineState<Op::stages> &position)
       : op(pipe.op), pipe(pipe), position(position) {}
 
   ATLAS_DEVICE void run() const {
@@ -262,7 +262,8 @@ public:
     }
   }
 
-  /// The block must outlive the arrivals that its neighbour sends it.
+  /// With multicast, a block must not exit before its peer's last mbarrier
+  /// arrivals have reached it.
   ATLAS_DEVICE void linger() const {
     if constexpr (Op::multicast > 1)
 #pragma unroll 1
@@ -278,7 +279,7 @@ class Consumer {
 
   const Op &op;
   const Pipe &pipe;
-  RingPosition<Op::stages> &position;
+  PipelineState<Op::stages> &position;
   int warpGroup = warpIndex() / 4;
   int set = Op::pingPong ? warpGroup / Op::warpGroups : 0;
   int group = warpGroup % Op::warpGroups;
@@ -343,7 +344,7 @@ class Consumer {
   }
 
 public:
-  ATLAS_DEVICE Consumer(const Pipe &pipe, RingPosition<Op::stages> &position)
+  ATLAS_DEVICE Consumer(const Pipe &pipe, PipelineState<Op::stages> &position)
       : op(pipe.op), pipe(pipe), position(position) {}
 
   ATLAS_DEVICE void run() {
@@ -377,8 +378,9 @@ public:
 
 /// Runs a Producer or a Consumer on each Op in turn.
 template <template <typename> class Role, typename Op, typename... More>
-ATLAS_DEVICE void runOnEach(RingPosition<Op::stages> &position, u32 tilesBefore,
-                            const Op &op, const More &...more) {
+ATLAS_DEVICE void runOnEach(PipelineState<Op::stages> &position,
+                            u32 tilesBefore, const Op &op,
+                            const More &...more) {
   Pipeline<Op> pipe(op, tilesBefore);
   Role<Op>(pipe, position).run();
   if constexpr (sizeof...(More) > 0)
@@ -404,7 +406,7 @@ ATLAS_DEVICE void contractWithWgmma(const Op &op, const More &...more) {
   if constexpr (Op::multicast > 1)
     waitForCluster();
 
-  RingPosition<Op::stages> position;
+  PipelineState<Op::stages> position;
   if (warp >= Pipe::consumerWarps) {
     if constexpr (Op::registers > 0)
       shrinkRegisters<Pipe::consumerWarps == 8 ? 40 : 32>();

@@ -61,7 +61,7 @@ class StagingBuffers {
 public:
   ATLAS_DEVICE explicit StagingBuffers(int group) : group(group) {}
 
-  /// Waits for a buffer that TMA has done with.
+  /// Waits until TMA has finished reading the next buffer.
   ATLAS_DEVICE u8 *acquire() const {
     if (isLeader())
       waitForStoreSources<Op::stagingBuffers - 1>();
@@ -96,12 +96,12 @@ public:
   }
 };
 
-/// The epilogue of a warp group's accumulators, a vector (a piece) at a time.
-/// Pieces alternate between the thread's two rows. They go down a strip of 64
-/// columns, a whole cache line, before the next. Where registers are short a
-/// strip is one vector wide, so that what a column needs is sooner done with.
-/// Loads run some pieces ahead; constructing the epilogue issues the first
-/// ones.
+/// The epilogue of a warp group's accumulators, one vector (a piece) at a time.
+/// Pieces alternate between the thread's two rows, and cover a strip of 64
+/// columns, a whole cache line, before the next. Under register pressure a
+/// strip is one vector wide, so that per-column values such as a bias die
+/// sooner. Loads are issued some pieces ahead, the first ones by the
+/// constructor.
 template <typename Op>
 class RegisterEpilogue {
   using Acc = OwnedAccumulators<Op>;
@@ -188,8 +188,8 @@ class RegisterEpilogue {
     }
   }
 
-  /// Writes a buffer's `index`-th such eight, for an output that is contiguous
-  /// along an axis.
+  /// Writes the `index`-th such eight to a staging buffer, in the layout of an
+  /// output that is contiguous along the given axis.
   template <Axis Along>
   static ATLAS_DEVICE void stage(u8 *buffer, int index,
                                  const Vec<u32, 4> &results) {
@@ -292,9 +292,9 @@ public:
   }
 };
 
-/// Adds up a tile whose k the cluster has shared out. Each block owns some of
-/// the columns. A thread sends its accumulators for the others' straight to the
-/// same thread there, which adds the parts in the order of k.
+/// Split-K's reduction through distributed shared memory. Each block owns some
+/// of the tile's columns. A thread sends its partial sums of the other columns
+/// to the same thread of their owner, which adds the parts in the order of k.
 template <typename Op>
 class SplitKReduction {
   using Four = Vec<float, 4>;

@@ -4,14 +4,13 @@
 // Each reduction is a pass over a thread's registers, and two shuffles. Op has:
 //
 //   rowLength, reductions
-//   combiner(totals...)               the struct of reduce.cuh for the
-//   reduction
-//                                     that follows those totals
-//   term(b, m, n, x, totals...)       what the vector x at n adds to it
-//   fetchPoints(b, m, n)              the loads of storePoints, to issue early
+//   combiner(totals...)           the combiner of the reduction after those
+//   term(b, m, n, x, totals...)   what the vector x at n adds to it
+//   fetchPoints(b, m, n)          the loads of storePoints, to issue early
 //   storePoints(b, m, n, x, totals..., fetched)
-//                                     stores the results with an element for x
-//   storeRow(b, m, n, x, totals...)   stores those with one for the whole row
+//                                 stores the results that have elements for x
+//   storeRow(b, m, n, x, totals...)
+//                                 stores those that have one for the whole row
 #pragma once
 
 #include "contraction.cuh"
