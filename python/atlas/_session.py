@@ -125,6 +125,17 @@ class Session:
         """A copy of each tensor of the state, by its input's name, in the type that it is stored in."""
         return dict(zip(self._states.positions, self._contexts.read_state(_arrays.NUMPY)))
 
+    @reporting_shortages
+    def set_state(self, state: Mapping[str, Any]) -> None:
+        """Replaces the tensors named, with arrays on the host as `get_state` gives them, and keeps the others.
+
+        Their shapes set the state's dimensions, such as a cache's length. A failure changes nothing.
+        """
+        if not isinstance(state, Mapping):
+            raise Error(f"the state must be a dict by name, not a {type(state).__name__}")
+        if given := {self._states.position(name): array for name, array in state.items()}:
+            self._contexts.write_state(given, _arrays.NUMPY)
+
     def fork(self) -> "Session":
         """Another session on the same loaded code and weights, with a fresh state of its own."""
         session = object.__new__(type(self))

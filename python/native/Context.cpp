@@ -202,6 +202,27 @@ nb::list Context::readState(nb::handle library) {
   return copies.results;
 }
 
+void Context::writeState(const nb::dict &given, nb::handle library) {
+  useStream(ownStream); // The last run's may be gone.
+  bool isWhole = given.size() == model.states.size();
+  nb::list present = isWhole ? nb::list() : readState(library);
+  nb::list values;
+  std::vector<Port> ports = model.states;
+  for (size_t i = 0; i < ports.size(); ++i) {
+    ports[i].isWritten = false;
+    if (nb::int_ position(i); given.contains(position))
+      values.append(given[position]);
+    else
+      values.append(present[i]);
+  }
+  Request request = makeRequest(library, std::nullopt);
+  request.bindInputs(ports, values);
+  callRuntime([&] {
+    return atlas_context_write_state(get(), request.inputs.data(),
+                                     request.inputs.size());
+  });
+}
+
 //===----------------------------------------------------------------------===//
 // Counters
 //===----------------------------------------------------------------------===//

@@ -38,6 +38,7 @@ public:
 
   void resetState();
   nb::list readState(nb::handle library);
+  void writeState(const nb::dict &given, nb::handle library);
 
   nb::dict counters();
   nb::list memberCounters();

@@ -114,6 +114,7 @@ void defineContextPool(nb::module_ &module) {
       .def("check", &ContextPool::checkEarlierRuns)
       .def("reset_state", onLentContext(&Context::resetState))
       .def("read_state", onLentContext(&Context::readState))
+      .def("write_state", onLentContext(&Context::writeState))
       .def("counters", onLentContext(&Context::counters))
       .def("member_counters", onLentContext(&Context::memberCounters));
 }

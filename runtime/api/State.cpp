@@ -53,3 +53,15 @@ atlas_status *atlas_context_read_state(atlas_context *context, size_t index,
         index, {static_cast<std::byte *>(host), bytes});
   });
 }
+
+atlas_status *atlas_context_write_state(atlas_context *context,
+                                        const atlas_tensor *tensors,
+                                        size_t count) {
+  return withContext(context, [&]() -> Status {
+    REQUIRE_ARRAY(tensors, count);
+    ATLAS_TRY(context->check());
+    return context->stateTensors()
+        .write({tensors, count})
+        .within("cannot set the state");
+  });
+}

@@ -150,6 +150,27 @@ Status bindDimensions(const fb::ModuleT &module,
   return {};
 }
 
+Result<std::vector<int64_t>>
+bindStateDimensions(const fb::ModuleT &module, const fb::VariantT &variant,
+                    std::span<const atlas_tensor> tensors, Dimensions held) {
+  if (tensors.size() != variant.states.size())
+    return failure(Code::InvalidArgument, "it has ", variant.states.size(),
+                   " tensors, not ", tensors.size());
+  std::vector<int64_t> dimensions(held.size(), unbound);
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const fb::TensorT &declared = *variant.states[i]->tensor;
+    ATLAS_TRY(checkTypeAndRank(module, declared, tensors[i]));
+    ATLAS_TRY(bindFrom(module, declared, tensors[i], dimensions));
+  }
+  for (size_t i = 0; i < dimensions.size(); ++i)
+    if (dimensions[i] == unbound)
+      dimensions[i] = held[i];
+  for (size_t i = 0; i < tensors.size(); ++i)
+    ATLAS_TRY(checkExtents(module, *variant.states[i]->tensor, tensors[i],
+                           dimensions));
+  return dimensions;
+}
+
 Status checkBound(const fb::DimensionT &dimension, int64_t value) {
   if (value < dimension.min || value > dimension.max)
     return failure(Code::InvalidArgument, "dimension '", dimension.name,

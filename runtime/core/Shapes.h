@@ -24,6 +24,12 @@ Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,
                       std::span<int64_t> dimensions, Dimensions held = {});
 
+/// Checks tensors that are to become the state, and reads its dimensions off
+/// them. Any that they don't give keeps the value that it has in `held`.
+Result<std::vector<int64_t>>
+bindStateDimensions(const fb::ModuleT &module, const fb::VariantT &variant,
+                    std::span<const atlas_tensor> tensors, Dimensions held);
+
 Status checkBound(const fb::DimensionT &dimension, int64_t value);
 Status checkBounds(const fb::ModuleT &module, Dimensions dimensions);
 /// Checks Module.index_checks.

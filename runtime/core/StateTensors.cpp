@@ -7,6 +7,37 @@
 #include <numeric>
 
 namespace atlas::rt {
+namespace {
+
+/// The model sees a tensor as [outer, rows, inner], where `rows` is its growing
+/// axis and `inner` counts bytes. It is stored as [rows, outer, inner].
+struct Layout {
+  /// `bytes` must not be 0.
+  Layout(const fb::StateTensorT &state, std::span<const int64_t> extents,
+         size_t bytes) {
+    if (state.growing_axis >= 0) {
+      rows = extents[state.growing_axis];
+      outer = std::reduce(extents.begin(), extents.begin() + state.growing_axis,
+                          int64_t{1}, std::multiplies());
+    }
+    inner = bytes / rows / outer;
+  }
+
+  size_t outer = 1;
+  size_t rows = 1;
+  size_t inner = 0;
+};
+
+/// Copies [major, minor, inner] bytes to [minor, major, inner].
+void transpose(std::byte *to, const std::byte *from, size_t major, size_t minor,
+               size_t inner) {
+  for (size_t i = 0; i < major; ++i)
+    for (size_t j = 0; j < minor; ++j)
+      std::memcpy(to + (j * major + i) * inner, from + (i * minor + j) * inner,
+                  inner);
+}
+
+} // namespace
 
 Status StateTensors::initialize(size_t index, size_t bytes) {
   Arena &arena = buffers[index].current;
@@ -115,20 +146,49 @@ Status StateTensors::read(size_t index, std::span<std::byte> to) const {
   } else if (state.initial >= 0) {
     std::ranges::copy(model.constant(state.initial), stored.begin());
   }
-
-  // From [rows, outer, inner] to [outer, rows, inner].
-  size_t rows = 1, outer = 1;
-  if (state.growing_axis >= 0) {
-    rows = extents[state.growing_axis];
-    outer = std::reduce(extents.begin(), extents.begin() + state.growing_axis,
-                        int64_t{1}, std::multiplies());
-  }
-  size_t inner = bytes / rows / outer;
-  for (size_t row = 0; row < rows; ++row)
-    for (size_t i = 0; i < outer; ++i)
-      std::memcpy(&to[(i * rows + row) * inner],
-                  &stored[(row * outer + i) * inner], inner);
+  Layout layout(state, extents, bytes);
+  transpose(to.data(), stored.data(), layout.rows, layout.outer, layout.inner);
   return {};
+}
+
+Status StateTensors::upload(size_t index, const atlas_tensor &tensor,
+                            Dimensions dimensions, Arena &to) {
+  const fb::StateTensorT &state = *model.variant().states[index];
+  ATLAS_ASSIGN(size_t bytes, evaluateBytes(*state.tensor, dimensions));
+  if (bytes != 0 && (!tensor.data || tensor.memory != ATLAS_HOST_MEMORY))
+    return failure(Code::InvalidArgument, "input '", state.tensor->name,
+                   "' must have its data in host memory");
+  ATLAS_TRY(allocator.reserve(to, std::max(bytes, bufferAlignment)));
+  if (bytes == 0)
+    return {};
+  std::vector<std::byte> stored(bytes);
+  Layout layout(state, {tensor.shape, tensor.rank}, bytes);
+  transpose(stored.data(), static_cast<const std::byte *>(tensor.data),
+            layout.outer, layout.rows, layout.inner);
+  Status outcome = executor.upload(to.address, stored.data(), bytes);
+  outcome.update(executor.synchronize());
+  return outcome;
+}
+
+Status StateTensors::write(std::span<const atlas_tensor> tensors) {
+  ATLAS_ASSIGN(
+      std::vector<int64_t> dimensions,
+      bindStateDimensions(model.module(), model.variant(), tensors, held));
+  std::vector<Arena> spare(buffers.size());
+  Status outcome = catchExceptions([&]() -> Status {
+    for (size_t i = 0; i < spare.size(); ++i)
+      ATLAS_TRY(upload(i, tensors[i], dimensions, spare[i]));
+    return {};
+  });
+  if (outcome.ok()) {
+    for (size_t i = 0; i < spare.size(); ++i)
+      std::swap(buffers[i].current, spare[i]);
+    held = std::move(dimensions);
+    isFresh = canRollBack = false;
+  }
+  for (Arena &arena : spare)
+    outcome.update(allocator.release(arena));
+  return outcome;
 }
 
 } // namespace atlas::rt

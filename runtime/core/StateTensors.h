@@ -41,6 +41,9 @@ public:
   Result<std::vector<int64_t>> shape(size_t index) const;
   /// Copies a tensor to the host, in the model's order of axes, and waits.
   Status read(size_t index, std::span<std::byte> to) const;
+  /// Replaces every tensor by one on the host, and waits. They go to new
+  /// buffers, so a failure leaves the state as it was.
+  Status write(std::span<const atlas_tensor> tensors);
 
 private:
   struct Buffers {
@@ -51,6 +54,8 @@ private:
   void swapBuffers() noexcept;
   Status initialize(size_t index, size_t bytes);
   Status extend(Arena &arena, size_t used, size_t bytes);
+  Status upload(size_t index, const atlas_tensor &tensor, Dimensions dimensions,
+                Arena &to);
 
   const Model &model;
   Executor &executor;
@@ -58,7 +63,7 @@ private:
   std::vector<Buffers> buffers;
   /// The dimensions that give the tensors their present shapes.
   std::vector<int64_t> held;
-  /// Whether no run has been committed since the last reset.
+  /// Whether nothing has been committed or written since the last reset.
   bool isFresh = true;
 
   // As they were before the last commit.

@@ -100,6 +100,28 @@ TEST_P(RunErrorTest, AResetIsNotUndone) {
   EXPECT_EQ(good.run(context), once);
 }
 
+TEST_P(RunErrorTest, IsReportedBeforeTheStateIsWritten) {
+  Context context(load(makeLookup(Lookup::Stateful)));
+  std::array<int64_t, 2> rows = {1, 4};
+  std::array<atlas_tensor, 2> state = {
+      {{once.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32, 1, &rows[1]},
+       {once.data(), ATLAS_HOST_MEMORY, ATLAS_FLOAT32, 2, rows.data()}}};
+  auto write = [&](size_t count) {
+    check(atlas_context_write_state(context.get(), state.data(), count));
+  };
+  bad.enqueue(context);
+  EXPECT_ERROR(write(2), badLookup);
+  EXPECT_ERROR(write(1), "it has 2 tensors, not 1");
+  state[1].memory = ATLAS_DEVICE_MEMORY;
+  EXPECT_ERROR(write(2), "must have its data in host memory");
+  EXPECT_EQ(stateOf(context, 0), Floats(4));
+  state[1].memory = ATLAS_HOST_MEMORY;
+  write(2);
+  EXPECT_ERROR(bad.run(context), badLookup);
+  EXPECT_EQ(stateOf(context, 1), once);
+  EXPECT_EQ(good.run(context), twice);
+}
+
 TEST_P(RunErrorTest, EndsALoop) {
   Context context(load(makeLookup(Lookup::Looping)));
   EXPECT_ERROR(Indices({7}).run(context), badLookup);

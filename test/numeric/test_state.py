@@ -60,6 +60,64 @@ def test_a_refused_run_changes_nothing(backend):
     assert add(session, 0, 0) == [1, 2]
 
 
+@on_both
+def test_the_state_can_be_set(backend):
+    session, total = accumulator(backend.device), floats(10, 20, 30)
+    add(session, 1, 2)
+    total.flags.writeable = False
+    session.set_state({"total": total})
+    assert (add(session, 1, 1, 1), add(session, 0, 0, 0)) == ([10, 20, 30], [11, 21, 31])
+    session.reset_state()
+    assert add(session, 1) == [0]
+
+
+@on_both
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_a_saved_cache_resumes_a_conversation(backend, precision):
+    dims = {"batch": (1, 2), "seq": (1, 8), "past": (0, 32)}
+    session = atlas.Session(attention(), backend.device, precision=precision, dims=dims, state={"past_*": "present_*"})
+    session.run(None, {"x": normal(2, 5, 128)})
+    saved, step = session.get_state(), {"x": normal(2, 3, 128)}
+    expected = session.run(None, step)[0]
+    for resumed in (session, session.fork()):
+        resumed.set_state(saved)
+        np.testing.assert_array_equal(resumed.run(None, step)[0], expected)
+    session.set_state({name: cache[:, :, :5] for name, cache in session.get_state().items()})
+    session.set_state({"past_v": 2 * saved["past_v"]})
+    np.testing.assert_equal(session.get_state(), {"past_k": saved["past_k"], "past_v": 2 * saved["past_v"]})
+
+
+@on_both
+def test_a_refused_state_changes_nothing(backend):
+    dims = {"batch": (1, 2), "seq": (1, 8), "past": (0, 32)}
+    session = atlas.Session(attention(), backend.device, precision="fp32", dims=dims, state={"past_*": "present_*"})
+    session.run(None, {"x": normal(2, 5, 128)})
+    before, k = session.get_state(), normal(2, 2, 7, 64)
+    for v, message in (
+        ({"x": k}, "no state 'x'; it has: past_k, past_v"),
+        ({"past_v": k.astype(np.float64)}, "'past_v': it is float64, but the model takes float32"),
+        ({"past_v": k[0]}, r"'past_v' has the shape \[2, 7, 64\]"),
+        ({"past_v": k[..., :8]}, r"'past_v' has the shape \[2, 2, 7, 8\]"),
+        ({}, r"'past_v' has the shape \[2, 2, 5, 64\].* 'past' is already 7"),
+        ({"past_k": normal(2, 2, 33, 64)}, "'past' is 33, but the model was compiled for 0 to 32"),
+    ):
+        with pytest.raises(atlas.Error, match=message):
+            session.set_state({"past_k": k} | v)
+        np.testing.assert_equal(session.get_state(), before)
+
+
+def test_a_state_that_does_not_fit_in_memory_changes_nothing():
+    session = atlas.Session(build(SUM), "cpu", dims={"n": (1, 1 << 22)}, state={"total": "next"})
+    add(session, 1, 2)
+    atlas.set_memory_limit("cpu", 1 << 20)
+    try:
+        with pytest.raises(atlas.Error, match="cannot set the state") as raised:
+            session.set_state({"total": normal(1 << 22)})
+    finally:
+        atlas.set_memory_limit("cpu", None)
+    assert (raised.value.code, add(session, 0, 0)) == ("out_of_memory", [1, 2])
+
+
 def test_timing_and_profiling_change_nothing(backend):
     artifact = backend.compile(build(SUM), "--dim n=4 --state total=next")
     np.save(x := backend.folder / "x.npy", floats(1, 2, 3, 4))

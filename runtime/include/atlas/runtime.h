@@ -474,6 +474,15 @@ ATLAS_API atlas_status *atlas_context_read_state(atlas_context *context,
                                                  size_t index, void *host,
                                                  size_t bytes);
 
+/**
+ * Replaces the whole state, and waits. `tensors` are in host memory, one for
+ * each of atlas_model_get_state, in that order and of those types. Their shapes
+ * give the state's dimensions, as a run's would. A failure changes nothing.
+ */
+ATLAS_API atlas_status *atlas_context_write_state(atlas_context *context,
+                                                  const atlas_tensor *tensors,
+                                                  size_t count);
+
 /*===----------------------------------------------------------------------===*\
 |* Tiled inference
 \*===----------------------------------------------------------------------===*/
