@@ -16,7 +16,7 @@ _MAGIC = b"\x89ATLAS\r\n"
 _DEVICE = "(cpu|cuda(:[0-9]{1,4})?)"
 
 
-def _is_artifact(source: Path | bytes) -> bool:
+def is_artifact(source: Path | bytes) -> bool:
     if isinstance(source, bytes):
         return source.startswith(_MAGIC)
     with contextlib.suppress(OSError), source.open("rb") as file:
@@ -78,7 +78,7 @@ def load(original: ModelSource, device: str, cache: Path | None, options: Compil
     if not isinstance(device, str) or not re.fullmatch(rf"auto|ranks(:{_DEVICE})?|{_DEVICE}(,{_DEVICE})*,?", device):
         raise Error(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N, a list of those, or ranks")
     job, reason, log = Job.describe(source, options), None, ""
-    if _is_artifact(source):
+    if is_artifact(source):
         if given := [name for name, value in options.items() if value]:
             raise Error(f"'{given[0]}' is an option of compilation, but this model is already compiled")
         model = Model(source, device)

@@ -3,6 +3,7 @@
 A call that can take long releases the GIL, and on the main thread runs signal handlers. Failures raise atlas.Error.
 """
 
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,31 @@ class Batcher:
     def run(self, values: list[Any], library: Library, /) -> list[Any]: ...
     def counters(self) -> dict[str, int]: ...
 
+class DeviceMemory:
+    """Memory from the pool of a model's device. Copies follow the default stream's work, and are waited for."""
+
+    def __init__(self, model: Model, /) -> None: ...
+    def allocate(self, size: int, /) -> int: ...
+    def deallocate(self, address: int, /) -> None: ...
+    def upload(self, device_address: int, host_address: int, size: int, /) -> None: ...
+    def download(self, host_address: int, device_address: int, size: int, /) -> None: ...
+
+class BorrowedTensor:
+    """Describes a DLPack capsule's dense, writable tensor, and keeps it alive."""
+
+    address: int
+    shape: list[int]
+    dtype: tuple[int, int]
+    """DLPack's code, and the bits."""
+    device: tuple[int, int]
+    """DLPack's type, and the ordinal."""
+    def __init__(self, capsule: object, /) -> None: ...
+
+def to_dlpack(
+    address: int, shape: Sequence[int], dtype: tuple[int, int], device: tuple[int, int], owner: object, /
+) -> object:
+    """A capsule for a dense tensor, which keeps `owner` alive."""
+
 class DeviceProperties:
     name: str
     capability: int
@@ -83,6 +109,9 @@ def count_gpus() -> int: ...
 def device_properties(device: str, /) -> DeviceProperties: ...
 def set_memory_limit(device: str, limit: int, /) -> None: ...
 def release_memory(device: str, /) -> None: ...
+def swap_cancel_predicate(predicate: Callable[[], bool] | None) -> Callable[[], bool] | None:
+    """This thread's long calls ask it every 50 ms, and fail as "cancelled" if it is true. Returns the last one."""
+
 def start_trace() -> None: ...
 def stop_trace(path: bytes | None) -> None: ...
 def create_nccl_id() -> bytes: ...

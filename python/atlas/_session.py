@@ -52,7 +52,7 @@ class Session:
         self._states = Signature(self._model.states, "state")
         self._contexts = ContextPool(self._model, threads, ProcessLock())
         for note in notes:
-            warnings.warn(note, ModelWarning, stacklevel=2)
+            self._warn(note)
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(side.positions) for side in (self._inputs, self._outputs))
@@ -96,14 +96,7 @@ class Session:
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
         `tiling` runs the model on overlapping tiles of an image, and blends the results.
         """
-        wanted, values = self._find_outputs(output_names), self._order_inputs(input_feed)
-        given = {self._outputs.position(name): array for name, array in out.items()} if out else {}
-        if tiling is not None and not isinstance(tiling, Tiling):
-            raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
-        library, waits = _arrays.choose_library([*values, *given.values()])
-        tiles = tiling._describe() if tiling else None
-        arrays = self._contexts.run(values, given, library, library.stream(), waits, tiles)
-        return [arrays[position] for position in wanted] if wanted else arrays
+        return self._run(output_names, input_feed, out, tiling, None)
 
     def check(self) -> None:
         """Raises if a finished replay of a captured run has met bad data, such as an index out of range."""
@@ -142,6 +135,27 @@ class Session:
         session.__dict__.update(self.__dict__)
         session._contexts = ContextPool(self._model, self._threads, ProcessLock())
         return session
+
+    def _warn(self, note: str) -> None:
+        warnings.warn(note, ModelWarning, stacklevel=3)
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, Any],
+        out: Mapping[str, Any] | None,
+        tiling: Tiling | None,
+        library: _arrays.Library | None,
+    ) -> list[Any]:
+        """If a `library` is given, it makes the outputs whatever the inputs are, and the run is waited for."""
+        wanted, values = self._find_outputs(output_names), self._order_inputs(input_feed)
+        given = {self._outputs.position(name): array for name, array in out.items()} if out else {}
+        if tiling is not None and not isinstance(tiling, Tiling):
+            raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
+        library, waits = (library, True) if library else _arrays.choose_library([*values, *given.values()])
+        tiles = tiling._describe() if tiling else None
+        arrays = self._contexts.run(values, given, library, library.stream(), waits, tiles)
+        return [arrays[position] for position in wanted] if wanted else arrays
 
     def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
         if isinstance(names, str):

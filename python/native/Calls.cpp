@@ -3,8 +3,16 @@
 #include "Calls.h"
 
 #include <cstring>
+#include <utility>
 
 namespace atlas::python {
+namespace {
+
+/// An owned reference, or null. It is no nb::object, because a thread's
+/// destructors run without the GIL.
+thread_local PyObject *cancelPredicate = nullptr;
+
+} // namespace
 
 nb::str decode(const char *text) {
   PyObject *decoded =
@@ -40,12 +48,27 @@ void check(atlas_status *status) {
                atlas_status_get_code(status));
 }
 
-int runSignalHandlers(void *user) {
+nb::object swapCancelPredicate(nb::object predicate) {
+  PyObject *next = predicate.is_none() ? nullptr : predicate.release().ptr();
+  PyObject *previous = std::exchange(cancelPredicate, next);
+  return previous ? nb::steal(previous) : nb::none();
+}
+
+int shouldCancel(void *user) {
   // Only the main thread runs handlers, so no other need wait for the GIL.
-  if (gettid() != getpid())
+  if (gettid() != getpid() && !cancelPredicate)
     return 0;
-  nb::gil_scoped_acquire held;
-  return PyErr_Occurred() || PyErr_CheckSignals() != 0;
+  return sleepingIfPythonExits([] {
+    PyGILState_STATE before = PyGILState_Ensure();
+    bool cancels = PyErr_Occurred() || PyErr_CheckSignals() != 0;
+    if (!cancels && cancelPredicate) {
+      PyObject *answer = PyObject_CallNoArgs(cancelPredicate);
+      cancels = answer != Py_False; // Null if it has raised.
+      Py_XDECREF(answer);
+    }
+    PyGILState_Release(before);
+    return cancels;
+  });
 }
 
 } // namespace atlas::python

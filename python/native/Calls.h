@@ -68,14 +68,18 @@ private:
   PyThreadState *thread = PyEval_SaveThread();
 };
 
+/// Has this thread's long calls ask `predicate`, or nothing if it is None,
+/// whether to end early. Returns the one that it replaces.
+nb::object swapCancelPredicate(nb::object predicate);
+
 /// An atlas_cancel_check. Python only notes a signal when it arrives; this runs
-/// the handlers, and cancels the call if one raises.
-int runSignalHandlers(void *user);
+/// the handlers, and cancels the call if one raises or the predicate says so.
+int shouldCancel(void *user);
 
 /// Runs `body`, a call that may take long, without the GIL and open to Ctrl-C,
 /// and checks the status that it returns.
 void callRuntime(auto &&body) {
-  atlas_set_cancel_check(runSignalHandlers, nullptr);
+  atlas_set_cancel_check(shouldCancel, nullptr);
   atlas_status *status = nullptr;
   {
     ReleasedGil released;

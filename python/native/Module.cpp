@@ -13,5 +13,6 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param)
   atlas::python::defineModel(module);
   atlas::python::defineContextPool(module);
   atlas::python::defineBatcher(module);
+  atlas::python::defineMemory(module);
   atlas::python::defineProcess(module);
 }

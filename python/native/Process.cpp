@@ -105,6 +105,7 @@ void defineProcess(nb::module_ &module) {
       .def("device_properties", deviceProperties)
       .def("set_memory_limit", setMemoryLimit)
       .def("release_memory", releaseMemory)
+      .def("swap_cancel_predicate", swapCancelPredicate, "predicate"_a.none())
       .def("start_trace", startTrace)
       .def("stop_trace", stopTrace, "path"_a.none())
       .def("create_nccl_id", createNcclId)

@@ -215,6 +215,28 @@ def test_session_compiles_for_its_own_card_alone(tmp_path):
 
 
 @on_stand_in
+def test_onnxruntime_follows_the_device_id(tmp_path):
+    program = """import sys, numpy, atlas.onnxruntime as ort
+def providers(**options): return [("CUDAExecutionProvider", options), "CPUExecutionProvider"]
+session = ort.InferenceSession(sys.argv[1], providers=providers(device_id=1))
+x = numpy.ones((2, 40), "float32")
+value = ort.OrtValue.from_dlpack(ort.OrtValue.ortvalue_from_numpy(x, "cuda", 1))
+assert value.__dlpack_device__() == (2, 1) and (value.numpy() == x).all()
+binding = session.io_binding()
+binding.bind_ortvalue_input("x", value)
+binding.bind_output("y", "cuda", 1)
+session.run_with_iobinding(binding)
+assert binding.get_outputs()[0].__dlpack_device__() == (2, 1)
+absent = ort.InferenceSession(sys.argv[1], providers=providers(device_id=2))
+print(ort.get_device(), len(session.get_providers()), *absent.get_providers())"""
+    env = DRY_RUN | cards(90, 75) | {"ATLAS_CACHE_DIR": str(tmp_path / "cache")}
+    result = call(sys.executable, "-c", program, save(tmp_path, SOFTMAX), env=env)
+    assert result.stdout.split() == ["GPU", "2", "CPUExecutionProvider"], result.stderr
+    assert {card for card, _ in launches(result)} == {"cuda:1"}
+    assert "running on the CPU" in result.stderr
+
+
+@on_stand_in
 def test_sessions_on_like_cards_share_one_compile(tmp_path):
     for device in ("cuda:1", "cuda:2"):
         result, artifacts = run_session(tmp_path, MATMUL, cards(90, 75, 75), device=device)

@@ -233,7 +233,7 @@ def test_a_run_releases_the_gil():
     session = atlas.Session(build("(float[1024,1024] x) => (float[1024,1024] y) { y = MatMul(x, x) }"), "cpu")
     feed, ticks, done = {"x": normal(1024, 1024)}, [], threading.Event()
     session.run(None, feed)
-    run = atlas.Session.run.__wrapped__.__code__
+    run = atlas.Session._run.__code__
 
     def tick():
         while not done.wait(0.0005):

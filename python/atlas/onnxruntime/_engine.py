@@ -1,0 +1,147 @@
+"""Runs an InferenceSession's model on atlas.Session."""
+
+import functools
+import random
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from atlas import _arrays, _native
+from atlas._compiler import CompileOptions
+from atlas._errors import Error, reporting_shortages
+from atlas._session import Session
+from atlas.onnxruntime import _tensors
+from atlas.onnxruntime._options import RunOptions
+from atlas.onnxruntime._process import defaults
+from atlas.onnxruntime._providers import Placement
+from atlas.onnxruntime._tensors import Tensor
+
+_KEPT_OVERRIDES = 4
+_TERMINATED = "Exiting due to terminate flag being set to true."
+
+_Overrides = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
+"""The name, the type, the shape and the elements of each initializer that a run overrides."""
+
+
+class _QuietSession(Session):
+    """Keeps its warnings for the caller, whose options say whether to show them."""
+
+    notes: tuple[str, ...] = ()
+
+    def _warn(self, note: str) -> None:
+        self.notes += (note,)
+
+
+def _open(source: Path | bytes, device: str, threads: int, options: CompileOptions) -> _QuietSession:
+    session = _QuietSession(source, device, threads=threads, **options)
+    if options.get("seed") is not None:
+        # The only state is the count of runs that random numbers are drawn from. Starting it anywhere gives a session
+        # numbers of its own, where another seed would need another compilation.
+        start = random.Random(defaults.seed).getrandbits(30)
+        session.set_state({name: np.full_like(count, start) for name, count in session.get_state().items()})
+    return session
+
+
+class Engine:
+    """Raises atlas.Error. Initializers are compiled in, so a run that overrides some has a session of its own."""
+
+    def __init__(
+        self,
+        source: Path | bytes,
+        placement: Placement,
+        threads: int,
+        options: CompileOptions,
+        overridable: Collection[str],
+    ) -> None:
+        self.session = _open(source, placement.device, threads, options)
+        self.device = device = self.session.device
+        self._stream = placement.stream
+        self._overridable = frozenset(overridable)
+        # Such an output needs room for its upper bound, which the caller's tensor lacks.
+        self._sized_by_data = {
+            output.name for output in self.session.get_outputs() if any("data." in str(size) for size in output.shape)
+        }
+
+        @functools.lru_cache(_KEPT_OVERRIDES)
+        def open_with(overrides: _Overrides) -> Session:
+            arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in overrides}
+            try:
+                return _open(source, device, threads, {**options, "bind": arrays})
+            except Error as error:  # The model compiles with its own values, so the fault is in these.
+                raise Error(str(error), "invalid_argument" if error.code == "compile_error" else error.code) from None
+
+        self._open_with = open_with
+
+    @reporting_shortages
+    def run(
+        self,
+        names: Sequence[str] | None,
+        feed: Mapping[str, Tensor],
+        run_options: RunOptions | None,
+        out: Mapping[str, Tensor] | None = None,
+        keeps_outputs: bool = False,
+    ) -> list[Any]:
+        """Outputs that are not in `out` are made on the host, or if `keeps_outputs` on the session's device."""
+        if run_options is not None and not isinstance(run_options, RunOptions):
+            raise TypeError(f"run_options must be a RunOptions or None, not a {type(run_options).__name__}")
+        session: Session = self.session
+        if not self._overridable.isdisjoint(feed):
+            session = self._open_with(self._overrides_in(feed))
+            feed = {name: tensor for name, tensor in feed.items() if name not in self._overridable}
+        library = _arrays.NUMPY
+        if self.device == "cpu":
+            feed = {name: _tensors.to_host(tensor) for name, tensor in feed.items()}
+        elif self._stream or keeps_outputs or any(map(_is_on_gpu, (*feed.values(), *(out or {}).values()))):
+            # The default stream, unless the caller named one, orders the run after the work that made its tensors.
+            library = _tensors.GpuLibrary(self.device, self._stream, keeps_outputs)
+        if run_options is None:
+            return session._run(names, feed, out, None, library)
+
+        outer = _native.swap_cancel_predicate(lambda: run_options.terminate)
+        try:
+            if not run_options.terminate:
+                return session._run(names, feed, out, None, library)
+        except Error as error:
+            if error.code != "cancelled":
+                raise
+        finally:
+            _native.swap_cancel_predicate(outer)
+        raise Error(_TERMINATED, "cancelled")
+
+    def run_into(
+        self, targets: Mapping[str, Tensor | str], feed: Mapping[str, Tensor], run_options: RunOptions | None
+    ) -> dict[str, Tensor]:
+        """Writes each output to its tensor, or to a new one on its device."""
+        out = {
+            name: target
+            for name, target in targets.items()
+            if not isinstance(target, str) and self._can_write(name, target, feed)
+        }
+        others = [target for name, target in targets.items() if name not in out]
+        keeps_outputs = any(target == self.device for target in others if isinstance(target, str))
+        results: dict[str, Tensor] = {}
+        for name, result in zip(targets, self.run(list(targets), feed, run_options, out, keeps_outputs)):
+            target = targets[name]
+            results[name] = _tensors.to_device(result, target) if isinstance(target, str) else target
+            if not isinstance(target, str) and name not in out:
+                if result.shape != target.shape:
+                    shapes = f"{list(result.shape)}, but its array {list(target.shape)}"
+                    raise Error(f"output '{name}' has the shape {shapes}")
+                _tensors.copy(target, result)
+        return results
+
+    def _can_write(self, name: str, target: Tensor, feed: Mapping[str, Tensor]) -> bool:
+        """Whether the run itself can write an output there. If not, it is copied afterwards."""
+        is_in_reach = _tensors.device_of(target) in ("cpu", self.device)
+        is_read = any(_tensors.overlap(target, tensor) for tensor in feed.values())
+        return is_in_reach and not is_read and name not in self._sized_by_data
+
+    def _overrides_in(self, feed: Mapping[str, Tensor]) -> _Overrides:
+        arrays = {name: _tensors.to_host(feed[name]) for name in sorted(self._overridable.intersection(feed))}
+        return tuple((name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items())
+
+
+def _is_on_gpu(tensor: Tensor) -> bool:
+    return isinstance(tensor, _tensors.DeviceTensor)

@@ -1,0 +1,5 @@
+"""The inner modules of ONNX Runtime that applications import from."""
+
+from atlas.onnxruntime.capi import _pybind_state, onnxruntime_inference_collection, onnxruntime_pybind11_state
+
+__all__ = ["_pybind_state", "onnxruntime_inference_collection", "onnxruntime_pybind11_state"]
