@@ -42,6 +42,13 @@ file(SHA1 ${precompiled} digest)
 file(CONFIGURE OUTPUT CMakeFiles/AtlasPrecompiled.dir/cmake_pch.hxx.pch.sum
   CONTENT "${digest} ${LLVM_PACKAGE_VERSION}\n")
 
+function(atlas_reuse_precompiled_header target)
+  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/cmake)
+    target_precompile_headers(${target} REUSE_FROM AtlasPrecompiled)
+  endif()
+endfunction()
+
 # atlas_add_library(NAME [FOLDERS folder...] [EXCLUDE prefix...] [LINK library...])
 #
 # A part of the compiler: every .cpp file below the folders, by default below
@@ -59,10 +66,7 @@ function(atlas_add_library name)
   endforeach()
   add_library(${name} STATIC ${sources})
   target_link_libraries(${name} PUBLIC AtlasHeaders ${ARG_LINK})
-  if(NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
-    target_include_directories(${name} PRIVATE ${PROJECT_SOURCE_DIR}/cmake)
-    target_precompile_headers(${name} REUSE_FROM AtlasPrecompiled)
-  endif()
+  atlas_reuse_precompiled_header(${name})
 endfunction()
 
 # atlas_embed_files(TARGET OUTPUT PATTERN...)

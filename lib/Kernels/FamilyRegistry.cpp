@@ -25,12 +25,19 @@ const KernelFamily *FamilyRegistry::lookup(StringRef name) const {
   return nullptr;
 }
 
-static bool mayMergeAll(const KernelFamily &family, ArrayRef<Stage> stages,
+/// None unless all the stages have a role, and else the greatest of them.
+static MergeRole roleOf(const KernelFamily &family, ArrayRef<Stage> stages,
                         const Device &device) {
-  return family.isForCpu() == device.isCpu() &&
-         llvm::all_of(stages, [&](Stage stage) {
-           return family.mayMerge(stage, device);
-         });
+  MergeRole greatest = MergeRole::None;
+  for (Stage stage : stages) {
+    MergeRole role = family.isForCpu() == device.isCpu()
+                         ? family.mergeRole(stage, device)
+                         : MergeRole::None;
+    if (role == MergeRole::None)
+      return role;
+    greatest = std::max(greatest, role);
+  }
+  return greatest;
 }
 
 /// None if the family isn't one to ask.
@@ -38,7 +45,7 @@ static std::optional<Match> ask(const KernelFamily &family,
                                 const StageGraph &graph, const Device &device) {
   if (family.isForCpu() != device.isCpu() ||
       (graph.fusion().hasStageOps() &&
-       !mayMergeAll(family, graph.stages(), device)))
+       roleOf(family, graph.stages(), device) != MergeRole::Leader))
     return std::nullopt;
   Match match = family.match(graph, device);
   if (match && match.problem().scope > graph.scope().value_or(Scope::Cluster))
@@ -81,8 +88,7 @@ std::string FamilyRegistry::explainRefusal(FusionOp fusion,
           (family->name() + " " +
            (*match ? "has no schedule that fits the device" : match->reason()))
               .str());
-  return reasons.empty() ? "no kernel family takes such stages together"
-                         : llvm::join(reasons, "; ");
+  return reasons.empty() ? noFamilyMerges.str() : llvm::join(reasons, "; ");
 }
 
 bool isStrided(OpOperand &operand) {
@@ -110,12 +116,15 @@ OperandAccess FamilyRegistry::access(OpOperand &operand,
   return isStrided(operand) ? OperandAccess::InPlace : OperandAccess::DenseCopy;
 }
 
-llvm::SmallBitVector FamilyRegistry::mergers(FusionOp fusion,
-                                             const Device &device) const {
-  llvm::SmallBitVector bits;
-  for (const auto &family : families)
-    bits.push_back(mayMergeAll(*family, stagesOf(fusion), device));
-  return bits;
+Mergers FamilyRegistry::mergers(FusionOp fusion, const Device &device) const {
+  SmallVector<Stage, 2> stages = stagesOf(fusion);
+  Mergers mergers;
+  for (const auto &family : families) {
+    MergeRole role = roleOf(*family, stages, device);
+    mergers.admitted.push_back(role != MergeRole::None);
+    mergers.led.push_back(role == MergeRole::Leader);
+  }
+  return mergers;
 }
 
 std::string FamilyRegistry::findFault(ScheduleAttr schedule) const {
@@ -129,8 +138,7 @@ std::string FamilyRegistry::findFault(ScheduleAttr schedule) const {
   }
   SmallVector<StringRef> fields = family->scheduleFields();
   for (NamedAttribute entry : schedule.getParameters())
-    if (!fields.empty() &&
-        !llvm::is_contained(fields, entry.getName().strref()))
+    if (!llvm::is_contained(fields, entry.getName().strref()))
       return ("the family '" + family->name() + "' has no field '" +
               entry.getName().strref() + "'; it has " +
               (fields.empty() ? "none" : llvm::join(fields, ", ")))

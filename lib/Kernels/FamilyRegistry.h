@@ -14,6 +14,25 @@
 
 namespace atlas {
 
+/// The roles of some stages, with a bit for each family.
+struct Mergers {
+  /// Whether all the stages have a role, and whether one of them leads.
+  llvm::SmallBitVector admitted, led;
+
+  /// Adds other stages.
+  Mergers &operator&=(const Mergers &other) {
+    admitted &= other.admitted;
+    led |= other.led;
+    return *this;
+  }
+  /// Whether some family may take the stages as one graph.
+  bool any() const { return admitted.anyCommon(led); }
+};
+
+/// The reason for keeping stages apart whose Mergers have no family.
+constexpr llvm::StringLiteral noFamilyMerges =
+    "no kernel family takes such stages together";
+
 class FamilyRegistry : public ScheduleVerifier {
 public:
   using ScheduleVerifier::ScheduleVerifier;
@@ -36,9 +55,8 @@ public:
 
   /// The most that any family offers for an anchor's operand.
   OperandAccess access(mlir::OpOperand &operand, const Device &device) const;
-  /// A bit for each family, which is set if it may merge all of the fusion's
-  /// stages with others.
-  llvm::SmallBitVector mergers(FusionOp fusion, const Device &device) const;
+  /// The families that may merge the fusion's stages with others.
+  Mergers mergers(FusionOp fusion, const Device &device) const;
 
   std::string findFault(ScheduleAttr schedule) const override;
 

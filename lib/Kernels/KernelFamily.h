@@ -92,6 +92,10 @@ enum class OperandAccess : uint8_t {
   PiecesInPlace,
 };
 
+/// What a stage can be in a family's graphs of several. Each such graph has a
+/// leader, such as a matmul, and its other stages lead or follow.
+enum class MergeRole : uint8_t { None, Follower, Leader };
+
 /// What one block of a kernel occupies, and the global memory that the kernel
 /// needs besides its tensors. A CPU's kernels leave all of it at the default.
 struct Resources {
@@ -152,10 +156,10 @@ public:
     return std::nullopt;
   }
 
-  /// A quick test that each stage passes in any graph of several that the
-  /// family accepts. By default, it is only asked to match single stages.
-  virtual bool mayMerge(Stage stage, const Device &device) const {
-    return false;
+  /// A quick test, before a graph of several stages is built for `match`. By
+  /// default, a family is only asked to match single stages.
+  virtual MergeRole mergeRole(Stage stage, const Device &device) const {
+    return MergeRole::None;
   }
 
   /// Leaves the IR unchanged.

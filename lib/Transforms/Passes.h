@@ -28,7 +28,7 @@ struct PipelineOptions {
 /// A named run of passes on a `func.func`.
 struct PipelinePhase {
   llvm::StringRef name;
-  /// The stages before the first that depends on the target are run once for
+  /// The phases before the first that depends on the target are run once for
   /// all GPUs, and once for all CPUs.
   bool dependsOnTarget;
   void (*addPasses)(mlir::OpPassManager &, const PipelineOptions &);
@@ -44,7 +44,7 @@ void addPhase(mlir::OpPassManager &passes, const PipelinePhase &phase,
 /// Registers each pass, and all of them as `atlas-pipeline`.
 void registerPasses();
 
-/// The first stage, as far as a model may go before it is split between
+/// The first phase, as far as a model may go before it is split between
 /// devices.
 void addRecognition(mlir::OpPassManager &passes);
 

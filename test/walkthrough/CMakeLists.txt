@@ -8,17 +8,21 @@ set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS walkthrough.py
 execute_process(COMMAND ${Python3_EXECUTABLE} -B walkthrough.py ${tree}
   WORKING_DIRECTORY ${CMAKE_CURRENT_SOURCE_DIR} COMMAND_ERROR_IS_FATAL ANY)
 
-set(tool atlas-compile-walkthrough)
-file(GLOB_RECURSE family ${tree}/*.cpp)
-add_executable(${tool} ${family} ${PROJECT_SOURCE_DIR}/tools/atlas-compile/main.cpp)
+file(GLOB_RECURSE sources ${tree}/*.cpp)
 foreach(source Compiler/Families.cpp Codegen/CUDA/DeviceHeaders.cpp Device/Device.cpp)
   cmake_path(GET source FILENAME copy)
   configure_file(${PROJECT_SOURCE_DIR}/lib/${source} ${copy} COPYONLY)
-  target_sources(${tool} PRIVATE ${CMAKE_CURRENT_BINARY_DIR}/${copy})
+  list(APPEND sources ${CMAKE_CURRENT_BINARY_DIR}/${copy})
 endforeach()
-target_include_directories(${tool} BEFORE PRIVATE ${tree})
-atlas_embed_files(${tool} DeviceHeaders.inc
+add_library(AtlasWalkthrough OBJECT ${sources})
+target_link_libraries(AtlasWalkthrough PRIVATE AtlasHeaders)
+target_include_directories(AtlasWalkthrough BEFORE PRIVATE ${tree})
+atlas_reuse_precompiled_header(AtlasWalkthrough)
+atlas_embed_files(AtlasWalkthrough DeviceHeaders.inc
   ${PROJECT_SOURCE_DIR}/lib/*.cuh ${tree}/lib/*.cuh)
-atlas_embed_files(${tool} Devices.inc
+atlas_embed_files(AtlasWalkthrough Devices.inc
   ${PROJECT_SOURCE_DIR}/devices/*.json ${tree}/devices/*.json)
-target_link_libraries(${tool} PRIVATE AtlasTools)
+
+add_executable(atlas-compile-walkthrough
+  ${PROJECT_SOURCE_DIR}/tools/atlas-compile/main.cpp)
+target_link_libraries(atlas-compile-walkthrough PRIVATE AtlasWalkthrough AtlasTools)

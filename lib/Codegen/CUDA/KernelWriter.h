@@ -39,6 +39,7 @@
 #include "lib/Codegen/CUDA/CudaKernel.h"
 #include "lib/Codegen/ElementEmitter.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "mlir/IR/OwningOpRef.h"
 
 namespace atlas {
 

@@ -23,11 +23,17 @@ MergeJudge::Kind &MergeJudge::kindOf(FusionOp fusion) {
   return known[entry->second];
 }
 
-llvm::SmallBitVector MergeJudge::mergers(FusionOp fusion) {
-  Kind &kind = kindOf(fusion);
-  if (!kind.mergers)
-    kind.mergers = families.mergers(fusion, device);
-  return *kind.mergers;
+Mergers MergeJudge::mergers(ArrayRef<FusionOp> fusions) {
+  auto ofOne = [&](FusionOp fusion) {
+    Kind &kind = kindOf(fusion);
+    if (!kind.mergers)
+      kind.mergers = families.mergers(fusion, device);
+    return *kind.mergers;
+  };
+  Mergers all = ofOne(fusions.front());
+  for (FusionOp fusion : fusions.drop_front())
+    all &= ofOne(fusion);
+  return all;
 }
 
 std::optional<Candidate> MergeJudge::kernelFor(FusionOp fusion) const {
@@ -135,6 +141,8 @@ std::optional<double> MergeJudge::saving(ArrayRef<Merge> merges) {
 
 std::string MergeJudge::explain(FusionOp first, FusionOp second) {
   Merge merge{{first, second}};
+  if (!mergers(merge.members).any())
+    return noFamilyMerges.str();
   if (!llvm::is_contained(fusionsNear(second, window, /*after=*/false), first))
     return llvm::formatv("they are more than {0} launches apart", window);
   if (StringRef obstacle = findObstacle(merge); !obstacle.empty())

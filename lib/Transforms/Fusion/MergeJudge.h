@@ -31,9 +31,8 @@ public:
       : families(families), device(device),
         preferences(std::move(preferences)) {}
 
-  /// The families that may merge `fusion` with others. A merge needs one that
-  /// all its members have.
-  llvm::SmallBitVector mergers(FusionOp fusion);
+  /// The families that may merge the stages of `fusions`.
+  Mergers mergers(llvm::ArrayRef<FusionOp> fusions);
 
   /// The estimated seconds that making all of `merges` saves; none if one of
   /// them is illegal. Several merges are copies of one producer. It is positive
@@ -58,7 +57,7 @@ private:
   /// What is known of all fusions with one structure, each part on demand.
   struct Kind {
     unsigned number = 0;
-    std::optional<llvm::SmallBitVector> mergers;
+    std::optional<Mergers> mergers;
     std::optional<double> seconds;
     /// Whether a schedule that the user asks for suits it.
     bool isPreferred = false;

@@ -65,13 +65,9 @@ private:
 } // namespace
 
 bool Merger::mayMerge(ArrayRef<FusionOp> members) {
-  llvm::SmallBitVector common = judge.mergers(members.front());
-  for (FusionOp member : members) {
-    if (member.getScheduleAttr())
-      return false;
-    common &= judge.mergers(member);
-  }
-  return common.any();
+  return judge.mergers(members).any() &&
+         llvm::none_of(
+             members, [](FusionOp member) { return member.getScheduleAttr(); });
 }
 
 void Merger::propose(SmallVector<Merge, 1> merges) {
@@ -104,9 +100,9 @@ void Merger::proposeRuns(FusionOp first) {
     bool continues = llvm::any_of(
         run.members, [&](FusionOp member) { return reads(next, member); });
     run.members.push_back(next);
-    if (!continues || !mayMerge(run.members))
+    if (!continues || judge.mergers(run.members).admitted.none())
       return;
-    if (run.members.size() > 2)
+    if (run.members.size() > 2 && mayMerge(run.members))
       propose({run});
   }
 }
@@ -189,7 +185,7 @@ void Merger::attempt(const Proposal &proposal) {
 
 void Merger::run(func::FuncOp function) {
   for (FusionOp fusion : function.getOps<FusionOp>())
-    if (mayMerge(fusion)) {
+    if (judge.mergers(fusion).admitted.any()) {
       proposePairs(fusion, /*after=*/false);
       proposeRuns(fusion);
       proposeCopies(fusion);

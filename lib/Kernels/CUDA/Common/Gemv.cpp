@@ -51,10 +51,12 @@ GemvProblem::GemvProblem(const StageGraph &graph, const Device &device,
                          Contraction contraction)
     : Problem(graph, device), c(std::move(contraction)) {}
 
-bool GemvProblem::mayMerge(Stage stage) {
-  std::optional<Contraction> c = Contraction::ofStage(stage);
-  return c ? isa<MatmulOp>(c->op()) && c->batches() == 1 && c->isGemv()
-           : normalizedLength(stage).has_value();
+MergeRole GemvProblem::mergeRole(Stage stage) {
+  if (std::optional<Contraction> c = Contraction::ofStage(stage))
+    return isa<MatmulOp>(c->op()) && c->batches() == 1 && c->isGemv()
+               ? MergeRole::Leader
+               : MergeRole::None;
+  return normalizedLength(stage) ? MergeRole::Follower : MergeRole::None;
 }
 
 Match GemvProblem::match(const StageGraph &graph, const Device &device) {

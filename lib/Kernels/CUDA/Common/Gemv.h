@@ -19,8 +19,7 @@ struct GemvProblem : Problem {
   GemvProblem(const StageGraph &graph, const Device &device,
               Contraction contraction);
 
-  /// Whether `stage` can be either of those, in a graph that has both.
-  static bool mayMerge(Stage stage);
+  static MergeRole mergeRole(Stage stage);
   static Match match(const StageGraph &graph, const Device &device);
 
   Contraction c;

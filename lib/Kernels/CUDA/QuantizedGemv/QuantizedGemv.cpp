@@ -100,10 +100,11 @@ public:
     return OperandAccess::ComputedOnLoad;
   }
 
-  bool mayMerge(Stage stage, const Device &) const override {
+  MergeRole mergeRole(Stage stage, const Device &) const override {
     std::optional<Contraction> c = Contraction::ofStage(stage);
-    return (!c || dequantizerOf(c->operand(Side::B))) &&
-           GemvProblem::mayMerge(stage);
+    return c && !dequantizerOf(c->operand(Side::B))
+               ? MergeRole::None
+               : GemvProblem::mergeRole(stage);
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {

@@ -47,15 +47,18 @@ class RowChainFamily final : public CudaFamily<ChainProblem, RowChainSchedule> {
 public:
   StringRef name() const override { return "row_chain"; }
 
-  bool mayMerge(Stage stage, const Device &device) const override {
-    return llvm::all_of(*stage.getBody(), [&](Operation &op) {
+  MergeRole mergeRole(Stage stage, const Device &device) const override {
+    auto isChainable = [&](Operation &op) {
       auto matmul = dyn_cast<MatmulOp>(op);
       if (!matmul)
         return !isAnchor(&op) && !ownsKernel(&op);
       return product(stage.getDomain().drop_back()).hint() <=
                  maxChainWaves * maxChainTileRows * device.multiprocessors &&
              hasSmallConstantWeights(matmul);
-    });
+    };
+    if (!llvm::all_of(*stage.getBody(), isChainable))
+      return MergeRole::None;
+    return stage.getAnchor() ? MergeRole::Leader : MergeRole::Follower;
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {
@@ -68,7 +71,7 @@ public:
       return packed ? *packed : forms.formOf(matmul, device);
     });
     if (!chain)
-      return Refusal{"needs a matmul, and stages that keep to its rows"};
+      return Refusal{"needs stages that keep to a matmul's rows"};
     return ChainProblem(graph, device, std::move(*chain));
   }
 

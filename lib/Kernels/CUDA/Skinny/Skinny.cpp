@@ -56,8 +56,8 @@ public:
     return OperandAccess::ComputedOnLoad;
   }
 
-  bool mayMerge(Stage stage, const Device &) const override {
-    return GemvProblem::mayMerge(stage);
+  MergeRole mergeRole(Stage stage, const Device &) const override {
+    return GemvProblem::mergeRole(stage);
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {

@@ -110,10 +110,13 @@ public:
     return OperandAccess::PiecesInPlace;
   }
 
-  bool mayMerge(Stage stage, const Device &device) const override {
-    std::optional<Contraction> c = Contraction::ofStage(stage);
-    return device.hasWgmma && (c ? suitsTensorCores(*c, device) && !c->isGemv()
-                                 : RowEpilogue::mayBe(stage));
+  MergeRole mergeRole(Stage stage, const Device &device) const override {
+    if (!device.hasWgmma)
+      return MergeRole::None;
+    if (std::optional<Contraction> c = Contraction::ofStage(stage))
+      return suitsTensorCores(*c, device) && !c->isGemv() ? MergeRole::Leader
+                                                          : MergeRole::None;
+    return RowEpilogue::mayBe(stage) ? MergeRole::Follower : MergeRole::None;
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {
