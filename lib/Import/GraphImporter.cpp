@@ -223,10 +223,8 @@ std::optional<Tensor> GraphImporter::lookUp(StringRef name) const {
     if (!frame.captures)
       break;
   }
-  refuse(
-      "the value '{0}' is not an input, a weight or the output of an earlier "
-      "node",
-      name);
+  refuse("the value '{0}' is not an input, a weight or the output of a node",
+         name);
 }
 
 void GraphImporter::defineWeights(const onnx::GraphProto &body) {

@@ -6,6 +6,7 @@
 #include "lib/Frontend/Agreement.h"
 #include "lib/Import/Assumptions.h"
 #include "lib/Import/GraphImporter.h"
+#include "lib/Import/NodeOrder.h"
 #include "lib/Import/OnnxState.h"
 #include "lib/Import/RandomSource.h"
 #include "lib/Import/Signature.h"
@@ -35,6 +36,7 @@ static std::shared_ptr<const onnx::ModelProto> readModel(StringRef path) {
           "this is not an ONNX model, or it is truncated or corrupt");
   require(model->has_graph(), "this is not an ONNX model: it has no graph");
   require(model->graph().output_size() > 0, "the model has no outputs");
+  sortNodes(*model);
   return model;
 }
 
