@@ -91,6 +91,7 @@ private:
   void importNode(const NodeRef &node);
   void importIf(const NodeRef &proto, const Node &node);
   void importLoop(const NodeRef &proto, const Node &node);
+  void unrollLoop(const Subgraph &body, int64_t trips, const Tensors &initial);
   void importScan(const NodeRef &proto, const Node &node);
   void importSequenceMap(const NodeRef &proto, const Node &node);
 

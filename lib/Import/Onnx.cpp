@@ -130,8 +130,9 @@ struct Attempt {
   /// Of the node that was refused.
   std::vector<int> progress;
   Mismatches mismatches;
-  /// See Graph's members of these names.
+  /// See OnnxState's members of these names.
   bool hasWindows = false, hasCopiedExtents = false;
+  std::vector<std::string> shortLoops;
 };
 
 /// The rare cases that a run rejects, so that the shapes stay simple enough for
@@ -180,6 +181,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     attempt.progress = importer.progress();
     attempt.hasWindows = OnnxState::of(graph).hasWindows;
     attempt.hasCopiedExtents = OnnxState::of(graph).hasCopiedExtents;
+    attempt.shortLoops = OnnxState::of(graph).shortLoops;
     throw;
   }
   addOutputs(function, outputs, model->graph(), builder);
@@ -197,11 +199,13 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
 
 static Attempt tryImport(MLIRContext &context, StringRef path,
                          std::shared_ptr<const onnx::ModelProto> &model,
-                         const ImportOptions &options, Guards guards) {
+                         const ImportOptions &options, Guards guards,
+                         const llvm::StringSet<> &unrolledLoops) {
   Attempt attempt{ModuleOp::create(UnknownLoc::get(&context))};
   Graph graph(context);
   OnnxState::of(graph).assumesWindowsFit = guards.windowsFit;
   OnnxState::of(graph).forbidsCopiedExtents = guards.noCopiedExtents;
+  OnnxState::of(graph).unrolledLoops = unrolledLoops;
   Refusal refusal;
   std::string builderError;
   try {
@@ -257,6 +261,7 @@ private:
   Attempt attempt(const Assumptions &assumptions);
   bool advance();
   bool addGuard(bool &guard, bool applies);
+  bool unrollLoops();
   void dropNeedless();
   bool fitTable();
   void suggestRange();
@@ -268,7 +273,8 @@ private:
   Assumptions assumed;
   Attempt best;
   Guards guards;
-  int attemptsLeft = 48;
+  llvm::StringSet<> unrolledLoops;
+  int attemptsLeft = 48, unrollingsLeft = 256;
 };
 } // namespace
 
@@ -281,7 +287,8 @@ ImportOptions Search::optionsWith(const Assumptions &assumptions) const {
 
 Attempt Search::attempt(const Assumptions &assumptions) {
   --attemptsLeft;
-  return tryImport(context, path, model, optionsWith(assumptions), guards);
+  return tryImport(context, path, model, optionsWith(assumptions), guards,
+                   unrolledLoops);
 }
 
 /// Adds a guess that gets past the node. Its operands may disagree on several
@@ -313,11 +320,31 @@ bool Search::addGuard(bool &guard, bool applies) {
   if (guard || !applies)
     return false;
   guard = true;
-  Attempt next = tryImport(context, path, model, optionsWith(assumed), guards);
+  Attempt next = tryImport(context, path, model, optionsWith(assumed), guards,
+                           unrolledLoops);
   guard = next.module || next.progress > best.progress;
   if (guard)
     best = std::move(next);
   return guard;
+}
+
+/// Unrolls the last 1, 2, 4... short loops, until that gets past the node.
+bool Search::unrollLoops() {
+  ArrayRef<std::string> loops = best.shortLoops;
+  llvm::StringSet<> more = unrolledLoops;
+  for (size_t count = 1; count < 2 * loops.size() && unrollingsLeft > 0;
+       count *= 2) {
+    --unrollingsLeft;
+    more.insert_range(loops.take_back(count));
+    Attempt next =
+        tryImport(context, path, model, optionsWith(assumed), guards, more);
+    if (next.module || next.progress > best.progress) {
+      unrolledLoops = std::move(more);
+      best = std::move(next);
+      return true;
+    }
+  }
+  return false;
 }
 
 /// Drops each guess that the import turns out not to need.
@@ -386,7 +413,8 @@ OwningOpRef<ModuleOp> Search::run() {
   best = attempt(assumed);
   while (!best.module &&
          (addGuard(guards.noCopiedExtents, best.hasCopiedExtents) ||
-          advance() || addGuard(guards.windowsFit, best.hasWindows))) {
+          advance() || addGuard(guards.windowsFit, best.hasWindows) ||
+          unrollLoops())) {
   }
   if (!assumed.empty() && best.module)
     dropNeedless();

@@ -4,6 +4,7 @@
 #define ATLAS_LIB_IMPORT_ONNXSTATE_H
 
 #include "lib/Frontend/Tensor.h"
+#include "llvm/ADT/StringSet.h"
 
 namespace atlas::importer {
 
@@ -37,6 +38,13 @@ struct OnnxState {
   /// Whether a run fails where a Reshape would copy an extent, for a size that
   /// is 0 in that run; and whether there was one that this would change.
   bool forbidsCopiedExtents = false, hasCopiedExtents = false;
+  /// The names of the Loop nodes to unroll, and of the others so far that could
+  /// be. Unrolled, a body may change its variables' ranks, and read the
+  /// sequences that it carries.
+  llvm::StringSet<> unrolledLoops;
+  std::vector<std::string> shortLoops;
+  /// The iteration of each unrolled loop around the node being imported.
+  Integers unrolledIterations;
 };
 
 } // namespace atlas::importer

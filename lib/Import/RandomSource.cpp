@@ -7,6 +7,7 @@
 #include "lib/Import/RandomSource.h"
 
 #include "lib/Dialect/ControlOps.h"
+#include "lib/Import/OnnxState.h"
 
 #include <bit>
 
@@ -64,6 +65,8 @@ Tensor RandomSource::draw(const Node &node, Sizes shape) {
        op = op->getParentOp())
     if (auto loop = dyn_cast<LoopOp>(op))
       key = numberAt(key, {graph, loop.getBody().getArguments().back()});
+  for (int64_t iteration : OnnxState::of(graph).unrolledIterations)
+    key = numberAt(key, word(graph, iteration));
   checkShape(shape);
   return numberAt(key, graph.iota(product(shape)).reshape(shape));
 }

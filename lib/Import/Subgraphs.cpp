@@ -3,6 +3,7 @@
 #include "lib/Frontend/Agreement.h"
 #include "lib/Frontend/Control.h"
 #include "lib/Import/GraphImporter.h"
+#include "lib/Import/OnnxState.h"
 #include "lib/Import/SequenceFlow.h"
 
 namespace atlas::importer {
@@ -10,6 +11,11 @@ namespace atlas::importer {
 static bool isKnownTrue(const Tensor &condition) {
   std::optional<Reals> known = condition.knownReals();
   return known && known->front() != 0;
+}
+
+static Tensor conditionOf(const Tensor &yielded) {
+  require(yielded.element().isInteger(1), "its body's condition is no Boolean");
+  return yielded.asScalar();
 }
 
 /// A condition that is known picks its branch.
@@ -42,9 +48,55 @@ void GraphImporter::enterLoop(const Subgraph &body, const LoopForm &form) {
   });
 }
 
+/// Imports the body once for each of at least one iteration, whose number is
+/// then a constant.
+void GraphImporter::unrollLoop(const Subgraph &body, int64_t trips,
+                               const Tensors &initial) {
+  struct Progress {
+    Tensors variables;
+    /// For each stacked output, its slices so far.
+    std::vector<Tensors> slices;
+  };
+  auto progress = std::make_shared<Progress>(
+      initial, std::vector<Tensors>(body.outputs - 1 - initial.size()));
+  Integers *iterations = &OnnxState::of(graph).unrolledIterations;
+  iterations->push_back(0);
+
+  auto arguments = [=, this] {
+    Tensors all{graph.size(iterations->back()),
+                graph.scalar(graph.builder.getI1Type(), 1)};
+    all.append(progress->variables);
+    return all;
+  };
+  auto finish = [=](const Tensors &yielded) -> std::optional<Tensors> {
+    llvm::ArrayRef<Tensor> rest = yielded;
+    Tensor next = conditionOf(rest.consume_front());
+    for (Tensor &variable : progress->variables) {
+      require(rest.front().element() == variable.element() &&
+                  Sequence::isToken(rest.front()) ==
+                      Sequence::isToken(variable),
+              "its body changes the type of a variable");
+      variable = rest.consume_front();
+    }
+    requireTensors(rest);
+    for (auto [slices, slice] : llvm::zip_equal(progress->slices, rest))
+      slices.push_back(slice.unsqueeze(0));
+    if (++iterations->back() < trips &&
+        next.asReals("the condition of an unrolled loop").front() != 0)
+      return std::nullopt;
+    iterations->pop_back();
+    Tensors results = progress->variables;
+    for (const Tensors &slices : progress->slices)
+      results.push_back(concat(slices, 0));
+    return results;
+  };
+  enterLoop(body, {arguments, finish});
+}
+
 void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
   // Exporters spell "no limit" as the largest int64.
   constexpr int64_t endless = std::numeric_limits<int32_t>::max();
+  constexpr int64_t maxUnrolled = 64;
   Tensor always = graph.scalar(graph.builder.getI1Type(), 1);
   std::optional<Tensor> limit = node.optionalInput(0),
                         given = node.optionalInput(1);
@@ -63,6 +115,14 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
   Tensors initial = node.inputs(2);
   require(node.outputCount() >= std::ssize(initial),
           "it has fewer outputs than variables");
+  Subgraph body{proto, "body", node.outputCount() + 1};
+  if (int64_t count = trips.value_or(0).asConstant().value_or(0);
+      count >= 1 && count <= maxUnrolled && isKnownTrue(first)) {
+    if (OnnxState::of(graph).unrolledLoops.contains(nodeName))
+      return unrollLoop(body, count, initial);
+    OnnxState::of(graph).shortLoops.push_back(nodeName);
+  }
+
   LoopVariables variables(initial);
   auto loop = std::make_shared<LoopBuilder>(graph, trips, variables.tensors());
   auto arguments = [=] {
@@ -72,8 +132,7 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
   };
   auto finish = [=](const Tensors &yielded) {
     // As in ONNX Runtime, this counts even if the loop was given no condition.
-    Tensor next = yielded.front().asScalar();
-    require(next.element().isInteger(1), "its body's condition is no Boolean");
+    Tensor next = conditionOf(yielded.front());
     if (limit)
       next = next & (loop->iteration() + 1 < limit->asScalar());
     std::optional<LoopBuilder::Condition> condition;
@@ -86,7 +145,7 @@ void GraphImporter::importLoop(const NodeRef &proto, const Node &node) {
       results = variables.results(*results, outputs);
     return results;
   };
-  enterLoop({proto, "body", node.outputCount() + 1}, {arguments, finish});
+  enterLoop(body, {arguments, finish});
 }
 
 /// An attribute with an entry for each of `count` tensors, 0 by default.

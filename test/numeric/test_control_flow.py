@@ -186,10 +186,10 @@ def test_loop_with_no_condition_heeds_its_body(backend, limit):
 @pytest.mark.parametrize("condition", ["Identity(c)", "Constant<value=bool {1}>()"])
 def test_condition_that_always_holds_is_not_read(backend, condition):
     """Were it read, the number of stacked outputs would be a dimension, which Squeeze refuses."""
-    text = f"""(float[2] x) => (float[3,2] y) {{
-      all = Loop(three, "") <body = b (int64 i, bool c) => (bool more, float[2] v) {{ more = {condition} v = Neg(x) }}>
+    text = f"""(float[2] x) => (float[65,2] y) {{
+      all = Loop(too_many_to_unroll, "") <body = b (int64 i, bool c) => (bool more, float[2] v) {{ more = {condition} v = Neg(x) }}>
       y = Squeeze(all) }}"""
-    backend.check(text, three=np.int64(3))
+    backend.check(text, too_many_to_unroll=np.int64(65))
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_condition_that_always_holds_is_not_read(backend, condition):
     ],
 )
 def test_bad_loop(tmp_path, nodes, word):
-    assert_refused(tmp_path, build(f"(float[2] x) => (float[] y) {{ {nodes} }}", n=np.int64(3), z=ints(0)), word)
+    assert_refused(tmp_path, build(f"(float[2] x) => (float[] y) {{ {nodes} }}", n=np.int64(65), z=ints(0)), word)
 
 
 @pytest.mark.backends("cpu", "cuda")

@@ -156,6 +156,13 @@ def test_iterations_differ(backend):
     assert_unrelated(*np.reshape([session.run(None, {}) for _ in range(2)], (18, COUNT)))
 
 
+def test_unrolled_iterations_differ_though_they_share_a_seed(backend):
+    text = f"""() => (float[] last, float[] rows) {{
+        last, rows = Loop(three, "", zero) <body = b (int64 i, bool go, float[] v) => (bool on, float[] w, float[] r) {{
+            on = Identity(go) r = RandomUniform<shape=[{COUNT}], seed=1.0>() w = Add(v, r) }}> }}"""
+    assert_unrelated(*draw(backend, text, three=np.int64(3), zero=np.float32(0))[1])
+
+
 def test_beside_other_state(backend):
     model = build("(float[5] sum) => (float[5] next, float[5] r) { r = RandomUniformLike(sum) next = Add(sum, r) }")
     session = atlas.Session(model, backend.device, seed=3, state={"sum": "next"})

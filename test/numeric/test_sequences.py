@@ -175,7 +175,7 @@ def test_functions_pass_sequences(backend):
     backend.compile(model, "--precision fp32").check(draw_inputs(model))
 
 
-LOOP = 't = Loop(two, "", s) <body = f (int64 i, bool go, seq(float[]) p) => (bool on, seq(float[]) q) {{ on = Identity(go) {} }}>'
+LOOP = 't = Loop(k, "", s) <body = f (int64 i, bool go, seq(float[]) p) => (bool on, seq(float[]) q) {{ on = Identity(go) {} }}>'
 BRANCH = "t = If(c) <then_branch = f () => (seq(float[]) p) {{ p = Identity(s) }}, else_branch = g () => ({}) {{ {} }}>"
 
 
