@@ -28,7 +28,7 @@ private:
   Element element(SliceOp slice, Index index) const;
   Element element(ConcatOp concat, Index index) const;
   Element element(GatherOp gather, Index index) const;
-  Element element(ReduceOp reduce, const Index &) const;
+  Element element(ReduceOp reduce, const Index &index) const;
 
   Operation *op;
   ArrayRef<const Numbers *> operands;
@@ -141,21 +141,33 @@ auto Interpreter::element(GatherOp gather, Index index) const -> Element {
   return at(0, index);
 }
 
-/// Reductions to one element, such as the product of a shape.
-auto Interpreter::element(ReduceOp reduce, const Index &) const -> Element {
-  ArrayRef<Number> numbers = *operands[0];
+/// Such as the product of a shape, or the largest of several. A sum or a
+/// product of floats would depend on its order.
+auto Interpreter::element(ReduceOp reduce, const Index &index) const
+    -> Element {
   Type type = elementTypeOf(reduce);
-  if (product(shape) != 1 || numbers.empty() || !type.isInteger())
-    return std::nullopt;
   ReduceKind kind = reduce.getKind();
   BinaryKind step = kind == ReduceKind::Sum    ? BinaryKind::Add
                     : kind == ReduceKind::Prod ? BinaryKind::Mul
                     : kind == ReduceKind::Max  ? BinaryKind::Max
                                                : BinaryKind::Min;
-  Element total = numbers.front();
-  for (const Number &number : numbers.drop_front())
-    if (total)
-      total = evaluateBinary(step, type, *total, number);
+  if (!type.isInteger() && (step == BinaryKind::Add || step == BinaryKind::Mul))
+    return std::nullopt;
+  Shape input = shapeOf(reduce.getInput()), reduced;
+  for (int64_t axis : reduce.getAxes())
+    reduced.push_back(input[axis]);
+  Element total;
+  for (int64_t i = 0, count = product(reduced).constantTerm(); i < count; ++i) {
+    Index source = index;
+    for (auto [axis, coordinate] :
+         llvm::zip(reduce.getAxes(), delinearize(i, reduced)))
+      source.insert(source.begin() + axis, coordinate);
+    Element number = at(0, source);
+    total =
+        number && total ? evaluateBinary(step, type, *total, *number) : number;
+    if (!total)
+      break;
+  }
   return total;
 }
 

@@ -180,8 +180,22 @@ Shape Dimensions::resolve(const Declaration &input) {
       input.extents, [&](StringRef extent) { return resolve(extent); });
 }
 
-static Declaration declare(Builder &builder,
-                           const onnx::ValueInfoProto &input) {
+/// Whether a dimension's name only says that its size is open, so that two
+/// extents of that name may differ. A flag that uses it makes it a real name.
+static bool isPlaceholder(const std::string &name,
+                          const ImportOptions &options) {
+  if (name.empty() || name == "?")
+    return true;
+  bool isUsed =
+      options.dimensions.contains(name) || options.formulas.contains(name);
+  for (const Expr &formula : llvm::make_second_range(options.formulas))
+    formula.forEachVariable(
+        [&](const AtomRef &atom) { isUsed |= atom->name == name; });
+  return !isUsed && llvm::is_contained({"None", "-1", "*"}, name);
+}
+
+static Declaration declare(Builder &builder, const onnx::ValueInfoProto &input,
+                           const ImportOptions &options) {
   require(input.type().has_tensor_type(), "it is not a dense tensor");
   const onnx::TypeProto::Tensor &type = input.type().tensor_type();
   Declaration result{input.name(), importType(builder, type.elem_type(), "it"),
@@ -191,7 +205,7 @@ static Declaration declare(Builder &builder,
       result.extents.push_back(std::to_string(extent.dim_value()));
     else if (StringRef(extent.dim_param()).starts_with(dataDimensionPrefix))
       result.extents.push_back("_" + extent.dim_param());
-    else if (!extent.dim_param().empty() && extent.dim_param() != "?")
+    else if (!isPlaceholder(extent.dim_param(), options))
       result.extents.push_back(extent.dim_param());
     else
       result.extents.push_back(
@@ -211,7 +225,7 @@ static std::vector<Declaration> declareAll(Builder &builder,
     if (!weights.contains(input.name()) ||
         options.bindings.contains(input.name()))
       inputs.push_back(about("input", input.name(),
-                             [&] { return declare(builder, input); }));
+                             [&] { return declare(builder, input, options); }));
 
   auto names = llvm::map_to_vector(inputs, std::mem_fn(&Declaration::name));
   for (const std::string &name : llvm::make_first_range(options.shapes))

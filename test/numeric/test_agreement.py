@@ -203,3 +203,21 @@ def test_a_count_of_at_most_one_broadcasts_on_either_side(backend, operands):
         given=[[1], [1, 2, -1, 3, 4]],
         zero=np.float32(0),
     )
+
+
+@pytest.mark.parametrize("name", ["None", "-1", "*"])
+def test_a_placeholder_names_no_dimension(backend, name):
+    model = build("(float[a,b,3] x, float[c,2] z) => (float[] y, float[] w) { y = Relu(x) w = Neg(z) }")
+    inputs = draw_inputs(model, a=2, b=5, c=4)
+    for value in model.graph.input:
+        for extent in value.type.tensor_type.shape.dim[:-1]:
+            extent.dim_param = name
+    backend.compile(model).check(inputs)
+
+
+def test_a_placeholder_that_a_flag_names_is_one_dimension(backend):
+    model = build("(float[None,None] x) => (float[] y) { y = Relu(x) }")
+    artifact = backend.compile(model, "--dim None=1:600")
+    artifact.check([normal(600, 600)])
+    with pytest.raises(ToolError, match="'None' is already 2"):
+        artifact.run([normal(2, 5)])

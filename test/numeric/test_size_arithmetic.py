@@ -174,3 +174,44 @@ def test_negative_sizes(backend):
     artifact = backend.compile(model, "--dim n=1:12")
     for n in (1, 2, 3, 4, 6, 7, 12):
         artifact.check(draw_inputs(model, n=n))
+
+
+def test_the_largest_of_several_shapes(backend):
+    """As torchvision's detectors pad their images, by way of floats."""
+    text = """(float[3,a] x, float[3,b] z) => (float[] y) {
+      s = Shape(x) t = Shape(z) both = Concat<axis=0>(s, t) rows = Reshape(both, square) f = Cast<to=1>(rows)
+      m = ReduceMax<keepdims=0>(f, zero) most = Cast<to=7>(m) after = Sub(most, s) pads = Concat<axis=0>(before, after)
+      p = Pad(x, pads) y = MatMul(w, p) }"""
+    model = build(text, square=ints(2, 2), zero=ints(0), before=ints(0, 0), w=normal(2, 3))
+    artifact = backend.compile(model, "--precision fp32 --dim a=1:9 --dim b=1:9")
+    assert not reads_a_size(artifact)
+    for a, b in ((2, 7), (7, 2)):
+        artifact.check(draw_inputs(model, a=a, b=b))
+
+
+@pytest.mark.parametrize("padding", ["p = Mod(d, four)", "p = Identity(d)"], ids=["if_needed", "always"])
+def test_padding_to_a_multiple(backend, padding):
+    """The padded axis is split into windows, joined again, and cropped."""
+    text = f"""(float[b,n] x) => (float[] frames, float[] y) {{
+      batch = Shape<end=1>(x) n = Shape<start=1>(x) r = Mod(n, four) d = Sub(four, r) {padding}
+      pads = Concat<axis=0>(zeros, p) padded = Pad(x, pads) frames = Reshape(padded, rows) mixed = MatMul(frames, w)
+      shape = Shape(padded) joined = Reshape(mixed, shape) cropped = Slice(joined, zero, n, one) y = Add(cropped, x) }}"""
+    numbers = {"four": ints(4), "zeros": ints(0, 0, 0), "zero": ints(0), "one": ints(1), "rows": ints(-1, 4)}
+    model = build(text, w=normal(4, 4), **numbers)
+    artifact = backend.compile(model, "--precision fp32 --dim b=1:3 --dim n=1:20")
+    for n in (1, 4, 10, 19):
+        artifact.check(draw_inputs(model, b=2, n=n))
+
+
+@pytest.mark.parametrize(
+    "attributes", ['mode="linear"', 'mode="nearest"', 'mode="cubic"', 'mode="cubic", exclude_outside=1']
+)
+@pytest.mark.parametrize("height", [1, 5])
+def test_a_crop_by_an_inputs_box(backend, attributes, height):
+    text = f"""(float[8] box, float[1,2,8,9] x) => (float[] y) {{
+      y = Resize<{attributes}, coordinate_transformation_mode="tf_crop_and_resize", extrapolation_value=7.0>(
+        x, box, "", size) }}"""
+    model = build(text, size=ints(1, 2, height, 4))
+    artifact = backend.compile(model)
+    for box in ([0, 0, 0.11, 0.2, 1, 1, 0.7, 0.9], [0, 0, 0.93, -0.3, 1, 1, 0.02, 1.2]):
+        artifact.check(draw_inputs(model, [box]))

@@ -179,11 +179,14 @@ static Tensor roundToIndex(const Tensor &position, llvm::StringRef mode) {
   return (index + 1).where(roundsUp, index);
 }
 
+static llvm::StringRef nearestMode(const Node &node) {
+  return node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil",
+                                      "floor", "ceil"});
+}
+
 static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
                       Coordinates c) {
-  llvm::StringRef mode =
-      node.choice("nearest_mode",
-                  {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
+  llvm::StringRef mode = nearestMode(node);
   if (node.version() < 11)
     mode =
         provablyLess(r.scale.numerator, r.scale.denominator) ? "ceil" : "floor";
@@ -295,6 +298,66 @@ static Tensor extrapolate(const Node &node, const Tensor &x,
                  node.real("extrapolation_value"));
 }
 
+/// Where each output position samples the input, for a crop from `start` to
+/// `end` that only the run knows.
+static Tensor cropPositions(const Resampling &r, const Tensor &start,
+                            const Tensor &end) {
+  Expr last = r.input - 1;
+  Tensor i = start.graph().iota(r.output).cast(start.element());
+  return (start * last + i * (end - start) * last / max(r.output - 1, 1))
+      .where(i.like(r.output) > 1, (start + end) * 0.5 * last);
+}
+
+/// Samples one axis at `position`, with its edges repeated.
+static Tensor sampleAt(const Node &node, const Tensor &x, const Resampling &r,
+                       const Tensor &position, llvm::StringRef mode) {
+  auto at = [&](const Tensor &index) {
+    return x.gather(index.atLeast(0).atMost(r.input - 1), r.axis);
+  };
+  if (mode == "nearest")
+    return at(roundToIndex(position, nearestMode(node)));
+  Tensor below = roundToIndex(position, "floor");
+  Tensor fraction = position - position.apply(UnaryKind::Floor);
+  int64_t radius = mode == "cubic" ? 2 : 1;
+  Tensor sum = x.upcast().like(0), total = sum;
+  for (int64_t tap : range(1 - radius, radius + 1)) {
+    Tensor index = below + tap,
+           distance = (fraction - tap).apply(UnaryKind::Abs);
+    Tensor weight = mode == "cubic"
+                        ? cubicWeight(distance, node.real("cubic_coeff_a"))
+                        : 1.0 - distance;
+    if (node.integer("exclude_outside"))
+      weight = weight.where((index >= 0) & (index < r.input), 0);
+    weight = weight.cast(sum.element()).along(r.axis, x.rank());
+    sum = sum + at(index).upcast() * weight;
+    total = total + weight;
+  }
+  return node.integer("exclude_outside") ? sum / total : sum;
+}
+
+/// tf_crop_and_resize, by a region that is data.
+static Tensor cropByData(const Node &node, Tensor x,
+                         llvm::ArrayRef<Resampling> axes,
+                         llvm::StringRef mode) {
+  require(!node.integer("antialias"),
+          "with antialiasing, the region of interest must be known at compile "
+          "time");
+  Tensor region = node.input(1).upcast();
+  Tensor isInside = node.graph.scalar(node.graph.builder.getI1Type(), 1);
+  for (int64_t i : range(0, std::ssize(axes))) {
+    const Resampling &r = axes[i];
+    require(r.input != 0, "it cannot resize an empty axis");
+    Tensor position =
+        cropPositions(r, region.at(i), region.at(std::ssize(axes) + i));
+    if (r.input != 1 || r.output != 1)
+      x = sampleAt(node, x, r, position, mode);
+    isInside =
+        isInside &
+        ((position >= 0) & (position <= r.input - 1)).along(r.axis, x.rank());
+  }
+  return x.where(isInside, node.real("extrapolation_value"));
+}
+
 /// Gives every axis the least or the greatest of their scales.
 static void keepAspectRatio(llvm::MutableArrayRef<Resampling> axes,
                             bool least) {
@@ -347,13 +410,14 @@ static Results resize(const Node &node) {
       node.choice("mode", {"nearest", "linear", "bilinear", "cubic"});
   llvm::SmallVector<Resampling> axes = readResamplings(node);
   bool crops = transformation(node) == "tf_crop_and_resize";
-  if (crops) {
-    Reals region = node.input(1).asReals("the region of interest");
-    require(region.size() == 2 * axes.size(), "its roi needs {0} numbers",
-            2 * axes.size());
+  require(!crops || product(node.input(1).shape()) == 2 * std::ssize(axes),
+          "its roi needs {0} numbers", 2 * axes.size());
+  std::optional<Reals> region =
+      crops ? node.input(1).knownReals() : std::nullopt;
+  if (region)
     for (auto [i, r] : llvm::enumerate(axes))
-      std::tie(r.start, r.end) = std::pair(region[i], region[axes.size() + i]);
-  }
+      std::tie(r.start, r.end) =
+          std::pair((*region)[i], (*region)[axes.size() + i]);
 
   Tensor input = node.input(0), x = input;
   bool rounds = !x.isFloat() && mode != "nearest";
@@ -361,10 +425,14 @@ static Results resize(const Node &node) {
     x = x.cast(byteWidth(x.element()) < 4
                    ? mlir::Type(node.graph.builder.getF32Type())
                    : node.graph.builder.getF64Type());
+  if (crops && !region)
+    x = cropByData(node, x, axes, mode);
+  else
+    for (const Resampling &r : axes)
+      x = resample(node, x, r, mode);
   for (const Resampling &r : axes)
-    x = resample(node, x, r, mode);
-  for (const Resampling &r : axes)
-    if (crops && (std::min(r.start, r.end) < 0 || std::max(r.start, r.end) > 1))
+    if (region &&
+        (std::min(r.start, r.end) < 0 || std::max(r.start, r.end) > 1))
       x = extrapolate(node, x, r);
   return (rounds ? x.apply(UnaryKind::Round) : x).convert(input.element());
 }

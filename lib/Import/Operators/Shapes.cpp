@@ -77,9 +77,54 @@ static Tensor withCopiedExtents(const Tensor &y, Sizes copied,
   return y.pad(0, Shape(shape.size()), shape);
 }
 
+/// The remainder that `term` is a multiple of, if it is by a number.
+static const Atom *asRemainder(const Term &term) {
+  const Atom &atom = *term.factors.front();
+  return term.factors.size() == 1 && atom.kind == Atom::Mod &&
+                 atom.rhs.isConstant()
+             ? &atom
+             : nullptr;
+}
+
+/// `size` with `a` for each term `mod(a, modulus)`, which is congruent to it.
+static Expr withoutRemainders(const Expr &size, const Expr &modulus) {
+  Expr result = size;
+  for (const Term &term : size.terms())
+    if (const Atom *atom = asRemainder(term); atom && atom->rhs == modulus)
+      result +=
+          (withoutRemainders(atom->lhs, modulus) - mod(atom->lhs, modulus)) *
+          term.coefficient;
+  return result;
+}
+
+/// Spells an extent that was padded to a multiple, such as
+/// `n + mod(4 - mod(n, 4), 4)`, as that multiple: `floordiv(..., 4) * 4`.
+static Expr withFactorShown(const Expr &extent) {
+  for (const Term &term : extent.terms())
+    if (const Atom *atom = asRemainder(term);
+        atom && exactDiv(withoutRemainders(extent, atom->rhs), atom->rhs))
+      return floorDiv(extent, atom->rhs) * atom->rhs;
+  return extent;
+}
+
+/// `x` with another spelling of the same shape.
+static Tensor respelled(const Tensor &x, Sizes shape) {
+  return Sizes(x.shape()) == shape ? x : x.pad(0, Shape(shape.size()), shape);
+}
+
 /// `shape` has a 1 at the `inferred` axis, if there is one.
 static Tensor reshapeTo(Tensor x, Shape shape, std::optional<size_t> inferred) {
   Expr count = product(x.shape()), given = product(shape);
+  if (inferred ? !exactDiv(count, given) : count != given) {
+    Shape from = llvm::map_to_vector<4>(x.shape(), withFactorShown);
+    Shape to = llvm::map_to_vector<4>(shape, withFactorShown);
+    std::optional<Expr> rest = exactDiv(product(from), product(to));
+    if (rest && (inferred || *rest == 1)) {
+      if (inferred)
+        shape[*inferred] = to[*inferred] = *rest;
+      return respelled(respelled(x, from).reshape(to), shape);
+    }
+  }
   if (inferred) {
     std::optional<Expr> rest = exactDiv(count, given);
     if (!rest && (comesFromData(count) || comesFromData(given)))
