@@ -33,8 +33,10 @@ LIMITS = {
     "If": "The branches agree in type and rank. Where PyTorch squeezes a dimension only if it is 1, it is assumed to "
     "be 2 or more.",
     "LayerNormalization": "Also in earlier opsets, where ONNX Runtime's optimiser puts it.",
-    "Loop": "Variables keep their type and rank, and stacked outputs their shape. The body's condition counts even "
-    "where the loop has no `cond`, as in ONNX Runtime.",
+    "LinearAttention": "Also as com.microsoft.LinearAttention.",
+    "Loop": "Variables keep their type, and stacked outputs their shape. Only a "
+    "[short loop](onnx.md#branches-and-loops) may change a rank. The body's condition counts even where the loop has "
+    "no `cond`, as in ONNX Runtime.",
     "MaxUnpool": "Indices count through `output_shape`, as in ONNX Runtime and ONNX 1.24.",
     "NonMaxSuppression": "One iteration of a loop for each box that a class keeps; all images and classes share it.",
     "OneHot": "A negative index counts from the end, in opset 9 too.",
@@ -43,7 +45,7 @@ LIMITS = {
     "Reshape": "A size that is 0 only in some runs copies the input's extent too. Such a run fails if a later node "
     "cannot take that shape, or if the shape has no -1 and no dimension that may be 0.",
     "Resize": "Antialiasing, cropping, `keep_aspect_ratio_policy` and scales that are computed from a size need fixed "
-    "sizes. See [below](#resizing-by-scales).",
+    "sizes. A region that is data excludes antialiasing. See [below](#resizing-by-scales).",
     "RoiAlign": "With `sampling_ratio=0`, a run fails if a region is over 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Of updates that collide, the last wins.",
@@ -56,12 +58,24 @@ LIMITS = {
     "given, no extent may be a dimension that can be 1.",
     "TfIdfVectorizer": "Of integers. It compares every n-gram of the pool with every position.",
     "TopK": "Stable. NaN is the largest value.",
-    "com.microsoft.Attention": "No `do_rotary`, shared buffers or masks of rank 4.",
+    "com.microsoft.Attention com.microsoft.QAttention": "No `do_rotary`, shared buffers or masks of rank 4.",
+    "com.microsoft.CausalConvWithState": "Only `ndim=1`.",
+    "com.microsoft.DynamicQuantizeLSTM": "Each step rounds the whole batch's state with one scale, as ONNX Runtime "
+    "does on one thread.",
+    "com.microsoft.GatherBlockQuantized": "A table of `int4` or `uint4` takes a byte for each element. Each row of "
+    "packed zero points starts on a new byte; ONNX Runtime 1.26 misreads those of an odd number of blocks.",
     "com.microsoft.GroupQueryAttention": "No quantised caches or `qk_output`. NaNs in padding are ignored.",
-    "com.microsoft.MatMulNBits": "4 or 8 bits, and no `g_idx`. `accuracy_level` is ignored.",
+    "com.microsoft.MatMulBnb4": "No `transB=0`.",
+    "com.microsoft.MatMulNBits": "2, 4 or 8 bits; codes of 2 are stored in 4. `accuracy_level` is ignored. Zero "
+    "points count with `g_idx` too, where ONNX Runtime 1.26 drops them.",
+    "com.microsoft.MoE": "Every expert computes every token. No `fc3` or sparse mixer, and SwiGLU only interleaved.",
+    "com.microsoft.QMoE": "As MoE, and no `router_weights`. The chosen experts' shares always add up to 1, as on ONNX "
+    "Runtime's CPU provider.",
     "com.microsoft.MultiHeadAttention": "No shared buffers or `cache_indirection`. NaNs in a cache's masked keys are "
     "ignored.",
+    "com.microsoft.QLinearSoftmax": "An `int8` result past 127 saturates. In ONNX Runtime it wraps around.",
     "com.microsoft.RotaryEmbedding": "No packed batches.",
+    "com.microsoft.SkipGroupNorm": "Only `channels_last=1`.",
 }
 
 RESIZING = """

@@ -428,7 +428,9 @@ void GraphImporter::importNode(const NodeRef &proto) {
     return importScan(proto, node);
   if (schema->Name() == "SequenceMap")
     return importSequenceMap(proto, node);
-  int opset = static_cast<int>(frame.opsets.at(""));
+  // An operator that came by way of ONNX Runtime may be newer than the opset.
+  int opset = std::max(static_cast<int>(frame.opsets.lookup("")),
+                       schema->since_version());
   enterFunction(proto, inputs, defineByOnnx(*proto, inputs, *schema, opset),
                 schema);
 }

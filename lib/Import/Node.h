@@ -36,6 +36,12 @@ public:
   /// Refuses a node that doesn't fit its schema.
   void verify() const;
 
+  /// The same attributes and outputs with other inputs, for the converter of
+  /// another operator.
+  Node withInputs(Inputs inputs) const {
+    return {graph, reader, proto, schema, std::move(inputs)};
+  }
+
   /// The opset that last changed the operator, as far as the model's reaches.
   int version() const;
 

@@ -183,6 +183,110 @@ def test_fused_integer_products(backend):
     backend.check(text, scale=floats(0.1), scales=normal(5), zero=np.uint8([4]), bias=normal(5), **codes)
 
 
+@pytest.mark.parametrize(
+    ("fused", "plain"),
+    [
+        ("BiasAdd(x, b, x)", "t = Add(x, b) y = Add(t, x)"),
+        ("BiasSplitGelu(x, b)", "t = Add(x, b) u, v = Split<axis=3, num_outputs=2>(t) a = Gelu(v) y = Mul(u, a)"),
+        ("GemmFastGelu(x, m, b)", 't = MatMul(x, m) u = Add(t, b) y = Gelu<approximate="tanh">(u)'),
+        (
+            "NhwcConv<pads=[1,0,0,1], group=2>(x, w, b)",
+            "f = Transpose<perm=[0,3,1,2]>(w) z = Conv<pads=[1,0,0,1], group=2>(first, f, b)",
+        ),
+        (
+            "GroupNorm<groups=2, activation=0, epsilon=0.1>(x, g, b)",
+            "z = GroupNormalization<num_groups=2, epsilon=0.1>(first, g, b)",
+        ),
+        (
+            "GroupNorm<groups=3, activation=0, channels_last=0>(first, g, b)",
+            "y = GroupNormalization<num_groups=3>(first, g, b)",
+        ),
+        (
+            "SkipGroupNorm<groups=3, activation=1>(x, g, b, skip, g)",
+            """s = Unsqueeze(skip, middle) t = Add(x, s) u = Add(t, g) v = Transpose<perm=[0,3,1,2]>(u)
+               n = GroupNormalization<num_groups=3>(v, g, b) a = Sigmoid(n) z = Mul(n, a)""",
+        ),
+    ],
+    ids=lambda text: text.split("(")[0],
+)
+def test_operators_that_onnx_runtime_has_only_for_gpus(backend, fused, plain):
+    """Against the nodes that its optimiser makes them from."""
+    text = "(float[2,4,5,6] x, float[2,6] skip) => (float[] y) {{ first = Transpose<perm=[0,3,1,2]>(x) {} }}"
+    weights = {"b": normal(6), "g": normal(6), "m": normal(6, 6), "w": normal(6, 2, 3, 3), "middle": np.int64([1, 2])}
+    plain += " y = Transpose<perm=[0,2,3,1]>(z)" * ("z = " in plain)
+    model = build(text.format(f"y = com.microsoft.{fused}"), 21, **weights)
+    inputs = draw_inputs(model)
+    backend.compile(model).check(inputs, reference(build(text.format(plain), 21, **weights), inputs))
+
+
+@pytest.mark.parametrize(("attributes", "rest"), [('activation="silu", ndim=1', ", b, past"), ("ndim=1", "")])
+@pytest.mark.parametrize("steps", [1, 5])
+def test_causal_convolution(backend, attributes, rest, steps):
+    text = f"""(float[2,6,{steps}] x, float[2,6,3] past) => (float[] y, float[] present) {{
+      y, present = com.microsoft.CausalConvWithState<{attributes}>(x, w{rest}) }}"""
+    backend.check(text, w=normal(6, 1, 4), b=normal(6))
+
+
+@pytest.mark.parametrize(("rule", "rest"), [("linear", ""), ("gated_delta", ", past, decay, beta")])
+def test_linear_attention(backend, rule, rest):
+    text = f"""(float[2,3,16] q, float[2,3,8] k, float[2,3,8] v, float[2,2,4,4] past, float[2,3,2] decay,
+                float[2,3,2] beta) => (float[] y, float[] present) {{
+      y, present = com.microsoft.LinearAttention<q_num_heads=4, kv_num_heads=2, update_rule="{rule}">(q, k, v{rest}) }}"""
+    backend.check(text)
+
+
+SWIGLU = 'activation_type="swiglu", swiglu_fusion=1, activation_alpha=1.702, activation_beta=1.0, swiglu_limit=0.8'
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "k=1",
+        'k=2, activation_type="gelu", normalize_routing_weights=1',
+        'k=4, activation_type="silu"',
+        'k=3, activation_type="identity"',
+        f"k=2, {SWIGLU}",
+    ],
+)
+def test_mixture_of_experts(backend, attributes):
+    text = f"""(float[6,4] scores, float[2,3,8] x) => (float[] y) {{
+      y = com.microsoft.MoE<{attributes}>(x, scores, w1, b1, w2, b2) }}"""
+    scores, wide = normal(6, 4), 24 if "swiglu" in attributes else 12
+    scores[0] = 1
+    backend.check(text, given=[scores], w1=normal(4, wide, 8), b1=normal(4, wide), w2=normal(4, 8, 12), b2=normal(4, 8))
+
+
+@pytest.mark.parametrize("bits", [4, 8])
+@pytest.mark.parametrize("normalizes", [0, 1])
+@pytest.mark.parametrize(("block", "zero_points"), [(0, ""), (16, ""), (16, ', "", "", "", z1, z2')])
+def test_quantized_mixture_of_experts(backend, bits, normalizes, block, zero_points):
+    text = f"""(float[5,32] x, float[5,4] scores) => (float[] y) {{
+      y = com.microsoft.QMoE<k=2, expert_weight_bits={bits}, block_size={block}, normalize_routing_weights={normalizes},
+        {SWIGLU}>(x, scores, w1, s1, b1, w2, s2, b2{zero_points}) }}"""
+    weights = {}
+    for layer, rows, depth in ((1, 128, 32), (2, 32, 64)):
+        weights[f"w{layer}"] = np.uint8(random.randint(256, size=(4, rows, depth * bits // 8)))
+        weights[f"s{layer}"] = normal(4, rows, *([depth // block] if block else []), scale=2.0**-bits)
+        weights[f"z{layer}"] = np.uint8(random.randint(256, size=(4, rows, depth // 16 * bits // 8)))
+        weights[f"b{layer}"] = normal(4, rows)
+    backend.check(text, **weights)
+
+
+@pytest.mark.parametrize(
+    ("node", "message"),
+    [
+        ("MoE<k=3>(x, x, w, '', w)", "cannot choose 3 of 2"),
+        ("MoE<use_sparse_mixer=1>(x, x, w, '', w)", "use_sparse_mixer"),
+        ("MoE<activation_type='swiglu', swiglu_fusion=2>(x, x, w, '', w)", "swiglu_fusion=1"),
+        ("MoE(x, x, w, '', w, '', w)", "fc3"),
+        ("CausalConvWithState<ndim=2>(w, w)", "ndim=1"),
+    ],
+)
+def test_unsupported_forms_are_refused(tmp_path, node, message):
+    text = f"(float[2,2] x, float[2,2,2] w) => (float[] y) {{ y = com.microsoft.{node} }}"
+    assert_refused(tmp_path, build(text.replace("'", '"')), message)
+
+
 def test_model_that_onnx_runtime_has_optimised(backend, tmp_path):
     model = build(
         """(float[2,3,8] x) => (float[2,3,3] y) {

@@ -7,15 +7,16 @@ namespace atlas::importer {
 static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
-       {activationOperators,  attentionOperators,      bitOperators,
-        constantOperators,    contractionOperators,    detectionOperators,
-        elementwiseOperators, fusedOperators,          gridSampleOperators,
-        indexingOperators,    integerProductOperators, lossOperators,
-        nGramOperators,       normalizationOperators,  quantizationOperators,
-        randomOperators,      recurrentOperators,      reductionOperators,
-        resizeOperators,      scatterOperators,        sequenceOperators,
-        shapeOperators,       signalOperators,         sortingOperators,
-        transformerOperators, windowOperators})
+       {activationOperators,  attentionOperators,    bitOperators,
+        constantOperators,    contractionOperators,  detectionOperators,
+        elementwiseOperators, expertOperators,       fusedOperators,
+        gridSampleOperators,  indexingOperators,     integerProductOperators,
+        lossOperators,        nGramOperators,        normalizationOperators,
+        qLinearOperators,     quantizationOperators, randomOperators,
+        recurrentOperators,   reductionOperators,    resizeOperators,
+        scatterOperators,     sequenceOperators,     shapeOperators,
+        signalOperators,      sortingOperators,      transformerOperators,
+        windowOperators})
     table.merge(family());
   return table;
 }
@@ -24,6 +25,10 @@ const Converter *findConverter(llvm::StringRef name) {
   static const OperatorTable table = allOperators();
   auto found = table.find(name);
   return found == table.end() ? nullptr : &found->second;
+}
+
+Tensor convertAs(llvm::StringRef name, const Node &node) {
+  return (*findConverter(name))(node).front();
 }
 
 } // namespace atlas::importer

@@ -46,6 +46,9 @@ struct Activation {
 
 /// Null if the table has no such operator.
 const Converter *findConverter(llvm::StringRef name);
+/// The first result that the operator `name` has for the inputs and attributes
+/// of `node`.
+Tensor convertAs(llvm::StringRef name, const Node &node);
 
 /// The position of the first or `last` Max or Min along `axis`, which stays,
 /// with extent 1. A NaN counts as the extreme.
@@ -88,10 +91,21 @@ Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
 /// the padding. It accumulates in `element`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
                 const Tensor &fill, mlir::Type element);
+/// The sum of each window that the attributes of `node`, a pool, lay over its
+/// first input.
+Tensor sumWindows(const Node &node);
 /// The int32 product of two matrices of codes, less their zero points, which
 /// broadcast against them.
 Tensor multiplyCodes(const Tensor &lhs, const std::optional<Tensor> &lhsZero,
                      const Tensor &rhs, const std::optional<Tensor> &rhsZero);
+/// Such a product times the scales of its operands, in the type of the second.
+Tensor scaledSums(const Tensor &sums, const Tensor &lhsScale,
+                  const Tensor &rhsScale);
+/// The weights whose codes, of 2, 4 or 8 `bits`, fill each row of `bytes`. The
+/// scales are [rows, blocks]. Integer zero points are packed like the codes,
+/// and are the middle code by default.
+Tensor dequantizePacked(const Tensor &bytes, const Tensor &scales,
+                        const std::optional<Tensor> &zeroPoints, int64_t bits);
 /// The codes, scale and zero point that DynamicQuantizeLinear gives.
 Results quantizeDynamically(const Tensor &x);
 /// Where both operands were dequantised from 8 bits, their product or
@@ -106,6 +120,7 @@ OperatorTable constantOperators();
 OperatorTable contractionOperators();
 OperatorTable detectionOperators();
 OperatorTable elementwiseOperators();
+OperatorTable expertOperators();
 OperatorTable fusedOperators();
 OperatorTable gridSampleOperators();
 OperatorTable indexingOperators();
@@ -113,6 +128,7 @@ OperatorTable integerProductOperators();
 OperatorTable lossOperators();
 OperatorTable nGramOperators();
 OperatorTable normalizationOperators();
+OperatorTable qLinearOperators();
 OperatorTable quantizationOperators();
 OperatorTable randomOperators();
 OperatorTable recurrentOperators();

@@ -108,6 +108,13 @@ static Tensor dequantizeRows(const Tensor &bytes, const Tensor &scales,
                      zeros.broadcastTo(scales.shape()).value(), bits)};
 }
 
+/// Two neighbours of each row in a byte, the first in its low half.
+static Tensor packNibbles(const Tensor &codes) {
+  Expr bytes = floorDiv(codes.extent(1), 2);
+  return codes.slice(1, 0, bytes, 2) |
+         codes.slice(1, 1, bytes, 2).apply(BinaryKind::Shl, 4);
+}
+
 /// Weights as rows that a contraction sums along: the blocks' axis goes last,
 /// or the axis of the scales first. A filter's channels go last.
 static Tensor quantizedWeights(const Tensor &x, const Granularity &grain,
@@ -136,11 +143,8 @@ static Tensor quantizedWeights(const Tensor &x, const Granularity &grain,
               .cast(x.graph().builder.getIntegerType(8, /*isSigned=*/false))
               .reshape({rows, depth})
               .pad(0, {0, 0}, {rows, padded});
-  if (bits == 4) {
-    Expr bytes = floorDiv(padded, 2);
-    codes = codes.slice(1, 0, bytes, 2) |
-            codes.slice(1, 1, bytes, 2).apply(BinaryKind::Shl, 4);
-  }
+  if (bits == 4)
+    codes = packNibbles(codes);
   Tensor zeros = (asRows(zeroPoint).cast(x.graph().builder.getF32Type()) + bias)
                      .cast(x.graph().builder.getF16Type());
   Tensor y = dequantizeRows(codes, asRows(scale), zeros.stored(), bits)
@@ -182,42 +186,173 @@ static Results dequantize(const Node &node) {
   return y;
 }
 
-/// The codes that are packed in the bytes of each row.
+//===----------------------------------------------------------------------===//
+// Codes that are packed in bytes
+//===----------------------------------------------------------------------===//
+
+/// The codes that are packed along the last axis, the low bits first.
 static Tensor unpack(const Tensor &bytes, int64_t bits) {
   Tensor shifts = (bytes.graph().iota(8 / bits) * bits).cast(bytes.element());
-  return (bytes.unsqueeze(2).apply(BinaryKind::Shr, shifts) & ((1 << bits) - 1))
-      .reshape({bytes.extent(0), bytes.extent(1) * (8 / bits)});
+  Shape shape = bytes.shape();
+  shape[bytes.axis(-1)] *= 8 / bits;
+  return (bytes.unsqueeze(-1).apply(BinaryKind::Shr, shifts) &
+          ((1 << bits) - 1))
+      .reshape(shape);
+}
+
+static int64_t packedBits(const Node &node) {
+  int64_t bits = node.integer("bits");
+  require(bits == 2 || bits == 4 || bits == 8,
+          "its codes must have 2, 4 or 8 bits, not {0}", bits);
+  return bits;
+}
+
+/// The zero points that dequantizePacked is given, as floats.
+static Tensor unpackZeroPoints(const std::optional<Tensor> &given,
+                               const Tensor &scales, int64_t bits) {
+  if (!given)
+    return scales.like(1 << (bits - 1));
+  if (given->isFloat())
+    return given->reshape(scales.shape());
+  Expr blocks = scales.extent(1);
+  return unpack(given->reshape({scales.extent(0), ceilDiv(blocks * bits, 8)}),
+                bits)
+      .slice(1, 0, blocks)
+      .cast(scales.graph().builder.getF16Type())
+      .stored();
+}
+
+Tensor dequantizePacked(const Tensor &bytes, const Tensor &scales,
+                        const std::optional<Tensor> &zeroPoints, int64_t bits) {
+  Tensor zeros = unpackZeroPoints(zeroPoints, scales, bits);
+  // No kernel reads codes of 2 bits, so they are stored in 4.
+  return bits == 2
+             ? dequantizeRows(packNibbles(unpack(bytes, 2)), scales, zeros, 4)
+             : dequantizeRows(bytes, scales, zeros, bits);
 }
 
 static Results matMulNBits(const Node &node) {
-  int64_t bits = node.integer("bits"), block = node.integer("block_size");
+  int64_t bits = packedBits(node), block = node.integer("block_size");
   int64_t rows = node.integer("N"), depth = node.integer("K");
-  require(bits == 4 || bits == 8, "its codes must have 4 or 8 bits, not {0}",
-          bits);
-  require(!node.optionalInput(4), "g_idx is not supported");
   checkShape({rows, depth, block});
-  require(rows >= 1 && depth >= 1 && block >= 2 && block % 2 == 0,
+  require(rows >= 1 && depth >= 1 && block >= 2 && block % 2 == 0 &&
+              block * bits % 8 == 0,
           "its N, K and block_size cannot be {0}, {1} and {2}", rows, depth,
           block);
   int64_t blocks = llvm::divideCeilSigned(depth, block);
 
   Tensor scales = node.input(2).reshape({rows, blocks});
-  Tensor zeros = node.optionalInput(3).value_or(scales.like(1 << (bits - 1)));
-  if (!zeros.isFloat())
-    zeros =
-        unpack(zeros.reshape({rows, llvm::divideCeilSigned(blocks * bits, 8)}),
-               bits)
-            .slice(1, 0, blocks)
-            .cast(node.graph.builder.getF16Type())
-            .stored();
-  else if (node.optionalInput(3))
-    zeros = zeros.reshape({rows, blocks});
+  Tensor bytes = node.input(1).reshape({rows, blocks * block * bits / 8});
+  // GPTQ's g_idx names the block of each k.
+  auto byGroups = [&](const Tensor &given) {
+    Tensor groups = given.slice(0, 0, depth)
+                        .assertBetween(0, blocks - 1, "an element of g_idx");
+    Tensor scale = scales.upcast();
+    Tensor zeros = unpackZeroPoints(node.optionalInput(3), scales, bits)
+                       .cast(scale.element())
+                       .broadcastTo(scales.shape());
+    Tensor codes = unpack(bytes, bits).slice(1, 0, depth).cast(scale.element());
+    return ((codes - zeros.gather(groups, 1)) * scale.gather(groups, 1))
+        .convert(scales.element());
+  };
   Tensor weights =
-      dequantizeRows(node.input(1).reshape({rows, blocks * block * bits / 8}),
-                     scales, zeros, bits);
-  Tensor y =
-      matmul(node.input(0), weights.slice(1, 0, depth).transpose({1, 0}));
+      node.optionalInput(4)
+          ? byGroups(node.input(4))
+          : dequantizePacked(bytes, scales, node.optionalInput(3), bits)
+                .slice(1, 0, depth);
+  Tensor y = matmul(node.input(0), weights.transpose({1, 0}));
   return node.optionalInput(5) ? y + node.input(5).broadcastTo({rows}) : y;
+}
+
+/// What bitsandbytes' 4-bit codes stand for, as fractions of the greatest
+/// magnitude in their block.
+static Reals bnb4Levels(int64_t type) {
+  require(type == 0 || type == 1,
+          "its quant_type must be 0 (FP4) or 1 (NF4), not {0}", type);
+  if (type == 1) // Quantiles of the normal distribution.
+    return {-1,          -0.6961928,  -0.52507305,  -0.39491749,
+            -0.28444138, -0.18477343, -0.091050036, 0,
+            0.0795803,   0.1609302,   0.2461123,    0.33791524,
+            0.44070983,  0.562617,    0.72295684,   1};
+  Reals levels;
+  for (double sign : {1, -1})
+    for (double magnitude : {0.0, 0.0625, 8.0, 12.0, 4.0, 6.0, 2.0, 3.0})
+      levels.push_back(sign * magnitude / 12);
+  return levels;
+}
+
+/// The blocks run through all of the [N, K] weights, across the rows' ends. The
+/// high half of a byte comes first.
+static Results matMulBnb4(const Node &node) {
+  Graph &graph = node.graph;
+  int64_t rows = node.integer("N"), depth = node.integer("K"),
+          block = node.integer("block_size");
+  require(node.integer("transB"), "transB=0 is not supported");
+  checkShape({rows, depth});
+  require(rows >= 1 && depth >= 1 && block >= 2 && block % 2 == 0 &&
+              block <= maxElements,
+          "its N, K and block_size cannot be {0}, {1} and {2}", rows, depth,
+          block);
+  Expr count = rows * depth, bytes = ceilDiv(count, 2);
+  Tensor codes = unpack(node.input(1).reshape({bytes, 1}), 4)
+                     .reverse(1)
+                     .reshape(bytes * 2)
+                     .slice(0, 0, count);
+  Tensor peaks = node.input(2).reshape(ceilDiv(count, block)).upcast();
+  Tensor levels =
+      graph.vector(peaks.element(), bnb4Levels(node.integer("quant_type")));
+  Tensor weights = levels.gather(codes.cast(graph.builder.getI32Type()), 0) *
+                   peaks.gather(graph.iota(count) / block, 0);
+  return matmul(node.input(0), weights.convert(node.input(0).element())
+                                   .reshape({rows, depth})
+                                   .transpose({1, 0}));
+}
+
+/// Gathers first, so the table stays quantised. One of uint8 holds packed codes
+/// along its last axis, as do its zero points.
+static Results gatherBlockQuantized(const Node &node) {
+  Tensor table = node.input(0), scales = node.input(2);
+  int64_t bits = packedBits(node), block = node.integer("block_size");
+  int64_t axis = table.axis(node.integer("gather_axis")),
+          blockAxis = table.axis(node.integer("quantize_axis"));
+  require(block >= 1 && block <= maxElements, "its block_size cannot be {0}",
+          block);
+  bool isPacked = !holdsNibbles(table);
+  require(isPacked ? table.element().isUnsignedInteger() : bits == 4,
+          "its data must be of uint8, or of int4 or uint4 with bits=4");
+  require(!isPacked || (blockAxis == table.rank() - 1 && axis != blockAxis),
+          "data of uint8 must be quantised along its last axis, and gathered "
+          "along another");
+  int64_t perByte = isPacked ? 8 / bits : 1;
+  Expr length = table.extent(blockAxis) * perByte;
+  Shape shape = table.shape();
+  shape[blockAxis] = ceilDiv(length, block);
+  requireEqual(scales.shape(), shape, "its scales must be {0}, not {1}",
+               toString(shape), toString(scales.shape()));
+
+  Tensor indices = checkedIndices(node.input(1), table.extent(axis));
+  auto codesAt = [&](const Tensor &stored, const Tensor &positions) {
+    Tensor picked = stored.gather(positions, axis);
+    return perByte > 1 ? unpack(picked, bits) : picked;
+  };
+  // From a value for each block that was gathered to one for each element.
+  Tensor blocks = axis == blockAxis ? indices / block : indices;
+  auto spread = [&](const Tensor &x) {
+    int64_t shift = blockAxis > axis ? indices.rank() - 1 : 0;
+    return axis == blockAxis
+               ? x
+               : x.gather(node.graph.iota(length) / block, blockAxis + shift);
+  };
+  Tensor scale = spread(scales.gather(blocks, axis)).upcast();
+  Tensor zero = scale.like(isPacked ? 1 << (bits - 1) : 0);
+  if (std::optional<Tensor> given = node.optionalInput(3)) {
+    shape[blockAxis] = ceilDiv(shape[blockAxis], perByte);
+    requireEqual(given->shape(), shape, "its zero points must be {0}, not {1}",
+                 toString(shape), toString(given->shape()));
+    zero = spread(codesAt(*given, blocks)).cast(scale.element());
+  }
+  return ((codesAt(table, indices).cast(scale.element()) - zero) * scale)
+      .convert(scales.element());
 }
 
 OperatorTable quantizationOperators() {
@@ -225,7 +360,11 @@ OperatorTable quantizationOperators() {
       {"DequantizeLinear", dequantize},
       {"DynamicQuantizeLinear", dynamicQuantize},
       {"QuantizeLinear", quantize},
+      {"com.microsoft.DequantizeLinear", dequantize},
+      {"com.microsoft.GatherBlockQuantized", gatherBlockQuantized},
+      {"com.microsoft.MatMulBnb4", matMulBnb4},
       {"com.microsoft.MatMulNBits", matMulNBits},
+      {"com.microsoft.QuantizeLinear", quantize},
   };
 }
 

@@ -37,6 +37,7 @@ public:
 
 private:
   Tensor addBias(const Tensor &x, int64_t first, int64_t count) const;
+  Tensor quantizedProduct(const Tensor &x, size_t weights, size_t scale) const;
 
   int64_t direction, gates;
   llvm::SmallVector<Activation> activations;
@@ -84,6 +85,9 @@ static llvm::SmallVector<Activation> readActivations(const Node &node) {
       });
 }
 
+/// Whether the weights are of 8 bits. They are then transposed, too.
+static bool isQuantized(const Node &node) { return !node.input(2).isFloat(); }
+
 static int64_t countDirections(const Node &node) {
   return node.choice("direction", {"forward", "reverse", "bidirectional"}) ==
                  "bidirectional"
@@ -93,8 +97,8 @@ static int64_t countDirections(const Node &node) {
 
 Cell::Cell(const Node &node, int64_t direction, int64_t gates,
            llvm::ArrayRef<Activation> defaultActivations)
-    : node(node), hidden(node.input(2).extent(-1)), direction(direction),
-      gates(gates), activations(defaultActivations) {
+    : node(node), hidden(node.input(2).extent(isQuantized(node) ? -2 : -1)),
+      direction(direction), gates(gates), activations(defaultActivations) {
   if (!node.has("activations"))
     return;
   llvm::SmallVector<Activation> given = readActivations(node);
@@ -123,12 +127,33 @@ Tensor Cell::addBias(const Tensor &x, int64_t first, int64_t count) const {
   return bias ? x + gate(*bias, first, count) : x;
 }
 
+/// Rounds `x` to 8 bits, and multiplies it by input `weights`. The zero point
+/// follows input `scale`. Each is for a direction, or for each of its columns.
+Tensor Cell::quantizedProduct(const Tensor &x, size_t weights,
+                              size_t scale) const {
+  Expr columns = hidden * gates;
+  auto parameter = [&](size_t index) {
+    return *part(index,
+                 node.input(index).rank() == 1 ? Shape() : Shape{columns});
+  };
+  Results input = quantizeDynamically(x);
+  Tensor sums =
+      multiplyCodes(input[0], input[2], *part(weights, {x.extent(-1), columns}),
+                    parameter(scale + 1));
+  return scaledSums(sums, input[1], parameter(scale));
+}
+
 Tensor Cell::project(const Tensor &x) const {
+  if (isQuantized(node))
+    return addBias(quantizedProduct(x, 1, 8), 0, gates);
   Tensor weights = part(1, {hidden * gates, x.extent(-1)})->transpose({1, 0});
   return addBias(matmul(x, weights), 0, gates);
 }
 
 Tensor Cell::recur(const Tensor &h, int64_t first, int64_t count) const {
+  if (isQuantized(node))
+    return addBias(gate(quantizedProduct(h, 2, 10), first, count),
+                   gates + first, count);
   Tensor weights = part(2, {hidden * gates, hidden})->transpose({1, 0});
   return addBias(matmul(h, gate(weights, first, count)), gates + first, count);
 }
@@ -253,10 +278,12 @@ static Converter recurrent(Step step, int64_t gates,
 }
 
 OperatorTable recurrentOperators() {
+  Converter lstm = recurrent(lstmStep, 4, {{"Sigmoid"}, {"Tanh"}, {"Tanh"}});
   return {
       {"GRU", recurrent(gruStep, 3, {{"Sigmoid"}, {"Tanh"}})},
-      {"LSTM", recurrent(lstmStep, 4, {{"Sigmoid"}, {"Tanh"}, {"Tanh"}})},
+      {"LSTM", lstm},
       {"RNN", recurrent(rnnStep, 1, {{"Tanh"}})},
+      {"com.microsoft.DynamicQuantizeLSTM", lstm},
   };
 }
 

@@ -76,23 +76,36 @@ static Results skipLayerNorm(bool centres, const Node &node) {
   return results;
 }
 
-static Results embedLayerNorm(const Node &node) {
+/// Inputs 2 to 6 are weights. Quantised ones have their scales in inputs 8 to
+/// 12 and their zero points in 13 to 17, and are dequantised after the look-up.
+static Results embedLayerNorm(bool isQuantized, const Node &node) {
+  auto real = [&](const Tensor &weights, size_t index) {
+    if (!isQuantized)
+      return weights;
+    Tensor scale = node.input(index + 6).asScalar();
+    return (weights.cast(scale.element()) -
+            node.input(index + 11).asScalar().cast(scale.element())) *
+           scale;
+  };
+  auto embed = [&](size_t table, const Tensor &ids, llvm::StringRef what) {
+    return real(lookUp(node.input(table), ids, what), table);
+  };
   Tensor ids = node.input(0);
   require(ids.rank() == 2, "its ids must have rank 2, not {0}", ids.rank());
-  Tensor positions =
-      node.optionalInput(8).value_or(node.graph.iota(ids.extent(1)));
-  Tensor sum = lookUp(node.input(2), ids, "a token") +
-               lookUp(node.input(3), positions, "a position");
+  Tensor positions = !isQuantized && node.optionalInput(8)
+                         ? node.input(8)
+                         : node.graph.iota(ids.extent(1));
+  Tensor sum = embed(2, ids, "a token") + embed(3, positions, "a position");
   if (node.optionalInput(1))
-    sum = sum + lookUp(node.input(4), node.input(1), "a segment");
+    sum = sum + embed(4, node.input(1), "a segment");
   Tensor mask =
       node.optionalInput(7).value_or(ids.like(0)).broadcastTo(ids.shape());
   Tensor lengths = mask.equals(1)
                        .cast(node.graph.builder.getI32Type())
                        .reduce(ReduceKind::Sum, {1})
                        .squeeze({1});
-  return {plus(normalize(node, sum, node.input(5), -1, true)[0], node, 6),
-          lengths, sum};
+  Tensor y = normalize(node, sum, real(node.input(5), 5), -1, true)[0];
+  return {y + real(node.input(6), 6).broadcastTo(y.shape()), lengths, sum};
 }
 
 //===----------------------------------------------------------------------===//
@@ -288,11 +301,12 @@ static Tensor maskedAttention(const Node &node, const Tensor &query, Tensor key,
   return attend(scores, value);
 }
 
-static Results attention(const Node &node) {
+/// `projected` has each token's query, key and value, less the bias in input 2.
+static Results selfAttention(const Node &node, const Tensor &projected) {
   require(!node.integer("do_rotary") &&
               !node.integer("past_present_share_buffer"),
           "do_rotary and past_present_share_buffer are not supported");
-  Tensor all = plus(matmul(node.input(0), node.input(1)), node, 2);
+  Tensor all = plus(projected, node, 2);
   Shape widths = llvm::to_vector_of<Expr, 4>(node.integers("qkv_hidden_sizes"));
   if (widths.empty())
     widths.resize(3, floorDiv(all.extent(-1), 3));
@@ -318,6 +332,23 @@ static Results attention(const Node &node) {
   if (node.wantsOutput(1))
     results.push_back(concat({key.unsqueeze(0), value.unsqueeze(0)}, 0));
   return results;
+}
+
+static Results attention(const Node &node) {
+  return selfAttention(node, matmul(node.input(0), node.input(1)));
+}
+
+/// Only the projection is in integers.
+static Results quantizedAttention(const Node &node) {
+  std::optional<Tensor> zeroPoint = node.optionalInput(6);
+  if (zeroPoint)
+    zeroPoint = zeroPoint->asScalar();
+  Tensor sums = multiplyCodes(node.input(0), zeroPoint, node.input(1),
+                              node.optionalInput(7));
+  return selfAttention(
+      node.withInputs({node.input(0), node.input(1), node.input(2),
+                       node.optionalInput(5), node.optionalInput(8)}),
+      scaledSums(sums, node.input(3).asScalar(), node.input(4)));
 }
 
 static Results multiHeadAttention(const Node &node) {
@@ -462,11 +493,15 @@ OperatorTable transformerOperators() {
       {"SimplifiedLayerNormalization", simplifiedLayerNorm},
       {"com.microsoft.Attention", attention},
       {"com.microsoft.BiasGelu", biasGelu},
-      {"com.microsoft.EmbedLayerNormalization", embedLayerNorm},
+      {"com.microsoft.EmbedLayerNormalization",
+       bind_front(embedLayerNorm, false)},
       {"com.microsoft.FastGelu", fastGelu},
       {"com.microsoft.Gelu", biasGelu},
       {"com.microsoft.GroupQueryAttention", groupQueryAttention},
       {"com.microsoft.MultiHeadAttention", multiHeadAttention},
+      {"com.microsoft.QAttention", quantizedAttention},
+      {"com.microsoft.QEmbedLayerNormalization",
+       bind_front(embedLayerNorm, true)},
       {"com.microsoft.QuickGelu", quickGelu},
       {"com.microsoft.RotaryEmbedding", contribRotaryEmbedding},
       {"com.microsoft.SkipLayerNormalization", bind_front(skipLayerNorm, true)},

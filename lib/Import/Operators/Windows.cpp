@@ -195,6 +195,30 @@ static Results conv(const Node &node) {
                    : convolve(node, x, node.input(1), x.like(0), x.element()));
 }
 
+/// A depthwise convolution along time, which continues from the state: the
+/// inputs before these that the filter still reaches.
+static Results causalConv(const Node &node) {
+  Tensor x = node.input(0), filter = node.input(1);
+  require(node.integer("ndim") == 1 && x.rank() == 3,
+          "only ndim=1, with an input of rank 3, is supported");
+  Expr kept = filterSizes(node, x, filter).front() - 1, steps = x.extent(2);
+  Shape stateShape{x.extent(0), x.extent(1), kept};
+  Tensor state =
+      node.optionalInput(3).value_or(x.like(0).broadcastTo(stateShape));
+  requireEqual(state.shape(), stateShape, "its state must be {0}, not {1}",
+               toString(stateShape), toString(state.shape()));
+  Tensor all = concat({state, x}, 2);
+  Tensor y(node.graph,
+           node.graph.builder.conv(
+               channelsLast(all).value(), channelsLast(filter).value(),
+               {{1}, {1}, {0}}, fixed(x.extent(1), "the number of channels"),
+               {steps}, x.element()));
+  y = addBias(node, 2, channelsFirst(y)).upcast();
+  if (node.choice("activation", {"none", "silu", "swish"}) != "none")
+    y = y * y.apply(UnaryKind::Sigmoid);
+  return {y.convert(x.element()), all.slice(2, steps, kept)};
+}
+
 /// Samples the input for each tap of each window, and multiplies the samples.
 static Results deformConv(const Node &node) {
   Graph &graph = node.graph;
@@ -387,6 +411,12 @@ static Tensor countTaps(const Node &node, const Slide &slide) {
   return tapsBelow(end) - tapsBelow(first);
 }
 
+Tensor sumWindows(const Node &node) {
+  Slides slides = poolSlides(node);
+  return channelsFirst(
+      pool(ReduceKind::Sum, channelsLast(node.input(0)), slides));
+}
+
 static Results averagePool(const Node &node) {
   Slides slides = poolSlides(node);
   Tensor x = channelsLast(node.input(0));
@@ -493,6 +523,7 @@ OperatorTable windowOperators() {
       {"LpPool", lpPool},
       {"MaxPool", maxPool},
       {"MaxUnpool", maxUnpool},
+      {"com.microsoft.CausalConvWithState", causalConv},
   };
 }
 
