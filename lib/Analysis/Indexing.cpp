@@ -25,7 +25,8 @@ Access resolveViews(Value value, ArrayRef<Expr> index) {
   return access;
 }
 
-SmallVector<Access> pointwiseReads(Stage stage) {
+/// All that a point reaches through views and elementwise ops.
+static SmallVector<Access> pointwiseAccesses(Stage stage) {
   Index point = identityIndex(stage.getDomain());
   SmallVector<Access> seen;
   auto visit = [&](Value value, ArrayRef<Expr> index) {
@@ -46,9 +47,56 @@ SmallVector<Access> pointwiseReads(Stage stage) {
       for (Value operand : op->getOperands())
         visit(operand, access.index);
   }
-  llvm::erase_if(
-      seen, [](const Access &access) { return !isStageInput(access.tensor); });
   return seen;
+}
+
+SmallVector<Access> pointwiseReads(Stage stage) {
+  return llvm::filter_to_vector(
+      pointwiseAccesses(stage),
+      [](const Access &access) { return isStageInput(access.tensor); });
+}
+
+/// Whether two functions of the points of `domain` are seen to differ. Those
+/// that merely aren't proved equal are tried at a few points.
+static bool differ(const Expr &a, const Expr &b, ArrayRef<Expr> domain) {
+  if (a == b)
+    return false;
+  auto atHints = [](const Expr &value) {
+    return value.substitute([](const Atom &atom) {
+      return atom.kind == Atom::Dimension ? std::optional<Expr>(atom.hint)
+                                          : std::nullopt;
+    });
+  };
+  Shape extents = llvm::map_to_vector<4>(domain, atHints);
+  int64_t points = product(extents).upperBound();
+  constexpr int64_t samples = 37;
+  for (int64_t sample : llvm::seq(std::min(points, samples))) {
+    int64_t position = (points / samples * sample + sample) % points;
+    Expr gap = atHints((a - b).compose(delinearize(position, extents)));
+    if (gap.isConstant() && gap != 0)
+      return true;
+  }
+  return false;
+}
+
+Operation *findReadAtAnotherPoint(Stage stage) {
+  Operation *anchor = stage.getAnchor();
+  std::optional<ReducedAxes> axes = ReducedAxes::of(stage);
+  if (!anchor && !axes)
+    return nullptr;
+  Index point = identityIndex(stage.getDomain()), row;
+  if (axes)
+    for (int64_t axis : axes->kept)
+      row.push_back(point[axis]);
+  for (const Access &access : pointwiseAccesses(stage)) {
+    Operation *op = access.tensor.getDefiningOp();
+    if (!op || (op != anchor && !isa<ReduceOp>(op)))
+      continue;
+    Access own{access.tensor, op == anchor ? point : row};
+    if (differ(access.offset(), own.offset(), stage.getDomain()))
+      return op;
+  }
+  return nullptr;
 }
 
 int64_t vectorWidth(Stage stage, const Expr &extent) {

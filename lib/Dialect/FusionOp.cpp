@@ -103,6 +103,9 @@ static LogicalResult verifyStageOps(FusionOp fusion) {
       !fusion.getMaps().empty())
     return fusion.emitError(
         "a fusion with stages has no other ops, and no maps of its own");
+  if (llvm::hasSingleElement(fusion.getOps<StageOp>()))
+    return fusion.emitError(
+        "a fusion of one stage holds that stage's ops and maps directly");
   for (Value value : fusion.getYielded())
     if (!value.getDefiningOp() || llvm::count(fusion.getYielded(), value) > 1)
       return fusion.emitError("must yield results of its stages, each once");

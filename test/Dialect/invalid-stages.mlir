@@ -173,3 +173,19 @@ func.func @misspelt_field(%x: !t) {
   }
   return
 }
+
+// -----
+
+!t = tensor<8xf32>
+func.func @only_stage(%x: !t) {
+  // expected-error @+1 {{a fusion of one stage holds that stage's ops and maps directly}}
+  %y = atlas.fusion %x : (!t) -> !t {
+  ^bb0(%in: !t):
+    %b = atlas.stage {maps = [#atlas.map<"8 -> d0">]} : !t {
+      %v = atlas.unary neg %in : !t
+      atlas.yield %v : !t
+    }
+    atlas.yield %b : !t
+  }
+  return
+}

@@ -1,9 +1,10 @@
 """Reductions of a contraction's rows, in its epilogue: each model must be right, in the launches that it names."""
 
 import numpy as np
+import onnx
 import pytest
 
-from harness import build, draw_inputs, ints, normal
+from harness import build, draw_inputs, ints, normal, succeed
 
 pytestmark = pytest.mark.backends("stand_in_sm_90", "cuda")
 HALF = np.float16
@@ -116,3 +117,12 @@ def test_rows_far_from_zero_keep_their_variance(backend):
     model = residual_norm(70, 64, 64, "float", np.float32)
     a, x = draw_inputs(model)
     check(backend, model, inputs=[0 * a, x + 3000], oracle="onnx")
+
+
+def test_a_listing_with_stages_compiles_to_the_same_kernels(backend, tmp_path):
+    onnx.save(residual_norm(333, 72, 96), tmp_path / "model.onnx")
+    flags = ["--target", "sm_90", "--schedule", "wgmma", "--emit"]
+    succeed("atlas-compile", tmp_path / "model.onnx", *flags, "mlir", "-o", tmp_path / "model.mlir")
+    assert "atlas.stage thread" in (tmp_path / "model.mlir").read_text()
+    first, second = (succeed("atlas-compile", tmp_path / f"model.{kind}", *flags, "cuda") for kind in ("onnx", "mlir"))
+    assert first == second

@@ -1,5 +1,6 @@
 //===- Tile.cpp - Gives each fusion a schedule ----------------------------===//
 
+#include "lib/Analysis/Indexing.h"
 #include "lib/Analysis/StructuralEquality.h"
 #include "lib/Kernels/FamilyRegistry.h"
 #include "lib/Kernels/Tuning.h"
@@ -78,8 +79,22 @@ const Candidate *Tiler::findTuned(FusionOp fusion) {
   return match;
 }
 
+/// Fusion never makes such a stage, but one may be written by hand.
+static LogicalResult checkReads(FusionOp fusion) {
+  for (Stage stage : stagesOf(fusion))
+    if (Operation *op = findReadAtAnotherPoint(stage))
+      return op->emitError(
+          "its stage reads this value at other points than the "
+          "one that computes it; store it, and read it in "
+          "another fusion");
+  return success();
+}
+
 LogicalResult Tiler::tile(FusionOp fusion) {
+  size_t kinds = known.size();
   ArrayRef<Candidate> candidates = candidatesOf(fusion, !preferences.empty());
+  if (known.size() > kinds && failed(checkReads(fusion)))
+    return failure();
   if (candidates.empty()) {
     InFlightDiagnostic error = fusion.emitError("no kernel for ")
                                << device.target << " can compute this";

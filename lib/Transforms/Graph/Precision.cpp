@@ -282,6 +282,13 @@ struct PrecisionPass : impl::PrecisionPassBase<PrecisionPass> {
     Builder types(&getContext());
     if (function.isExternal())
       return;
+    if (!function.getOps<FusionOp>().empty()) {
+      if (precision != "tf32")
+        emitWarning(function.getLoc(), "the function is fused already, so it "
+                                       "keeps its types, and isn't made ")
+            << precision;
+      return;
+    }
     if (precision == "fp32")
       return widenBlock(function.front());
     OpSet kept = findKeptOps(function);
