@@ -70,13 +70,12 @@ static bool differ(const Expr &a, const Expr &b, ArrayRef<Expr> domain) {
   Shape extents = llvm::map_to_vector<4>(domain, atHints);
   int64_t points = product(extents).upperBound();
   constexpr int64_t samples = 37;
-  for (int64_t sample : llvm::seq(std::min(points, samples))) {
-    int64_t position = (points / samples * sample + sample) % points;
-    Expr gap = atHints((a - b).compose(delinearize(position, extents)));
-    if (gap.isConstant() && gap != 0)
-      return true;
-  }
-  return false;
+  return llvm::any_of(
+      llvm::seq(std::min(points, samples)), [&](int64_t sample) {
+        int64_t position = (points / samples * sample + sample) % points;
+        Expr gap = atHints((a - b).compose(delinearize(position, extents)));
+        return gap.isConstant() && gap != 0;
+      });
 }
 
 Operation *findReadAtAnotherPoint(Stage stage) {

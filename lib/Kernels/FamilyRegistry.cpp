@@ -86,7 +86,7 @@ std::string FamilyRegistry::explainRefusal(FusionOp fusion,
     if (std::optional<Match> match = ask(*family, graph, device))
       reasons.push_back(
           (family->name() + " " +
-           (*match ? "has no schedule that fits the device" : match->reason()))
+           (*match ? "finds nothing that fits the device" : match->reason()))
               .str());
   return reasons.empty() ? noFamilyMerges.str() : llvm::join(reasons, "; ");
 }

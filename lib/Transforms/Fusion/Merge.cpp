@@ -41,12 +41,22 @@ SmallVector<Value> Merge::storedResults() const {
   return stored;
 }
 
-bool Merge::hasEdgeThroughMemory() const {
+bool isReadBefore(FusionOp first, FusionOp second) {
+  return llvm::any_of(first->getUsers(), [&](Operation *user) {
+    return user->isBeforeInBlock(second);
+  });
+}
+
+StringRef Merge::findObstacle() const {
   for (auto [position, later] : llvm::enumerate(members))
     for (FusionOp earlier : ArrayRef(members).take_front(position))
       if (areLinkedByTiedResult(earlier, later))
-        return true;
-  return false;
+        return "one reads what the other updates in place";
+  if (!findDependents(*this))
+    return "a launch between them reads one and feeds the other";
+  if (isIndependent() && isReadBefore(members[0], members[1]))
+    return "a launch between them would have to wait for both";
+  return "";
 }
 
 /// Copies the stages of `member`, whose arguments `copies` already maps, and

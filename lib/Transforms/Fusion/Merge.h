@@ -19,8 +19,8 @@ struct Merge {
   bool isIndependent() const;
   /// The members' results that the merged fusion has to store.
   llvm::SmallVector<mlir::Value> storedResults() const;
-  /// Whether two members are linked by a tied result.
-  bool hasEdgeThroughMemory() const;
+  /// What forbids the merge, whatever the families say; empty if nothing does.
+  llvm::StringRef findObstacle() const;
 
   /// A fusion with copies of the members' stages, and storedResults() for its
   /// results. It is in no block, and its stages state no scope.
@@ -29,6 +29,9 @@ struct Merge {
 
 /// Whether `consumer` takes a result of `producer`.
 bool reads(mlir::Operation *consumer, FusionOp producer);
+
+/// Whether something reads a result of `first` before `second` runs.
+bool isReadBefore(FusionOp first, FusionOp second);
 
 /// Up to `count` fusions before `fusion`, the nearest first; or after it.
 llvm::SmallVector<FusionOp> fusionsNear(FusionOp fusion, size_t count,

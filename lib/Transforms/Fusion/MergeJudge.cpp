@@ -1,4 +1,4 @@
-//===- MergeJudge.cpp - Whether a merge is legal, and what it saves -------===//
+//===- MergeJudge.cpp - What a merge would save ---------------------------===//
 
 #include "lib/Transforms/Fusion/MergeJudge.h"
 
@@ -76,63 +76,50 @@ unsigned MergeJudge::numberOf(const Merge &merge) {
   return mergeNumbers.numberOf(words);
 }
 
+/// These limits bound a kernel's code and arguments, and keep merging linear.
+static bool isTooLarge(FusionOp merged) {
+  constexpr size_t maxInputs = 48;
+  return stagesOf(merged).size() > MergeJudge::maxStages ||
+         merged.getNumOperands() > maxInputs;
+}
+
+MergeJudge::Outcome MergeJudge::evaluate(const Merge &merge) {
+  OwningOpRef<FusionOp> merged = merge.build();
+  std::optional<Candidate> kernel =
+      isTooLarge(*merged) ? std::nullopt : kernelFor(*merged);
+  if (!kernel)
+    return {};
+  auto isPreferred = [&](FusionOp member) { return timed(member).isPreferred; };
+  Outcome outcome{kernel->estimate.seconds};
+  if (preferences.pick(*kernel))
+    outcome.gainsPreference = !llvm::all_of(merge.members, isPreferred);
+  else
+    outcome.losesPreference = llvm::any_of(merge.members, isPreferred);
+  for (FusionOp member : merge.members)
+    outcome.secondsApart += secondsOf(member);
+  return outcome;
+}
+
 MergeJudge::Outcome MergeJudge::outcomeOf(const Merge &merge) {
   auto [entry, isNew] = outcomes.try_emplace(numberOf(merge));
   if (isNew)
-    if (std::optional<Candidate> kernel = kernelFor(*merge.build()))
-      entry->second = {kernel->estimate.seconds,
-                       preferences.pick(*kernel) != nullptr};
+    entry->second = evaluate(merge);
   return entry->second;
-}
-
-StringRef MergeJudge::findObstacle(const Merge &merge) {
-  size_t stages = 0;
-  llvm::SmallDenseSet<Value, 32> inputs;
-  for (FusionOp member : merge.members) {
-    stages += stagesOf(member).size();
-    for (Value input : member.getInputs())
-      if (!llvm::is_contained(merge.members, input.getDefiningOp()))
-        inputs.insert(input);
-  }
-  if (stages > maxStages || inputs.size() > maxInputs)
-    return "one kernel would have too many stages or inputs";
-  if (merge.hasEdgeThroughMemory())
-    return "one reads what the other updates in place";
-  std::optional<SmallVector<Operation *>> dependents = findDependents(merge);
-  if (!dependents)
-    return "a launch between them reads one and feeds the other";
-  if (merge.isIndependent() && !dependents->empty())
-    return "a launch between them would have to wait for both";
-  return "";
-}
-
-bool MergeJudge::losesPreference(const Merge &merge) {
-  return !outcomeOf(merge).isPreferred &&
-         llvm::any_of(merge.members, [&](FusionOp member) {
-           return timed(member).isPreferred;
-         });
-}
-
-bool MergeJudge::gainsPreference(const Merge &merge) {
-  return outcomeOf(merge).isPreferred &&
-         !llvm::all_of(merge.members, [&](FusionOp member) {
-           return timed(member).isPreferred;
-         });
 }
 
 std::optional<double> MergeJudge::saving(ArrayRef<Merge> merges) {
   double apart = 0, together = 0;
   bool isAskedFor = true;
   for (const Merge &merge : merges) {
-    std::optional<double> seconds =
-        findObstacle(merge).empty() ? outcomeOf(merge).seconds : std::nullopt;
-    if (!seconds || losesPreference(merge))
+    Outcome outcome = outcomeOf(merge);
+    if (!outcome.seconds || outcome.losesPreference)
       return std::nullopt;
-    together += *seconds;
-    isAskedFor &= gainsPreference(merge);
-    bool isFirstCounted = &merge != merges.begin();
-    for (FusionOp member : llvm::drop_begin(merge.members, isFirstCounted))
-      apart += secondsOf(member);
+    together += *outcome.seconds;
+    apart += outcome.secondsApart;
+    // A producer that is copied runs only once as it is.
+    if (&merge != merges.begin())
+      apart -= secondsOf(merge.members.front());
+    isAskedFor &= outcome.gainsPreference;
   }
   double saving = tieMargin * apart - together;
   return isAskedFor ? std::max(saving, std::numeric_limits<double>::min())
@@ -145,23 +132,27 @@ std::string MergeJudge::explain(FusionOp first, FusionOp second) {
     return noFamilyMerges.str();
   if (!llvm::is_contained(fusionsNear(second, window, /*after=*/false), first))
     return llvm::formatv("they are more than {0} launches apart", window);
-  if (StringRef obstacle = findObstacle(merge); !obstacle.empty())
+  if (StringRef obstacle = merge.findObstacle(); !obstacle.empty())
     return obstacle.str();
-  std::optional<double> together = outcomeOf(merge).seconds;
-  if (!together) {
+  Outcome outcome = outcomeOf(merge);
+  if (!outcome.seconds) {
     auto [entry, isNew] = refusals.try_emplace(numberOf(merge));
-    if (isNew)
-      entry->second = families.explainRefusal(*merge.build(), device);
+    if (isNew) {
+      OwningOpRef<FusionOp> merged = merge.build();
+      entry->second = isTooLarge(*merged)
+                          ? "one kernel would have too many stages or inputs"
+                          : families.explainRefusal(*merged, device);
+    }
     return entry->second;
   }
-  if (losesPreference(merge))
-    return "one would lose the schedule that was asked for";
-  double apart = secondsOf(first) + secondsOf(second);
+  if (outcome.losesPreference)
+    return "one would lose the kernel that was asked for";
   return llvm::formatv(
-      "estimated at {0:f2} us together and {1:f2} us apart{2}", *together * 1e6,
-      apart * 1e6,
-      *together < apart ? "; --schedule or the search's limits kept them apart"
-                        : "");
+      "estimated at {0:f2} us together and {1:f2} us apart{2}",
+      *outcome.seconds * 1e6, outcome.secondsApart * 1e6,
+      *outcome.seconds < outcome.secondsApart
+          ? "; a request for a kernel, or the search's limits, kept them apart"
+          : "");
 }
 
 SmallVector<FusionOp> earlierNeighbours(FusionOp fusion) {

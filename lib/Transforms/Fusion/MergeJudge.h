@@ -1,4 +1,4 @@
-//===- MergeJudge.h - Whether a merge is legal, and what it saves ---------===//
+//===- MergeJudge.h - What a merge would save -----------------------------===//
 //
 // The judge knows no kernel family. It builds the merged fusion aside, and asks
 // the registry for its fastest kernel. A deep model repeats a few merges many
@@ -23,8 +23,7 @@ public:
   /// How many fusions apart two members may be. Merging fusions that are
   /// further apart would keep their inputs alive for long.
   static constexpr size_t window = 16;
-  /// These bound a kernel's code and arguments, and keep merging linear.
-  static constexpr size_t maxStages = 12, maxInputs = 48;
+  static constexpr size_t maxStages = 12;
 
   MergeJudge(const FamilyRegistry &families, const Device &device,
              Preferences preferences)
@@ -35,8 +34,8 @@ public:
   Mergers mergers(llvm::ArrayRef<FusionOp> fusions);
 
   /// The estimated seconds that making all of `merges` saves; none if one of
-  /// them is illegal. Several merges are copies of one producer. It is positive
-  /// where only they make a schedule possible that the user asks for.
+  /// them has no kernel. Several merges are copies of one producer. It is
+  /// positive where only they make a schedule possible that the user asks for.
   std::optional<double> saving(llvm::ArrayRef<Merge> merges);
 
   /// The kernel that tiling would give `fusion`, which a merge may have built.
@@ -64,8 +63,12 @@ private:
   };
   /// The same for a merge.
   struct Outcome {
+    /// None if no family accepts it.
     std::optional<double> seconds;
-    bool isPreferred = false;
+    double secondsApart = 0;
+    /// Whether it gives a member a schedule that the user asks for, and whether
+    /// it takes one away.
+    bool gainsPreference = false, losesPreference = false;
   };
 
   Kind &kindOf(FusionOp fusion);
@@ -73,12 +76,7 @@ private:
   const Kind &timed(FusionOp fusion);
   unsigned numberOf(const Merge &merge);
   Outcome outcomeOf(const Merge &merge);
-  /// What forbids the merge whatever the families say; empty if nothing does.
-  llvm::StringRef findObstacle(const Merge &merge);
-  /// Whether the merge takes a schedule that the user asks for from a member,
-  /// and whether it gives one to a member.
-  bool losesPreference(const Merge &merge);
-  bool gainsPreference(const Merge &merge);
+  Outcome evaluate(const Merge &merge);
 
   const FamilyRegistry &families;
   const Device &device;

@@ -23,18 +23,21 @@ namespace atlas {
 namespace {
 
 /// One merge, or one for each consumer of a producer that is copied.
-struct Proposal {
-  SmallVector<Merge, 1> merges;
-  double saving;
-  /// Of equal savings the earlier is taken, so that the result is reproducible.
-  int64_t number;
-  bool isIndependent;
+using Proposal = SmallVector<Merge, 1>;
 
+/// The greatest is taken first.
+struct Priority {
   /// Independent launches overlap in part anyway, so they save less than their
   /// estimates say. They merge last.
-  auto priority() const { return std::tuple(!isIndependent, saving, -number); }
-  bool operator<(const Proposal &other) const {
-    return priority() < other.priority();
+  bool isDependent;
+  double saving;
+  /// The proposal's position. Of equal savings the earlier is taken, so that
+  /// the result is reproducible.
+  size_t number;
+
+  bool operator<(const Priority &other) const {
+    return std::tie(isDependent, saving, other.number) <
+           std::tie(other.isDependent, other.saving, number);
   }
 };
 
@@ -46,7 +49,7 @@ public:
 
 private:
   bool mayMerge(ArrayRef<FusionOp> members);
-  void propose(SmallVector<Merge, 1> merges);
+  void propose(Proposal merges);
   void proposePairs(FusionOp fusion, bool after);
   void proposeRuns(FusionOp first);
   void proposeCopies(FusionOp producer);
@@ -55,8 +58,8 @@ private:
   void retire(FusionOp fusion);
 
   MergeJudge &judge;
-  std::priority_queue<Proposal> queue;
-  int64_t proposals = 0;
+  std::vector<Proposal> proposals;
+  std::priority_queue<Priority> queue;
   /// The members of merges that were made. They stay allocated, so that no new
   /// fusion gets the address of one that the queue still names.
   Block retired;
@@ -70,10 +73,12 @@ bool Merger::mayMerge(ArrayRef<FusionOp> members) {
              members, [](FusionOp member) { return member.getScheduleAttr(); });
 }
 
-void Merger::propose(SmallVector<Merge, 1> merges) {
-  bool isIndependent = merges.front().isIndependent();
-  if (double saving = judge.saving(merges).value_or(0); saving > 0)
-    queue.push({std::move(merges), saving, proposals++, isIndependent});
+void Merger::propose(Proposal merges) {
+  double saving = judge.saving(merges).value_or(0);
+  if (saving <= 0)
+    return;
+  queue.push({!merges.front().isIndependent(), saving, proposals.size()});
+  proposals.push_back(std::move(merges));
 }
 
 void Merger::proposePairs(FusionOp fusion, bool after) {
@@ -82,27 +87,30 @@ void Merger::proposePairs(FusionOp fusion, bool after) {
   size_t independent = 0;
   for (FusionOp other : fusionsNear(fusion, MergeJudge::window, after)) {
     Merge pair{{after ? fusion : other, after ? other : fusion}};
-    if (!mayMerge(pair.members))
+    bool isIndependent = pair.isIndependent();
+    if (isIndependent && (independent == maxIndependent ||
+                          isReadBefore(pair.members[0], pair.members[1])))
       continue;
-    if (!pair.isIndependent())
+    if (mayMerge(pair.members)) {
+      independent += isIndependent;
       propose({pair});
-    else if (auto dependents = findDependents(pair);
-             dependents && dependents->empty() &&
-             independent++ < maxIndependent)
-      propose({pair});
+    }
   }
 }
 
 void Merger::proposeRuns(FusionOp first) {
   Merge run{{first}};
+  Mergers mergers = judge.mergers(first);
   for (FusionOp next :
        fusionsNear(first, MergeJudge::maxStages - 1, /*after=*/true)) {
-    bool continues = llvm::any_of(
-        run.members, [&](FusionOp member) { return reads(next, member); });
-    run.members.push_back(next);
-    if (!continues || judge.mergers(run.members).admitted.none())
+    mergers &= judge.mergers(next);
+    if (mergers.admitted.none() || first.getScheduleAttr() ||
+        next.getScheduleAttr() ||
+        llvm::none_of(llvm::reverse(run.members),
+                      [&](FusionOp member) { return reads(next, member); }))
       return;
-    if (run.members.size() > 2 && mayMerge(run.members))
+    run.members.push_back(next);
+    if (run.members.size() > 2 && mergers.any())
       propose({run});
   }
 }
@@ -112,7 +120,7 @@ void Merger::proposeCopies(FusionOp producer) {
                                                  producer->getUsers());
   if (consumers.empty() || consumers.size() > MergeJudge::window)
     return;
-  SmallVector<Merge, 1> merges;
+  Proposal merges;
   for (Operation *user : consumers) {
     auto consumer = dyn_cast<FusionOp>(user);
     if (!consumer || !mayMerge({producer, consumer}))
@@ -142,23 +150,24 @@ void Merger::replace(const Merge &merge, FusionOp merged) {
 }
 
 void Merger::attempt(const Proposal &proposal) {
-  for (const Merge &merge : proposal.merges)
+  for (const Merge &merge : proposal)
     for (FusionOp member : merge.members)
       if (member->getBlock() == &retired)
         return;
-  for (const Merge &merge : proposal.merges)
-    if (!llvm::is_sorted(merge.members, [](Operation *a, Operation *b) {
-          return a->isBeforeInBlock(b);
-        }))
+  // Other merges may have moved the members, or changed their readers.
+  for (const Merge &merge : proposal)
+    if (!llvm::is_sorted(
+            merge.members,
+            [](Operation *a, Operation *b) { return a->isBeforeInBlock(b); }) ||
+        !merge.findObstacle().empty())
       return;
-  // Other merges may have come between the members, or changed their readers.
-  if (judge.saving(proposal.merges) <= 0)
+  if (judge.saving(proposal) <= 0)
     return;
 
   // A family may look at the values of constants, which the judge's memory
   // doesn't tell apart. So each fusion is matched for itself.
   SmallVector<OwningOpRef<FusionOp>, 1> built;
-  for (const Merge &merge : proposal.merges) {
+  for (const Merge &merge : proposal) {
     FusionOp merged = *built.emplace_back(merge.build());
     std::optional<Candidate> kernel = judge.kernelFor(merged);
     if (!kernel)
@@ -169,9 +178,9 @@ void Merger::attempt(const Proposal &proposal) {
   }
 
   SmallVector<FusionOp, 1> made;
-  for (auto [merge, merged] : llvm::zip_equal(proposal.merges, built))
+  for (auto [merge, merged] : llvm::zip_equal(proposal, built))
     replace(merge, made.emplace_back(merged.release()));
-  if (const Merge &merge = proposal.merges.front(); merge.copiesFirst)
+  if (const Merge &merge = proposal.front(); merge.copiesFirst)
     retire(merge.members.front());
   for (FusionOp merged : made) {
     proposePairs(merged, /*after=*/false);
@@ -191,7 +200,7 @@ void Merger::run(func::FuncOp function) {
       proposeCopies(fusion);
     }
   while (!queue.empty()) {
-    Proposal best = queue.top();
+    Proposal best = std::move(proposals[queue.top().number]);
     queue.pop();
     attempt(best);
   }

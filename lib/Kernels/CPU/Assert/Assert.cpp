@@ -78,6 +78,7 @@ struct AssertFamily final : CpuFamily<Problem, EmptySchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuAssertFamily() {
   return std::make_unique<cpu::AssertFamily>();
 }

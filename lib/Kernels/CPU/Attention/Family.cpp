@@ -117,6 +117,7 @@ struct AttentionFamily final : CpuFamily<AttentionProblem, AttentionSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuAttentionFamily() {
   return std::make_unique<cpu::AttentionFamily>();
 }

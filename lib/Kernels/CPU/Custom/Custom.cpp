@@ -57,6 +57,7 @@ struct CustomFamily final : CpuFamily<Problem, EmptySchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuCustomFamily() {
   return std::make_unique<cpu::CustomFamily>();
 }

@@ -226,6 +226,7 @@ struct DepthwiseFamily final
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuDepthwiseFamily() {
   return std::make_unique<cpu::DepthwiseFamily>();
 }

@@ -144,6 +144,7 @@ struct DotFamily final : CpuFamily<ContractionProblem, DotSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuDotFamily() {
   return std::make_unique<cpu::DotFamily>();
 }

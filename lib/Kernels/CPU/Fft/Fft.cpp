@@ -180,6 +180,7 @@ struct FftFamily final : CpuFamily<Problem, FftSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuFftFamily() {
   return std::make_unique<cpu::FftFamily>();
 }

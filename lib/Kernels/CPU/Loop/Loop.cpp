@@ -163,6 +163,7 @@ struct LoopFamily final : CpuFamily<LoopProblem, LoopSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuLoopFamily() {
   return std::make_unique<cpu::LoopFamily>();
 }

@@ -65,6 +65,7 @@ struct ProductFamily final : CpuFamily<ContractionProblem, BlockedSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuProductFamily() {
   return std::make_unique<cpu::ProductFamily>();
 }

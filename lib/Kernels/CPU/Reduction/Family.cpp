@@ -90,6 +90,7 @@ struct ReductionFamily final : CpuFamily<ReductionProblem, ReductionSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuReductionFamily() {
   return std::make_unique<cpu::ReductionFamily>();
 }

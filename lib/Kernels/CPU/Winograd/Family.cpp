@@ -71,6 +71,7 @@ struct WinogradFamily final : CpuFamily<ContractionProblem, BlockedSchedule> {
 
 namespace atlas {
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCpuWinogradFamily() {
   return std::make_unique<cpu::WinogradFamily>();
 }

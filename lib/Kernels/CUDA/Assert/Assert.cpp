@@ -84,6 +84,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createAssertFamily() {
   return std::make_unique<AssertFamily>();
 }

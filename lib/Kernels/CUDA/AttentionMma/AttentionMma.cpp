@@ -176,6 +176,7 @@ private:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createAttentionMmaFamily() {
   return std::make_unique<AttentionMmaFamily>();
 }

@@ -104,6 +104,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createAttentionSimtFamily() {
   return std::make_unique<AttentionSimtFamily>();
 }

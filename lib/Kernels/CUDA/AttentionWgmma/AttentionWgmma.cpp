@@ -336,6 +336,7 @@ private:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createAttentionWgmmaFamily() {
   return std::make_unique<AttentionWgmmaFamily>();
 }

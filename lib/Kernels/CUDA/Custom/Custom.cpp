@@ -54,6 +54,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createCustomFamily() {
   return std::make_unique<CustomFamily>();
 }

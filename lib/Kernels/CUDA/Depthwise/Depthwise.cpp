@@ -225,6 +225,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createDepthwiseFamily() {
   return std::make_unique<DepthwiseFamily>();
 }

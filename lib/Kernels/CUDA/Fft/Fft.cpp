@@ -117,6 +117,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createFftFamily() {
   return std::make_unique<FftFamily>();
 }

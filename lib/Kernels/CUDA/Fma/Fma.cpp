@@ -119,6 +119,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createFmaFamily() {
   return std::make_unique<FmaFamily>();
 }

@@ -179,6 +179,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createLoopFamily() {
   return std::make_unique<LoopFamily>();
 }

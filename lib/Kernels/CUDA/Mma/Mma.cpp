@@ -245,6 +245,7 @@ private:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createMmaFamily() {
   return std::make_unique<MmaFamily>();
 }

@@ -163,6 +163,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createQuantizedGemvFamily() {
   return std::make_unique<QuantizedGemvFamily>();
 }

@@ -172,6 +172,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createReductionFamily() {
   return std::make_unique<ReductionFamily>();
 }

@@ -29,18 +29,17 @@ static bool readsEarlierStage(Stage stage) {
 namespace {
 
 struct ChainProblem : Problem {
-  ChainProblem(const StageGraph &graph, const Device &device, RowChain chain)
-      : Problem(graph, device), chain(std::move(chain)) {
-    scope = device.maxClusterSize > 1 ? Scope::Cluster : Scope::Block;
-  }
+  ChainProblem(const StageGraph &graph, const Device &device, RowChain chain);
 
-  /// For one of the candidates.
-  RowChainLayout layOut(const RowChainSchedule &schedule) const {
-    return RowChainLayout::of(chain, schedule, device())
-        .value_or(RowChainLayout());
+  /// That of one of the schedules.
+  const RowChainLayout &layoutOf(const RowChainSchedule &schedule) const {
+    return layouts[llvm::find(schedules, schedule) - schedules.begin()];
   }
 
   RowChain chain;
+  /// Those that are worthwhile, and their layouts.
+  SmallVector<RowChainSchedule, 0> schedules;
+  SmallVector<RowChainLayout, 0> layouts;
 };
 
 class RowChainFamily final : public CudaFamily<ChainProblem, RowChainSchedule> {
@@ -76,28 +75,12 @@ public:
   }
 
   Schedules candidates(const ChainProblem &problem) const override {
-    const Device &device = problem.device();
-    int64_t maxRows = std::clamp<int64_t>(
-        llvm::PowerOf2Ceil(problem.chain.rows.hint()), 1, maxChainTileRows);
-    Schedules schedules;
-    auto consider = [&](const RowChainSchedule &schedule) {
-      if (auto layout = RowChainLayout::of(problem.chain, schedule, device);
-          layout && isWorthwhile(problem.chain, schedule, *layout, device))
-        schedules.push_back(schedule);
-    };
-    for (int64_t rows = 1; rows <= maxRows; rows *= 2)
-      for (int64_t cluster = 1; cluster <= device.maxClusterSize; cluster *= 2)
-        for (int64_t warps : {4, 8, 16}) {
-          consider({rows, cluster, warps, /*replicatedKib=*/8});
-          if (cluster > 1)
-            consider({rows, cluster, warps, /*replicatedKib=*/32});
-        }
-    return schedules;
+    return problem.schedules;
   }
 
   Resources resources(const ChainProblem &problem,
                       const RowChainSchedule &schedule) const override {
-    RowChainLayout layout = problem.layOut(schedule);
+    const RowChainLayout &layout = problem.layoutOf(schedule);
     return {.threads = schedule.threads(),
             .sharedBytes = layout.sharedBytes,
             .clusterSize = layout.exchanges() ? schedule.cluster : 1,
@@ -106,7 +89,7 @@ public:
 
   Estimate estimate(const ChainProblem &problem,
                     const RowChainSchedule &schedule) const override {
-    return estimateRowChain(problem.chain, schedule, problem.layOut(schedule),
+    return estimateRowChain(problem.chain, schedule, problem.layoutOf(schedule),
                             problem.device());
   }
 
@@ -119,7 +102,7 @@ public:
 
   Launch emit(const ChainProblem &problem, const RowChainSchedule &schedule,
               KernelWriter &writer) const override {
-    return emitRowChain(problem.chain, schedule, problem.layOut(schedule),
+    return emitRowChain(problem.chain, schedule, problem.layoutOf(schedule),
                         writer);
   }
 
@@ -129,6 +112,29 @@ private:
 
 } // namespace
 
+ChainProblem::ChainProblem(const StageGraph &graph, const Device &device,
+                           RowChain chain)
+    : Problem(graph, device), chain(std::move(chain)) {
+  scope = device.maxClusterSize > 1 ? Scope::Cluster : Scope::Block;
+  auto consider = [&](const RowChainSchedule &schedule) {
+    auto layout = RowChainLayout::of(this->chain, schedule, device);
+    if (layout && isWorthwhile(this->chain, schedule, *layout, device)) {
+      schedules.push_back(schedule);
+      layouts.push_back(std::move(*layout));
+    }
+  };
+  int64_t maxRows = std::clamp<int64_t>(
+      llvm::PowerOf2Ceil(this->chain.rows.hint()), 1, maxChainTileRows);
+  for (int64_t rows = 1; rows <= maxRows; rows *= 2)
+    for (int64_t cluster = 1; cluster <= device.maxClusterSize; cluster *= 2)
+      for (int64_t warps : {4, 8, 16}) {
+        consider({rows, cluster, warps, /*replicatedKib=*/8});
+        if (cluster > 1)
+          consider({rows, cluster, warps, /*replicatedKib=*/32});
+      }
+}
+
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createRowChainFamily() {
   return std::make_unique<RowChainFamily>();
 }

@@ -22,6 +22,7 @@ struct RowChainSchedule {
                       Field("warps", &S::warps),
                       Field("replicated_kib", &S::replicatedKib)};
   }
+  bool operator==(const RowChainSchedule &) const = default;
   int64_t threads() const { return 32 * warps; }
 };
 

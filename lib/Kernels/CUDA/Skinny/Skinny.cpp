@@ -131,6 +131,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createSkinnyFamily() {
   return std::make_unique<SkinnyFamily>();
 }

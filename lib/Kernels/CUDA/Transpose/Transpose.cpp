@@ -186,6 +186,7 @@ public:
 
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createTransposeFamily() {
   return std::make_unique<TransposeFamily>();
 }

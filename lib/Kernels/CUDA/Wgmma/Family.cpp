@@ -160,6 +160,7 @@ public:
 };
 } // namespace
 
+// NOLINTNEXTLINE(misc-use-internal-linkage): Families.def declares it.
 std::unique_ptr<KernelFamily> createWgmmaFamily() {
   return std::make_unique<WgmmaFamily>();
 }
