@@ -12,7 +12,7 @@ using namespace mlir;
 namespace atlas {
 
 /// Estimates can't tell closer times apart, and fewer launches win a tie.
-constexpr double tieMargin = 1.01;
+constexpr double tieMargin = 1.015;
 
 MergeJudge::Kind &MergeJudge::kindOf(FusionOp fusion) {
   auto [entry, isNew] = kinds.try_emplace(fusion);
