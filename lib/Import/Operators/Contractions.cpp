@@ -22,14 +22,15 @@ static Tensor scaled(const Tensor &x, double factor) {
   return (wide * factor).convert(x.element());
 }
 
+Tensor gemmOperand(const Node &node, size_t index, llvm::StringRef transposed) {
+  Tensor x = node.input(index);
+  require(x.rank() == 2, "its input {0} must be a matrix, not {1}", index,
+          toString(x.shape()));
+  return node.integer(transposed) ? x.transpose({1, 0}) : x;
+}
+
 static Results gemm(const Node &node) {
-  auto matrix = [&](size_t index, llvm::StringRef transposed) {
-    Tensor x = node.input(index);
-    require(x.rank() == 2, "its input {0} must be a matrix, not {1}", index,
-            toString(x.shape()));
-    return node.integer(transposed) ? x.transpose({1, 0}) : x;
-  };
-  Tensor a = matrix(0, "transA"), b = matrix(1, "transB");
+  Tensor a = gemmOperand(node, 0, "transA"), b = gemmOperand(node, 1, "transB");
   Tensor y = scaled(multiply(a, b), node.real("alpha"));
   std::optional<Tensor> c = node.optionalInput(2);
   if (!c || node.real("beta") == 0)

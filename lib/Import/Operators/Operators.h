@@ -94,6 +94,9 @@ Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,
 /// The sum of each window that the attributes of `node`, a pool, lay over its
 /// first input.
 Tensor sumWindows(const Node &node);
+/// The input `index`, which must be a matrix, transposed if the attribute
+/// `transposed` is set.
+Tensor gemmOperand(const Node &node, size_t index, llvm::StringRef transposed);
 /// The int32 product of two matrices of codes, less their zero points, which
 /// broadcast against them.
 Tensor multiplyCodes(const Tensor &lhs, const std::optional<Tensor> &lhsZero,

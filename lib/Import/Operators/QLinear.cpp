@@ -149,13 +149,7 @@ static Converter pooling(Tensor (*average)(const Node &, const Tensor &)) {
 
 /// Without a scale for its result, it gives floats.
 static Results gemm(const Node &node) {
-  auto matrix = [&](size_t index, llvm::StringRef transposed) {
-    Tensor x = node.input(index);
-    require(x.rank() == 2, "its input {0} must be a matrix, not {1}", index,
-            toString(x.shape()));
-    return node.integer(transposed) ? x.transpose({1, 0}) : x;
-  };
-  Tensor a = matrix(0, "transA"), b = matrix(3, "transB");
+  Tensor a = gemmOperand(node, 0, "transA"), b = gemmOperand(node, 3, "transB");
   Tensor sums = multiplyCodes(a, node.input(2).asScalar(), b,
                               node.input(5).broadcastTo({b.extent(1)}));
   if (std::optional<Tensor> bias = node.optionalInput(6))
