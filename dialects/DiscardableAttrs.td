@@ -65,6 +65,8 @@ def GrowingAxis : DiscardableAttr<"growing_axis", Atlas_Count, ["result"],
 // The plan
 //===----------------------------------------------------------------------===//
 
+def Guarded : DiscardableAttr<"guarded", UnitAttr, ["func.func"],
+    "Another plan takes the runs that fail this one's guards, so its kernels may assume that open sizes are modest">;
 def Workspace : DiscardableAttr<"workspace", Atlas_Count, ["func.func"],
     "The bytes of the workspace">;
 def WorkspaceBound : DiscardableAttr<"workspace_bound", Atlas_Count,

@@ -78,7 +78,8 @@ Value IndexEmitter::emit(const Expr &expr) {
   auto known = emitted.find(expr);
   if (known != emitted.end() && isVisible(known->second, b))
     return known->second;
-  exceedsInt32 |= !sumsInInt32(expr);
+  if (!sumsInInt32(expr))
+    large.push_back(expr);
   const Atom *atom = expr.asAtom();
   Value value = atom ? emitAtom(*atom) : emitSum(expr);
   return emitted[expr] = value;

@@ -52,8 +52,8 @@ public:
 
   /// `expr`, which uses no lane, as an `index` value.
   mlir::Value emit(const Expr &expr);
-  /// Whether all that has been emitted, down to each partial sum, fits an i32.
-  bool fitsInt32() const { return !exceedsInt32; }
+  /// Those emitted so far whose bounds let a partial sum overflow an i32.
+  llvm::ArrayRef<Expr> mayExceedInt32() const { return large; }
 
   /// `a < b` as an i1, for Exprs that use no lane. It is null if that is
   /// certain.
@@ -75,7 +75,7 @@ private:
   CodeBuilder &b;
   std::vector<Binding> variables;
   std::map<Expr, mlir::Value, Expr::Order> emitted;
-  bool exceedsInt32 = false;
+  std::vector<Expr> large;
 };
 
 } // namespace atlas

@@ -40,6 +40,14 @@ struct FirstErrorArgument {};
 using KernelArgument = std::variant<BufferArgument, SizeArgument,
                                     TensorMapArgument, FirstErrorArgument>;
 
+/// A kernel is right only in runs where `size` is at most `limit`.
+struct SizeLimit {
+  Expr size;
+  int64_t limit;
+
+  friend bool operator==(const SizeLimit &, const SizeLimit &) = default;
+};
+
 /// How to launch a kernel. It holds for every fusion with the same fingerprint
 /// and schedule.
 struct KernelInterface {
@@ -49,6 +57,8 @@ struct KernelInterface {
   Shape grid;
   /// The tensor cores' operand type, if it uses them.
   mlir::Type tensorCoreType;
+  /// What the kernel assumes of sizes that the bounds leave open.
+  llvm::SmallVector<SizeLimit, 0> guards;
 };
 
 /// The named dimensions that `fusion`'s shapes and attributes use, by name.

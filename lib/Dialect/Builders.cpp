@@ -38,16 +38,14 @@ Value TensorBuilder::build(Sizes shape, Type element,
   if (shape.size() > maxRank)
     return fail("a tensor of " + Twine(shape.size()) +
                 " axes is over the limit of " + Twine(maxRank));
-  double count = 1;
   for (const Expr &extent : shape) {
     if (lengthOf(extent) > longestExtent)
       return fail("the formula for an extent is over the limit of " +
                   Twine(longestExtent) + " terms");
     if (extent.upperBound() < 0)
       return fail("the shape " + toString(shape) + " has a negative extent");
-    count *= static_cast<double>(std::max<int64_t>(extent.upperBound(), 1));
   }
-  if (count > static_cast<double>(maxElements))
+  if (exceedsMaxElements(shape))
     return fail("the shape " + toString(shape) +
                 " is over the limit of 2^48 elements");
 

@@ -23,6 +23,7 @@ constexpr llvm::StringLiteral replacesAttribute = "atlas.replaces";
 constexpr llvm::StringLiteral initialAttribute = "atlas.initial";
 constexpr llvm::StringLiteral growingAxisAttribute = "atlas.growing_axis";
 
+constexpr llvm::StringLiteral guardedAttribute = "atlas.guarded";
 constexpr llvm::StringLiteral workspaceAttribute = "atlas.workspace";
 constexpr llvm::StringLiteral workspaceBoundAttribute = "atlas.workspace_bound";
 constexpr llvm::StringLiteral stateAttribute = "atlas.state";

@@ -37,6 +37,14 @@ Type elementTypeOf(Value tensor) {
   return cast<RankedTensorType>(tensor.getType()).getElementType();
 }
 
+bool exceedsMaxElements(ArrayRef<Expr> shape) {
+  double count = 1;
+  for (const Expr &extent : shape)
+    count *= static_cast<double>(
+        std::max<int64_t>(extent.maximum().value_or(extent.lowerBound()), 1));
+  return count > static_cast<double>(maxElements);
+}
+
 Expr elementCount(Value tensor) { return product(shapeOf(tensor)); }
 
 Expr byteCount(Value tensor) {

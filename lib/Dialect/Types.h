@@ -16,7 +16,11 @@ namespace atlas {
 
 /// The most axes that a tensor may have, and the most elements.
 constexpr size_t maxRank = 16;
-constexpr int64_t maxElements = int64_t(1) << 48;
+constexpr int64_t maxElements = unbounded;
+
+/// Whether `shape` may be over that limit. Open extents count at their least:
+/// memory limits them first.
+bool exceedsMaxElements(llvm::ArrayRef<Expr> shape);
 
 mlir::RankedTensorType tensorType(llvm::ArrayRef<Expr> shape,
                                   mlir::Type element);

@@ -9,6 +9,7 @@
 namespace atlas {
 
 struct DimensionRange {
+  /// `max` is `unbounded` for an open dimension.
   int64_t min, max;
   /// The value to choose schedules for, if it isn't `max`.
   std::optional<int64_t> hint;

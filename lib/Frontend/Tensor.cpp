@@ -29,13 +29,10 @@ int64_t fixed(const Expr &size, StringRef what) {
 void checkShape(Sizes shape) {
   require(shape.size() <= maxRank, "it has {0} axes, and the limit is {1}",
           shape.size(), maxRank);
-  double count = 1;
-  for (const Expr &extent : shape) {
+  for (const Expr &extent : shape)
     require(extent.upperBound() >= 0, "the shape {0} has a negative extent",
             toString(shape));
-    count *= static_cast<double>(std::max<int64_t>(extent.upperBound(), 1));
-  }
-  require(count <= static_cast<double>(maxElements),
+  require(!exceedsMaxElements(shape),
           "the shape {0} is over the limit of 2^48 elements", toString(shape));
 }
 

@@ -1,4 +1,4 @@
-//===- Expr.cpp - Polynomials, their bounds and substitution --------------===//
+//===- Expr.cpp - Polynomials and substitution ----------------------------===//
 
 #include "lib/Support/Expr.h"
 
@@ -7,7 +7,6 @@
 #include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
-#include <limits>
 #include <numeric>
 
 using llvm::ArrayRef;
@@ -96,6 +95,11 @@ Expr detail::makeAtom(Atom atom) {
 
 Expr Expr::dimension(llvm::StringRef name, int64_t min, int64_t max,
                      int64_t divisor, std::optional<int64_t> hint) {
+  if (max > unbounded - divisor) {
+    constexpr int64_t usualOpenSize = 512;
+    max = unbounded - unbounded % divisor;
+    hint = hint.value_or(usualOpenSize);
+  }
   assert(min % divisor == 0 && max % divisor == 0);
   int64_t usual = std::max({hint.value_or(max), min, divisor});
   usual = llvm::divideCeilSigned(std::min(usual, max), divisor) * divisor;
@@ -250,121 +254,6 @@ Expr max(const Expr &a, const Expr &b) {
   return detail::makeAtom({Atom::Max, std::max(a.lowerBound(), b.lowerBound()),
                            std::max(a.upperBound(), b.upperBound()), first,
                            second});
-}
-
-//===----------------------------------------------------------------------===//
-// Bounds
-//===----------------------------------------------------------------------===//
-
-namespace {
-struct Interval {
-  int64_t low, high;
-};
-} // namespace
-
-static int64_t saturate(__int128 value) {
-  using Limits = std::numeric_limits<int64_t>;
-  return static_cast<int64_t>(
-      std::clamp<__int128>(value, Limits::min(), Limits::max()));
-}
-
-static Interval boundsOf(const Term &term) {
-  Interval result{term.coefficient, term.coefficient};
-  for (const AtomRef &atom : term.factors) {
-    __int128 low = result.low, high = result.high;
-    auto [least, most] =
-        std::minmax({low * atom->lowerBound, low * atom->upperBound,
-                     high * atom->lowerBound, high * atom->upperBound});
-    result = {saturate(least), saturate(most)};
-  }
-  return result;
-}
-
-int64_t Expr::lowerBound() const {
-  __int128 bound = offset;
-  for (const Term &term : terms())
-    bound += boundsOf(term).low;
-  return saturate(bound);
-}
-
-int64_t Expr::upperBound() const {
-  __int128 bound = offset;
-  for (const Term &term : terms())
-    bound += boundsOf(term).high;
-  return saturate(bound);
-}
-
-static bool hasHints(const Expr &expr) {
-  bool found = false;
-  expr.forEachVariable([&](const AtomRef &atom) {
-    found |= atom->kind == Atom::Index ? hasHints(atom->lhs)
-                                       : atom->hint < atom->upperBound;
-  });
-  return found;
-}
-
-int64_t Expr::hint() const {
-  int64_t bound = upperBound();
-  if (!hasHints(*this))
-    return bound;
-  Expr limited = substitute([](const Atom &atom) -> std::optional<Expr> {
-    return atom.kind == Atom::Index ? index(atom.id, atom.lhs.hint())
-                                    : limitDimension(atom, atom.hint);
-  });
-  return std::min(std::max({limited.upperBound(), lowerBound(), int64_t(1)}),
-                  bound);
-}
-
-static Expr symbolicMaximum(const Expr &expr);
-
-static Expr symbolicMaximum(const AtomRef &atom) {
-  switch (atom->kind) {
-  case Atom::Index:
-    return atom->lhs - 1;
-  case Atom::Mod:
-    return atom->rhs.isConstant() ? Expr(atom->upperBound) : atom->rhs - 1;
-  case Atom::FloorDiv:
-    if (auto limit = exactDiv(symbolicMaximum(atom->lhs) + 1, atom->rhs))
-      return *limit - 1;
-    return Expr(atom);
-  case Atom::Min:
-    for (const Expr &side : {atom->lhs, atom->rhs})
-      if (!side.isConstant() && !detail::hasIndex(side))
-        return side;
-    return Expr(atom);
-  default:
-    return Expr(atom);
-  }
-}
-
-/// An upper bound in terms of the dimensions, so that `d0 < n` can be proved
-/// for a variable that ranges over a dynamic n.
-static Expr symbolicMaximum(const Expr &expr) {
-  Expr result = expr.constantTerm();
-  for (const Term &term : expr.terms()) {
-    bool grows = term.coefficient > 0 &&
-                 llvm::all_of(term.factors, [](const AtomRef &atom) {
-                   return atom->lowerBound >= 0;
-                 });
-    Expr bound(term);
-    if (grows) {
-      bound = term.coefficient;
-      for (const AtomRef &atom : term.factors)
-        bound *= symbolicMaximum(atom);
-    }
-    result = detail::plainSum(result, bound);
-  }
-  return result;
-}
-
-bool provablyLess(const Expr &a, const Expr &b) {
-  if (a.upperBound() < b.lowerBound())
-    return true;
-  if (a.lowerBound() >= b.upperBound())
-    return false;
-  Expr difference = detail::plainSum(a, -b);
-  return difference.upperBound() < 0 ||
-         symbolicMaximum(difference).upperBound() < 0;
 }
 
 //===----------------------------------------------------------------------===//

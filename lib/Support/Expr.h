@@ -17,6 +17,8 @@
 //
 // Ask a size what it is needed for. A proof uses the bounds and `isMultipleOf`,
 // and holds for every run. A cost uses `hint`. An allocation keeps the Expr.
+// What must be unrolled or laid out for the worst case uses `maximum`, and
+// needs another way where there is none.
 //
 //===----------------------------------------------------------------------===//
 
@@ -45,6 +47,9 @@ namespace atlas {
 struct Atom;
 using AtomRef = std::shared_ptr<const Atom>;
 
+/// The `max` of an open dimension: one that takes any size that fits in memory.
+constexpr int64_t unbounded = int64_t(1) << 48;
+
 /// A coefficient times a sorted, non-empty product of atoms.
 struct Term {
   int64_t coefficient;
@@ -59,8 +64,9 @@ public:
   explicit Expr(const Term &term);
 
   /// A size that is known only at run time: a multiple of `divisor` in
-  /// [min, max], both of which are multiples too. Costs are estimated at
-  /// `hint`, or without one at `max`.
+  /// [min, max], both of which are multiples too, unless `max` is `unbounded`
+  /// or more. Costs are estimated at `hint`, or without one at `max`; for an
+  /// open dimension, at 512.
   static Expr dimension(llvm::StringRef name, int64_t min, int64_t max,
                         int64_t divisor = 1,
                         std::optional<int64_t> hint = std::nullopt);
@@ -87,6 +93,8 @@ public:
   /// Inclusive bounds. They saturate at the limits of int64_t.
   int64_t lowerBound() const;
   int64_t upperBound() const;
+  /// The upper bound, unless an open dimension sets it. `min(n, 100)` has one.
+  std::optional<int64_t> maximum() const;
   /// The value to estimate costs at: the upper bound over the runs in which no
   /// dimension exceeds its hint, but at least 1 if the real upper bound is. No
   /// proof may rest on it.
@@ -110,7 +118,8 @@ public:
   /// Replaces each `d<i>` by `values[i]`.
   Expr compose(llvm::ArrayRef<Expr> values) const;
 
-  /// `batch * 768 + 1`, or with bounds `batch[1:32] * 768 + 1`.
+  /// `batch * 768 + 1`, or with bounds `batch[1:32] * 768 + 1`. An open
+  /// dimension is `batch[1:@32]`.
   std::string str(bool withBounds = false) const;
 
   Expr &operator+=(const Expr &other);
@@ -143,6 +152,9 @@ struct Atom {
   int64_t hint = 0;
 
   bool isVariable() const { return kind == Index || kind == Dimension; }
+  bool isOpenDimension() const {
+    return kind == Dimension && upperBound > unbounded - divisor;
+  }
 };
 
 /// `dimension` without its values above `limit`, or its least if that is above.
@@ -165,6 +177,11 @@ Expr min(const Expr &a, const Expr &b);
 Expr max(const Expr &a, const Expr &b);
 /// a / b, if b divides a as a polynomial.
 std::optional<Expr> exactDiv(const Expr &a, const Expr &b);
+
+/// A size, in terms of the dimensions alone, that is no less than the magnitude
+/// of any of `values`, or of any sum of some of one's terms. For d0 in [0, n),
+/// that of `d0 * 4 - 1` and `n + 3` is `n * 4 + 3`.
+Expr magnitudeBound(llvm::ArrayRef<Expr> values);
 
 /// True only if the relation holds for every value of the variables.
 bool provablyLess(const Expr &a, const Expr &b);

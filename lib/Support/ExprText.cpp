@@ -40,7 +40,9 @@ static bool isNameCharacter(char c) {
 }
 
 static void printRange(llvm::raw_ostream &os, const Atom &dimension) {
-  os << '[' << dimension.lowerBound << ':' << dimension.upperBound;
+  os << '[' << dimension.lowerBound << ':';
+  if (!dimension.isOpenDimension())
+    os << dimension.upperBound;
   if (dimension.divisor != 1)
     os << ':' << dimension.divisor;
   if (dimension.hint != dimension.upperBound)
@@ -199,11 +201,17 @@ private:
   Expr dimension(StringRef word) {
     int64_t low = integer();
     expect(":");
-    int64_t high = integer(), divisor = accept(":") ? integer() : 1;
-    int64_t hint = accept("@") ? integer() : high;
+    bool isOpen = text.ltrim().find_first_of(":@]") == 0;
+    int64_t high = isOpen ? unbounded : integer();
+    int64_t divisor = accept(":") ? integer() : 1;
+    std::optional<int64_t> hint;
+    if (accept("@"))
+      hint = integer();
     expect("]");
-    valid = valid && 0 <= low && low <= hint && hint <= high && divisor > 0 &&
-            low % divisor == 0 && high % divisor == 0;
+    int64_t usual = hint.value_or(high);
+    valid = valid && 0 <= low && low <= usual && usual <= high &&
+            high <= unbounded && divisor > 0 && low % divisor == 0 &&
+            (isOpen || high % divisor == 0);
     return valid ? Expr::dimension(word, low, high, divisor, hint) : Expr();
   }
 

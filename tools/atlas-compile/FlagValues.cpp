@@ -107,8 +107,10 @@ void addDimension(ImportOptions &import, StringRef value) {
   auto [interval, hint] = bounds.split('@');
   auto [low, high] = interval.split(':');
   DimensionRange &range = import.dimensions[name.str()];
+  range.max = unbounded;
   if (name.empty() || !parseExtent(low, range.min) ||
-      !parseExtent(interval.contains(':') ? high : low, range.max) ||
+      (!interval.ends_with(":") &&
+       !parseExtent(interval.contains(':') ? high : low, range.max)) ||
       (bounds.contains('@') && !parseExtent(hint, range.hint.emplace())))
     refuseForm(value, "NAME=8, NAME=1:512 or NAME=1:512@128");
   if (range.min > range.max)

@@ -53,6 +53,12 @@ std::string KernelWriter::typeName(Type element) {
   return cudaType(storageType(element));
 }
 
+void KernelWriter::guard(const Expr &size, int64_t limit) {
+  if (size.upperBound() > limit &&
+      !llvm::is_contained(kernel.guards, SizeLimit{size, limit}))
+    kernel.guards.push_back({size, limit});
+}
+
 void KernelWriter::include(StringRef header) {
   if (!llvm::is_contained(headers, header))
     headers.push_back(header.str());
@@ -137,7 +143,7 @@ KernelWriter::Function KernelWriter::build(const Hook &hook, HookBody body) {
   Value result =
       body(emitter, indices, arguments.take_back(hook.values.size()));
   b.create<func::ReturnOp>(result ? ValueRange(result) : ValueRange());
-  exceedsInt32 |= !emitter.fitsInt32();
+  llvm::append_range(large, emitter.mayExceedInt32());
   return function;
 }
 

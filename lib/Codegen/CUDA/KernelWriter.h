@@ -28,7 +28,8 @@
 //   }
 //
 // `Index`, also `Op::Index`, is i32 where that holds every offset into the
-// fusion's tensors, and every step on the way to one. Otherwise it is i64.
+// fusion's tensors, and every step on the way to one, in each run that passes
+// the kernel's guards. Otherwise it is i64.
 //
 //===----------------------------------------------------------------------===//
 
@@ -84,8 +85,10 @@ public:
   KernelWriter(FusionOp fusion, llvm::StringRef name, const Device &target,
                bool checked, bool wideIndex);
 
-  /// Whether the code so far may overflow `Index`, and needs a wide one.
-  bool overflowsIndex() const { return exceedsInt32 && !wideIndex; }
+  /// The indices in the code so far whose bounds don't fit an i32.
+  llvm::ArrayRef<Expr> largeIndices() const { return large; }
+  /// Keeps the kernel from runs in which `size` exceeds `limit`.
+  void guard(const Expr &size, int64_t limit);
 
   FusionOp fusion() const { return source; }
   ScheduleAttr schedule() const { return fusion().getScheduleAttr(); }
@@ -153,7 +156,8 @@ private:
 
   FusionOp source;
   const Device &device;
-  bool checked, wideIndex, exceedsInt32 = false;
+  bool checked, wideIndex;
+  std::vector<Expr> large;
   CudaKernel kernel;
   llvm::SmallVector<std::string> environment, headers, extraParameters;
   std::string declarations, members, statements;

@@ -1,0 +1,27 @@
+//===- SizeLimits.cpp - What a kernel may assume of open sizes ------------===//
+
+#include "lib/Analysis/SizeLimits.h"
+
+#include "mlir/Dialect/Func/IR/FuncOps.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+bool isGuarded(Operation *op) {
+  auto function = op->getParentOfType<func::FuncOp>();
+  return function && function->hasAttr(guardedAttribute);
+}
+
+bool isWithinHardLimit(const Expr &size, int64_t limit) {
+  return size.maximum().value_or(size.hint()) <= limit;
+}
+
+std::optional<int64_t> capacityFor(const Expr &size, Operation *op) {
+  constexpr int64_t margin = 4;
+  if (std::optional<int64_t> most = size.maximum())
+    return most;
+  return isGuarded(op) ? std::optional(size.hint() * margin) : std::nullopt;
+}
+
+} // namespace atlas
