@@ -9,6 +9,7 @@ atlas_add_library(AtlasCompiler
     AtlasArrays
     AtlasRuntimeCore
     MLIRParser
+    absl::cord
     absl::statusor
     absl::strings
     absl::time)

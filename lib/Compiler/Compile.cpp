@@ -103,6 +103,7 @@ private:
   MLIRContext &context;
   /// What a failure is reported as. A diagnostic has no code of its own.
   absl::StatusCode failureCode = absl::StatusCode::kInvalidArgument;
+  Remedy remedy;
   const Device *tuned = nullptr;
   std::string tuneLog;
   /// The model after the phases that targets share, by precision and by whether
@@ -363,7 +364,7 @@ LogicalResult Compilation::reachGoal() {
   if (!request.tuning.empty())
     result.filesRead.push_back(request.tuning);
   progress("reading " + request.model);
-  FailureOr<LoadedModel> loaded = loadModel(context, request);
+  FailureOr<LoadedModel> loaded = loadModel(context, request, remedy);
   if (failed(loaded) || failed(noteFilesRead(loaded->files)) ||
       (request.tune && failed(chooseTunedTarget())))
     return failure();
@@ -379,16 +380,22 @@ LogicalResult Compilation::reachGoal() {
 
 absl::Status Compilation::run() {
   std::vector<std::string> errors;
+  StringRef failedNode;
   ScopedDiagnosticHandler handler(&context, [&](Diagnostic &diagnostic) {
     std::string text = describe(request.model, diagnostic);
-    if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
-      errors.push_back(std::move(text));
-    else
-      request.onDiagnostic(text);
+    if (diagnostic.getSeverity() != DiagnosticSeverity::Error)
+      return request.onDiagnostic(text);
+    errors.push_back(std::move(text));
+    if (SmallVector<StringRef> nodes = nodeNames(diagnostic.getLocation());
+        failedNode.empty() && !nodes.empty())
+      failedNode = nodes.front();
   });
-  if (failed(reachGoal()))
-    return {failureCode, absl::StrJoin(errors, "\n")};
-  return absl::OkStatus();
+  if (succeeded(reachGoal()))
+    return absl::OkStatus();
+  absl::Status status(failureCode,
+                      absl::StrJoin(errors, "\n") + remedy.notes());
+  attachDetails(status, failedNode, remedy);
+  return status;
 }
 
 absl::StatusOr<CompileResult> compile(const CompileRequest &request) {

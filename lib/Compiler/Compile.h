@@ -39,6 +39,8 @@ struct CompileResult {
 ///
 ///   model.onnx: error: node 'projection': the inner extents differ
 ///     note: ...
+///
+/// If flags would mend it, the last notes name them, as does detailsOf().
 absl::StatusOr<CompileResult> compile(const CompileRequest &request);
 
 } // namespace atlas

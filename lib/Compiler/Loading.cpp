@@ -80,14 +80,17 @@ static LogicalResult checkWeights(func::FuncOp function) {
   return failure(result.wasInterrupted());
 }
 
-FailureOr<LoadedModel> loadModel(MLIRContext &context,
-                                 const CompileRequest &request) {
+FailureOr<LoadedModel>
+loadModel(MLIRContext &context, const CompileRequest &request, Remedy &remedy) {
+  ImportFailure refusal;
   OwningOpRef<ModuleOp> module =
       isMlir(request.model)
           ? parseMlir(context, request)
-          : importOnnx(context, request.model, request.import);
-  if (!module)
+          : importOnnx(context, request.model, request.import, &refusal);
+  if (!module) {
+    remedy = findRemedy(context, request, refusal);
     return failure();
+  }
   auto functions = module->getOps<func::FuncOp>();
   if (!llvm::hasSingleElement(functions))
     return emitError(UnknownLoc::get(&context),

@@ -4,6 +4,7 @@
 #define ATLAS_LIB_COMPILER_LOADING_H
 
 #include "lib/Compiler/CompileRequest.h"
+#include "lib/Compiler/Remedy.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 
 namespace atlas {
@@ -18,8 +19,10 @@ struct LoadedModel {
 /// Refuses what MLIR's verifier allows, but the passes don't take.
 mlir::LogicalResult checkFunction(mlir::func::FuncOp function);
 
+/// Sets `remedy` if the importer refuses the model.
 mlir::FailureOr<LoadedModel> loadModel(mlir::MLIRContext &context,
-                                       const CompileRequest &request);
+                                       const CompileRequest &request,
+                                       Remedy &remedy);
 
 } // namespace atlas
 

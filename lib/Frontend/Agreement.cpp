@@ -4,8 +4,6 @@
 
 #include "lib/Analysis/IndexChecks.h"
 
-#include <set>
-
 using namespace mlir;
 
 namespace atlas::importer {
@@ -16,22 +14,6 @@ bool comesFromData(const Expr &size) {
     found |= StringRef(atom->name).starts_with(dataDimensionPrefix);
   });
   return found;
-}
-
-std::vector<std::string> adviseFixing(Sizes sizes) {
-  std::set<std::string> names;
-  for (const Expr &size : sizes)
-    size.forEachVariable(
-        [&](const AtomRef &dimension) { names.insert(dimension->name); });
-  std::vector<std::string> notes;
-  notes.reserve(names.size());
-  for (const std::string &name : names)
-    notes.push_back(llvm::formatv(
-        StringRef(name).starts_with(dataDimensionPrefix)
-            ? "the dimension '{0}' comes from data, and cannot be fixed"
-            : "fix the dimension '{0}' with --dim {0}=N",
-        name));
-  return notes;
 }
 
 Mismatches findMismatches(Sizes a, Sizes b) {

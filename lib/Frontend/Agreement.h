@@ -15,8 +15,6 @@
 namespace atlas::importer {
 
 bool comesFromData(const Expr &size);
-/// A note for each dimension in `sizes`, with the flag that fixes it.
-std::vector<std::string> adviseFixing(Sizes sizes);
 
 /// The pairs that differ and aren't both numbers, if the ranks are equal.
 Mismatches findMismatches(Sizes a, Sizes b);
@@ -35,8 +33,8 @@ template <typename... Arguments>
 void requireMultiple(const Expr &size, int64_t factor, const char *format,
                      const Arguments &...arguments) {
   if (factor < 1 || !size.isMultipleOf(factor))
-    throw Refusal{llvm::formatv(format, arguments...).str(),
-                  adviseFixing(size)};
+    throw Refusal{.message = llvm::formatv(format, arguments...).str(),
+                  .needs = needsFixed(size)};
 }
 
 /// Whether every run reaches the node being imported, and knows `size` from its

@@ -94,6 +94,7 @@ Tensors BranchBuilder::finish(const Tensors &results) {
       if (std::optional<Shape> test =
               Tensor(graph, draft.getCondition()).knownSizes())
         refusal.mismatches = {{test->front(), 0}, {test->front(), 1}};
+      refusal.needs = needsKnown(draft.getCondition());
       throw refusal;
     }
     Shape shape = a.shape();

@@ -10,6 +10,7 @@
 #ifndef ATLAS_LIB_FRONTEND_REFUSAL_H
 #define ATLAS_LIB_FRONTEND_REFUSAL_H
 
+#include "lib/Frontend/Needs.h"
 #include "lib/Support/Expr.h"
 #include "llvm/Support/FormatVariadic.h"
 
@@ -27,6 +28,8 @@ struct Refusal {
   std::vector<std::string> notes;
   /// The sizes that would have to be equal, if that is what is wrong.
   Mismatches mismatches;
+  /// What would mend it, if it were known at compile time.
+  Needs needs;
 };
 
 /// Takes a format and its arguments, as llvm::formatv does.

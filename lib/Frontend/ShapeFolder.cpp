@@ -36,8 +36,6 @@ private:
 };
 } // namespace
 
-constexpr int64_t maxFoldedElements = 4096;
-
 static std::optional<Numbers> readConstant(ConstantOp op) {
   ConstantData data(op);
   Type element = elementTypeOf(op);

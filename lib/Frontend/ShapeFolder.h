@@ -40,6 +40,9 @@ struct Number {
 
 using Numbers = std::vector<Number>;
 
+/// The largest tensor that is evaluated.
+constexpr int64_t maxFoldedElements = 4096;
+
 class ShapeFolder {
 public:
   /// The elements in row-major order, or null if they aren't known. The result

@@ -21,9 +21,9 @@ Integers range(int64_t first, int64_t last) {
 int64_t fixed(const Expr &size, StringRef what) {
   if (size.isConstant())
     return size.constantTerm();
-  throw Refusal{
-      llvm::formatv("{0} must be a fixed number, but is {1}", what, size),
-      adviseFixing(size)};
+  throw Refusal{.message = llvm::formatv(
+                    "{0} must be a fixed number, but is {1}", what, size),
+                .needs = needsFixed(size)};
 }
 
 void checkShape(Sizes shape) {
@@ -130,29 +130,10 @@ static SmallVector<Value> sourcesOf(Value value) {
   });
 }
 
-/// Null unless `value` is an input of the model.
-static StringAttr inputName(Value value) {
-  auto input = dyn_cast<BlockArgument>(value);
-  auto function =
-      input ? dyn_cast<func::FuncOp>(input.getOwner()->getParentOp()) : nullptr;
-  return function ? function.getArgAttrOfType<StringAttr>(input.getArgNumber(),
-                                                          nameAttribute)
-                  : nullptr;
-}
-
 void Tensor::refuseUnknown(StringRef what) const {
-  Refusal refusal{llvm::formatv("{0} must be known at compile time", what)};
-  for (Value source : sourcesOf(handle))
-    if (StringAttr name = inputName(source))
-      refusal.notes.push_back(llvm::formatv(
-          "it depends on the input '{0}'; freeze that with --bind {0}=FILE",
-          name.getValue()));
-  Shape sizes;
-  for (Value ancestor : ancestorsOf(handle))
-    if (auto size = ancestor.getDefiningOp<SizeOp>())
-      llvm::append_range(sizes, size.getSize().getValues());
-  llvm::append_range(refusal.notes, adviseFixing(sizes));
-  throw refusal;
+  throw Refusal{.message =
+                    llvm::formatv("{0} must be known at compile time", what),
+                .needs = needsKnown(handle)};
 }
 
 Tensor Tensor::at(int64_t offset) const {

@@ -111,13 +111,6 @@ static void takeDataBounds(ImportOptions &options, Graph &graph) {
   });
 }
 
-static bool hasDynamicInput(ModuleOp module) {
-  auto function = cast<func::FuncOp>(module.getBody()->front());
-  return llvm::any_of(function.getArgumentTypes(), [](Type type) {
-    return !cast<ShapedType>(type).hasStaticShape();
-  });
-}
-
 namespace {
 /// The outcome of importing with some assumptions.
 struct Attempt {
@@ -129,6 +122,7 @@ struct Attempt {
   NamedExtents extents;
   /// Of the node that was refused.
   std::vector<int> progress;
+  ImportFailure failure;
   Mismatches mismatches;
   /// See OnnxState's members of these names.
   bool hasWindows = false, hasCopiedExtents = false;
@@ -225,16 +219,9 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
     refusal.message = exception.what();
   }
   attempt.mismatches = refusal.mismatches;
-  Shape disagreeing;
-  for (const auto &[a, b] : refusal.mismatches)
-    disagreeing.append({a, b});
-  if (refusal.notes.empty())
-    refusal.notes = adviseFixing(disagreeing);
-  if (refusal.notes.empty() && !builderError.empty() &&
-      hasDynamicInput(*attempt.module))
-    refusal.notes.emplace_back(
-        "sizes must agree whatever the dimensions' values; if "
-        "they don't here, fix those with --dim NAME=N");
+  auto function = cast<func::FuncOp>(attempt.module->getBody()->front());
+  attempt.failure = {traceToInputs(refusal.needs, function),
+                     inputAxes(function), attempt.progress};
   Diagnostic &error = attempt.diagnostics.emplace_back(
       graph.builder.getLocation(), DiagnosticSeverity::Error);
   error << refusal.message + builderError;
@@ -251,7 +238,7 @@ public:
   Search(MLIRContext &context, StringRef path, const ImportOptions &given)
       : context(context), path(path), given(given) {}
 
-  OwningOpRef<ModuleOp> run();
+  OwningOpRef<ModuleOp> run(ImportFailure *failure);
 
 private:
   /// Each with the node that needs it.
@@ -409,7 +396,7 @@ void Search::suggestRange() {
     }
 }
 
-OwningOpRef<ModuleOp> Search::run() {
+OwningOpRef<ModuleOp> Search::run(ImportFailure *failure) {
   best = attempt(assumed);
   while (!best.module &&
          (addGuard(guards.noCopiedExtents, best.hasCopiedExtents) ||
@@ -433,15 +420,18 @@ OwningOpRef<ModuleOp> Search::run() {
     context.getDiagEngine().emit(assumption.warning(node));
   for (Diagnostic &diagnostic : best.diagnostics)
     context.getDiagEngine().emit(std::move(diagnostic));
+  if (failure)
+    *failure = std::move(best.failure);
   return std::move(best.module);
 }
 
 } // namespace importer
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef path,
-                                 const ImportOptions &options) {
+                                 const ImportOptions &options,
+                                 ImportFailure *failure) {
   context.loadDialect<AtlasDialect, func::FuncDialect>();
-  return importer::Search(context, path, options).run();
+  return importer::Search(context, path, options).run(failure);
 }
 
 } // namespace atlas

@@ -4,6 +4,7 @@
 #define ATLAS_LIB_IMPORT_ONNX_H
 
 #include "lib/Frontend/DimensionRange.h"
+#include "lib/Frontend/Needs.h"
 #include "lib/Support/Expr.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
@@ -16,7 +17,7 @@
 namespace atlas {
 
 struct ImportOptions {
-  /// Fixed shapes, by input name.
+  /// Shapes, by input name. A negative extent stays as the model has it.
   std::map<std::string, std::vector<int64_t>> shapes;
   /// Bounds, by dimension name. Equal bounds fix the dimension.
   std::map<std::string, DimensionRange> dimensions;
@@ -24,6 +25,8 @@ struct ImportOptions {
   std::map<std::string, Expr> formulas;
   /// .npy or .pb files that freeze inputs as constants, by input name.
   std::map<std::string, std::string> bindings;
+  /// Inputs to freeze as ones, in order to see what else the model needs.
+  std::set<std::string> standIns;
   /// Patterns for inputs that are state, and for the outputs that replace them.
   std::vector<std::pair<std::string, std::string>> states;
   /// Files that define custom ops.
@@ -32,13 +35,23 @@ struct ImportOptions {
   std::optional<uint64_t> seed;
 };
 
+/// What a caller can learn of a refusal, beside its diagnostics.
+struct ImportFailure {
+  /// In terms of the inputs alone.
+  Needs needs;
+  std::map<std::string, InputAxis> axes;
+  /// The node that the import got to, in each body that it was in.
+  std::vector<int> progress;
+};
+
 /// Reads a model into a module with one function, `@main`. On failure it
 /// reports diagnostics and returns null. They are located at a node's NameLoc,
 /// or at an unknown location where they concern the whole model; the driver
 /// adds the file's name.
 mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context,
                                              llvm::StringRef path,
-                                             const ImportOptions &options);
+                                             const ImportOptions &options,
+                                             ImportFailure *failure = nullptr);
 
 } // namespace atlas
 

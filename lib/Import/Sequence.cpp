@@ -77,10 +77,10 @@ Tensor Sequence::at(const Tensor &position) const {
 std::pair<Sequence, Sequence> Sequence::splitAt(const Expr &position) const {
   Expr count = length();
   if (!provablyAtMost(position, count) || !provablyAtMost(-count, position))
-    throw Refusal{
-        llvm::formatv("the position {0} may be outside a sequence of {1}",
+    throw Refusal{.message = llvm::formatv(
+                      "the position {0} may be outside a sequence of {1}",
                       position, count),
-        adviseFixing(count)};
+                  .needs = needsFixed({position, count})};
   // Counting from the position's own end keeps the formulas short.
   bool isBackward = provablyLess(position, 0);
   Expr rest = isBackward ? -position : position;

@@ -26,8 +26,9 @@ public:
   Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
              const ImportOptions &options);
 
-  /// Fixes the dimensions of `input` so that it has `shape`.
-  void fix(const Declaration &input, Sizes shape);
+  /// Fixes the dimensions of `input` so that it has `shape`, but for the
+  /// negative extents.
+  void fix(const Declaration &input, ArrayRef<int64_t> shape);
   /// Call this once all that can be is fixed.
   Shape resolve(const Declaration &input);
 
@@ -97,16 +98,21 @@ Dimensions::Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
   }
 }
 
-void Dimensions::fix(const Declaration &input, Sizes shape) {
+void Dimensions::fix(const Declaration &input, ArrayRef<int64_t> shape) {
   if (!input.isRanked)
     return;
   require(shape.size() == input.extents.size(), "its rank is {0}, not {1}",
           input.extents.size(), shape.size());
-  for (auto [extent, given] : llvm::zip(input.extents, shape)) {
-    int64_t size = given.constantTerm();
+  for (auto [extent, size] : llvm::zip(input.extents, shape)) {
+    if (size < 0)
+      continue;
     if (std::optional<int64_t> number = asNumber(extent)) {
-      require(*number == size, "its shape is [{0}], not {1}",
-              llvm::join(input.extents, ", "), toString(shape));
+      auto spell = [](int64_t given) {
+        return given < 0 ? "?" : std::to_string(given);
+      };
+      require(*number == size, "its shape is [{0}], not [{1}]",
+              llvm::join(input.extents, ", "),
+              llvm::join(llvm::map_range(shape, spell), ", "));
       continue;
     }
     DimensionRange &range =
@@ -172,10 +178,6 @@ Expr Dimensions::resolve(StringRef extent) {
 }
 
 Shape Dimensions::resolve(const Declaration &input) {
-  if (!input.isRanked)
-    throw Refusal{
-        "the model does not give its shape",
-        {llvm::formatv("give it with --shape {0}=1x2x3", input.name)}};
   return llvm::map_to_vector<4>(
       input.extents, [&](StringRef extent) { return resolve(extent); });
 }
@@ -194,22 +196,35 @@ static bool isPlaceholder(const std::string &name,
   return !isUsed && llvm::is_contained({"None", "-1", "*"}, name);
 }
 
+/// An axis that has no name, or that --dim calls by its input and its position,
+/// is a dimension of its own. `declared` are the names that the model uses.
 static Declaration declare(Builder &builder, const onnx::ValueInfoProto &input,
+                           const llvm::StringSet<> &declared,
                            const ImportOptions &options) {
   require(input.type().has_tensor_type(), "it is not a dense tensor");
   const onnx::TypeProto::Tensor &type = input.type().tensor_type();
   Declaration result{input.name(), importType(builder, type.elem_type(), "it"),
                      type.has_shape()};
+  auto ownName = [&] {
+    return llvm::formatv("{0}_{1}", input.name(), result.extents.size()).str();
+  };
   for (const onnx::TensorShapeProto::Dimension &extent : type.shape().dim()) {
+    std::string own = ownName();
     if (extent.has_dim_value() && extent.dim_value() >= 0)
       result.extents.push_back(std::to_string(extent.dim_value()));
+    else if (isPlaceholder(extent.dim_param(), options) ||
+             (options.dimensions.contains(own) && !declared.contains(own)))
+      result.extents.push_back(own);
     else if (StringRef(extent.dim_param()).starts_with(dataDimensionPrefix))
       result.extents.push_back("_" + extent.dim_param());
-    else if (!isPlaceholder(extent.dim_param(), options))
-      result.extents.push_back(extent.dim_param());
     else
-      result.extents.push_back(
-          llvm::formatv("{0}_{1}", input.name(), result.extents.size()));
+      result.extents.push_back(extent.dim_param());
+  }
+  if (auto given = options.shapes.find(input.name());
+      !result.isRanked && given != options.shapes.end()) {
+    result.isRanked = true;
+    for (int64_t extent : given->second)
+      result.extents.push_back(extent < 0 ? ownName() : std::to_string(extent));
   }
   return result;
 }
@@ -220,39 +235,59 @@ static std::vector<Declaration> declareAll(Builder &builder,
   llvm::StringSet<> weights;
   for (const onnx::TensorProto &weight : proto.initializer())
     weights.insert(weight.name());
+  llvm::StringSet<> declared;
+  for (const onnx::ValueInfoProto &input : proto.input())
+    for (const auto &extent : input.type().tensor_type().shape().dim())
+      declared.insert(extent.dim_param());
   std::vector<Declaration> inputs;
   for (const onnx::ValueInfoProto &input : proto.input())
     if (!weights.contains(input.name()) ||
-        options.bindings.contains(input.name()))
-      inputs.push_back(about("input", input.name(),
-                             [&] { return declare(builder, input, options); }));
+        options.bindings.contains(input.name()) ||
+        options.shapes.contains(input.name()))
+      inputs.push_back(about("input", input.name(), [&] {
+        return declare(builder, input, declared, options);
+      }));
 
   auto names = llvm::map_to_vector(inputs, std::mem_fn(&Declaration::name));
   for (const std::string &name : llvm::make_first_range(options.shapes))
     requireKnown("--shape", "input", name, names);
   for (const std::string &name : llvm::make_first_range(options.bindings))
     requireKnown("--bind", "input", name, names);
+
+  Needs ranks;
+  for (const Declaration &input : inputs)
+    if (!input.isRanked && !options.bindings.contains(input.name))
+      ranks.shapes.insert(input.name);
+  if (!ranks.empty())
+    throw Refusal{.message = llvm::formatv(
+                      "input '{0}': the model does not give its shape",
+                      *ranks.shapes.begin()),
+                  .needs = ranks};
   return inputs;
 }
 
-/// Applies the flags that name `declared`. The type stays null if none does.
+/// Applies the flags that name `declared`. The type stays null unless they fix
+/// its whole shape.
 static Input applyFlags(const Declaration &declared, Dimensions &dimensions,
                         TensorReader &reader, const ImportOptions &options) {
   Input input{declared.name};
-  auto fix = [&](Sizes shape) {
+  auto fix = [&](ArrayRef<int64_t> extents) {
+    dimensions.fix(declared, extents);
+    if (llvm::any_of(extents, [](int64_t extent) { return extent < 0; }))
+      return;
+    Shape shape(extents.begin(), extents.end());
     checkShape(shape);
-    dimensions.fix(declared, shape);
     input.type = tensorType(shape, declared.element);
   };
   if (options.shapes.contains(input.name))
-    fix(llvm::to_vector_of<Expr>(options.shapes.at(input.name)));
+    fix(options.shapes.at(input.name));
   if (options.bindings.contains(input.name)) {
     const std::string &path = options.bindings.at(input.name);
     input.binding = reader.readFile(path, input.name);
     require(input.binding->element() == declared.element,
             "it is of {0}, but '{1}' holds {2}", typeName(declared.element),
             path, typeName(input.binding->element()));
-    fix(input.binding->shape());
+    fix(cast<ShapedType>(input.binding->value().getType()).getShape());
   }
   return input;
 }
@@ -276,6 +311,14 @@ std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
         checkShape(shape);
         return tensorType(shape, declared.element);
       });
+  for (Input &input : inputs)
+    if (options.standIns.contains(input.name))
+      input.binding =
+          graph.scalar(input.type.getElementType(), 1)
+              .broadcastTo(llvm::map_to_vector(
+                  shapeOf(input.type), [](const Expr &extent) {
+                    return Expr(std::max<int64_t>(extent.lowerBound(), 1));
+                  }));
   return inputs;
 }
 

@@ -26,7 +26,7 @@ struct Input {
   std::vector<std::string> extentNames;
 };
 
-/// The inputs in order, less those that have an initializer and no binding.
+/// The inputs in order, less those with an initializer that no flag names.
 /// Warns of each dimension whose bounds it assumes.
 std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
                               const onnx::GraphProto &proto,

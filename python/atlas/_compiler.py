@@ -214,9 +214,11 @@ class Job:
         except (OSError, ValueError) as error:
             raise Error(f"cannot run the compiler: {error}", "io_error") from None
         log = files.relabel(errors.decode(errors="backslashreplace")).strip()
-        if status < 0 or (status and not (output is None and printed)):
+        if status < 0 or (status and not printed):
             raise _failure(status, log)
         summary = json.loads(printed)
+        if "error" in summary:
+            raise _failure(status, log)
         if output is not None:
             passed = set(map(path_of, files.labels))
             summary["files_read"] = [path for path in summary["files_read"] if path not in passed]

@@ -22,7 +22,7 @@ from atlas._session import Session
 _Array = np.ndarray[Any, Any]
 _KEPT_SESSIONS = 8
 _NEWEST_OPSET = 27
-_ASKS_TO_BIND = re.compile(r"note: it depends on the input '(.*?)'; freeze that with --bind \1=FILE", re.DOTALL)
+_ASKS_TO_BIND = re.compile(r"note: freeze the input '(.*?)' with --bind \1=FILE", re.DOTALL)
 
 
 def _device_name(device: str) -> str:

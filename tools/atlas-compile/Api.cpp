@@ -3,6 +3,7 @@
 #include "atlas/compiler.h"
 
 #include "lib/Compiler/Compile.h"
+#include "lib/Support/Utf8.h"
 #include "runtime/support/File.h"
 #include "tools/atlas-compile/ComparisonReport.h"
 #include "tools/atlas-compile/Options.h"
@@ -10,6 +11,7 @@
 #include "tools/atlas-compile/Summary.h"
 
 #include <absl/time/clock.h>
+#include <cstring>
 #include <new>
 #include <unistd.h>
 
@@ -44,6 +46,10 @@ static absl::StatusOr<CompileResult> compileAloud(const Options &options) {
   return compile(request);
 }
 
+static std::string indented(llvm::json::Object object) {
+  return llvm::formatv("{0:2}\n", llvm::json::Value(std::move(object)));
+}
+
 /// Returns whether all went well.
 static bool compileAndReport(const Options &options) {
   const CompileRequest &request = options.request;
@@ -51,6 +57,8 @@ static bool compileAndReport(const Options &options) {
   absl::StatusOr<CompileResult> result = compileAloud(options);
   if (!result.ok()) {
     llvm::errs() << result.status().message() << '\n';
+    if (options.json)
+      llvm::outs() << indented(describeFailure(result.status()));
     return false;
   }
   if (const std::optional<Comparison> &comparison = result->comparison) {
@@ -67,7 +75,7 @@ static bool compileAndReport(const Options &options) {
   }
   Summary summary{request, *result, absl::Now() - start};
   if (options.json)
-    summary.printJson(llvm::outs());
+    llvm::outs() << indented(summary.toJson());
   else if (!options.quiet)
     summary.print(llvm::outs());
   return true;
@@ -104,4 +112,32 @@ int atlas_compile_main(int argc, char **argv) {
   }
   finish(llvm::errs());
   return status;
+}
+
+int atlas_compile(int count, const char *const *flags, char **report) {
+  auto answer = [&](int status, llvm::json::Object object) {
+    *report = strdup(indented(std::move(object)).c_str());
+    return status;
+  };
+  absl::StatusOr<Options> options = Options::parse({flags, flags + count});
+  if (options.ok() && (options->help || options->version ||
+                       options->request.goal != Goal::Artifact))
+    options = absl::InvalidArgumentError(
+        "atlas_compile only writes artifacts; for the rest, call "
+        "atlas_compile_main");
+  if (!options.ok())
+    return answer(2, describeFailure(options.status()));
+
+  llvm::json::Array warnings;
+  options->request.onDiagnostic = [&](llvm::StringRef text) {
+    warnings.push_back(asUtf8(text));
+  };
+  absl::Time start = absl::Now();
+  absl::StatusOr<CompileResult> result = compile(options->request);
+  llvm::json::Object object =
+      result.ok()
+          ? Summary{options->request, *result, absl::Now() - start}.toJson()
+          : describeFailure(result.status());
+  object["warnings"] = std::move(warnings);
+  return answer(result.ok() ? 0 : 1, std::move(object));
 }

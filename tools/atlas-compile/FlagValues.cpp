@@ -68,10 +68,12 @@ void addShape(ImportOptions &import, StringRef value) {
   std::vector<int64_t> &shape = import.shapes[name.str()] = {};
   bool valid = value.contains('=') && !name.empty();
   if (!extents.empty())
-    for (StringRef digits : llvm::split(extents, 'x'))
-      valid &= parseExtent(digits, shape.emplace_back());
+    for (StringRef digits : llvm::split(extents, 'x')) {
+      int64_t &extent = shape.emplace_back(-1);
+      valid &= digits == "?" || parseExtent(digits, extent);
+    }
   if (!valid)
-    refuseForm(value, "INPUT=1x3x224x224");
+    refuseForm(value, "INPUT=1x3x224x224 or INPUT=?x3x?x?");
 }
 
 /// A sum of products of numbers and of dimensions.

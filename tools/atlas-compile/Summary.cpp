@@ -5,11 +5,12 @@
 #include "lib/Analysis/Plan.h"
 #include "lib/Analysis/State.h"
 #include "lib/Compiler/Partition.h"
+#include "lib/Compiler/Remedy.h"
 #include "lib/Compiler/SizeClasses.h"
 #include "lib/Dialect/Schedules.h"
+#include "lib/Support/Utf8.h"
 #include "tools/atlas-compile/Words.h"
 #include "llvm/Support/FileSystem.h"
-#include "llvm/Support/JSON.h"
 
 using namespace mlir;
 using llvm::formatv;
@@ -133,16 +134,14 @@ static llvm::json::Object describe(const Variant &variant) {
       {"cubins", std::move(kernels)}};
 }
 
-void Summary::printJson(raw_ostream &os) const {
+llvm::json::Object Summary::toJson() const {
   ArrayRef<Variant> variants = result.parts.back();
   llvm::json::Object summary = describe(variants.front());
   summary["nodes"] = result.nodes;
   summary["artifact_bytes"] = sizeOf(request.output);
   summary["seconds"] = absl::ToDoubleSeconds(elapsed);
-  summary["files_read"] = llvm::json::Array(
-      llvm::map_range(result.filesRead, [](const std::string &path) {
-        return llvm::json::isUTF8(path) ? path : llvm::json::fixUTF8(path);
-      }));
+  summary["files_read"] =
+      llvm::json::Array(llvm::map_range(result.filesRead, asUtf8));
   llvm::json::Array all;
   for (const Variant &variant : variants)
     all.push_back(describe(variant));
@@ -158,7 +157,13 @@ void Summary::printJson(raw_ostream &os) const {
                            {"collectives", part.collectives},
                            {"collective_bytes", part.collectiveBytes}});
   summary["parts"] = std::move(estimates);
-  os << formatv("{0:2}\n", llvm::json::Value(std::move(summary)));
+  return summary;
+}
+
+llvm::json::Object describeFailure(const absl::Status &failure) {
+  llvm::json::Object report = detailsOf(failure);
+  report["error"] = asUtf8(failure.message());
+  return report;
 }
 
 } // namespace atlas

@@ -4,6 +4,7 @@
 #define ATLAS_TOOLS_COMPILE_SUMMARY_H
 
 #include "lib/Compiler/Compile.h"
+#include "llvm/Support/JSON.h"
 
 #include <absl/time/time.h>
 
@@ -16,8 +17,11 @@ struct Summary {
   absl::Duration elapsed;
 
   void print(llvm::raw_ostream &os) const;
-  void printJson(llvm::raw_ostream &os) const;
+  llvm::json::Object toJson() const;
 };
+
+/// What takes the place of the JSON summary if the compile fails.
+llvm::json::Object describeFailure(const absl::Status &failure);
 
 } // namespace atlas
 

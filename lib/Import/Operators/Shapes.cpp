@@ -133,8 +133,9 @@ static Tensor reshapeTo(Tensor x, Shape shape, std::optional<size_t> inferred) {
     if (!rest)
       throw Refusal{llvm::formatv("cannot reshape {0} to {1}",
                                   toString(x.shape()), toString(shape)),
-                    adviseFixing({count, given}),
-                    findInferredMismatches(x.shape(), shape)};
+                    {},
+                    findInferredMismatches(x.shape(), shape),
+                    needsFixed({count, given})};
   }
   if (Expr wanted = product(shape);
       wanted != count && (comesFromData(count) || comesFromData(wanted)))
