@@ -28,6 +28,8 @@ struct OnnxState {
   /// The constants that the model stores in 4 bits, and that take 8 here.
   llvm::DenseSet<mlir::Value> nibbles;
   llvm::DenseMap<mlir::Value, Quantized> dequantized;
+  /// The channels in a block of the NCHWc layout, once a node has needed it.
+  std::optional<int64_t> channelBlock;
   /// By the placeholder values that stand for them.
   llvm::DenseMap<mlir::Value, std::shared_ptr<const Sequence>> sequences;
   /// Null unless a whole model is being imported.

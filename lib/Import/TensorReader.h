@@ -31,6 +31,10 @@ bool isNibble(int64_t dataType);
 /// importType for the types of quantised tensors, which include those two.
 mlir::Type importCodeType(mlir::Builder &builder, int64_t dataType,
                           llvm::StringRef what);
+/// The bytes that an element of a TensorProto.DataType takes in a file.
+size_t storedWidth(int64_t dataType);
+/// The elements that lie in `proto` itself, whichever of its fields has them.
+std::vector<char> inlineBytes(const onnx::TensorProto &proto);
 
 class TensorReader {
 public:
