@@ -10,6 +10,7 @@ find_package(Threads REQUIRED)
 
 add_library(AtlasRuntimeSupport STATIC
   support/Cancellation.cpp
+  support/DiskCache.cpp
   support/File.cpp
   support/Fork.cpp
   support/Hash.cpp
@@ -78,7 +79,6 @@ add_library(AtlasRuntimeCore STATIC
   cuda/Driver.cpp
   cuda/Gpu.cpp
   cuda/Jit.cpp
-  cuda/KernelCache.cpp
   cuda/LoadedKernel.cpp
   cuda/Pools.cpp
   cuda/Recording.cpp

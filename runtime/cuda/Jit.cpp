@@ -4,8 +4,8 @@
 
 #include "runtime/cuda/Compatibility.h"
 #include "runtime/cuda/Driver.h"
-#include "runtime/cuda/KernelCache.h"
 #include "runtime/nvrtc/Nvrtc.h"
+#include "runtime/support/DiskCache.h"
 #include "runtime/support/Hash.h"
 #include "runtime/support/System.h"
 
@@ -93,7 +93,7 @@ Result<JitCode> compileVariant(const fb::VariantT &variant, int capability) {
   for (const auto &header : code.headers)
     common.headers.push_back({header->name, header->text});
 
-  KernelCache cache = KernelCache::fromEnvironment();
+  DiskCache cache = DiskCache::fromEnvironment();
   std::atomic<bool> cacheGrew;
   ATLAS_TRY(forEachInParallel(variant.kernels.size(), [&](size_t i) -> Status {
     Nvrtc::Input input = common;

@@ -2,7 +2,7 @@
 
 #include "CudaModels.h"
 
-#include "runtime/cuda/KernelCache.h"
+#include "runtime/support/DiskCache.h"
 #include "runtime/support/File.h"
 
 #include <csignal>
@@ -14,7 +14,7 @@
 namespace atlas::test {
 namespace {
 
-using rt::KernelCache;
+using rt::DiskCache;
 const std::vector<uint8_t> sampleCode = {1, 2, 3, 4, 5};
 
 ino_t inodeOf(const std::string &path) {
@@ -25,7 +25,7 @@ ino_t inodeOf(const std::string &path) {
 
 TEST(Cache, AnyDamageIsAMiss) {
   TemporaryFolder folder;
-  KernelCache cache(folder.path());
+  DiskCache cache(folder.path());
   EXPECT_FALSE(cache.find("key"));
   cache.store("key", sampleCode);
   EXPECT_EQ(cache.find("key"), sampleCode);
@@ -59,7 +59,7 @@ int await(pid_t child) {
 
 TEST(Cache, ProcessesNeverSeeHalfAnEntry) {
   TemporaryFolder folder;
-  KernelCache cache(folder.path());
+  DiskCache cache(folder.path());
   std::vector<uint8_t> code(1 << 16, 7);
   auto use = [&] {
     bool whole = true;
@@ -79,7 +79,7 @@ TEST(Cache, ProcessesNeverSeeHalfAnEntry) {
 /// kills, or else with an error, as a full disk does.
 TEST(Cache, AWriteThatStopsHalfWayLeavesTheOldEntry) {
   TemporaryFolder folder;
-  KernelCache cache(folder.path());
+  DiskCache cache(folder.path());
   cache.store("key", sampleCode);
   auto overflow = [&](sighandler_t disposition) {
     return await(spawn([&] {
@@ -105,7 +105,7 @@ TEST(Cache, AWriteThatStopsHalfWayLeavesTheOldEntry) {
 TEST(Cache, AReadOnlyFolderStillServes) {
   constexpr uid_t nobody = 65534;
   TemporaryFolder folder;
-  KernelCache cache(folder.path());
+  DiskCache cache(folder.path());
   cache.store("key", sampleCode);
   chmod((folder / "key.atlas-kernel").c_str(), 0444);
   chmod(folder.path().c_str(), 0555);
@@ -123,7 +123,7 @@ TEST(Cache, AReadOnlyFolderStillServes) {
 
 TEST(Cache, TrimsTheOldestEntriesAndNothingElse) {
   TemporaryFolder folder;
-  KernelCache cache(folder.path());
+  DiskCache cache(folder.path());
   folder.write("notes.txt", std::string(100, 'x'));
   for (const char *key : {"old", "used"}) {
     cache.store(key, sampleCode);

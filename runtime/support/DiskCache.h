@@ -1,4 +1,4 @@
-//===- KernelCache.h - Compiled kernels on disk -----------------*- C++ -*-===//
+//===- DiskCache.h - Compiled code on disk ----------------------*- C++ -*-===//
 //
 // An entry is one file, named after its key, that holds a checksum and the
 // code. It appears by a rename, so processes share the folder without locks.
@@ -7,8 +7,8 @@
 //
 //===----------------------------------------------------------------------===//
 
-#ifndef ATLAS_RUNTIME_CUDA_KERNELCACHE_H
-#define ATLAS_RUNTIME_CUDA_KERNELCACHE_H
+#ifndef ATLAS_RUNTIME_SUPPORT_DISKCACHE_H
+#define ATLAS_RUNTIME_SUPPORT_DISKCACHE_H
 
 #include "runtime/support/Memory.h"
 
@@ -16,13 +16,13 @@
 
 namespace atlas::rt {
 
-class KernelCache {
+class DiskCache {
 public:
   /// An empty path keeps nothing.
-  explicit KernelCache(std::string folder) : folder(std::move(folder)) {}
+  explicit DiskCache(std::string folder) : folder(std::move(folder)) {}
 
   /// In ATLAS_CACHE_DIR, else XDG_CACHE_HOME/atlas, else HOME/.cache/atlas.
-  static KernelCache fromEnvironment();
+  static DiskCache fromEnvironment();
 
   std::optional<std::vector<uint8_t>> find(const std::string &key) const;
   void store(const std::string &key, std::span<const uint8_t> code) const;
@@ -40,4 +40,4 @@ private:
 
 } // namespace atlas::rt
 
-#endif // ATLAS_RUNTIME_CUDA_KERNELCACHE_H
+#endif // ATLAS_RUNTIME_SUPPORT_DISKCACHE_H

@@ -1,6 +1,6 @@
-//===- KernelCache.cpp - Compiled kernels on disk -------------------------===//
+//===- DiskCache.cpp - Compiled code on disk ------------------------------===//
 
-#include "runtime/cuda/KernelCache.h"
+#include "runtime/support/DiskCache.h"
 
 #include "runtime/support/File.h"
 #include "runtime/support/Hash.h"
@@ -47,21 +47,21 @@ bool isAbandoned(const fs::path &path, fs::file_time_type written) {
 
 } // namespace
 
-KernelCache KernelCache::fromEnvironment() {
+DiskCache DiskCache::fromEnvironment() {
   for (auto [variable, suffix] :
        {std::pair("ATLAS_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "/atlas"),
         std::pair("HOME", "/.cache/atlas")})
     if (std::string root = environment(variable); !root.empty())
-      return KernelCache(root + suffix);
-  return KernelCache("");
+      return DiskCache(root + suffix);
+  return DiskCache("");
 }
 
-std::string KernelCache::pathOf(const std::string &key) const {
+std::string DiskCache::pathOf(const std::string &key) const {
   return concat(folder, "/", key, extension);
 }
 
 std::optional<std::vector<uint8_t>>
-KernelCache::find(const std::string &key) const {
+DiskCache::find(const std::string &key) const {
   if (folder.empty())
     return std::nullopt;
   auto code = readEntry(pathOf(key), key);
@@ -70,8 +70,8 @@ KernelCache::find(const std::string &key) const {
   return code;
 }
 
-void KernelCache::store(const std::string &key,
-                        std::span<const uint8_t> code) const {
+void DiskCache::store(const std::string &key,
+                      std::span<const uint8_t> code) const {
   if (folder.empty())
     return;
   std::error_code ignored;
@@ -81,7 +81,7 @@ void KernelCache::store(const std::string &key,
                             std::array{bytesOf(sum), std::as_bytes(code)});
 }
 
-void KernelCache::trim(uint64_t bytes) const {
+void DiskCache::trim(uint64_t bytes) const {
   std::vector<std::tuple<fs::file_time_type, uint64_t, fs::path>> entries;
   std::error_code listing;
   for (fs::directory_iterator file(folder, listing), end;
