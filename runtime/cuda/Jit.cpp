@@ -93,7 +93,7 @@ Result<JitCode> compileVariant(const fb::VariantT &variant, int capability) {
   for (const auto &header : code.headers)
     common.headers.push_back({header->name, header->text});
 
-  DiskCache cache = DiskCache::fromEnvironment();
+  DiskCache cache(DiskCache::defaultFolder());
   std::atomic<bool> cacheGrew;
   ATLAS_TRY(forEachInParallel(variant.kernels.size(), [&](size_t i) -> Status {
     Nvrtc::Input input = common;

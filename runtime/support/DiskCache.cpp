@@ -15,8 +15,6 @@ namespace fs = std::filesystem;
 namespace atlas::rt {
 namespace {
 
-constexpr const char *extension = ".atlas-kernel";
-
 /// Covers the key too, so that a file under the wrong name is a miss.
 uint64_t entryChecksum(const std::string &key, Bytes code) {
   return checksum(std::array{asBytes(key), code});
@@ -47,13 +45,13 @@ bool isAbandoned(const fs::path &path, fs::file_time_type written) {
 
 } // namespace
 
-DiskCache DiskCache::fromEnvironment() {
+std::string DiskCache::defaultFolder() {
   for (auto [variable, suffix] :
        {std::pair("ATLAS_CACHE_DIR", ""), std::pair("XDG_CACHE_HOME", "/atlas"),
         std::pair("HOME", "/.cache/atlas")})
     if (std::string root = environment(variable); !root.empty())
-      return DiskCache(root + suffix);
-  return DiskCache("");
+      return root + suffix;
+  return "";
 }
 
 std::string DiskCache::pathOf(const std::string &key) const {

@@ -18,11 +18,15 @@ namespace atlas::rt {
 
 class DiskCache {
 public:
-  /// An empty path keeps nothing.
-  explicit DiskCache(std::string folder) : folder(std::move(folder)) {}
+  /// An empty path keeps nothing. `extension` ends the entries' names, and so
+  /// lets caches with limits of their own share a folder.
+  explicit DiskCache(std::string folder,
+                     std::string extension = ".atlas-kernel")
+      : folder(std::move(folder)), extension(std::move(extension)) {}
 
-  /// In ATLAS_CACHE_DIR, else XDG_CACHE_HOME/atlas, else HOME/.cache/atlas.
-  static DiskCache fromEnvironment();
+  /// ATLAS_CACHE_DIR, else XDG_CACHE_HOME/atlas, else HOME/.cache/atlas. Empty
+  /// if none of them is set.
+  static std::string defaultFolder();
 
   std::optional<std::vector<uint8_t>> find(const std::string &key) const;
   void store(const std::string &key, std::span<const uint8_t> code) const;
@@ -35,7 +39,7 @@ public:
 private:
   std::string pathOf(const std::string &key) const;
 
-  std::string folder;
+  std::string folder, extension;
 };
 
 } // namespace atlas::rt
