@@ -2,7 +2,6 @@
 
 import re
 import subprocess
-import tempfile
 from pathlib import Path
 
 import onnx
@@ -90,16 +89,6 @@ down: 100 times 0.59 gives 58, and 10 times 0.7 gives 7. Nearest neighbours are 
 - Where no extent changes, as in 5 times 1.1, ATLAS resamples the input, as ONNX specifies. ONNX Runtime copies it."""
 
 
-def refused(operators: set[str]) -> set[str]:
-    """Those that the compiler lists, when it is given a model that uses them all."""
-    nodes = [onnx.helper.make_node(name, [], [name]) for name in sorted(operators)]
-    output = onnx.helper.make_empty_tensor_value_info(nodes[0].output[0])
-    with tempfile.TemporaryDirectory() as folder:
-        onnx.save(onnx.helper.make_model(onnx.helper.make_graph(nodes, "all", [], [output])), f"{folder}/all.onnx")
-        result = subprocess.run(["atlas-compile", f"{folder}/all.onnx"], capture_output=True, text=True)
-    return set(re.findall(r"(\w+) is used by", result.stderr))
-
-
 def opsets_of(name: str) -> str:
     schemas = onnx.defs.get_all_schemas_with_history()
     versions = {max(s.since_version, OLDEST_OPSET) for s in schemas if s.name == name and not s.domain}
@@ -109,7 +98,7 @@ def opsets_of(name: str) -> str:
 def main() -> None:
     limits = {name: text for names, text in LIMITS.items() for name in names.split()}
     standard = {schema.name for schema in onnx.defs.get_all_schemas() if not schema.domain}
-    lacking = refused(standard)
+    lacking = standard - set(subprocess.check_output(["atlas-compile", "--operators"], text=True).split())
     signatures = (ROOT / "lib" / "Import" / "ContribSchemas.cpp").read_text()
 
     print(HEAD, "## Supported\n", "| operator | opsets | notes |", "| --- | --- | --- |", sep="\n")

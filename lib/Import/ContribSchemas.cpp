@@ -263,6 +263,16 @@ static OpSchema toSchema(const Signature &signature) {
   return schema;
 }
 
+/// ONNX took this one up as it was.
+constexpr const char *linearAttention = "com.microsoft.LinearAttention";
+
+std::set<std::string> contribOperators() {
+  std::set<std::string> names{linearAttention};
+  for (const Signature &signature : signatures)
+    names.emplace(signature.name);
+  return names;
+}
+
 const OpSchema *findContribSchema(StringRef name) {
   static const llvm::StringMap<OpSchema> schemas = [] {
     llvm::StringMap<OpSchema> all;
@@ -270,8 +280,7 @@ const OpSchema *findContribSchema(StringRef name) {
       all[signature.name] = toSchema(signature);
     return all;
   }();
-  // ONNX took this one up as it was.
-  if (name == "com.microsoft.LinearAttention")
+  if (name == linearAttention)
     return onnx::OpSchemaRegistry::Schema("LinearAttention", 27);
   auto found = schemas.find(name);
   return found == schemas.end() ? nullptr : &found->second;

@@ -5,6 +5,9 @@
 
 #include "llvm/ADT/StringRef.h"
 
+#include <set>
+#include <string>
+
 namespace onnx {
 class OpSchema;
 } // namespace onnx
@@ -14,6 +17,8 @@ namespace atlas::importer {
 /// The schema of a supported operator that ONNX Runtime defines and ONNX
 /// doesn't, such as `com.microsoft.FastGelu`; or null.
 const onnx::OpSchema *findContribSchema(llvm::StringRef name);
+/// The names that have such a schema.
+std::set<std::string> contribOperators();
 
 } // namespace atlas::importer
 

@@ -102,6 +102,15 @@ static bool isSupported(const OpSchema &schema) {
          schema.HasContextDependentFunction();
 }
 
+std::set<std::string> GraphImporter::operators() {
+  std::set<std::string> names = contribOperators();
+  for (const OpSchema &schema :
+       onnx::OpSchemaRegistry::get_all_schemas_with_history())
+    if (schema.domain().empty() && isSupported(schema))
+      names.insert(schema.Name());
+  return names;
+}
+
 /// ONNX's definition of a node in terms of other operators.
 static std::shared_ptr<const FunctionProto> defineByOnnx(const NodeProto &node,
                                                          const Inputs &inputs,

@@ -19,6 +19,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 namespace atlas::importer {
 
@@ -32,6 +33,9 @@ public:
   GraphImporter(Graph &graph, TensorReader &reader,
                 std::shared_ptr<const onnx::ModelProto> model,
                 CustomOps customOps = {});
+
+  /// The names of the operators that it has in some opset.
+  static std::set<std::string> operators();
 
   /// Gives a value to an input of the model.
   void define(llvm::StringRef name, std::optional<Tensor> value);

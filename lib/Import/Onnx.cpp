@@ -151,7 +151,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
   if (!model)
     model = readModel(path);
   FileReader files;
-  TensorReader reader(graph, files, path.str());
+  TensorReader reader(graph, files, path.str(), options.externalData);
   CustomOps customOps;
   for (const std::string &file : options.customOps)
     about("custom op", file,
@@ -426,6 +426,10 @@ OwningOpRef<ModuleOp> Search::run(ImportFailure *failure) {
 }
 
 } // namespace importer
+
+std::set<std::string> supportedOperators() {
+  return importer::GraphImporter::operators();
+}
 
 OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef path,
                                  const ImportOptions &options,

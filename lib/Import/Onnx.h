@@ -31,6 +31,9 @@ struct ImportOptions {
   std::vector<std::pair<std::string, std::string>> states;
   /// Files that define custom ops.
   std::vector<std::string> customOps;
+  /// If not empty, the file that holds all external data, whichever files the
+  /// model names.
+  std::string externalData;
   /// Without it, a node that draws random numbers is refused.
   std::optional<uint64_t> seed;
 };
@@ -52,6 +55,10 @@ mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context,
                                              llvm::StringRef path,
                                              const ImportOptions &options,
                                              ImportFailure *failure = nullptr);
+
+/// The operators that the importer has in some opset, each with its domain, as
+/// in "Relu" and "com.microsoft.Gelu".
+std::set<std::string> supportedOperators();
 
 } // namespace atlas
 

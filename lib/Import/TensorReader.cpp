@@ -110,8 +110,12 @@ auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
       require(!value.getAsInteger(10, key == "offset" ? offset : length),
               "its external {0} '{1}' is not a number of bytes", key, value);
   }
+  if (!externalData.empty())
+    location = externalData;
   std::shared_ptr<const rt::Mapping> &file = externalFiles[location];
-  if (!file) {
+  if (!file && !externalData.empty()) {
+    file = files.open(externalData);
+  } else if (!file) {
     checkLocation(location);
     file = files.open(modelPath.parent_path() / location);
   }

@@ -38,8 +38,10 @@ std::vector<char> inlineBytes(const onnx::TensorProto &proto);
 
 class TensorReader {
 public:
-  TensorReader(Graph &graph, FileReader &files, std::filesystem::path modelPath)
-      : graph(graph), files(files), modelPath(std::move(modelPath)) {}
+  TensorReader(Graph &graph, FileReader &files, std::filesystem::path modelPath,
+               std::string externalData = {})
+      : graph(graph), files(files), modelPath(std::move(modelPath)),
+        externalData(std::move(externalData)) {}
 
   /// A constant that borrows from `proto`, which `owner` keeps alive.
   Tensor borrow(const onnx::TensorProto &proto, llvm::StringRef name,
@@ -64,6 +66,8 @@ private:
   Graph &graph;
   FileReader &files;
   std::filesystem::path modelPath;
+  /// The caller's file, which stands for all that the model names.
+  std::string externalData;
   llvm::StringMap<std::shared_ptr<const rt::Mapping>> externalFiles;
 };
 

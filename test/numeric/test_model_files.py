@@ -33,6 +33,13 @@ def test_external_data(backend, tmp_path, offset):
     backend.compile(tmp_path / "model.onnx").check([x], [x @ w])
 
 
+def test_external_data_from_a_file_that_the_caller_names(backend, tmp_path):
+    x, w = normal(3, 40), normal(40, 5)
+    model = build(DENSE, w=w)
+    move_weight_out(model, "absent.bin", tmp_path / "elsewhere.bin", offset=8)
+    backend.compile(model, f"--external-data {tmp_path / 'elsewhere.bin'}").check([x], [x @ w])
+
+
 @pytest.mark.backends("cpu", "cuda")
 def test_hugging_face_cache_layout(backend, tmp_path):
     x, w = normal(3, 40), normal(40, 5)

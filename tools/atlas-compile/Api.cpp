@@ -97,6 +97,8 @@ static int runCommandLine(std::span<const char *const> words) {
     llvm::outs() << Options::helpText();
   else if (options->version)
     llvm::outs() << "atlas-compile " ATLAS_VERSION "\n";
+  else if (options->operators)
+    llvm::outs() << llvm::join(supportedOperators(), "\n") << '\n';
   else if (!compileAndReport(*options))
     return 1;
   return 0;
@@ -120,8 +122,9 @@ int atlas_compile(int count, const char *const *flags, char **report) {
     return status;
   };
   absl::StatusOr<Options> options = Options::parse({flags, flags + count});
-  if (options.ok() && (options->help || options->version ||
-                       options->request.goal != Goal::Artifact))
+  if (options.ok() &&
+      (options->help || options->version || options->operators ||
+       options->request.goal != Goal::Artifact))
     options = absl::InvalidArgumentError(
         "atlas_compile only writes artifacts; for the rest, call "
         "atlas_compile_main");

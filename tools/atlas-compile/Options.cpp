@@ -127,6 +127,9 @@ std::vector<Flag> Parser::table() {
        forImport(addBinding)},
       {"--state", "INPUT=OUTPUT",
        "keep an output on the device, as the next input", forImport(addState)},
+      {"--external-data", "FILE",
+       "read external weights from it, whatever the model names",
+       store(request.import.externalData)},
       {"--custom-op", "FILE", "define an operator by its CUDA source",
        append(request.import.customOps)},
       {"--seed", "N", "let the model draw random numbers", forImport(setSeed)},
@@ -169,6 +172,8 @@ std::vector<Flag> Parser::table() {
       {"--json", "", "print the summary as JSON", enable(options.json)},
       {"--quiet", "", "print no summary and no progress",
        enable(options.quiet)},
+      {"--operators", "", "list the ONNX operators that are supported",
+       enable(options.operators)},
       {"--version", "", "print the version", enable(options.version)},
       {"--help", "", "print this text", enable(options.help)},
   };
@@ -225,7 +230,7 @@ void Parser::chooseTargets() {
 }
 
 Options Parser::finish(llvm::ArrayRef<std::string> models) {
-  if (options.help || options.version)
+  if (options.help || options.version || options.operators)
     return options;
   if (models.empty())
     misuse("no model was given");

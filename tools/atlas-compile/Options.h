@@ -20,7 +20,7 @@ struct Options {
   CompileRequest request;
   std::optional<Listing> listing;
   bool json = false, quiet = false;
-  bool help = false, version = false;
+  bool help = false, version = false, operators = false;
 };
 
 } // namespace atlas
