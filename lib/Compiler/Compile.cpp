@@ -370,6 +370,8 @@ LogicalResult Compilation::reachGoal() {
     return failure();
   result.model = std::move(loaded->function);
   result.nodes = loaded->nodes;
+  if (request.goal == Goal::Check)
+    return success();
   if (request.goal == Goal::Comparison)
     return runComparison();
   if (failed(forEachPart(*result.model, request,

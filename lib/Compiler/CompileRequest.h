@@ -10,8 +10,11 @@
 
 namespace atlas {
 
-/// How far a compile goes. The first three are of the first target alone.
+/// How far a compile goes. Those that make a listing are of the first target
+/// alone.
 enum class Goal : uint8_t {
+  /// The model as it is imported, for no target.
+  Check,
   /// The IR after `lastPhase`.
   Ir,
   /// The plan, and each kernel's CUDA source or CPU code.

@@ -124,10 +124,10 @@ int atlas_compile(int count, const char *const *flags, char **report) {
   absl::StatusOr<Options> options = Options::parse({flags, flags + count});
   if (options.ok() &&
       (options->help || options->version || options->operators ||
-       options->request.goal != Goal::Artifact))
+       options->listing || options->request.goal == Goal::Comparison))
     options = absl::InvalidArgumentError(
-        "atlas_compile only writes artifacts; for the rest, call "
-        "atlas_compile_main");
+        "atlas_compile only checks models and writes artifacts; for the rest, "
+        "call atlas_compile_main");
   if (!options.ok())
     return answer(2, describeFailure(options.status()));
 

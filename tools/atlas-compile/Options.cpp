@@ -161,6 +161,8 @@ std::vector<Flag> Parser::table() {
        append(request.inputs)},
       {"--tolerance", "X", "for --compare: the relative L2 error to allow",
        call(&Parser::setTolerance)},
+      {"--check", "", "only read the model, and say what else it needs",
+       enable(options.check)},
       {"--emit", "WHAT", "print mlir, cuda, ptx, plan or dot instead",
        call(&Parser::setListing)},
       {"--stop-after", "PHASE", "with --emit mlir: import, simplify... plan",
@@ -195,6 +197,9 @@ void Parser::checkCombinations() const {
     misuse("--input and --tolerance need --compare");
   if (compare && (lists || !request.output.empty()))
     misuse("--compare writes no file and no listing");
+  if (options.check &&
+      (lists || compare || request.tune || !request.output.empty()))
+    misuse("--check only reads the model");
   if (compare && request.parts() > 1)
     misuse("--compare runs on one device");
   if (request.pipelineParallel > 1 && request.tensorParallel > 1)
@@ -205,6 +210,8 @@ void Parser::checkCombinations() const {
 }
 
 Goal Parser::goal() const {
+  if (options.check)
+    return Goal::Check;
   if (!options.listing)
     return compare ? Goal::Comparison : Goal::Artifact;
   if (options.listing == Listing::Mlir)

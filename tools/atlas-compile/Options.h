@@ -19,7 +19,7 @@ struct Options {
 
   CompileRequest request;
   std::optional<Listing> listing;
-  bool json = false, quiet = false;
+  bool check = false, json = false, quiet = false;
   bool help = false, version = false, operators = false;
 };
 

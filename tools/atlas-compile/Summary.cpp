@@ -56,6 +56,9 @@ static void printParts(raw_ostream &os, ArrayRef<PartEstimate> parts) {
 }
 
 void Summary::print(raw_ostream &os) const {
+  os << formatv("{0}: {1}\n", request.model, counted(result.nodes, "node"));
+  if (request.goal == Goal::Check)
+    return;
   ArrayRef<Variant> variants = result.parts.back();
   bool isSplit = result.parts.size() > 1;
   // A variant's signature also has what the passes made of the model's state.
@@ -77,7 +80,6 @@ void Summary::print(raw_ostream &os) const {
                      (state.growingAxis ? ", grown in place" : ""));
   llvm::erase(inputs, "");
 
-  os << formatv("{0}: {1}\n", request.model, counted(result.nodes, "node"));
   printList(os, "input", inputs);
   printList(os, "output", outputs);
   printList(os, "state", states);
@@ -135,6 +137,8 @@ static llvm::json::Object describe(const Variant &variant) {
 }
 
 llvm::json::Object Summary::toJson() const {
+  if (request.goal == Goal::Check)
+    return llvm::json::Object{{"nodes", result.nodes}};
   ArrayRef<Variant> variants = result.parts.back();
   llvm::json::Object summary = describe(variants.front());
   summary["nodes"] = result.nodes;
