@@ -131,8 +131,8 @@ static llvm::json::Object describe(StringRef node, const Remedy &remedy) {
 void attachDetails(absl::Status &failure, StringRef node,
                    const Remedy &remedy) {
   llvm::json::Value details = describe(node, remedy);
-  failure.SetPayload(payloadName,
-                     absl::Cord(llvm::formatv("{0}", details).str()));
+  failure.SetPayload(payloadName, absl::Cord(std::string_view(
+                                      llvm::formatv("{0}", details).str())));
 }
 
 llvm::json::Object detailsOf(const absl::Status &failure) {
