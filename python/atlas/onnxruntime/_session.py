@@ -14,11 +14,12 @@ from typing import Any, cast
 
 from atlas import _devices, _loading
 from atlas._compiler import CompileOptions, read_source
+from atlas._declaration import OpenAxis
 from atlas._errors import Error, ModelWarning
 from atlas.onnxruntime import _errors, _metadata, _providers
 from atlas.onnxruntime._binding import IOBinding
 from atlas.onnxruntime._engine import Engine
-from atlas.onnxruntime._metadata import ModelMetadata, NodeArg, OpenAxis
+from atlas.onnxruntime._metadata import ModelMetadata, NodeArg
 from atlas.onnxruntime._options import RunOptions, SessionOptions
 from atlas.onnxruntime._process import WARNING_SEVERITY, AtlasOptions, defaults
 from atlas.onnxruntime._providers import Placement, ProviderOptions, Providers
@@ -58,7 +59,9 @@ class InferenceSession:
             **{k: kwargs[k] for k in AtlasOptions.__annotations__ if k in kwargs},
         }
         self._may_fall_back = int(kwargs.get("enable_fallback", 1)) == 1
-        self._declaration = None if _loading.is_artifact(source) else _metadata.read_declaration(source)
+        self._metadata, self._declaration = (
+            (ModelMetadata(), None) if _loading.is_artifact(source) else _metadata.read_file(source)
+        )
         self._workers = concurrent.futures.ThreadPoolExecutor(_MAX_ASYNC_RUNS, "atlas-run")
         self._profile = contextlib.ExitStack()
         self._profile_path, self._profile_start_ns = "", 0
@@ -80,10 +83,10 @@ class InferenceSession:
 
     def get_overridable_initializers(self) -> list[NodeArg]:
         """A run may feed these. The model is compiled again for each new set of values."""
-        return list(self._declaration.overridable) if self._declaration else []
+        return list(map(_metadata.describe_declared, self._declaration.overridable)) if self._declaration else []
 
     def get_modelmeta(self) -> ModelMetadata:
-        return self._declaration.metadata if self._declaration else ModelMetadata()
+        return self._metadata
 
     def get_session_options(self) -> SessionOptions:
         return self._options
@@ -169,7 +172,8 @@ class InferenceSession:
         except Error as error:
             raise _errors.translate(error) from None
         if self._declaration:
-            inputs = _metadata.fix_extents(self._declaration.inputs, self._fixed_extents())
+            fixed = self._fixed_extents()
+            inputs = [_metadata.describe_declared(value, fixed) for value in self._declaration.inputs]
             outputs = _metadata.describe_outputs(self._declaration, engine.session.get_outputs())
         else:
             inputs = _metadata.describe_compiled(engine.session.get_inputs())

@@ -4,18 +4,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-# In the order of TensorProto.DataType.
-_ONNX_NAMES = (
-    *("undefined", "float", "uint8", "int8", "uint16", "int16", "int32", "int64", "string", "bool", "float16"),
-    *("double", "uint32", "uint64", "complex64", "complex128", "bfloat16", "float8e4m3fn", "float8e4m3fnuz"),
-    *("float8e5m2", "float8e5m2fnuz", "uint4", "int4", "float4e2m1", "float8e8m0", "uint2", "int2"),
-)
+from atlas._declaration import ONNX_TYPE_NAMES, onnx_type_name
+
 _INT, _UINT, _FLOAT, _BFLOAT, _BOOL = 0, 1, 2, 4, 6  # DLDataTypeCode
 
 
 def type_string(onnx_number: int) -> str:
     """Such as "tensor(float)"."""
-    return f"tensor({_ONNX_NAMES[onnx_number if 0 <= onnx_number < len(_ONNX_NAMES) else 0]})"
+    return f"tensor({onnx_type_name(onnx_number)})"
 
 
 class ElementType(NamedTuple):
@@ -27,7 +23,7 @@ class ElementType(NamedTuple):
 
     @property
     def onnx_number(self) -> int:
-        return _ONNX_NAMES.index(self.onnx_name)
+        return ONNX_TYPE_NAMES.index(self.onnx_name)
 
     @property
     def size(self) -> int:
