@@ -63,7 +63,7 @@ class Library:
                 return self._capsule(value, (stream or _DEFAULT_STREAM) if is_on_gpu else None, port)
             if port.is_written:
                 raise Error(f"it is a {type(value).__name__}, not an array")
-            return _from_python(value, port)
+            return _from_numpy(_from_python(value, port.dtype), port)
         except (Error, BufferError, MemoryError, RuntimeError, ValueError) as error:
             raise_if_shortage(error)
             raise Error(f"{port.label}: {error}") from None
@@ -129,6 +129,31 @@ def on_host(value: Any) -> Any:
     return value.get() if _is_a(value, "cupy", "ndarray") else value
 
 
+def shape_of(value: Any, name: str) -> tuple[int, ...]:
+    """Of anything that may be the input `name`."""
+    if hasattr(value, "shape"):
+        return tuple(value.shape)
+    try:
+        return (np.from_dlpack(value) if hasattr(value, "__dlpack__") else np.asarray(value)).shape
+    except (BufferError, RuntimeError, ValueError) as error:
+        raise Error(f"input '{name}': {error}") from None
+
+
+def to_numpy(value: Any, name: str, dtype: str) -> np.ndarray[Any, Any]:
+    """The elements of the input `name`, which must be of `dtype` as in a run."""
+    try:
+        value = on_host(value)
+        if hasattr(value, "__array__"):
+            value = np.asarray(value)
+        elif hasattr(value, "__dlpack__"):
+            value = np.from_dlpack(value)
+        else:
+            value = _from_python(value, dtype)
+        return _with_type(value, dtype)
+    except (Error, BufferError, RuntimeError, TypeError, ValueError) as error:
+        raise Error(f"input '{name}': {error}") from None
+
+
 def choose_library(values: Sequence[Any]) -> tuple[Library, bool]:
     """The library that makes a run's outputs, and whether the run must be waited for.
 
@@ -143,26 +168,31 @@ def choose_library(values: Sequence[Any]) -> tuple[Library, bool]:
     return next((library for library in libraries if library is not NUMPY), NUMPY), True
 
 
+def _with_type(array: Any, name: str) -> np.ndarray[Any, Any]:
+    """Dense, and in this machine's byte order."""
+    dtype = numpy_dtype(name)
+    if array.dtype != dtype and array.dtype.name != name:  # The byte order may differ.
+        raise Error(f"it is {array.dtype.name}, but the model takes {name}")
+    return np.asarray(array, dtype, order="C")
+
+
 def _from_numpy(array: Any, port: Port) -> object:
-    dtype = numpy_dtype(port.dtype)
-    if array.dtype != dtype and array.dtype.name != port.dtype:  # The byte order may differ.
-        raise Error(f"it is {array.dtype.name}, but the model takes {port.dtype}")
+    dense = _with_type(array, port.dtype)
     if port.is_written and not (array.flags.c_contiguous and array.flags.writeable and array.dtype.isnative):
         raise Error("it must be writable, contiguous and in this machine's byte order")
-    dense = np.asarray(array, dtype, order="C")
     return dense.view(np.uint16) if port.dtype == "bfloat16" else dense  # NumPy exports only its own types.
 
 
-def _from_python(value: Any, port: Port) -> object:
+def _from_python(value: Any, dtype: str) -> np.ndarray[Any, Any]:
     """A list or a number takes the model's type, unless that would change an integer's value."""
     array = np.asarray(value)
     if array.dtype.kind not in "biuf":
         raise Error(f"it is a {type(value).__name__}, not an array of numbers")
     with np.errstate(invalid="ignore"):
-        converted = array.astype(numpy_dtype(port.dtype))
-    if "float" not in port.dtype and not np.array_equal(converted, array):
-        raise Error(f"its values don't fit {port.dtype}")
-    return _from_numpy(converted, port)
+        converted = array.astype(numpy_dtype(dtype))
+    if "float" not in dtype and not np.array_equal(converted, array):
+        raise Error(f"its values don't fit {dtype}")
+    return converted
 
 
 def _plain_tensor(value: Any, port: Port) -> Any:

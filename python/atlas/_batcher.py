@@ -22,15 +22,15 @@ class Batcher:
     ) -> None:
         if not all(0 <= value < 2**31 for value in (max_rows, max_delay, queue_capacity, workers)):
             raise Error("a batcher's options must be at least 0, and less than 2**31")
-        self._session = session
+        self._program = session._require_general("a batcher")
         limits = max_rows, round(max_delay * 1e6), queue_capacity, workers
-        self._batcher = _native.Batcher(session._model, *limits, session._threads)
+        self._batcher = _native.Batcher(self._program.model, *limits, self._program.threads)
 
     @reporting_shortages
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
         """As Session.run, for arrays on the host. The outputs are NumPy's."""
-        wanted = self._session._find_outputs(output_names)
-        arrays = self._batcher.run(self._session._order_inputs(input_feed), _arrays.NUMPY)
+        wanted = self._program.find_outputs(output_names)
+        arrays = self._batcher.run(self._program.order_inputs(input_feed), _arrays.NUMPY)
         return [arrays[position] for position in wanted] if wanted else arrays
 
     def counters(self) -> dict[str, int]:

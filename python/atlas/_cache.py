@@ -3,6 +3,7 @@
 An entry is KEY.atlas, and the record KEY.log of what the compiler warned of. The key covers the model, the options, the
 GPU's generation, the compiler, and the contents of every other file that the compile read, such as external data or a
 custom op's headers. Only the compiler knows those files, so the record JOB.files lists them for the next look-up.
+A job that needs further flags has a record alone, which says so.
 
 The folder may be the user's, so nothing is removed for its name alone: a record holds its own name. Artifacts carry
 checksums, so processes can share the folder. A folder that cannot be written only costs time.
@@ -21,7 +22,7 @@ from pathlib import Path
 from typing import IO, Any, NamedTuple
 
 from atlas import _files, _install
-from atlas._compiler import UNNAMED_OUTPUT, Job, path_of
+from atlas._compiler import UNNAMED_OUTPUT, Job, Needs, Refusal, path_of
 from atlas._errors import Error
 from atlas._native import Model
 
@@ -111,9 +112,10 @@ def _trim(folder: Path, limit: int) -> None:
                 path.unlink(missing_ok=True)
 
 
-class _Loaded(NamedTuple):
+class Compiled(NamedTuple):
     model: Model
     log: str
+    """The compiler's warnings."""
     files_read: list[str]
 
 
@@ -130,21 +132,34 @@ class _Slot:
     def _entry(self, paths: list[str]) -> Path:
         return self.folder / f"{_key(self._job_key, *((path, _digest(Path(path))) for path in paths))}.atlas"
 
-    def find(self, device: str) -> _Loaded | None:
+    def find(self, device: str) -> Compiled | None:
         paths = _read_record(self._list) or []
         entry = self._entry(paths)
         if (log := _read_record(entry.with_suffix(".log"))) is None:
             return None
+        if isinstance(log, dict):
+            self._touch(entry)
+            raise Refusal(log["message"], Needs(*log["needs"]))
         try:
             model = Model(entry, device)
         except Error as error:
             if error.code in ("io_error", "invalid_artifact"):
                 return None
             raise
+        self._touch(entry)
+        return Compiled(model, log, paths)
+
+    def _touch(self, entry: Path) -> None:
         for record in (entry.with_suffix(".log"), self._list):
             with contextlib.suppress(OSError):
                 os.utime(record)
-        return _Loaded(model, log, paths)
+
+    def store_refusal(self, refusal: Refusal) -> None:
+        """The other files are left out of its key: more flags than a model needs cost only time."""
+        if not _changed_since(self._source, self._started_ns):
+            with contextlib.suppress(OSError):
+                _write_record(self._entry([]).with_suffix(".log"), {"message": str(refusal), "needs": refusal.needs})
+                _trim(self.folder, _limit_bytes())
 
     def store(self, artifact: IO[bytes], log: str, paths: list[str]) -> None:
         limit, entry = _limit_bytes(), self._entry(paths)
@@ -165,16 +180,16 @@ class _Slot:
             _trim(self.folder, limit)
 
 
-def _compile(job: Job, device: str, slot: _Slot | None) -> _Loaded:
+def _compile(job: Job, device: str, slot: _Slot | None) -> Compiled:
     with tempfile.TemporaryFile(dir=slot.folder if slot else None) as artifact:
         summary, log = job.run(artifact)
         model = Model(Path(path_of(artifact.fileno())), device)
         if slot:
             slot.store(artifact, log, summary["files_read"])
-        return _Loaded(model, log, summary["files_read"])
+        return Compiled(model, log, summary["files_read"])
 
 
-def _find_or_compile(job: Job, device: str, machine: object, folder: Path | None) -> _Loaded:
+def _find_or_compile(job: Job, device: str, machine: object, folder: Path | None) -> Compiled:
     if folder:
         slot = _Slot(folder, job, machine)
         if found := slot.find(device):
@@ -184,6 +199,9 @@ def _find_or_compile(job: Job, device: str, machine: object, folder: Path | None
             return _compile(job, device, slot)
         except OSError:
             pass
+        except Refusal as refusal:
+            slot.store_refusal(refusal)
+            raise
         except Error as error:
             if f"{UNNAMED_OUTPUT}: cannot write" not in str(error):  # Else the folder's disk is full.
                 raise
@@ -193,8 +211,8 @@ def _find_or_compile(job: Job, device: str, machine: object, folder: Path | None
         raise Error(f"there is nowhere to write the compiled model: {error}", "io_error") from None
 
 
-def load(job: Job, device: str, machine: object, folder: Path | None) -> tuple[Model, str]:
-    """The job's model, and the compiler's warnings. `machine` is whatever else the artifact depends on."""
-    model, log, files_read = _find_or_compile(job, device, machine, folder)
-    _files.note_sources(model, map(Path, files_read))
-    return model, log
+def load(job: Job, device: str, machine: object, folder: Path | None) -> Compiled:
+    """`machine` is whatever else the artifact depends on."""
+    compiled = _find_or_compile(job, device, machine, folder)
+    _files.note_sources(compiled.model, map(Path, compiled.files_read))
+    return compiled

@@ -15,9 +15,9 @@ import signal
 import subprocess
 import tempfile
 import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any, Literal, Protocol, TypedDict
+from typing import IO, TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypedDict
 
 import numpy as np
 
@@ -47,10 +47,10 @@ class CompileOptions(TypedDict, total=False):
     """The keyword arguments of Session and compile. Each is a flag of atlas-compile."""
 
     precision: Literal["tf32", "fp32", "fp16", "bf16", "auto"] | str | None
-    dims: Mapping[str, int | str | tuple[int, int]] | None
-    """`{"batch": 8, "seq": (1, 512)}`"""
-    shapes: Mapping[str, Sequence[int]] | None
-    """`{"images": (1, 3, 224, 224)}`"""
+    dims: Mapping[str, int | str | tuple[int, int | None]] | None
+    """`{"batch": 8, "seq": (1, 512), "past": (0, None)}`, where None is no upper bound."""
+    shapes: Mapping[str, Sequence[int | None]] | None
+    """`{"images": (None, 3, 224, 224)}`, where None leaves an extent open."""
     bind: Mapping[str, Any] | None
     """Arrays that freeze inputs as constants."""
     state: Mapping[str, str] | None
@@ -71,6 +71,23 @@ class CompileOptions(TypedDict, total=False):
     tuning: str | os.PathLike[str] | None
     flags: Sequence[str] | None
     """Further words for the command line."""
+
+
+class Needs(NamedTuple):
+    """What the compiler must be told before it takes a model."""
+
+    dimensions: Sequence[tuple[str, str, int]] = ()
+    """Each that must be fixed: its name, and an input and an axis that have it."""
+    shapes: Sequence[str] = ()
+    values: Sequence[str] = ()
+
+
+class Refusal(Error):
+    """A failure to compile that further flags would mend."""
+
+    def __init__(self, message: str, needs: Needs = Needs()) -> None:  # noqa: B008
+        super().__init__(message, "compile_error")
+        self.needs = needs
 
 
 def read_source(model: ModelSource) -> Path | bytes:
@@ -98,11 +115,16 @@ def _entries(options: Mapping[str, Any], name: str) -> Iterable[tuple[str, Any]]
     return value.items()
 
 
-def _extents(name: str, value: Any, separator: str) -> str:
+def _extents(name: str, value: Any, separator: str, open_word: str) -> str:
     if isinstance(value, str):
         return value
     try:
-        return separator.join(str(operator.index(extent)) for extent in (value if np.ndim(value) else [value]))
+        extents = (
+            [open_word if n is None else operator.index(n) for n in value]
+            if np.ndim(value)
+            else [operator.index(value)]
+        )
+        return separator.join(map(str, extents))
     except (TypeError, ValueError):
         raise Error(f"the size of '{name}' must be made of integers, but is {value!r}") from None
 
@@ -159,6 +181,12 @@ def _call(command: list[str], descriptors: Iterable[int]) -> tuple[int, bytes, b
     return child.returncode, output, errors
 
 
+def _refusal(report: Mapping[str, Any], log: str) -> Error:
+    asked = report["needs"]
+    needs = Needs([(d["name"], d["input"], d["axis"]) for d in asked["dims"]], asked["shapes"], asked["bind"])
+    return Refusal(log, needs) if any(needs) else _failure(1, log)
+
+
 def _failure(status: int, log: str) -> Error:
     if status == -signal.SIGKILL:
         return Error("the compiler was killed, most likely because the machine ran out of memory", "out_of_memory")
@@ -188,8 +216,8 @@ class Job:
             raise Error(f"unknown option '{min(unknown)}'; there are: {', '.join(CompileOptions.__annotations__)}")
         flags = [f"--{name}={value}" for name in ("precision", "tuning") if (value := options.get(name))]
         flags += [f"--{name}" for name in ("checked", "tune") if options.get(name)]
-        flags += [f"--dim={name}={_extents(name, size, ':')}" for name, size in _entries(options, "dims")]
-        flags += [f"--shape={name}={_extents(name, size, 'x')}" for name, size in _entries(options, "shapes")]
+        flags += [f"--dim={name}={_extents(name, size, ':', '')}" for name, size in _entries(options, "dims")]
+        flags += [f"--shape={name}={_extents(name, size, 'x', '?')}" for name, size in _entries(options, "shapes")]
         flags += [f"--state={name}={output}" for name, output in _entries(options, "state")]
         flags += [f"--keep-fp32={node}" for node in _words(options.get("keep_fp32"))]
         if (classes := options.get("size_classes")) is not None:
@@ -200,12 +228,33 @@ class Job:
             flags.append(f"--seed={seed}")
         if targets := _words(options.get("target")):
             flags.append(f"--target={','.join(targets)}")
-        arrays = {f"--bind={name}": np.asarray(array) for name, array in _entries(options, "bind")}
+        arrays = {f"--bind={name}": np.array(array) for name, array in _entries(options, "bind")}
         custom = [op if isinstance(op, CustomOp) else CustomOp.load(op) for op in options.get("custom_ops") or ()]
         return Job(source, (*flags, *_words(options.get("flags"))), arrays, tuple(op.definition for op in custom))
 
+    def _flags_and_values(self) -> Iterator[tuple[str, list[str]]]:
+        """Each flag's name, and its words. A value may be a word of its own."""
+        starts = [i for i, word in enumerate(self.flags) if word.startswith("--")]
+        for start, end in zip([0, *starts], [*starts, len(self.flags)]):
+            if words := list(self.flags[start:end]):
+                yield words[0].partition("=")[0], words
+
+    def values_of(self, flag: str) -> list[str]:
+        """What follows each use of a flag that takes a value. An array's file is left out."""
+        uses = [words for name, words in self._flags_and_values() if name == flag]
+        uses += ([word] for word in self.arrays if word.startswith(f"{flag}="))
+        return [words[0].partition("=")[2] or "".join(words[1:2]) for words in uses]
+
+    def flags_without(self, *flags: str) -> tuple[str, ...]:
+        return tuple(word for name, words in self._flags_and_values() if name not in flags for word in words)
+
+    def check(self) -> None:
+        """Raises as `run` would if the importer refuses the model, and compiles nothing."""
+        flags = (*self.flags_without("--target", "--tune", "--tune-log"), "--target=cpu_native", "--check")
+        dataclasses.replace(self, flags=flags, gpus=()).run(None)
+
     def run(self, output: Path | IO[bytes] | None) -> tuple[dict[str, Any], str]:
-        """Writes the artifact, or with no `output` compares. Returns the summary, and the compiler's warnings."""
+        """Writes the artifact, if there is an `output`. Returns the summary, and the compiler's warnings."""
         try:
             with _UnnamedFiles() as files:
                 device = [f"--device={','.join(self.gpus)}"] if self.gpus else []
@@ -218,7 +267,7 @@ class Job:
             raise _failure(status, log)
         summary = json.loads(printed)
         if "error" in summary:
-            raise _failure(status, log)
+            raise _refusal(summary, log)
         if output is not None:
             passed = set(map(path_of, files.labels))
             summary["files_read"] = [path for path in summary["files_read"] if path not in passed]
@@ -239,7 +288,7 @@ class Job:
 
     def _output_words(self, output: Path | IO[bytes] | None, files: _UnnamedFiles) -> list[str]:
         if output is None:
-            return ["--compare"]
+            return []
         if isinstance(output, Path):
             return [f"-o={output}"]
         files.labels[output.fileno()] = UNNAMED_OUTPUT
@@ -272,7 +321,7 @@ def compare(
     """
     job = Job.describe(read_source(model), options)
     inputs = {f"--input={name}": np.asarray(array) for name, array in (input_feed or {}).items()}
-    report, log = dataclasses.replace(job, arrays={**job.arrays, **inputs}).run(None)
+    report, log = dataclasses.replace(job, flags=(*job.flags, "--compare"), arrays={**job.arrays, **inputs}).run(None)
     if log:
         warnings.warn(log, ModelWarning, stacklevel=3)
     return report

@@ -5,11 +5,13 @@ import dataclasses
 import os
 import re
 from pathlib import Path
+from typing import NamedTuple
 
-from atlas import _cache, _files
-from atlas._compiler import CompileOptions, Job, ModelSource, files_behind, read_source
+from atlas import _cache
+from atlas._cache import Compiled
+from atlas._compiler import CompileOptions, Job, Refusal
 from atlas._devices import gpu_names
-from atlas._errors import Error, reporting_shortages
+from atlas._errors import Error
 from atlas._native import Model, device_properties
 
 _MAGIC = b"\x89ATLAS\r\n"
@@ -48,7 +50,7 @@ def _devices_named(device: str) -> list[str]:
     return list(dict.fromkeys("cuda:0" if name == "cuda" else name for name in names.split(",")))
 
 
-def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]:
+def compile_for(job: Job, device: str, cache: Path | None) -> Compiled:
     """Compiles for the devices named alone, unless the job names its targets."""
     names = _devices_named(device)
     cards = [name for name in names if name != "cpu"]
@@ -71,27 +73,36 @@ def _compile_for(job: Job, device: str, cache: Path | None) -> tuple[Model, str]
     return _cache.load(_with_targets(job, "sm_80", *targets), device, key, cache)
 
 
-@reporting_shortages
-def load(original: ModelSource, device: str, cache: Path | None, options: CompileOptions) -> tuple[Model, list[str]]:
-    """Returns the model, and what the caller should be warned of."""
-    source = read_source(original)
+class Loaded(NamedTuple):
+    general: Compiled | Refusal
+    """The model for all that the options allow, or why there is none."""
+    device: str
+    """With "auto" resolved."""
+    fallback_reason: str | None = None
+
+
+def _try_compiling(job: Job, device: str, cache: Path | None) -> Loaded:
+    try:
+        return Loaded(compile_for(job, device, cache), device)
+    except Refusal as refusal:
+        return Loaded(refusal.with_traceback(None), device)
+
+
+def load(job: Job, device: str, cache: Path | None, options: CompileOptions) -> Loaded:
+    """`options` are those that the job was described by."""
     if not isinstance(device, str) or not re.fullmatch(rf"auto|ranks(:{_DEVICE})?|{_DEVICE}(,{_DEVICE})*,?", device):
         raise Error(f"unknown device {device!r}; use auto, cpu, cuda or cuda:N, a list of those, or ranks")
-    job, reason, log = Job.describe(source, options), None, ""
-    if is_artifact(source):
+    if is_artifact(job.source):
         if given := [name for name, value in options.items() if value]:
             raise Error(f"'{given[0]}' is an option of compilation, but this model is already compiled")
-        model = Model(source, device)
-        reason = model.fallback_reason
-    elif device == "auto":
-        try:
-            model, log = _compile_for(job, "cuda", cache)
-        except Error as error:
-            if error.code not in ("unavailable", "out_of_memory"):
-                raise
-            reason = str(error)
-            model, log = _compile_for(job, "cpu", cache)
-    else:
-        model, log = _compile_for(job, device, cache)
-    _files.note_sources(model, [*([source] if isinstance(source, Path) else []), *files_behind(original, options)])
-    return model, [note for note in (log, reason and f"running on the CPU: {reason}") if note]
+        model = Model(job.source, device)
+        return Loaded(Compiled(model, "", []), model.device, model.fallback_reason)
+    if device != "auto":
+        return _try_compiling(job, "cuda:0" if device == "cuda" else device, cache)
+    try:
+        return _try_compiling(job, "cuda:0", cache)
+    except Error as error:
+        if error.code not in ("unavailable", "out_of_memory"):
+            raise
+        reason = str(error)
+    return _try_compiling(job, "cpu", cache)._replace(fallback_reason=reason)

@@ -11,4 +11,5 @@ class ProcessLock:
         self._locks: dict[int, threading.Lock] = {}
 
     def get(self) -> threading.Lock:
-        return self._locks.setdefault(os.getpid(), threading.Lock())
+        process = os.getpid()
+        return self._locks.get(process) or self._locks.setdefault(process, threading.Lock())

@@ -30,6 +30,8 @@ class Model:
     states: list[Port]
     dimensions: dict[str, tuple[int, int]]
     def __init__(self, source: Path | bytes, device: str, /) -> None: ...
+    def takes(self, shapes: Sequence[Sequence[int]], /) -> bool:
+        """Whether inputs of these shapes, in the model's order, pass the checks that come before a first run."""
 
 class Tiling:
     def __init__(

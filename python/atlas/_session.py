@@ -1,23 +1,41 @@
 """A model that is ready to run."""
 
+import contextlib
+import operator
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from atlas import _arrays, _cache, _loading
-from atlas._compiler import CompileOptions, ModelSource
+from atlas import _arrays, _cache, _declaration, _files, _loading
+from atlas._compiler import CompileOptions, Job, ModelSource, Refusal, files_behind, read_source
 from atlas._errors import Error, ModelWarning, reporting_shortages
-from atlas._locks import ProcessLock
-from atlas._native import ContextPool
-from atlas._signature import Signature, TensorInfo
+from atlas._program import Feed, Program
+from atlas._protobuf import MalformedError
+from atlas._signature import TensorInfo
+from atlas._source import KeptSource
+from atlas._specialization import Interface
+from atlas._specializer import Specializer
+from atlas._state import MovingState
 from atlas._tiling import Tiling
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
+
+_Result = TypeVar("_Result")
+
+
+def _keep(source: Path | bytes) -> tuple[KeptSource, _declaration.Declaration] | None:
+    """None unless it is an ONNX model that can be read again. The compiler says what is wrong with a file."""
+    with contextlib.suppress(OSError, ValueError, MalformedError):
+        if (isinstance(source, bytes) or source.is_file()) and not _loading.is_artifact(source):
+            kept, model = KeptSource(source), _declaration.read_model(source)
+            if model.has(_declaration.ModelField.GRAPH):
+                return kept, _declaration.declare(model)
+    return None
 
 
 class Session:
@@ -28,11 +46,13 @@ class Session:
     a list, as in "cuda:0,cuda:1", or "ranks".
     `cache` is a folder for compiled models, True for the usual one, or False for none.
     `threads` is how many a run on the CPU uses; 0 follows the affinity mask and the CPU quota.
+    `specialize` lets a run compile the model for inputs that its general artifact does not take.
     The other keywords are those of CompileOptions.
     """
 
     __module__ = "atlas"
 
+    @reporting_shortages
     def __init__(
         self,
         model: ModelSource,
@@ -40,22 +60,46 @@ class Session:
         *,
         cache: bool | str | os.PathLike[str] = True,
         threads: int = 0,
+        specialize: bool = True,
         **options: "Unpack[CompileOptions]",
     ) -> None:
         if not isinstance(threads, int) or not 0 <= threads < 2**31:
             raise Error(f"threads must be a positive integer, or 0 for the default; not {threads!r}")
-        self._threads = threads
-        folder = _cache.default_folder() if cache is True else Path(cache) if cache else None
-        self._model, notes = _loading.load(model, device, folder, options)
-        self._inputs = Signature(self._model.inputs, "input")
-        self._outputs = Signature(self._model.outputs, "output")
-        self._states = Signature(self._model.states, "state")
-        self._contexts = ContextPool(self._model, threads, ProcessLock())
-        for note in notes:
-            self._warn(note)
+        folder = _cache.default_folder() if cache is True else Path(cache).absolute() if cache else None
+        job = Job.describe(read_source(model), options)
+        # Ranks must load the same artifacts at the same time, which no one of them can bring about.
+        kept = _keep(job.source) if specialize and not str(device).startswith("ranks") else None
+        general, self._device, fallback_reason = _loading.load(job, device, folder, options)
+
+        self._general: Program | None = None
+        """For every input that the options allow. A model may have none."""
+        self._specializer: Specializer | None = None
+        if kept:
+            interface = Interface(kept[1], job)
+            if isinstance(general, Refusal) or interface.takes_other_feeds:
+                self._specializer = Specializer(kept[0], interface, job, self._device, folder, threads, general)
+        if not isinstance(general, Refusal):
+            self._general, self._device = Program(general.model, threads), general.model.device
+            paths = [job.source] if isinstance(job.source, Path) else []
+            _files.note_sources(general.model, [*paths, *files_behind(model, options)])
+            if general.log:
+                self._warn(general.log)
+        elif not self._specializer:
+            raise general
+        self._start_state()
+        if fallback_reason:
+            self._warn(f"running on the CPU: {fallback_reason}")
+
+    def _start_state(self) -> None:
+        general = self._general
+        self._state = MovingState(general) if self._specializer and (not general or general.states.tensors) else None
+        self._direct = None if self._state else general
+        """The program that a run tries first, with no more ado."""
 
     def __repr__(self) -> str:
-        inputs, outputs = (", ".join(side.positions) for side in (self._inputs, self._outputs))
+        inputs, outputs = (
+            ", ".join(tensor.name for tensor in side) for side in (self.get_inputs(), self.get_outputs())
+        )
         return f"<atlas.Session ({inputs}) -> ({outputs}) on {self.device}>"
 
     def __reduce__(self) -> Any:
@@ -64,22 +108,27 @@ class Session:
     @property
     def device(self) -> str:
         """Where the model runs: "cpu" or "cuda:N"."""
-        return self._model.device
+        return self._device
 
     @property
-    def dims(self) -> dict[str, tuple[int, int]]:
-        """The least and the greatest value of each named dimension."""
-        return self._model.dimensions
+    def dims(self) -> dict[str, tuple[int, int | None]]:
+        """The least and the greatest value of each named dimension. None is no bound."""
+        return dict(self._general.model.dimensions) if self._general else self._interface().dims()
+
+    @property
+    def specializations(self) -> list[str]:
+        """The further flags of each artifact that is loaded for particular inputs, the last used last."""
+        return [assumed.describe() for assumed, _ in self._specializer.loaded()] if self._specializer else []
 
     def member_counters(self) -> list[dict[str, Any]]:
         """For a session on several devices or ranks: each one's rows, time, memory and traffic so far."""
-        return self._contexts.member_counters()
+        return self._require_general("member_counters").contexts.member_counters()
 
     def get_inputs(self) -> list[TensorInfo]:
-        return list(self._inputs.tensors)
+        return list(self._general.inputs.tensors) if self._general else self._interface().get_inputs()
 
     def get_outputs(self) -> list[TensorInfo]:
-        return list(self._outputs.tensors)
+        return list(self._general.outputs.tensors) if self._general else self._interface().get_outputs()
 
     @reporting_shortages
     def run(
@@ -100,23 +149,23 @@ class Session:
 
     def check(self) -> None:
         """Raises if a finished replay of a captured run has met bad data, such as an index out of range."""
-        self._contexts.check()
+        others = [program for _, program in self._specializer.loaded()] if self._specializer else []
+        for program in filter(None, (self._general, *others)):
+            program.contexts.check()
 
     @reporting_shortages
     def benchmark(self, input_feed: Mapping[str, Any]) -> float:
         """The microseconds that a run takes, less its copies, timed as `atlas-run --bench` does. The state stays."""
-        values = self._order_inputs(input_feed)
-        library, _ = _arrays.choose_library(values)
-        return self._contexts.benchmark(values, library, library.stream())
+        return self._dispatch(input_feed, lambda program: program.benchmark(input_feed), advances_state=False)
 
     def reset_state(self) -> None:
         """Makes the next run as the first: a cache is empty again, and the batch size may change."""
-        self._contexts.reset_state()
+        (self._state or self._require_general("state")).reset_state()
 
     @reporting_shortages
     def get_state(self) -> dict[str, np.ndarray[Any, Any]]:
         """A copy of each tensor of the state, by its input's name, in the type that it is stored in."""
-        return dict(zip(self._states.positions, self._contexts.read_state(_arrays.NUMPY)))
+        return (self._state or self._require_general("state")).get_state()
 
     @reporting_shortages
     def set_state(self, state: Mapping[str, Any]) -> None:
@@ -126,54 +175,69 @@ class Session:
         """
         if not isinstance(state, Mapping):
             raise Error(f"the state must be a dict by name, not a {type(state).__name__}")
-        if given := {self._states.position(name): array for name, array in state.items()}:
-            self._contexts.write_state(given, _arrays.NUMPY)
+        (self._state or self._require_general("state")).set_state(state)
 
     def fork(self) -> "Session":
         """Another session on the same loaded code and weights, with a fresh state of its own."""
         session = object.__new__(type(self))
         session.__dict__.update(self.__dict__)
-        session._contexts = ContextPool(self._model, self._threads, ProcessLock())
+        session._general = self._general and self._general.fork()
+        session._start_state()
         return session
 
     def _warn(self, note: str) -> None:
-        warnings.warn(note, ModelWarning, stacklevel=3)
+        warnings.warn(note, ModelWarning, stacklevel=4)
+
+    def _interface(self) -> Interface:
+        assert self._specializer
+        return self._specializer.interface
+
+    def _require_general(self, purpose: str) -> Program:
+        if not self._general:
+            assert self._specializer
+            raise Error(f"{purpose} needs one artifact for all inputs, and there is none\n{self._specializer.refusal}")
+        return self._general
 
     def _run(
         self,
         output_names: Sequence[str] | None,
-        input_feed: Mapping[str, Any],
-        out: Mapping[str, Any] | None,
+        feed: Feed,
+        out: Feed | None,
         tiling: Tiling | None,
         library: _arrays.Library | None,
     ) -> list[Any]:
-        """If a `library` is given, it makes the outputs whatever the inputs are, and the run is waited for."""
-        wanted, values = self._find_outputs(output_names), self._order_inputs(input_feed)
-        given = {self._outputs.position(name): array for name, array in out.items()} if out else {}
-        if tiling is not None and not isinstance(tiling, Tiling):
-            raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
-        library, waits = (library, True) if library else _arrays.choose_library([*values, *given.values()])
-        tiles = tiling._describe() if tiling else None
-        arrays = self._contexts.run(values, given, library, library.stream(), waits, tiles)
-        return [arrays[position] for position in wanted] if wanted else arrays
+        """As `_dispatch`, which would add to the time of the usual run."""
+        failure = None
+        if self._direct:
+            try:
+                return self._direct.run(feed, output_names, out, tiling, library)
+            except Error as error:
+                # A tiled run's inputs are not meant to fit the artifact.
+                if not self._specializer or tiling is not None:
+                    raise
+                failure = error.with_traceback(None)  # Or it and this frame would keep each other, and the feed.
+        return self._dispatch(feed, operator.methodcaller("run", feed, output_names, out, tiling, library), failure)
 
-    def _find_outputs(self, names: Sequence[str] | None) -> list[int]:
-        if isinstance(names, str):
-            raise Error(f"output_names must be a list or None, as in [{names!r}]")
-        return list(map(self._outputs.position, names)) if names else []
+    def _dispatch(
+        self,
+        feed: Feed,
+        action: Callable[[Program], _Result],
+        failure: Error | None = None,
+        advances_state: bool = True,
+    ) -> _Result:
+        """Calls `action` with a program that takes the feed. `failure` is the general one's, if that has been tried."""
 
-    def _order_inputs(self, feed: Mapping[str, Any]) -> list[Any]:
-        names = self._inputs.positions
-        if not isinstance(feed, (dict, Mapping)):  # The test for a dict is much the faster.
-            raise Error(f"the inputs must be a dict by name, not a {type(feed).__name__}")
-        if feed.keys() != names.keys():
-            self._refuse_names(feed)
-        return list(map(feed.__getitem__, names))
+        def attempt(program: Program) -> _Result:
+            if self._state and program.states.tensors:
+                return self._state.run(program, action, advances_state)
+            return action(program)
 
-    def _refuse_names(self, feed: Mapping[str, Any]) -> NoReturn:
-        if kept := feed.keys() & self._states.positions.keys():
-            raise Error(f"{min(kept)!r} is state, which the session supplies itself")
-        for name in feed:
-            self._inputs.position(name)
-        missing = ", ".join(repr(name) for name in self._inputs.positions if name not in feed)
-        raise Error(f"these inputs are missing: {missing}")
+        if self._general and not failure:
+            try:
+                return attempt(self._general)
+            except Error as error:
+                failure = error.with_traceback(None)
+        if not self._specializer:
+            assert failure
+            raise failure
+        return self._specializer.run(feed, attempt, (self._general, failure) if self._general and failure else None)

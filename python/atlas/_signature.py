@@ -1,7 +1,8 @@
 """What a model takes and gives, by name."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping
+from typing import NoReturn
 
 from atlas._errors import Error
 from atlas._native import Port
@@ -36,5 +37,23 @@ class Signature:
 
     def position(self, name: str) -> int:
         if not isinstance(name, str) or name not in self.positions:
-            raise Error(f"the model has no {self._role} {name!r}; it has: {', '.join(self.positions) or 'none'}")
+            raise _unknown(self._role, name, self.positions)
         return self.positions[name]
+
+
+def _unknown(role: str, name: object, known: Iterable[str]) -> Error:
+    return Error(f"the model has no {role} {name!r}; it has: {', '.join(known) or 'none'}")
+
+
+def refuse_names(
+    feed: object, inputs: Collection[str], states: Iterable[str], optional: Collection[str] = ()
+) -> NoReturn:
+    """For a feed that does not name the model's inputs."""
+    if not isinstance(feed, Mapping):
+        raise Error(f"the inputs must be a dict by name, not a {type(feed).__name__}")
+    if kept := feed.keys() & states:
+        raise Error(f"{min(kept)!r} is state, which the session supplies itself")
+    for name in feed:
+        if name not in inputs and name not in optional:
+            raise _unknown("input", name, inputs)
+    raise Error(f"these inputs are missing: {', '.join(repr(name) for name in inputs if name not in feed)}")

@@ -3,13 +3,11 @@
     import atlas.backend
     outputs = atlas.backend.prepare(model, "CUDA").run(inputs)
 
-A model is compiled when it is first run, for the shapes of those inputs, and again for other shapes. An input whose
-value decides a shape or an axis is frozen likewise.
+A prepared model is an atlas.Session, which compiles again where an input's value decides a shape or an axis.
 """
 
-import collections
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,10 +17,7 @@ from onnx.backend import base
 from atlas._errors import Error
 from atlas._session import Session
 
-_Array = np.ndarray[Any, Any]
-_KEPT_SESSIONS = 8
 _NEWEST_OPSET = 27
-_ASKS_TO_BIND = re.compile(r"note: freeze the input '(.*?)' with --bind \1=FILE", re.DOTALL)
 
 
 def _device_name(device: str) -> str:
@@ -32,58 +27,26 @@ def _device_name(device: str) -> str:
 
 
 class BackendRep(base.BackendRep):
-    """A model, and its sessions for the inputs that it has lately been given."""
-
     # The driver closes a GPU when its last session goes, and takes up to a second to open it again.
     _last_on_gpu: ClassVar[dict[str, Session]] = {}
 
     def __init__(self, model: onnx.ModelProto, device: str, options: Mapping[str, Any]) -> None:
-        weights = {tensor.name for tensor in model.graph.initializer}
-        self._model = model.SerializeToString()
-        self._device = _device_name(device)
-        self._options = {"precision": "fp32", **options}
-        self._inputs = [value.name for value in model.graph.input if value.name not in weights]
-        self._outputs = base.namedtupledict("Outputs", [value.name for value in model.graph.output])
-        self._frozen = weights & {value.name for value in model.graph.input}
-        self._sessions: collections.OrderedDict[Hashable, Session] = collections.OrderedDict()
+        keywords: dict[str, Any] = {"precision": "fp32", **options}
+        self._session = Session(model, _device_name(device), **keywords)
+        self._inputs = [tensor.name for tensor in self._session.get_inputs()]
+        self._outputs = base.namedtupledict("Outputs", [tensor.name for tensor in self._session.get_outputs()])
 
     def run(self, inputs: Any, **kwargs: Any) -> tuple[Any, ...]:
         """`inputs` are a dict by name, a list in the graph's order, or one array."""
-        feed = self._name_inputs(inputs)
-        session = self._session_for(feed)
-        if session.device != "cpu":
-            self._last_on_gpu[session.device] = session
-        values = session.run(None, {name: array for name, array in feed.items() if name not in self._frozen})
-        outputs: tuple[Any, ...] = self._outputs(*values)
-        return outputs
-
-    def _name_inputs(self, inputs: Any) -> dict[str, _Array]:
         if not isinstance(inputs, Mapping):
             listed = inputs if isinstance(inputs, Sequence) else [inputs]
             if len(listed) != len(self._inputs):
                 raise Error(f"the model has {len(self._inputs)} inputs, not {len(listed)}")
             inputs = dict(zip(self._inputs, listed))
-        if missing := [name for name in self._inputs if name not in inputs]:
-            raise Error(f"these inputs are missing: {', '.join(map(repr, missing))}")
-        return {name: np.asarray(array) for name, array in inputs.items()}
-
-    def _session_for(self, feed: Mapping[str, _Array]) -> Session:
-        frozen = {name: array for name, array in feed.items() if name in self._frozen}
-        shapes = {name: array.shape for name, array in feed.items()}
-        key = frozenset((name, shapes[name], frozen[name].tobytes() if name in frozen else None) for name in feed)
-        if key not in self._sessions:
-            try:
-                ranked = {name: shape for name, shape in shapes.items() if shape}
-                self._sessions[key] = Session(self._model, self._device, shapes=ranked, bind=frozen, **self._options)
-            except Error as error:
-                if not (wanted := (feed.keys() & _ASKS_TO_BIND.findall(str(error))) - self._frozen):
-                    raise
-                self._frozen |= wanted
-                return self._session_for(feed)
-        self._sessions.move_to_end(key)
-        if len(self._sessions) > _KEPT_SESSIONS:
-            self._sessions.popitem(last=False)
-        return self._sessions[key]
+        outputs: tuple[Any, ...] = self._outputs(*self._session.run(None, inputs))
+        if self._session.device != "cpu":
+            self._last_on_gpu[self._session.device] = self._session
+        return outputs
 
 
 class Backend(base.Backend):

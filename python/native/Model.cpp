@@ -66,6 +66,22 @@ nb::object fallbackReason(const Model &model) {
   return nb::none();
 }
 
+bool takes(const Model &model, const std::vector<Shape> &shapes) {
+  if (shapes.size() != model.inputs.size())
+    return false;
+  std::vector<atlas_tensor> tensors;
+  tensors.reserve(shapes.size());
+  for (size_t i = 0; i < shapes.size(); ++i)
+    tensors.push_back({nullptr, ATLAS_HOST_MEMORY, model.inputs[i].info->type,
+                       shapes[i].size(), shapes[i].data()});
+  Dimensions dimensions(model.info().dimension_count);
+  atlas_status *failure = atlas_model_bind_dimensions(
+      model.get(), tensors.data(), tensors.size(), dimensions.data());
+  bool isTaken = !failure;
+  atlas_status_free(failure);
+  return isTaken;
+}
+
 } // namespace
 
 Model::Model(nb::handle source, const char *deviceName)
@@ -116,6 +132,7 @@ void defineModel(nb::module_ &module) {
 
   nb::class_<Model>(module, "Model", nb::is_weak_referenceable())
       .def(nb::init<nb::handle, const char *>())
+      .def("takes", takes)
       .def_ro("device", &Model::device)
       .def_ro("inputs", &Model::inputs)
       .def_ro("outputs", &Model::outputs)

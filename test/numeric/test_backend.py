@@ -42,5 +42,5 @@ def test_wrong_use():
     assert not atlas.backend.supports_device("TPU")
     with pytest.raises(atlas.Error, match="1 inputs, not 2"):
         atlas.backend.run_model(model, [normal(2), normal(2)])
-    with pytest.raises(atlas.Error, match=r"\[2\], not \[3\]"):
+    with pytest.raises(atlas.Error, match=r"\[3\], but the model takes \[2\]"):
         atlas.backend.run_model(model, [normal(3)])

@@ -165,7 +165,7 @@ def test_a_mistake_leaves_no_state_behind():
 
 def bytes_copied(session):
     """To the device and from it."""
-    counters = session._contexts.counters()
+    counters = session._general.contexts.counters()
     return counters["uploaded_bytes"], counters["downloaded_bytes"]
 
 

@@ -233,7 +233,7 @@ def test_a_run_releases_the_gil():
     session = atlas.Session(build("(float[1024,1024] x) => (float[1024,1024] y) { y = MatMul(x, x) }"), "cpu")
     feed, ticks, done = {"x": normal(1024, 1024)}, [], threading.Event()
     session.run(None, feed)
-    run = atlas.Session._run.__code__
+    run = atlas._program.Program.run.__code__
 
     def tick():
         while not done.wait(0.0005):
@@ -261,7 +261,7 @@ def test_tensors_and_sessions_are_let_go():
     gc.collect()
     assert sys.getrefcount(a) == before
 
-    model = weakref.ref(session._model)
+    model = weakref.ref(session._general.model)
     del session
     assert model() is None
 

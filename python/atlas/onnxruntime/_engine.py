@@ -1,8 +1,7 @@
 """Runs an InferenceSession's model on atlas.Session."""
 
-import functools
 import random
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,7 @@ from atlas.onnxruntime._process import defaults
 from atlas.onnxruntime._providers import Placement
 from atlas.onnxruntime._tensors import Tensor
 
-_KEPT_OVERRIDES = 4
 _TERMINATED = "Exiting due to terminate flag being set to true."
-
-_Overrides = tuple[tuple[str, np.dtype[Any], tuple[int, ...], bytes], ...]
-"""The name, the type, the shape and the elements of each initializer that a run overrides."""
 
 
 class _QuietSession(Session):
@@ -45,34 +40,19 @@ def _open(source: Path | bytes, device: str, threads: int, options: CompileOptio
 
 
 class Engine:
-    """Raises atlas.Error. Initializers are compiled in, so a run that overrides some has a session of its own."""
+    """Raises atlas.Error."""
 
-    def __init__(
-        self,
-        source: Path | bytes,
-        placement: Placement,
-        threads: int,
-        options: CompileOptions,
-        overridable: Collection[str],
-    ) -> None:
+    def __init__(self, source: Path | bytes, placement: Placement, threads: int, options: CompileOptions) -> None:
         self.session = _open(source, placement.device, threads, options)
-        self.device = device = self.session.device
+        self.device = self.session.device
         self._stream = placement.stream
-        self._overridable = frozenset(overridable)
-        # Such an output needs room for its upper bound, which the caller's tensor lacks.
+        # Such an output needs room for its upper bound, which the caller's tensor lacks. With no general artifact,
+        # any output may be one.
         self._sized_by_data = {
-            output.name for output in self.session.get_outputs() if any("data." in str(size) for size in output.shape)
+            output.name
+            for output in self.session.get_outputs()
+            if not self.session._general or any("data." in str(size) for size in output.shape)
         }
-
-        @functools.lru_cache(_KEPT_OVERRIDES)
-        def open_with(overrides: _Overrides) -> Session:
-            arrays = {name: np.frombuffer(data, dtype).reshape(shape) for name, dtype, shape, data in overrides}
-            try:
-                return _open(source, device, threads, {**options, "bind": arrays})
-            except Error as error:  # The model compiles with its own values, so the fault is in these.
-                raise Error(str(error), "invalid_argument" if error.code == "compile_error" else error.code) from None
-
-        self._open_with = open_with
 
     @reporting_shortages
     def run(
@@ -86,10 +66,7 @@ class Engine:
         """Outputs that are not in `out` are made on the host, or if `keeps_outputs` on the session's device."""
         if run_options is not None and not isinstance(run_options, RunOptions):
             raise TypeError(f"run_options must be a RunOptions or None, not a {type(run_options).__name__}")
-        session: Session = self.session
-        if not self._overridable.isdisjoint(feed):
-            session = self._open_with(self._overrides_in(feed))
-            feed = {name: tensor for name, tensor in feed.items() if name not in self._overridable}
+        session = self.session
         library = _arrays.NUMPY
         if self.device == "cpu":
             feed = {name: _tensors.to_host(tensor) for name, tensor in feed.items()}
@@ -137,10 +114,6 @@ class Engine:
         is_in_reach = _tensors.device_of(target) in ("cpu", self.device)
         is_read = any(_tensors.overlap(target, tensor) for tensor in feed.values())
         return is_in_reach and not is_read and name not in self._sized_by_data
-
-    def _overrides_in(self, feed: Mapping[str, Tensor]) -> _Overrides:
-        arrays = {name: _tensors.to_host(feed[name]) for name in sorted(self._overridable.intersection(feed))}
-        return tuple((name, array.dtype, array.shape, array.tobytes()) for name, array in arrays.items())
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:

@@ -27,6 +27,8 @@ class NodeArg:
     name: str
     type: str
     shape: list[Extent]
+    is_ranked: bool = dataclasses.field(default=True, repr=False)
+    """If not, `shape` is empty, as a scalar's is."""
 
 
 @dataclasses.dataclass
@@ -73,7 +75,9 @@ def describe_declared(value: Value, fixed: Mapping[OpenAxis, int] | None = None)
     def extent(axis: int | OpenAxis) -> Extent:
         return axis if isinstance(axis, int) else (fixed or {}).get(axis, axis.name or None)
 
-    return NodeArg(value.name, type_string(value.element), list(map(extent, value.shape or ())))
+    return NodeArg(
+        value.name, type_string(value.element), list(map(extent, value.shape or ())), value.shape is not None
+    )
 
 
 def describe_outputs(declaration: Declaration, compiled: Sequence[TensorInfo]) -> list[NodeArg]:

@@ -14,7 +14,7 @@ from typing import Any, cast
 
 from atlas import _devices, _loading
 from atlas._compiler import CompileOptions, read_source
-from atlas._declaration import OpenAxis
+from atlas._declaration import Declaration, OpenAxis
 from atlas._errors import Error, ModelWarning
 from atlas.onnxruntime import _errors, _metadata, _providers
 from atlas.onnxruntime._binding import IOBinding
@@ -59,9 +59,10 @@ class InferenceSession:
             **{k: kwargs[k] for k in AtlasOptions.__annotations__ if k in kwargs},
         }
         self._may_fall_back = int(kwargs.get("enable_fallback", 1)) == 1
-        self._metadata, self._declaration = (
-            (ModelMetadata(), None) if _loading.is_artifact(source) else _metadata.read_file(source)
-        )
+        self._metadata = ModelMetadata()
+        self._declaration: Declaration | None = None
+        if not _loading.is_artifact(source):
+            self._metadata, self._declaration = _metadata.read_file(source)
         self._workers = concurrent.futures.ThreadPoolExecutor(_MAX_ASYNC_RUNS, "atlas-run")
         self._profile = contextlib.ExitStack()
         self._profile_path, self._profile_start_ns = "", 0
@@ -82,7 +83,7 @@ class InferenceSession:
         return list(self._outputs)
 
     def get_overridable_initializers(self) -> list[NodeArg]:
-        """A run may feed these. The model is compiled again for each new set of values."""
+        """A run may feed these. The first that does compiles the model with them as inputs."""
         return list(map(_metadata.describe_declared, self._declaration.overridable)) if self._declaration else []
 
     def get_modelmeta(self) -> ModelMetadata:
@@ -174,7 +175,9 @@ class InferenceSession:
         if self._declaration:
             fixed = self._fixed_extents()
             inputs = [_metadata.describe_declared(value, fixed) for value in self._declaration.inputs]
-            outputs = _metadata.describe_outputs(self._declaration, engine.session.get_outputs())
+            outputs = list(map(_metadata.describe_declared, self._declaration.outputs))
+            if engine.session._general:
+                outputs = _metadata.describe_outputs(self._declaration, engine.session.get_outputs())
         else:
             inputs = _metadata.describe_compiled(engine.session.get_inputs())
             outputs = _metadata.describe_compiled(engine.session.get_outputs())
@@ -204,8 +207,7 @@ class InferenceSession:
         if placement.device == "cpu" and self._options._entries.get("session.disable_cpu_ep_fallback") == "1":
             raise _errors.Fail.saying("the model would run on the CPU, but session.disable_cpu_ep_fallback is set")
         threads = max(self._options.intra_op_num_threads, 0)
-        overridable = [value.name for value in self.get_overridable_initializers()]
-        return Engine(self._source, placement, threads, self._compile_options(placement), overridable)
+        return Engine(self._source, placement, threads, self._compile_options(placement))
 
     def _compile_options(self, placement: Placement) -> CompileOptions:
         if not self._declaration:

@@ -38,6 +38,9 @@ class DeviceTensor:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.element.size
 
+    def __array__(self, dtype: object = None, copy: object = None) -> Array:
+        return to_host(self)
+
     def __dlpack_device__(self) -> tuple[int, int]:
         return _DLPACK_CUDA, int(self.device.removeprefix("cuda:"))
 
@@ -89,7 +92,7 @@ def _memory_of(device: str) -> _native.DeviceMemory:
     """The runtime lends memory through the context of a model, and a tensor may belong to no session."""
     graph = GraphBuilder()
     graph.output("y", graph.input("x", (1,)))
-    return _native.DeviceMemory(Session(graph, device)._model)
+    return _native.DeviceMemory(Session(graph, device)._require_general("a GPU's memory").model)
 
 
 def device_name(device_type: str, device_id: int) -> str:

@@ -117,7 +117,7 @@ def to_tensor(value: object, declared: NodeArg) -> Tensor:
     """An array or an OrtValue stays as it is. A list is cast to the input's type, as NumPy casts."""
     if isinstance(value, np.ndarray):
         # Applications feed a scalar as [x], since ONNX Runtime doesn't check a scalar's shape.
-        return value.reshape(()) if not declared.shape and value.size == 1 else value
+        return value.reshape(()) if declared.is_ranked and not declared.shape and value.size == 1 else value
     if isinstance(value, OrtValue):
         return value._tensor
     if not isinstance(value, list):
