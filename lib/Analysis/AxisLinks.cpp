@@ -2,6 +2,7 @@
 
 #include "lib/Analysis/AxisLinks.h"
 
+#include "lib/Analysis/Plan.h"
 #include "lib/Analysis/Rows.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -15,7 +16,7 @@ namespace atlas {
 using MaybeLink = std::optional<AxisLink>;
 
 static double extentOf(Value value, int64_t axis) {
-  return static_cast<double>(shapeOf(value)[axis].upperBound());
+  return static_cast<double>(nominalValue(shapeOf(value)[axis]));
 }
 
 /// In elements. The "axis" -1 gives the size of the whole.
@@ -23,7 +24,7 @@ static double strideOf(Value value, int64_t axis) {
   double stride = 1;
   Shape shape = shapeOf(value);
   for (const Expr &extent : llvm::drop_begin(shape, axis + 1))
-    stride *= static_cast<double>(extent.upperBound());
+    stride *= static_cast<double>(nominalValue(extent));
   return stride;
 }
 
@@ -49,7 +50,7 @@ static MaybeLink moved(OpOperand &operand, AxisLink link, int64_t axis,
 /// The image lands on the outermost axis that it spans more than a step of.
 static MaybeLink throughReshape(ReshapeOp op, AxisLink link) {
   if (strideOf(op.getInput(), -1) != strideOf(op, -1))
-    return lostAt(op, link); // The upper bounds are not all reached at once.
+    return lostAt(op, link); // The extents are not all reached at once.
   double stride = strideOf(op.getInput(), link.axis);
   for (int64_t axis : llvm::seq(rankOf(op))) {
     double factor = stride / strideOf(op, axis);

@@ -48,7 +48,7 @@ using EvaluateIndices =
 /// The links of each result, from the last three axes of the image, which is
 /// the first input of rank 3 or more, and of the inputs that may be of its
 /// size. For a function that has not been fused. Dimensions count as their
-/// upper bounds.
+/// upper bounds, or if they are open, as their hints.
 std::vector<AxisLinks> linkAxes(mlir::func::FuncOp function,
                                 EvaluateIndices evaluate);
 

@@ -10,13 +10,24 @@ namespace atlas {
 /// Every buffer of the workspace starts at a multiple of this.
 constexpr int64_t bufferAlignment = 256;
 
-/// The room that the plan reserves for a buffer of `bytes`: enough for every
-/// run, and aligned. Sizes stay expressions until they get here.
+/// The value that memory is planned for: the maximum, or where there is none,
+/// the greatest with each open dimension at its hint. It is positive if `size`
+/// can be.
+int64_t nominalValue(const Expr &size);
+
+/// The aligned room that the plan reserves for a buffer of `bytes`. It is 0
+/// only if the buffer is always empty. A run resizes each buffer, and keeps
+/// apart those that are apart in the plan, so a plan that is right for these
+/// sizes is right for all. See runtime/core/Slots.h.
 int64_t reservedBytes(const Expr &bytes);
+
+/// Whether a tensor of `function` has no maximum, so that its plan's totals are
+/// those at the hints.
+bool hasOpenSizes(mlir::Operation *function);
 
 /// A buffer that a fusion writes, in the order of its `buffers` attribute.
 struct WrittenBuffer {
-  /// Aligned, and enough for the largest shape.
+  /// See reservedBytes.
   int64_t bytes;
   /// Null for scratch memory and counters.
   mlir::Value result;

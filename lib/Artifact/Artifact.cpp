@@ -165,6 +165,7 @@ void ArtifactContents::append(const Atom &atom,
       added.min = atom.lowerBound;
       added.max = atom.upperBound;
       added.divisor = atom.divisor;
+      added.hint = atom.hint;
     }
     return;
   }
@@ -424,10 +425,8 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
     llvm::append_range(step.after,
                        fusion.getAfter().value_or(ArrayRef<int64_t>()));
   }
-  // Segments share their workspace. With state, a size changes on every run,
-  // and buffers that stay put spare the runtime patching its graph.
-  func::FuncOp whole = variant.function.get();
-  if (!whole.getOps<SegmentOp>().empty() || !stateTensors(whole).empty() ||
+  // Segments share their workspace.
+  if (!variant.function.get().getOps<SegmentOp>().empty() ||
       llvm::all_of(slots, [](auto &slot) { return slot.bytes.isConstant(); }))
     return region;
   for (const Slot &slot : slots) {

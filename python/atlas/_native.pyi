@@ -28,7 +28,7 @@ class Model:
     inputs: list[Port]
     outputs: list[Port]
     states: list[Port]
-    dimensions: dict[str, tuple[int, int]]
+    dimensions: dict[str, tuple[int, int | None]]
     def __init__(self, source: Path | bytes, device: str, /) -> None: ...
     def takes(self, shapes: Sequence[Sequence[int]], /) -> bool:
         """Whether inputs of these shapes, in the model's order, pass the checks that come before a first run."""

@@ -55,7 +55,9 @@ nb::dict dimensionRanges(const Model &model) {
   for (size_t i = 0; i < model.info().dimension_count; ++i) {
     const atlas_dimension_info *info =
         atlas_model_get_dimension(model.get(), i);
-    ranges[decode(info->name)] = nb::make_tuple(info->min, info->max);
+    ranges[decode(info->name)] = nb::make_tuple(
+        info->min,
+        info->max == ATLAS_UNBOUNDED ? nb::none() : nb::cast(info->max));
   }
   return ranges;
 }

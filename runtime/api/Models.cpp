@@ -18,7 +18,9 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
     states.push_back(describe(*state->tensor));
   for (const auto &dimension : module.dimensions)
     dimensions.push_back(
-        {dimension->name.c_str(), dimension->min, dimension->max});
+        {dimension->name.c_str(), dimension->min,
+         isOpen(*dimension) ? ATLAS_UNBOUNDED : dimension->max,
+         dimension->hint != 0 ? dimension->hint : dimension->max});
 
   const Program::Description &program = model->program().describe();
   const std::string &reason = model->fallbackReason();

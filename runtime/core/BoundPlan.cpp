@@ -39,7 +39,7 @@ public:
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindStateSizes());
     const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
-    ATLAS_ASSIGN(slots, PackedSlots::pack(whole, dimensions));
+    ATLAS_ASSIGN(slots, PackedSlots::pack(module, whole, dimensions));
     plan.workspaceBytes = slots.bytes.value_or(plan.workspaceBytes);
     if (segment || !hasControlFlow(whole))
       ATLAS_TRY(bindSteps(segment ? *segment : whole));
@@ -108,9 +108,9 @@ Result<BoundBuffer> Binder::bindBuffer(const fb::BufferRefT &buffer,
   ATLAS_ASSIGN(int64_t offset, count(buffer.offset));
   if (buffer.kind == fb::BufferKind::Workspace && slots.bytes) {
     if (buffer.index >= slots.shifts.size() ||
-        offset < slots.shifts[buffer.index])
+        __builtin_sub_overflow(offset, slots.shifts[buffer.index], &offset) ||
+        offset < 0)
       return failure(Code::InvalidArtifact, "a buffer lies outside its slot");
-    offset -= slots.shifts[buffer.index];
   }
   if (offset > capacity(buffer) - bytes)
     return failure(Code::InvalidArtifact, bytes, " bytes at offset ", offset,

@@ -48,11 +48,8 @@ Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
 }
 
 bool awaitsData(const fb::SizeT &size, Dimensions dimensions) {
-  return std::ranges::any_of(
-      size.program, [&](const fb::SizeInstruction &step) {
-        return step.opcode() == fb::SizeOpcode::Dimension &&
-               dimensions[step.operand()] == unbound;
-      });
+  return namesDimension(&size,
+                        [&](size_t i) { return dimensions[i] == unbound; });
 }
 
 /// Binds the dimensions that stand alone in one input's shape, if they are new.
@@ -175,7 +172,10 @@ Status checkBound(const fb::DimensionT &dimension, int64_t value) {
   if (value < dimension.min || value > dimension.max)
     return failure(Code::InvalidArgument, "dimension '", dimension.name,
                    "' is ", value, ", but the model was compiled for ",
-                   dimension.min, " to ", dimension.max);
+                   dimension.min,
+                   value < dimension.min && isOpen(dimension)
+                       ? " or more"
+                       : concat(" to ", dimension.max));
   if (value % dimension.divisor != 0)
     return failure(
         Code::InvalidArgument, "dimension '", dimension.name, "' is ", value,

@@ -16,6 +16,7 @@
 #include "runtime/format/artifact_generated.h"
 #include "runtime/support/Status.h"
 
+#include <algorithm>
 #include <span>
 
 namespace atlas::rt {
@@ -35,6 +36,19 @@ std::optional<int64_t> asConstant(const fb::SizeT *size);
 
 /// The index of the dimension, if the size is that dimension alone.
 std::optional<size_t> asDimension(const fb::SizeT *size);
+
+/// Whether the dimension takes any size that fits in memory.
+inline bool isOpen(const fb::DimensionT &dimension) {
+  return dimension.max > (int64_t{1} << 48) - dimension.divisor;
+}
+
+/// Whether `size` names a dimension whose index `matches`.
+bool namesDimension(const fb::SizeT *size, auto matches) {
+  return size && std::ranges::any_of(size->program, [&](const auto &step) {
+           return step.opcode() == fb::SizeOpcode::Dimension &&
+                  matches(static_cast<size_t>(step.operand()));
+         });
+}
 
 /// Infix text, such as "batch * (past + 1)".
 std::string toString(const fb::SizeT *size, const fb::ModuleT &module);

@@ -108,7 +108,8 @@ Status Validator::checkTensor(const fb::TensorT &tensor) const {
 Status Validator::checkSignature() const {
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max &&
-                          dimension->divisor > 0,
+                          dimension->divisor > 0 && dimension->hint >= 0 &&
+                          dimension->hint <= dimension->max,
                       "dimension '", dimension->name, "' has bad bounds"));
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(checkSize(dimension->next));
@@ -244,7 +245,7 @@ Status Validator::checkPlan(const fb::RegionT *plan,
                             const fb::VariantT &variant) const {
   ATLAS_TRY(require(plan != nullptr, "the plan is missing"));
   for (const auto &slot : plan->slots) {
-    constexpr int64_t largest = int64_t{1} << 56;
+    constexpr int64_t largest = int64_t{1} << 61;
     ATLAS_TRY(checkSize(slot->bytes));
     ATLAS_TRY(require(std::min(slot->offset, slot->capacity) >= 0 &&
                           std::max(slot->offset, slot->capacity) < largest,

@@ -2,6 +2,7 @@
 
 #include "runtime/parallel/Group.h"
 
+#include "runtime/format/Size.h"
 #include "runtime/parallel/GroupExecutor.h"
 
 #include <algorithm>
@@ -95,7 +96,7 @@ Status GroupProgram::checkFit(size_t members) const {
     return failure(
         Code::InvalidArgument,
         "a device's share may be a single row, so compile with --dim ",
-        batch.name, "=1:", batch.max);
+        batch.name, "=1:", isOpen(batch) ? "" : concat(batch.max));
   return {};
 }
 

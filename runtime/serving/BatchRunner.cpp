@@ -43,10 +43,14 @@ Status BatchRunner::runAlone(const CheckedRequest &request) {
 }
 
 /// Room for the largest batch, so that the addresses in recorded graphs stay
-/// valid.
+/// valid, unless that is far more than these `rows` need.
 Result<Address> BatchRunner::reserve(Stack &stack, atlas_memory memory,
-                                     size_t rowBytes) {
-  ATLAS_TRY(own.allocator().reserve(stack[memory], rowBytes * maxRows,
+                                     size_t rowBytes, int64_t rows) {
+  constexpr size_t maxSpareBytes = 64 << 20;
+  size_t spareRows =
+      std::min<size_t>(std::max<int64_t>(maxRows - rows, 0),
+                       maxSpareBytes / std::max<size_t>(rowBytes, 1));
+  ATLAS_TRY(own.allocator().reserve(stack[memory], rowBytes * (rows + spareRows),
                                     memory == ATLAS_HOST_MEMORY
                                         ? Allocator::Kind::Pinned
                                         : Allocator::Kind::Device));
@@ -76,7 +80,7 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
       continue;
     atlas_tensor &input = batch.inputs[i];
     ATLAS_ASSIGN(Address next, reserve(inputs[i], input.memory,
-                                       first.bytes.inputs[i] / first.rows));
+                                       first.bytes.inputs[i] / first.rows, rows));
     input.data = pointerTo(next);
     for (const CheckedRequest *request : requests) {
       size_t bytes = request->bytes.inputs[i];
@@ -88,7 +92,7 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     atlas_buffer &output = batch.outputs[i];
     size_t rowBytes = first.bytes.outputs[i] / first.rows;
-    ATLAS_ASSIGN(Address stack, reserve(outputs[i], output.memory, rowBytes));
+    ATLAS_ASSIGN(Address stack, reserve(outputs[i], output.memory, rowBytes, rows));
     output = {pointerTo(stack), output.memory, rowBytes * rows};
   }
 

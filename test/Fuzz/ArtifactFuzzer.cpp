@@ -62,7 +62,7 @@ static void loadAndQuery(Bytes file, const char *device) {
   const atlas_model_info &info = *atlas_model_get_info(model);
   std::vector<int64_t> dimensions(info.dimension_count);
   for (size_t i = 0; i < dimensions.size(); ++i)
-    dimensions[i] = atlas_model_get_dimension(model, i)->max;
+    dimensions[i] = atlas_model_get_dimension(model, i)->hint;
 
   std::vector<std::vector<int64_t>> shapes(info.input_count);
   std::vector<atlas_tensor> inputs;

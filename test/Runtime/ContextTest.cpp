@@ -127,9 +127,9 @@ TEST(Plan, AnEmptyStepPassesItsDependenciesOn) {
   EXPECT_EQ(bind(1).steps[4].after, Steps{3});
 }
 
-TEST(Plan, ASmallerRunClosesTheGapsInItsWorkspace) {
+TEST(Plan, TheWorkspaceShrinksAndGrowsWithItsRun) {
   ModuleBuilder b;
-  Size n = b.dimension("n", 1, 8);
+  Size n = b.dimension("n", 1, INT64_MAX);
   b.cudaVariant();
   b.workspace(5120);
   std::vector<Arg> args;
@@ -158,6 +158,12 @@ TEST(Plan, ASmallerRunClosesTheGapsInItsWorkspace) {
   };
   EXPECT_EQ(layOut(8), (std::vector<int64_t>{4096, 0, 2048, 0, 5120}));
   EXPECT_EQ(layOut(1), (std::vector<int64_t>{3072, 0, 256, 0, 3328}));
+  EXPECT_EQ(layOut(16), (std::vector<int64_t>{8192, 0, 4096, 0, 10240}));
+  // A sum of slots is too large, then one slot, and then its size overflows.
+  for (int64_t value : {int64_t{1} << 52, int64_t{1} << 53, int64_t{1} << 62})
+    EXPECT_EQ(
+        rt::BoundPlan::bind(b.module, b.variant(), {&value, 1}).status().code(),
+        rt::Code::OutOfMemory);
 }
 
 TEST(Plan, RefusesSizesThatDoNotFit) {

@@ -92,10 +92,11 @@ static size_t printLaunches(raw_ostream &os, func::FuncOp function,
 static void printPlan(raw_ostream &os, const Variant &variant) {
   auto print = [&](const Twine &title, func::FuncOp function,
                    ArrayRef<unsigned> kernels) {
-    os << formatv("{0}: {1}, workspace {2} bytes (lower bound {3})\n", title,
+    os << formatv("{0}: {1}, workspace {2} bytes (lower bound {3}){4}\n", title,
                   counted(kernels.size(), "launch"),
                   planned(function, workspaceAttribute),
-                  planned(function, workspaceBoundAttribute));
+                  planned(function, workspaceBoundAttribute),
+ hasOpenSizes(function) ? " at the hints" : "");
     for (auto [number, part] : llvm::enumerate(straightFunctions(function))) {
       if (part != function)
         os << formatv("segment {0}, with its own outputs and offsets:\n",

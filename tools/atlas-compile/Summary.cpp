@@ -87,12 +87,13 @@ void Summary::print(raw_ostream &os) const {
     printParts(os, estimateParts(result));
   for (const Variant &variant :
        variants.take_front(isSplit ? 0 : variants.size()))
-    os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4})\n",
+    os << formatv("  {0,-9} {1} of {2}, workspace {3} (lower bound {4}){5}\n",
                   variant.target->target,
                   counted(variant.launches.size(), "launch"),
                   counted(variant.kernelCount(), "kernel"),
                   formatBytes(variant.planned(workspaceAttribute)),
-                  formatBytes(variant.planned(workspaceBoundAttribute)));
+                  formatBytes(variant.planned(workspaceBoundAttribute)),
+ hasOpenSizes(variant.function.get()) ? " at the hints" : "");
   for (const SizeClass &small : variants.front().sizeClasses)
     os << formatv("  {0,-9} a plan for {1}\n", "and", toString(small.limits));
   os << formatv("wrote {0} ({1}) in {2:f1} s\n", request.output,

@@ -119,13 +119,26 @@ std::optional<int64_t> findExtent(const Model &model,
   return std::nullopt;
 }
 
-/// The dimensions for random inputs: the files', else --dim's, else the least.
+/// The hint of an open dimension that an input has alone, or else the least.
+int64_t defaultExtent(const Model &model,
+                      const atlas_dimension_info &dimension) {
+  for (size_t i = 0; i < model.info().input_count; ++i) {
+    const atlas_tensor_info &input = model.input(i);
+    if (dimension.max == ATLAS_UNBOUNDED &&
+        std::count(input.shape_text, input.shape_text + input.rank,
+                   std::string_view(dimension.name)) != 0)
+      return dimension.hint;
+  }
+  return std::clamp<int64_t>(1, dimension.min, dimension.max);
+}
+
+/// The dimensions for random inputs: the files', else --dim's, else defaults.
 runtime::Dimensions chooseDimensions(const Model &model,
                                      const PartialInputs &given,
                                      std::map<std::string, int64_t> requested) {
   runtime::Dimensions values;
   for (size_t i = 0; i < model.info().dimension_count; ++i) {
-    const auto &[name, min, max] = model.dimension(i);
+    const auto &[name, min, max, hint] = model.dimension(i);
     std::optional<int64_t> value = findExtent(model, given, name);
     if (auto request = requested.extract(name)) {
       if (value && *value != request.mapped())
@@ -133,7 +146,7 @@ runtime::Dimensions chooseDimensions(const Model &model,
              " contradicts the input files, where it is ", *value);
       value = request.mapped();
     }
-    values.push_back(value.value_or(std::clamp<int64_t>(1, min, max)));
+    values.push_back(value.value_or(defaultExtent(model, model.dimension(i))));
     if (!value && min != max)
       printNote(concat("'", name, "' is ", values.back(),
                        "; set it with --dim ", name, "=N"));

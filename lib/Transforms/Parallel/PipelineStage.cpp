@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Analysis/Plan.h"
 #include "lib/Kernels/CostModel.h"
 #include "lib/Transforms/Parallel/Balance.h"
 #include "lib/Transforms/Parallel/Checks.h"
@@ -22,8 +23,8 @@ namespace atlas {
 #define GEN_PASS_DEF_PIPELINESTAGEPASS
 #include "lib/Transforms/Passes.h.inc"
 
-static double maxBytes(Value value) {
-  return static_cast<double>(byteCount(value).upperBound());
+static double nominalBytes(Value value) {
+  return static_cast<double>(nominalValue(byteCount(value)));
 }
 
 /// The named dimensions, all of which the arguments' shapes hold.
@@ -126,21 +127,21 @@ SmallVector<Work> Stager::estimate(const Device &target) const {
       bool isCopy = isAnchor(op) && source.getDefiningOp();
       if (!isCopy && nextReaders.contains(source))
         work[position].shared.push_back(
-            {maxBytes(source), nextReaders[source]});
+            {nominalBytes(source), nextReaders[source]});
       else
-        work[position].weightBytes += maxBytes(source);
+        work[position].weightBytes += nominalBytes(source);
       if (!isCopy)
         nextReaders[source] = position;
     }
     for (Value result : op->getResults()) {
-      change[position] += maxBytes(result);
-      change[lastReaders[position]] -= maxBytes(result);
+      change[position] += nominalBytes(result);
+      change[lastReaders[position]] -= nominalBytes(result);
     }
   }
   for (auto [output, step] : llvm::zip_equal(
            function->getRegion(0).front().back().getOperands(), returners))
     if (step < work.size())
-      work[step].weightBytes += maxBytes(output);
+      work[step].weightBytes += nominalBytes(output);
   double live = 0;
   for (auto [position, step] : llvm::enumerate(work)) {
     step.liveBytes = live += change[position];

@@ -1,4 +1,9 @@
 //===- VerifyPlan.cpp - Checks a plan from its attributes alone -----------===//
+//
+// Launches that use the same bytes must be ordered. That is checked at the
+// sizes of reservedBytes, which proves it for every size.
+//
+//===----------------------------------------------------------------------===//
 
 #include "lib/Analysis/Aliasing.h"
 #include "lib/Analysis/Plan.h"

@@ -33,7 +33,7 @@ extern "C" {
 #endif
 
 /** Rises when the API grows. A library serves every earlier header. */
-#define ATLAS_API_VERSION 2
+#define ATLAS_API_VERSION 3
 
 /** The ATLAS_API_VERSION that the library was built with. */
 ATLAS_API uint32_t atlas_api_version(void);
@@ -252,10 +252,15 @@ typedef struct atlas_tensor_info {
   const char *const *shape_text;
 } atlas_tensor_info;
 
+/** The `max` of an open dimension: it takes any size that fits in memory. */
+#define ATLAS_UNBOUNDED INT64_MAX
+
 typedef struct atlas_dimension_info {
   const char *name;
   int64_t min;
   int64_t max;
+  /** The value that the kernels' schedules were chosen for. */
+  int64_t hint;
 } atlas_dimension_info;
 
 /**
