@@ -38,6 +38,7 @@ add_library(AtlasFormat STATIC
   format/Artifact.cpp
   format/Rearrangement.cpp
   format/Size.cpp
+  format/Upgrade.cpp
   format/Validate.cpp
   format/Writer.cpp)
 target_include_directories(AtlasFormat SYSTEM
@@ -56,13 +57,16 @@ add_library(AtlasRuntimeCore STATIC
   core/ControlFlow.cpp
   core/Device.cpp
   core/ErrorWord.cpp
+  core/Intermediates.cpp
   core/MemoryPool.cpp
   core/Meter.cpp
   core/Model.cpp
   core/Nvtx.cpp
+  core/OutputAllocator.cpp
   core/Placement.cpp
   core/Request.cpp
   core/RunMemory.cpp
+  core/SegmentPlans.cpp
   core/Shapes.cpp
   core/Slots.cpp
   core/StateTensors.cpp
@@ -157,5 +161,6 @@ set_target_properties(atlas_runtime PROPERTIES
 add_library(AtlasArrays STATIC
   arrays/Array.cpp
   arrays/Npy.cpp
+  arrays/OutputArrays.cpp
   arrays/TensorProto.cpp)
 target_link_libraries(AtlasArrays PUBLIC Atlas::Runtime AtlasRuntimeSupport)

@@ -158,6 +158,7 @@ void ArtifactContents::append(const Atom &atom,
     auto found =
         llvm::find_if(known, [&](auto &d) { return d->name == atom.name; });
     program.emplace_back(Dimension, found - known.begin());
+    namedDimensions.insert(found - known.begin());
     if (found == known.end()) {
       fb::DimensionT &added =
           *known.emplace_back(std::make_unique<fb::DimensionT>());
@@ -425,8 +426,8 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
     llvm::append_range(step.after,
                        fusion.getAfter().value_or(ArrayRef<int64_t>()));
   }
-  // Segments share their workspace.
-  if (!variant.function.get().getOps<SegmentOp>().empty() ||
+  // Only its slots give the size of a segment's workspace.
+  if (!isa_and_present<SegmentOp>(function->getParentOp()) &&
       llvm::all_of(slots, [](auto &slot) { return slot.bytes.isConstant(); }))
     return region;
   for (const Slot &slot : slots) {
@@ -459,9 +460,10 @@ ArtifactContents::convert(const Variant &variant) {
   findPlaces(function);
   if (weights == WeightsAsConstants)
     addStateTensors(function, *result);
-  result->plan = function.getOps<SegmentOp>().empty()
-                     ? convert(function, variant.kernelOfLaunch, variant)
-                     : convertControlFlow(variant);
+  if (function.getOps<SegmentOp>().empty())
+    result->plan = convert(function, variant.kernelOfLaunch, variant);
+  else
+    addControlFlow(variant, *result);
   // Every plan leaves its counters zero, so they can share them.
   int64_t stateBytes = variant.planned(stateAttribute);
   for (const SizeClass &small : variant.sizeClasses) {

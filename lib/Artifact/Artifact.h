@@ -10,6 +10,7 @@
 
 #include <deque>
 #include <map>
+#include <set>
 
 namespace atlas {
 
@@ -79,8 +80,8 @@ private:
   void append(const Atom &atom, std::vector<fb::SizeInstruction> &program);
 
   class ControlSteps;
-  /// The plan of a function that is cut into segments.
-  Owned<fb::RegionT> convertControlFlow(const Variant &variant);
+  /// Gives `to` the plan of a function that is cut into segments.
+  void addControlFlow(const Variant &variant, fb::VariantT &to);
 
   Weights weights;
   std::vector<Place> argumentPlaces, resultPlaces;
@@ -89,6 +90,8 @@ private:
   std::vector<Slot> slots;
   /// Their numbers, by offset and size.
   std::map<int64_t, std::map<Expr, uint32_t, Expr::Order>> slotNumbers;
+  /// The dimensions of the sizes that were converted since this was cleared.
+  std::set<uint32_t> namedDimensions;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;
   std::deque<ConstantData> constantData;
 };

@@ -1,5 +1,6 @@
 //===- ControlSteps.cpp - Control ops as the steps of an artifact ---------===//
 
+#include "lib/Analysis/Plan.h"
 #include "lib/Artifact/Artifact.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
@@ -23,15 +24,19 @@ public:
       : contents(contents), variant(variant), kernels(variant.kernelOfLaunch),
         arguments(contents.argumentPlaces), results(contents.resultPlaces) {}
 
-  Owned<fb::RegionT> run() {
-    Owned<fb::RegionT> plan = convert(variant.function.get().front());
+  void run(fb::VariantT &to) {
+    to.plan = convert(variant.function.get().front());
+    to.intermediate_count = static_cast<int32_t>(intermediates.size());
     contents.argumentPlaces = arguments;
     contents.resultPlaces = results;
-    return plan;
   }
 
 private:
-  Place placeOf(Value value) const;
+  Place placeOf(Value value);
+  /// Makes room for `bytes` in the buffer of `value`, unless that is an output.
+  void reserve(fb::ReserveT &step, Value value, const Expr &bytes,
+               bool keepsContents = false);
+  void reserveResults(fb::RegionT &region, Operation *writer);
   Owned<fb::BufferRefT> locate(Value value);
   Owned<fb::CopyT> copy(Value from, Value to);
   uint32_t numberOf(const Expr &dimension);
@@ -51,6 +56,7 @@ private:
   }
   void addCollective(fb::RegionT &region, Operation *op,
                      fb::CollectiveKind kind) {
+    reserveResults(region, op);
     fb::CollectiveT step;
     step.kind = kind;
     step.data = copy(op->getOperand(0), op->getResult(0));
@@ -64,9 +70,11 @@ private:
   ArrayRef<unsigned> kernels;
   /// The places of the model's own arguments and results.
   std::vector<Place> arguments, results;
+  /// The number of the buffer that stands for each offset of the plan.
+  DenseMap<int64_t, uint32_t> intermediates;
 };
 
-auto ArtifactContents::ControlSteps::placeOf(Value value) const -> Place {
+auto ArtifactContents::ControlSteps::placeOf(Value value) -> Place {
   if (auto argument = dyn_cast<BlockArgument>(value)) {
     auto loop = dyn_cast<LoopOp>(argument.getOwner()->getParentOp());
     return loop ? placeOf(loop.getResult(argument.getArgNumber()))
@@ -78,9 +86,32 @@ auto ArtifactContents::ControlSteps::placeOf(Value value) const -> Place {
     return placeOf(branch.getOnTrue().front().back().getOperand(number));
   auto buffer =
       cast<BufferAttr>(op->getAttrOfType<ArrayAttr>("buffers")[number]);
-  return buffer.getKind() == BufferKind::Output
-             ? results[buffer.getPosition()]
-             : Place{fb::BufferKind::Workspace, 0, buffer.getPosition()};
+  if (buffer.getKind() == BufferKind::Output)
+    return results[buffer.getPosition()];
+  return {fb::BufferKind::Intermediate,
+          intermediates.try_emplace(buffer.getPosition(), intermediates.size())
+              .first->second};
+}
+
+void ArtifactContents::ControlSteps::reserve(fb::ReserveT &step, Value value,
+                                             const Expr &bytes,
+                                             bool keepsContents) {
+  Place place = placeOf(value);
+  if (place.kind != fb::BufferKind::Intermediate)
+    return;
+  auto &entry = *step.buffers.emplace_back(std::make_unique<fb::ReservationT>());
+  entry.buffer = place.index;
+  entry.bytes = contents.convert(bytes);
+  entry.keeps_contents = keepsContents;
+}
+
+void ArtifactContents::ControlSteps::reserveResults(fb::RegionT &region,
+                                                    Operation *writer) {
+  fb::ReserveT step;
+  for (Value result : writer->getResults())
+    reserve(step, result, byteCount(result));
+  if (!step.buffers.empty())
+    addStep(region, std::move(step));
 }
 
 auto ArtifactContents::ControlSteps::locate(Value value)
@@ -131,6 +162,8 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, SegmentOp op) {
       places.push_back(placeOf(value));
     return places;
   };
+  contents.namedDimensions.clear();
+  reserveResults(region, op);
   contents.argumentPlaces = placesOf(op.getInputs());
   contents.resultPlaces = placesOf(op.getResults());
   size_t launches = llvm::range_size(op.getFunction().getOps<FusionOp>());
@@ -138,6 +171,7 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, SegmentOp op) {
   step.region =
       contents.convert(op.getFunction(), kernels.take_front(launches), variant);
   kernels = kernels.drop_front(launches);
+  llvm::append_range(step.dimensions, contents.namedDimensions);
   addStep(region, std::move(step));
 }
 
@@ -187,14 +221,27 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
   // has finished, the next values replace the last.
   fb::RegionT &last = *step.body->steps.back()->action.AsSegment()->region;
   auto all = llvm::to_vector(llvm::seq<uint32_t>(last.steps.size()));
+  fb::ReserveT stacks, variables;
   for (auto [yielded, result] :
        llvm::zip_equal(body.back().getOperands(), op.getResults())) {
-    if (result.getResultNumber() < op.getNumOperands())
-      addStep(last, std::move(*copy(yielded, result)))
-          .after.assign(all.begin(), all.end());
-    else
+    if (result.getResultNumber() >= op.getNumOperands()) {
+      // Where the count is unknown, the stack grows with the iterations.
+      reserve(stacks, result, op.getCountAttr() ? 0 : byteCount(result));
       step.stacks.push_back(copy(yielded, result));
+      continue;
+    }
+    if (yielded.getType() != result.getType())
+      reserve(variables, result, byteCount(yielded), /*keepsContents=*/true);
+    addStep(last, std::move(*copy(yielded, result)))
+        .after.assign(all.begin(), all.end());
   }
+  if (!variables.buffers.empty()) {
+    auto &steps = step.body->steps;
+    addStep(*step.body, std::move(variables));
+    std::swap(steps.back(), steps[steps.size() - 2]);
+  }
+  if (!stacks.buffers.empty())
+    addStep(region, std::move(stacks));
   setSizes(*step.body, op.getDefinesAttr(), body.getArgumentTypes(),
            body.back().getOperandTypes());
   addStep(region, std::move(step));
@@ -215,19 +262,17 @@ auto ArtifactContents::ControlSteps::convert(Block &block)
   return region;
 }
 
-auto ArtifactContents::convertControlFlow(const Variant &variant)
-    -> Owned<fb::RegionT> {
-  Owned<fb::RegionT> plan = ControlSteps(*this, variant).run();
-  // The caller makes room for the outputs before their sizes are known.
+void ArtifactContents::addControlFlow(const Variant &variant, fb::VariantT &to) {
+  ControlSteps(*this, variant).run(to);
+  // A caller may make room for the outputs before their sizes are known.
   for (auto [type, place] :
        llvm::zip_equal(variant.function.get().getResultTypes(), resultPlaces))
     if (place.kind == fb::BufferKind::Output) {
       std::vector<int64_t> &bounds = module.outputs[place.index]->bounds;
       bounds.clear();
       for (const Expr &extent : shapeOf(type))
-        bounds.push_back(extent.upperBound());
+        bounds.push_back(nominalValue(extent));
     }
-  return plan;
 }
 
 } // namespace atlas

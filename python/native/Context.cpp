@@ -71,8 +71,7 @@ nb::list Context::run(const nb::list &values, const nb::dict &given,
   if (tiling && !tiling->onlyIfNeeded)
     return runTiled(request, given, tiling->tiles);
 
-  Dimensions dimensions = bindDimensions(request);
-  request.bindOutputs(model.outputs, model.outputShapes(dimensions), given);
+  bindOutputs(request, given);
   allowTiling(tiling);
   useStream(request.stream);
   callRuntime([&] {
@@ -82,8 +81,8 @@ nb::list Context::run(const nb::list &values, const nb::dict &given,
       return failure;
     return atlas_context_check(get());
   });
-  bool hasShapesFromData = std::ranges::count(dimensions, -1) != 0;
-  return hasShapesFromData ? trimResults(request) : request.results;
+  trimGiven(request, given);
+  return request.results;
 }
 
 nb::list Context::runTiled(Request &request, const nb::dict &given,
@@ -100,24 +99,33 @@ nb::list Context::runTiled(Request &request, const nb::dict &given,
   return request.results;
 }
 
-/// Cuts each output down from its bound to the shape that the last run found.
-nb::list Context::trimResults(const Request &request) {
-  Dimensions found(model.info().dimension_count);
-  callRuntime(
-      [&] { return atlas_context_get_dimensions(get(), found.data()); });
-  nb::list results;
-  for (const Shape &shape : model.outputShapes(found))
-    results.append(callMethod(request.library, "trim",
-                              request.results[results.size()], shape));
-  return results;
+void Context::bindOutputs(Request &request, const nb::dict &given) {
+  request.bindOutputs(model.outputs,
+                      model.outputShapes(bindDimensions(request)), given);
+  if (std::ranges::count(request.outputs, ATLAS_DEFERRED_MEMORY,
+                         &atlas_buffer::memory) != 0)
+    check(atlas_context_set_output_allocator(get(), Request::allocateOutput,
+                                             &request));
+}
+
+/// Cuts each of the caller's arrays down to the shape that the last run found.
+void Context::trimGiven(Request &request, const nb::dict &given) {
+  for (auto [position, array] : given) {
+    auto i = nb::cast<size_t>(position);
+    if (!model.outputs[i].info->shape_from_data)
+      continue;
+    Dimensions found(model.info().dimension_count);
+    check(atlas_context_get_dimensions(get(), found.data()));
+    request.results[i] = callMethod(request.library, "trim", array,
+                                    model.outputShape(i, found));
+  }
 }
 
 double Context::benchmark(const nb::list &values, nb::handle library,
                           Stream stream) {
   Request request = makeRequest(library, stream);
   request.bindInputs(model.inputs, values);
-  request.bindOutputs(model.outputs,
-                      model.outputShapes(bindDimensions(request)));
+  bindOutputs(request, nb::dict());
   allowTiling(nullptr);
   useStream(request.stream);
 

@@ -50,7 +50,10 @@ private:
   Dimensions bindDimensions(const Request &request);
   nb::list runTiled(Request &request, const nb::dict &given,
                     const atlas_tiling &tiles);
-  nb::list trimResults(const Request &request);
+  /// Binds the outputs of an untiled run, and has `request` allocate those that
+  /// are deferred.
+  void bindOutputs(Request &request, const nb::dict &given);
+  void trimGiven(Request &request, const nb::dict &given);
 
   void useStream(void *stream);
   /// Lets runs tile when they are short of memory, unless `tiling` is null.

@@ -101,13 +101,18 @@ Dimensions Model::bindDimensions(std::span<const atlas_tensor> tensors) const {
   return dimensions;
 }
 
+Shape Model::outputShape(size_t index, const Dimensions &dimensions) const {
+  Shape shape(outputs[index].info->rank);
+  check(atlas_model_get_output_shape(get(), index, dimensions.data(),
+                                     shape.data()));
+  return shape;
+}
+
 std::vector<Shape> Model::outputShapes(const Dimensions &dimensions) const {
-  std::vector<Shape> shapes;
-  for (size_t i = 0; i < outputs.size(); ++i) {
-    Shape &shape = shapes.emplace_back(outputs[i].info->rank);
-    check(atlas_model_get_output_shape(get(), i, dimensions.data(),
-                                       shape.data()));
-  }
+  std::vector<Shape> shapes(outputs.size());
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (!outputs[i].info->shape_from_data)
+      shapes[i] = outputShape(i, dimensions);
   return shapes;
 }
 

@@ -37,7 +37,8 @@ public:
   /// Checks the inputs' shapes. For a model with state, ask its context.
   Dimensions bindDimensions(std::span<const atlas_tensor> tensors) const;
 
-  /// An extent that depends on the data is the greatest that it can be.
+  Shape outputShape(size_t index, const Dimensions &dimensions) const;
+  /// A shape that comes from data is left empty.
   std::vector<Shape> outputShapes(const Dimensions &dimensions) const;
   std::vector<Shape> tiledOutputShapes(std::span<const atlas_tensor> tensors,
                                        const atlas_tiling &tiling) const;

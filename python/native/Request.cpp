@@ -106,7 +106,7 @@ atlas_buffer Request::bindOutput(nb::handle value, const Port &port,
                                  const Shape &shape) {
   const Array &array = borrowed.emplace_back(import(value, port));
   std::span found(array.shape_ptr(), array.ndim());
-  if (!std::ranges::equal(found, shape))
+  if (!port.info->shape_from_data && !std::ranges::equal(found, shape))
     raiseError(
         nb::str("{} has the shape {}, but its array {}")
             .format(port.label, shape, Shape(found.begin(), found.end())));
@@ -118,7 +118,8 @@ void Request::bindOutputs(std::span<const Port> ports,
                           const nb::dict &given) {
   // The given arrays go first: new ones are made on the same device, and must
   // not take the blame if that is the wrong one.
-  outputs.resize(ports.size());
+  outputPorts = ports;
+  outputs.assign(ports.size(), {nullptr, ATLAS_DEFERRED_MEMORY, 0});
   borrowed.reserve(borrowed.size() + ports.size());
   for (auto [position, value] : given) {
     auto i = nb::cast<size_t>(position);
@@ -129,10 +130,35 @@ void Request::bindOutputs(std::span<const Port> ports,
       results.append(given[position]);
       continue;
     }
-    nb::object array = callMethod(library, "empty", shapes[i], ports[i].dtype);
-    outputs[i] = bindOutput(array, ports[i], shapes[i]);
-    results.append(array);
+    results.append(nb::none());
+    if (!ports[i].info->shape_from_data)
+      outputs[i] = makeOutput(i, shapes[i]);
   }
+}
+
+atlas_buffer Request::makeOutput(size_t index, const Shape &shape) {
+  const Port &port = outputPorts[index];
+  nb::object array = callMethod(library, "empty", shape, port.dtype);
+  results[index] = array;
+  return bindOutput(array, port, shape);
+}
+
+int Request::allocateOutput(void *request, size_t index, const int64_t *shape,
+                            atlas_buffer *buffer) {
+  auto &self = *static_cast<Request *>(request);
+  Shape extents(shape, shape + self.outputPorts[index].info->rank);
+  return sleepingIfPythonExits([&] {
+    nb::gil_scoped_acquire gil;
+    if (PyErr_Occurred())
+      return 1;
+    try {
+      *buffer = self.makeOutput(index, extents);
+      return 0;
+    } catch (nb::python_error &error) {
+      error.restore();
+      return 1;
+    }
+  });
 }
 
 } // namespace atlas::python

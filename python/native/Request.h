@@ -32,9 +32,15 @@ public:
   void bindInputs(std::span<const Port> ports, const nb::list &values);
 
   /// Writes an output to the array that `given` has under its position, or else
-  /// to a new one.
+  /// to a new one. Where its shape comes from data, a given array may have any
+  /// shape, and a new one is deferred.
   void bindOutputs(std::span<const Port> ports, std::span<const Shape> shapes,
                    const nb::dict &given = {});
+
+  /// An atlas_output_allocator, for a request. It takes the GIL, and leaves its
+  /// failure as Python's current exception.
+  static int allocateOutput(void *request, size_t index, const int64_t *shape,
+                            atlas_buffer *buffer);
 
   /// Calls a function of the C API that takes a handle and then a request.
   atlas_status *passTo(auto function, auto *handle, auto... rest) const {
@@ -56,7 +62,9 @@ private:
   Array import(nb::handle value, const Port &port) const;
   atlas_buffer bindOutput(nb::handle value, const Port &port,
                           const Shape &shape);
+  atlas_buffer makeOutput(size_t index, const Shape &shape);
 
+  std::span<const Port> outputPorts;
   nb::str device;
   std::vector<Array> borrowed;
 };

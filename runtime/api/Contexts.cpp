@@ -77,6 +77,16 @@ atlas_status *atlas_context_get_dimensions(atlas_context *context,
   });
 }
 
+atlas_status *
+atlas_context_set_output_allocator(atlas_context *context,
+                                   atlas_output_allocator allocator,
+                                   void *user) {
+  return withContext(context, [&] {
+    context->setOutputAllocator({allocator, user});
+    return Status();
+  });
+}
+
 void *atlas_context_get_stream(const atlas_context *context) {
   return context ? context->executor().nativeStream() : nullptr;
 }

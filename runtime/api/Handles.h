@@ -116,9 +116,9 @@ atlas_status *withContext(atlas_context *context, Body body) {
   });
 }
 
-/// Calls `body` with a Request.
+/// Calls `body` with a Request, as the caller gave it.
 template <typename Body>
-atlas_status *serve(atlas_context *context, const atlas_tensor *inputs,
+atlas_status *serveAsGiven(atlas_context *context, const atlas_tensor *inputs,
                     size_t inputCount, const atlas_buffer *outputs,
                     size_t outputCount, Body body) {
   return withContext(context, [&] {
@@ -133,6 +133,20 @@ atlas_status *serve(atlas_context *context, const atlas_tensor *inputs,
     // The caller may free its buffers as soon as it sees a failure.
     return context->abandon(std::move(outcome));
   });
+}
+
+/// As above, for a request of the model's own shapes. Its deferred outputs have
+/// their room, unless their shapes come from data.
+template <typename Body>
+atlas_status *serve(atlas_context *context, const atlas_tensor *inputs,
+                    size_t inputCount, const atlas_buffer *outputs,
+                    size_t outputCount, Body body) {
+  return serveAsGiven(context, inputs, inputCount, outputs, outputCount,
+                      [&](const Request &given) -> Status {
+                        ATLAS_ASSIGN(Request request,
+                                     context->allocateOutputs(given));
+                        return body(request);
+                      });
 }
 
 } // namespace atlas::rt

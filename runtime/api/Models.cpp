@@ -2,6 +2,7 @@
 
 #include "runtime/api/Handles.h"
 #include "runtime/format/Size.h"
+#include "runtime/format/Validate.h"
 #include "runtime/parallel/Group.h"
 
 using namespace atlas;
@@ -50,7 +51,7 @@ atlas_tensor_info atlas_model::describe(const fb::TensorT &tensor) {
         texts.emplace_back(toString(extent.get(), model->module())).c_str());
   }
   return {tensor.name.c_str(), static_cast<atlas_type>(tensor.type),
-          shape.size(), shape.data(), shapeText.data()};
+          shape.size(), shape.data(), shapeText.data(), isShapedByData(model->module(), tensor)};
 }
 
 namespace {
@@ -175,6 +176,9 @@ atlas_status *atlas_model_get_workspace_bytes(const atlas_model *model,
     ATLAS_ASSIGN(BoundPlan plan,
                  BoundPlan::bind(loaded.module(), loaded.variant(), values));
     *bytes = plan.workspaceBytes;
+    if (hasControlFlow(*loaded.variant().plan))
+      *bytes = totalBytes(SegmentPlans(loaded.module(), loaded.variant())
+                              .forecast(values, SegmentPlans::Branches::Included));
     return {};
   });
 }

@@ -40,7 +40,7 @@ atlas_status *
 atlas_context_run_tiled(atlas_context *context, const atlas_tiling *tiling,
                         const atlas_tensor *inputs, size_t input_count,
                         const atlas_buffer *outputs, size_t output_count) {
-  return serve(context, inputs, input_count, outputs, output_count,
+  return serveAsGiven(context, inputs, input_count, outputs, output_count,
                [&](const Request &request) {
                  REQUIRE(tiling);
                  ATLAS_TRY(checkSize(*tiling));

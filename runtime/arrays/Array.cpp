@@ -66,14 +66,6 @@ void Array::fillIntegers(uint8_t value) {
     byte = static_cast<std::byte>(offset++ % width == 0 ? value : 0);
 }
 
-void Array::shrink(Shape shape) {
-  extents = std::move(shape);
-  size_t bytes = atlas_type_size(elementType);
-  for (int64_t extent : extents)
-    bytes *= extent;
-  size = std::min(size, bytes);
-}
-
 atlas_tensor Array::asInput() const {
   return {memory.data(), ATLAS_HOST_MEMORY, elementType, extents.size(),
           extents.data()};

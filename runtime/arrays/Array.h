@@ -42,8 +42,6 @@ public:
   /// The same bits, as another type of the same size.
   void reinterpret(atlas_type type) { elementType = type; }
 
-  /// Keeps the first elements, as an array of a shape that is no larger.
-  void shrink(Shape shape);
   /// Sets every element of an array of integers.
   void fillIntegers(uint8_t value);
 

@@ -39,17 +39,39 @@ Status Allocator::release(Arena &arena) {
   return {};
 }
 
+Result<Arena> Allocator::allocateArena(size_t bytes, size_t headroom,
+                                       Kind kind) {
+  constexpr size_t leastHeadroom = 64 << 10;
+  Result<Address> address = allocate(bytes + headroom, kind);
+  while (address.status().code() == Code::OutOfMemory && headroom != 0) {
+    headroom = headroom > leastHeadroom ? headroom / 4 : 0;
+    address = allocate(bytes + headroom, kind);
+  }
+  ATLAS_TRY(address.status());
+  return Arena{*address, bytes + headroom};
+}
+
 Status Allocator::grow(Arena &arena, size_t bytes, Kind kind) {
-  // With headroom, a sequence that grows in every run seldom reallocates. If
-  // that much is not free, the exact size will do.
+  // With headroom, a sequence that grows in every run seldom reallocates.
   size_t capacity = std::max(bytes, arena.capacity + arena.capacity / 4);
   ATLAS_TRY(release(arena));
-  Result<Address> address = allocate(capacity, kind);
-  if (address.status().code() == Code::OutOfMemory && capacity != bytes)
-    address = allocate(capacity = bytes, kind);
-  ATLAS_TRY(address.status());
-  arena = {*address, capacity};
+  ATLAS_ASSIGN(arena, allocateArena(bytes, capacity - bytes, kind));
   return {};
+}
+
+Status Allocator::extend(Arena &arena, size_t used, size_t bytes) {
+  if (bytes <= arena.capacity)
+    return {};
+  constexpr size_t minHeadroom = 256 << 10;
+  size_t capacity = std::max(bytes + minHeadroom, 2 * arena.capacity);
+  ATLAS_ASSIGN(Arena larger,
+               allocateArena(bytes, capacity - bytes, Kind::Device));
+  Status outcome =
+      used == 0 ? Status() : executor.copy(larger.address, arena.address, used);
+  if (outcome.ok())
+    std::swap(arena, larger);
+  outcome.update(release(larger));
+  return outcome;
 }
 
 } // namespace atlas::rt

@@ -46,6 +46,10 @@ public:
   Status reserve(Arena &arena, size_t bytes, Kind kind = Kind::Device) {
     return bytes <= arena.capacity ? Status() : grow(arena, bytes, kind);
   }
+  /// As reserve(), but it keeps the first `used` bytes, and at least doubles the
+  /// capacity, so that the copies cost a constant for each byte. A failure
+  /// leaves the arena as it was.
+  Status extend(Arena &arena, size_t used, size_t bytes);
   Status release(Arena &arena);
 
   const Counts &counts() const { return totals; }
@@ -57,6 +61,8 @@ private:
   };
 
   Status grow(Arena &arena, size_t bytes, Kind kind);
+  /// Takes less `headroom` where that much is not free.
+  Result<Arena> allocateArena(size_t bytes, size_t headroom, Kind kind);
 
   const Program &program;
   Executor &executor;

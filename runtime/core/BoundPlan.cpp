@@ -9,6 +9,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <map>
 
 namespace atlas::rt {
 namespace {
@@ -18,6 +19,34 @@ void removeImpliedEdges(std::vector<BoundStep> &steps) {
   Precedence order;
   for (BoundStep &step : steps)
     step.after = order.add(std::move(step.after));
+}
+
+std::vector<BoundBuffer> findBuffers(std::span<const BoundStep> steps) {
+  std::map<std::pair<fb::BufferKind, uint32_t>, int64_t> reaches;
+  auto note = [&](const BoundBuffer &buffer, int64_t bytes = 0) {
+    if (buffer.kind == fb::BufferKind::Constant)
+      return;
+    // The index of a buffer in the workspace is its slot's.
+    bool isSlot = buffer.kind == fb::BufferKind::Workspace;
+    int64_t &reach = reaches[{buffer.kind, isSlot ? 0 : buffer.index}];
+    reach = std::max(reach, buffer.offset + bytes);
+  };
+  for (const BoundStep &step : steps) {
+    if (const auto *copy = std::get_if<BoundCopy>(&step.action)) {
+      note(copy->source, copy->bytes);
+      note(copy->destination, copy->bytes);
+      continue;
+    }
+    for (const BoundArg &arg : step.asLaunch()->args)
+      if (const auto *map = std::get_if<BoundTensorMap>(&arg))
+        note(map->base);
+      else if (const auto *buffer = std::get_if<BoundBuffer>(&arg))
+        note(*buffer);
+  }
+  std::vector<BoundBuffer> buffers;
+  for (auto [buffer, reach] : reaches)
+    buffers.push_back({buffer.first, buffer.second, reach});
+  return buffers;
 }
 
 /// Null where only the variant's own plan holds `dimensions`.
@@ -39,11 +68,14 @@ public:
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindStateSizes());
     const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
-    ATLAS_ASSIGN(slots, PackedSlots::pack(module, whole, dimensions));
-    plan.workspaceBytes = slots.bytes.value_or(plan.workspaceBytes);
-    if (segment || !hasControlFlow(whole))
-      ATLAS_TRY(bindSteps(segment ? *segment : whole));
+    const fb::RegionT &region = segment ? *segment : whole;
+    ATLAS_ASSIGN(slots, PackedSlots::pack(module, region, dimensions));
+    plan.workspaceBytes =
+        slots.bytes.value_or(hasControlFlow(whole) ? 0 : plan.workspaceBytes);
+    if (!hasControlFlow(region))
+      ATLAS_TRY(bindSteps(region));
     removeImpliedEdges(plan.steps);
+    plan.buffers = findBuffers(plan.steps);
     for (const BoundStep &step : plan.steps)
       plan.work += step.work;
     return std::move(plan);
@@ -99,6 +131,8 @@ int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
     return plan.nextStateBytes[buffer.index];
   case fb::BufferKind::ErrorWord:
     return sizeof(uint32_t);
+  case fb::BufferKind::Intermediate:
+    return INT64_MAX; // The run checks BoundPlan.buffers.
   }
   return 0;
 }
@@ -189,7 +223,7 @@ Status Binder::bindBufferSizes() {
     plan.inputBytes.push_back(bytes);
   }
   for (const auto &output : module.outputs) {
-    ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*output, dimensions));
+    ATLAS_ASSIGN(int64_t bytes, evaluateKnownBytes(*output, dimensions));
     plan.outputBytes.push_back(bytes);
   }
   ATLAS_ASSIGN(plan.workspaceBytes, count(sizeClass ? sizeClass->workspace_bytes
@@ -259,6 +293,8 @@ Address Addresses::resolve(const BoundBuffer &buffer,
     return nextStates[buffer.index] + buffer.offset;
   case fb::BufferKind::ErrorWord:
     return errorWord;
+  case fb::BufferKind::Intermediate:
+    return intermediates[buffer.index] + buffer.offset;
   }
   return 0;
 }
@@ -275,6 +311,7 @@ BoundPlan BoundPlan::repeat(const BoundStep &step, size_t count) {
   plan.steps.resize(count, {step.action});
   for (uint32_t i = 1; i < count; ++i)
     plan.steps[i].after = {i - 1};
+  plan.buffers = findBuffers({&step, 1});
   return plan;
 }
 

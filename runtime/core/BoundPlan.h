@@ -33,11 +33,10 @@ struct Addresses {
   std::vector<Address> states;
   std::vector<Address> nextStates;
   Address errorWord = 0;
+  std::vector<Address> intermediates;
 
   Address resolve(const BoundBuffer &buffer,
                   std::span<const Address> constants) const;
-
-  bool operator==(const Addresses &) const = default;
 };
 
 struct BoundTensorMap {
@@ -98,9 +97,13 @@ struct BoundPlan {
   uint64_t id = nextId();
   std::vector<int64_t> dimensions;
   std::vector<BoundStep> steps;
+  /// Each buffer that the steps use, less the constants, with the furthest
+  /// offset that they are known to reach.
+  std::vector<BoundBuffer> buffers;
   /// Of all the steps.
   Work work;
   std::vector<int64_t> inputBytes;
+  /// Some may be `unknownBytes`.
   std::vector<int64_t> outputBytes;
   int64_t workspaceBytes = 0;
   int64_t persistentBytes = 0;

@@ -57,14 +57,68 @@ Status Context::releaseMemory() {
   return own.placement.release();
 }
 
-Result<Address> Context::reserveWorkspace(RunMemory &memory,
-                                          size_t bytes) const {
-  if (!callersWorkspace.address)
-    return memory.reserveWorkspace(bytes);
-  if (bytes > callersWorkspace.capacity)
+Status Context::checkCallersWorkspace(size_t bytes) const {
+  if (callersWorkspace.address && bytes > callersWorkspace.capacity)
     return failure(Code::OutOfMemory, "the run needs a workspace of ", bytes,
                    " bytes, and was given ", callersWorkspace.capacity);
-  return callersWorkspace.address;
+  return {};
+}
+
+Status Context::reserveWorkspace(const BoundPlan &plan, RunMemory &memory) {
+  Address callers = callersWorkspace.address;
+  if (control) {
+    // The context's own memory is spent only on the branches that are taken.
+    using enum SegmentPlans::Branches;
+    ATLAS_ASSIGN(std::span<const int64_t> forecast,
+                 control->forecast(dimensions, callers ? Included : Skipped));
+    ATLAS_TRY(checkCallersWorkspace(totalBytes(forecast)));
+    return memory.intermediates.begin(forecast, callers).within("workspace");
+  }
+  addresses.workspace = callers;
+  if (callers)
+    return checkCallersWorkspace(plan.workspaceBytes);
+  ATLAS_ASSIGN(addresses.workspace,
+               memory.reserveWorkspace(plan.workspaceBytes));
+  return {};
+}
+
+Result<Request> Context::allocateOutputs(const Request &request) {
+  const fb::ModuleT &module = owner->module();
+  auto deferred = std::ranges::find(request.outputs, ATLAS_DEFERRED_MEMORY,
+                                    &atlas_buffer::memory);
+  // Preparing the run refuses a wrong number of outputs.
+  if (deferred == request.outputs.end() ||
+      request.outputs.size() != module.outputs.size())
+    return request;
+  if (!outputAllocator.function)
+    return failure(Code::InvalidArgument, "output '",
+                   module.outputs[deferred - request.outputs.begin()]->name,
+                   "' is deferred, but the context has no output allocator");
+  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
+                           states.heldDimensions()));
+  ATLAS_ASSIGN(TensorBytes bytes, TensorBytes::evaluate(module, dimensions));
+  allocatedOutputs.assign(request.outputs.begin(), request.outputs.end());
+  for (size_t i = 0; i < allocatedOutputs.size(); ++i)
+    if (bytes.outputs[i] != unknownBytes)
+      ATLAS_TRY(
+          outputAllocator.fill(allocatedOutputs[i], module, i, dimensions));
+  return Request{request.inputs, allocatedOutputs};
+}
+
+Status Context::placeLateOutputs(RunMemory &memory) {
+  if (std::ranges::count(tensorBytes.outputs, unknownBytes) == 0)
+    return {};
+  const fb::ModuleT &module = owner->module();
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    int64_t &bytes = tensorBytes.outputs[i];
+    ATLAS_ASSIGN(bytes, evaluateKnownBytes(*module.outputs[i], dimensions));
+    if (bytes != unknownBytes)
+      ATLAS_TRY(outputAllocator.fill(outputs[i], module, i, dimensions));
+  }
+  Request request{inputs, outputs};
+  ATLAS_TRY(
+      checker.check(module, request, tensorBytes.inputs, tensorBytes.outputs));
+  return memory.placement.placeLate(request, tensorBytes.outputs, addresses);
 }
 
 //===----------------------------------------------------------------------===//
@@ -85,12 +139,17 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
       checker.check(module, request, plan->inputBytes, plan->outputBytes));
 
   ATLAS_ASSIGN(addresses.errorWord, errors->reserve());
-  ATLAS_ASSIGN(addresses.workspace,
-               reserveWorkspace(memory, plan->workspaceBytes));
+  ATLAS_TRY(reserveWorkspace(*plan, memory));
   ATLAS_ASSIGN(addresses.persistent,
                memory.reservePersistent(plan->persistentBytes));
   ATLAS_TRY(states.place(*plan, addresses));
   ATLAS_TRY(memory.placement.place(request, *plan, pipelined, addresses));
+  if (control) {
+    inputs = request.inputs;
+    outputs.assign(request.outputs.begin(), request.outputs.end());
+    tensorBytes.inputs = plan->inputBytes;
+    tensorBytes.outputs = plan->outputBytes;
+  }
   return plan;
 }
 
@@ -98,16 +157,12 @@ Status Context::launch(const BoundPlan &plan) {
   return instruments.enqueue(plan, addresses);
 }
 
-Status Context::walk(const BoundPlan &plan, Placement &placement,
+Status Context::walk(const BoundPlan &plan, RunMemory &memory,
                      const ControlFlow::Launch &each) {
   if (!control)
     return each(plan);
-  ATLAS_TRY(control->run(plan, addresses, dimensions, each));
-  for (size_t i = 0; const auto &output : owner->module().outputs) {
-    ATLAS_ASSIGN(int64_t bytes, evaluateBytes(*output, dimensions));
-    placement.shorten(addresses.outputs[i++], bytes);
-  }
-  return {};
+  return control->perform({addresses, dimensions, memory.intermediates, each,
+                           [&] { return placeLateOutputs(memory); }});
 }
 
 Status Context::enqueue(const Request &request, bool pipelined) {
@@ -123,7 +178,7 @@ Status Context::enqueue(const Request &request, bool pipelined) {
 
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, pipelined, own));
   isUnchecked = addresses.errorWord != 0;
-  ATLAS_TRY(walk(*plan, own.placement,
+  ATLAS_TRY(walk(*plan, own,
                  [this](const BoundPlan &part) { return launch(part); }));
   instruments.countRun(own.placement.transfers());
   ATLAS_TRY(own.placement.collect());
@@ -153,7 +208,7 @@ Status Context::enqueueCaptured(const Request &request,
   RunMemory &memory = captured->memory;
   ATLAS_ASSIGN(const BoundPlan *plan,
                prepare(request, /*pipelined=*/true, memory));
-  ATLAS_TRY(walk(*plan, memory.placement, [this](const BoundPlan &part) {
+  ATLAS_TRY(walk(*plan, memory, [this](const BoundPlan &part) {
     return queue->enqueue(part, addresses);
   }));
   return memory.placement.collect();
@@ -220,7 +275,7 @@ Result<atlas_timing> Context::timeOnHost(const BoundPlan &plan, size_t runs) {
   size_t launches = 0;
   auto start = std::chrono::steady_clock::now();
   for (size_t run = 0; run < runs; ++run)
-    ATLAS_TRY(walk(plan, own.placement, [&](const BoundPlan &part) {
+    ATLAS_TRY(walk(plan, own, [&](const BoundPlan &part) {
       launches += part.work.launches;
       return queue->enqueue(part, addresses);
     }));
@@ -281,7 +336,7 @@ Result<std::vector<StepProfile>> Context::profile(const Request &request) {
   // A loop's steps are timed once, and counted for each iteration.
   std::unordered_map<uint64_t, std::pair<size_t, std::vector<StepProfile>>>
       timed;
-  ATLAS_TRY(walk(*plan, own.placement, [&](const BoundPlan &part) -> Status {
+  ATLAS_TRY(walk(*plan, own, [&](const BoundPlan &part) -> Status {
     auto [entry, isNew] = timed.try_emplace(part.id);
     auto &[first, once] = entry->second;
     if (!isNew) {

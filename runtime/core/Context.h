@@ -16,6 +16,7 @@
 
 #include "runtime/core/ControlFlow.h"
 #include "runtime/core/Meter.h"
+#include "runtime/core/OutputAllocator.h"
 #include "runtime/core/RunMemory.h"
 #include "runtime/core/StateTensors.h"
 #include "runtime/support/LruCache.h"
@@ -33,6 +34,10 @@ class Context {
 public:
   Context(std::shared_ptr<const Model> model,
           std::unique_ptr<Executor> executor);
+
+  /// `request`, with room for each deferred output whose shape the inputs
+  /// decide. The result lasts until the next call.
+  Result<Request> allocateOutputs(const Request &request);
 
   /// Does not wait. If the caller will, the run is not `pipelined`, and spares
   /// itself the events that let copies overlap.
@@ -55,6 +60,7 @@ public:
 
   /// An address of 0 goes back to the context's own.
   Status setWorkspace(Arena memory);
+  void setOutputAllocator(OutputAllocator given) { outputAllocator = given; }
   Status setCachedPlans(size_t count);
   void setCommunicator(Communicator *peers) {
     if (control)
@@ -94,11 +100,14 @@ private:
   Status launch(const BoundPlan &plan);
   /// Calls `each` on the plan; or if it has control flow, on every segment that
   /// the run reaches.
-  Status walk(const BoundPlan &plan, Placement &placement,
+  Status walk(const BoundPlan &plan, RunMemory &memory,
               const ControlFlow::Launch &each);
+  /// Places the outputs whose sizes the run has found since it was prepared.
+  Status placeLateOutputs(RunMemory &memory);
   Result<atlas_timing> timeOnHost(const BoundPlan &plan, size_t runs);
 
-  Result<Address> reserveWorkspace(RunMemory &memory, size_t bytes) const;
+  Status checkCallersWorkspace(size_t bytes) const;
+  Status reserveWorkspace(const BoundPlan &plan, RunMemory &memory);
   Result<StepProfile> profileStep(const BoundStep &step);
 
   std::shared_ptr<const Model> owner;
@@ -111,6 +120,8 @@ private:
   LruCache<std::vector<int64_t>, BoundPlan> plans;
   std::optional<ControlFlow> control;
   Arena callersWorkspace;
+  OutputAllocator outputAllocator;
+  std::vector<atlas_buffer> allocatedOutputs;
   /// Whether a run that can meet bad data has not been waited for.
   bool isUnchecked = false;
 
@@ -122,6 +133,10 @@ private:
   std::vector<int64_t> dimensions;
   BufferChecker checker;
   Addresses addresses;
+  /// With control flow: the request, and its sizes as far as they are known.
+  std::span<const atlas_tensor> inputs;
+  std::vector<atlas_buffer> outputs;
+  TensorBytes tensorBytes;
 };
 
 } // namespace atlas::rt

@@ -2,6 +2,7 @@
 
 #include "runtime/core/ControlFlow.h"
 
+#include "runtime/core/Slots.h"
 #include "runtime/format/Size.h"
 #include "runtime/format/Validate.h"
 #include "runtime/support/Cancellation.h"
@@ -29,14 +30,15 @@ std::vector<const fb::RegionT *> segmentsOf(const fb::RegionT &plan) {
 
 Result<Address> ControlFlow::locate(const fb::BufferRefT &buffer, int64_t bytes,
                                     int64_t position) const {
-  int64_t capacity = whole->workspaceBytes;
+  const Arena &arena = run->buffers[buffer.index];
+  auto capacity = static_cast<int64_t>(arena.capacity);
   ATLAS_ASSIGN(int64_t offset, evaluate(buffer.offset.get(), values));
   if (offset < 0 || offset > capacity || bytes <= 0 ||
       position >= (capacity - offset) / bytes)
     return failure(Code::InvalidArtifact,
-                   "a control step reaches outside a workspace of ", capacity,
+                   "a control step reaches outside a buffer of ", capacity,
                    " bytes");
-  return buffers->workspace + offset + position * bytes;
+  return arena.address + offset + position * bytes;
 }
 
 template <typename T>
@@ -62,19 +64,49 @@ Status ControlFlow::stack(const fb::CopyT &slice, int64_t iteration) {
   if (bytes == 0)
     return {};
   ATLAS_ASSIGN(Address from, locate(*slice.source, bytes));
+  size_t used = iteration * static_cast<size_t>(bytes);
+  ATLAS_TRY(run->buffers.reserve(slice.destination->index, used + bytes, used)
+                .within("the results of ", iteration + 1, " iterations"));
   ATLAS_ASSIGN(Address to, locate(*slice.destination, bytes, iteration));
   return executor.copy(to, from, bytes);
 }
 
+Status ControlFlow::perform(const fb::ReserveT &reserve) {
+  for (const auto &entry : reserve.buffers) {
+    ATLAS_ASSIGN(int64_t bytes, evaluateRoom(entry->bytes.get(), values));
+    ATLAS_TRY(run->buffers
+                  .reserve(entry->buffer, bytes,
+                           entry->keeps_contents ? SIZE_MAX : 0)
+                  .within("a tensor between segments"));
+  }
+  return {};
+}
+
+Status ControlFlow::findBuffers(const BoundPlan &plan) {
+  Addresses &addresses = run->addresses;
+  size_t workspace = addresses.intermediates.size();
+  ATLAS_TRY(
+      run->buffers.reserve(workspace, plan.workspaceBytes).within("workspace"));
+  addresses.workspace = run->buffers[workspace].address;
+  for (auto [kind, index, reach] : plan.buffers) {
+    if (kind == fb::BufferKind::Output && !addresses.outputs[index])
+      ATLAS_TRY(run->placeOutputs());
+    if (kind != fb::BufferKind::Intermediate)
+      continue;
+    const Arena &arena = run->buffers[index];
+    if (arena.capacity == 0 || std::cmp_greater(reach, arena.capacity))
+      return failure(Code::InvalidArtifact,
+                     "a segment reaches outside a buffer of ", arena.capacity,
+                     " bytes");
+    addresses.intermediates[index] = arena.address;
+  }
+  return {};
+}
+
 Status ControlFlow::perform(const fb::SegmentT &segment) {
-  constexpr size_t plansOfASegment = 8;
-  auto bind = [&] {
-    return BoundPlan::bind(model.module(), model.variant(), values,
-                           segment.region.get());
-  };
-  auto &cache = plans.try_emplace(&segment, plansOfASegment).first->second;
-  ATLAS_ASSIGN(const BoundPlan *plan, cache.get(values, bind));
-  return (*launcher)(*plan);
+  ATLAS_ASSIGN(const BoundPlan *plan, plans.bind(segment, values));
+  ATLAS_TRY(findBuffers(*plan));
+  return run->launch(*plan);
 }
 
 Status ControlFlow::perform(const fb::CheckSizeT &check) {
@@ -88,7 +120,7 @@ Status ControlFlow::perform(const fb::CheckSizeT &check) {
 }
 
 Status ControlFlow::perform(const fb::SetSizesT &sizes) {
-  std::vector<int64_t> before = values;
+  std::vector<int64_t> before(values.begin(), values.end());
   for (const auto &assignment : sizes.assignments) {
     ATLAS_ASSIGN(int64_t value, evaluate(assignment->value.get(), before));
     ATLAS_TRY(assign(assignment->dimension, value));
@@ -139,6 +171,8 @@ Status ControlFlow::perform(const fb::CollectiveT &collective) {
 
 Status ControlFlow::perform(const fb::StepT &step) {
   const fb::ActionUnion &action = step.action;
+  if (const fb::ReserveT *reserve = action.AsReserve())
+    return perform(*reserve);
   if (const fb::ReadSizeT *size = action.AsReadSize()) {
     ATLAS_ASSIGN(int64_t value, read<int64_t>(*size->source));
     return assign(size->dimension, value);
@@ -164,18 +198,27 @@ Status ControlFlow::perform(const fb::RegionT &region) {
   return {};
 }
 
-Status ControlFlow::run(const BoundPlan &plan, const Addresses &addresses,
-                        std::span<int64_t> dimensions, const Launch &launch) {
-  whole = &plan;
-  buffers = &addresses;
-  launcher = &launch;
-  values.assign(dimensions.begin(), dimensions.end());
+Status ControlFlow::perform(const Run &next) {
+  run = &next;
+  values = next.dimensions;
+  next.addresses.intermediates.resize(model.variant().intermediate_count);
   for (size_t i = 0; i < values.size(); ++i)
     if (model.module().dimensions[i]->from_data)
       values[i] = -1;
   ATLAS_TRY(perform(*model.variant().plan));
-  std::ranges::copy(values, dimensions.begin());
-  return {};
+  // No launch writes an empty output.
+  return next.placeOutputs();
+}
+
+Result<std::span<const int64_t>>
+ControlFlow::forecast(Dimensions dimensions, SegmentPlans::Branches branches) {
+  forecastKey.assign(dimensions.begin(), dimensions.end());
+  forecastKey.push_back(static_cast<int64_t>(branches));
+  auto make = [&]() -> Result<std::vector<int64_t>> {
+    return plans.forecast(dimensions, branches);
+  };
+  ATLAS_ASSIGN(const auto *bytes, forecasts.get(forecastKey, make));
+  return std::span(*bytes);
 }
 
 } // namespace atlas::rt

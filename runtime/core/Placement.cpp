@@ -2,6 +2,8 @@
 
 #include "runtime/core/Placement.h"
 
+#include <algorithm>
+
 namespace atlas::rt {
 
 Result<Address> Placement::locate(Address data, atlas_memory memory,
@@ -39,28 +41,41 @@ Status Placement::place(const Request &request, const BoundPlan &plan,
   hostCopies.outputs.clear();
   hostCopies.pipelined = pipelined;
   copiesAfter.clear();
-  size_t tensor = 0;
   for (size_t i = 0; i < request.inputs.size(); ++i) {
     const atlas_tensor &input = request.inputs[i];
     ATLAS_ASSIGN(addresses.inputs[i],
                  locate(addressOf(input.data), input.memory, plan.inputBytes[i],
-                        tensor++, /*isOutput=*/false));
+                        i, /*isOutput=*/false));
   }
-  for (size_t i = 0; i < request.outputs.size(); ++i) {
-    const atlas_buffer &output = request.outputs[i];
-    ATLAS_ASSIGN(addresses.outputs[i],
-                 locate(addressOf(output.data), output.memory,
-                        plan.outputBytes[i], tensor++, /*isOutput=*/true));
-  }
+  std::ranges::fill(addresses.outputs, 0);
+  ATLAS_TRY(placeOutputs(request, plan.outputBytes, addresses));
   return lane ? executor.stageIn(hostCopies) : Status();
 }
 
-void Placement::shorten(Address address, size_t bytes) {
-  for (Transfers::Copy &copy : hostCopies.outputs)
-    if (copy.device == address)
-      copy.bytes = std::min(copy.bytes, bytes);
-  std::erase_if(hostCopies.outputs,
-                [](const Transfers::Copy &copy) { return copy.bytes == 0; });
+Status Placement::placeOutputs(const Request &request,
+                               std::span<const int64_t> outputBytes,
+                               Addresses &addresses) {
+  for (size_t i = 0; i < request.outputs.size(); ++i) {
+    if (addresses.outputs[i] || outputBytes[i] == unknownBytes)
+      continue;
+    const atlas_buffer &output = request.outputs[i];
+    ATLAS_ASSIGN(addresses.outputs[i],
+                 locate(addressOf(output.data), output.memory, outputBytes[i],
+                        request.inputs.size() + i, /*isOutput=*/true));
+  }
+  return {};
+}
+
+Status Placement::placeLate(const Request &request,
+                            std::span<const int64_t> outputBytes,
+                            Addresses &addresses) {
+  bool hadLane = lane.has_value();
+  size_t copies = hostCopies.outputs.size();
+  ATLAS_TRY(placeOutputs(request, outputBytes, addresses));
+  if (hostCopies.outputs.size() == copies)
+    return {};
+  // An earlier run may have yet to deliver to the same host memory.
+  return hadLane ? executor.synchronize() : executor.stageIn(hostCopies);
 }
 
 Status Placement::collect() {

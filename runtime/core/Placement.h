@@ -21,14 +21,17 @@ public:
       : executor(executor), allocator(allocator) {}
 
   /// Fills in the addresses of a checked request's inputs and outputs, and
-  /// enqueues the copies that come before the run.
+  /// enqueues the copies that come before the run. An output whose size is
+  /// unknown gets the address 0.
   Status place(const Request &request, const BoundPlan &plan, bool pipelined,
                Addresses &addresses);
 
-  /// Enqueues the copies that come after it.
+  /// Fills in the addresses of those outputs, where `outputBytes` now has sizes.
+  Status placeLate(const Request &request, std::span<const int64_t> outputBytes,
+                   Addresses &addresses);
+
+  /// Enqueues the copies that come after the run.
   Status collect();
-  /// Has collect() copy only the first `bytes` of the output at `address`.
-  void shorten(Address address, size_t bytes);
 
   /// Frees the bounce buffers.
   Status release();
@@ -44,6 +47,9 @@ private:
     size_t bytes;
   };
 
+  Status placeOutputs(const Request &request,
+                      std::span<const int64_t> outputBytes,
+                      Addresses &addresses);
   Result<Address> locate(Address data, atlas_memory memory, size_t bytes,
                          size_t tensor, bool isOutput);
 

@@ -8,6 +8,9 @@ namespace atlas::rt {
 namespace {
 
 Status checkPointer(const void *data, atlas_memory memory, int64_t bytes) {
+  if (memory == ATLAS_DEFERRED_MEMORY)
+    return failure(Code::InvalidArgument,
+                   "only the outputs of a context's untiled run can be deferred");
   if (memory != ATLAS_HOST_MEMORY && memory != ATLAS_DEVICE_MEMORY)
     return failure(Code::InvalidArgument, "unknown kind of memory");
   if (bytes != 0 && !data)
@@ -26,7 +29,7 @@ Result<TensorBytes> TensorBytes::evaluate(const fb::ModuleT &module,
   }
   for (const auto &output : module.outputs) {
     ATLAS_ASSIGN(bytes.outputs.emplace_back(),
-                 evaluateBytes(*output, dimensions));
+                 evaluateKnownBytes(*output, dimensions));
   }
   return bytes;
 }
@@ -51,10 +54,16 @@ Status BufferChecker::check(const fb::ModuleT &module, const Request &request,
     ATLAS_TRY(add(request.inputs[i], *module.inputs[i], inputBytes[i], false));
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     const atlas_buffer &output = request.outputs[i];
+    if (outputBytes[i] == unknownBytes)
+      continue;
     if (std::cmp_less(output.bytes, outputBytes[i]))
       return failure(Code::InvalidArgument, "output '", module.outputs[i]->name,
                      "' needs ", outputBytes[i], " bytes, but its buffer has ",
-                     output.bytes);
+                     output.bytes,
+                     isShapedByData(module, *module.outputs[i])
+                         ? "; its size comes from the data, so bound it with "
+                           "--dim, or let the run allocate it"
+                         : "");
     ATLAS_TRY(add(output, *module.outputs[i], outputBytes[i], true));
   }
   return checkOverlap();

@@ -25,7 +25,8 @@ struct TensorBytes {
 /// first use it allocates nothing.
 class BufferChecker {
 public:
-  /// The request must have the right number of inputs.
+  /// The request must have the right number of inputs. An output of
+  /// `unknownBytes` is passed over.
   Status check(const fb::ModuleT &module, const Request &request,
                std::span<const int64_t> inputBytes,
                std::span<const int64_t> outputBytes);

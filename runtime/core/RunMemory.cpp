@@ -26,4 +26,10 @@ Result<Address> RunMemory::reservePersistent(size_t bytes) {
   return persistent.address;
 }
 
+Status RunMemory::releaseWorkspace() {
+  for (Arena &arena : intermediates.arenas())
+    ATLAS_TRY(allocator.release(arena));
+  return allocator.release(workspace);
+}
+
 } // namespace atlas::rt

@@ -3,6 +3,7 @@
 #ifndef ATLAS_RUNTIME_CORE_RUNMEMORY_H
 #define ATLAS_RUNTIME_CORE_RUNMEMORY_H
 
+#include "runtime/core/Intermediates.h"
 #include "runtime/core/Placement.h"
 
 namespace atlas::rt {
@@ -14,15 +15,17 @@ public:
   RunMemory(const Program &program, Executor &executor,
             Allocator::Return policy)
       : allocator(program, executor, policy), placement(executor, allocator),
-        executor(executor) {}
+        intermediates(executor, allocator), executor(executor) {}
 
   Result<Address> reserveWorkspace(size_t bytes);
   /// Unlike the workspace, this arena keeps its contents, and grows by zeros.
   Result<Address> reservePersistent(size_t bytes);
-  Status releaseWorkspace() { return allocator.release(workspace); }
+  /// And the intermediate buffers.
+  Status releaseWorkspace();
 
   Allocator allocator;
   Placement placement;
+  Intermediates intermediates;
 
 private:
   Executor &executor;

@@ -47,11 +47,6 @@ Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
   return {};
 }
 
-bool awaitsData(const fb::SizeT &size, Dimensions dimensions) {
-  return namesDimension(&size,
-                        [&](size_t i) { return dimensions[i] == unbound; });
-}
-
 /// Binds the dimensions that stand alone in one input's shape, if they are new.
 Status bindFrom(const fb::ModuleT &module, const fb::TensorT &declared,
                 const atlas_tensor &given, std::span<int64_t> dimensions) {
@@ -209,9 +204,9 @@ Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
                      std::span<int64_t> shape) {
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const fb::SizeT &extent = *tensor.shape[axis];
-    bool isOpen = !tensor.bounds.empty() && awaitsData(extent, dimensions);
+    bool isUnknown = !tensor.bounds.empty() && awaitsData(&extent, dimensions);
     ATLAS_ASSIGN(shape[axis],
-                 isOpen ? tensor.bounds[axis] : evaluate(&extent, dimensions));
+                 isUnknown ? tensor.bounds[axis] : evaluate(&extent, dimensions));
     if (shape[axis] < 0)
       return failure(Code::InvalidArgument, "axis ", axis, " of '", tensor.name,
                      "' would have the extent ", shape[axis],
@@ -232,6 +227,27 @@ Result<int64_t> evaluateBytes(const fb::TensorT &tensor,
       return failure(Code::InvalidArgument, "the size of '", tensor.name,
                      "' overflows");
   return bytes;
+}
+
+Result<int64_t> evaluateKnownBytes(const fb::TensorT &tensor,
+                                   Dimensions dimensions) {
+  for (const auto &extent : tensor.shape)
+    if (awaitsData(extent.get(), dimensions))
+      return unknownBytes;
+  return evaluateBytes(tensor, dimensions);
+}
+
+bool isShapedByData(const fb::ModuleT &module, const fb::TensorT &tensor) {
+  return std::ranges::any_of(tensor.shape, [&](const auto &extent) {
+    return namesDimension(extent.get(), [&](size_t i) {
+      return module.dimensions[i]->from_data;
+    });
+  });
+}
+
+bool awaitsData(const fb::SizeT *size, Dimensions dimensions) {
+  return namesDimension(size,
+                        [&](size_t i) { return dimensions[i] == unbound; });
 }
 
 } // namespace atlas::rt

@@ -40,6 +40,17 @@ Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
 
 Result<int64_t> evaluateBytes(const fb::TensorT &tensor, Dimensions dimensions);
 
+/// The bytes of an output whose shape the run has yet to find.
+inline constexpr int64_t unknownBytes = -1;
+/// As evaluateBytes, but where that would use a bound, this is `unknownBytes`.
+Result<int64_t> evaluateKnownBytes(const fb::TensorT &tensor,
+                                   Dimensions dimensions);
+
+bool isShapedByData(const fb::ModuleT &module, const fb::TensorT &tensor);
+
+/// Whether `size` names a dimension that the run has yet to find.
+bool awaitsData(const fb::SizeT *size, Dimensions dimensions);
+
 } // namespace atlas::rt
 
 #endif // ATLAS_RUNTIME_CORE_SHAPES_H

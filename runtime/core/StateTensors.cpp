@@ -50,25 +50,6 @@ Status StateTensors::initialize(size_t index, size_t bytes) {
   return executor.upload(arena.address, model.constant(initial).data(), bytes);
 }
 
-/// Makes room for `bytes`, and keeps the first `used`.
-Status StateTensors::extend(Arena &arena, size_t used, size_t bytes) {
-  if (bytes <= arena.capacity)
-    return {};
-  // Geometric growth makes the copies' amortised cost constant for each byte.
-  constexpr size_t minHeadroom = 256 << 10;
-  Arena larger{0, bytes + std::max(bytes / 2, minHeadroom)};
-  Result<Address> address = allocator.allocate(larger.capacity);
-  if (address.status().code() == Code::OutOfMemory)
-    address = allocator.allocate(larger.capacity = bytes);
-  ATLAS_ASSIGN(larger.address, std::move(address));
-  Status outcome =
-      used == 0 ? Status() : executor.copy(larger.address, arena.address, used);
-  if (outcome.ok())
-    std::swap(arena, larger);
-  outcome.update(allocator.release(larger));
-  return outcome;
-}
-
 Status StateTensors::place(const BoundPlan &plan, Addresses &addresses) {
   addresses.states.resize(buffers.size());
   addresses.nextStates.resize(buffers.size());
@@ -79,7 +60,7 @@ Status StateTensors::place(const BoundPlan &plan, Addresses &addresses) {
     if (status.ok())
       status =
           model.variant().states[i]->growing_axis >= 0
-              ? extend(current, bytes, nextBytes)
+              ? allocator.extend(current, bytes, nextBytes)
               : allocator.reserve(next, std::max(nextBytes, bufferAlignment));
     ATLAS_TRY(
         status.within("state '", model.variant().states[i]->tensor->name, "'"));

@@ -53,7 +53,6 @@ private:
 
   void swapBuffers() noexcept;
   Status initialize(size_t index, size_t bytes);
-  Status extend(Arena &arena, size_t used, size_t bytes);
   Status upload(size_t index, const atlas_tensor &tensor, Dimensions dimensions,
                 Arena &to);
 

@@ -212,7 +212,8 @@ private:
     /// The number of times that memory had been freed when it was recorded.
     uint64_t era = 0;
     uint64_t plan = 0;
-    Addresses addresses;
+    /// Of the buffers that the plan uses, so that others may move.
+    std::vector<Address> addresses;
 
     bool operator==(const Key &) const = default;
   };
@@ -265,6 +266,7 @@ private:
                     .checkReach(addresses.inputs[i])
                     .within("input '", module.inputs[i]->name, "'"));
     for (size_t i = 0; i < module.outputs.size(); ++i)
+      if (addresses.outputs[i]) // Or else its size is still unknown.
       ATLAS_TRY(program.gpu()
                     .checkReach(addresses.outputs[i])
                     .within("output '", module.outputs[i]->name, "'"));
@@ -274,7 +276,9 @@ private:
   Result<Recording *> record(const BoundPlan &plan,
                              const Addresses &addresses) {
     key.plan = plan.id;
-    key.addresses = addresses;
+    key.addresses.clear();
+    for (const BoundBuffer &buffer : plan.buffers)
+      key.addresses.push_back(addresses.resolve(buffer, {}));
     return owned->recordings.get(key,
                                  [&] { return recordAnew(plan, addresses); });
   }

@@ -3,6 +3,7 @@
 #include "runtime/format/Artifact.h"
 
 #include "runtime/format/Rearrangement.h"
+#include "runtime/format/Upgrade.h"
 #include "runtime/format/Validate.h"
 
 #include <algorithm>
@@ -90,7 +91,9 @@ Result<std::unique_ptr<fb::ModuleT>> unpack(Bytes metadata) {
   flatbuffers::Verifier verifier(start, metadata.size(), options);
   if (!fb::VerifyModuleBuffer(verifier))
     return damaged("the metadata is malformed");
-  return fb::UnPackModule(start);
+  std::unique_ptr<fb::ModuleT> module = fb::UnPackModule(start);
+  upgrade(*module);
+  return module;
 }
 
 } // namespace

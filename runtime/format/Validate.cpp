@@ -56,6 +56,9 @@ private:
   Status checkState(const fb::StateTensorT &entry) const;
   Status checkHostBuffer(const fb::BufferRefT *buffer) const;
   Status checkDataDimension(size_t index) const;
+  Status checkReserve(const fb::ReserveT &reserve) const;
+  Status checkSegment(const fb::SegmentT &segment,
+                      const fb::VariantT &variant) const;
   Status checkLoop(const fb::LoopT &loop, const fb::VariantT &variant) const;
   Status checkControlStep(const fb::ActionUnion &action,
                           const fb::VariantT &variant) const;
@@ -67,6 +70,7 @@ private:
   const fb::ModuleT &module;
   /// Those of the variant that is being checked.
   std::span<const std::unique_ptr<fb::StateTensorT>> states;
+  size_t intermediateCount = 0;
 };
 
 Status Validator::checkData(uint64_t dataBytes) const {
@@ -148,6 +152,8 @@ Status Validator::checkBuffer(const fb::BufferRefT *buffer) const {
   case fb::BufferKind::Workspace:
   case fb::BufferKind::Persistent:
     return {};
+  case fb::BufferKind::Intermediate:
+    return checkIndex("intermediate buffer", buffer->index, intermediateCount);
   case fb::BufferKind::CurrentState:
     return checkIndex("state tensor", buffer->index, states.size());
   case fb::BufferKind::NextState:
@@ -277,14 +283,30 @@ Status Validator::checkState(const fb::StateTensorT &entry) const {
 
 Status Validator::checkHostBuffer(const fb::BufferRefT *buffer) const {
   ATLAS_TRY(checkBuffer(buffer));
-  return require(buffer->kind == fb::BufferKind::Workspace,
-                 "can use only the workspace");
+  return require(buffer->kind == fb::BufferKind::Intermediate,
+                 "can use only intermediate buffers");
 }
 
 Status Validator::checkDataDimension(size_t index) const {
   ATLAS_TRY(checkIndex("dimension", index, module.dimensions.size()));
   return require(module.dimensions[index]->from_data,
                  "sets a dimension that the inputs give");
+}
+
+Status Validator::checkReserve(const fb::ReserveT &reserve) const {
+  for (const auto &entry : reserve.buffers) {
+    ATLAS_TRY(
+        checkIndex("intermediate buffer", entry->buffer, intermediateCount));
+    ATLAS_TRY(checkSize(entry->bytes));
+  }
+  return {};
+}
+
+Status Validator::checkSegment(const fb::SegmentT &segment,
+                               const fb::VariantT &variant) const {
+  for (uint32_t dimension : segment.dimensions)
+    ATLAS_TRY(checkIndex("dimension", dimension, module.dimensions.size()));
+  return checkPlan(segment.region.get(), variant);
 }
 
 Status Validator::checkLoop(const fb::LoopT &loop,
@@ -306,7 +328,9 @@ Status Validator::checkLoop(const fb::LoopT &loop,
 Status Validator::checkControlStep(const fb::ActionUnion &action,
                                    const fb::VariantT &variant) const {
   if (const fb::SegmentT *segment = action.AsSegment())
-    return checkPlan(segment->region.get(), variant);
+    return checkSegment(*segment, variant);
+  if (const fb::ReserveT *reserve = action.AsReserve())
+    return checkReserve(*reserve);
   if (const fb::LoopT *loop = action.AsLoop())
     return checkLoop(*loop, variant);
   if (const fb::BranchT *branch = action.AsBranch()) {
@@ -375,6 +399,13 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
   for (const auto &kernel : variant.kernels)
     ATLAS_TRY(
         checkKernel(*kernel, variant).within("kernel '", kernel->name, "'"));
+  constexpr int32_t maxIntermediates = 1 << 20;
+  bool hasSegments = variant.plan && hasControlFlow(*variant.plan);
+  ATLAS_TRY(require(!hasSegments ||
+                        (variant.intermediate_count >= 0 &&
+                         variant.intermediate_count <= maxIntermediates),
+                    "has ", variant.intermediate_count, " intermediate buffers"));
+  intermediateCount = hasSegments ? variant.intermediate_count : 0;
   states = variant.states;
   for (const auto &entry : states)
     ATLAS_TRY(checkState(*entry).within("state '", entry->tensor->name, "'"));
@@ -384,7 +415,7 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
     ATLAS_TRY(checkSize(sizeClass->workspace_bytes));
     ATLAS_TRY(checkPlan(sizeClass->plan.get(), variant));
   }
-  if (variant.plan && hasControlFlow(*variant.plan))
+  if (hasSegments)
     return checkControl(*variant.plan, variant);
   return checkPlan(variant.plan.get(), variant);
 }

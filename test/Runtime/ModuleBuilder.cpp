@@ -2,6 +2,8 @@
 
 #include "ModuleBuilder.h"
 
+#include "runtime/format/Upgrade.h"
+
 #include <cstring>
 #include <stdexcept>
 
@@ -241,6 +243,7 @@ void ModuleBuilder::repeatWhile(const Buffer &condition) {
   loop.body = std::make_unique<fb::RegionT>(*variant().plan);
   loop.condition = std::make_unique<fb::BufferRefT>(condition.build());
   addStep(std::move(loop), {});
+  rt::upgrade(module);
 }
 
 rt::Result<std::vector<std::byte>> ModuleBuilder::write() {

@@ -1,6 +1,7 @@
 //===- Measure.cpp - Timing a model ---------------------------------------===//
 
 #include "Measure.h"
+#include "runtime/arrays/OutputArrays.h"
 
 #include <algorithm>
 #include <array>
@@ -45,11 +46,14 @@ Measurements Measurements::take(const runtime::Model &model,
     tensors[i].data = data;
     tensors[i].memory = ATLAS_DEVICE_MEMORY;
   }
-  std::vector<atlas_buffer> outputs;
-  for (size_t i = 0; i < model.info().output_count; ++i) {
+  OutputArrays shapedByData(model, context);
+  std::vector outputs(model.info().output_count, runtime::deferred);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    if (model.output(i).shape_from_data)
+      continue;
     size_t bytes = countBytes(model.output(i).type,
                               model.outputShape(i, inputs.dimensions));
-    outputs.push_back({context.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes});
+    outputs[i] = {context.allocate(bytes), ATLAS_DEVICE_MEMORY, bytes};
   }
 
   Measurements result;

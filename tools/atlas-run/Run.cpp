@@ -6,6 +6,7 @@
 #include "Text.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
+#include "runtime/arrays/OutputArrays.h"
 #include "runtime/arrays/RandomIntegers.h"
 
 #include "runtime/support/File.h"
@@ -18,31 +19,34 @@
 namespace atlas::run {
 namespace {
 
+std::vector<Array> computeTiled(const runtime::Model &model,
+                                runtime::Context &context,
+                                runtime::Inputs inputs,
+                                const atlas_tiling &tiling) {
+  std::vector<Array> outputs;
+  std::vector<atlas_buffer> buffers;
+  for (size_t i = 0; i < model.info().output_count; ++i) {
+    outputs.emplace_back(model.output(i).type,
+                         model.tiledOutputShape(i, inputs, tiling));
+    buffers.push_back(outputs.back().asOutput());
+  }
+  context.runTiled(inputs, buffers, tiling);
+  return outputs;
+}
+
 std::vector<Array> computeOutputs(const runtime::Model &model,
                                   runtime::Context &context,
                                   const InputSet &inputs,
                                   const Options &options) {
   std::vector<atlas_tensor> tensors = inputs.tensors();
   std::vector<Array> outputs;
-  std::vector<atlas_buffer> buffers;
-  for (size_t i = 0; i < model.info().output_count; ++i) {
-    outputs.emplace_back(
-        model.output(i).type,
-        options.tiled ? model.tiledOutputShape(i, tensors, *options.tiling)
-                      : model.outputShape(i, inputs.dimensions));
-    buffers.push_back(outputs.back().asOutput());
-  }
   if (options.allowTiling)
     context.allowTiling(*options.tiling);
   traced(options.measures() ? "" : options.trace, [&] {
-    if (options.tiled)
-      context.runTiled(tensors, buffers, *options.tiling);
-    else
-      context.run(tensors, buffers);
+    outputs = options.tiled
+                  ? computeTiled(model, context, tensors, *options.tiling)
+                  : OutputArrays::compute(model, context, tensors);
   });
-  if (std::ranges::count(inputs.dimensions, -1) != 0)
-    for (size_t i = 0; i < outputs.size(); ++i)
-      outputs[i].shrink(model.outputShape(i, context.dimensions(model)));
   return outputs;
 }
 

@@ -5,6 +5,7 @@
 #include "lib/Artifact/Artifact.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/arrays/Npy.h"
+#include "runtime/arrays/OutputArrays.h"
 #include "runtime/arrays/RandomIntegers.h"
 #include "runtime/arrays/TensorProto.h"
 #include "runtime/support/File.h"
@@ -97,17 +98,8 @@ std::vector<Array> Trial::run(const Variant &variant) const {
       run::take(rt::writeArtifact(contents.module, contents.constants)),
       variant.target->isCpu() ? "cpu" : gpu);
   auto tensors = llvm::map_to_vector(inputs, std::mem_fn(&Array::asInput));
-  runtime::Dimensions values = model.bindDimensions(tensors);
-  std::vector<Array> outputs;
-  for (size_t i : llvm::seq(model.info().output_count))
-    outputs.emplace_back(model.output(i).type, model.outputShape(i, values));
   runtime::Context context(model);
-  context.run(tensors,
-              llvm::map_to_vector(outputs, std::mem_fn(&Array::asOutput)));
-  if (llvm::is_contained(values, -1))
-    for (auto [i, output] : llvm::enumerate(outputs))
-      output.shrink(model.outputShape(i, context.dimensions(model)));
-  return outputs;
+  return run::OutputArrays::compute(model, context, tensors);
 }
 
 std::vector<Array> Trial::runFirst(const Variant &variant) {

@@ -11,6 +11,7 @@
 #include "llvm/ADT/Sequence.h"
 #include "llvm/ADT/SmallVector.h"
 
+#include <bit>
 #include <map>
 #include <set>
 
@@ -176,6 +177,41 @@ Placement placeBuffers(ArrayRef<Lifetime> buffers) {
   Placement placement = tries > 0 ? placeLargestFirst(buffers, bound, tries)
                                   : placeAsTheyCome(buffers);
   placement.lowerBound = bound;
+  return placement;
+}
+
+Placement placeInSeparateBlocks(ArrayRef<Lifetime> buffers) {
+  // Only buffers within a factor of two share a block, so that a small one that
+  // lives long never keeps a large block from the next large one.
+  std::map<int, SmallVector<size_t>> idleByMagnitude;
+  auto idleFor = [&](size_t which) -> SmallVector<size_t> & {
+    return idleByMagnitude[std::bit_width<uint64_t>(buffers[which].bytes - 1)];
+  };
+  Placement placement;
+  std::vector<size_t> blockOf;
+  std::vector<int64_t> blockBytes;
+  int64_t liveBytes = 0;
+  auto start = [&](size_t which, const Live &) {
+    SmallVector<size_t> &idle = idleFor(which);
+    if (idle.empty()) {
+      idle.push_back(blockBytes.size());
+      blockBytes.push_back(0);
+    }
+    int64_t &bytes = blockBytes[blockOf.emplace_back(idle.pop_back_val())];
+    bytes = std::max(bytes, buffers[which].bytes);
+    liveBytes += buffers[which].bytes;
+    placement.lowerBound = std::max(placement.lowerBound, liveBytes);
+  };
+  sweep(buffers, start, [&](size_t which) {
+    idleFor(which).push_back(blockOf[which]);
+    liveBytes -= buffers[which].bytes;
+  });
+
+  std::vector<int64_t> starts;
+  for (int64_t bytes : blockBytes)
+    starts.push_back(std::exchange(placement.bytes, placement.bytes + bytes));
+  for (size_t block : blockOf)
+    placement.offsets.push_back(starts[block]);
   return placement;
 }
 

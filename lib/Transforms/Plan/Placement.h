@@ -26,6 +26,11 @@ struct Placement {
 /// their first times.
 Placement placeBuffers(llvm::ArrayRef<Lifetime> buffers);
 
+/// As above, but two buffers share bytes only if they start at one offset. What
+/// is at each offset can then be allocated, and grow, by itself. No buffer may
+/// be empty.
+Placement placeInSeparateBlocks(llvm::ArrayRef<Lifetime> buffers);
+
 } // namespace atlas
 
 #endif // ATLAS_LIB_TRANSFORMS_PLAN_PLACEMENT_H

@@ -1,4 +1,10 @@
 //===- PlanSegments.cpp - Places the tensors that pass between segments ---===//
+//
+// Such a tensor's size may be known only when the run reaches it, while others
+// are live. So tensors that take turns at some bytes all start at one offset,
+// and the runtime makes a buffer of each offset, which grows by itself.
+//
+//===----------------------------------------------------------------------===//
 
 #include "lib/Analysis/Plan.h"
 #include "lib/Dialect/ControlOps.h"
@@ -63,7 +69,7 @@ private:
   };
   struct Buffer {
     Span life;
-    int64_t bytes = 0, offset = 0;
+    int64_t bytes = bufferAlignment, offset = 0;
   };
 
   LogicalResult number(Block &block);
@@ -120,7 +126,7 @@ int64_t SegmentPlanner::place(int64_t start) {
     return a->life.first < b->life.first;
   });
   Placement placement =
-      placeBuffers(llvm::map_to_vector(order, [](const Buffer *buffer) {
+      placeInSeparateBlocks(llvm::map_to_vector(order, [](const Buffer *buffer) {
         return Lifetime{buffer->bytes, buffer->life.first, buffer->life.last};
       }));
   for (auto [buffer, offset] : llvm::zip_equal(order, placement.offsets))

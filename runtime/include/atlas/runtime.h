@@ -191,7 +191,9 @@ typedef enum atlas_memory {
   /** Any address of this process. It is copied where the device needs that. */
   ATLAS_HOST_MEMORY = 0,
   /** The model's device. It is used in place if on a 16-byte boundary. */
-  ATLAS_DEVICE_MEMORY = 1
+  ATLAS_DEVICE_MEMORY = 1,
+  /** An output that has no room yet; see atlas_output_allocator. */
+  ATLAS_DEFERRED_MEMORY = 2
 } atlas_memory;
 
 /** An input: dense and row-major. */
@@ -250,6 +252,8 @@ typedef struct atlas_tensor_info {
   const int64_t *shape;
   /** Each extent as text: "784", "batch", "past + 1". */
   const char *const *shape_text;
+  /** Nonzero if only a run can tell an extent, as that of NonZero's result. */
+  int shape_from_data;
 } atlas_tensor_info;
 
 /** The `max` of an open dimension: it takes any size that fits in memory. */
@@ -304,8 +308,10 @@ ATLAS_API atlas_status *atlas_model_bind_dimensions(const atlas_model *model,
 
 /**
  * These two write a tensor's extents, given every named dimension's value. An
- * extent that depends on a -1 is the greatest that it can be, which is the room
- * that the output needs; see atlas_context_get_dimensions.
+ * extent that depends on a -1 is the greatest that it can be, which is room
+ * enough for the output; see atlas_context_get_dimensions. If it has no
+ * greatest, it is its value at the hints, and a run that needs more than its
+ * buffer has is refused. An atlas_output_allocator serves any size.
  */
 ATLAS_API atlas_status *atlas_model_get_input_shape(const atlas_model *model,
                                                     size_t index,
@@ -316,7 +322,10 @@ ATLAS_API atlas_status *atlas_model_get_output_shape(const atlas_model *model,
                                                      const int64_t *dimensions,
                                                      int64_t *shape);
 
-/** The workspace that a run needs, given every named dimension's value. */
+/**
+ * The workspace that a run needs, given every named dimension's value. Tensors
+ * whose sizes depend on a -1 are left out: the context allocates those itself.
+ */
 ATLAS_API atlas_status *
 atlas_model_get_workspace_bytes(const atlas_model *model,
                                 const int64_t *dimensions, size_t *bytes);
@@ -382,6 +391,26 @@ ATLAS_API atlas_status *atlas_context_check(atlas_context *context);
  */
 ATLAS_API atlas_status *atlas_context_get_dimensions(atlas_context *context,
                                                      int64_t *dimensions);
+
+/**
+ * Makes room for the output `index`, which was given as ATLAS_DEFERRED_MEMORY,
+ * once the run knows its `shape`. `buffer->bytes` is the size that it needs,
+ * which may be 0. Set `buffer->data` and `buffer->memory`, and return 0; any
+ * other value gives ATLAS_OUT_OF_MEMORY. The run writes the output there.
+ *
+ * It is called on the run's thread, and must not use the context. It is called
+ * again if the run starts again after a shortage, and the last answer counts.
+ * The memory is the caller's to free, also after a run that fails.
+ */
+typedef int (*atlas_output_allocator)(void *user, size_t index,
+                                      const int64_t *shape,
+                                      atlas_buffer *buffer);
+
+/** For runs, timings and profiles, but not tiled runs. NULL removes it. */
+ATLAS_API atlas_status *
+atlas_context_set_output_allocator(atlas_context *context,
+                                   atlas_output_allocator allocator,
+                                   void *user);
 
 /**
  * The CUstream that the context's work goes to; NULL on the CPU. At first it is

@@ -14,6 +14,7 @@
 #include "atlas/parallel.h"
 #include "atlas/runtime.h"
 
+#include <functional>
 #include <future>
 #include <memory>
 #include <span>
@@ -73,6 +74,12 @@ const Info &found(const Info *info) {
 }
 
 } // namespace detail
+
+/// As atlas_output_allocator. It fails by throwing.
+using OutputAllocator =
+    std::function<void(size_t index, const int64_t *shape, atlas_buffer &)>;
+/// An output that the context's OutputAllocator makes room for.
+inline constexpr atlas_buffer deferred{nullptr, ATLAS_DEFERRED_MEMORY, 0};
 
 inline constexpr atlas_tiling defaultTiling = ATLAS_DEFAULT_TILING;
 inline constexpr atlas_batcher_options defaultBatcherOptions =
@@ -234,6 +241,13 @@ public:
     return values;
   }
 
+  void setOutputAllocator(OutputAllocator function) {
+    auto kept = std::make_unique<OutputAllocator>(std::move(function));
+    detail::check(atlas_context_set_output_allocator(
+        get(), *kept ? allocateOutput : nullptr, kept.get()));
+    allocator = std::move(kept);
+  }
+
   void runTiled(Inputs inputs, Outputs outputs,
                 const atlas_tiling &tiling = defaultTiling) {
     detail::check(atlas_context_run_tiled(get(), &tiling, inputs.data(),
@@ -327,7 +341,18 @@ public:
   }
 
 private:
+  static int allocateOutput(void *user, size_t index, const int64_t *shape,
+                            atlas_buffer *buffer) {
+    try {
+      (*static_cast<OutputAllocator *>(user))(index, shape, *buffer);
+      return 0;
+    } catch (...) {
+      return 1;
+    }
+  }
+
   detail::Owner<atlas_context, atlas_context_free> handle;
+  std::unique_ptr<OutputAllocator> allocator;
 };
 
 class Batcher {
