@@ -14,6 +14,7 @@ add_library(AtlasRuntimeSupport STATIC
   support/File.cpp
   support/Fork.cpp
   support/Hash.cpp
+  support/HostMemory.cpp
   support/Json.cpp
   support/Memory.cpp
   support/Notes.cpp

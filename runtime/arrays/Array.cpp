@@ -3,8 +3,10 @@
 #include "runtime/arrays/Array.h"
 #include "runtime/arrays/Failure.h"
 #include "runtime/support/Floats.h"
+#include "runtime/support/HostMemory.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdio>
 #include <cstring>
 #include <random>
@@ -41,6 +43,7 @@ Array::Array(atlas_type type, Shape shape)
     : elementType(type), extents(std::move(shape)),
       size(countBytes(type, extents)) {
   check(memory.reserve(size));
+  check(rt::checkHostRoom(std::array{rt::Bytes(bytes())}));
 }
 
 Array Array::random(atlas_type type, Shape shape, unsigned seed) {

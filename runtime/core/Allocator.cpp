@@ -2,7 +2,27 @@
 
 #include "runtime/core/Allocator.h"
 
+#include "runtime/support/HostMemory.h"
+
 namespace atlas::rt {
+
+Status Allocator::checkHost() const {
+  std::vector<Bytes> ranges = hostOutputs;
+  if (executor.sharesHostMemory())
+    for (const auto &[address, loan] : loans)
+      ranges.emplace_back(pointerTo(address), loan.block.bytes());
+  return checkHostRoom(ranges);
+}
+
+Status Allocator::expectOutputs(const Request &request,
+                                std::span<const int64_t> outputBytes) {
+  hostOutputs.clear();
+  request.findHostOutputs(outputBytes, hostOutputs);
+  size_t total = 0;
+  for (Bytes range : hostOutputs)
+    total += range.size();
+  return total < largeHostBytes ? Status() : checkHost();
+}
 
 Result<Address> Allocator::allocate(size_t bytes, Kind kind) {
   bool pinned = kind == Kind::Pinned;
@@ -12,6 +32,12 @@ Result<Address> Allocator::allocate(size_t bytes, Kind kind) {
   Address address = block.address();
   size_t counted = pinned ? 0 : block.bytes();
   loans.emplace(address, Loan{std::move(block), counted});
+  if (bytes >= largeHostBytes && executor.sharesHostMemory())
+    if (Status room = catchExceptions([&] { return checkHost(); });
+        !room.ok()) {
+      loans.erase(address);
+      return room;
+    }
   totals.bytes += counted;
   totals.peakBytes = std::max(totals.peakBytes, totals.bytes);
   ++totals.allocations;
@@ -39,6 +65,14 @@ Status Allocator::release(Arena &arena) {
   return {};
 }
 
+Status Allocator::trim(Arena &arena) {
+  constexpr size_t leastWaste = 1 << 20;
+  size_t needed = std::exchange(arena.needed, 0);
+  return arena.capacity / 4 > needed && arena.capacity - needed > leastWaste
+             ? release(arena)
+             : Status();
+}
+
 Result<Arena> Allocator::allocateArena(size_t bytes, size_t headroom,
                                        Kind kind) {
   constexpr size_t leastHeadroom = 64 << 10;
@@ -48,7 +82,7 @@ Result<Arena> Allocator::allocateArena(size_t bytes, size_t headroom,
     address = allocate(bytes + headroom, kind);
   }
   ATLAS_TRY(address.status());
-  return Arena{*address, bytes + headroom};
+  return Arena{*address, bytes + headroom, bytes};
 }
 
 Status Allocator::grow(Arena &arena, size_t bytes, Kind kind) {
@@ -60,6 +94,7 @@ Status Allocator::grow(Arena &arena, size_t bytes, Kind kind) {
 }
 
 Status Allocator::extend(Arena &arena, size_t used, size_t bytes) {
+  arena.needed = std::max(arena.needed, bytes);
   if (bytes <= arena.capacity)
     return {};
   constexpr size_t minHeadroom = 256 << 10;

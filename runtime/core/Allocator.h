@@ -3,7 +3,7 @@
 #ifndef ATLAS_RUNTIME_CORE_ALLOCATOR_H
 #define ATLAS_RUNTIME_CORE_ALLOCATOR_H
 
-#include "runtime/core/Backend.h"
+#include "runtime/core/Request.h"
 
 #include <unordered_map>
 
@@ -13,6 +13,8 @@ namespace atlas::rt {
 struct Arena {
   Address address = 0;
   size_t capacity = 0;
+  /// The most that has been reserved since the last Allocator::trim.
+  size_t needed = 0;
 };
 
 /// Borrows from the device's pools for the work of one executor, which must be
@@ -44,13 +46,23 @@ public:
 
   /// Makes room for `bytes`. Growing discards the contents.
   Status reserve(Arena &arena, size_t bytes, Kind kind = Kind::Device) {
-    return bytes <= arena.capacity ? Status() : grow(arena, bytes, kind);
+    Status outcome =
+        bytes <= arena.capacity ? Status() : grow(arena, bytes, kind);
+    arena.needed = std::max(arena.needed, bytes);
+    return outcome;
   }
-  /// As reserve(), but it keeps the first `used` bytes, and at least doubles the
-  /// capacity, so that the copies cost a constant for each byte. A failure
+  /// As reserve(), but it keeps the first `used` bytes, and at least doubles
+  /// the capacity, so that the copies cost a constant for each byte. A failure
   /// leaves the arena as it was.
   Status extend(Arena &arena, size_t used, size_t bytes);
   Status release(Arena &arena);
+  /// Releases an arena that is far larger than it has needed to be of late.
+  Status trim(Arena &arena);
+
+  /// Fails unless the system has the memory for a run's outputs on the host,
+  /// beside the allocator's blocks. Later allocations leave room for them.
+  Status expectOutputs(const Request &request,
+                       std::span<const int64_t> outputBytes);
 
   const Counts &counts() const { return totals; }
 
@@ -60,6 +72,7 @@ private:
     size_t countedBytes;
   };
 
+  Status checkHost() const;
   Status grow(Arena &arena, size_t bytes, Kind kind);
   /// Takes less `headroom` where that much is not free.
   Result<Arena> allocateArena(size_t bytes, size_t headroom, Kind kind);
@@ -68,6 +81,7 @@ private:
   Executor &executor;
   Return policy;
   std::unordered_map<Address, Loan> loans;
+  std::vector<Bytes> hostOutputs;
   Counts totals;
 };
 

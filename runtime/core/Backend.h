@@ -103,6 +103,9 @@ public:
   /// Only the CPU has threads. 0 is as many as the process may use.
   virtual Status setThreads(size_t count) { return {}; }
 
+  /// Frees the host memory that it keeps for copies, or for kernels' scratch.
+  virtual void dropStaging() {}
+
   // Only a GPU has streams, graphs and pinned buffers.
   virtual void *nativeStream() const { return nullptr; }
   virtual Status setNativeStream(void *stream) { return {}; }
@@ -116,7 +119,6 @@ public:
   virtual Status dropGraphs() { return {}; }
   /// Memory is about to be freed, so no graph may run again as it is.
   virtual Status outdateGraphs() { return dropGraphs(); }
-  virtual void dropStaging() {}
   virtual GraphCounts graphCounts() const { return {}; }
 
   /// Only a group of devices has members, which do its work.

@@ -54,6 +54,7 @@ Status Context::releaseMemory() {
   ATLAS_TRY(queue->synchronize());
   ATLAS_TRY(queue->dropGraphs());
   ATLAS_TRY(own.releaseWorkspace());
+  ATLAS_TRY(states.releaseIfFresh());
   return own.placement.release();
 }
 
@@ -118,6 +119,7 @@ Status Context::placeLateOutputs(RunMemory &memory) {
   Request request{inputs, outputs};
   ATLAS_TRY(
       checker.check(module, request, tensorBytes.inputs, tensorBytes.outputs));
+  ATLAS_TRY(memory.allocator.expectOutputs(request, tensorBytes.outputs));
   return memory.placement.placeLate(request, tensorBytes.outputs, addresses);
 }
 
@@ -138,6 +140,7 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
   ATLAS_TRY(
       checker.check(module, request, plan->inputBytes, plan->outputBytes));
 
+  ATLAS_TRY(memory.allocator.expectOutputs(request, plan->outputBytes));
   ATLAS_ASSIGN(addresses.errorWord, errors->reserve());
   ATLAS_TRY(reserveWorkspace(*plan, memory));
   ATLAS_ASSIGN(addresses.persistent,
@@ -176,10 +179,11 @@ Status Context::enqueue(const Request &request, bool pipelined) {
   if (capture)
     return enqueueCaptured(request, capture);
 
+  ATLAS_TRY(own.trim());
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, pipelined, own));
   isUnchecked = addresses.errorWord != 0;
-  ATLAS_TRY(walk(*plan, own,
-                 [this](const BoundPlan &part) { return launch(part); }));
+  ATLAS_TRY(
+      walk(*plan, own, [this](const BoundPlan &part) { return launch(part); }));
   instruments.countRun(own.placement.transfers());
   ATLAS_TRY(own.placement.collect());
   states.commit(*plan);

@@ -4,6 +4,7 @@
 
 #include "runtime/cpu/Features.h"
 #include "runtime/cuda/Gpu.h"
+#include "runtime/support/HostMemory.h"
 #include "runtime/support/System.h"
 
 #include <charconv>

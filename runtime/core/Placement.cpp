@@ -84,6 +84,13 @@ Status Placement::collect() {
   return lane ? executor.stageOut(hostCopies) : Status();
 }
 
+Status Placement::trim() {
+  for (std::vector<Arena> &arenas : bounceBuffers)
+    for (Arena &arena : arenas)
+      ATLAS_TRY(allocator.trim(arena));
+  return {};
+}
+
 Status Placement::release() {
   for (std::vector<Arena> &arenas : bounceBuffers)
     for (Arena &arena : arenas)

@@ -26,7 +26,8 @@ public:
   Status place(const Request &request, const BoundPlan &plan, bool pipelined,
                Addresses &addresses);
 
-  /// Fills in the addresses of those outputs, where `outputBytes` now has sizes.
+  /// Fills in the addresses of those outputs, where `outputBytes` now has
+  /// sizes.
   Status placeLate(const Request &request, std::span<const int64_t> outputBytes,
                    Addresses &addresses);
 
@@ -35,6 +36,8 @@ public:
 
   /// Frees the bounce buffers.
   Status release();
+  /// Allocator::trim on each of them.
+  Status trim();
 
   /// The copies of the last request placed.
   const Transfers &transfers() const { return hostCopies; }

@@ -9,8 +9,9 @@ namespace {
 
 Status checkPointer(const void *data, atlas_memory memory, int64_t bytes) {
   if (memory == ATLAS_DEFERRED_MEMORY)
-    return failure(Code::InvalidArgument,
-                   "only the outputs of a context's untiled run can be deferred");
+    return failure(
+        Code::InvalidArgument,
+        "only the outputs of a context's untiled run can be deferred");
   if (memory != ATLAS_HOST_MEMORY && memory != ATLAS_DEVICE_MEMORY)
     return failure(Code::InvalidArgument, "unknown kind of memory");
   if (bytes != 0 && !data)
@@ -19,6 +20,14 @@ Status checkPointer(const void *data, atlas_memory memory, int64_t bytes) {
 }
 
 } // namespace
+
+void Request::findHostOutputs(std::span<const int64_t> outputBytes,
+                              std::vector<Bytes> &ranges) const {
+  for (size_t i = 0; i < outputs.size(); ++i)
+    if (outputs[i].memory == ATLAS_HOST_MEMORY && outputBytes[i] > 0)
+      ranges.emplace_back(static_cast<const std::byte *>(outputs[i].data),
+                          outputBytes[i]);
+}
 
 Result<TensorBytes> TensorBytes::evaluate(const fb::ModuleT &module,
                                           Dimensions dimensions) {

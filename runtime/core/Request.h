@@ -4,12 +4,17 @@
 #define ATLAS_RUNTIME_CORE_REQUEST_H
 
 #include "runtime/core/Backend.h"
+#include "runtime/support/Memory.h"
 
 namespace atlas::rt {
 
 struct Request {
   std::span<const atlas_tensor> inputs;
   std::span<const atlas_buffer> outputs;
+
+  /// Appends what a run writes of the caller's host memory to `ranges`.
+  void findHostOutputs(std::span<const int64_t> outputBytes,
+                       std::vector<Bytes> &ranges) const;
 };
 
 /// The bytes that each of a request's tensors takes.

@@ -32,4 +32,22 @@ Status RunMemory::releaseWorkspace() {
   return allocator.release(workspace);
 }
 
+Status RunMemory::trim() {
+  if (++runsSinceTrim <= runsBetweenTrims)
+    return {};
+  runsSinceTrim = 1;
+  size_t before = allocator.counts().bytes;
+  ATLAS_TRY(allocator.trim(workspace));
+  for (Arena &arena : intermediates.arenas())
+    ATLAS_TRY(allocator.trim(arena));
+  ATLAS_TRY(placement.trim());
+  if (allocator.counts().bytes == before)
+    return {};
+  executor.dropStaging();
+  // Where large runs keep coming back, their memory soon stays.
+  constexpr unsigned maxRuns = 256;
+  runsBetweenTrims = std::min(2 * runsBetweenTrims, maxRuns);
+  return {};
+}
+
 } // namespace atlas::rt

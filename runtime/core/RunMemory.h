@@ -8,8 +8,8 @@
 
 namespace atlas::rt {
 
-/// The buffers that runs use one after another. They only grow, so that a run
-/// like an earlier one allocates nothing.
+/// The buffers that runs use one after another. They keep their sizes, so that
+/// a run like a recent one allocates nothing.
 class RunMemory {
 public:
   RunMemory(const Program &program, Executor &executor,
@@ -22,6 +22,9 @@ public:
   Result<Address> reservePersistent(size_t bytes);
   /// And the intermediate buffers.
   Status releaseWorkspace();
+  /// Call this before each run. Every few runs, it releases the buffers that
+  /// were far too large for all of them.
+  Status trim();
 
   Allocator allocator;
   Placement placement;
@@ -31,6 +34,8 @@ private:
   Executor &executor;
   Arena workspace;
   Arena persistent;
+  unsigned runsBetweenTrims = 8;
+  unsigned runsSinceTrim = 0;
 };
 
 } // namespace atlas::rt

@@ -99,6 +99,15 @@ void StateTensors::reset() noexcept {
   canRollBack = false;
 }
 
+Status StateTensors::releaseIfFresh() {
+  if (isFresh)
+    for (auto &[current, next] : buffers) {
+      ATLAS_TRY(allocator.release(current));
+      ATLAS_TRY(allocator.release(next));
+    }
+  return {};
+}
+
 Result<std::vector<int64_t>> StateTensors::shape(size_t index) const {
   if (index >= buffers.size())
     return failure(Code::InvalidArgument, "there is no state tensor ", index,

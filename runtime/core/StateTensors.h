@@ -37,6 +37,8 @@ public:
   void rollBack() noexcept;
   void confirm() noexcept { canRollBack = false; }
   void reset() noexcept;
+  /// Frees the buffers if they hold nothing.
+  Status releaseIfFresh();
 
   Result<std::vector<int64_t>> shape(size_t index) const;
   /// Copies a tensor to the host, in the model's order of axes, and waits.

@@ -76,6 +76,8 @@ public:
     return {};
   }
 
+  void dropStaging() override { scratch = {}; }
+
 private:
   Status perform(const BoundStep &step, const Addresses &addresses) {
     ATLAS_TRY(CancellableCall::poll());

@@ -3,6 +3,7 @@
 #include "runtime/serving/Recovery.h"
 
 #include "runtime/serving/TiledRun.h"
+#include "runtime/support/HostMemory.h"
 #include "runtime/support/Notes.h"
 
 #include <bit>
@@ -81,15 +82,23 @@ Status Recovery::recover(const CheckedRequest &whole, Status outcome,
   if (!isShortage(outcome))
     return outcome;
 
+  // No remedy makes the outputs smaller.
+  ATLAS_TRY(context.releaseMemory());
+  std::vector<Bytes> outputs;
+  whole.request.view().findHostOutputs(whole.bytes.outputs, outputs);
+  ATLAS_TRY(checkHostRoom(outputs).within("out of memory for the outputs"));
+
   std::string noSplit = split(whole, remedy, outcome);
   std::string noTiles = "tiling is not allowed";
   if (isShortage(outcome) && tiling) {
     remedy.tiling = tiling;
     noTiles = tile(whole, remedy, outcome);
   }
-  if (isShortage(outcome))
+  if (isShortage(outcome)) {
+    ATLAS_TRY(context.releaseMemory());
     return failure(Code::OutOfMemory, "out of memory: ", outcome.message(),
                    "; ", noSplit, "; ", noTiles);
+  }
   if (outcome.ok())
     known = {whole.dimensions, remedy, usesBeforeRetry};
   return outcome;

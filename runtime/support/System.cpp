@@ -33,23 +33,29 @@ unsigned processorsInQuota(const std::string &root, const std::string &group) {
   return quota > 0 && period > 0 ? (quota + period - 1) / period : UINT_MAX;
 }
 
-/// The path of this process's group in the hierarchy that controls the CPU.
-std::string controlGroup(const std::string &root) {
+} // namespace
+
+std::vector<std::string> controlGroups(const std::string &controller,
+                                       const std::string &root) {
   std::ifstream groups(root + "/proc/self/cgroup");
-  std::string unified;
-  // Each line is "id:controllers:path".
+  std::string group;
+  // Each line is "id:controllers:path", with no controllers in version 2.
   for (std::string id, controllers, path;
        std::getline(groups, id, ':') &&
        std::getline(groups, controllers, ':') && std::getline(groups, path);) {
-    if (("," + controllers + ",").find(",cpu,") != std::string::npos)
-      return path;
-    if (controllers.empty())
-      unified = path;
+    bool isNamed =
+        concat(",", controllers, ",").find(concat(",", controller, ",")) !=
+        std::string::npos;
+    if (isNamed || controllers.empty())
+      group = path;
+    if (isNamed)
+      break;
   }
-  return unified;
+  std::vector<std::string> paths{""};
+  for (; group.starts_with('/'); group.erase(group.rfind('/')))
+    paths.push_back(group);
+  return paths;
 }
-
-} // namespace
 
 std::string environment(const char *name) {
   const char *value = std::getenv(name);
@@ -62,26 +68,10 @@ bool environmentFlag(const char *name) {
 }
 
 unsigned availableProcessors(const std::string &root) {
-  unsigned count =
-      std::min(processorsInAffinityMask(), processorsInQuota(root, ""));
-  for (std::string group = controlGroup(root); group.starts_with('/');
-       group.erase(group.rfind('/')))
+  unsigned count = processorsInAffinityMask();
+  for (const std::string &group : controlGroups("cpu", root))
     count = std::min(count, processorsInQuota(root, group));
   return std::max(count, 1U);
-}
-
-HostMemory queryHostMemory() {
-  HostMemory memory;
-  std::ifstream file("/proc/meminfo");
-  size_t kibibytes = 0;
-  for (std::string key, unit;
-       file >> key >> kibibytes && std::getline(file, unit);) {
-    if (key == "MemTotal:")
-      memory.total = kibibytes << 10;
-    if (key == "MemAvailable:")
-      memory.available = kibibytes << 10;
-  }
-  return memory;
 }
 
 void *SharedLibrary::findInProcess(const char *symbol) {

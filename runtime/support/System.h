@@ -5,6 +5,8 @@
 
 #include "runtime/support/Status.h"
 
+#include <vector>
+
 namespace atlas::rt {
 
 /// An environment variable's value; empty if it is unset.
@@ -17,13 +19,10 @@ bool environmentFlag(const char *name);
 /// of the control group and its ancestors. /proc and /sys are under `root`.
 unsigned availableProcessors(const std::string &root = "");
 
-struct HostMemory {
-  size_t total = 0;
-  /// Free, or held by caches that the system would drop.
-  size_t available = 0;
-};
-
-HostMemory queryHostMemory();
+/// The paths of the control groups that limit this process's share of
+/// `controller`: its own, and all above it.
+std::vector<std::string> controlGroups(const std::string &controller,
+                                       const std::string &root);
 
 /// A library from dlopen. It stays loaded until the process ends, because
 /// NVIDIA's libraries keep threads and exit handlers.

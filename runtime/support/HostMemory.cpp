@@ -1,0 +1,102 @@
+//===- HostMemory.cpp - How much memory the system can give ---------------===//
+
+#include "runtime/support/HostMemory.h"
+
+#include "runtime/support/System.h"
+
+#include <algorithm>
+#include <array>
+#include <fstream>
+#include <map>
+#include <sys/mman.h>
+#include <unistd.h>
+
+namespace atlas::rt {
+namespace {
+
+/// A file whose lines start with a name and a number.
+std::map<std::string, size_t> readTable(const std::string &path) {
+  std::map<std::string, size_t> table;
+  std::ifstream file(path);
+  size_t value = 0;
+  for (std::string key, unit; file >> key >> value && std::getline(file, unit);)
+    table[key] = value;
+  return table;
+}
+
+/// What a version of control groups calls things.
+struct GroupFiles {
+  const char *mount, *limit, *usage, *activeCache, *inactiveCache;
+};
+
+constexpr std::array<GroupFiles, 2> groupVersions{
+    {{"/sys/fs/cgroup", "/memory.max", "/memory.current", "active_file",
+      "inactive_file"},
+     {"/sys/fs/cgroup/memory", "/memory.limit_in_bytes",
+      "/memory.usage_in_bytes", "total_active_file", "total_inactive_file"}}};
+
+void applyLimit(const std::string &folder, const GroupFiles &files,
+                HostMemory &memory) {
+  size_t limit = 0, usage = 0;
+  // A group with no limit has "max", or more than the machine.
+  if (!(std::ifstream(folder + files.limit) >> limit) || limit > INT64_MAX / 2)
+    return;
+  std::ifstream(folder + files.usage) >> usage;
+  auto statistics = readTable(folder + "/memory.stat");
+  usage -= std::min(usage, statistics[files.activeCache] +
+                               statistics[files.inactiveCache]);
+  memory.total = std::min(memory.total, limit);
+  memory.available = std::min(memory.available, limit - std::min(limit, usage));
+}
+
+/// Those in pages that have not been touched, or have been swapped out.
+size_t absentBytes(Bytes range) {
+  auto pageBytes = static_cast<size_t>(getpagesize());
+  auto start = reinterpret_cast<uintptr_t>(range.data());
+  size_t absent = 0;
+  std::array<unsigned char, 8192> flags{};
+  for (uintptr_t at = alignUp(start, pageBytes), end = start + range.size();
+       at + pageBytes <= end;) {
+    size_t pages = std::min(flags.size(), (end - at) / pageBytes);
+    if (mincore(reinterpret_cast<void *>(at), pages * pageBytes,
+                flags.data()) != 0)
+      break;
+    for (unsigned char flag : std::span(flags).first(pages))
+      absent += (flag & 1) != 0 ? 0 : pageBytes;
+    at += pages * pageBytes;
+  }
+  return absent;
+}
+
+} // namespace
+
+HostMemory queryHostMemory(const std::string &root) {
+  auto kibibytes = readTable(root + "/proc/meminfo");
+  HostMemory memory{kibibytes["MemTotal:"] << 10,
+                    kibibytes["MemAvailable:"] << 10};
+  for (const std::string &group : controlGroups("memory", root))
+    for (const GroupFiles &files : groupVersions)
+      applyLimit(concat(root, files.mount, group), files, memory);
+  return memory;
+}
+
+Status checkHostRoom(std::span<const Bytes> ranges, const std::string &root) {
+  size_t total = 0, absent = 0;
+  for (Bytes range : ranges)
+    total += range.size();
+  if (total < largeHostBytes)
+    return {};
+  for (Bytes range : ranges)
+    absent += absentBytes(range);
+  if (absent < largeHostBytes)
+    return {};
+  // Without /proc, there is no telling.
+  HostMemory memory = queryHostMemory(root);
+  if (memory.total == 0 || absent <= memory.available)
+    return {};
+  return failure(Code::OutOfMemory, "the run needs ", absent,
+                 " more bytes of host memory, and ", memory.available,
+                 " are available");
+}
+
+} // namespace atlas::rt
