@@ -17,6 +17,7 @@ add_library(AtlasRuntimeTesting OBJECT
   CaptureTest.cpp
   CudaModels.cpp
   CudaTest.cpp
+  GrowthTest.cpp
   Images.cpp
   MemoryTest.cpp
   Lookups.cpp
@@ -51,6 +52,7 @@ add_executable(atlas-runtime-tests
   CpuTest.cpp
   FaultTest.cpp
   FormatTest.cpp
+  HostMemoryTest.cpp
   ProcessTest.cpp
   SharesTest.cpp
   StandInTest.cpp

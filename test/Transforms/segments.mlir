@@ -21,8 +21,8 @@
 // next value, its slice and the stack are all apart from that.
 
 // PLAN:      atlas.workspace = 2304
-// PLAN:      atlas.segment %arg0 {buffers = [#atlas.buffer<workspace 1280>, #atlas.buffer<workspace 1536>]}
-// PLAN:      atlas.loop {{.*}} {buffers = [#atlas.buffer<workspace 1536>, #atlas.buffer<workspace 0>]
+// PLAN:      atlas.segment %arg0 {buffers = [#atlas.buffer<workspace 0>, #atlas.buffer<workspace 256>]}
+// PLAN:      atlas.loop {{.*}} {buffers = [#atlas.buffer<workspace 256>, #atlas.buffer<workspace 512>]
 // PLAN:      atlas.segment {{.*}} {buffers = [#atlas.buffer<workspace 1792>, #atlas.buffer<workspace 2048>]}
 // PLAN:      atlas.segment {{.*}} {buffers = [#atlas.buffer<output 0>, #atlas.buffer<output 1>]}
 func.func @main(%x: tensor<8x8xf32>) -> (tensor<64xf32>, tensor<5x64xf32>) {
