@@ -22,6 +22,9 @@ dependencies:
   - cuda-nvtx-dev=13.0
   - cuda-nvdisasm=13.0
   - cuda-cuobjdump=13.0
+  # The plugin for ONNX Runtime, which uses only their headers
+  - onnxruntime-cpp=1.24
+  - nlohmann_json
   # Build
   - clangxx=21
   - gxx_linux-64=15

@@ -52,3 +52,9 @@ if(ATLAS_BUILD_COMPILER)
   install(DIRECTORY ${headers}/builder
     DESTINATION ${CMAKE_INSTALL_INCLUDEDIR}/atlas COMPONENT compiler)
 endif()
+
+if(ATLAS_BUILD_PLUGIN)
+  set_target_properties(atlas_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN)
+  install(TARGETS atlas_onnxruntime COMPONENT compiler
+    LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
+endif()

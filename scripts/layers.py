@@ -42,6 +42,7 @@ LAYERS: Mapping[str, tuple[str, ...]] = {
     "tools/atlas-run": ("tools/common", "runtime/arrays"),
     "tools": ("tools/common", "lib/Compiler", "lib/Library"),
     "python": ("runtime/include",),
+    "plugins": ("runtime/include", "runtime/support"),
 }
 # Each folder of a back end but Common/ is a kernel family. It depends on its back end, and nothing depends on it.
 BACK_ENDS = ("lib/Kernels/CUDA", "lib/Kernels/CPU")

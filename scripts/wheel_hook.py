@@ -35,7 +35,8 @@ class BundleHook(BuildHookInterface):  # type: ignore[type-arg]
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTHON")}
         scripts = Path(self.root, "scripts")
         if version == "editable":  # The package finds the checkout's build tree itself.
-            subprocess.run([scripts / "build", "atlas-compile", "atlas-run"], env=environment, check=True)
+            targets = ("atlas-compile", "atlas-run", "atlas_onnxruntime")
+            subprocess.run([scripts / "build", *targets], env=environment, check=True)
             subprocess.run([scripts / "build-python-modules"], env=environment, check=True)
             return
 

@@ -18,6 +18,7 @@ from atlas._custom import CustomOp
 from atlas._devices import Device, devices, release_memory, set_memory_limit, trace
 from atlas._errors import Error, ModelWarning
 from atlas._graph import GraphBuilder
+from atlas._install import execution_provider_library
 from atlas._session import Session
 from atlas._signature import TensorInfo
 from atlas._sizes import Size
@@ -41,6 +42,7 @@ __all__ = [
     "compare",
     "compile",
     "devices",
+    "execution_provider_library",
     "library",
     "ops",
     "ranks",

@@ -53,6 +53,14 @@ def compiler_library() -> Path:
     return prefix() / "lib" / "libatlas_compiler.so"
 
 
+def execution_provider_library() -> str:
+    """The path of the plugin for ONNX Runtime, as `onnxruntime.register_execution_provider_library` takes it."""
+    path = prefix() / "lib" / "libatlas_onnxruntime.so"
+    if not path.exists():
+        raise Error(f"{path} is missing; in a checkout, run scripts/build", "unavailable")
+    return str(path)
+
+
 def compiler() -> Path:
     path = prefix() / "bin" / "atlas-compile"
     if not path.exists():
