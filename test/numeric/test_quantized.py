@@ -142,7 +142,7 @@ def test_matmul_n_bits(backend, rows, k, widths, options):
 @pytest.mark.backends("stand_in", "cuda")
 def test_weights_that_are_reshaped_take_the_fast_kernel(backend):
     """One MatMulNBits keeps its weights as [N, blocks, bytes], where two are joined into a matrix."""
-    model = projections(1, 256, [40], element=np.float16)
+    model = projections(1, 1024, [520], element=np.float16)
     artifact = backend.compile(model)
     assert [schedule.split(":")[0] for schedule in artifact.schedules()] == ["quantized_gemv"]
     artifact.check(draw_inputs(model))

@@ -71,6 +71,10 @@ class NotFound(StatusError):
     status = "14 : NOT_FOUND"
 
 
+class DeviceReset(StatusError):
+    status = "15 : DEVICE_RESET"
+
+
 _BY_CODE: dict[Code, type[StatusError]] = {
     "invalid_argument": InvalidArgument,
     "invalid_artifact": InvalidProtobuf,

@@ -1,6 +1,7 @@
 """What ONNX Runtime's extension module defines. Applications import its exceptions from here."""
 
 from atlas.onnxruntime._errors import (
+    DeviceReset,
     EngineError,
     EPFail,
     Fail,
@@ -22,6 +23,7 @@ from atlas.onnxruntime._process import set_default_logger_severity, set_seed
 from atlas.onnxruntime._providers import get_all_providers, get_available_providers, get_device
 
 __all__ = [
+    "DeviceReset",
     "EPFail",
     "EngineError",
     "ExecutionMode",
