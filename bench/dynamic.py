@@ -1,6 +1,6 @@
-"""What dynamic shapes cost: one artifact for a range, beside a static build of each size, and a new shape's first run.
+"""What dynamic shapes cost: one artifact for all sizes, beside a static build of each size, and a new shape's first run.
 
-dynamic.py bert.onnx --dim batch=1:32 --dim seq=1:512 --at batch=1,seq=128 --at batch=32,seq=128
+dynamic.py bert.onnx --at batch=1,seq=128 --at batch=32,seq=128
 """
 
 import argparse
@@ -33,15 +33,12 @@ def draw(session: atlas.Session, sizes: Sizes) -> dict[str, Any]:
     return feed
 
 
-def first_run_costs(session: atlas.Session) -> list[tuple[float, Sizes]]:
+def first_run_costs(session: atlas.Session, largest: Sizes) -> list[tuple[float, Sizes]]:
     """For shapes in a random order, the milliseconds by which the first run is slower than the next few."""
     random, costs = np.random.default_rng(0), []
-    session.run(None, draw(session, {name: least for name, (least, _) in session.dims.items()}))
+    session.run(None, draw(session, dict.fromkeys(largest, 1)))
     for _ in range(NEW_SHAPES):
-        sizes = {
-            name: round(least - 1 + (most - least + 1) ** random.random())
-            for name, (least, most) in session.dims.items()
-        }
+        sizes = {name: round(most ** random.random()) for name, most in largest.items()}
         feed, times = draw(session, sizes), []
         # The first touch of an output's fresh pages would be NumPy's cost, so it is done beforehand.
         out = {
@@ -82,7 +79,8 @@ def measure(arguments: argparse.Namespace, folder: Path) -> None:
         feed = draw(static, sizes)
         slow, fast = dynamic.benchmark(feed), static.benchmark(feed)
         print(f"{name}: dynamic {slow:.1f} us, static {fast:.1f} us, {slow / fast:.2f}x", flush=True)
-    costs = first_run_costs(dynamic.fork())
+    largest = {name: max(sizes[name] for sizes in points.values()) for name in dynamic.dims}
+    costs = first_run_costs(dynamic.fork(), largest)
     (median, _), (most, sizes) = costs[len(costs) // 2], costs[-1]
     print(f"a new shape: {median:.2f} ms more in the median, and {most:.2f} ms at most, at {sizes}")
 
@@ -91,7 +89,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("model", type=Path)
     parser.add_argument("--dim", action="append", default=[], help="as atlas-compile takes it")
-    parser.add_argument("--at", action="append", default=[], metavar="NAME=N,...", help="a size to compare at")
+    parser.add_argument("--at", action="append", required=True, metavar="NAME=N,...", help="a size to compare at")
     parser.add_argument("--target", default="cuda")
     parser.add_argument("--precision", default="fp16")
     parser.add_argument("--flags", default="", help="more for atlas-compile, for the dynamic build")
