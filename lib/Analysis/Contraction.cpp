@@ -3,6 +3,7 @@
 #include "lib/Analysis/Contraction.h"
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/SizeLimits.h"
 
 using namespace mlir;
 
@@ -26,12 +27,16 @@ std::optional<Contraction> Contraction::of(Operation *op) {
       rankOf(op->getResult(0)) < 2)
     return std::nullopt;
   Contraction c(op);
-  constexpr int64_t limit = 1 << 30, smallestTile = 4;
-  for (const Expr &extent : {c.batches() * c.rows(), c.columns(), c.depth(),
-                             c.tiles(smallestTile, smallestTile * 8)})
-    if (extent.upperBound() < 1 || extent.upperBound() > limit)
+  for (const Expr &extent : c.coordinateRanges())
+    if (extent.upperBound() < 1 || !isWithinHardLimit(extent, maxCoordinate))
       return std::nullopt;
   return c;
+}
+
+Shape Contraction::coordinateRanges() const {
+  constexpr int64_t smallestTile = 4;
+  return {batches() * rows(), columns(), depth(),
+          tiles(smallestTile, smallestTile * 8)};
 }
 
 std::optional<Contraction> Contraction::ofStage(Stage stage) {

@@ -72,6 +72,10 @@ public:
   /// The number of tiles of the given size that cover the result.
   Expr tiles(int64_t tileM, int64_t tileN) const;
 
+  /// The sizes that kernels count in 32 bits. Those that are open need a guard.
+  Shape coordinateRanges() const;
+  static constexpr int64_t maxCoordinate = 1 << 30;
+
   /// The position of b in batchShape(), and that of n along the result's last
   /// axis.
   Expr batch(const Expr &b) const { return floorDiv(b, groups()); }

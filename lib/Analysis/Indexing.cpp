@@ -105,11 +105,11 @@ int64_t vectorWidth(Stage stage, const Expr &extent) {
   // A padded input is smaller than the domain, and still sets the pace.
   int64_t points = 0;
   for (Value tensor : tensors)
-    points = std::max(points, elementCount(tensor).upperBound());
-  points = std::min(points, product(stage.getDomain()).upperBound());
+    points = std::max(points, elementCount(tensor).hint());
+  points = std::min(points, product(stage.getDomain()).hint());
   int64_t narrowest = accessBytes;
   for (Value tensor : tensors)
-    if (elementCount(tensor).upperBound() >= points)
+    if (elementCount(tensor).hint() >= points)
       narrowest = std::min(narrowest, byteWidth(elementTypeOf(tensor)));
   int64_t lanes = std::min(accessBytes / narrowest, maxLanes);
   while (!extent.isMultipleOf(lanes))

@@ -3,6 +3,7 @@
 #include "lib/Analysis/Masks.h"
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/SizeLimits.h"
 #include "lib/Dialect/Constants.h"
 
 using namespace mlir;
@@ -94,8 +95,7 @@ static std::optional<Expr> evaluateInteger(Value value, ArrayRef<Expr> index,
     if (lhs && rhs)
       result = binary.getKind() == BinaryKind::Add ? *lhs + *rhs : *lhs - *rhs;
   }
-  if (result && llvm::isInt<31>(result->lowerBound()) &&
-      llvm::isInt<31>(result->upperBound()))
+  if (result && isSmallInteger(*result, element, 31))
     return result;
   return std::nullopt;
 }

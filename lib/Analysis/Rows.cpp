@@ -3,6 +3,7 @@
 #include "lib/Analysis/Rows.h"
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/SizeLimits.h"
 #include "lib/Dialect/Constants.h"
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -105,8 +106,7 @@ public:
       return std::nullopt;
     std::optional<Expr> result = evaluate(op, index);
     // Anything larger might wrap.
-    if (result && llvm::isInt<32>(result->lowerBound()) &&
-        llvm::isInt<32>(result->upperBound()))
+    if (result && isSmallInteger(*result, element, 32))
       return result;
     return std::nullopt;
   }

@@ -14,7 +14,22 @@ bool isGuarded(Operation *op) {
 }
 
 bool isWithinHardLimit(const Expr &size, int64_t limit) {
-  return size.maximum().value_or(size.hint()) <= limit;
+  return size.upperBound() <= limit ||
+         (!size.maximum() && size.hint() <= limit);
+}
+
+bool mayAssumeAtMost(const Expr &size, int64_t limit, Operation *op) {
+  return size.upperBound() <= limit ||
+         (isGuarded(op) && isWithinHardLimit(size, limit));
+}
+
+bool isSmallInteger(const Expr &value, Type element, unsigned bits) {
+  if (llvm::isIntN(bits, value.lowerBound()) &&
+      llvm::isIntN(bits, value.upperBound()))
+    return true;
+  return element.isInteger(64) && llvm::isInt<60>(value.lowerBound()) &&
+         llvm::isInt<60>(value.upperBound()) &&
+         isWithinHardLimit(magnitudeBound(value), llvm::maxIntN(bits));
 }
 
 std::optional<int64_t> capacityFor(const Expr &size, Operation *op) {

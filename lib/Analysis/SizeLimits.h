@@ -22,6 +22,13 @@ bool isGuarded(mlir::Operation *op);
 /// limit must be far above what an input that fits in memory is likely to give.
 bool isWithinHardLimit(const Expr &size, int64_t limit);
 
+/// Whether `size` is at most `limit`, or may be guarded to be in `op`'s plan.
+bool mayAssumeAtMost(const Expr &size, int64_t limit, mlir::Operation *op);
+
+/// Whether an element of the integer type `element` can hold `value` with no
+/// wrapping, and `value` is likely to fit `bits` bits with its sign.
+bool isSmallInteger(const Expr &value, mlir::Type element, unsigned bits);
+
 /// The value of `size` for `op`'s kernel to reserve room for: its maximum, or
 /// in a guarded plan a few times its hint. None in the last plan of an open
 /// size.

@@ -411,8 +411,14 @@ static fb::CpuCodeT cpuCode(const CpuProgram &program) {
 
 std::unique_ptr<fb::RegionT>
 ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
-                          const Variant &variant) {
+                          const Variant &variant, const SizeRange &range) {
   auto region = std::make_unique<fb::RegionT>();
+  for (const SizeLimit &guard : variant.guardsOf(kernels, range)) {
+    auto &entry =
+        *region->guards.emplace_back(std::make_unique<fb::SizeLimitT>());
+    entry.size = convert(guard.size);
+    entry.limit = guard.limit;
+  }
   aliases.emplace(function);
   slots.clear();
   slotNumbers.clear();
@@ -427,7 +433,7 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
                        fusion.getAfter().value_or(ArrayRef<int64_t>()));
   }
   // Only its slots give the size of a segment's workspace.
-  if (!isa_and_present<SegmentOp>(function->getParentOp()) &&
+  if (variant.function.get().getOps<SegmentOp>().empty() &&
       llvm::all_of(slots, [](auto &slot) { return slot.bytes.isConstant(); }))
     return region;
   for (const Slot &slot : slots) {
@@ -437,6 +443,21 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
     entry.bytes = convert(slot.bytes);
   }
   return region;
+}
+
+std::unique_ptr<fb::SizeClassT>
+ArtifactContents::convert(const SizeClass &small, const Variant &variant) {
+  auto result = std::make_unique<fb::SizeClassT>();
+  func::FuncOp function = small.function.get();
+  result->plan = convert(function, small.kernelOfLaunch, variant, small.range);
+  result->workspace_bytes =
+      convert(Expr(planned(function, workspaceAttribute)));
+  for (const auto &dimension : module.dimensions) {
+    auto limit = small.range.limits.find(dimension->name);
+    result->limits.push_back(limit == small.range.limits.end() ? dimension->max
+                                                               : limit->second);
+  }
+  return result;
 }
 
 std::unique_ptr<fb::VariantT>
@@ -467,16 +488,8 @@ ArtifactContents::convert(const Variant &variant) {
   // Every plan leaves its counters zero, so they can share them.
   int64_t stateBytes = variant.planned(stateAttribute);
   for (const SizeClass &small : variant.sizeClasses) {
-    auto &entry =
-        *result->size_classes.emplace_back(std::make_unique<fb::SizeClassT>());
-    entry.plan = convert(small.function.get(), small.kernelOfLaunch, variant);
-    entry.workspace_bytes =
-        convert(Expr(planned(small.function.get(), workspaceAttribute)));
-    for (const auto &dimension : module.dimensions) {
-      auto limit = small.limits.find(dimension->name);
-      entry.limits.push_back(limit == small.limits.end() ? dimension->max
-                                                         : limit->second);
-    }
+    if (function.getOps<SegmentOp>().empty())
+      result->size_classes.push_back(convert(small, variant));
     stateBytes =
         std::max(stateBytes, planned(small.function.get(), stateAttribute));
   }

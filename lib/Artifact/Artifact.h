@@ -68,7 +68,9 @@ private:
   uint32_t addConstant(mlir::ElementsAttr elements);
   Owned<fb::RegionT> convert(mlir::func::FuncOp function,
                              llvm::ArrayRef<unsigned> kernels,
-                             const Variant &variant);
+                             const Variant &variant,
+                             const SizeRange &range = {});
+  Owned<fb::SizeClassT> convert(const SizeClass &small, const Variant &variant);
   Owned<fb::VariantT> convert(const Variant &variant);
   Owned<fb::LaunchT> convert(FusionOp fusion, const KernelInterface &kernel);
   Owned<fb::ArgT> convert(FusionOp fusion, const KernelArgument &argument);

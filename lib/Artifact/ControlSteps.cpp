@@ -22,7 +22,8 @@ class ArtifactContents::ControlSteps {
 public:
   ControlSteps(ArtifactContents &contents, const Variant &variant)
       : contents(contents), variant(variant), kernels(variant.kernelOfLaunch),
-        arguments(contents.argumentPlaces), results(contents.resultPlaces) {}
+        classes(variant.sizeClasses), arguments(contents.argumentPlaces),
+        results(contents.resultPlaces) {}
 
   void run(fb::VariantT &to) {
     to.plan = convert(variant.function.get().front());
@@ -68,6 +69,9 @@ private:
   const Variant &variant;
   /// Those of the launches that are still to come.
   ArrayRef<unsigned> kernels;
+  /// Likewise, of the segments.
+  ArrayRef<SizeClass> classes;
+  size_t segmentsDone = 0;
   /// The places of the model's own arguments and results.
   std::vector<Place> arguments, results;
   /// The number of the buffer that stands for each offset of the plan.
@@ -99,7 +103,8 @@ void ArtifactContents::ControlSteps::reserve(fb::ReserveT &step, Value value,
   Place place = placeOf(value);
   if (place.kind != fb::BufferKind::Intermediate)
     return;
-  auto &entry = *step.buffers.emplace_back(std::make_unique<fb::ReservationT>());
+  auto &entry =
+      *step.buffers.emplace_back(std::make_unique<fb::ReservationT>());
   entry.buffer = place.index;
   entry.bytes = contents.convert(bytes);
   entry.keeps_contents = keepsContents;
@@ -171,6 +176,10 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, SegmentOp op) {
   step.region =
       contents.convert(op.getFunction(), kernels.take_front(launches), variant);
   kernels = kernels.drop_front(launches);
+  while (!classes.empty() && classes.front().segment == segmentsDone)
+    step.size_classes.push_back(
+        contents.convert(classes.consume_front(), variant));
+  ++segmentsDone;
   llvm::append_range(step.dimensions, contents.namedDimensions);
   addStep(region, std::move(step));
 }
@@ -219,8 +228,8 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
 
   // The body ends with the segment that writes what it yields. Once all of that
   // has finished, the next values replace the last.
-  fb::RegionT &last = *step.body->steps.back()->action.AsSegment()->region;
-  auto all = llvm::to_vector(llvm::seq<uint32_t>(last.steps.size()));
+  fb::SegmentT &last = *step.body->steps.back()->action.AsSegment();
+  SmallVector<std::pair<Value, Value>> replacements;
   fb::ReserveT stacks, variables;
   for (auto [yielded, result] :
        llvm::zip_equal(body.back().getOperands(), op.getResults())) {
@@ -232,9 +241,17 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
     }
     if (yielded.getType() != result.getType())
       reserve(variables, result, byteCount(yielded), /*keepsContents=*/true);
-    addStep(last, std::move(*copy(yielded, result)))
-        .after.assign(all.begin(), all.end());
+    replacements.emplace_back(yielded, result);
   }
+  auto replaceAtEnd = [&](fb::RegionT &plan) {
+    auto all = llvm::to_vector(llvm::seq<uint32_t>(plan.steps.size()));
+    for (auto [yielded, result] : replacements)
+      addStep(plan, std::move(*copy(yielded, result)))
+          .after.assign(all.begin(), all.end());
+  };
+  replaceAtEnd(*last.region);
+  for (const auto &sizeClass : last.size_classes)
+    replaceAtEnd(*sizeClass->plan);
   if (!variables.buffers.empty()) {
     auto &steps = step.body->steps;
     addStep(*step.body, std::move(variables));
@@ -262,7 +279,8 @@ auto ArtifactContents::ControlSteps::convert(Block &block)
   return region;
 }
 
-void ArtifactContents::addControlFlow(const Variant &variant, fb::VariantT &to) {
+void ArtifactContents::addControlFlow(const Variant &variant,
+                                      fb::VariantT &to) {
   ControlSteps(*this, variant).run(to);
   // A caller may make room for the outputs before their sizes are known.
   for (auto [type, place] :

@@ -25,13 +25,24 @@ inline int64_t planned(mlir::func::FuncOp function, llvm::StringRef attribute) {
   return function->getAttrOfType<mlir::IntegerAttr>(attribute).getInt();
 }
 
-/// Upper bounds, by the dimension's name. Others keep their own.
+/// A number for each of some dimensions, by name.
 using Limits = std::map<std::string, int64_t>;
 
-/// The model planned again, for small sizes. It launches its variant's kernels.
+/// The runs that a plan is made for.
+struct SizeRange {
+  /// Upper bounds and hints. Other dimensions keep their own.
+  Limits limits, hints = {};
+  /// For open dimensions: beyond this much work, a later plan is faster.
+  std::optional<SizeLimit> work = std::nullopt;
+};
+
+/// The model, or a segment of it, planned again for some sizes. It launches its
+/// variant's kernels.
 struct SizeClass {
-  Limits limits;
+  SizeRange range;
   mlir::OwningOpRef<mlir::func::FuncOp> function;
+  /// Its position among the variant's straightFunctions.
+  size_t segment = 0;
   llvm::SmallVector<unsigned> kernelOfLaunch = {};
 };
 
@@ -43,7 +54,7 @@ struct Variant {
   llvm::SmallVector<FusionOp> launches = {};
   llvm::SmallVector<unsigned> kernelOfLaunch = {};
 
-  /// Smallest first.
+  /// For each segment in turn, smallest first.
   std::vector<SizeClass> sizeClasses = {};
 
   CpuProgram cpu = {};
@@ -61,6 +72,9 @@ struct Variant {
   const KernelInterface &kernelOf(size_t launch) const {
     return kernel(kernelOfLaunch[launch]);
   }
+  /// What a run must pass to take a plan of these kernels.
+  std::vector<SizeLimit> guardsOf(llvm::ArrayRef<unsigned> kernels,
+                                  const SizeRange &range = {}) const;
   int64_t planned(llvm::StringRef attribute) const {
     return atlas::planned(function.get(), attribute);
   }

@@ -12,6 +12,7 @@
 #include "lib/Compiler/Partition.h"
 #include "lib/Compiler/Registry.h"
 #include "lib/Compiler/SizeClasses.h"
+#include "lib/Compiler/SizeLadder.h"
 #include "lib/Compiler/Tiling.h"
 #include "lib/Compiler/Tuner.h"
 #include "lib/Dialect/ControlOps.h"
@@ -198,16 +199,8 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
 LogicalResult Compilation::addSizeClasses(Variant &variant,
                                           func::FuncOp unfused,
                                           const PipelineOptions &pipeline) {
-  if (!unfused.getOps<SegmentOp>().empty()) {
-    if (request.sizeClasses && !request.sizeClasses->empty())
-      return emitError(UnknownLoc::get(&context),
-                       "a model with control flow cannot have size classes");
-    return success();
-  }
-  FailureOr<std::vector<Limits>> classes =
-      request.sizeClasses ? checkSizeClasses(unfused, *request.sizeClasses)
-                          : chooseSizeClasses(unfused, *variant.target);
-  if (failed(classes))
+  if (request.sizeClasses &&
+      failed(checkSizeClasses(unfused, *request.sizeClasses)))
     return failure();
   // The largest plan has already given the warnings. If a class that the
   // compiler chose fails to compile, that plan serves its sizes too.
@@ -215,14 +208,19 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
     return success(!request.sizeClasses ||
                    diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
-  for (const Limits &limits : *classes) {
-    OwningOpRef<func::FuncOp> function = limitTo(unfused, limits);
-    if (function &&
-        succeeded(runPhases(*function, pipeline, /*dependsOnTarget=*/true)))
-      variant.sizeClasses.push_back({limits, std::move(function)});
-    else if (request.sizeClasses)
-      return failure();
-  }
+  for (auto [segment, part] : llvm::enumerate(straightFunctions(unfused)))
+    for (const SizeRange &range :
+         request.sizeClasses
+             ? selectSizeClasses(part, *request.sizeClasses)
+             : chooseSizeClasses(part, *variant.target, part != unfused)) {
+      OwningOpRef<func::FuncOp> copy = part.clone();
+      (*copy)->setAttr(guardedAttribute, UnitAttr::get(&context));
+      if (succeeded(limitTo(*copy, range)) &&
+          succeeded(runPhases(*copy, pipeline, /*dependsOnTarget=*/true)))
+        variant.sizeClasses.push_back({range, std::move(copy), segment});
+      else if (request.sizeClasses)
+        return failure();
+    }
   return success();
 }
 
@@ -372,6 +370,8 @@ LogicalResult Compilation::reachGoal() {
   result.nodes = loaded->nodes;
   if (request.goal == Goal::Check)
     return success();
+  if (failed(limitTo(*result.model, {.hints = chooseHints(*result.model)})))
+    return failure();
   if (request.goal == Goal::Comparison)
     return runComparison();
   if (failed(forEachPart(*result.model, request,

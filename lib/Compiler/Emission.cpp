@@ -2,7 +2,9 @@
 
 #include "lib/Compiler/Emission.h"
 
+#include "lib/Analysis/SizeLimits.h"
 #include "lib/Analysis/StructuralEquality.h"
+#include "lib/Compiler/DimensionRoles.h"
 #include "lib/Compiler/SizeClasses.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
@@ -23,6 +25,10 @@ namespace {
 /// The distinct kernels of a variant's plans.
 class KernelSet {
 public:
+  explicit KernelSet(const Variant &variant)
+      : lastIsWide(!variant.target->isCpu() &&
+                   DimensionRoles(variant.function.get()).anyIsOpen()) {}
+
   /// The kernel of each of `function`'s fusions, where sizes are in `limits`.
   SmallVector<unsigned> add(func::FuncOp function, const Limits &limits);
 
@@ -32,10 +38,11 @@ private:
   /// A number that fusions share if they differ only in their sizes' bounds.
   unsigned codeOf(FusionOp fusion);
 
+  bool lastIsWide;
   FusionNumbering kinds;
   SmallVector<unsigned> codeOfKind;
   llvm::StringMap<unsigned> codes;
-  using Key = std::tuple<unsigned, const void *, uint64_t, uint64_t>;
+  using Key = std::tuple<unsigned, const void *, uint64_t, uint64_t, bool>;
   std::map<Key, std::vector<std::pair<Limits, unsigned>>> known;
 };
 } // namespace
@@ -68,10 +75,13 @@ SmallVector<unsigned> KernelSet::add(func::FuncOp function,
                                      const Limits &limits) {
   SmallVector<unsigned> numbers;
   for (FusionOp fusion : launchesOf(function)) {
-    // A kernel that was made for larger sizes is right for smaller ones.
+    // A kernel that was made for larger sizes is right for smaller ones. But
+    // one with 64-bit indices is slower than a GPU's guarded plan could have.
+    bool mayNarrow =
+        lastIsWide && isGuarded(fusion) && !dimensionsOf(fusion).empty();
     auto &alike =
         known[{codeOf(fusion), fusion.getScheduleAttr().getAsOpaquePointer(),
-               fusion.getScratchBytes(), fusion.getCounterBytes()}];
+               fusion.getScratchBytes(), fusion.getCounterBytes(), mayNarrow}];
     auto found = llvm::find_if(
         alike, [&](const auto &made) { return isWithin(limits, made.first); });
     if (found == alike.end()) {
@@ -84,11 +94,11 @@ SmallVector<unsigned> KernelSet::add(func::FuncOp function,
 }
 
 LogicalResult emitKernels(Variant &variant, bool checked) {
-  KernelSet kernels;
+  KernelSet kernels(variant);
   variant.launches = launchesOf(*variant.function);
   variant.kernelOfLaunch = kernels.add(*variant.function, {});
   for (SizeClass &small : llvm::reverse(variant.sizeClasses))
-    small.kernelOfLaunch = kernels.add(*small.function, small.limits);
+    small.kernelOfLaunch = kernels.add(*small.function, small.range.limits);
   ArrayRef<FusionOp> distinct = kernels.fusions;
   SmallVector<std::string> names;
   for (FusionOp fusion : distinct)

@@ -2,7 +2,8 @@
 
 #include "lib/Compiler/SizeClasses.h"
 
-#include "lib/Dialect/Constants.h"
+#include "lib/Compiler/SizeLadder.h"
+#include "lib/Dialect/ControlOps.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/Pass/PassManager.h"
 #include "llvm/ADT/StringExtras.h"
@@ -10,23 +11,11 @@
 #include <bit>
 #include <cmath>
 
-#include <absl/strings/str_join.h>
-
 using namespace mlir;
 
 namespace atlas {
-namespace {
-struct Dimension {
-  int64_t min, max;
-  /// Whether it only ever stands first in an input, as a batch does.
-  bool isLeading = true;
-  /// Whether weights are applied once for each of its elements. They are not
-  /// for a cache's length.
-  bool countsRows = false;
-};
 
-using Dimensions = std::map<std::string, Dimension>;
-} // namespace
+using Dimensions = std::map<std::string, DimensionRole>;
 
 bool isWithin(const Limits &inner, const Limits &outer) {
   return llvm::all_of(outer, [&](const auto &limit) {
@@ -35,31 +24,18 @@ bool isWithin(const Limits &inner, const Limits &outer) {
   });
 }
 
-std::string toString(const Limits &limits) {
-  return absl::StrJoin(limits, ", ", absl::PairFormatter(" <= "));
-}
-
-static Dimensions findDimensions(func::FuncOp function) {
-  Dimensions found;
-  for (Type type : function.getArgumentTypes())
-    for (auto [axis, extent] : llvm::enumerate(shapeOf(type)))
-      extent.forEachVariable([&](const AtomRef &atom) {
-        found.try_emplace(atom->name, atom->lowerBound, atom->upperBound)
-            .first->second.isLeading &= axis == 0;
-      });
-  bool hasWeights = false;
-  for (Operation &op : function.getOps()) {
-    if (!isa<MatmulOp, ConvOp>(op) || !isRunInvariant(op.getOperand(1)))
-      continue;
-    hasWeights = true;
-    elementCount(op.getResult(0)).forEachVariable([&](const AtomRef &atom) {
-      if (auto known = found.find(atom->name); known != found.end())
-        known->second.countsRows = true;
-    });
-  }
-  for (Dimension &dimension : llvm::make_second_range(found))
-    dimension.countsRows |= !hasWeights;
-  return found;
+std::string describeSizeClass(const SizeClass &small, const Variant &variant) {
+  const SizeRange &range = small.range;
+  SmallVector<std::string> parts;
+  for (const auto &[name, limit] : range.limits)
+    parts.push_back(name + " <= " + std::to_string(limit));
+  for (const auto &[name, hint] : range.hints)
+    if (!range.limits.contains(name))
+      parts.push_back(name + " about " + std::to_string(hint));
+  std::string text = parts.empty() ? "32-bit offsets" : llvm::join(parts, ", ");
+  if (!variant.function.get().getOps<SegmentOp>().empty())
+    text += " in segment " + std::to_string(small.segment);
+  return text;
 }
 
 /// Whether even the largest inputs are done in about the time of a launch.
@@ -78,11 +54,12 @@ static bool isSmall(func::FuncOp function) {
 }
 
 /// Drops the limits that limit nothing, and orders the classes by volume.
-static std::vector<Limits> tidy(std::vector<Limits> classes,
-                                const Dimensions &dimensions) {
+static std::vector<SizeRange> tidy(std::vector<Limits> classes,
+                                   const Dimensions &dimensions) {
   for (Limits &limits : classes)
     std::erase_if(limits, [&](const auto &limit) {
-      return limit.second >= dimensions.at(limit.first).max;
+      auto found = dimensions.find(limit.first);
+      return found == dimensions.end() || limit.second >= found->second.max;
     });
   std::erase(classes, Limits());
   auto key = [&](const Limits &limits) {
@@ -94,7 +71,11 @@ static std::vector<Limits> tidy(std::vector<Limits> classes,
   };
   std::ranges::sort(classes, {}, key);
   classes.erase(llvm::unique(classes), classes.end());
-  return classes;
+  std::vector<SizeRange> ranges;
+  ranges.reserve(classes.size());
+  for (Limits &limits : classes)
+    ranges.push_back({std::move(limits)});
+  return ranges;
 }
 
 /// The limits that `rule` gives the leading dimensions, or the others.
@@ -107,10 +88,16 @@ static Limits limitAll(const Dimensions &dimensions, bool leading,
   return limits;
 }
 
-std::vector<Limits> chooseSizeClasses(func::FuncOp function,
-                                      const Device &target) {
-  Dimensions dimensions = findDimensions(function);
-  if (dimensions.empty() || isSmall(function))
+std::vector<SizeRange> chooseSizeClasses(func::FuncOp function,
+                                         const Device &target, bool isSegment) {
+  DimensionRoles roles(function);
+  const Dimensions &dimensions = roles.dimensions;
+  // A model may have hundreds of segments that only do its bookkeeping.
+  if (dimensions.empty() || (isSegment && roles.layers.empty()))
+    return {};
+  if (roles.anyIsOpen())
+    return chooseLadder(function, roles, target);
+  if (isSmall(function))
     return {};
   auto one = [](int64_t) -> int64_t { return 1; };
   Limits single = limitAll(dimensions, /*leading=*/true, one);
@@ -144,10 +131,9 @@ std::vector<Limits> chooseSizeClasses(func::FuncOp function,
   return tidy(std::move(classes), dimensions);
 }
 
-FailureOr<std::vector<Limits>> checkSizeClasses(func::FuncOp function,
-                                                std::vector<Limits> classes) {
-  Location nowhere = UnknownLoc::get(function.getContext());
-  Dimensions dimensions = findDimensions(function);
+LogicalResult checkSizeClasses(func::FuncOp model, ArrayRef<Limits> classes) {
+  Location nowhere = UnknownLoc::get(model.getContext());
+  Dimensions dimensions = DimensionRoles(model).dimensions;
   for (const Limits &limits : classes)
     for (const auto &[name, limit] : limits) {
       auto found = dimensions.find(name);
@@ -160,18 +146,27 @@ FailureOr<std::vector<Limits>> checkSizeClasses(func::FuncOp function,
                << name << "' to " << limit << ", which is not from " << least
                << " to " << found->second.max;
     }
-  return tidy(std::move(classes), dimensions);
+  return success();
 }
 
-OwningOpRef<func::FuncOp> limitTo(func::FuncOp function, const Limits &limits) {
+std::vector<SizeRange> selectSizeClasses(func::FuncOp function,
+                                         std::vector<Limits> classes) {
+  return tidy(std::move(classes), DimensionRoles(function).dimensions);
+}
+
+LogicalResult limitTo(func::FuncOp function, const SizeRange &range) {
   LimitDimensionsPassOptions options;
-  for (const auto &[name, limit] : limits)
+  for (const auto &[name, limit] : range.limits)
     options.limits.push_back(name + "=" + std::to_string(limit));
+  for (const auto &[name, hint] : range.hints)
+    options.limits.push_back(name + "=@" + std::to_string(hint));
+  if (options.limits.empty())
+    return success();
   auto passes = PassManager::on<func::FuncOp>(function.getContext());
   passes.addPass(createLimitDimensionsPass(options));
-  passes.addPass(createSimplifyPass());
-  OwningOpRef<func::FuncOp> copy = function.clone();
-  return succeeded(passes.run(*copy)) ? std::move(copy) : nullptr;
+  if (!range.limits.empty())
+    passes.addPass(createSimplifyPass());
+  return passes.run(function);
 }
 
 } // namespace atlas

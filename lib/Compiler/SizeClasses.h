@@ -7,8 +7,9 @@
 //   batch <= 1, seq <= 128    batch <= 4, seq <= 128    seq <= 128
 //   batch <= 1                batch <= 4
 //
-// A run takes the smallest plan that holds its dimensions. Plans share the
-// weights, and every kernel whose schedule came out the same.
+// A run takes the first plan that holds its dimensions, and whose guards it
+// passes. Plans share the weights, and every kernel whose schedule came out the
+// same. SizeLadder.h has the classes for dimensions with no upper bound.
 //
 //===----------------------------------------------------------------------===//
 
@@ -21,20 +22,24 @@ namespace atlas {
 
 /// Whether all sizes within `inner` are within `outer`.
 bool isWithin(const Limits &inner, const Limits &outer);
-/// `batch <= 4, seq <= 128`
-std::string toString(const Limits &limits);
+/// `batch <= 1, seq about 128`, and for a segment, `... in segment 2`.
+std::string describeSizeClass(const SizeClass &small, const Variant &variant);
 
-/// The classes that are worth having for an unfused function, smallest first.
-std::vector<Limits> chooseSizeClasses(mlir::func::FuncOp function,
-                                      const Device &target);
+/// The classes that are worth having for an unfused function with no control
+/// flow, smallest first.
+std::vector<SizeRange> chooseSizeClasses(mlir::func::FuncOp function,
+                                         const Device &target, bool isSegment);
 
-/// Checks the classes that the user gave, and orders them likewise.
-mlir::FailureOr<std::vector<Limits>>
-checkSizeClasses(mlir::func::FuncOp function, std::vector<Limits> classes);
+/// Checks the classes that the user gave for a model.
+mlir::LogicalResult checkSizeClasses(mlir::func::FuncOp model,
+                                     llvm::ArrayRef<Limits> classes);
+/// Those of them that limit `function`, which is the model or a segment of it.
+std::vector<SizeRange> selectSizeClasses(mlir::func::FuncOp function,
+                                         std::vector<Limits> classes);
 
-/// A copy of an unfused function, for sizes within `limits`; null on failure.
-mlir::OwningOpRef<mlir::func::FuncOp> limitTo(mlir::func::FuncOp function,
-                                              const Limits &limits);
+/// Gives an unfused function the bounds and the hints of `range`.
+mlir::LogicalResult limitTo(mlir::func::FuncOp function,
+                            const SizeRange &range);
 
 } // namespace atlas
 

@@ -79,7 +79,8 @@ LogicalResult CustomOp::verify() {
     return emitError("the grid must have from 1 to 3 extents");
   for (auto [axis, blocks] : llvm::enumerate(grid))
     if (blocks.upperBound() < 0 ||
-        blocks.upperBound() > (axis == 0 ? maxBlocksAlongX : maxBlocks))
+        blocks.maximum().value_or(0) >
+            (axis == 0 ? maxBlocksAlongX : maxBlocks))
       return emitError("the grid ")
              << toString(grid) << " is outside CUDA's limits";
   return verifyCallee(*this, getCallee());

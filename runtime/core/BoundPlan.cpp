@@ -49,11 +49,24 @@ std::vector<BoundBuffer> findBuffers(std::span<const BoundStep> steps) {
   return buffers;
 }
 
-/// Null where only the variant's own plan holds `dimensions`.
-const fb::SizeClassT *findSizeClass(const fb::VariantT &variant,
-                                    Dimensions dimensions) {
-  for (const auto &sizeClass : variant.size_classes)
-    if (std::ranges::equal(dimensions, sizeClass->limits, std::less_equal()))
+/// The first guard that a run fails, if any. A size that overflows fails.
+const fb::SizeLimitT *findFailedGuard(const fb::RegionT &region,
+                                      Dimensions dimensions) {
+  for (const auto &guard : region.guards)
+    if (Result<int64_t> size = evaluate(guard->size.get(), dimensions);
+        !size.ok() || *size > guard->limit)
+      return guard.get();
+  return nullptr;
+}
+
+/// Null where only the last plan holds `dimensions`.
+const fb::SizeClassT *
+findSizeClass(std::span<const std::unique_ptr<fb::SizeClassT>> classes,
+              Dimensions dimensions) {
+  for (const auto &sizeClass : classes)
+    if (std::ranges::equal(dimensions.first(sizeClass->limits.size()),
+                           sizeClass->limits, std::less_equal()) &&
+        !findFailedGuard(*sizeClass->plan, dimensions))
       return sizeClass.get();
   return nullptr;
 }
@@ -64,14 +77,23 @@ public:
          Dimensions dimensions)
       : module(module), variant(variant), dimensions(dimensions) {}
 
-  Result<BoundPlan> run(const fb::RegionT *segment) {
+  Result<BoundPlan> run(const fb::SegmentT *segment) {
     ATLAS_TRY(bindBufferSizes());
     ATLAS_TRY(bindStateSizes());
-    const fb::RegionT &whole = *(sizeClass ? sizeClass->plan : variant.plan);
-    const fb::RegionT &region = segment ? *segment : whole;
+    const fb::SizeClassT *sizeClass = findSizeClass(
+        segment ? segment->size_classes : variant.size_classes, dimensions);
+    const fb::RegionT &last = *(segment ? segment->region : variant.plan);
+    const fb::RegionT &region = sizeClass ? *sizeClass->plan : last;
+    if (!sizeClass)
+      ATLAS_TRY(checkGuards(last));
     ATLAS_ASSIGN(slots, PackedSlots::pack(module, region, dimensions));
-    plan.workspaceBytes =
-        slots.bytes.value_or(hasControlFlow(whole) ? 0 : plan.workspaceBytes);
+    if (slots.bytes || hasControlFlow(*variant.plan)) {
+      plan.workspaceBytes = slots.bytes.value_or(0);
+    } else {
+      ATLAS_ASSIGN(plan.workspaceBytes,
+                   count(sizeClass ? sizeClass->workspace_bytes
+                                   : variant.workspace_bytes));
+    }
     if (!hasControlFlow(region))
       ATLAS_TRY(bindSteps(region));
     removeImpliedEdges(plan.steps);
@@ -90,6 +112,7 @@ private:
   Result<BoundArg> bindArg(const fb::ArgT &arg) const;
   Status addLaunch(const fb::LaunchT &launch);
   Status addCopy(const fb::CopyT &copy);
+  Status checkGuards(const fb::RegionT &region) const;
   Status bindBufferSizes();
   Status bindStateSizes();
   Status bindSteps(const fb::RegionT &region);
@@ -97,7 +120,6 @@ private:
   const fb::ModuleT &module;
   const fb::VariantT &variant;
   Dimensions dimensions;
-  const fb::SizeClassT *sizeClass = findSizeClass(variant, dimensions);
   PackedSlots slots;
   BoundPlan plan;
 };
@@ -216,6 +238,17 @@ Status Binder::addCopy(const fb::CopyT &copy) {
   return {};
 }
 
+Status Binder::checkGuards(const fb::RegionT &region) const {
+  const fb::SizeLimitT *guard = findFailedGuard(region, dimensions);
+  if (!guard)
+    return {};
+  ATLAS_ASSIGN(int64_t size, count(guard->size));
+  return failure(Code::InvalidArgument, "the input is too large: ",
+                 toString(guard->size.get(), module), " is ", size,
+                 ", and this device's kernels take at most ", guard->limit,
+                 "\n  note: run it in parts");
+}
+
 Status Binder::bindBufferSizes() {
   plan.dimensions.assign(dimensions.begin(), dimensions.end());
   for (const auto &input : module.inputs) {
@@ -226,8 +259,6 @@ Status Binder::bindBufferSizes() {
     ATLAS_ASSIGN(int64_t bytes, evaluateKnownBytes(*output, dimensions));
     plan.outputBytes.push_back(bytes);
   }
-  ATLAS_ASSIGN(plan.workspaceBytes, count(sizeClass ? sizeClass->workspace_bytes
-                                                    : variant.workspace_bytes));
   ATLAS_ASSIGN(plan.persistentBytes, count(variant.persistent_bytes));
   return {};
 }
@@ -302,7 +333,7 @@ Address Addresses::resolve(const BoundBuffer &buffer,
 Result<BoundPlan> BoundPlan::bind(const fb::ModuleT &module,
                                   const fb::VariantT &variant,
                                   Dimensions dimensions,
-                                  const fb::RegionT *segment) {
+                                  const fb::SegmentT *segment) {
   return Binder(module, variant, dimensions).run(segment);
 }
 

@@ -88,7 +88,7 @@ struct BoundPlan {
   static Result<BoundPlan> bind(const fb::ModuleT &module,
                                 const fb::VariantT &variant,
                                 Dimensions dimensions,
-                                const fb::RegionT *segment = nullptr);
+                                const fb::SegmentT *segment = nullptr);
 
   /// A plan of one step, `count` times in a chain.
   static BoundPlan repeat(const BoundStep &step, size_t count);

@@ -17,13 +17,16 @@ std::vector<const fb::RegionT *> segmentsOf(const fb::RegionT &plan) {
   std::vector<const fb::RegionT *> segments, pending{&plan};
   for (size_t next = 0; next < pending.size(); ++next)
     for (const auto &step : pending[next]->steps) {
-      if (const fb::SegmentT *segment = step->action.AsSegment())
+      if (const fb::SegmentT *segment = step->action.AsSegment()) {
         segments.push_back(segment->region.get());
-      else if (const fb::BranchT *branch = step->action.AsBranch())
+        for (const auto &sizeClass : segment->size_classes)
+          segments.push_back(sizeClass->plan.get());
+      } else if (const fb::BranchT *branch = step->action.AsBranch()) {
         pending.insert(pending.end(),
                        {branch->on_true.get(), branch->on_false.get()});
-      else if (const fb::LoopT *loop = step->action.AsLoop())
+      } else if (const fb::LoopT *loop = step->action.AsLoop()) {
         pending.push_back(loop->body.get());
+      }
     }
   return segments;
 }
@@ -74,10 +77,10 @@ Status ControlFlow::stack(const fb::CopyT &slice, int64_t iteration) {
 Status ControlFlow::perform(const fb::ReserveT &reserve) {
   for (const auto &entry : reserve.buffers) {
     ATLAS_ASSIGN(int64_t bytes, evaluateRoom(entry->bytes.get(), values));
-    ATLAS_TRY(run->buffers
-                  .reserve(entry->buffer, bytes,
-                           entry->keeps_contents ? SIZE_MAX : 0)
-                  .within("a tensor between segments"));
+    ATLAS_TRY(
+        run->buffers
+            .reserve(entry->buffer, bytes, entry->keeps_contents ? SIZE_MAX : 0)
+            .within("a tensor between segments"));
   }
   return {};
 }

@@ -15,7 +15,7 @@ Result<const BoundPlan *> SegmentPlans::bind(const fb::SegmentT &segment,
   for (uint32_t dimension : segment.dimensions)
     key.push_back(dimensions[dimension]);
   auto make = [&] {
-    return BoundPlan::bind(module, variant, dimensions, segment.region.get());
+    return BoundPlan::bind(module, variant, dimensions, &segment);
   };
   auto &cache = plans.try_emplace(&segment, plansOfASegment).first->second;
   ATLAS_ASSIGN(const BoundPlan *plan, cache.get(key, make));
@@ -34,7 +34,8 @@ void SegmentPlans::forecast(const fb::RegionT &region, Dimensions dimensions,
           bytes[entry->buffer] = std::max(bytes[entry->buffer], *room);
     } else if (const fb::SegmentT *segment = action.AsSegment();
                segment && std::ranges::all_of(segment->dimensions, isKnown)) {
-      if (Result<const BoundPlan *> plan = bind(*segment, dimensions); plan.ok())
+      if (Result<const BoundPlan *> plan = bind(*segment, dimensions);
+          plan.ok())
         bytes.back() = std::max(bytes.back(), (*plan)->workspaceBytes);
     } else if (const fb::LoopT *loop = action.AsLoop()) {
       forecast(*loop->body, dimensions, branches, bytes);

@@ -52,6 +52,8 @@ private:
   Status checkCopy(const fb::CopyT &copy) const;
   Status checkStep(const fb::StepT &step, size_t index,
                    const fb::VariantT &variant) const;
+  Status checkSizeClass(const fb::SizeClassT &sizeClass,
+                        const fb::VariantT &variant) const;
   Status checkPlan(const fb::RegionT *plan, const fb::VariantT &variant) const;
   Status checkState(const fb::StateTensorT &entry) const;
   Status checkHostBuffer(const fb::BufferRefT *buffer) const;
@@ -257,9 +259,19 @@ Status Validator::checkPlan(const fb::RegionT *plan,
                           std::max(slot->offset, slot->capacity) < largest,
                       "a slot lies outside the workspace"));
   }
+  for (const auto &guard : plan->guards)
+    ATLAS_TRY(checkSize(guard->size));
   for (size_t i = 0; i < plan->steps.size(); ++i)
     ATLAS_TRY(checkStep(*plan->steps[i], i, variant).within("step ", i));
   return {};
+}
+
+Status Validator::checkSizeClass(const fb::SizeClassT &sizeClass,
+                                 const fb::VariantT &variant) const {
+  ATLAS_TRY(require(sizeClass.limits.size() <= module.dimensions.size(),
+                    "a size class has more limits than there are dimensions"));
+  ATLAS_TRY(checkSize(sizeClass.workspace_bytes));
+  return checkPlan(sizeClass.plan.get(), variant);
 }
 
 Status Validator::checkState(const fb::StateTensorT &entry) const {
@@ -306,6 +318,8 @@ Status Validator::checkSegment(const fb::SegmentT &segment,
                                const fb::VariantT &variant) const {
   for (uint32_t dimension : segment.dimensions)
     ATLAS_TRY(checkIndex("dimension", dimension, module.dimensions.size()));
+  for (const auto &sizeClass : segment.size_classes)
+    ATLAS_TRY(checkSizeClass(*sizeClass, variant));
   return checkPlan(segment.region.get(), variant);
 }
 
@@ -401,20 +415,16 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
         checkKernel(*kernel, variant).within("kernel '", kernel->name, "'"));
   constexpr int32_t maxIntermediates = 1 << 20;
   bool hasSegments = variant.plan && hasControlFlow(*variant.plan);
-  ATLAS_TRY(require(!hasSegments ||
-                        (variant.intermediate_count >= 0 &&
-                         variant.intermediate_count <= maxIntermediates),
-                    "has ", variant.intermediate_count, " intermediate buffers"));
+  ATLAS_TRY(
+      require(!hasSegments || (variant.intermediate_count >= 0 &&
+                               variant.intermediate_count <= maxIntermediates),
+              "has ", variant.intermediate_count, " intermediate buffers"));
   intermediateCount = hasSegments ? variant.intermediate_count : 0;
   states = variant.states;
   for (const auto &entry : states)
     ATLAS_TRY(checkState(*entry).within("state '", entry->tensor->name, "'"));
-  for (const auto &sizeClass : variant.size_classes) {
-    ATLAS_TRY(require(sizeClass->limits.size() == module.dimensions.size(),
-                      "a size class needs a limit for each dimension"));
-    ATLAS_TRY(checkSize(sizeClass->workspace_bytes));
-    ATLAS_TRY(checkPlan(sizeClass->plan.get(), variant));
-  }
+  for (const auto &sizeClass : variant.size_classes)
+    ATLAS_TRY(checkSizeClass(*sizeClass, variant));
   if (hasSegments)
     return checkControl(*variant.plan, variant);
   return checkPlan(variant.plan.get(), variant);

@@ -162,6 +162,19 @@ TEST(RandomExpr, KeepsItsValuesAndBounds) {
   }
 }
 
+TEST(RandomExpr, IsWithinItsMagnitudeBound) {
+  for (unsigned seed = 0; seed < seedCount; ++seed) {
+    Generator generator(seed);
+    auto [expr, values] = generator.draw(3);
+    Expr bound = magnitudeBound(expr);
+    bound.forEachVariable(
+        [](const AtomRef &atom) { EXPECT_EQ(atom->kind, Atom::Dimension); });
+    for (auto [point, value] : llvm::enumerate(values))
+      ASSERT_LE(std::abs(value), generator.evaluate(bound, point).asConstant())
+          << expr.str(true);
+  }
+}
+
 TEST(RandomExpr, IsLessWhereThatIsProved) {
   unsigned proved = 0;
   for (unsigned seed = 0; seed < seedCount; ++seed) {

@@ -151,5 +151,24 @@ TEST(Expr, RefusesMalformedText) {
   EXPECT_EQ(simplified(std::string(100000, '(')), "no expression");
 }
 
+TEST(Expr, OpenDimensionsHaveNoMaximum) {
+  Expr n = Expr::dimension("n", 1, unbounded), k = Expr::dimension("k", 0, 9);
+  EXPECT_EQ(n.hint(), 512);
+  for (const Expr &open : {n, n * n * n, floorDiv(n, 1 << 30), max(n, k)})
+    EXPECT_EQ(open.maximum(), std::nullopt) << open.str();
+  EXPECT_EQ(min(n, 100).maximum(), 100);
+  EXPECT_EQ(mod(n, 4).maximum(), 3);
+  EXPECT_EQ((k - n).maximum(), 8);
+}
+
+TEST(Expr, OpenDimensionsReadBack) {
+  for (llvm::StringRef printed : {"n[1:@32]", "n[3::3@513]"}) {
+    llvm::StringRef text = printed;
+    Expr parsed = Expr::parse(text).value_or(0);
+    EXPECT_EQ(parsed.maximum(), std::nullopt);
+    EXPECT_EQ(parsed.str(/*withBounds=*/true), printed);
+  }
+}
+
 } // namespace
 } // namespace atlas

@@ -106,7 +106,8 @@ static void printPlan(raw_ostream &os, const Variant &variant) {
   };
   print(variant.target->target, variant.function.get(), variant.kernelOfLaunch);
   for (const SizeClass &small : llvm::reverse(variant.sizeClasses))
-    print("\n" + variant.target->target + " for " + toString(small.limits),
+    print("\n" + variant.target->target + " for " +
+              describeSizeClass(small, variant),
           small.function.get(), small.kernelOfLaunch);
 }
 

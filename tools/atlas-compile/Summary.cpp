@@ -95,7 +95,8 @@ void Summary::print(raw_ostream &os) const {
                   formatBytes(variant.planned(workspaceBoundAttribute)),
  hasOpenSizes(variant.function.get()) ? " at the hints" : "");
   for (const SizeClass &small : variants.front().sizeClasses)
-    os << formatv("  {0,-9} a plan for {1}\n", "and", toString(small.limits));
+    os << formatv("  {0,-9} a plan for {1}\n", "and",
+                  describeSizeClass(small, variants.front()));
   os << formatv("wrote {0} ({1}) in {2:f1} s\n", request.output,
                 formatBytes(sizeOf(request.output)),
                 absl::ToDoubleSeconds(elapsed));
@@ -113,7 +114,7 @@ static llvm::json::Object describe(const Variant &variant) {
              small.function.get().getOps<FusionOp>(), small.kernelOfLaunch))
       schedules[kernel] = formatSchedule(fusion.getScheduleAttr());
     llvm::json::Object limits;
-    for (const auto &[name, limit] : small.limits)
+    for (const auto &[name, limit] : small.range.limits)
       limits[llvm::json::fixUTF8(name)] = limit;
     classes.push_back(std::move(limits));
   }

@@ -56,8 +56,9 @@ Block KernelEmitter::block(const Expr &first, int64_t size,
 }
 
 Expr KernelEmitter::pin(const Expr &value, int64_t bound, int64_t multipleOf) {
-  return value.isConstant() ? value
-                            : variable(emit(value), bound + 1, multipleOf);
+  if (value.isConstant())
+    return value;
+  return variable(emit(value), std::min(bound, maxElements) + 1, multipleOf);
 }
 
 Expr KernelEmitter::clampBelow(const Expr &position, const Expr &count,

@@ -90,6 +90,11 @@ void KernelWriter::addParameter(const Twine &declaration,
 }
 
 void KernelWriter::addTensorMap(StringRef name, TensorMapArgument map) {
+  constexpr int64_t maxStride = (int64_t(1) << 40) - 1;
+  for (const Expr &extent : map.extents)
+    guard(extent, std::numeric_limits<int32_t>::max());
+  for (const Expr &stride : map.byteStrides)
+    guard(stride, maxStride);
   addParameter("const __grid_constant__ TensorMap " + name, std::move(map));
 }
 
@@ -194,8 +199,12 @@ void KernelWriter::addIndexHook(const Hook &hook, StringRef type,
   SmallVector<Value> results;
   Function function =
       build(hook, [&](ElementEmitter &emitter, ArrayRef<Expr> at, ValueRange) {
-        for (const Expr &coordinate : body(at))
-          results.push_back(emitter.emit(coordinate));
+        CodeBuilder &b = emitter.builder();
+        for (const Expr &coordinate : body(at)) {
+          Value &result = results.emplace_back(emitter.emit(coordinate));
+          if (wideIndex)
+            result = b.createOrFold<arith::IndexCastOp>(b.getI32Type(), result);
+        }
         return Value();
       });
   Operation *exit = function.op->front().getTerminator();
@@ -332,6 +341,9 @@ CudaKernel KernelWriter::finish(const LaunchShape &launch) {
     os << "  const Op op{" << llvm::join(environment, ", ") << "};\n";
   os << statements << "}\n";
 
+  for (auto [axis, blocks] : llvm::enumerate(launch.grid))
+    guard(blocks, axis == 0 ? std::numeric_limits<int32_t>::max()
+                            : std::numeric_limits<uint16_t>::max());
   kernel.grid = launch.grid;
   kernel.threads = launch.threads;
   kernel.sharedBytes = launch.sharedBytes;

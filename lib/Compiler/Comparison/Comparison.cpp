@@ -68,11 +68,25 @@ static Type resultElement(const Variant &variant, size_t result) {
       .getElementType();
 }
 
-/// Leaves `variant` with the one plan that a run of `sizes` takes.
+static bool holds(const SizeLimit &guard, const Limits &sizes) {
+  Expr value = guard.size.substitute([&](const Atom &atom) {
+    auto found = sizes.find(atom.name);
+    return found == sizes.end() ? std::nullopt
+                                : std::optional<Expr>(found->second);
+  });
+  return value.upperBound() <= guard.limit;
+}
+
+/// Leaves `variant` with the one plan that a run of `sizes` takes. Segments are
+/// left with their last.
 static void keepPlanFor(Variant &variant, const Limits &sizes) {
   std::vector<SizeClass> classes = std::exchange(variant.sizeClasses, {});
+  if (!variant.function->getOps<SegmentOp>().empty())
+    return;
   for (SizeClass &small : classes)
-    if (isWithin(sizes, small.limits)) {
+    if (isWithin(sizes, small.range.limits) &&
+        llvm::all_of(variant.guardsOf(small.kernelOfLaunch, small.range),
+                     [&](auto &guard) { return holds(guard, sizes); })) {
       // The inputs are checked against this plan's own bounds, which hold them.
       variant.function = std::move(small.function);
       variant.kernelOfLaunch = small.kernelOfLaunch;

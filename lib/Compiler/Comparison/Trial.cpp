@@ -68,7 +68,7 @@ Trial::Trial(func::FuncOp function, ArrayRef<std::string> files,
 
   auto choose = [&](const Atom &atom) -> std::optional<Expr> {
     constexpr int64_t fewRows = 2, modestLength = 64, largestBatch = 32;
-    int64_t usual = atom.upperBound <= largestBatch ? fewRows : modestLength;
+    int64_t usual = atom.hint <= largestBatch ? fewRows : modestLength;
     return dimensions
         .try_emplace(atom.name, limitDimension(atom, usual).upperBound())
         .first->second;

@@ -483,7 +483,7 @@ void Grouper::placeAssertion(AssertOp op, const Tree &tree) {
   }
   int64_t heldBytes = 0;
   for (Value input : assertions->inputs)
-    heldBytes += groupOf(input) ? byteCount(input).upperBound() : 0;
+    heldBytes += groupOf(input) ? byteCount(input).hint() : 0;
   if (heldBytes > maxHeldBytes)
     assertions = nullptr;
 }

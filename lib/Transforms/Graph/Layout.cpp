@@ -86,7 +86,7 @@ static Value sinkThroughReshape(TensorBuilder &b, ReshapeOp op,
     int64_t first = permutation[axis];
     Expr taken = from[axis++], given = 1;
     do {
-      if (given == 1 || given.upperBound() < taken.upperBound()) {
+      if (given == 1 || given.hint() < taken.hint()) {
         if (keys.size() == to.size())
           return {};
         given *= to[keys.size()];

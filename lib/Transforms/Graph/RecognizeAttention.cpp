@@ -1,5 +1,6 @@
 //===- RecognizeAttention.cpp - Forming atlas.attention -------------------===//
 
+#include "lib/Analysis/SizeLimits.h"
 #include "lib/Transforms/Graph/Attention/Builder.h"
 #include "lib/Transforms/Graph/Attention/Distances.h"
 #include "lib/Transforms/Graph/Attention/Matcher.h"
@@ -29,12 +30,12 @@ static bool isWorthFusing(Chain &chain) {
   Expr rows = product(ArrayRef(result).drop_back()), width = result.back();
   Expr keys = shapeOf(chain.second.getLhs()).back();
   Expr depth = shapeOf(chain.first.getLhs()).back();
-  auto isWithin = [](const Expr &size, int64_t limit) {
-    return size.lowerBound() >= 1 && size.upperBound() <= limit;
-  };
-  if (!isWithin(depth, maxFeatures) || !isWithin(width, maxFeatures) ||
-      !isWithin(rows, maxTokens) || !isWithin(keys, maxTokens))
-    return false;
+  for (const Expr &size : {depth, width})
+    if (size.lowerBound() < 1 || size.upperBound() > maxFeatures)
+      return false;
+  for (const Expr &size : {rows, keys})
+    if (size.lowerBound() < 1 || !isWithinHardLimit(size, maxTokens))
+      return false;
 
   // Without a softmax, the gain is the middle matrix alone. It must outweigh
   // the operands, and there must be rows enough to share out.

@@ -12,15 +12,20 @@ namespace atlas {
 #include "lib/Transforms/Passes.h.inc"
 
 namespace {
+struct Limit {
+  int64_t max = unbounded;
+  std::optional<int64_t> hint;
+};
+
 class Limiter {
 public:
-  explicit Limiter(const llvm::StringMap<int64_t> &limits) : limits(limits) {}
+  explicit Limiter(const llvm::StringMap<Limit> &limits) : limits(limits) {}
   LogicalResult run(func::FuncOp function);
 
 private:
   Shape limit(ArrayRef<Expr> sizes) const;
 
-  const llvm::StringMap<int64_t> &limits;
+  const llvm::StringMap<Limit> &limits;
 };
 
 struct LimitDimensionsPass
@@ -28,11 +33,14 @@ struct LimitDimensionsPass
   using LimitDimensionsPassBase::LimitDimensionsPassBase;
 
   void runOnOperation() override {
-    llvm::StringMap<int64_t> parsed;
+    llvm::StringMap<Limit> parsed;
     for (StringRef entry : limits) {
-      auto [name, digits] = entry.rsplit('=');
-      if (digits.getAsInteger(10, parsed[name])) {
-        getOperation().emitError("'") << entry << "' is not of the form NAME=8";
+      auto [name, value] = entry.rsplit('=');
+      Limit &limit = parsed[name];
+      bool isHint = value.consume_front("@");
+      if (value.getAsInteger(10, isHint ? limit.hint.emplace() : limit.max)) {
+        getOperation().emitError("'")
+            << entry << "' is not of the form NAME=8 or NAME=@8";
         return signalPassFailure();
       }
     }
@@ -47,7 +55,9 @@ Shape Limiter::limit(ArrayRef<Expr> sizes) const {
     auto found = limits.find(atom.name);
     if (atom.kind != Atom::Dimension || found == limits.end())
       return std::nullopt;
-    return limitDimension(atom, found->second);
+    Atom hinted = atom;
+    hinted.hint = found->second.hint.value_or(atom.hint);
+    return limitDimension(hinted, found->second.max);
   };
   return llvm::map_to_vector<4>(
       sizes, [&](const Expr &size) { return size.substitute(replace); });

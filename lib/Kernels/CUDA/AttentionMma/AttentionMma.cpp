@@ -121,8 +121,8 @@ public:
           schedule.keyWarps = keyWarps;
           schedule.keys = keyWarps * warpKeys;
           if (schedule.warps() > maxWarps ||
-              rows >= 2 * problem.rows.upperBound() + 16 ||
-              schedule.keys >= 2 * problem.keys.upperBound() + 16)
+              rows >= 2 * problem.rows.hint() + 16 ||
+              schedule.keys >= 2 * problem.keys.hint() + 16)
             continue;
           forEachSplit(problem, schedule, [&] {
             if (complete(problem, schedule))

@@ -6,6 +6,8 @@
 
 #include "lib/Kernels/CUDA/Common/TensorCoreAttention.h"
 
+#include "lib/Analysis/SizeLimits.h"
+
 using namespace mlir;
 using llvm::divideCeilSigned;
 
@@ -73,10 +75,13 @@ static AttentionLayout layOut(const AttentionProblem &problem,
 // Candidates
 //===----------------------------------------------------------------------===//
 
+/// A map's last coordinate counts the 16-byte chunks of a buffer, in 32 bits.
 static bool fitsTensorMap(const AttentionOperand &operand) {
+  constexpr int64_t limit = (int64_t(1) << 33) - 1;
   return operand.isAligned() &&
          operand.placement->outerStride.lowerBound() > 0 &&
-         llvm::isInt<34>(elementCount(operand.placement->buffer).upperBound());
+         mayAssumeAtMost(elementCount(operand.placement->buffer), limit,
+                         Value(operand.tensor).getParentBlock()->getParentOp());
 }
 
 /// The usual tiles of keys, and those that cover a short problem in one or two.

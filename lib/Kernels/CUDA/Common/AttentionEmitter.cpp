@@ -53,9 +53,14 @@ void AttentionEmitter::addProblem(const AttentionTiling &tiling,
        {"headDim", problem.headDim},
        {"headDimV", problem.headDimV},
        {"diagonal", problem.diagonal().value_or(0)}}};
-  for (auto &[name, size] : sizes)
+  // The skeletons count tokens in ints.
+  constexpr int64_t maxTokens = 1 << 30;
+  writer.guard(problem.batches * problem.rows, maxTokens);
+  for (auto &[name, size] : sizes) {
+    writer.guard(max(size, -size), maxTokens);
     writer.addHook({name, {}}, [&](ElementEmitter &e, ArrayRef<Expr>,
                                    ValueRange) { return emitInt(e, size); });
+  }
   writer.addMember(formatv("static constexpr float Scale = {0:e8}f;",
                            op.getScale().convertToDouble()));
   addFlags({{"Softmax", op.getSoftmax()},

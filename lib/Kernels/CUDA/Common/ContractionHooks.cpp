@@ -50,6 +50,8 @@ void addProblem(KernelWriter &writer, const Contraction &c, int64_t tileM,
                {{"tileM", tileM},
                 {"tileN", tileN},
                 {"band", std::min<int64_t>(bandRows / (tileM * stacked), 16)}});
+  for (const Expr &range : c.coordinateRanges())
+    writer.guard(range, Contraction::maxCoordinate);
   writer.addSize("batches", c.batches());
   writer.addSize("rows", c.rows());
   writer.addSize("columns", c.columns());

@@ -3,6 +3,7 @@
 #include "lib/Kernels/CUDA/Common/TensorCoreAttention.h"
 
 #include "lib/Analysis/Cost.h"
+#include "lib/Analysis/SizeLimits.h"
 
 using namespace mlir;
 using llvm::divideCeilSigned;
@@ -22,6 +23,13 @@ std::optional<Refusal> findTensorCoreRefusal(const AttentionProblem &problem) {
   return std::nullopt;
 }
 
+/// Split-KV in global memory keeps partial results for each of these rows, and
+/// a counter for each of these groups of rows.
+static std::array<Expr, 2> mergedSizes(const AttentionProblem &problem) {
+  return {problem.batches * problem.rows,
+          problem.batches * ceilDiv(problem.rows, 16)};
+}
+
 void forEachSplit(const AttentionProblem &problem, TensorCoreTiling &tiling,
                   function_ref<void()> visit) {
   constexpr int64_t maxParts = 32, maxWaves = 4, maxPortableCluster = 8;
@@ -38,8 +46,9 @@ void forEachSplit(const AttentionProblem &problem, TensorCoreTiling &tiling,
       return;
     for (bool cluster : {false, true}) {
       tiling.cluster = cluster;
-      if (tiling.clusterSize() <=
-          std::min(device.maxClusterSize, maxPortableCluster))
+      if (cluster
+              ? splits <= std::min(device.maxClusterSize, maxPortableCluster)
+              : capacityFor(mergedSizes(problem)[0], problem.op).has_value())
         visit();
     }
   }
@@ -143,11 +152,10 @@ Resources tensorCoreResources(const AttentionProblem &problem,
                       .clusterSize = tiling.clusterSize(),
                       .blocksPerSm = tiling.blocksPerSm};
   if (tiling.mergesInGlobalMemory()) {
-    Expr rows = problem.batches * problem.rows;
-    Expr counters = problem.batches * ceilDiv(problem.rows, 16);
-    resources.scratchBytes =
-        rows.upperBound() * partialRowBytes(problem, tiling);
-    resources.counterBytes = counters.upperBound() * 4;
+    auto [rows, counters] = mergedSizes(problem);
+    resources.scratchBytes = capacityFor(rows, problem.op).value() *
+                             partialRowBytes(problem, tiling);
+    resources.counterBytes = capacityFor(counters, problem.op).value() * 4;
   }
   return resources;
 }
@@ -269,6 +277,9 @@ Launch finishTensorCoreKernel(KernelWriter &writer,
   AttentionEmitter emitter(writer, problem);
   emitter.addScoreHooks(scoreWidth(problem));
   emitter.addEpilogue(4);
+  if (tiling.mergesInGlobalMemory())
+    for (const Expr &size : mergedSizes(problem))
+      writer.guard(size, capacityFor(size, problem.op).value());
   writer.addStatement(
       skeleton + "(" + arguments +
       (tiling.mergesInGlobalMemory() ? ", {scratch, counters});" : ");"));

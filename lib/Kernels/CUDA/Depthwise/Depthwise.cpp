@@ -4,6 +4,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Analysis/SizeLimits.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "lib/Kernels/CUDA/Common/Roofline.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
@@ -131,7 +132,7 @@ public:
   StringRef name() const override { return "depthwise"; }
 
   Match match(const StageGraph &graph, const Device &device) const override {
-    constexpr int64_t maxTaps = 64, maxSpan = 1024, maxPoints = 1 << 30;
+    constexpr int64_t maxTaps = 64, maxSpan = 1024;
     FusionOp fusion = graph.fusion();
     if (!isDepthwise(fusion.getAnchor()) || !fusion.getOps<ReduceOp>().empty())
       return Refusal{"needs a depthwise convolution, and no reduction"};
@@ -142,8 +143,9 @@ public:
         problem.taps > maxTaps ||
         problem.taps * problem.dilation + problem.stride > maxSpan)
       return Refusal{"needs a window of a small, static size"};
-    int64_t points = elementCount(problem.conv()).upperBound();
-    if (points < 1 || points > maxPoints)
+    Expr points = elementCount(problem.conv());
+    if (points.upperBound() < 1 ||
+        !isWithinHardLimit(points, Contraction::maxCoordinate))
       return Refusal{"needs a result of 1 to 2^30 elements"};
     return problem;
   }
@@ -212,6 +214,10 @@ public:
         writer, "int",
         {{"filterRows", problem.filterRows},
          {"unrolledRows", problem.unrolls() ? problem.filterRows : 1}});
+    for (const Expr &count :
+         {problem.threads(schedule), problem.rows * problem.width,
+          problem.width * problem.stride, problem.channels})
+      writer.guard(count, Contraction::maxCoordinate);
     writer.addSize("outputRows", problem.rows);
     writer.addSize("width", problem.width);
     writer.addSize("columns", problem.channels);

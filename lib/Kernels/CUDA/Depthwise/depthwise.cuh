@@ -9,11 +9,11 @@
 //
 //   pixelsPerThread
 //   taps, stride, dilation        the window along a row
-//   filterRows, unrolledRows      their number, and how many are loaded
-//   together outputRows(), width()         the result's rows, and the pixels in
-//   each has(row, filterRow, x)        false in the padding; x counts from its
-//   start pixel(row, filterRow, x, n)   a vector of the input weight(filterRow,
-//   tap, n)     a vector of the filter
+//   filterRows, unrolledRows      their number, and how many load together
+//   outputRows(), width()         the result's rows, and the pixels in each
+//   has(row, filterRow, x)        false in the padding, where x starts
+//   pixel(row, filterRow, x, n)   a vector of the input
+//   weight(filterRow, tap, n)     a vector of the filter
 #pragma once
 
 #include "contraction.cuh"

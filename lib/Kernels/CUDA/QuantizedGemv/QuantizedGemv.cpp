@@ -124,7 +124,7 @@ public:
     const Contraction &c = problem.c;
     int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(c.rows().upperBound()),
                                       Contraction::maxGemvRows);
-    int64_t runs = c.depth().upperBound() / runLength;
+    int64_t runs = c.depth().hint() / runLength;
     Schedules schedules;
     for (int64_t tileN : {16, 8, 4})
       for (int64_t limit : {tileM == 1 ? 512 : 256, 128})

@@ -75,7 +75,7 @@ public:
   Schedules candidates(const GemvProblem &problem) const override {
     const Contraction &c = problem.c;
     int64_t width = std::min(c.access(Side::A).width, c.access(Side::B).width);
-    int64_t vectors = llvm::divideCeilSigned(c.depth().upperBound(), width);
+    int64_t vectors = llvm::divideCeilSigned(c.depth().hint(), width);
     int64_t tileM = std::min<int64_t>(llvm::PowerOf2Ceil(c.rows().upperBound()),
                                       Contraction::maxGemvRows);
     auto useful = int64_t(llvm::alignTo(vectors, 32));

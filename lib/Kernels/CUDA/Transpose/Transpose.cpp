@@ -69,7 +69,7 @@ static bool findStagedInput(TransposeProblem &problem) {
   ArrayRef<Expr> domain = problem.fusion().getDomain();
   SmallVector<Access> reads = pointwiseReads(problem.fusion());
   for (const Access &read : reads) {
-    if (elementCount(read.tensor).upperBound() < product(domain).upperBound() ||
+    if (elementCount(read.tensor).hint() < product(domain).hint() ||
         !hasOneRead(read.tensor, reads))
       continue;
     for (size_t last = 0; last + 1 < domain.size(); ++last) {

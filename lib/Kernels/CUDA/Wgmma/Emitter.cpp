@@ -1,5 +1,4 @@
-//===- Emitter.cpp - The tensor maps and hooks of a wgmma kernel
-//-----------===//
+//===- Emitter.cpp - A wgmma kernel's tensor maps and hooks ---------------===//
 
 #include "lib/Kernels/CUDA/Wgmma/Emitter.h"
 

@@ -3,6 +3,7 @@
 #include "lib/Kernels/CUDA/Wgmma/TmaLayout.h"
 
 #include "lib/Analysis/Indexing.h"
+#include "lib/Analysis/SizeLimits.h"
 
 using namespace mlir;
 
@@ -71,7 +72,7 @@ static bool isAligned(const Expr &distance, int64_t elementBytes) {
 static bool isValidStride(const Expr &stride, int64_t elementBytes) {
   constexpr int64_t limit = int64_t(1) << 38;
   return isAligned(stride, elementBytes) && stride.lowerBound() > 0 &&
-         stride.upperBound() < limit;
+         isWithinHardLimit(stride, limit - 1);
 }
 
 /// The stride to declare for an axis of one element, which is never used.
@@ -136,8 +137,7 @@ std::optional<MatrixLayout> outputLayout(const Contraction &contraction) {
 static std::optional<int64_t> upperCorner(const Expr &extent,
                                           const Expr &outputs, int64_t lower,
                                           int64_t step) {
-  int64_t least =
-      lower + (outputs.upperBound() - 1) * step - (extent.upperBound() - 1);
+  int64_t least = lower + (outputs.hint() - 1) * step - (extent.hint() - 1);
   for (int64_t upper = least; upper < least + step; ++upper)
     if (floorDiv(extent - 1 + upper - lower, step) + 1 == outputs)
       return upper;
