@@ -157,8 +157,11 @@ std::optional<Refusal> Compiler::check(const OnnxModel &model) const {
   Printed printed = run(model, {"--check", "--target=cpu"}, {});
   if (std::optional<Refusal> crash = findCrash(printed))
     return crash;
-  store(key, rt::asBytes(printed.output));
-  return parseReport(printed.output);
+  // One that names no node may be the machine's fault, as a shortage is.
+  std::optional<Refusal> refusal = parseReport(printed.output);
+  if (!refusal || !refusal->node.empty() || !refusal->needs.empty())
+    store(key, rt::asBytes(printed.output));
+  return refusal;
 }
 
 std::variant<runtime::Model, Refusal>

@@ -13,9 +13,9 @@ namespace atlas::ort {
 /// Each thread that is running it has a context to itself.
 class Executable {
 public:
-  /// `declared` are the inputs that the model was written with.
-  Executable(runtime::Model model, std::span<const Value> declared,
-             size_t threads);
+  /// Takes the inputs and the outputs that the model was written with.
+  Executable(runtime::Model model, std::span<const Value> inputs,
+             std::span<const Value> outputs, size_t threads);
 
   /// Returns the reason if it does not take inputs of these sizes, which
   /// another artifact may. Any other failure is thrown.
@@ -23,10 +23,19 @@ public:
 
 private:
   class Lease;
+  class Outputs;
+
+  /// The partition's outputs, which are the model's first.
+  size_t outputCount() const {
+    return model.info().output_count - rankOutputs.size();
+  }
 
   runtime::Model model;
   /// The partition's inputs that the model has: those that are not frozen.
   std::vector<size_t> inputIndices;
+  /// An output whose rank comes from data has leading extents of 1 added. This
+  /// maps it to the one that holds its real rank.
+  std::map<size_t, size_t> rankOutputs;
   size_t threads;
   std::mutex mutex;
   std::list<runtime::Context> idle;

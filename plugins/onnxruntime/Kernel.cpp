@@ -55,6 +55,7 @@ Executable *Kernel::Variant::compile() {
         });
     if (auto *model = std::get_if<runtime::Model>(&loaded))
       executable = std::make_unique<Executable>(std::move(*model), inputs,
+                                                kernel.partition->outputs,
                                                 kernel.options.threads);
     else
       refusal = std::get<Refusal>(loaded);
@@ -75,7 +76,9 @@ Kernel::Kernel(GraphRef source, Ort::ConstNode fusedNode,
       logger(logger), specializer(partition->inputs), variants(keptVariants) {
   ort_version_supported = apiVersion;
   // This is not called for a node in a branch that was then taken whole.
-  CreateState = [](OrtNodeComputeInfo *self, OrtNodeComputeContext *, void **) {
+  CreateState = [](OrtNodeComputeInfo *self, OrtNodeComputeContext *,
+                   void **state) {
+    *state = nullptr;
     return guarded([&] { static_cast<Kernel *>(self)->compileAhead(); });
   };
   Compute = [](OrtNodeComputeInfo *self, void *, OrtKernelContext *context) {

@@ -262,6 +262,33 @@ def test_a_network_in_a_branch_that_has_strings(subject):
 
 
 @on_the_cpu
+@pytest.mark.skipif(VERSION < 25, reason="ONNX Runtime fuses in subgraphs from 1.25")
+def test_the_decoder_inside_a_beam_search(subject):
+    model = build(
+        """(int32[b,s] prompt) => (int32[] sequences) {
+            sequences = com.microsoft.BeamSearch<eos_token_id=0, pad_token_id=0, decoder = d (
+                int32[b,s] input_ids, int32[b,s] position_ids, int32[b,s] attention_mask, float[2,b,1,p,8] past_0
+            ) => (float[b,s,20] logits, float[2,b,1,t,8] present_0) {
+                embedded = Gather(table, input_ids)
+                head = Unsqueeze(embedded, first_and_third)
+                pair = Concat<axis=0>(head, head)
+                present_0 = Concat<axis=3>(past_0, pair)
+                context = ReduceSum<keepdims=0>(present_0, first_and_fourth)
+                hidden = Add(embedded, context)
+                logits = MatMul(hidden, w)
+            }>(prompt, max_length, min_length, beams, returned, penalty, penalty)
+        }""",
+        penalty=np.float32([1]),
+        **{name: np.int32([n]) for name, n in {"max_length": 9, "min_length": 9, "beams": 3, "returned": 2}.items()},
+    )
+    own = {"table": normal(20, 8), "w": normal(8, 20), "first_and_third": ints(0, 2), "first_and_fourth": ints(0, 3)}
+    model.graph.node[0].attribute[-1].g.initializer.extend(numpy_helper.from_array(v, k) for k, v in own.items())
+    tested = subject(model)
+    tested.check(prompt=np.int32([[3, 5, 7], [2, 4, 6]]))
+    assert tested.kernels() == ["ATLAS", "BeamSearch"]
+
+
+@on_the_cpu
 def test_sequences_stay_on_one_side(subject):
     model = build(
         """(float[4,3] x) => (float[3,4] y, seq(float[1,3]) rows) {
@@ -340,6 +367,18 @@ def test_a_refused_node_is_left_and_reported(subject):
     assert re.search(r"\[W:.*ATLAS leaves 2 nodes to ONNX Runtime:\n  node 'tall': Unsqueeze: .*16", tested.log())
 
 
+@on_the_cpu
+def test_a_model_of_which_every_node_is_refused(subject):
+    inputs, outputs = (", ".join(f"float[{shape}] {v}{i}" for i in range(12)) for v, shape in (("x", 2), ("y", "")))
+    nodes = " ".join(f"y{i} = Unsqueeze(x{i}, axes)" for i in range(12))
+    tested = subject(build(f"({inputs}) => ({outputs}) {{ {nodes} }}", axes=TOO_MANY_AXES))
+    tested.check(**{f"x{i}": normal(2) for i in range(12)})
+    assert tested.kernels() == ["Unsqueeze"] * 12
+    assert "ATLAS leaves 12 nodes" in tested.log()
+    assert len(re.findall(r"node 'y\d+': Unsqueeze", tested.log())) == 12
+    assert tested.log().count("ATLAS refused 8 other nodes of this operator") == 4
+
+
 def refused_in_some_runs():
     text = "(float[n,40] x, int64[k] axes) => (float[] y) { t = MatMul(x, w) [tall] y = Unsqueeze(t, axes) }"
     return build(text, w=normal(40, 30))
@@ -416,6 +455,10 @@ def test_an_output_that_is_bound_to_an_input(subject):
     binding.bind_ortvalue_output("y", value)
     session.run_with_iobinding(binding)
     np.testing.assert_array_equal(value.numpy(), x.T)
+
+    binding.bind_ortvalue_output("y", onnxruntime.OrtValue.ortvalue_from_numpy(normal(29, 30)))
+    with pytest.raises(Exception, match=r"29|shape"):
+        session.run_with_iobinding(binding)
 
 
 @pytest.mark.backends("cuda")
