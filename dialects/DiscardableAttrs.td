@@ -27,9 +27,9 @@ def DiscardableAttrTable : GenericTable {
 }
 
 defvar Atlas_Count = ConfinedAttr<I64Attr, [IntNonNegative]>;
-def Atlas_IndexCheck : Attr<CPred<"::atlas::isIndexCheck($_self)">>;
-defvar Atlas_IndexChecks = TypedArrayAttrBase<Atlas_IndexCheck,
-    "list of dictionaries, each with a node and three sizes">;
+def Atlas_Guard : Attr<CPred<"::atlas::isGuard($_self)">>;
+defvar Atlas_Guards = TypedArrayAttrBase<Atlas_Guard,
+    "list of dictionaries, each with a node, a relation and two sizes">;
 
 //===----------------------------------------------------------------------===//
 // The model
@@ -41,8 +41,9 @@ def Files : DiscardableAttr<"files", StrArrayAttr, ["builtin.module"],
     "The other files that the importer read">;
 def Name : DiscardableAttr<"name", StrAttr, ["argument", "result", "func.call"],
     "An input's or an output's name; in generated code, a variable's">;
-def IndexChecks : DiscardableAttr<"index_checks", Atlas_IndexChecks,
-    ["func.func"], "The indices that the runtime checks once for each shape">;
+def Guards : DiscardableAttr<"guards", Atlas_Guards,
+    ["func.func", "atlas.yield", "atlas.read_size", "atlas.if", "atlas.loop"],
+    "What the model needs of its sizes. The host checks it before the run, on entry to the yield's region, or after the op">;
 def KeepFp32 : DiscardableAttr<"keep_fp32", StrArrayAttr, ["func.func"],
     "The nodes that stay in `f32` at every precision">;
 def Unfused : DiscardableAttr<"unfused", UnitAttr, ["func.func"],

@@ -58,6 +58,7 @@ add_library(AtlasRuntimeCore STATIC
   core/ControlFlow.cpp
   core/Device.cpp
   core/ErrorWord.cpp
+  core/Guards.cpp
   core/Intermediates.cpp
   core/MemoryPool.cpp
   core/Meter.cpp

@@ -43,8 +43,8 @@ LIMITS = {
     "QuantizeLinear": "Without `precision`, it divides in `float` where the input and the scale differ in type.",
     "Reshape": "A size that is 0 only in some runs copies the input's extent too. Such a run fails if a later node "
     "cannot take that shape, or if the shape has no -1 and no dimension that may be 0.",
-    "Resize": "Antialiasing, cropping, `keep_aspect_ratio_policy` and scales that are computed from a size need fixed "
-    "sizes. A region that is data excludes antialiasing. See [below](#resizing-by-scales).",
+    "Resize": "Antialiasing and `keep_aspect_ratio_policy` need fixed sizes and scales. A region that is data excludes "
+    "antialiasing. See [below](#resizing-by-scales).",
     "RoiAlign": "With `sampling_ratio=0`, a run fails if a region is over 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Of updates that collide, the last wins.",
@@ -53,8 +53,7 @@ LIMITS = {
     "Slice": "With bounds of `i` and `i + n` that are data, the length comes from data. If n is 1, or a later node "
     "needs the length to be fixed, the run fails unless all n elements exist.",
     "Split": "A run fails if equal parts do not divide its dimension.",
-    "Squeeze": "A dimension that it names is assumed to be 1, and any other size is checked by the run. With no axes "
-    "given, no extent may be a dimension that can be 1.",
+    "Squeeze": "With no axes given, no extent may be a dimension that can be 1.",
     "TfIdfVectorizer": "Of integers. It compares every n-gram of the pool with every position.",
     "TopK": "Stable. NaN is the largest value.",
     "com.microsoft.Attention com.microsoft.QAttention": "No `do_rotary`, shared buffers or masks of rank 4.",

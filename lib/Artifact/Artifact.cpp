@@ -3,7 +3,7 @@
 #include "lib/Artifact/Artifact.h"
 
 #include "lib/Analysis/Cost.h"
-#include "lib/Analysis/IndexChecks.h"
+#include "lib/Analysis/Guards.h"
 #include "lib/Analysis/Plan.h"
 #include "lib/Analysis/State.h"
 #include "lib/Artifact/SharedWeights.h"
@@ -108,17 +108,35 @@ void ArtifactContents::addSignature(func::FuncOp function) {
       module.outputs.push_back(
           describe(type, function.getResultAttr(i, nameAttribute),
                    "output_" + Twine(i)));
+  module.guards = convertGuards(function);
 }
 
-void ArtifactContents::addIndexChecks(func::FuncOp function) {
-  for (const IndexCheck &check : indexChecks(function)) {
-    auto &entry =
-        *module.index_checks.emplace_back(std::make_unique<fb::IndexCheckT>());
-    entry.node = check.node.str();
-    entry.index = convert(check.index);
-    entry.extent = convert(check.extent);
-    entry.count = convert(check.count);
+auto ArtifactContents::convertGuards(Operation *op)
+    -> std::vector<Owned<fb::ModelGuardT>> {
+  static_assert(static_cast<int>(fb::Relation::Matches) == Guard::Matches);
+  std::vector<Owned<fb::ModelGuardT>> entries;
+  for (const Guard &guard : guardsOf(op)) {
+    auto entry = std::make_unique<fb::ModelGuardT>();
+    if (guard.given) {
+      auto input = llvm::find_if(module.inputs, [&](const auto &tensor) {
+        return tensor->name == guard.given->input;
+      });
+      if (input == module.inputs.end()) // It is state.
+        continue;
+      entry->input = static_cast<int32_t>(input - module.inputs.begin());
+      entry->axis = guard.given->axis;
+      entry->extent_name = guard.given->name;
+    }
+    entry->relation = static_cast<fb::Relation>(guard.relation);
+    entry->lhs = convert(guard.lhs);
+    entry->rhs = convert(guard.rhs);
+    entry->node = guard.node;
+    entry->need = guard.need;
+    entry->assumed = guard.isAssumed;
+    entry->implied = guard.isImplied;
+    entries.push_back(std::move(entry));
   }
+  return entries;
 }
 
 void ArtifactContents::addStateTensors(func::FuncOp function,

@@ -31,9 +31,6 @@ public:
   ArtifactContents(llvm::StringRef name, mlir::func::FuncOp function,
                    Weights weights = WeightsAsConstants);
 
-  /// Call this last, so that it leaves the dimensions' order as it is.
-  void addIndexChecks(mlir::func::FuncOp function);
-
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
 
@@ -62,6 +59,7 @@ private:
   void addSignature(mlir::func::FuncOp function);
   Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
                               const llvm::Twine &otherwise);
+  std::vector<Owned<fb::ModelGuardT>> convertGuards(mlir::Operation *op);
   void addStateTensors(mlir::func::FuncOp function, fb::VariantT &to);
   /// Returns the error word's value for the first of the fusion's assertions.
   int64_t addRunErrors(FusionOp fusion);

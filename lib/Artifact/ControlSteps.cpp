@@ -44,6 +44,8 @@ private:
   void setSizes(fb::RegionT &region, SizesAttr defined, TypeRange variables,
                 TypeRange values);
 
+  void addGuards(fb::RegionT &region, Operation *op);
+
   Owned<fb::RegionT> convert(Block &block);
   void add(fb::RegionT &region, SegmentOp op);
   void add(fb::RegionT &region, ReadSizeOp op);
@@ -160,6 +162,14 @@ void ArtifactContents::ControlSteps::setSizes(fb::RegionT &region,
   addStep(region, std::move(step));
 }
 
+void ArtifactContents::ControlSteps::addGuards(fb::RegionT &region,
+                                               Operation *op) {
+  fb::CheckGuardsT step;
+  step.guards = contents.convertGuards(op);
+  if (!step.guards.empty())
+    addStep(region, std::move(step));
+}
+
 void ArtifactContents::ControlSteps::add(fb::RegionT &region, SegmentOp op) {
   auto placesOf = [&](ValueRange values) {
     std::vector<Place> places;
@@ -267,6 +277,7 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
 auto ArtifactContents::ControlSteps::convert(Block &block)
     -> Owned<fb::RegionT> {
   auto region = std::make_unique<fb::RegionT>();
+  addGuards(*region, block.getTerminator());
   for (Operation &op : block.without_terminator()) {
     for (const Expr &dimension : dimensionsDefinedBy(&op)) {
       uint32_t number = numberOf(dimension);
@@ -275,6 +286,7 @@ auto ArtifactContents::ControlSteps::convert(Block &block)
     llvm::TypeSwitch<Operation *>(&op)
         .Case<SegmentOp, ReadSizeOp, CheckSizeOp, IfOp, LoopOp, AllReduceOp,
               AllGatherOp>([&](auto control) { add(*region, control); });
+    addGuards(*region, &op);
   }
   return region;
 }

@@ -2,6 +2,7 @@
 
 #include "lib/Builder/Builder.h"
 
+#include "lib/Frontend/Guards.h"
 #include "lib/Frontend/Text.h"
 #include "mlir/IR/IRMapping.h"
 
@@ -203,6 +204,7 @@ OwningOpRef<ModuleOp> Builder::finish() {
     result = copies.lookup(result);
   b.setInsertionPointToEnd(&copy.front());
   func::ReturnOp::create(b, b.getUnknownLoc(), results);
+  importer::placeGuards(copy);
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(copy.front())))
     if (isOpTriviallyDead(&op))
       op.erase();

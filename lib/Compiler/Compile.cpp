@@ -333,7 +333,6 @@ LogicalResult Compilation::writeArtifact() {
   }
   recordBatch(proveRowsIndependent(model), contents.module);
   recordAxisLinks(model, contents.module);
-  contents.addIndexChecks(model);
   return check(toAbsl(rt::writeArtifactFile(request.output, contents.module,
                                             contents.constants)));
 }

@@ -9,11 +9,19 @@ using namespace mlir;
 
 namespace atlas {
 
-static bool isIndexCheck(Attribute entry) {
+/// See lib/Analysis/Guards.h.
+static bool isGuard(Attribute entry) {
   auto fields = dyn_cast<DictionaryAttr>(entry);
-  auto sizes = fields ? fields.getAs<SizesAttr>("sizes") : nullptr;
-  return sizes && sizes.getValues().size() == 3 &&
-         fields.getAs<StringAttr>("node");
+  if (!fields || !fields.getAs<StringAttr>("node"))
+    return false;
+  auto sizes = fields.getAs<SizesAttr>("sizes");
+  auto relation = fields.getAs<StringAttr>("relation");
+  auto axis = fields.getAs<IntegerAttr>("axis");
+  return sizes && sizes.getValues().size() == 2 && relation &&
+         llvm::is_contained(
+             {"equal", "at_most", "multiple_of", "broadcasts_to", "matches"},
+             relation.getValue()) &&
+         (!axis || axis.getType().isSignlessInteger(64));
 }
 
 namespace {

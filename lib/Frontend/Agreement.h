@@ -1,56 +1,48 @@
 //===- Agreement.h - Extents that a node needs to be equal ----------------===//
 //
 // Two extents may be equal in every run that makes sense, yet not as
-// expressions. Where one comes from data, as the counts of two masks do, the
-// run checks them. Otherwise the node is refused with the pair, from which
-// Assumptions.h guesses what the model left unsaid.
+// expressions: a U-Net's `floordiv(h, 2) * 2` and `h`, or the counts of two
+// masks. A guard then checks them in each run, and a view gives one tensor the
+// other's extent. Only extents that can never agree are refused.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_FRONTEND_AGREEMENT_H
 #define ATLAS_LIB_FRONTEND_AGREEMENT_H
 
-#include "lib/Frontend/Tensor.h"
+#include "lib/Frontend/Guards.h"
 
 namespace atlas::importer {
 
 bool comesFromData(const Expr &size);
 
-/// The pairs that differ and aren't both numbers, if the ranks are equal.
-Mismatches findMismatches(Sizes a, Sizes b);
-/// The pairs that could give two shapes the same number of elements.
-Mismatches findReshapeMismatches(Sizes a, Sizes b);
+/// Of two extents that are to be equal, the one to go on with: a number, or
+/// else the one that is known sooner, or the shorter.
+const Expr &simpler(const Expr &a, const Expr &b);
 
-template <typename... Arguments>
-void requireEqual(Sizes a, Sizes b, const char *format,
-                  const Arguments &...arguments) {
-  if (a != b)
-    throw Refusal{
-        llvm::formatv(format, arguments...).str(), {}, findMismatches(a, b)};
-}
+/// `x` as a tensor of `shape`, which a guard has shown to be its own.
+Tensor respell(const Tensor &x, Sizes shape);
 
-template <typename... Arguments>
-void requireMultiple(const Expr &size, int64_t factor, const char *format,
-                     const Arguments &...arguments) {
-  if (factor < 1 || !size.isMultipleOf(factor))
-    throw Refusal{.message = llvm::formatv(format, arguments...).str(),
-                  .needs = needsFixed(size)};
-}
-
-/// Whether every run reaches the node being imported, and knows `size` from its
-/// inputs' shapes.
-bool isKnownAtStart(Graph &graph, const Expr &size);
-/// Makes a run that reaches this node fail unless the two are equal.
-void checkEqual(Graph &graph, const Expr &found, const Expr &wanted);
-
-/// `x` with those extents of `shape` that only data can tell from its own. The
-/// run checks them.
+/// `x` with each extent of `shape` that may equal its own. The run checks them.
 Tensor conform(const Tensor &x, Sizes shape);
-/// What two shapes broadcast to, supposing that they do.
-Shape commonShape(Sizes a, Sizes b);
-/// `x`, conformed so that it broadcasts to `shape`. Refuses it if a dimension
-/// is in the way.
-Tensor conformToBroadcast(const Tensor &x, Sizes shape);
+
+/// Likewise, but refuses a tensor that never has `shape`. Takes a format and
+/// its arguments, as llvm::formatv does.
+template <typename... Arguments>
+[[nodiscard]] Tensor conform(const Tensor &x, Sizes shape, const char *format,
+                             const Arguments &...arguments) {
+  require(mayBeEqual(x.shape(), shape), format, arguments...);
+  return conform(x, shape);
+}
+
+/// Guards `size` to be a multiple of `factor`, or refuses one that never is.
+template <typename... Arguments>
+void requireMultiple(Graph &graph, const Expr &size, int64_t factor,
+                     const char *format, const Arguments &...arguments) {
+  require(factor >= 1 && !Guard{Guard::MultipleOf, size, factor}.neverHolds(),
+          format, arguments...);
+  checkMultiple(graph, size, factor);
+}
 
 } // namespace atlas::importer
 

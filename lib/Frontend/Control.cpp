@@ -90,10 +90,6 @@ Tensors BranchBuilder::finish(const Tensors &results) {
           "its condition is known only at run time, and its branches give "
           "{0} and {1}, which differ in type or rank",
           describe(a), describe(b))};
-      // Narrower dimensions may settle a condition on sizes.
-      if (std::optional<Shape> test =
-              Tensor(graph, draft.getCondition()).knownSizes())
-        refusal.mismatches = {{test->front(), 0}, {test->front(), 1}};
       refusal.needs = needsKnown(draft.getCondition());
       throw refusal;
     }

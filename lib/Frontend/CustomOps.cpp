@@ -160,7 +160,8 @@ public:
       : definition(definition), b(b) {}
 
   void bindAttributes(Attributes given);
-  void bindInput(const Pattern &pattern, const Tensor &input);
+  /// Returns it with the extents of its pattern.
+  Tensor bindInput(const Pattern &pattern, const Tensor &input);
   Operation *buildElementwise(SmallVector<Value> inputs, const Pattern &output);
   Operation *buildKernel(ValueRange inputs, ArrayRef<Pattern> results);
 
@@ -212,22 +213,19 @@ void CustomDefinition::Application::bindSize(StringRef name,
     arguments.push_back(value);
 }
 
-void CustomDefinition::Application::bindInput(const Pattern &pattern,
-                                              const Tensor &input) {
+Tensor CustomDefinition::Application::bindInput(const Pattern &pattern,
+                                                const Tensor &input) {
   Shape shape = input.shape();
-  auto requireFit = [&](bool fits, Mismatches mismatches = {}) {
-    if (!fits)
-      throw Refusal{formatv("an input of {0}{1} does not fit {2} in '{3}'",
-                            numpyName(input.element()), toString(shape),
-                            pattern.text, definition.field("signature")),
-                    {},
-                    std::move(mismatches)};
+  auto requireFit = [&](bool fits) {
+    require(fits, "an input of {0}{1} does not fit {2} in '{3}'",
+            numpyName(input.element()), toString(shape), pattern.text,
+            definition.field("signature"));
   };
   if (llvm::isUpper(pattern.type.front()))
     types.try_emplace(pattern.type.str(), input.element());
   requireFit(elementOf(pattern) == input.element());
   if (pattern.isElement)
-    return;
+    return input;
 
   requireFit(shape.size() >= pattern.extents.size());
   if (!pattern.leading.empty()) {
@@ -240,7 +238,8 @@ void CustomDefinition::Application::bindInput(const Pattern &pattern,
     if (isIdentifier(name))
       bindSize(name, extent);
   Shape expected = shapeOf(pattern);
-  requireFit(expected == shape, findMismatches(shape, expected));
+  requireFit(mayBeEqual(shape, expected));
+  return conform(input, expected);
 }
 
 Type CustomDefinition::Application::elementOf(const Pattern &pattern) {
@@ -348,8 +347,17 @@ CustomDefinition::apply(Graph &graph, ArrayRef<std::optional<Tensor>> inputs,
   for (auto [pattern, input] : llvm::zip_equal(wanted, inputs)) {
     if (!input)
       refuse("its input {0} is missing", values.size());
-    application.bindInput(pattern, *input);
-    values.push_back(input->value());
+    values.push_back(application.bindInput(pattern, *input).value());
+  }
+
+  if (isElementwise()) {
+    Shape shape;
+    for (Value value : values)
+      shape = graph.broadcasting.commonShape(shape, shapeOf(value));
+    for (Value &value : values)
+      if (std::optional<Tensor> fitted =
+              graph.broadcasting.fit({graph, value}, shape))
+        value = fitted->value();
   }
 
   size_t outputs = results.size();

@@ -9,8 +9,8 @@ namespace atlas::importer {
 
 /// Where `indices` are arithmetic on ranges, as positions are, keeps them
 /// within an axis of `extent`: it refuses the model if they never are, and
-/// otherwise leaves an IndexCheck for the runs where they are not. It looks
-/// only at the tensor's corners, which is where a range has its extremes.
+/// otherwise guards the runs where they are not. It looks only
+/// at the tensor's corners, which is where a range has its extremes.
 void checkPositions(const Tensor &indices, const Expr &extent);
 
 } // namespace atlas::importer

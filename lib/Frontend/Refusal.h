@@ -19,15 +19,11 @@
 
 namespace atlas::importer {
 
-using Mismatches = std::vector<std::pair<Expr, Expr>>;
-
 struct Refusal {
   /// What is wrong. Where TensorBuilder has reported that, only where.
   std::string message;
   /// What to do about it.
   std::vector<std::string> notes;
-  /// The sizes that would have to be equal, if that is what is wrong.
-  Mismatches mismatches;
   /// What would mend it, if it were known at compile time.
   Needs needs;
 };

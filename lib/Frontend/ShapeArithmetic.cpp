@@ -14,6 +14,11 @@
 // computes. One is the product in `h / 100 * 60`: for 105 the fraction is 63,
 // and the float is 62.999996.
 //
+// An open dimension has no bound to prove such things from. Where they hold up
+// to sizes that few runs reach, the result has that limit as a premise, which
+// becomes a guard if the result is used. Only int64 needs none: a run whose
+// sizes overflow it fails as it evaluates them.
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Frontend/ShapeFolder.h"
@@ -33,11 +38,46 @@ using Result = std::optional<Number>;
 /// Floats hold every integer up to this.
 constexpr int64_t exactFloatLimit = 1 << 24;
 
-/// Arithmetic on these can't overflow, nor grow an expression without limit.
-static bool isModest(const Expr &value, int64_t limit = maxElements) {
+/// Premises must hold for open dimensions up to these sizes. Wrapping makes no
+/// sense in a size, so int32's need hold only for small ones.
+constexpr int64_t smallSize = 16, largeSize = 2048;
+
+/// `value`, over the runs in which no open dimension exceeds `size`.
+static Expr upTo(const Expr &value, int64_t size) {
+  return value.substitute([&](const Atom &atom) {
+    return atom.isOpenDimension() ? std::optional(limitDimension(atom, size))
+                                  : std::nullopt;
+  });
+}
+
+static bool isWithin(const Expr &value, int64_t least, int64_t most) {
+  return value.lowerBound() >= least && value.upperBound() <= most;
+}
+
+/// Arithmetic on these can't overflow a coefficient, nor grow an expression
+/// without limit.
+static bool isModest(const Expr &value) {
   constexpr size_t maxLength = 2000;
-  return value.lowerBound() >= -limit && value.upperBound() <= limit &&
-         (value.isConstant() || value.str().size() <= maxLength);
+  return (value.isConstant() || value.str().size() <= maxLength) &&
+         isWithin(upTo(value, smallSize), -maxElements, maxElements);
+}
+
+/// Whether the numerator of `x` is from `least` to `most`, if need be by a
+/// premise that holds for open dimensions up to `size`.
+static bool keepWithin(Number &x, int64_t least, int64_t most, int64_t size) {
+  if (!isWithin(upTo(x.numerator, size), least, most))
+    return false;
+  if (x.numerator.upperBound() > most)
+    x.premises.emplace_back(x.numerator, most);
+  if (x.numerator.lowerBound() < least)
+    x.premises.emplace_back(-x.numerator, -least);
+  return true;
+}
+
+void Number::addPremisesOf(const Number &operand) {
+  for (const auto &premise : operand.premises)
+    if (!llvm::is_contained(premises, premise))
+      premises.push_back(premise);
 }
 
 /// The same value as a fraction, if it is a short one.
@@ -65,17 +105,27 @@ std::optional<double> Number::asReal() const {
          static_cast<double>(denominator);
 }
 
+/// Of a modest value; where it is open, at small sizes.
 static int64_t magnitude(const Expr &x) {
-  return std::max(-x.lowerBound(), x.upperBound());
+  Expr small = upTo(x, smallSize);
+  return std::max(-small.lowerBound(), small.upperBound());
 }
 
 /// A fraction that depends on a dimension, after one more rounding to f32.
 static Result rounded(Number x) {
   auto denominator = static_cast<double>(x.denominator);
-  if (!llvm::isPowerOf2_64(x.denominator))
-    x.error +=
-        (static_cast<double>(magnitude(x.numerator)) / denominator + x.error) /
-        exactFloatLimit;
+  if (!llvm::isPowerOf2_64(x.denominator)) {
+    int64_t largest = magnitude(x.numerator);
+    if (!isWithin(x.numerator, -largest, largest)) {
+      // It is open. Later steps keep most of the room that is left for errors.
+      largest = static_cast<int64_t>(std::max(1 - x.error * denominator, 0.0) *
+                                     exactFloatLimit / 4);
+      if (!keepWithin(x, -largest, largest, largeSize))
+        return std::nullopt;
+    }
+    x.error += (static_cast<double>(largest) / denominator + x.error) /
+               exactFloatLimit;
+  }
   return x.error * denominator < 1 ? Result(x) : std::nullopt;
 }
 
@@ -84,8 +134,9 @@ static Result fit(Result x, Type type) {
   if (!x)
     return x;
   if (auto floating = dyn_cast<FloatType>(type)) {
-    if (!x->real && !(isModest(x->numerator, exactFloatLimit) &&
-                      x->denominator <= exactFloatLimit))
+    if (!x->real &&
+        !(isModest(x->numerator) && x->denominator <= exactFloatLimit &&
+          keepWithin(*x, -exactFloatLimit, exactFloatLimit, largeSize)))
       return std::nullopt;
     std::optional<double> real = x->asReal();
     if (!real)
@@ -102,11 +153,11 @@ static Result fit(Result x, Type type) {
   bool isSigned = type.isSignlessInteger() && width > 1;
   int64_t least = isSigned ? llvm::minIntN(width) : 0;
   int64_t most = llvm::maxIntN(std::min(isSigned ? width : width + 1, 64U));
-  const Expr &value = x->numerator;
-  if (value.lowerBound() < least || value.upperBound() > most ||
-      !(value.isConstant() || isModest(value)))
+  if (!x->numerator.isConstant() && !isModest(x->numerator))
     return std::nullopt;
-  return x;
+  bool fits = width < 32 ? isWithin(x->numerator, least, most)
+                         : keepWithin(*x, least, most, smallSize);
+  return fits ? x : std::nullopt;
 }
 
 /// 1 where a < b, else 0.
@@ -213,8 +264,15 @@ static Result onFractions(BinaryKind kind, const Number &a, const Number &b) {
   return Number{*combined, a.denominator * b.denominator, {}, error};
 }
 
-Result evaluateBinary(BinaryKind kind, Type element, const Number &a,
-                      const Number &b) {
+static Result withPremisesOf(Result x, ArrayRef<Number> operands) {
+  if (x)
+    for (const Number &operand : operands)
+      x->addPremisesOf(operand);
+  return x;
+}
+
+static Result onNumbers(BinaryKind kind, Type element, const Number &a,
+                        const Number &b) {
   if (element.isInteger()) {
     std::optional<Expr> value =
         onIntegers(kind, a.numerator, b.numerator, element.isInteger(1));
@@ -226,6 +284,11 @@ Result evaluateBinary(BinaryKind kind, Type element, const Number &a,
     return fit(onReals(kind, *a.real, *b.real), element);
   Result x = asFraction(a), y = asFraction(b);
   return x && y ? fit(onFractions(kind, *x, *y), element) : std::nullopt;
+}
+
+Result evaluateBinary(BinaryKind kind, Type element, const Number &a,
+                      const Number &b) {
+  return withPremisesOf(onNumbers(kind, element, a, b), {a, b});
 }
 
 static Result onReal(UnaryKind kind, double x) {
@@ -322,21 +385,23 @@ static Result evaluateCast(CastOp cast, const Number &x) {
 
 Result evaluateElement(Operation *op, ArrayRef<Number> x) {
   Type element = elementTypeOf(op->getResult(0));
-  return llvm::TypeSwitch<Operation *, Result>(op)
-      .Case([&](UnaryOp unary) {
-        return fit(evaluateUnary(unary.getKind(), element, x[0]), element);
-      })
-      .Case([&](BinaryOp binary) {
-        return evaluateBinary(binary.getKind(), element, x[0], x[1]);
-      })
-      .Case([&](CompareOp compare) {
-        return evaluateCompare(compare.getKind(), x[0], x[1]);
-      })
-      .Case([&](SelectOp) {
-        return evaluateSelect(x[0].numerator, element, x[1], x[2]);
-      })
-      .Case([&](CastOp cast) { return evaluateCast(cast, x[0]); })
-      .Default([](Operation *) { return std::nullopt; });
+  Result result =
+      llvm::TypeSwitch<Operation *, Result>(op)
+          .Case([&](UnaryOp unary) {
+            return fit(evaluateUnary(unary.getKind(), element, x[0]), element);
+          })
+          .Case([&](BinaryOp binary) {
+            return onNumbers(binary.getKind(), element, x[0], x[1]);
+          })
+          .Case([&](CompareOp compare) {
+            return evaluateCompare(compare.getKind(), x[0], x[1]);
+          })
+          .Case([&](SelectOp) {
+            return evaluateSelect(x[0].numerator, element, x[1], x[2]);
+          })
+          .Case([&](CastOp cast) { return evaluateCast(cast, x[0]); })
+          .Default([](Operation *) { return std::nullopt; });
+  return withPremisesOf(std::move(result), x);
 }
 
 } // namespace atlas::importer

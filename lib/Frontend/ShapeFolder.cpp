@@ -2,6 +2,7 @@
 
 #include "lib/Frontend/ShapeFolder.h"
 
+#include "lib/Analysis/Indexing.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Dialect/ControlOps.h"
 #include "llvm/ADT/TypeSwitch.h"
@@ -136,7 +137,10 @@ auto Interpreter::element(GatherOp gather, Index index) const -> Element {
   if (provablyLess(position, 0) || !provablyLess(position, extent))
     return std::nullopt;
   index.insert(index.erase(first, last), position);
-  return at(0, index);
+  Element number = at(0, index);
+  if (number)
+    number->addPremisesOf(*picked);
+  return number;
 }
 
 /// Such as the product of a shape, or the largest of several. A sum or a
@@ -201,6 +205,49 @@ const Numbers *ShapeFolder::evaluate(Value tensor) {
   }
   const std::optional<Numbers> &numbers = results.at(tensor);
   return numbers ? &*numbers : nullptr;
+}
+
+std::optional<Number>
+ShapeFolder::evaluateAt(Value tensor, ArrayRef<Expr> index, int &stepsLeft) {
+  if (--stepsLeft < 0)
+    return std::nullopt;
+  std::optional<int64_t> offset =
+      linearize(index, shapeOf(tensor)).asConstant();
+  if (const Numbers *all = evaluate(tensor);
+      all && offset && *offset >= 0 && *offset < std::ssize(*all))
+    return (*all)[*offset];
+
+  Operation *op = tensor.getDefiningOp();
+  if (isa_and_present<IotaOp>(op))
+    return Number{linearize(index, shapeOf(tensor))};
+  if (isView(op))
+    return evaluateAt(op->getOperand(0), inputIndex(op, index), stepsLeft);
+  if (auto concat = dyn_cast_if_present<ConcatOp>(op)) {
+    Index rest(index);
+    Expr &position = rest[concat.getAxis()];
+    for (Value part : concat.getInputs()) {
+      Expr length = shapeOf(part)[concat.getAxis()];
+      if (provablyAtMost(0, position) && provablyLess(position, length))
+        return evaluateAt(part, rest, stepsLeft);
+      position += -length;
+    }
+  }
+  if (!isElementwise(op))
+    return std::nullopt;
+  SmallVector<Number, 3> operands;
+  for (Value operand : op->getOperands()) {
+    std::optional<Number> number = evaluateAt(operand, index, stepsLeft);
+    if (!number)
+      return std::nullopt;
+    operands.push_back(*number);
+  }
+  return evaluateElement(op, operands);
+}
+
+std::optional<Number> ShapeFolder::evaluateAt(Value tensor,
+                                              ArrayRef<Expr> index) {
+  int stepsLeft = 64;
+  return evaluateAt(tensor, index, stepsLeft);
 }
 
 } // namespace atlas::importer

@@ -29,8 +29,13 @@ struct Number {
   /// How far rounding may have taken the model's float from the fraction. See
   /// ShapeArithmetic.cpp for what holds all the same.
   double error = 0;
+  /// Sizes, each with a limit that it must not pass for this to be the model's
+  /// value: an open dimension is exact as a float, or an int32, only so far.
+  std::vector<std::pair<Expr, int64_t>> premises;
 
   static Number ofReal(double value) { return {0, 1, value}; }
+
+  void addPremisesOf(const Number &operand);
 
   /// The value, if it is a whole number.
   std::optional<Expr> asSize() const;
@@ -48,8 +53,15 @@ public:
   /// The elements in row-major order, or null if they aren't known. The result
   /// lasts until the next call.
   const Numbers *evaluate(mlir::Value tensor);
+  /// One element of a tensor of any size, if it takes few steps to find. The
+  /// others need not be known.
+  std::optional<Number> evaluateAt(mlir::Value tensor,
+                                   llvm::ArrayRef<Expr> index);
 
 private:
+  std::optional<Number> evaluateAt(mlir::Value tensor,
+                                   llvm::ArrayRef<Expr> index, int &stepsLeft);
+
   llvm::DenseMap<mlir::Value, std::optional<Numbers>> results;
 };
 

@@ -5,6 +5,7 @@
 #include "lib/Dialect/Constants.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Frontend/Agreement.h"
+#include "lib/Frontend/Reshaping.h"
 
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetVector.h"
@@ -88,7 +89,10 @@ Tensor::Tensor(Graph &graph, Value value) : owner(&graph), handle(value) {
 //===----------------------------------------------------------------------===//
 
 template <typename List, typename Read>
-static std::optional<List> readAll(const Numbers *numbers, Read read) {
+static std::optional<List> readAll(const Tensor &x, Read read) {
+  if (elementCount(x.value()) == 0)
+    return List();
+  const Numbers *numbers = x.graph().folder.evaluate(x.value());
   if (!numbers)
     return std::nullopt;
   List list;
@@ -98,19 +102,26 @@ static std::optional<List> readAll(const Numbers *numbers, Read read) {
       return std::nullopt;
     list.push_back(*value);
   }
+  for (const Number &number : *numbers)
+    checkPremises(x.graph(), number);
   return list;
 }
 
 std::optional<Shape> Tensor::knownSizes() const {
-  if (elementCount(handle) == 0)
-    return Shape();
-  return readAll<Shape>(owner->folder.evaluate(handle), &Number::asSize);
+  return readAll<Shape>(*this, &Number::asSize);
 }
 
 std::optional<Reals> Tensor::knownReals() const {
-  if (elementCount(handle) == 0)
-    return Reals();
-  return readAll<Reals>(owner->folder.evaluate(handle), &Number::asReal);
+  return readAll<Reals>(*this, &Number::asReal);
+}
+
+std::optional<double> Tensor::knownReal(int64_t offset) const {
+  std::optional<Number> number =
+      owner->folder.evaluateAt(handle, delinearize(offset, shape()));
+  std::optional<double> real = number ? number->asReal() : std::nullopt;
+  if (real)
+    checkPremises(*owner, *number);
+  return real;
 }
 
 /// `value`, and all that it is computed from since the last control op.
@@ -207,7 +218,7 @@ Reals Tensor::asReals(StringRef what) const {
 
 Shape Tensor::asShape() const {
   Shape shape = asSizes("the shape");
-  checkShape(shape);
+  checkExtents(*owner, shape);
   return shape;
 }
 
@@ -246,23 +257,30 @@ Tensor Tensor::apply(UnaryKind kind) const {
   return wrap(builder().unary(kind, handle));
 }
 
-/// The operands of one op, conformed so that they broadcast together.
-template <typename... Operands>
-static auto together(const Operands &...operands) {
+/// The operands of one op, fitted so that they broadcast together.
+template <size_t Count>
+static std::array<Value, Count> together(std::array<Tensor, Count> operands) {
+  Broadcasting &broadcasting = operands.front().graph().broadcasting;
   Shape shape;
-  ((shape = commonShape(shape, operands.shape())), ...);
-  try {
-    return std::array{conformToBroadcast(operands, shape).value()...};
-  } catch (Refusal &refusal) {
-    refusal.message =
-        "cannot broadcast " +
-        llvm::join(std::array{toString(operands.shape())...}, " with ");
-    throw;
+  for (const Tensor &operand : operands)
+    shape = broadcasting.commonShape(shape, operand.shape());
+  std::array<Value, Count> values;
+  for (auto [value, operand] : llvm::zip_equal(values, operands)) {
+    std::optional<Tensor> fitted = broadcasting.fit(operand, shape);
+    if (!fitted)
+      refuse("cannot broadcast {0}",
+             llvm::join(llvm::map_range(operands,
+                                        [](const Tensor &x) {
+                                          return toString(x.shape());
+                                        }),
+                        " with "));
+    value = fitted->value();
   }
+  return values;
 }
 
 Tensor Tensor::apply(BinaryKind kind, const Operand &other) const {
-  auto [a, b] = together(*this, like(other));
+  auto [a, b] = together(std::array{*this, like(other)});
   return wrap(builder().binary(kind, a, b));
 }
 
@@ -273,12 +291,12 @@ Tensor Tensor::contracted() const {
 }
 
 Tensor Tensor::compare(CompareKind kind, const Operand &other) const {
-  auto [a, b] = together(*this, like(other));
+  auto [a, b] = together(std::array{*this, like(other)});
   return wrap(builder().compare(kind, a, b));
 }
 
 Tensor Tensor::where(const Tensor &condition, const Operand &otherwise) const {
-  auto [test, a, b] = together(condition, *this, like(otherwise));
+  auto [test, a, b] = together(std::array{condition, *this, like(otherwise)});
   return wrap(builder().select(test, a, b));
 }
 
@@ -347,9 +365,9 @@ Tensor Tensor::upcast() const {
 //===----------------------------------------------------------------------===//
 
 Tensor Tensor::reshape(Sizes shape) const {
-  if (Value reshaped = builder().reshape(handle, shape))
-    return wrap(reshaped);
-  throw Refusal{{}, {}, findReshapeMismatches(this->shape(), shape)};
+  if (elementCount(handle) != product(shape))
+    return reshapeIfCountsAgree(*this, shape);
+  return wrap(builder().reshape(handle, shape));
 }
 
 Tensor Tensor::stored() const { return wrap(builder().materialize(handle)); }
@@ -369,8 +387,8 @@ Tensor Tensor::moveAxis(int64_t from, int64_t to) const {
 }
 
 Tensor Tensor::asScalar() const {
-  require(elementCount(handle) == 1, "expected a scalar, not a tensor of {0}",
-          toString(shape()));
+  require(mayBeEqual(elementCount(handle), {1}),
+          "expected a scalar, not a tensor of {0}", toString(shape()));
   return reshape({});
 }
 
@@ -387,8 +405,11 @@ Tensor Tensor::transpose(Axes permutation) const {
 }
 
 Tensor Tensor::broadcastTo(Sizes shape) const {
-  return wrap(
-      builder().broadcastTo(conformToBroadcast(*this, shape).handle, shape));
+  std::optional<Tensor> fitted = owner->broadcasting.fit(*this, shape);
+  if (!fitted)
+    refuse("cannot broadcast {0} to {1}", toString(this->shape()),
+           toString(shape));
+  return wrap(builder().broadcastTo(fitted->handle, shape));
 }
 
 Tensor Tensor::slice(int64_t axis, const Expr &start, const Expr &extent,
@@ -440,13 +461,16 @@ Tensor Tensor::search(const Tensor &values, bool inclusive) const {
 Tensor concat(ArrayRef<Tensor> tensors, int64_t axis) {
   Graph &graph = tensors.front().graph();
   Shape shape = tensors.front().shape();
+  for (const Tensor &part : tensors)
+    for (auto [extent, own] : llvm::zip(shape, part.shape()))
+      if (extent != own && mayBeEqual(extent, own))
+        extent = Expr(simpler(extent, own));
   SmallVector<Value> values;
   for (Tensor part : tensors) {
     if (part.rank() == std::ssize(shape)) {
       shape[part.axis(axis)] = part.extent(axis);
-      part = conform(part, shape);
-      requireEqual(
-          part.shape(), shape, "cannot concatenate {0} and {1} along axis {2}",
+      part = conform(
+          part, shape, "cannot concatenate {0} and {1} along axis {2}",
           toString(tensors.front().shape()), toString(part.shape()), axis);
     }
     values.push_back(part.value());
@@ -487,14 +511,11 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
   Shape a = lhs.shape(), b = rhs.shape();
   require(!a.empty() && !b.empty(), "cannot multiply {0} by {1}", toString(a),
           toString(b));
-  if (const Expr &depth = b[std::max<size_t>(b.size(), 2) - 2];
-      a.back() != depth) {
-    Shape wanted = a;
-    wanted.back() = depth;
-    Tensor conformed = conform(lhs, wanted);
-    requireEqual(conformed.shape(), wanted, "cannot multiply {0} by {1}",
-                 toString(a), toString(b));
-    return matmul(conformed, rhs, element);
+  if (Expr &depth = b[std::max<size_t>(b.size(), 2) - 2]; a.back() != depth) {
+    require(mayBeEqual(a.back(), depth), "cannot multiply {0} by {1}",
+            toString(a), toString(b));
+    a.back() = depth = Expr(simpler(depth, a.back()));
+    return matmul(conform(lhs, a), conform(rhs, b), element);
   }
   if (a.size() == 1) {
     Tensor row = matmul(lhs.reshape({1, a[0]}), rhs, element);
@@ -505,11 +526,12 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
         .squeeze({lhs.rank() - 1});
 
   Sizes left = Sizes(a).take_back(2), right = Sizes(b).take_back(2);
-  Shape batch = commonShape(Sizes(a).drop_back(2), Sizes(b).drop_back(2));
+  Graph &graph = lhs.graph();
+  Shape batch = graph.broadcasting.commonShape(Sizes(a).drop_back(2),
+                                               Sizes(b).drop_back(2));
   auto batched = [&](Sizes matrix) {
     return llvm::to_vector<4>(llvm::concat<const Expr>(Sizes(batch), matrix));
   };
-  Graph &graph = lhs.graph();
   return {graph,
           graph.builder.matmul(
               lhs.broadcastTo(batched(left)).value(),

@@ -1,7 +1,7 @@
 //===- Tensor.h - The notation that converters are written in -------------===//
 //
 // A Tensor is a value of the function being built. Its methods build ops, and
-// refuse the model if the operands don't fit, so a converter reads as its
+// guard or refuse operands that may not fit, so a converter reads as its
 // formula and checks only what is particular to it:
 //
 //   Tensor e = (x - x.reduce(ReduceKind::Max, axes)).apply(UnaryKind::Exp);
@@ -16,6 +16,7 @@
 #define ATLAS_LIB_FRONTEND_TENSOR_H
 
 #include "lib/Dialect/Builders.h"
+#include "lib/Frontend/Broadcasting.h"
 #include "lib/Frontend/DimensionRange.h"
 #include "lib/Frontend/Refusal.h"
 #include "lib/Frontend/ShapeFolder.h"
@@ -82,6 +83,7 @@ public:
 
   TensorBuilder builder;
   ShapeFolder folder;
+  Broadcasting broadcasting;
   /// The bounds that --dim gives to dimensions that have yet to be made.
   std::map<std::string, DimensionRange> givenBounds;
   /// Whatever the front end remembers between ops.
@@ -127,6 +129,8 @@ public:
   /// tensor that was reshaped or concatenated, which may be known where this
   /// one isn't.
   Tensor at(int64_t offset) const;
+  /// That element, if it is a number that is known, though others may not be.
+  std::optional<double> knownReal(int64_t offset) const;
   /// The same tensor, as a constant or a list of sizes if it is small and
   /// known.
   Tensor folded() const;
@@ -172,6 +176,7 @@ public:
   /// The same elements, computed once and kept in memory.
   Tensor stored() const;
 
+  /// The run checks that the element counts agree.
   Tensor reshape(Sizes shape) const;
   /// With a new axis of extent 1.
   Tensor unsqueeze(int64_t axis) const;

@@ -4,13 +4,14 @@
 
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Frontend/Agreement.h"
-#include "lib/Import/Assumptions.h"
 #include "lib/Import/GraphImporter.h"
+#include "lib/Import/Narrowing.h"
 #include "lib/Import/NodeOrder.h"
 #include "lib/Import/OnnxState.h"
 #include "lib/Import/RandomSource.h"
 #include "lib/Import/Signature.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/StringSet.h"
 #include "llvm/Support/SaveAndRestore.h"
 
@@ -41,7 +42,8 @@ static std::shared_ptr<const onnx::ModelProto> readModel(StringRef path) {
 }
 
 static void addInputs(func::FuncOp function, ArrayRef<Input> inputs,
-                      Graph &graph, GraphImporter &importer) {
+                      const Narrowing &narrowing, Graph &graph,
+                      GraphImporter &importer) {
   Block &body = function.front();
   SmallVector<DictionaryAttr> names;
   for (const Input &input : inputs) {
@@ -50,8 +52,9 @@ static void addInputs(func::FuncOp function, ArrayRef<Input> inputs,
       continue;
     }
     StringAttr name = graph.builder.getStringAttr(input.name);
-    importer.define(
-        name, Tensor(graph, body.addArgument(input.type, NameLoc::get(name))));
+    Value argument =
+        body.addArgument(narrowing.typeOf(input), NameLoc::get(name));
+    importer.define(name, respell({graph, argument}, narrowing.shapeOf(input)));
     names.push_back(graph.builder.getDictionaryAttr({{nameAttribute, name}}));
   }
   function.setType(graph.builder.getFunctionType(body.getArgumentTypes(), {}));
@@ -89,7 +92,7 @@ static void eraseUnusedOps(Block &body, llvm::StringSet<> &needed) {
     return needed.contains(dimension.asAtom()->name);
   };
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
-    if (op.use_empty() &&
+    if (op.use_empty() && !op.hasAttr(guardsAttribute) &&
         !isa<func::ReturnOp, YieldOp, CheckSizeOp, AssertOp>(op) &&
         llvm::none_of(dimensionsDefinedBy(&op), isNeeded)) {
       op.erase();
@@ -112,34 +115,60 @@ static void takeDataBounds(ImportOptions &options, Graph &graph) {
 }
 
 namespace {
-/// The outcome of importing with some assumptions.
+/// What an import is told, beyond the user's options.
+struct Choices {
+  Narrowing narrowing;
+  /// See Broadcasting::rigid.
+  std::optional<Broadcasting::Names> rigid;
+  /// See OnnxState's members of these names.
+  bool assumesWindowsFit = false, forbidsCopiedExtents = false;
+  llvm::StringSet<> unrolledLoops;
+};
+
+/// The outcome of one import, and what it found out on the way.
 struct Attempt {
   /// Null if the model was refused.
   OwningOpRef<ModuleOp> module;
   /// The warnings, and then any error.
   std::vector<Diagnostic> diagnostics;
-
-  NamedExtents extents;
-  /// Of the node that was refused.
-  std::vector<int> progress;
   ImportFailure failure;
-  Mismatches mismatches;
+
+  /// As they are declared, with no narrowing.
+  std::vector<Input> inputs;
+  /// Those that every run meets.
+  std::vector<Guard> guards;
+  /// The dimensions to keep rigid, if others were kept so needlessly.
+  std::optional<Broadcasting::Names> fewerRigid;
   /// See OnnxState's members of these names.
   bool hasWindows = false, hasCopiedExtents = false;
   std::vector<std::string> shortLoops;
-};
 
-/// The rare cases that a run rejects, so that the shapes stay simple enough for
-/// later nodes. See OnnxState::assumesWindowsFit and
-/// OnnxState::forbidsCopiedExtents.
-struct Guards {
-  bool windowsFit = false, noCopiedExtents = false;
+  bool getsFurtherThan(const Attempt &other) const {
+    return module || failure.progress > other.failure.progress;
+  }
 };
 } // namespace
 
+/// `function` need not be finished.
+static void noteFindings(Attempt &attempt, Graph &graph,
+                         func::FuncOp function) {
+  attempt.guards = guardsAtStart(function);
+  attempt.hasWindows = OnnxState::of(graph).hasWindows;
+  attempt.hasCopiedExtents = OnnxState::of(graph).hasCopiedExtents;
+  attempt.shortLoops = OnnxState::of(graph).shortLoops;
+  const std::set<Broadcasting::Names> &pairs = graph.broadcasting.unstretched;
+  if (graph.broadcasting.rigid || pairs.empty())
+    return;
+  Broadcasting::Names rigid = rigidDimensions(function, attempt.inputs, pairs);
+  if (llvm::any_of(pairs, [&](const Broadcasting::Names &names) {
+        return !llvm::set_intersects(names, rigid);
+      }))
+    attempt.fewerRigid = rigid;
+}
+
 static void importModel(Attempt &attempt, Graph &graph, StringRef path,
                         std::shared_ptr<const onnx::ModelProto> &model,
-                        ImportOptions options) {
+                        ImportOptions options, const Narrowing &narrowing) {
   ModuleOp module = *attempt.module;
   takeDataBounds(options, graph);
   TensorBuilder &builder = graph.builder;
@@ -157,31 +186,24 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     about("custom op", file,
           [&] { customOps.define(textOf(*files.open(file))); });
   GraphImporter importer(graph, reader, model, std::move(customOps));
-  std::vector<Input> inputs =
-      readInputs(graph, reader, model->graph(), options);
-  for (const Input &input : inputs)
-    for (auto [name, extent] :
-         llvm::zip(input.extentNames, shapeOf(input.type)))
-      if (!extent.isConstant() &&
-          !llvm::is_contained(attempt.extents, std::pair(name, extent)))
-        attempt.extents.emplace_back(name, extent);
-  addInputs(function, inputs, graph, importer);
+  attempt.inputs = readInputs(graph, reader, model->graph(), options);
+  addInputs(function, attempt.inputs, narrowing, graph, importer);
   RandomSource random(function, options.seed);
   llvm::SaveAndRestore drawing(OnnxState::of(graph).random, &random);
   SmallVector<Tensor> outputs;
   try {
     outputs = importer.run();
   } catch (const Refusal &) {
-    attempt.progress = importer.progress();
-    attempt.hasWindows = OnnxState::of(graph).hasWindows;
-    attempt.hasCopiedExtents = OnnxState::of(graph).hasCopiedExtents;
-    attempt.shortLoops = OnnxState::of(graph).shortLoops;
+    attempt.failure.progress = importer.progress();
+    noteFindings(attempt, graph, function);
     throw;
   }
+  noteFindings(attempt, graph, function);
   addOutputs(function, outputs, model->graph(), builder);
   random.finish(graph);
   for (const std::string &name : llvm::make_first_range(graph.givenBounds))
     refuse("--dim names '{0}', but the model has no such dimension", name);
+  placeGuards(function, narrowing.guards(attempt.inputs));
   llvm::StringSet<> needed;
   eraseUnusedOps(function.front(), needed);
   module->setAttr(nodeCountAttribute,
@@ -193,13 +215,13 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
 
 static Attempt tryImport(MLIRContext &context, StringRef path,
                          std::shared_ptr<const onnx::ModelProto> &model,
-                         const ImportOptions &options, Guards guards,
-                         const llvm::StringSet<> &unrolledLoops) {
+                         const ImportOptions &options, const Choices &choices) {
   Attempt attempt{ModuleOp::create(UnknownLoc::get(&context))};
   Graph graph(context);
-  OnnxState::of(graph).assumesWindowsFit = guards.windowsFit;
-  OnnxState::of(graph).forbidsCopiedExtents = guards.noCopiedExtents;
-  OnnxState::of(graph).unrolledLoops = unrolledLoops;
+  graph.broadcasting.rigid = choices.rigid;
+  OnnxState::of(graph).assumesWindowsFit = choices.assumesWindowsFit;
+  OnnxState::of(graph).forbidsCopiedExtents = choices.forbidsCopiedExtents;
+  OnnxState::of(graph).unrolledLoops = choices.unrolledLoops;
   Refusal refusal;
   std::string builderError;
   try {
@@ -211,17 +233,16 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
         attempt.diagnostics.push_back(std::move(diagnostic));
       return success();
     });
-    importModel(attempt, graph, path, model, options);
+    importModel(attempt, graph, path, model, options, choices.narrowing);
     return attempt;
   } catch (const Refusal &caught) {
     refusal = caught;
   } catch (const std::exception &exception) { // from libonnx
     refusal.message = exception.what();
   }
-  attempt.mismatches = refusal.mismatches;
   auto function = cast<func::FuncOp>(attempt.module->getBody()->front());
-  attempt.failure = {traceToInputs(refusal.needs, function),
-                     inputAxes(function), attempt.progress};
+  attempt.failure.needs = traceToInputs(refusal.needs, function);
+  attempt.failure.axes = inputAxes(function);
   Diagnostic &error = attempt.diagnostics.emplace_back(
       graph.builder.getLocation(), DiagnosticSeverity::Error);
   error << refusal.message + builderError;
@@ -232,192 +253,97 @@ static Attempt tryImport(MLIRContext &context, StringRef path,
 }
 
 namespace {
-/// Looks for assumptions under which a model imports; see Assumptions.h.
+/// Imports a model, and then again wherever an import has found out something
+/// that lets the next get further, or give simpler sizes.
 class Search {
 public:
-  Search(MLIRContext &context, StringRef path, const ImportOptions &given)
-      : context(context), path(path), given(given) {}
+  Search(MLIRContext &context, StringRef path, const ImportOptions &options)
+      : context(context), path(path), options(options) {}
 
   OwningOpRef<ModuleOp> run(ImportFailure *failure);
 
 private:
-  /// Each with the node that needs it.
-  using Assumptions = std::vector<std::pair<Assumption, Location>>;
+  enum Goal : uint8_t { Further, NoWorse };
 
-  ImportOptions optionsWith(const Assumptions &assumptions) const;
-  Attempt attempt(const Assumptions &assumptions);
-  bool advance();
-  bool addGuard(bool &guard, bool applies);
+  bool adopt(Choices next, Goal goal);
+  bool stretchMore();
+  bool narrow();
+  bool assume(bool Choices::*assumption, bool applies);
   bool unrollLoops();
-  void dropNeedless();
-  bool fitTable();
-  void suggestRange();
 
   MLIRContext &context;
   StringRef path;
-  const ImportOptions &given;
+  const ImportOptions &options;
   std::shared_ptr<const onnx::ModelProto> model;
-  Assumptions assumed;
+  Choices choices;
   Attempt best;
-  Guards guards;
-  llvm::StringSet<> unrolledLoops;
-  int attemptsLeft = 48, unrollingsLeft = 256;
+  int narrowingsLeft = 6, unrollingsLeft = 256;
 };
 } // namespace
 
-ImportOptions Search::optionsWith(const Assumptions &assumptions) const {
-  ImportOptions options = given;
-  for (const Assumption &assumption : llvm::make_first_range(assumptions))
-    options = assumption.appliedTo(std::move(options));
-  return options;
-}
-
-Attempt Search::attempt(const Assumptions &assumptions) {
-  --attemptsLeft;
-  return tryImport(context, path, model, optionsWith(assumptions), guards,
-                   unrolledLoops);
-}
-
-/// Adds a guess that gets past the node. Its operands may disagree on several
-/// axes, so failing that, it adds one that leaves only others.
-bool Search::advance() {
-  std::optional<std::pair<Assumptions, Attempt>> chosen;
-  for (const Assumption &guess :
-       guessAssumptions(best.mismatches, best.extents, optionsWith(assumed))) {
-    if (attemptsLeft <= 0)
-      break;
-    Assumptions more = assumed;
-    more.emplace_back(guess, best.diagnostics.back().getLocation());
-    Attempt next = attempt(more);
-    bool passes = next.module || next.progress > best.progress;
-    if (passes ||
-        (!chosen && next.progress == best.progress &&
-         !next.mismatches.empty() && next.mismatches != best.mismatches))
-      chosen.emplace(std::move(more), std::move(next));
-    if (passes)
-      break;
-  }
-  if (chosen)
-    std::tie(assumed, best) = std::move(*chosen);
-  return chosen.has_value();
-}
-
-/// Sets one of `guards`, if that gets past the node.
-bool Search::addGuard(bool &guard, bool applies) {
-  if (guard || !applies)
+/// Imports with `next`, and keeps that if it meets the goal.
+bool Search::adopt(Choices next, Goal goal) {
+  Attempt attempt = tryImport(context, path, model, options, next);
+  if (goal == Further ? !attempt.getsFurtherThan(best)
+                      : !attempt.module && best.getsFurtherThan(attempt))
     return false;
-  guard = true;
-  Attempt next = tryImport(context, path, model, optionsWith(assumed), guards,
-                           unrolledLoops);
-  guard = next.module || next.progress > best.progress;
-  if (guard)
-    best = std::move(next);
-  return guard;
+  choices = std::move(next);
+  best = std::move(attempt);
+  return true;
+}
+
+/// The first import stretches nothing, since it has yet to find the attention.
+/// What it learned of the dimensions rests on that, and goes with it.
+bool Search::stretchMore() {
+  if (!best.fewerRigid)
+    return false;
+  Choices next = choices;
+  next.rigid = std::exchange(best.fewerRigid, std::nullopt);
+  next.narrowing = {};
+  return adopt(std::move(next), NoWorse);
+}
+
+bool Search::narrow() {
+  Choices next = choices;
+  return narrowingsLeft > 0 &&
+         next.narrowing.learn(std::exchange(best.guards, {}), best.inputs) &&
+         narrowingsLeft-- > 0 && adopt(std::move(next), NoWorse);
+}
+
+/// Lets runs fail in a rare case, if the simpler shapes get past the node.
+bool Search::assume(bool Choices::*assumption, bool applies) {
+  if (choices.*assumption || !applies)
+    return false;
+  Choices next = choices;
+  next.*assumption = true;
+  return adopt(std::move(next), Further);
 }
 
 /// Unrolls the last 1, 2, 4... short loops, until that gets past the node.
 bool Search::unrollLoops() {
   ArrayRef<std::string> loops = best.shortLoops;
-  llvm::StringSet<> more = unrolledLoops;
   for (size_t count = 1; count < 2 * loops.size() && unrollingsLeft > 0;
        count *= 2) {
     --unrollingsLeft;
-    more.insert_range(loops.take_back(count));
-    Attempt next =
-        tryImport(context, path, model, optionsWith(assumed), guards, more);
-    if (next.module || next.progress > best.progress) {
-      unrolledLoops = std::move(more);
-      best = std::move(next);
+    Choices next = choices;
+    next.unrolledLoops.insert_range(loops.take_back(count));
+    if (adopt(std::move(next), Further))
       return true;
-    }
   }
   return false;
 }
 
-/// Drops each guess that the import turns out not to need.
-void Search::dropNeedless() {
-  for (size_t i = assumed.size() - 1; i-- > 0;) {
-    if (assumed[i].second != assumed[i + 1].second)
-      continue;
-    Assumptions fewer = assumed;
-    fewer.erase(fewer.begin() + static_cast<ptrdiff_t>(i));
-    if (Attempt next = attempt(fewer); next.module) {
-      assumed = std::move(fewer);
-      best = std::move(next);
-    }
-  }
-}
-
-/// Narrows an assumed range to the shortest table that it gathers from.
-bool Search::fitTable() {
-  SmallVector<IndexCheck> checks =
-      indexChecks(cast<func::FuncOp>(best.module->getBody()->front()));
-  auto upperBoundOf = [](const Assumption &range) {
-    return std::get<DimensionRange>(range.value).max;
-  };
-  Assumptions more = assumed;
-  for (const IndexCheck &check : checks) {
-    std::optional<Assumption> range =
-        assumeInRange(check, optionsWith(assumed));
-    if (!range || (more.size() > assumed.size() &&
-                   upperBoundOf(more.back().first) <= upperBoundOf(*range)))
-      continue;
-    more = assumed;
-    more.emplace_back(*range, NameLoc::get(check.node));
-  }
-  if (more.size() == assumed.size() || attemptsLeft <= 0)
-    return false;
-  Attempt next = attempt(more);
-  if (!next.module)
-    return false;
-  assumed = std::move(more);
-  best = std::move(next);
-  return true;
-}
-
-/// A range that was given is never narrowed, but the refusal can say how to.
-void Search::suggestRange() {
-  ImportOptions open = optionsWith(assumed);
-  open.dimensions.clear();
-  for (const Assumption &guess :
-       guessAssumptions(best.mismatches, best.extents, open))
-    if (const auto *range = std::get_if<DimensionRange>(&guess.value);
-        range && given.dimensions.contains(guess.name)) {
-      Assumptions more = assumed;
-      more.emplace_back(guess, best.diagnostics.back().getLocation());
-      if (Attempt next = attempt(more);
-          !next.module && next.progress <= best.progress)
-        continue;
-      best.diagnostics.back().attachNote()
-          << llvm::formatv("this node takes --dim {0}={1}:{2}", guess.name,
-                           range->min, range->max)
-                 .str();
-      return;
-    }
-}
-
 OwningOpRef<ModuleOp> Search::run(ImportFailure *failure) {
-  best = attempt(assumed);
-  while (!best.module &&
-         (addGuard(guards.noCopiedExtents, best.hasCopiedExtents) ||
-          advance() || addGuard(guards.windowsFit, best.hasWindows) ||
-          unrollLoops())) {
+  best = tryImport(context, path, model, options, choices);
+  // A refused import may not have come to the attention yet, so it stretches
+  // last.
+  while (best.module
+             ? stretchMore() || narrow()
+             : assume(&Choices::forbidsCopiedExtents, best.hasCopiedExtents) ||
+                   narrow() ||
+                   assume(&Choices::assumesWindowsFit, best.hasWindows) ||
+                   unrollLoops() || stretchMore()) {
   }
-  if (!assumed.empty() && best.module)
-    dropNeedless();
-  while (best.module && fitTable()) {
-  }
-  // A refusal is about the model as it stands at that node, not about guesses
-  // that failed to mend it.
-  if (!best.module && std::erase_if(assumed, [&](const auto &entry) {
-                        return entry.second ==
-                               best.diagnostics.back().getLocation();
-                      }) != 0)
-    best = attempt(assumed);
-  if (!best.module)
-    suggestRange();
-  for (const auto &[assumption, node] : assumed)
-    context.getDiagEngine().emit(assumption.warning(node));
   for (Diagnostic &diagnostic : best.diagnostics)
     context.getDiagEngine().emit(std::move(diagnostic));
   if (failure)

@@ -108,10 +108,10 @@ std::optional<Tensor> Sequence::appended() const {
     return std::nullopt;
   Shape first = memberShape(runs.front());
   for (const Tensor &run : runs)
-    requireEqual(memberShape(run), first,
-                 "the members of its sequence must have one shape here, but "
-                 "have {0} and {1}",
-                 toString(first), toString(memberShape(run)));
+    require(mayBeEqual(memberShape(run), first),
+            "the members of its sequence must have one shape here, but "
+            "have {0} and {1}",
+            toString(first), toString(memberShape(run)));
   return concat(runs, 0);
 }
 

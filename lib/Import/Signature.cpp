@@ -16,15 +16,14 @@ struct Declaration {
   std::string name;
   Type element;
   bool isRanked;
-  /// Each is a number, a dimension's name, or a formula of both.
+  /// Each is a number or a dimension's name.
   std::vector<std::string> extents;
 };
 
 /// Gives a value to each dimension that the inputs name.
 class Dimensions {
 public:
-  Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
-             const ImportOptions &options);
+  Dimensions(ArrayRef<Declaration> inputs, const ImportOptions &options);
 
   /// Fixes the dimensions of `input` so that it has `shape`, but for the
   /// negative extents.
@@ -34,13 +33,9 @@ public:
 
 private:
   Expr resolve(StringRef extent);
-  std::optional<Expr> resolveFormula(StringRef formula);
 
-  MLIRContext *context;
   std::map<std::string, DimensionRange> ranges;
-  /// Whether each dimension only ever stands first, as a batch does.
-  std::map<std::string, bool> isLeading;
-  /// Whether only the state has it.
+  /// For each dimension, whether only the state has it.
   std::map<std::string, bool> isCache;
   const std::map<std::string, Expr> &formulas;
   /// The dimensions whose formulas are being resolved.
@@ -48,14 +43,16 @@ private:
 };
 } // namespace
 
-/// Workspaces are planned for the upper bounds, so assumed ones are modest.
-constexpr DimensionRange assumedBatch{1, 32}, assumedLength{1, 512},
-    assumedCache{0, 512};
-
 static std::optional<int64_t> asNumber(StringRef extent) {
   int64_t number = 0;
   return extent.getAsInteger(10, number) || number < 0 ? std::nullopt
                                                        : std::optional(number);
+}
+
+static bool isState(StringRef input, const ImportOptions &options) {
+  return llvm::any_of(options.states, [&](const auto &tie) {
+    return matchPattern(tie.first, input).has_value();
+  });
 }
 
 template <typename Names>
@@ -69,28 +66,24 @@ static void requireKnown(StringRef flag, StringRef kind, StringRef name,
       {known.empty() ? "it has none" : "it has: " + llvm::join(known, ", ")}};
 }
 
-Dimensions::Dimensions(MLIRContext *context, ArrayRef<Declaration> inputs,
+Dimensions::Dimensions(ArrayRef<Declaration> inputs,
                        const ImportOptions &options)
-    : context(context), ranges(options.dimensions), formulas(options.formulas) {
+    : ranges(options.dimensions), formulas(options.formulas) {
   for (const Declaration &input : inputs) {
-    bool isState = llvm::any_of(options.states, [&](const auto &tie) {
-      return matchPattern(tie.first, input.name).has_value();
-    });
-    for (auto [axis, extent] : llvm::enumerate(input.extents))
-      if (!asNumber(extent)) {
-        isLeading.try_emplace(extent, true).first->second &= axis == 0;
-        isCache.try_emplace(extent, true).first->second &= isState;
-      }
+    for (const std::string &extent : input.extents)
+      if (!asNumber(extent))
+        isCache.try_emplace(extent, true).first->second &=
+            isState(input.name, options);
   }
   for (const auto &[name, formula] : formulas) {
-    requireKnown("--dim", "dimension", name, llvm::make_first_range(isLeading));
+    requireKnown("--dim", "dimension", name, llvm::make_first_range(isCache));
     formula.forEachVariable([&](const AtomRef &atom) {
       requireKnown("--dim", "dimension", atom->name,
-                   llvm::make_first_range(isLeading));
+                   llvm::make_first_range(isCache));
     });
   }
   for (const auto &[name, range] : ranges) {
-    requireKnown("--dim", "dimension", name, llvm::make_first_range(isLeading));
+    requireKnown("--dim", "dimension", name, llvm::make_first_range(isCache));
     require(range.min >= 0 && range.min <= range.max &&
                 range.max <= maxElements,
             "the dimension '{0}' cannot have the range {1}:{2}", name,
@@ -124,23 +117,6 @@ void Dimensions::fix(const Declaration &input, ArrayRef<int64_t> shape) {
   }
 }
 
-/// A sum of products of numbers and of dimensions that also occur alone.
-std::optional<Expr> Dimensions::resolveFormula(StringRef formula) {
-  if (formula.find_first_of("+*") == StringRef::npos)
-    return std::nullopt;
-  Expr sum = 0;
-  for (StringRef term : llvm::split(formula, '+')) {
-    Expr factors = 1;
-    for (StringRef factor : llvm::split(term, '*')) {
-      if (!asNumber(factor.trim()) && !isLeading.contains(factor.trim().str()))
-        return std::nullopt;
-      factors *= resolve(factor.trim());
-    }
-    sum += factors;
-  }
-  return sum;
-}
-
 Expr Dimensions::resolve(StringRef extent) {
   if (std::optional<int64_t> number = asNumber(extent))
     return *number;
@@ -155,25 +131,10 @@ Expr Dimensions::resolve(StringRef extent) {
     pending.erase(name);
     return value;
   }
-  if (!ranges.contains(name)) {
-    if (std::optional<Expr> formula = resolveFormula(name))
-      return *formula;
-    DimensionRange range = isLeading[name] ? assumedBatch : assumedLength;
-    if (isCache[name] || extent.contains("past"))
-      range = assumedCache;
-    ranges[name] = range;
-    InFlightDiagnostic warning = emitWarning(UnknownLoc::get(context));
-    warning << llvm::formatv(
-                   "assuming that the dimension '{0}' is from {1} to {2}", name,
-                   range.min, range.max)
-                   .str();
-    warning.attachNote()
-        << llvm::formatv(
-               "bound it with --dim {0}=MIN:MAX, or fix it with --dim {0}=N",
-               name)
-               .str();
-  }
-  const DimensionRange &range = ranges[name];
+  // A cache starts empty.
+  DimensionRange open{isCache[name] || extent.contains("past") ? 0 : 1,
+                      unbounded};
+  const DimensionRange &range = ranges.try_emplace(name, open).first->second;
   return Expr::dimension(name, range.min, range.max, /*divisor=*/1, range.hint);
 }
 
@@ -270,7 +231,8 @@ static std::vector<Declaration> declareAll(Builder &builder,
 /// its whole shape.
 static Input applyFlags(const Declaration &declared, Dimensions &dimensions,
                         TensorReader &reader, const ImportOptions &options) {
-  Input input{declared.name};
+  Input input{.name = declared.name,
+              .isState = isState(declared.name, options)};
   auto fix = [&](ArrayRef<int64_t> extents) {
     dimensions.fix(declared, extents);
     if (llvm::any_of(extents, [](int64_t extent) { return extent < 0; }))
@@ -297,7 +259,7 @@ std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
                               const ImportOptions &options) {
   std::vector<Declaration> declarations =
       declareAll(graph.builder, proto, options);
-  Dimensions dimensions(graph.builder.getContext(), declarations, options);
+  Dimensions dimensions(declarations, options);
   std::vector<Input> inputs;
   for (const Declaration &declared : declarations)
     inputs.push_back(about("input", declared.name, [&] {
@@ -307,7 +269,6 @@ std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
     if (!input.type)
       input.type = about("input", input.name, [&] {
         Shape shape = dimensions.resolve(declared);
-        input.extentNames = declared.extents;
         checkShape(shape);
         return tensorType(shape, declared.element);
       });

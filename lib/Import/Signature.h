@@ -1,7 +1,8 @@
 //===- Signature.h - A model's inputs, and the flags that refine them -----===//
 //
 // Each extent of an input becomes an Expr: a number, a named dimension with its
-// bounds, or arithmetic on those where the model says `past + 1`.
+// bounds, or the formula that --dim gives. A name such as `past + 1` is only a
+// name: exporters write that for masks of any length.
 //
 //===----------------------------------------------------------------------===//
 
@@ -22,12 +23,11 @@ struct Input {
   mlir::RankedTensorType type;
   /// The constant that takes its place, if it is frozen.
   std::optional<Tensor> binding;
-  /// What the model calls each extent.
-  std::vector<std::string> extentNames;
+  bool isState = false;
 };
 
 /// The inputs in order, less those with an initializer that no flag names.
-/// Warns of each dimension whose bounds it assumes.
+/// A dimension that no flag bounds is open.
 std::vector<Input> readInputs(Graph &graph, TensorReader &reader,
                               const onnx::GraphProto &proto,
                               const ImportOptions &options);

@@ -160,10 +160,13 @@ static Integers scanList(const Node &node, llvm::StringRef name, size_t count) {
 /// The length that `tensors` share along their first axes.
 static Expr commonLength(llvm::ArrayRef<Tensor> tensors) {
   Expr length = tensors.front().extent(0);
-  for (const Tensor &tensor : tensors)
-    requireEqual(tensor.extent(0), length,
-                 "its inputs have the lengths {0} and {1}", length,
-                 tensor.extent(0));
+  for (const Tensor &tensor : tensors) {
+    require(mayBeEqual(tensor.extent(0), length),
+            "its inputs have the lengths {0} and {1}", length,
+            tensor.extent(0));
+    checkEqual(tensor.graph(), length, tensor.extent(0),
+               {"needs inputs of one length, not {0} and {1}"});
+  }
   return length;
 }
 

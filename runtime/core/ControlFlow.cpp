@@ -2,6 +2,7 @@
 
 #include "runtime/core/ControlFlow.h"
 
+#include "runtime/core/Guards.h"
 #include "runtime/core/Slots.h"
 #include "runtime/format/Size.h"
 #include "runtime/format/Validate.h"
@@ -186,6 +187,8 @@ Status ControlFlow::perform(const fb::StepT &step) {
   }
   if (const fb::CheckSizeT *check = action.AsCheckSize())
     return perform(*check);
+  if (const fb::CheckGuardsT *check = action.AsCheckGuards())
+    return checkGuards(model.module(), check->guards, values);
   if (const fb::SetSizesT *sizes = action.AsSetSizes())
     return perform(*sizes);
   if (const fb::LoopT *loop = action.AsLoop())

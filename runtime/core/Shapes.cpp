@@ -2,6 +2,7 @@
 
 #include "runtime/core/Shapes.h"
 
+#include "runtime/core/Guards.h"
 #include "runtime/format/ElementType.h"
 #include "runtime/format/Size.h"
 
@@ -47,18 +48,20 @@ Status checkTypeAndRank(const fb::ModuleT &module, const fb::TensorT &declared,
   return {};
 }
 
-/// Binds the dimensions that stand alone in one input's shape, if they are new.
+/// Binds the dimensions that stand alone in one input's shape, if they are new;
+/// also those that it finds out of range.
 Status bindFrom(const fb::ModuleT &module, const fb::TensorT &declared,
                 const atlas_tensor &given, std::span<int64_t> dimensions) {
+  Status outcome;
   for (size_t axis = 0; axis < given.rank; ++axis) {
     std::optional<size_t> index = asDimension(declared.shape[axis].get());
     if (!index || dimensions[*index] != unbound)
       continue;
-    ATLAS_TRY(checkBound(*module.dimensions[*index], given.shape[axis])
-                  .within("input '", declared.name, "'"));
-    dimensions[*index] = given.shape[axis];
+    outcome.update(checkBound(*module.dimensions[*index], given.shape[axis])
+                       .within("input '", declared.name, "'"));
+    dimensions[*index] = std::max<int64_t>(given.shape[axis], 0);
   }
-  return {};
+  return outcome;
 }
 
 Status bindFromState(const fb::ModuleT &module, Dimensions held,
@@ -126,9 +129,11 @@ Status bindDimensions(const fb::ModuleT &module,
                       std::span<int64_t> dimensions, Dimensions held) {
   ATLAS_TRY(checkTypesAndRanks(module, inputs));
   std::ranges::fill(dimensions, unbound);
+  Status fit;
   for (size_t i = 0; i < inputs.size(); ++i)
-    ATLAS_TRY(bindFrom(module, *module.inputs[i], inputs[i], dimensions));
-  ATLAS_TRY(bindFromState(module, held, dimensions));
+    fit.update(bindFrom(module, *module.inputs[i], inputs[i], dimensions));
+  if (Status state = bindFromState(module, held, dimensions); !state.ok())
+    return fit.ok() ? state : fit;
   for (size_t i = 0; i < dimensions.size(); ++i) {
     const fb::DimensionT &dimension = *module.dimensions[i];
     if (dimension.min == dimension.max)
@@ -137,9 +142,13 @@ Status bindDimensions(const fb::ModuleT &module,
       return failure(Code::InvalidArtifact, "no input gives dimension '",
                      dimension.name, "' its value");
   }
-  for (size_t i = 0; i < inputs.size(); ++i)
-    ATLAS_TRY(checkExtents(module, *module.inputs[i], inputs[i], dimensions));
-  return {};
+  for (size_t i = 0; i < inputs.size() && fit.ok(); ++i)
+    fit = checkExtents(module, *module.inputs[i], inputs[i], dimensions);
+  if (!fit.ok()) {
+    ATLAS_TRY(checkImpliedGuards(module, inputs, dimensions));
+    return fit;
+  }
+  return checkGuards(module, module.guards, dimensions);
 }
 
 Result<std::vector<int64_t>>

@@ -19,7 +19,8 @@ Status checkTypesAndRanks(const fb::ModuleT &module,
                           std::span<const atlas_tensor> inputs);
 
 /// Checks the inputs' types and shapes, and reads the dimensions off them.
-/// Those of the state come from `held`, unless that is empty.
+/// Those of the state come from `held`, unless that is empty. Then checks
+/// Module.guards.
 Status bindDimensions(const fb::ModuleT &module,
                       std::span<const atlas_tensor> inputs,
                       std::span<int64_t> dimensions, Dimensions held = {});

@@ -44,6 +44,7 @@ private:
   }
   Status checkSizes(const std::vector<std::unique_ptr<fb::SizeT>> &sizes) const;
   Status checkTensor(const fb::TensorT &tensor) const;
+  Status checkGuard(const fb::ModelGuardT &guard) const;
   Status checkBuffer(const fb::BufferRefT *buffer) const;
   Status checkTensorMap(const fb::TensorMapArgT &map) const;
   Status checkArg(const fb::ArgT &arg, bool isCuda) const;
@@ -111,6 +112,18 @@ Status Validator::checkTensor(const fb::TensorT &tensor) const {
   return {};
 }
 
+Status Validator::checkGuard(const fb::ModelGuardT &guard) const {
+  ATLAS_TRY(require(guard.relation <= fb::Relation::MAX,
+                    "a guard has an unknown relation"));
+  if (guard.input >= 0) {
+    ATLAS_TRY(checkIndex("input", guard.input, module.inputs.size()));
+    ATLAS_TRY(checkIndex("axis", guard.axis,
+                         module.inputs[guard.input]->shape.size()));
+  }
+  ATLAS_TRY(checkSize(guard.lhs));
+  return checkSize(guard.rhs);
+}
+
 Status Validator::checkSignature() const {
   for (const auto &dimension : module.dimensions)
     ATLAS_TRY(require(0 <= dimension->min && dimension->min <= dimension->max &&
@@ -122,6 +135,8 @@ Status Validator::checkSignature() const {
   for (const auto &check : module.index_checks)
     for (const auto *size : {&check->index, &check->extent, &check->count})
       ATLAS_TRY(checkSize(*size));
+  for (const auto &guard : module.guards)
+    ATLAS_TRY(checkGuard(*guard));
   for (const auto &input : module.inputs)
     ATLAS_TRY(checkTensor(*input).within("input '", input->name, "'"));
   for (const auto &output : module.outputs)
@@ -366,6 +381,11 @@ Status Validator::checkControlStep(const fb::ActionUnion &action,
   if (const fb::CheckSizeT *check = action.AsCheckSize()) {
     ATLAS_TRY(checkHostBuffer(check->source.get()));
     return checkSize(check->expected);
+  }
+  if (const fb::CheckGuardsT *check = action.AsCheckGuards()) {
+    for (const auto &guard : check->guards)
+      ATLAS_TRY(checkGuard(*guard));
+    return {};
   }
   ATLAS_TRY(require(action.AsSetSizes() != nullptr, "unknown kind of step"));
   for (const auto &assignment : action.AsSetSizes()->assignments) {

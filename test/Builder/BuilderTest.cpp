@@ -156,7 +156,7 @@ TEST(Builder, EachGraphOfTheLibraryHasItsShapes) {
 
 TEST(Builder, AMistakeNamesItsLine) {
   GraphBuilder g;
-  Tensor x = g.input("x", {g.dim("n", 1, 8), 3});
+  Tensor x = g.input("x", {g.dim("n", 4, 8), 3});
   EXPECT_MISTAKE(x + x.mT(), "Add: cannot broadcast [n, 3] with [3, n]");
   EXPECT_MISTAKE(matmul(x, x), "matmul: cannot multiply [n, 3] by [n, 3]");
   EXPECT_MISTAKE(x.extent(2), "a tensor of rank 2 has no axis 2");

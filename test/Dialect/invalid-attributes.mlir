@@ -58,8 +58,8 @@ func.func @mixed_list(%x: tensor<4xf32>) -> (tensor<4xf32>) attributes {atlas.ke
 
 // -----
 
-// expected-error @+1 {{'atlas.index_checks' has a bad value}}
-func.func @short_check(%x: tensor<4xf32>) -> (tensor<4xf32>) attributes {atlas.index_checks = [{node = "a", sizes = #atlas.sizes<"1, 2">}]} {
+// expected-error @+1 {{'atlas.guards' has a bad value}}
+func.func @short_guard(%x: tensor<4xf32>) -> (tensor<4xf32>) attributes {atlas.guards = [{node = "a", sizes = #atlas.sizes<"1, 2">}]} {
   return %x : tensor<4xf32>
 }
 

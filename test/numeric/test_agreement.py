@@ -1,18 +1,13 @@
-"""Extents that a node needs to be equal, though they differ as expressions: assumed, checked by the run, or refused."""
+"""Extents that a node needs to be equal, though they differ as expressions: checked by the run, or refused."""
 
 import numpy as np
 import pytest
 
-from harness import ToolError, assert_refused, build, call, draw_inputs, floats, ints, normal
+from harness import ToolError, assert_refused, build, draw_inputs, floats, ints, normal
 
 pytestmark = pytest.mark.backends("cpu", "cuda")
 
 NUMBERS = {"zero": ints(0), "one": ints(1), "minus": ints(-1)}
-
-
-def warnings_of(artifact):
-    source = artifact.path.with_suffix(".onnx")
-    return call("atlas-compile", source, "--target", "cpu", "--emit", "plan", *artifact.flags).stderr
 
 
 # The inputs' dimensions.
@@ -25,26 +20,10 @@ def test_attention_mask_covers_the_past_and_the_new(backend, declared, inputs):
           y, keys, values = com.microsoft.MultiHeadAttention<num_heads=2>(q, q, q, , {inputs}, past, past) }}"""
     )
     artifact = backend.compile(model)
-    assert "'t' equals p + s" in warnings_of(artifact)
     for s, p in ((2, 3), (1, 6)):
         artifact.check(draw_inputs(model, b=2, s=s, p=p, t=p + s))
-
-
-@pytest.mark.parametrize(
-    ("nodes", "assumed"),
-    [
-        ("y = Concat<axis=1>(x, z)", "'m' equals n"),
-        ("s = Shape(z) y = Reshape(x, s)", "'m' equals n"),
-        ("s = Shape<end=1>(z) t = Concat<axis=0>(s, minus) y = Reshape(x, t)", "'m' equals n"),
-        ('y = Einsum<equation="ij,ik->jk">(x, z)', "'m' equals n"),
-        ("t = Unsqueeze(x, zero) y = Conv(t, w)", "'n' equals 4"),
-    ],
-)
-def test_a_refusal_names_what_to_assume(backend, nodes, assumed):
-    model = build(f"(float[n,3] x, float[m,3] z) => (float[] y) {{ {nodes} }}", w=normal(2, 4, 1), **NUMBERS)
-    artifact = backend.compile(model)
-    assert assumed in warnings_of(artifact)
-    artifact.check(draw_inputs(model, n=4, m=4))
+    with pytest.raises(ToolError, match=r"node 'y' needs it to equal p \+ s, which is 5"):
+        artifact.run(draw_inputs(model, b=2, s=2, p=3, t=4))
 
 
 def test_extents_after_an_inferred_one_pair_from_the_end(backend):
@@ -58,8 +37,6 @@ def test_extents_after_an_inferred_one_pair_from_the_end(backend):
     [
         'y = Resize<mode="linear", antialias=1>(x, "", "", to)',
         'y = Resize<keep_aspect_ratio_policy="not_larger">(x, "", "", to)',
-        's = Shape(x) f = Cast<to=1>(s) t = Cast<to=1>(to) r = Div(t, f) y = Resize(x, "", r)',
-        "s = Concat<axis=0>(minus, to) y = Reshape(x, s)",
         "y = Squeeze(x)",
     ],
 )
@@ -68,18 +45,12 @@ def test_what_needs_a_fixed_size_says_which(tmp_path, nodes):
     assert "equals" not in assert_refused(tmp_path, model, "--dim h=N", flags="--dim h=1:20")
 
 
-def test_squeezed_dimension_is_assumed_to_be_one(backend):
-    artifact = backend.compile(build("(float[n,3] x) => (float[3] y) { y = Squeeze(x, zero) }", **NUMBERS))
-    assert "'n' equals 1" in warnings_of(artifact)
-    artifact.check([normal(1, 3)])
-
-
 def test_squeezed_formula_is_checked(backend):
     """As a text recogniser pools away the height of its image."""
     text = "(float[1,2,h] x) => (float[] y) { p = MaxPool<kernel_shape=[4], strides=[4]>(x) y = Squeeze(p, minus) }"
     artifact = backend.compile(build(text, **NUMBERS), "--dim h=4:16")
     artifact.check([normal(1, 2, 7)])
-    with pytest.raises(ToolError, match=r"node 'y'.*'h' is 8"):
+    with pytest.raises(ToolError, match="the extent 8 on axis 2, but node 'y' needs at most 7"):
         artifact.run([normal(1, 2, 8)])
 
 
@@ -91,9 +62,7 @@ def test_squeeze_as_pytorch_exports_it(backend, tmp_path):
                      else_branch = b () => (float[n,3] q) { q = Identity(x) }> }""",
         **NUMBERS,
     )
-    artifact = backend.compile(model)
-    assert "'n' is from 2 to 32" in warnings_of(artifact)
-    artifact.check([normal(2, 3)])
+    backend.compile(model, "--dim n=2:").check([normal(2, 3)])
     backend.compile(model, "--dim n=1").check([normal(1, 3)])
     assert_refused(tmp_path, model, "rank", "--dim n=N", flags="--dim n=1:8")
 
@@ -110,13 +79,6 @@ def test_squeeze_in_a_branch_binds_only_that_branch(backend):
     artifact.check(draw_inputs(model, [False], n=5))
     with pytest.raises(ToolError, match="node 'p'"):
         artifact.run(draw_inputs(model, [True], n=5))
-
-
-def test_even_split_of_a_dimension(backend):
-    artifact = backend.compile(build("(float[n,3] x) => (float[] y, float[] z) { y, z = Split(x) }", 13))
-    artifact.check([normal(6, 3)])
-    with pytest.raises(ToolError, match=r"node 'y'.*'n' is 5"):
-        artifact.run([normal(5, 3)])
 
 
 @pytest.mark.parametrize(
@@ -165,7 +127,7 @@ def test_sizes_from_data_are_checked_by_the_run(backend, nodes):
 
 
 def test_a_size_from_data_is_printed_as_its_flag_spells_it(tmp_path):
-    assert_refused(tmp_path, build(MASKED.format("y = Add(a, w)"), w=normal(9, 2)), "[data.a.count, 2]")
+    assert_refused(tmp_path, build(MASKED.format("y = Concat<axis=1>(a, w)"), w=normal(9, 2)), "[data.a.count, 2]")
 
 
 def test_window_is_clamped(backend):
@@ -189,7 +151,6 @@ def test_last_chunk_may_be_short(backend):
 def test_chunks_that_are_stacked_must_fit(backend):
     text = CHUNKS.format(initial="", variable="", nodes="out = Neg(chunk)")
     artifact = backend.compile(build(text, three=np.int64(3), width=ints(4)))
-    assert "node 'chunk': assuming that its window of 4 always fits" in warnings_of(artifact)
     artifact.check([normal(12)])
     with pytest.raises(ToolError, match=r"'chunk'.* 2.* 4"):
         artifact.run([normal(10)])

@@ -225,9 +225,9 @@ def test_saved_graph(tmp_path, suffix):
 
 
 MISTAKES = {
-    r"Add: cannot broadcast \[n, 6\] with \[6, n\]": lambda g, x: x + x.T,
+    r"Add: cannot broadcast \[n, 6\] with \[n, 5\]": lambda g, x: x + x[:, :5],
     r"matmul: cannot multiply \[n, 6\] by \[n, 6\]": lambda g, x: x @ x,
-    r"Reshape: cannot reshape \[n, 6\] to \[4, -1\]": lambda g, x: x.reshape(4, -1),
+    r"Reshape: cannot reshape \[n, 6\] to \[5, 7\]": lambda g, x: x.reshape(5, 7),
     "share a type": lambda g, x: x * x.astype("float16"),
     "axis 2 is out of range": lambda g, x: x.sum(2),
     "0.5 is no int32": lambda g, x: x.astype("int32") * 0.5,

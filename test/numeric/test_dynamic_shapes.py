@@ -87,13 +87,10 @@ def test_sizes_computed_in_floats(backend):
 
 
 @pytest.mark.backends("cpu")
-def test_unbounded_dimension_is_assumed_aloud(backend):
-    artifact = backend.compile(build("(float[batch,3] x) => (float[batch,3] y) { y = Relu(x) }"))
-    message = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--target", "cpu", "-o", artifact.path).stderr
-    assert "assuming that the dimension 'batch' is from 1 to 32" in message
-    artifact.check([normal(32, 3)])
-    with pytest.raises(ToolError, match="batch"):
-        artifact.run([normal(33, 3)])
+def test_a_dimension_that_no_flag_bounds_is_open(backend):
+    artifact = backend.compile(build("(float[batch,length] x) => (float[] y) { y = Relu(x) }"))
+    assert call("atlas-compile", artifact.path.with_suffix(".onnx"), "--check", "--quiet").stderr == ""
+    artifact.check([normal(33, 513)])
 
 
 DENSE = """(float[batch,seq,64] x) => (float[batch,seq,64] y) {
@@ -132,7 +129,7 @@ def test_a_run_takes_the_smallest_plan_that_holds_it(backend):
 
 def test_small_sizes_keep_their_tensor_cores_and_share_kernels(tmp_path):
     onnx.save(dense(), path := tmp_path / "model.onnx")
-    flags = ["--target", "sm_90", "--precision", "fp16", "--emit", "plan"]
+    flags = ["--target", "sm_90", "--precision", "fp16", "--emit", "plan", "--dim=batch=1:32", "--dim=seq=1:512"]
     plans = succeed("atlas-compile", path, *flags).split("\nsm_90 for ")
     assert [plan.partition(":")[0] for plan in plans[-2:]] == ["batch <= 1", "batch <= 1, seq <= 128"]
     assert all(re.search(r"schedule +attention_(wg)?mma", plan) for plan in plans)
@@ -143,7 +140,7 @@ def test_small_sizes_keep_their_tensor_cores_and_share_kernels(tmp_path):
 
 def test_size_classes_are_checked(tmp_path):
     assert_refused(tmp_path, dense(), "'rows'", "no dimension", flags="--size-class rows=4")
-    assert_refused(tmp_path, dense(), "'batch' to 33", "1 to 32", flags="--size-class batch=33")
+    assert_refused(tmp_path, dense(), "'batch' to 33", "1 to 32", flags="--dim batch=1:32 --size-class batch=33")
     assert_refused(tmp_path, dense(), "batch=1,seq=128", flags="--size-class batch", status=2)
 
 
@@ -155,47 +152,13 @@ def test_strided_extents_agree_however_they_are_spelled(backend):
     check_sizes(backend, text, {"h": [1, 4, 5, 14]})
 
 
-def warnings_of(backend, model, flags=""):
-    artifact = backend.compile(model, f"--precision fp32 {flags}")
-    source = artifact.path.with_suffix(".onnx")
-    return artifact, call("atlas-compile", source, "--target", "cpu", "--emit", "plan", *flags.split()).stderr
-
-
-@pytest.mark.backends("cpu")
-def test_dimensions_that_must_agree_are_equated(backend):
-    artifact, message = warnings_of(backend, build("(float[?,?] x, float[?,?] z) => (float[] y) { y = Add(x, z) }"))
-    assert "node 'y': assuming that the dimension 'z_1' equals x_1" in message
-    assert "'z_0' equals x_0" in message
-    artifact.check([normal(3, 40), normal(3, 40)])
-    with pytest.raises(ToolError, match="'x_1' is already 40"):
-        artifact.run([normal(3, 40), normal(3, 41)])
-
-
-@pytest.mark.backends("cpu")
-def test_no_more_is_equated_than_must_be(backend):
-    artifact, _ = warnings_of(backend, build("(float[?,?,?] x, float[?,?,?] z) => (float[] y) { y = MatMul(x, z) }"))
-    artifact.check([normal(2, 3, 5), normal(2, 5, 7)])
-
-
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize(("name", "flags"), [("total", ""), ('"past + 1"', ""), ("total", "--dim total=past+seq")])
 def test_a_mask_covers_the_past_and_the_new(backend, name, flags):
     text = f"(float[past] cache, float[seq] x, float[{name}] mask) => (float[] y) {{ all = Concat<axis=0>(cache, x) y = Mul(all, mask) }}"
-    artifact, message = warnings_of(backend, build(text), flags)
-    assert ("equals past + seq" in message) == (not flags)
+    artifact = backend.compile(build(text), f"--precision fp32 {flags}")
     for past, seq in ((0, 3), (7, 1)):
         artifact.check([normal(past), normal(seq), normal(past + seq)])
-
-
-@pytest.mark.backends("cpu")
-def test_an_assumed_range_ends_with_its_table(backend):
-    text = "(float[1,seq] x) => (float[] y) { n = Shape<start=1>(x) p = Slice(table, zero, n) y = Add(x, p) }"
-    artifact, message = warnings_of(backend, build(text, table=normal(77), **NUMBERS))
-    assert "'seq' is from 1 to 77" in message
-    assert "512" not in message
-    artifact.check([normal(1, 77)])
-    refusal = call("atlas-compile", artifact.path.with_suffix(".onnx"), "--dim", "seq=1:100").stderr
-    assert "note: this node takes --dim seq=1:77" in refusal
 
 
 POSITIONS = {"table": normal(77, 4), "origin": np.int64(0), "step": np.int64(1), **NUMBERS}
@@ -208,13 +171,11 @@ GATHERS = {
 
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("gather", GATHERS)
-def test_an_assumed_range_ends_with_a_table_that_is_gathered_from(backend, gather):
+def test_a_range_ends_with_a_table_that_is_gathered_from(backend, gather):
     text = f"(float[1,seq] x) => (float[] y) {{ s = Shape(x) n = Gather(s, step) p = Range(origin, n, step) r = Add(p, two) {GATHERS[gather]} }}"
-    artifact, message = warnings_of(backend, build(text, **POSITIONS))
-    assert "node 'y': assuming that the dimension 'seq' is from 1 to 75" in message
-    assert "512" not in message
+    artifact = backend.compile(build(text, **POSITIONS))
     artifact.check([normal(1, 75)])
-    with pytest.raises(ToolError, match="dimension 'seq' is 76"):
+    with pytest.raises(ToolError, match="the extent 76 on axis 1, but node 'y' needs at most 75"):
         artifact.run([normal(1, 76)])
 
 
@@ -229,7 +190,7 @@ def test_positions_past_their_table_are_refused_at_run_time(backend):
     artifact = backend.compile(model, "--dim past=0:100 --dim seq=0:100")
     for past, seq in ((70, 7), (0, 77), (0, 0), (90, 0)):
         artifact.check([normal(past), normal(seq)])
-    message = "node 'y' would read index 77 of an axis of 77, as dimension 'past' is 70 and dimension 'seq' is 8"
+    message = "the extent 70 on axis 0 and .* 8 on axis 0, but node 'y' would read 78 positions of an axis of 77"
     with pytest.raises(ToolError, match=message):
         artifact.run([normal(70), normal(8)])
 

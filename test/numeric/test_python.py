@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 import atlas
-from harness import BFLOAT16, assert_close, build, normal
+from harness import BFLOAT16, assert_close, build, normal, succeed
 
 pytestmark = pytest.mark.usefixtures("model_cache")
 on_both = pytest.mark.backends("cpu", "cuda")
@@ -292,11 +292,14 @@ def test_the_cache_follows_the_contents(tmp_path, monkeypatch):
     check(first, compiled=True, cache=False)
 
 
-def test_a_cached_model_repeats_its_warnings(monkeypatch):
+def test_a_cached_model_repeats_its_warnings(monkeypatch, tmp_path):
+    onnx.save(build(SCALE, w=normal(4)), source := tmp_path / "model.onnx")
+    fused = succeed("atlas-compile", source, "--target", "cpu", "--emit", "mlir", "--stop-after", "fuse")
+    (tmp_path / "fused.mlir").write_text(fused)
     runs = compilations(monkeypatch)
     for _ in range(2):
-        with pytest.warns(atlas.ModelWarning, match="assuming that the dimension 'n'"):
-            atlas.Session(build(PAIR), "cpu")
+        with pytest.warns(atlas.ModelWarning, match="fused already"):
+            atlas.Session(tmp_path / "fused.mlir", "cpu", precision="fp16")
     assert len(runs) == 1
 
 

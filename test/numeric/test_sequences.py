@@ -85,7 +85,7 @@ def test_a_member_that_a_loop_never_appended(backend, position):
         y = SequenceAt(t, {position}) }}""")
     artifact = backend.compile(model, "--precision fp32")
     for trips in (0, 1):
-        with pytest.raises(ToolError, match="size"):
+        with pytest.raises(ToolError, match="node 'y'"):
             artifact.run(draw_inputs(model, [trips]))
     for trips in (2, 5):
         artifact.check(draw_inputs(model, [trips]))

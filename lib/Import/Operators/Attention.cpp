@@ -57,7 +57,8 @@ std::optional<Tensor> Visibility::seesAnyKey(Sizes scores) const {
     return std::nullopt;
   if (causal)
     narrowTo(seen, *causal);
-  Shape shape = commonShape(seen->shape(), {1, 1, 1, scores.back()});
+  Shape shape = seen->graph().broadcasting.commonShape(
+      seen->shape(), {1, 1, 1, scores.back()});
   mlir::Type i32 = seen->graph().builder.getI32Type();
   return seen->broadcastTo(shape).cast(i32).reduce(ReduceKind::Max, {3}) > 0;
 }

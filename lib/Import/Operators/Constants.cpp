@@ -57,8 +57,8 @@ static Expr rangeLength(const Tensor &bounds) {
   if (!bounds.isFloat() || !bounds.knownReals()) {
     Shape sizes = bounds.asSizes(what);
     for (const Expr &size : sizes)
-      require(size.lowerBound() >= -maxElements &&
-                  size.upperBound() <= maxElements,
+      require(size.upperBound() >= -maxElements &&
+                  size.lowerBound() <= maxElements,
               "{0} is over the limit of 2^48", size);
     int64_t delta = fixed(sizes[2], "the delta");
     require(delta != 0, "its delta is 0");

@@ -43,9 +43,9 @@ static Results gemm(const Node &node) {
 static Results determinant(const Node &node) {
   Tensor x = node.input(0).upcast();
   Expr n = x.extent(-1);
-  requireEqual(x.extent(-2), n, "its matrices {0} are not square",
-               toString(x.shape()));
   Shape shape = x.shape();
+  shape[x.axis(-2)] = n;
+  x = conform(x, shape, "its matrices {0} are not square", toString(x.shape()));
   shape.pop_back_n(2);
   Graph &graph = node.graph;
   Expr count = product(shape);
@@ -127,8 +127,9 @@ static Labelled takeDiagonals(Labelled x) {
     order.insert(order.begin() + first + 1, static_cast<int64_t>(second));
     Tensor adjacent = x.tensor.transpose(order);
     Shape shape = adjacent.shape();
-    Expr n = shape[first];
-    requireEqual(n, shape[first + 1], "the label '{0}' has two extents", label);
+    Expr n = shape[first + 1] = shape[first];
+    adjacent =
+        conform(adjacent, shape, "the label '{0}' has two extents", label);
     *shape.erase(shape.begin() + first) = n * n;
     x.tensor = adjacent.reshape(shape).gather(
         x.tensor.graph().iota(n) * (n + 1), static_cast<int64_t>(first));
@@ -150,12 +151,19 @@ static Labelled sumOthers(const Labelled &x, llvm::StringRef needed) {
   return {x.tensor.reduce(ReduceKind::Sum, axes).squeeze(axes), kept};
 }
 
-/// Stretches the extents of 1 in `x` to those of `other`.
+/// `x`, broadcast with `other` along the labels that they share.
 static Labelled stretched(const Labelled &x, const Labelled &other) {
+  Broadcasting &broadcasting = x.tensor.graph().broadcasting;
   Shape shape = x.tensor.shape();
   for (auto [label, extent] : llvm::zip(x.labels, shape))
-    if (extent == 1 && other.has(label))
-      extent = other.tensor.extent(other.axis(label));
+    if (other.has(label)) {
+      Expr theirs = other.tensor.extent(other.axis(label));
+      require(mayBeEqual(extent, theirs) || mayBeEqual(extent, {1}) ||
+                  mayBeEqual(theirs, {1}),
+              "its inputs' extents {0} and {1} differ where their labels agree",
+              toString(x.tensor.shape()), toString(other.tensor.shape()));
+      extent = broadcasting.commonShape(theirs, extent).front();
+    }
   return {x.tensor.broadcastTo(shape), x.labels};
 }
 
@@ -171,10 +179,6 @@ static Labelled contract(Labelled a, Labelled b, const std::string &needed) {
   for (char label : b.labels)
     if (!a.has(label))
       columns += label;
-  requireEqual(
-      a.extents(batch + inner), b.extents(batch + inner),
-      "its inputs' extents {0} and {1} differ where their labels agree",
-      toString(a.tensor.shape()), toString(b.tensor.shape()));
 
   auto matrices = [&](const Labelled &x, const std::string &m,
                       const std::string &n) {

@@ -47,10 +47,9 @@ static Results nonMaxSuppression(const Node &node) {
   Tensor scores = node.input(1);
   require(scores.rank() == 3, "its scores must have rank 3");
   Shape expected{scores.extent(0), scores.extent(2), 4};
-  Tensor given = conform(node.input(0), expected);
-  requireEqual(given.shape(), expected,
-               "its boxes {0} do not fit its scores {1}",
-               toString(node.input(0).shape()), toString(scores.shape()));
+  Tensor given = conform(
+      node.input(0), expected, "its boxes {0} do not fit its scores {1}",
+      toString(node.input(0).shape()), toString(scores.shape()));
   Expr classes = scores.extent(1), boxes = scores.extent(2);
   Tensor limit = node.optionalInput(2).value_or(graph.size(0)).asScalar();
   Tensor threshold = node.optionalInput(3).value_or(scores.like(0)).asScalar();

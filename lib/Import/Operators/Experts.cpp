@@ -29,7 +29,7 @@ struct Layer {
 static Tensor swiGlu(const Node &node, const Tensor &x) {
   require(node.integer("swiglu_fusion") == 1,
           "SwiGLU is supported only with swiglu_fusion=1");
-  requireMultiple(x.extent(2), 2, "SwiGLU cannot pair {0} features",
+  requireMultiple(node.graph, x.extent(2), 2, "SwiGLU cannot pair {0} features",
                   x.extent(2));
   Expr pairs = floorDiv(x.extent(2), 2);
   Tensor gate = x.slice(2, 0, pairs, 2), value = x.slice(2, 1, pairs, 2);
@@ -75,9 +75,10 @@ static Tensor mix(const Node &node, const Layer &first, const Layer &second,
   require(first.weights.rank() == 3 && second.weights.rank() == 3,
           "its weights must have rank 3");
   Expr experts = first.weights.extent(0);
-  requireEqual(scores.shape(), {tokens, experts},
-               "its router's scores {0} do not fit {1} tokens and {2} experts",
-               toString(scores.shape()), tokens, experts);
+  scores =
+      conform(scores, {tokens, experts},
+              "its router's scores {0} do not fit {1} tokens and {2} experts",
+              toString(scores.shape()), tokens, experts);
   int64_t k = node.integer("k");
   require(k >= 1 && provablyAtMost(k, experts),
           "it cannot choose {0} of {1} experts", k, experts);

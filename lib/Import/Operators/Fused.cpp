@@ -78,7 +78,7 @@ static Results biasAdd(const Node &node) {
 /// GEGLU: the second half of the features gates the first.
 static Results biasSplitGelu(const Node &node) {
   Tensor x = plusInput(node.input(0), node, 1);
-  requireMultiple(x.extent(-1), 2, "it cannot halve {0} features",
+  requireMultiple(node.graph, x.extent(-1), 2, "it cannot halve {0} features",
                   x.extent(-1));
   Expr half = floorDiv(x.extent(-1), 2);
   return x.slice(-1, 0, half) * x.slice(-1, half, half).apply(UnaryKind::Gelu);
@@ -119,8 +119,8 @@ static Tensor normalizeGroups(const Node &node, const Tensor &input) {
   Tensor x = input.moveAxis(axis, 1).upcast();
   int64_t groups = node.integer("groups");
   Expr channels = x.extent(1);
-  requireMultiple(channels, groups, "{0} channels do not make {1} groups",
-                  channels, groups);
+  requireMultiple(node.graph, channels, groups,
+                  "{0} channels do not make {1} groups", channels, groups);
   Tensor grouped = x.reshape({x.extent(0), groups, floorDiv(channels, groups),
                               x.extent(2), x.extent(3)});
   Tensor centred = grouped - grouped.mean({2, 3, 4});

@@ -75,9 +75,11 @@ static Results gridSample(const Node &node) {
   int64_t spatial = x.rank() - 2, rank = spatial + 3;
   require(spatial >= 1 && grid.rank() == x.rank(),
           "its input and its grid must share a rank of 3 or more");
-  requireEqual({grid.extent(0), grid.extent(-1)}, {x.extent(0), spatial},
-               "its grid {0} does not fit its input {1}",
-               toString(grid.shape()), toString(x.shape()));
+  Shape fitting = grid.shape();
+  fitting.front() = x.extent(0);
+  fitting.back() = spatial;
+  grid = conform(grid, fitting, "its grid {0} does not fit its input {1}",
+                 toString(grid.shape()), toString(x.shape()));
   llvm::StringRef padding =
       node.choice("padding_mode", {"zeros", "border", "reflection"});
   bool aligned = node.integer("align_corners");
@@ -127,9 +129,9 @@ static Results affineGrid(const Node &node) {
   Shape size = node.input(1).asShape();
   int64_t spatial = std::ssize(size) - 2, rank = spatial + 2;
   require(spatial == 2 || spatial == 3, "its size needs 4 or 5 extents");
-  requireEqual(theta.shape(), {size[0], spatial, spatial + 1},
-               "its matrices {0} do not fit the size {1}",
-               toString(theta.shape()), toString(size));
+  theta = conform(theta, {size[0], spatial, spatial + 1},
+                  "its matrices {0} do not fit the size {1}",
+                  toString(theta.shape()), toString(size));
   Shape aligned(rank, 1);
   aligned.front() = size[0];
   aligned.back() = spatial;

@@ -11,7 +11,24 @@ namespace atlas::importer {
 /// Exporters spell "to the end" as the largest int64. Any bound past every
 /// extent means the same, and a smaller one can't overflow.
 static Expr saturated(const Expr &bound) {
+  if (!bound.maximum() || !(-bound).maximum())
+    return bound;
   return max(min(bound, 2 * maxElements), -2 * maxElements);
+}
+
+/// A vast bound, such as 2^31 - 1 or 10^9, is meant to lie beyond the axis. The
+/// run checks that it does, so that an open extent stays as it is.
+static Expr pastTheEnd(Graph &graph, const Expr &bound, const Expr &extent) {
+  constexpr int64_t vast = 1 << 23;
+  int64_t position = saturated(bound).asConstant().value_or(0);
+  if (std::abs(position) < vast || extent.maximum() ||
+      (comesFromData(extent) && std::abs(position) < INT32_MAX))
+    return saturated(bound);
+  if (std::abs(position) < maxElements)
+    checkAtMost(
+        graph, extent, std::abs(position) - (position < 0 ? 1 : 0),
+        {"was compiled for an axis of at most {1}", /*isAssumed=*/true});
+  return position > 0 ? extent : -1 - extent;
 }
 
 /// A position where negative ones count from the end.
@@ -40,8 +57,8 @@ static Integers listedAxes(const Node &node, size_t index, size_t count) {
 static Tensor sliceBySizes(const Tensor &x, int64_t axis, const Expr &start,
                            const Expr &end, int64_t step) {
   Expr extent = x.extent(axis), last = step > 0 ? extent : extent - 1;
-  Expr first = fromStart(saturated(start), extent),
-       stop = fromStart(saturated(end), extent);
+  Expr first = fromStart(pastTheEnd(x.graph(), start, extent), extent),
+       stop = fromStart(pastTheEnd(x.graph(), end, extent), extent);
   Expr from = min(max(first, 0), last);
   Expr to = min(max(stop, step > 0 ? 0 : -1), last);
   Expr span = step > 0 ? to - from : from - to;
@@ -86,11 +103,6 @@ static Tensor sliceByData(const Tensor &x, int64_t axis, const Tensor &start,
   bool isWindow =
       width && provablyAtMost(0, *width) && !provablyLess(extent, *width);
   if (isWindow && (*width == 1 || OnnxState::of(graph).assumesWindowsFit)) {
-    if (*width != 1)
-      mlir::emitWarning(graph.builder.getLocation(),
-                        llvm::formatv("assuming that its window of {0} always "
-                                      "fits its axis, as a later node needs",
-                                      *width));
     graph.checkSize(count, *width);
   } else {
     OnnxState::of(graph).hasWindows |= isWindow;

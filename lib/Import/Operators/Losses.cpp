@@ -11,10 +11,9 @@ static Tensor negativeLogLikelihood(const Node &node, const Tensor &logs) {
   Expr classes = shape[logs.axis(1)];
   shape.erase(shape.begin() + 1);
   Tensor labels =
-      conform(node.input(1), shape).cast(graph.builder.getI64Type());
-  requireEqual(labels.shape(), shape,
-               "its labels {0} do not fit its scores {1}",
-               toString(labels.shape()), toString(logs.shape()));
+      conform(node.input(1), shape, "its labels {0} do not fit its scores {1}",
+              toString(node.input(1).shape()), toString(logs.shape()))
+          .cast(graph.builder.getI64Type());
 
   Tensor counts = graph.scalar(graph.builder.getI1Type(), 1);
   if (node.has("ignore_index"))

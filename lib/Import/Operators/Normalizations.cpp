@@ -96,9 +96,11 @@ static Results rmsNorm(const Node &node) {
 /// Input `index`, which has an element for each index of axis 1 of `x`.
 static Tensor perChannel(const Node &node, size_t index, const Tensor &x) {
   Tensor vector = node.input(index);
-  requireEqual(vector.shape(), x.extent(1),
-               "its input {0} has the shape {1}, but there are {2} channels",
-               index, toString(vector.shape()), x.extent(1));
+  require(mayBeEqual(vector.shape(), x.extent(1)),
+          "its input {0} has the shape {1}, but there are {2} channels", index,
+          toString(vector.shape()), x.extent(1));
+  checkEqual(node.graph, vector.extent(0), x.extent(1),
+             {"has parameters for {0} channels, not {1}"});
   return vector.along(1, x.rank());
 }
 
@@ -115,8 +117,8 @@ static Results instanceNorm(const Node &node) {
 static Results groupNorm(const Node &node) {
   Tensor x = node.input(0);
   int64_t groups = node.integer("num_groups");
-  requireMultiple(x.extent(1), groups, "{0} channels do not make {1} groups",
-                  x.extent(1), groups);
+  requireMultiple(node.graph, x.extent(1), groups,
+                  "{0} channels do not make {1} groups", x.extent(1), groups);
   Shape grouped = x.shape();
   grouped[1] = floorDiv(grouped[1], groups);
   grouped.insert(grouped.begin() + 1, groups);

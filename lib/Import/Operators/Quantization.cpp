@@ -34,11 +34,11 @@ struct Granularity {
     Shape shape = block ? x.shape() : Shape{x.extent(*axis)};
     if (block)
       shape[*axis] = ceilDiv(shape[*axis], block);
-    if (product(parameter.shape()) != 1)
-      requireEqual(parameter.shape(), shape,
+    if (product(parameter.shape()) == 1)
+      return parameter.broadcastTo(shape);
+    return conform(parameter, shape,
                    "its scale and zero point must be {0}, not {1}",
                    toString(shape), toString(parameter.shape()));
-    return parameter.broadcastTo(shape);
   }
 
   /// A parameter that is checked, shaped to broadcast against `x`.
@@ -327,8 +327,8 @@ static Results gatherBlockQuantized(const Node &node) {
   Expr length = table.extent(blockAxis) * perByte;
   Shape shape = table.shape();
   shape[blockAxis] = ceilDiv(length, block);
-  requireEqual(scales.shape(), shape, "its scales must be {0}, not {1}",
-               toString(shape), toString(scales.shape()));
+  scales = conform(scales, shape, "its scales must be {0}, not {1}",
+                   toString(shape), toString(scales.shape()));
 
   Tensor indices = checkedIndices(node.input(1), table.extent(axis));
   auto codesAt = [&](const Tensor &stored, const Tensor &positions) {
@@ -347,8 +347,8 @@ static Results gatherBlockQuantized(const Node &node) {
   Tensor zero = scale.like(isPacked ? 1 << (bits - 1) : 0);
   if (std::optional<Tensor> given = node.optionalInput(3)) {
     shape[blockAxis] = ceilDiv(shape[blockAxis], perByte);
-    requireEqual(given->shape(), shape, "its zero points must be {0}, not {1}",
-                 toString(shape), toString(given->shape()));
+    given = conform(*given, shape, "its zero points must be {0}, not {1}",
+                    toString(shape), toString(given->shape()));
     zero = spread(codesAt(*given, blocks)).cast(scale.element());
   }
   return ((codesAt(table, indices).cast(scale.element()) - zero) * scale)

@@ -116,9 +116,8 @@ std::optional<Tensor> Cell::part(size_t index, Shape shape) const {
   // With layout=1 the initial states, inputs 5 and 6, have the batch first.
   int64_t axis = (index == 5 || index == 6) && node.integer("layout");
   shape.insert(shape.begin() + axis, countDirections(node));
-  input = conform(*input, shape);
-  requireEqual(input->shape(), shape, "its input {0} must be {1}, not {2}",
-               index, toString(shape), toString(input->shape()));
+  input = conform(*input, shape, "its input {0} must be {1}, not {2}", index,
+                  toString(shape), toString(input->shape()));
   return input->slice(axis, direction, 1).squeeze(axis);
 }
 

@@ -28,6 +28,8 @@ struct Resampling {
   Ratio scale;
   /// The scale as the model stores it, where that only rounds to the ratio.
   std::optional<double> roundedScale;
+  /// The scale, where only the run knows it.
+  std::optional<Tensor> givenScale;
   /// The part of the input that tf_crop_and_resize keeps, as fractions of it.
   double start = 0, end = 1;
 };
@@ -79,13 +81,30 @@ static Resampling byScale(Graph &graph, int64_t axis, const Expr &input,
   // Where input * p / q is whole, a product that falls short by a relative
   // 2^-25 at most is rounded up to it. Elsewhere it is 1 / q from a whole
   // number, which two roundings do not cover.
+  // An open length is guarded to be so short, where that leaves it ample room.
+  auto longest = static_cast<int64_t>((0x1p23 - 1) / p);
+  constexpr int64_t ample = 1 << 16;
   if (scale * q >= p * (1 - 0x1p-25) &&
-      static_cast<double>(input.upperBound()) * p < 0x1p23)
+      (input.upperBound() <= longest ||
+       (!input.maximum() && !comesFromData(input) && longest >= ample))) {
+    checkAtMost(
+        graph, input, longest,
+        {"was compiled for an axis of at most {1}", /*isAssumed=*/true});
     return r;
+  }
   Tensor product = graph.size(input).cast(graph.builder.getF32Type()) * scale;
   r.output = graph.readSize(product.cast(graph.builder.getI64Type()), "length",
                             r.output + floorDiv(r.output, 1 << 22) + 1);
   return r;
+}
+
+/// Likewise by a scale that only the run knows.
+static Resampling byScale(Graph &graph, int64_t axis, const Expr &input,
+                          const Tensor &scale) {
+  (scale > 0).assertTrue("its scales must be positive");
+  Tensor length = (scale * input).cast(graph.builder.getI64Type());
+  Expr output = graph.readSize(length, "length", unbounded);
+  return {axis, input, output, {output, input}, std::nullopt, scale};
 }
 
 static llvm::StringRef transformation(const Node &node) {
@@ -95,6 +114,11 @@ static llvm::StringRef transformation(const Node &node) {
                      {"half_pixel", "half_pixel_symmetric",
                       "pytorch_half_pixel", "align_corners", "asymmetric",
                       "tf_half_pixel_for_nn", "tf_crop_and_resize"});
+}
+
+static bool dividesByScale(const Node &node) {
+  return !llvm::is_contained({"align_corners", "tf_crop_and_resize"},
+                             transformation(node));
 }
 
 static Coordinates cropCoordinates(const Resampling &r) {
@@ -130,34 +154,34 @@ static Coordinates coordinatesOf(const Node &node, const Resampling &r) {
 /// The coordinates times their divisor, in i32 where that has room to spare.
 static Tensor numerators(Graph &graph, const Coordinates &c,
                          const Resampling &r) {
+  Expr largest = magnitudeBound(c.slope) * r.output + magnitudeBound(c.offset) +
+                 magnitudeBound(c.divisor) * r.input;
+  constexpr int64_t room32 = int64_t(1) << 28, room64 = int64_t(1) << 60;
   auto magnitude = [](const Expr &e) {
-    return std::max(-static_cast<double>(e.lowerBound()),
-                    static_cast<double>(e.upperBound()));
+    return static_cast<double>(magnitudeBound(e).hint());
   };
-  double largest = magnitude(c.slope) * magnitude(r.output) +
-                   magnitude(c.offset) +
-                   magnitude(c.divisor) * magnitude(r.input);
-  require(largest < 0x1p60, "its coordinates would overflow");
-  mlir::Type type = graph.builder.getIntegerType(largest < 0x1p28 ? 32 : 64);
+  require(magnitude(c.slope) * magnitude(r.output) + magnitude(c.offset) +
+                  magnitude(c.divisor) * magnitude(r.input) <
+              room64,
+          "its coordinates would overflow");
+  checkAtMost(graph, largest, room64, {"would overflow its coordinates"});
+  mlir::Type type =
+      graph.builder.getIntegerType(largest.upperBound() < room32 ? 32 : 64);
   return graph.iota(r.output).cast(type) * c.slope + c.offset;
 }
 
 /// The coordinates in f32, for the transformations that divide by the scale.
-static std::optional<Tensor> roundedCoordinates(const Node &node,
-                                                const Resampling &r) {
+static Tensor dividedCoordinates(const Node &node, const Resampling &r,
+                                 const Tensor &scale) {
   llvm::StringRef mode = transformation(node);
-  if (!r.roundedScale || mode == "align_corners" ||
-      mode == "tf_crop_and_resize")
-    return std::nullopt;
-  Tensor i = node.graph.iota(r.output).cast(node.graph.builder.getF32Type());
-  Tensor scale = i.like(*r.roundedScale);
+  Tensor i = node.graph.iota(r.output).cast(scale.element());
   if (mode == "asymmetric")
     return i / scale;
   if (mode == "half_pixel_symmetric") { // ONNX Runtime ends this one in f64.
     mlir::Type f64 = node.graph.builder.getF64Type();
     Tensor input = i.like(r.input);
     Tensor offset = input / 2 * (1.0 - i.like(r.output) / (scale * input));
-    return (offset.cast(f64) + (i.cast(f64) + 0.5) / *r.roundedScale - 0.5)
+    return (offset.cast(f64) + (i.cast(f64) + 0.5) / scale.cast(f64) - 0.5)
         .cast(i.element());
   }
   Tensor centre = (i + 0.5) / scale;
@@ -190,9 +214,13 @@ static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
   if (node.version() < 11)
     mode =
         provablyLess(r.scale.numerator, r.scale.denominator) ? "ceil" : "floor";
-  if (std::optional<Tensor> position = roundedCoordinates(node, r))
-    return x.gather(
-        roundToIndex(*position, mode).atLeast(0).atMost(r.input - 1), r.axis);
+  if (r.roundedScale && dividesByScale(node)) {
+    Tensor position = dividedCoordinates(
+        node, r,
+        node.graph.scalar(node.graph.builder.getF32Type(), *r.roundedScale));
+    return x.gather(roundToIndex(position, mode).atLeast(0).atMost(r.input - 1),
+                    r.axis);
+  }
 
   // Every rounding is a floor, after a shift.
   if (mode.starts_with("round"))
@@ -274,21 +302,6 @@ static Tensor filtered(const Node &node, const Tensor &x, const Resampling &r,
       .squeeze({r.axis + 1});
 }
 
-static Tensor resample(const Node &node, const Tensor &x, const Resampling &r,
-                       llvm::StringRef mode) {
-  if (r.output == 0)
-    return x.slice(r.axis, 0, 0);
-  require(r.input != 0, "it cannot resize an empty axis");
-  Coordinates c = coordinatesOf(node, r);
-  if (r.output == r.input &&
-      (r.input == 1 || (c.slope == c.divisor && c.offset == 0)))
-    return x;
-  bool isFiltered = mode == "cubic" || node.integer("antialias");
-  return mode == "nearest" ? nearest(node, x, r, c)
-         : isFiltered      ? filtered(node, x, r, c, mode == "cubic")
-                           : linear(x, r, c);
-}
-
 /// Replaces the samples that a crop takes from outside the input.
 static Tensor extrapolate(const Node &node, const Tensor &x,
                           const Resampling &r) {
@@ -335,7 +348,46 @@ static Tensor sampleAt(const Node &node, const Tensor &x, const Resampling &r,
   return node.integer("exclude_outside") ? sum / total : sum;
 }
 
-/// tf_crop_and_resize, by a region that is data.
+/// By a scale that only the run knows, and that for most axes is 1.
+static Tensor resampleByData(const Node &node, const Tensor &x,
+                             const Resampling &r, llvm::StringRef mode) {
+  const Tensor &scale = *r.givenScale;
+  Tensor position = dividedCoordinates(node, r, scale);
+  Tensor same = node.graph.iota(r.output);
+  if (mode != "nearest")
+    return x.gather(same, r.axis)
+        .upcast()
+        .where(scale.equals(1), sampleAt(node, x, r, position, mode));
+  Tensor index = node.version() < 11
+                     ? roundToIndex(position, "ceil")
+                           .where(scale < 1, roundToIndex(position, "floor"))
+                     : roundToIndex(position, nearestMode(node));
+  return x.gather(
+      same.where(scale.equals(1), index).atLeast(0).atMost(r.input - 1),
+      r.axis);
+}
+
+static Tensor resample(const Node &node, const Tensor &x, const Resampling &r,
+                       llvm::StringRef mode) {
+  if (r.output == 0)
+    return x.slice(r.axis, 0, 0);
+  require(r.input != 0, "it cannot resize an empty axis");
+  checkAtMost(node.graph, min(r.output, 1), r.input,
+              {"cannot resize an empty axis"});
+  if (r.givenScale && dividesByScale(node))
+    return resampleByData(node, x, r, mode);
+  Coordinates c = coordinatesOf(node, r);
+  c.divisor = max(c.divisor, 1);
+  if (r.output == r.input &&
+      (r.input == 1 || (c.slope == c.divisor && c.offset == 0)))
+    return x;
+  bool isFiltered = mode == "cubic" || node.integer("antialias");
+  return mode == "nearest" ? nearest(node, x, r, c)
+         : isFiltered      ? filtered(node, x, r, c, mode == "cubic")
+                           : linear(x, r, c);
+}
+
+/// tf_crop_and_resize, by a region or to a size that only the run knows.
 static Tensor cropByData(const Node &node, Tensor x,
                          llvm::ArrayRef<Resampling> axes,
                          llvm::StringRef mode) {
@@ -377,30 +429,49 @@ static void keepAspectRatio(llvm::MutableArrayRef<Resampling> axes,
 }
 
 static llvm::SmallVector<Resampling> readResamplings(const Node &node) {
+  Graph &graph = node.graph;
   Tensor x = node.input(0);
   Integers axes =
       node.has("axes") ? x.axes(node.integers("axes")) : range(0, x.rank());
   std::optional<Tensor> given = node.optionalInput(node.version() < 11 ? 1 : 2);
-  Reals scales = given ? given->asReals("the scales") : node.reals("scales");
-  Shape sizes = node.optionalInput(3) ? node.input(3).asShape() : Shape();
-  require(scales.empty() != sizes.empty() &&
-              scales.size() + sizes.size() == axes.size(),
+  Tensor scales =
+      given ? *given
+            : graph.vector(graph.builder.getF32Type(), node.reals("scales"));
+  Tensor wanted = node.optionalInput(3).value_or(graph.sizes({}));
+  int64_t scaleCount =
+      fixed(elementCount(scales.value()), "the number of scales");
+  int64_t sizeCount =
+      fixed(elementCount(wanted.value()), "the number of sizes");
+  require((scaleCount == 0) != (sizeCount == 0) &&
+              scaleCount + sizeCount == std::ssize(axes),
           "it needs either a scale or a size for each of {0} axes",
           axes.size());
-
-  llvm::SmallVector<Resampling> result;
-  for (auto [i, axis] : llvm::enumerate(axes)) {
-    Expr input = x.extent(axis);
-    if (scales.empty()) {
-      result.push_back({axis, input, sizes[i], reduced(sizes[i], input)});
-      continue;
-    }
-    require(scales[i] > 0, "its scales must be positive");
-    result.push_back(byScale(node.graph, axis, input, scales[i]));
-  }
   llvm::StringRef policy = node.choice(
       "keep_aspect_ratio_policy", {"stretch", "not_larger", "not_smaller"});
-  if (scales.empty() && policy != "stretch")
+  bool keepsRatio = sizeCount > 0 && policy != "stretch";
+  // These two work out their scales as they are compiled.
+  if (node.integer("antialias") || keepsRatio) {
+    scales.asReals("the scales");
+    wanted.asShape();
+  }
+  Shape sizes = llvm::map_to_vector<4>(range(0, sizeCount), [&](int64_t i) {
+    return graph.readSize(wanted.at(i), "size", unbounded);
+  });
+  checkExtents(graph, sizes);
+
+  llvm::SmallVector<Resampling> result;
+  for (int64_t i : range(0, std::ssize(axes))) {
+    Expr input = x.extent(axes[i]);
+    if (sizeCount > 0) {
+      result.push_back({axes[i], input, sizes[i], reduced(sizes[i], input)});
+    } else if (std::optional<double> scale = scales.knownReal(i)) {
+      require(*scale > 0, "its scales must be positive");
+      result.push_back(byScale(graph, axes[i], input, *scale));
+    } else {
+      result.push_back(byScale(graph, axes[i], input, scales.at(i)));
+    }
+  }
+  if (keepsRatio)
     keepAspectRatio(result, policy == "not_larger");
   return result;
 }
@@ -412,8 +483,12 @@ static Results resize(const Node &node) {
   bool crops = transformation(node) == "tf_crop_and_resize";
   require(!crops || product(node.input(1).shape()) == 2 * std::ssize(axes),
           "its roi needs {0} numbers", 2 * axes.size());
+  bool hasFixedSize = llvm::all_of(
+      axes, [](const Resampling &r) { return r.output.isConstant(); });
   std::optional<Reals> region =
-      crops ? node.input(1).knownReals() : std::nullopt;
+      crops && (hasFixedSize || node.integer("antialias"))
+          ? node.input(1).knownReals()
+          : std::nullopt;
   if (region)
     for (auto [i, r] : llvm::enumerate(axes))
       std::tie(r.start, r.end) =

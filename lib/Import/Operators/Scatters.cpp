@@ -83,10 +83,9 @@ static Results scatterElements(const Node &node) {
   Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
   int64_t axis = data.axis(node.integer("axis")), last = data.rank() - 1;
   require(indices.rank() == data.rank(), "its data and indices differ in rank");
-  updates = conform(updates, indices.shape());
-  requireEqual(updates.shape(), indices.shape(),
-               "its updates {0} do not fit its indices {1}",
-               toString(updates.shape()), toString(indices.shape()));
+  updates = conform(updates, indices.shape(),
+                    "its updates {0} do not fit its indices {1}",
+                    toString(updates.shape()), toString(indices.shape()));
   Shape lines = data.shape(), origin(data.rank());
   lines[axis] = indices.extent(axis);
   for (int64_t other : range(0, data.rank()))
@@ -116,11 +115,10 @@ static Results scatterND(const Node &node) {
   require(depth <= data.rank(), "its indices {0} do not fit its data {1}",
           toString(indices.shape()), toString(shape));
   llvm::append_range(expected, llvm::drop_begin(shape, depth));
-  updates = conform(updates, expected);
-  requireEqual(updates.shape(), expected,
-               "its indices {0} and updates {1} do not fit its data {2}",
-               toString(indices.shape()), toString(updates.shape()),
-               toString(shape));
+  updates = conform(updates, expected,
+                    "its indices {0} and updates {1} do not fit its data {2}",
+                    toString(indices.shape()), toString(updates.shape()),
+                    toString(shape));
 
   indices = indices.reshape({count, depth}).transpose({1, 0});
   Tensor offsets = node.graph.size(0).broadcastTo({1, count});
@@ -158,9 +156,9 @@ static Results tensorScatter(const Node &node) {
   Shape expected = cache.shape();
   expected[axis] = update.extent(axis);
   require(axis > 0, "its axis cannot be that of the batch");
-  requireEqual(update.shape(), expected,
-               "its update {0} does not fit its cache {1} along axis {2}",
-               toString(update.shape()), toString(cache.shape()), axis);
+  update = conform(update, expected,
+                   "its update {0} does not fit its cache {1} along axis {2}",
+                   toString(update.shape()), toString(cache.shape()), axis);
   Tensor starts = node.optionalInput(2).value_or(node.graph.size(0));
   bool wraps = node.choice("mode", {"linear", "circular"}) == "circular";
   Expr spare = cache.extent(axis) - update.extent(axis);

@@ -1,28 +1,12 @@
 //===- Shapes.cpp - Operators that rearrange, repeat, join or split -------===//
 
+#include "lib/Frontend/Reshaping.h"
 #include "lib/Import/OnnxState.h"
 #include "lib/Import/Operators/Operators.h"
 
 #include <numeric>
 
 namespace atlas::importer {
-
-/// The dimensions that `target` has and `source` lacks, each with those of
-/// `source` that it may be another name for. Those before the -1 are likeliest
-/// to be the source's first, and those after it its last.
-static Mismatches findInferredMismatches(Sizes source, Sizes target) {
-  Mismatches pairs;
-  Shape candidates(source);
-  for (const Expr &a : target) {
-    if (a == -1)
-      std::ranges::reverse(candidates);
-    for (const Expr &b : candidates)
-      if (!a.isConstant() && !b.isConstant() &&
-          !llvm::is_contained(source, a) && !llvm::is_contained(target, b))
-        pairs.emplace_back(a, b);
-  }
-  return pairs;
-}
 
 /// 1 where `size` is 0, and else 0.
 static Expr isZero(const Expr &size) { return max(1 - max(size, 0), 0); }
@@ -68,7 +52,9 @@ static Tensor withCopiedExtents(const Tensor &y, Sizes copied,
   // than a filter. That is not worth a copy in every other run.
   if (OnnxState::of(y.graph()).forbidsCopiedExtents ||
       (!inferred && !hasDimensionFromZero(growth))) {
-    checkEqual(y.graph(), growth, 0);
+    checkEqual(y.graph(), growth, 0,
+               {"was compiled for a shape with no 0 to copy an extent for",
+                /*isAssumed=*/true});
     return y;
   }
   OnnxState::of(y.graph()).hasCopiedExtents = true;
@@ -77,69 +63,14 @@ static Tensor withCopiedExtents(const Tensor &y, Sizes copied,
   return y.pad(0, Shape(shape.size()), shape);
 }
 
-/// The remainder that `term` is a multiple of, if it is by a number.
-static const Atom *asRemainder(const Term &term) {
-  const Atom &atom = *term.factors.front();
-  return term.factors.size() == 1 && atom.kind == Atom::Mod &&
-                 atom.rhs.isConstant()
-             ? &atom
-             : nullptr;
-}
-
-/// `size` with `a` for each term `mod(a, modulus)`, which is congruent to it.
-static Expr withoutRemainders(const Expr &size, const Expr &modulus) {
-  Expr result = size;
-  for (const Term &term : size.terms())
-    if (const Atom *atom = asRemainder(term); atom && atom->rhs == modulus)
-      result +=
-          (withoutRemainders(atom->lhs, modulus) - mod(atom->lhs, modulus)) *
-          term.coefficient;
-  return result;
-}
-
-/// Spells an extent that was padded to a multiple, such as
-/// `n + mod(4 - mod(n, 4), 4)`, as that multiple: `floordiv(..., 4) * 4`.
-static Expr withFactorShown(const Expr &extent) {
-  for (const Term &term : extent.terms())
-    if (const Atom *atom = asRemainder(term);
-        atom && exactDiv(withoutRemainders(extent, atom->rhs), atom->rhs))
-      return floorDiv(extent, atom->rhs) * atom->rhs;
-  return extent;
-}
-
-/// `x` with another spelling of the same shape.
-static Tensor respelled(const Tensor &x, Sizes shape) {
-  return Sizes(x.shape()) == shape ? x : x.pad(0, Shape(shape.size()), shape);
-}
-
 /// `shape` has a 1 at the `inferred` axis, if there is one.
-static Tensor reshapeTo(Tensor x, Shape shape, std::optional<size_t> inferred) {
-  Expr count = product(x.shape()), given = product(shape);
-  if (inferred ? !exactDiv(count, given) : count != given) {
-    Shape from = llvm::map_to_vector<4>(x.shape(), withFactorShown);
-    Shape to = llvm::map_to_vector<4>(shape, withFactorShown);
-    std::optional<Expr> rest = exactDiv(product(from), product(to));
-    if (rest && (inferred || *rest == 1)) {
-      if (inferred)
-        shape[*inferred] = to[*inferred] = *rest;
-      return respelled(respelled(x, from).reshape(to), shape);
-    }
-  }
+static Tensor reshapeTo(const Tensor &x, Shape shape,
+                        std::optional<size_t> inferred) {
   if (inferred) {
-    std::optional<Expr> rest = exactDiv(count, given);
-    if (!rest && (comesFromData(count) || comesFromData(given)))
-      rest = floorDiv(count, max(given, 1));
-    shape[*inferred] = rest.value_or(-1);
-    if (!rest)
-      throw Refusal{llvm::formatv("cannot reshape {0} to {1}",
-                                  toString(x.shape()), toString(shape)),
-                    {},
-                    findInferredMismatches(x.shape(), shape),
-                    needsFixed({count, given})};
+    Shape others = shape;
+    others.erase(others.begin() + *inferred);
+    shape[*inferred] = inferExtent(x, others);
   }
-  if (Expr wanted = product(shape);
-      wanted != count && (comesFromData(count) || comesFromData(wanted)))
-    x = conform(x.reshape(count), wanted);
   return x.reshape(shape);
 }
 
@@ -159,6 +90,10 @@ static Results reshape(const Node &node) {
     }
   }
   checkShape(shape);
+  for (const Expr &extent : shape)
+    checkAtMost(node.graph, 0, extent,
+                {"was compiled for a shape with no {1} in that place",
+                 /*isAssumed=*/true});
   Shape copied = copiesZeros ? withZerosCopied(shape, x.shape()) : shape;
   // A size from data may be 0 where the input is not empty.
   Expr count = product(x.shape()), given = product(shape);
@@ -183,16 +118,9 @@ static Results squeeze(const Node &node) {
   Tensor x = node.input(0);
   Integers axes = x.axes(node.integerList("axes", 1));
   for (int64_t axis : axes) {
-    Expr extent = x.extent(axis);
-    const Atom *atom = extent.asAtom();
-    // An input's own dimension is better assumed to be 1 throughout.
-    if (extent.lowerBound() > 1 || extent.upperBound() < 1 ||
-        (atom && atom->isVariable() && isKnownAtStart(node.graph, extent)))
-      requireEqual(extent, {1}, "axis {0} has extent {1}, not 1", axis, extent);
-    checkEqual(node.graph, extent, 1);
     Shape shape = x.shape();
-    shape[axis] = 1;
-    x = x.pad(0, Shape(shape.size()), shape);
+    Expr extent = std::exchange(shape[axis], 1);
+    x = conform(x, shape, "axis {0} has extent {1}, not 1", axis, extent);
   }
   if (axes.empty())
     for (int64_t axis : range(0, x.rank())) {
@@ -226,7 +154,11 @@ static Results transpose(const Node &node) {
 static Results expand(const Node &node) {
   Tensor x = node.input(0);
   Shape wanted = node.input(1).asShape();
-  return x.broadcastTo(commonShape(x.shape(), wanted));
+  Shape shape = node.graph.broadcasting.commonShape(x.shape(), wanted);
+  Tensor y = x.broadcastTo(shape);
+  // The shape that was asked for must broadcast to that too.
+  x.like(0).broadcastTo(wanted).broadcastTo(shape);
+  return y;
 }
 
 static Results tile(const Node &node) {
@@ -247,15 +179,23 @@ static Results tile(const Node &node) {
   return x;
 }
 
+/// As in ONNX Runtime, the other extents of an empty part don't matter.
 static Results concatenate(const Node &node) {
-  return concat(node.inputs(), node.input(0).axis(node.integer("axis")));
+  Tensors parts = node.inputs();
+  int64_t axis = parts.front().axis(node.integer("axis"));
+  auto isEmpty = [&, rank = parts.front().rank()](const Tensor &part) {
+    return part.rank() == rank && part.extent(axis) == 0;
+  };
+  if (!llvm::all_of(parts, isEmpty))
+    llvm::erase_if(parts, isEmpty);
+  return concat(parts, axis);
 }
 
 static Results cut(const Tensor &x, int64_t axis, Sizes parts) {
   Results results;
   Expr start = 0;
   for (const Expr &part : parts) {
-    checkShape(part);
+    checkExtents(x.graph(), part);
     results.push_back(x.slice(axis, start, part));
     start += part;
   }
@@ -265,11 +205,10 @@ static Results cut(const Tensor &x, int64_t axis, Sizes parts) {
 Results splitInto(const Tensor &x, int64_t axis, Sizes parts) {
   Expr whole = x.extent(axis);
   Expr total = std::accumulate(parts.begin(), parts.end(), Expr(0));
-  if (comesFromData(whole) || comesFromData(total))
-    checkEqual(x.graph(), whole, total);
-  else
-    requireEqual(whole, total, "its parts {0} do not add up to {1}",
-                 toString(parts), whole);
+  require(mayBeEqual(whole, total), "its parts {0} do not add up to {1}",
+          toString(parts), whole);
+  checkEqual(x.graph(), whole, total,
+             {"has parts that add up to {1}, not {0}"});
   return cut(x, axis, parts);
 }
 
@@ -295,8 +234,7 @@ static Results split(const Node &node) {
   parts.assign(count, floorDiv(whole, count));
   if (whole.isConstant())
     return splitInto(x, axis, parts);
-  // Whether equal parts add up to a dimension is for the run to tell.
-  checkEqual(node.graph, whole, parts.front() * count);
+  checkMultiple(node.graph, whole, count);
   return cut(x, axis, parts);
 }
 

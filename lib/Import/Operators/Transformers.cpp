@@ -114,8 +114,9 @@ static Results embedLayerNorm(bool isQuantized, const Node &node) {
 
 Tensor splitHeads(const Tensor &x, int64_t heads) {
   require(x.rank() == 3, "cannot split {0} into heads", toString(x.shape()));
-  requireMultiple(x.extent(2), heads, "cannot split {0} into {1} heads",
-                  toString(x.shape()), heads);
+  requireMultiple(x.graph(), x.extent(2), heads,
+                  "cannot split {0} into {1} heads", toString(x.shape()),
+                  heads);
   return x
       .reshape({x.extent(0), x.extent(1), heads, floorDiv(x.extent(2), heads)})
       .transpose({0, 2, 1, 3});
@@ -180,10 +181,12 @@ static Results rotaryEmbedding(const Node &node) {
          sines = tableOf(node, 2);
   Tensor x =
       input.rank() == 4 ? input : splitHeads(input, node.integer("num_heads"));
-  if (node.integer("rotary_embedding_dim") == 0)
-    requireEqual(cosines.extent(-1) * 2, x.extent(3),
-                 "its angles {0} do not fit heads of {1}",
-                 toString(cosines.shape()), x.extent(3));
+  if (node.integer("rotary_embedding_dim") == 0) {
+    Shape shape = x.shape();
+    shape[3] = cosines.extent(-1) * 2;
+    x = conform(x, shape, "its angles {0} do not fit heads of {1}",
+                toString(cosines.shape()), x.extent(3));
+  }
   bool interleaved = node.integer("interleaved");
   std::optional<Tensor> positions = node.optionalInput(3);
   x = positions ? rotate(x, *positions, cosines, sines, interleaved)
@@ -264,13 +267,18 @@ static Tensor keptBy(const Tensor &mask, Sizes scores) {
             "a mask of rank {0} is not supported", mask.rank());
     return ((mask.rank() == 2 ? mask.unsqueeze(1) : mask) > 0).unsqueeze(1);
   }
-  if (mask.extent(0) != batch * 2)
-    requireEqual(mask.extent(0), batch,
-                 "a mask of {0} for {1} sequences is not supported",
-                 toString(mask.shape()), batch);
+  bool hasStarts = mask.extent(0) == batch * 2;
+  if (!hasStarts) {
+    require(mayBeEqual(mask.extent(0), batch),
+            "a mask of {0} for {1} sequences is not supported",
+            toString(mask.shape()), batch);
+    checkEqual(mask.graph(), mask.extent(0), batch,
+               {"was compiled for a mask of {1} lengths, not {0}",
+                /*isAssumed=*/true});
+  }
   Tensor keys = mask.graph().iota(scores[3]), bounds = asIndices(mask);
   Tensor kept = keys < bounds.slice(0, 0, batch).along(0, 4);
-  return mask.extent(0) == batch
+  return !hasStarts
              ? kept
              : kept & (keys >= bounds.slice(0, batch, batch).along(0, 4));
 }
@@ -322,7 +330,9 @@ static Results selfAttention(const Node &node, const Tensor &projected) {
   Tensor query = part(0, widths[0]), key = part(widths[0], widths[1]);
   Tensor value = part(widths[0] + widths[1], widths[2]);
   if (std::optional<Tensor> past = node.optionalInput(4)) {
-    requireEqual(past->extent(0), {2}, "its past must hold keys and values");
+    Shape pair = past->shape();
+    pair[past->axis(0)] = 2;
+    past = conform(*past, pair, "its past must hold keys and values");
     key = concat({past->slice(0, 0, 1).squeeze({0}), key}, 2);
     value = concat({past->slice(0, 1, 1).squeeze({0}), value}, 2);
   }

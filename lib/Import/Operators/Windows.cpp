@@ -81,7 +81,10 @@ static Slides readSlides(const Node &node, const Tensor &x, Axes sizes) {
   });
 }
 
-static Slides slideOver(const Node &node, const Tensor &x, Axes sizes) {
+/// A pool's only window may pass the end of its input by less than a stride, as
+/// in ONNX Runtime, whose division rounds toward zero.
+static Slides slideOver(const Node &node, const Tensor &x, Axes sizes,
+                        bool isPool = false) {
   Slides slides = readSlides(node, x, sizes);
   for (Slide &slide : slides) {
     if (autoPad(node).starts_with("SAME")) {
@@ -96,10 +99,20 @@ static Slides slideOver(const Node &node, const Tensor &x, Axes sizes) {
     if (node.integer("ceil_mode"))
       slide.output = min(ceilDiv(room, slide.stride) + 1,
                          ceilDiv(slide.input + slide.before, slide.stride));
+    if (isPool && room.upperBound() < 0 && room.lowerBound() > -slide.stride &&
+        slide.input.lowerBound() > 0)
+      slide.output = 1;
     require(slide.output.upperBound() >= 1,
             "its window of {0} is larger than its padded input of {1}",
             slide.reach(), room + slide.reach());
-    slide.output = max(slide.output, 0);
+    // An input that may be empty may give an empty output.
+    int64_t least = slide.input.lowerBound() > 0 ? 1 : 0;
+    if (least > 0)
+      checkAtMost(node.graph, 1, slide.output,
+                  {llvm::formatv("needs an input as large as its window of {0}",
+                                 slide.reach()),
+                   /*isAssumed=*/isPool});
+    slide.output = max(slide.output, least);
   }
   return slides;
 }
@@ -149,11 +162,16 @@ static Integers filterSizes(const Node &node, const Tensor &x,
 /// `x` and `filter` are channels-last, and so is the result.
 static Tensor convolveLast(const Node &node, Tensor x, const Tensor &filter,
                            const Slides &slides, mlir::Type element = {}) {
+  for (int64_t axis : {0, -1})
+    fixed(filter.extent(axis), "the filter's size");
   if (int64_t groups = node.integer("group");
-      !x.extent(-1).isConstant() && groups >= 1 && groups <= 1 << 20)
-    requireEqual(x.extent(-1), filter.extent(-1) * groups,
-                 "its input has {0} channels, and its filter takes {1}",
-                 x.extent(-1), filter.extent(-1) * groups);
+      !x.extent(-1).isConstant() && groups >= 1 && groups <= 1 << 20) {
+    Shape shape = x.shape();
+    shape.back() = filter.extent(-1) * groups;
+    x = conform(x, shape,
+                "its input has {0} channels, and its filter takes {1}",
+                x.extent(-1), shape.back());
+  }
   Window window = toWindow(slides, x, 0);
   return {node.graph, node.graph.builder.conv(x.value(), filter.value(), window,
                                               node.integer("group"),
@@ -181,9 +199,8 @@ static Tensor addBias(const Node &node, size_t index, const Tensor &y) {
   std::optional<Tensor> bias = node.optionalInput(index);
   if (!bias)
     return y;
-  requireEqual(bias->shape(), y.extent(1),
-               "its bias {0} does not fit {1} channels",
-               toString(bias->shape()), y.extent(1));
+  bias = conform(*bias, y.extent(1), "its bias {0} does not fit {1} channels",
+                 toString(bias->shape()), y.extent(1));
   return channelsFirst(channelsLast(y) + *bias);
 }
 
@@ -205,8 +222,8 @@ static Results causalConv(const Node &node) {
   Shape stateShape{x.extent(0), x.extent(1), kept};
   Tensor state =
       node.optionalInput(3).value_or(x.like(0).broadcastTo(stateShape));
-  requireEqual(state.shape(), stateShape, "its state must be {0}, not {1}",
-               toString(stateShape), toString(state.shape()));
+  state = conform(state, stateShape, "its state must be {0}, not {1}",
+                  toString(stateShape), toString(state.shape()));
   Tensor all = concat({state, x}, 2);
   Tensor y(node.graph,
            node.graph.builder.conv(
@@ -334,7 +351,7 @@ static Slides transposedSlides(const Node &node, const Tensor &x, Axes sizes) {
 
 /// From [C, O / groups, window...] to [O, reversed window..., C / groups].
 static Tensor transposedFilter(Tensor filter, int64_t groups) {
-  requireMultiple(filter.extent(0), groups,
+  requireMultiple(filter.graph(), filter.extent(0), groups,
                   "{0} channels do not make {1} groups", filter.extent(0),
                   groups);
   for (int64_t axis : range(2, filter.rank()))
@@ -371,7 +388,8 @@ static Results convTranspose(const Node &node) {
 
 static Slides poolSlides(const Node &node) {
   Tensor x = node.input(0);
-  return slideOver(node, x, readList(node, "kernel_shape", spatialRank(x), 1));
+  return slideOver(node, x, readList(node, "kernel_shape", spatialRank(x), 1),
+                   /*isPool=*/true);
 }
 
 /// Takes and returns channels-last tensors.
@@ -493,9 +511,9 @@ static Results maxPool(const Node &node) {
 
 /// The indices count through `output_shape`, as a MaxPool's of that shape do.
 static Results maxUnpool(const Node &node) {
-  Tensor x = node.input(0), indices = conform(node.input(1), x.shape());
-  requireEqual(x.shape(), indices.shape(),
-               "its input and indices differ in shape");
+  Tensor x = node.input(0),
+         indices = conform(node.input(1), x.shape(),
+                           "its input and indices differ in shape");
   Shape shape = x.shape();
   for (auto [i, slide] : llvm::enumerate(readSlides(
            node, x, readList(node, "kernel_shape", spatialRank(x), 1))))
