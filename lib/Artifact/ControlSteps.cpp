@@ -4,6 +4,7 @@
 #include "lib/Artifact/Artifact.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
+#include "runtime/format/Size.h"
 
 #include "llvm/ADT/TypeSwitch.h"
 
@@ -38,6 +39,9 @@ private:
   void reserve(fb::ReserveT &step, Value value, const Expr &bytes,
                bool keepsContents = false);
   void reserveResults(fb::RegionT &region, Operation *writer);
+  /// Moves the reservations of `body` that no iteration changes to `before`.
+  /// No tensor that is live at the loop's start shares their buffers.
+  void hoistReservations(LoopOp loop, fb::RegionT &body, fb::ReserveT &before);
   Owned<fb::BufferRefT> locate(Value value);
   Owned<fb::CopyT> copy(Value from, Value to);
   uint32_t numberOf(const Expr &dimension);
@@ -119,6 +123,29 @@ void ArtifactContents::ControlSteps::reserveResults(fb::RegionT &region,
     reserve(step, result, byteCount(result));
   if (!step.buffers.empty())
     addStep(region, std::move(step));
+}
+
+void ArtifactContents::ControlSteps::hoistReservations(LoopOp loop,
+                                                       fb::RegionT &body,
+                                                       fb::ReserveT &before) {
+  DenseSet<size_t> changing;
+  loop->walk<WalkOrder::PreOrder>([&](Operation *op) {
+    for (const Expr &dimension : dimensionsDefinedBy(op))
+      changing.insert(numberOf(dimension));
+    return isa<SegmentOp>(op) ? WalkResult::skip() : WalkResult::advance();
+  });
+  auto changes = [&](size_t dimension) { return changing.contains(dimension); };
+  for (const auto &step : body.steps)
+    if (fb::ReserveT *reserve = step->action.AsReserve()) {
+      for (auto &entry : reserve->buffers)
+        if (!rt::namesDimension(entry->bytes.get(), changes))
+          before.buffers.push_back(std::move(entry));
+      std::erase(reserve->buffers, nullptr);
+    }
+  std::erase_if(body.steps, [](const auto &step) {
+    const fb::ReserveT *reserve = step->action.AsReserve();
+    return reserve && reserve->buffers.empty();
+  });
 }
 
 auto ArtifactContents::ControlSteps::locate(Value value)
@@ -240,12 +267,12 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
   // has finished, the next values replace the last.
   fb::SegmentT &last = *step.body->steps.back()->action.AsSegment();
   SmallVector<std::pair<Value, Value>> replacements;
-  fb::ReserveT stacks, variables;
+  fb::ReserveT before, variables;
   for (auto [yielded, result] :
        llvm::zip_equal(body.back().getOperands(), op.getResults())) {
     if (result.getResultNumber() >= op.getNumOperands()) {
       // Where the count is unknown, the stack grows with the iterations.
-      reserve(stacks, result, op.getCountAttr() ? 0 : byteCount(result));
+      reserve(before, result, op.getCountAttr() ? 0 : byteCount(result));
       step.stacks.push_back(copy(yielded, result));
       continue;
     }
@@ -267,8 +294,9 @@ void ArtifactContents::ControlSteps::add(fb::RegionT &region, LoopOp op) {
     addStep(*step.body, std::move(variables));
     std::swap(steps.back(), steps[steps.size() - 2]);
   }
-  if (!stacks.buffers.empty())
-    addStep(region, std::move(stacks));
+  hoistReservations(op, *step.body, before);
+  if (!before.buffers.empty())
+    addStep(region, std::move(before));
   setSizes(*step.body, op.getDefinesAttr(), body.getArgumentTypes(),
            body.back().getOperandTypes());
   addStep(region, std::move(step));

@@ -25,8 +25,11 @@ Status Intermediates::begin(std::span<const int64_t> forecast,
 Status Intermediates::reserve(size_t index, size_t bytes, size_t used) {
   Arena &arena = own[index], &place = current[index];
   bool isOwn = place.address == arena.address;
-  if (!isOwn && bytes <= place.capacity)
+  if (bytes <= place.capacity) {
+    if (isOwn)
+      arena.needed = std::max(arena.needed, bytes);
     return {};
+  }
   // Counts from data vary between runs, and each move costs a wait.
   constexpr size_t smallBytes = 64 << 10;
   if (bytes > arena.capacity && bytes < smallBytes)
