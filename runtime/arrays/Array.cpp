@@ -6,7 +6,6 @@
 #include "runtime/support/HostMemory.h"
 
 #include <algorithm>
-#include <array>
 #include <cstdio>
 #include <cstring>
 #include <random>
@@ -42,8 +41,8 @@ size_t countBytes(atlas_type type, const Shape &shape) {
 Array::Array(atlas_type type, Shape shape)
     : elementType(type), extents(std::move(shape)),
       size(countBytes(type, extents)) {
+  check(rt::checkHostRoom(size));
   check(memory.reserve(size));
-  check(rt::checkHostRoom(std::array{rt::Bytes(bytes())}));
 }
 
 Array Array::random(atlas_type type, Shape shape, unsigned seed) {

@@ -6,12 +6,12 @@
 
 namespace atlas::rt {
 
-Status Allocator::checkHost() const {
+Status Allocator::checkHost(size_t newBytes) const {
   std::vector<Bytes> ranges = hostOutputs;
   if (executor.sharesHostMemory())
     for (const auto &[address, loan] : loans)
       ranges.emplace_back(pointerTo(address), loan.block.bytes());
-  return checkHostRoom(ranges);
+  return checkHostRoom(newBytes, ranges);
 }
 
 Status Allocator::expectOutputs(const Request &request,
@@ -21,23 +21,19 @@ Status Allocator::expectOutputs(const Request &request,
   size_t total = 0;
   for (Bytes range : hostOutputs)
     total += range.size();
-  return total < largeHostBytes ? Status() : checkHost();
+  return total < largeHostBytes ? Status() : checkHost(0);
 }
 
 Result<Address> Allocator::allocate(size_t bytes, Kind kind) {
   bool pinned = kind == Kind::Pinned;
+  if (bytes >= largeHostBytes && (pinned || executor.sharesHostMemory()))
+    ATLAS_TRY(checkHost(bytes));
   MemoryPool &pool = pinned ? program.pinnedPool() : program.devicePool();
   ATLAS_ASSIGN(MemoryPool::Block block,
                pool.allocate(std::max<size_t>(bytes, 1)));
   Address address = block.address();
   size_t counted = pinned ? 0 : block.bytes();
   loans.emplace(address, Loan{std::move(block), counted});
-  if (bytes >= largeHostBytes && executor.sharesHostMemory())
-    if (Status room = catchExceptions([&] { return checkHost(); });
-        !room.ok()) {
-      loans.erase(address);
-      return room;
-    }
   totals.bytes += counted;
   totals.peakBytes = std::max(totals.peakBytes, totals.bytes);
   ++totals.allocations;

@@ -72,7 +72,7 @@ private:
     size_t countedBytes;
   };
 
-  Status checkHost() const;
+  Status checkHost(size_t newBytes) const;
   Status grow(Arena &arena, size_t bytes, Kind kind);
   /// Takes less `headroom` where that much is not free.
   Result<Arena> allocateArena(size_t bytes, size_t headroom, Kind kind);

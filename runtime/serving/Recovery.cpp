@@ -86,7 +86,7 @@ Status Recovery::recover(const CheckedRequest &whole, Status outcome,
   ATLAS_TRY(context.releaseMemory());
   std::vector<Bytes> outputs;
   whole.request.view().findHostOutputs(whole.bytes.outputs, outputs);
-  ATLAS_TRY(checkHostRoom(outputs).within("out of memory for the outputs"));
+  ATLAS_TRY(checkHostRoom(0, outputs).within("out of memory for the outputs"));
 
   std::string noSplit = split(whole, remedy, outcome);
   std::string noTiles = "tiling is not allowed";

@@ -68,6 +68,23 @@ size_t absentBytes(Bytes range) {
   return absent;
 }
 
+/// Whether the system can write the range's pages out to a file, and drop them.
+bool isInFile(Bytes range) {
+  auto address = reinterpret_cast<uintptr_t>(range.data());
+  std::ifstream maps("/proc/self/maps");
+  // Each line is "begin-end permissions offset device inode path".
+  uintptr_t begin = 0, end = 0;
+  char dash = 0;
+  for (std::string permissions, rest;
+       maps >> std::hex >> begin >> dash >> end >> permissions &&
+       std::getline(maps, rest);)
+    if (begin <= address && address < end)
+      return permissions.ends_with('s') &&
+             rest.find(" /dev/") == std::string::npos &&
+             rest.find(" /memfd:") == std::string::npos;
+  return false;
+}
+
 } // namespace
 
 HostMemory queryHostMemory(const std::string &root) {
@@ -80,22 +97,38 @@ HostMemory queryHostMemory(const std::string &root) {
   return memory;
 }
 
-Status checkHostRoom(std::span<const Bytes> ranges, const std::string &root) {
-  size_t total = 0, absent = 0;
+Status checkHostRoom(size_t newBytes, std::span<const Bytes> ranges,
+                     const std::string &root) {
+  // Where mincore calls every page resident, as gVisor's does, the sum of the
+  // ranges must still fit the machine.
+  constexpr size_t hugeBytes = size_t{1} << 30;
+  size_t total = newBytes, absent = newBytes;
   for (Bytes range : ranges)
     total += range.size();
   if (total < largeHostBytes)
     return {};
   for (Bytes range : ranges)
     absent += absentBytes(range);
-  if (absent < largeHostBytes)
+  if (absent < largeHostBytes && total < hugeBytes)
     return {};
-  // Without /proc, there is no telling.
+
   HostMemory memory = queryHostMemory(root);
-  if (memory.total == 0 || absent <= memory.available)
+  auto fits = [&] {
+    return absent <= memory.available && total <= memory.total;
+  };
+  // Without /proc, there is no telling.
+  if (memory.total == 0 || fits())
     return {};
-  return failure(Code::OutOfMemory, "the run needs ", absent,
-                 " more bytes of host memory, and ", memory.available,
+  for (Bytes range : ranges)
+    if (range.size() >= largeHostBytes && isInFile(range)) {
+      total -= range.size();
+      absent -= std::min(absent, absentBytes(range));
+    }
+  if (fits())
+    return {};
+  return failure(Code::OutOfMemory, "the run needs ",
+                 absent > memory.available ? absent : total,
+                 " bytes of host memory, and ", memory.available,
                  " are available");
 }
 

@@ -26,8 +26,9 @@ HostMemory queryHostMemory(const std::string &root = "");
 /// Fewer bytes than this are not worth asking the system about.
 inline constexpr size_t largeHostBytes = size_t{16} << 20;
 
-/// Fails unless the pages of `ranges` that are not yet in memory would fit.
-Status checkHostRoom(std::span<const Bytes> ranges,
+/// Fails unless there is room for `newBytes`, and for the pages of `ranges`
+/// that are not yet in memory. Those of a mapped file need none.
+Status checkHostRoom(size_t newBytes, std::span<const Bytes> ranges = {},
                      const std::string &root = "");
 
 } // namespace atlas::rt

@@ -5,6 +5,10 @@
 #include "Testing.h"
 #include "runtime/support/File.h"
 
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
 namespace atlas::test {
 namespace {
 
@@ -49,15 +53,33 @@ TEST(HostMemory, FollowsTheLimitOfAnyEnclosingGroup) {
 }
 
 TEST(HostMemory, OnlyUntouchedPagesNeedRoom) {
-  Machine machine({{"sys/fs/cgroup/memory.max", bytes(40)}});
-  rt::Mapping one = std::move(*rt::Mapping::anonymous(32 * mib));
-  rt::Mapping other = std::move(*rt::Mapping::anonymous(32 * mib));
-  std::array both{one.bytes(), other.bytes()};
+  Machine machine({{"sys/fs/cgroup/memory.max", bytes(100)},
+                   {"sys/fs/cgroup/memory.current", bytes(60)}});
+  rt::Mapping pages = std::move(*rt::Mapping::anonymous(32 * mib));
+  auto refusal = [&] {
+    return rt::checkHostRoom(32 * mib, std::array{pages.bytes()},
+                             machine.path())
+        .message();
+  };
   EXPECT_TRUE(
-      contains(rt::checkHostRoom(both, machine.path()).message(),
-               "needs 67108864 more bytes of host memory, and 41943040"));
-  std::fill_n(one.data(), 32 * mib, std::byte{1});
-  EXPECT_TRUE(rt::checkHostRoom(both, machine.path()).ok());
+      contains(refusal(), "needs 67108864 bytes of host memory, and 41943040"));
+  std::fill_n(pages.data(), 32 * mib, std::byte{1});
+  EXPECT_EQ(refusal(), "");
+}
+
+TEST(HostMemory, AMappedFileNeedsNoRoom) {
+  Machine machine({{"sys/fs/cgroup/memory.max", bytes(40)}});
+  std::string path = machine.write("output", "");
+  std::filesystem::resize_file(path, 64 * mib);
+  int file = open(path.c_str(), O_RDWR);
+  for (int sharing : {MAP_SHARED, MAP_PRIVATE}) {
+    void *data = mmap(nullptr, 64 * mib, PROT_WRITE, sharing, file, 0);
+    rt::Bytes range(static_cast<std::byte *>(data), 64 * mib);
+    EXPECT_EQ(rt::checkHostRoom(0, {&range, 1}, machine.path()).ok(),
+              sharing == MAP_SHARED);
+    munmap(data, range.size());
+  }
+  close(file);
 }
 
 } // namespace
