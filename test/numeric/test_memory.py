@@ -224,3 +224,23 @@ def test_the_memory_of_one_large_run_is_given_back(backend):
     for _ in range(16):
         session.run(None, {"x": normal(4, 8)})
     assert counters(session)["memory_bytes"] < 256 * KIB
+
+
+UPSCALER = """(float[b,2,h,w] x) => (float[b,2,hh,ww] y) {
+    c = Conv(x, widen) r = Relu(c) d = Conv(r, narrow) y = DepthToSpace<blocksize=2>(d) }"""
+
+
+@pytest.mark.backends("cpu")
+def test_open_sizes_are_batched_tiled_and_split_between_devices(backend):
+    model = build(UPSCALER, widen=normal(64, 2, 1, 1), narrow=normal(8, 64, 1, 1))
+    flags = FP32 + "--dim b=1:@2 --dim h=1:@8 --dim w=1:@8"
+    artifact, feed = backend.compile(model, flags), {"x": normal(5, 2, 70, 45)}
+    session = atlas.Session(artifact.path, "cpu")
+    for outputs in (
+        atlas.Batcher(session).run(None, feed),
+        session.run(None, feed, tiling=atlas.Tiling(tile_size=32)),
+        artifact.run([feed["x"]], "--memory-limit", str(MIB)),
+        artifact.run([feed["x"]], "--device", "cpu,cpu"),
+        backend.compile(model, flags + " --pipeline-parallel 2").run([feed["x"]], "--device", "cpu,cpu"),
+    ):
+        assert_close(outputs[0], reference(model, [feed["x"]])[0], TOLERANCES["fp32"])
