@@ -116,8 +116,8 @@ void Context::trimGiven(Request &request, const nb::dict &given) {
       continue;
     Dimensions found(model.info().dimension_count);
     check(atlas_context_get_dimensions(get(), found.data()));
-    request.results[i] = callMethod(request.library, "trim", array,
-                                    model.outputShape(i, found));
+    request.results[i] =
+        callMethod(request.library, "trim", array, model.outputShape(i, found));
   }
 }
 

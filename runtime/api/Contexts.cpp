@@ -77,10 +77,8 @@ atlas_status *atlas_context_get_dimensions(atlas_context *context,
   });
 }
 
-atlas_status *
-atlas_context_set_output_allocator(atlas_context *context,
-                                   atlas_output_allocator allocator,
-                                   void *user) {
+atlas_status *atlas_context_set_output_allocator(
+    atlas_context *context, atlas_output_allocator allocator, void *user) {
   return withContext(context, [&] {
     context->setOutputAllocator({allocator, user});
     return Status();

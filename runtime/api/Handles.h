@@ -119,8 +119,8 @@ atlas_status *withContext(atlas_context *context, Body body) {
 /// Calls `body` with a Request, as the caller gave it.
 template <typename Body>
 atlas_status *serveAsGiven(atlas_context *context, const atlas_tensor *inputs,
-                    size_t inputCount, const atlas_buffer *outputs,
-                    size_t outputCount, Body body) {
+                           size_t inputCount, const atlas_buffer *outputs,
+                           size_t outputCount, Body body) {
   return withContext(context, [&] {
     Status outcome = catchExceptions([&]() -> Status {
       ATLAS_TRY(context->checkEarlierRuns());

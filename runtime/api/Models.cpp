@@ -51,7 +51,8 @@ atlas_tensor_info atlas_model::describe(const fb::TensorT &tensor) {
         texts.emplace_back(toString(extent.get(), model->module())).c_str());
   }
   return {tensor.name.c_str(), static_cast<atlas_type>(tensor.type),
-          shape.size(), shape.data(), shapeText.data(), isShapedByData(model->module(), tensor)};
+          shape.size(),        shape.data(),
+          shapeText.data(),    isShapedByData(model->module(), tensor)};
 }
 
 namespace {
@@ -177,8 +178,9 @@ atlas_status *atlas_model_get_workspace_bytes(const atlas_model *model,
                  BoundPlan::bind(loaded.module(), loaded.variant(), values));
     *bytes = plan.workspaceBytes;
     if (hasControlFlow(*loaded.variant().plan))
-      *bytes = totalBytes(SegmentPlans(loaded.module(), loaded.variant())
-                              .forecast(values, SegmentPlans::Branches::Included));
+      *bytes =
+          totalBytes(SegmentPlans(loaded.module(), loaded.variant())
+                         .forecast(values, SegmentPlans::Branches::Included));
     return {};
   });
 }

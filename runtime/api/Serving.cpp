@@ -41,12 +41,12 @@ atlas_context_run_tiled(atlas_context *context, const atlas_tiling *tiling,
                         const atlas_tensor *inputs, size_t input_count,
                         const atlas_buffer *outputs, size_t output_count) {
   return serveAsGiven(context, inputs, input_count, outputs, output_count,
-               [&](const Request &request) {
-                 REQUIRE(tiling);
-                 ATLAS_TRY(checkSize(*tiling));
-                 ATLAS_TRY(context->recovery.runTiled(request, *tiling));
-                 return context->check();
-               });
+                      [&](const Request &request) {
+                        REQUIRE(tiling);
+                        ATLAS_TRY(checkSize(*tiling));
+                        ATLAS_TRY(context->recovery.runTiled(request, *tiling));
+                        return context->check();
+                      });
 }
 
 atlas_status *atlas_context_allow_tiling(atlas_context *context,

@@ -1,9 +1,9 @@
 //===- Intermediates.h - The memory of a plan with control flow -*- C++ -*-===//
 //
-// Each intermediate buffer is an allocation of its own, as is the workspace that
-// the segments take turns at. One can therefore grow in the middle of a run,
-// when data has decided a size, without moving any other. A run like an earlier
-// one finds every buffer where it was, so its CUDA graphs are replayed.
+// Each intermediate buffer is an allocation of its own, as is the workspace
+// that the segments take turns at. One can therefore grow in the middle of a
+// run, when data has decided a size, without moving any other. A run like an
+// earlier one finds every buffer where it was, so its CUDA graphs are replayed.
 //
 // A caller's workspace is divided between the buffers by their forecast sizes.
 // One that outgrows its part moves to the context's own memory.

@@ -9,8 +9,8 @@ namespace atlas::rt {
 
 /// The caller's atlas_output_allocator.
 struct OutputAllocator {
-  /// Replaces `buffer`, if it is deferred, by room for the output `index`, whose
-  /// shape must be known.
+  /// Replaces `buffer`, if it is deferred, by room for the output `index`,
+  /// whose shape must be known.
   Status fill(atlas_buffer &buffer, const fb::ModuleT &module, size_t index,
               Dimensions dimensions) const;
 

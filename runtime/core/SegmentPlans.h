@@ -23,8 +23,8 @@ public:
                                  Dimensions dimensions);
 
   /// The aligned bytes of each intermediate buffer, and last of the segments'
-  /// workspace, as far as `dimensions` decide them. A size that comes from data,
-  /// or cannot be evaluated, is left to the run that reaches it.
+  /// workspace, as far as `dimensions` decide them. A size that comes from
+  /// data, or cannot be evaluated, is left to the run that reaches it.
   std::vector<int64_t> forecast(Dimensions dimensions, Branches branches);
 
 private:

@@ -214,8 +214,8 @@ Status evaluateShape(const fb::TensorT &tensor, Dimensions dimensions,
   for (size_t axis = 0; axis < shape.size(); ++axis) {
     const fb::SizeT &extent = *tensor.shape[axis];
     bool isUnknown = !tensor.bounds.empty() && awaitsData(&extent, dimensions);
-    ATLAS_ASSIGN(shape[axis],
-                 isUnknown ? tensor.bounds[axis] : evaluate(&extent, dimensions));
+    ATLAS_ASSIGN(shape[axis], isUnknown ? tensor.bounds[axis]
+                                        : evaluate(&extent, dimensions));
     if (shape[axis] < 0)
       return failure(Code::InvalidArgument, "axis ", axis, " of '", tensor.name,
                      "' would have the extent ", shape[axis],

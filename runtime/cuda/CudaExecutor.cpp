@@ -267,9 +267,9 @@ private:
                     .within("input '", module.inputs[i]->name, "'"));
     for (size_t i = 0; i < module.outputs.size(); ++i)
       if (addresses.outputs[i]) // Or else its size is still unknown.
-      ATLAS_TRY(program.gpu()
-                    .checkReach(addresses.outputs[i])
-                    .within("output '", module.outputs[i]->name, "'"));
+        ATLAS_TRY(program.gpu()
+                      .checkReach(addresses.outputs[i])
+                      .within("output '", module.outputs[i]->name, "'"));
     return {};
   }
 

@@ -50,10 +50,10 @@ Result<Address> BatchRunner::reserve(Stack &stack, atlas_memory memory,
   size_t spareRows =
       std::min<size_t>(std::max<int64_t>(maxRows - rows, 0),
                        maxSpareBytes / std::max<size_t>(rowBytes, 1));
-  ATLAS_TRY(own.allocator().reserve(stack[memory], rowBytes * (rows + spareRows),
-                                    memory == ATLAS_HOST_MEMORY
-                                        ? Allocator::Kind::Pinned
-                                        : Allocator::Kind::Device));
+  ATLAS_TRY(own.allocator().reserve(
+      stack[memory], rowBytes * (rows + spareRows),
+      memory == ATLAS_HOST_MEMORY ? Allocator::Kind::Pinned
+                                  : Allocator::Kind::Device));
   return stack[memory].address;
 }
 
@@ -79,8 +79,9 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
     if (!hasRows(module, i))
       continue;
     atlas_tensor &input = batch.inputs[i];
-    ATLAS_ASSIGN(Address next, reserve(inputs[i], input.memory,
-                                       first.bytes.inputs[i] / first.rows, rows));
+    ATLAS_ASSIGN(Address next,
+                 reserve(inputs[i], input.memory,
+                         first.bytes.inputs[i] / first.rows, rows));
     input.data = pointerTo(next);
     for (const CheckedRequest *request : requests) {
       size_t bytes = request->bytes.inputs[i];
@@ -92,7 +93,8 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
   for (size_t i = 0; i < outputs.size(); ++i) {
     atlas_buffer &output = batch.outputs[i];
     size_t rowBytes = first.bytes.outputs[i] / first.rows;
-    ATLAS_ASSIGN(Address stack, reserve(outputs[i], output.memory, rowBytes, rows));
+    ATLAS_ASSIGN(Address stack,
+                 reserve(outputs[i], output.memory, rowBytes, rows));
     output = {pointerTo(stack), output.memory, rowBytes * rows};
   }
 

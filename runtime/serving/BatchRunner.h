@@ -32,7 +32,8 @@ private:
   /// One tensor's buffers, in host and in device memory.
   using Stack = std::array<Arena, 2>;
 
-  Result<Address> reserve(Stack &stack, atlas_memory memory, size_t rowBytes, int64_t rows);
+  Result<Address> reserve(Stack &stack, atlas_memory memory, size_t rowBytes,
+                          int64_t rows);
   Status copy(Address to, Address from, size_t bytes, atlas_memory memory);
 
   const fb::ModuleT &module;

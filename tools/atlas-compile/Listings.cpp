@@ -96,7 +96,7 @@ static void printPlan(raw_ostream &os, const Variant &variant) {
                   counted(kernels.size(), "launch"),
                   planned(function, workspaceAttribute),
                   planned(function, workspaceBoundAttribute),
- hasOpenSizes(function) ? " at the hints" : "");
+                  hasOpenSizes(function) ? " at the hints" : "");
     for (auto [number, part] : llvm::enumerate(straightFunctions(function))) {
       if (part != function)
         os << formatv("segment {0}, with its own outputs and offsets:\n",

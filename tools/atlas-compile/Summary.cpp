@@ -93,7 +93,7 @@ void Summary::print(raw_ostream &os) const {
                   counted(variant.kernelCount(), "kernel"),
                   formatBytes(variant.planned(workspaceAttribute)),
                   formatBytes(variant.planned(workspaceBoundAttribute)),
- hasOpenSizes(variant.function.get()) ? " at the hints" : "");
+                  hasOpenSizes(variant.function.get()) ? " at the hints" : "");
   for (const SizeClass &small : variants.front().sizeClasses)
     os << formatv("  {0,-9} a plan for {1}\n", "and",
                   describeSizeClass(small, variants.front()));

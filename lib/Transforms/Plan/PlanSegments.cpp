@@ -125,8 +125,8 @@ int64_t SegmentPlanner::place(int64_t start) {
   llvm::stable_sort(order, [](const Buffer *a, const Buffer *b) {
     return a->life.first < b->life.first;
   });
-  Placement placement =
-      placeInSeparateBlocks(llvm::map_to_vector(order, [](const Buffer *buffer) {
+  Placement placement = placeInSeparateBlocks(
+      llvm::map_to_vector(order, [](const Buffer *buffer) {
         return Lifetime{buffer->bytes, buffer->life.first, buffer->life.last};
       }));
   for (auto [buffer, offset] : llvm::zip_equal(order, placement.offsets))

@@ -407,10 +407,8 @@ typedef int (*atlas_output_allocator)(void *user, size_t index,
                                       atlas_buffer *buffer);
 
 /** For runs, timings and profiles, but not tiled runs. NULL removes it. */
-ATLAS_API atlas_status *
-atlas_context_set_output_allocator(atlas_context *context,
-                                   atlas_output_allocator allocator,
-                                   void *user);
+ATLAS_API atlas_status *atlas_context_set_output_allocator(
+    atlas_context *context, atlas_output_allocator allocator, void *user);
 
 /**
  * The CUstream that the context's work goes to; NULL on the CPU. At first it is
