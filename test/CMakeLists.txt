@@ -43,6 +43,7 @@ add_test(NAME lit COMMAND ${ATLAS_LIT} --succinct --verbose --no-progress-bar
   --xunit-xml-output ${reports}/lit.xml
   --param output=${CMAKE_CURRENT_BINARY_DIR}/lit ${CMAKE_CURRENT_SOURCE_DIR})
 
+atlas_add_pytest(applications --numprocesses 0)
 atlas_add_pytest(docs)
 atlas_add_pytest(install)
 atlas_add_pytest(numeric)

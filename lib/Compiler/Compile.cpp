@@ -105,6 +105,7 @@ private:
   /// What a failure is reported as. A diagnostic has no code of its own.
   absl::StatusCode failureCode = absl::StatusCode::kInvalidArgument;
   Remedy remedy;
+  bool hasFailedInPass = false;
   const Device *tuned = nullptr;
   std::string tuneLog;
   /// The model after the phases that targets share, by precision and by whether
@@ -134,7 +135,8 @@ LogicalResult Compilation::runPhases(func::FuncOp function,
     addPhase(passes, phase, pipeline);
     // Verifying after every pass would take as long as the passes do.
     passes.enableVerifier(false);
-    if (failed(passes.run(function)) || failed(verify(function)))
+    hasFailedInPass = failed(passes.run(function)) || failed(verify(function));
+    if (hasFailedInPass)
       return failure();
   }
   return success();
@@ -393,6 +395,8 @@ absl::Status Compilation::run() {
   });
   if (succeeded(reachGoal()))
     return absl::OkStatus();
+  if (hasFailedInPass && !failedNode.empty())
+    remedy = fixOpenDimensions(*result.model);
   absl::Status status(failureCode,
                       absl::StrJoin(errors, "\n") + remedy.notes());
   attachDetails(status, failedNode, remedy);

@@ -98,6 +98,14 @@ Remedy findRemedy(MLIRContext &context, const CompileRequest &request,
   return Search(context, request, failure).run();
 }
 
+Remedy fixOpenDimensions(func::FuncOp model) {
+  Remedy remedy{{}, inputAxes(model)};
+  for (const auto &[name, place] : remedy.axes)
+    if (place.dimension.asAtom()->isOpenDimension())
+      remedy.needs.dimensions.insert(name);
+  return remedy;
+}
+
 std::string Remedy::notes() const {
   std::string text;
   auto advise = [&](const std::set<std::string> &names, const char *format) {

@@ -33,6 +33,9 @@ struct Remedy {
 /// For a model that the importer refused.
 Remedy findRemedy(mlir::MLIRContext &context, const CompileRequest &request,
                   const ImportFailure &failure);
+/// For a model that was imported, and that a pass then refused at some node: to
+/// fix the dimensions that have no upper bound.
+Remedy fixOpenDimensions(mlir::func::FuncOp model);
 
 /// Records in a failure of compile() the node that it is at, if any, and its
 /// remedy.

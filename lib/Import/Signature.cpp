@@ -181,8 +181,9 @@ static Declaration declare(Builder &builder, const onnx::ValueInfoProto &input,
     else
       result.extents.push_back(extent.dim_param());
   }
+  // Old exporters wrote a scalar's shape for one that they didn't know.
   if (auto given = options.shapes.find(input.name());
-      !result.isRanked && given != options.shapes.end()) {
+      result.extents.empty() && given != options.shapes.end()) {
     result.isRanked = true;
     for (int64_t extent : given->second)
       result.extents.push_back(extent < 0 ? ownName() : std::to_string(extent));

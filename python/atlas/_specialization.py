@@ -8,7 +8,6 @@ Nothing here compiles; see _specializer.py.
 """
 
 import dataclasses
-import math
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
@@ -41,7 +40,7 @@ class Specialization(NamedTuple):
     """With nothing in it, it is the general artifact's."""
 
     ranks: frozenset[tuple[str, int]] = frozenset()
-    """Of the inputs that have none in the model, and of those that override an initializer."""
+    """Of the inputs that have none in the model or are scalars there, and of those that override an initializer."""
     separate: frozenset[str] = frozenset()
     """Axes that are each a dimension of their own, though they share a name in the model."""
     fixed: frozenset[tuple[str, int]] = frozenset()
@@ -83,14 +82,6 @@ def _matches_any(name: str, patterns: Iterable[str]) -> bool:
     return any(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), name, re.DOTALL) for pattern in patterns)
 
 
-def _evaluate(formula: str, extents: Mapping[str, int]) -> int | None:
-    """The value of a name such as "past + 1", which the compiler takes at its word. None unless it is a formula."""
-    terms = [[factor.strip() for factor in term.split("*")] for term in formula.split("+")]
-    if terms == [[formula.strip()]] or not all(f.isdecimal() or f in extents for term in terms for f in term):
-        return None
-    return sum(math.prod(int(f) if f.isdecimal() else extents[f] for f in term) for term in terms)
-
-
 class Interface:
     """What the model and the user's options ask of every feed. It is all that ONNX Runtime checks, and the bounds."""
 
@@ -101,6 +92,7 @@ class Interface:
         shapes = dict(value.rsplit("=", 1) for value in job.values_of("--shape"))
         dims = dict(value.rsplit("=", 1) for value in job.values_of("--dim"))
 
+        self._shaped = shapes.keys()
         self._named = {*dims, *(word.strip() for text in dims.values() for word in re.split("[+*]", text))}
         """The dimensions that the user has spoken of, whose axes therefore stay equal."""
         self._bounds: dict[str, tuple[int, int | None]] = {}
@@ -123,7 +115,7 @@ class Interface:
     def _with_shape(self, value: Value, text: str) -> Value:
         """Notes what `--shape` says of the input's dimensions, and gives it that rank."""
         extents = text.split("x") if text else []
-        if value.shape is None:
+        if not value.shape:
             value = dataclasses.replace(value, shape=tuple(OpenAxis(value.name, i) for i in range(len(extents))))
         for axis, extent in zip(value.shape or (), extents):
             if isinstance(axis, OpenAxis) and extent != "?":
@@ -159,7 +151,7 @@ class Interface:
     @property
     def takes_other_feeds(self) -> bool:
         """Whether a feed that is valid could be refused by an artifact that was compiled with the options alone."""
-        return bool(self.overridable or self.dims())
+        return bool(self.overridable or self.dims()) or any(not value.shape for value in self._inputs.values())
 
     def is_overridden_by(self, feed: Feed) -> bool:
         return isinstance(feed, Mapping) and not self.overridable.keys().isdisjoint(feed)
@@ -174,8 +166,10 @@ class Interface:
         shapes = {name: _arrays.shape_of(feed[name], name) for name in feed}
         seen: dict[str, int] = {}
         for name, shape in shapes.items():
-            if (declared := self._value(name).shape) is None:
+            # Old exporters wrote a scalar's shape for one that they didn't know, so ONNX Runtime checks neither.
+            if not (declared := self._value(name).shape) and name not in self._shaped:
                 continue
+            declared = declared or ()
             if len(declared) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(declared, shape)):
                 takes = ", ".join(map(str, self._describe(self._value(name)).shape))
                 raise Error(f"input '{name}' has the shape {list(shape)}, but the model takes [{takes}]")
@@ -198,7 +192,7 @@ class Interface:
     def _open_axes(self, shapes: Shapes) -> Iterable[tuple[OpenAxis, int]]:
         for name, shape in shapes.items():
             value = self._value(name)
-            axes = [OpenAxis(name, i) for i in range(len(shape))] if value.shape is None else value.open_axes
+            axes = value.open_axes if value.shape else [OpenAxis(name, i) for i in range(len(shape))]
             yield from ((axis, shape[axis.position]) for axis in axes)
 
     def extents(self, shapes: Shapes, assumed: Specialization) -> dict[str, int]:
@@ -218,13 +212,11 @@ class Interface:
         ranks = {
             (name, len(shape))
             for name, shape in shapes.items()
-            if name in self.overridable or self._inputs[name].shape is None
+            if name in self.overridable or (declared := self._inputs[name].shape) is None or len(declared) != len(shape)
         }
         axes = list(self._open_axes(shapes))
         extents = {self._dimension(axis): extent for axis, extent in axes}
         differing = {name for axis, extent in axes if extents[name := self._dimension(axis)] != extent}
-        differing.update(name for name, extent in extents.items() if _evaluate(name, extents) not in (None, extent))
-        differing -= self._named
         separate = {axis.own_dimension for axis, _ in axes if self._dimension(axis) in differing}
         least = Specialization(frozenset(ranks), frozenset(separate))
         return least.fixing(item for item in self.extents(shapes, least).items() if item[1] == 0)

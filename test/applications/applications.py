@@ -16,7 +16,6 @@ from pathlib import Path
 
 import numpy as np
 
-ROOT = Path(__file__).parents[2]
 RATE = 16000
 LATER_CALLS = 5
 
@@ -41,7 +40,8 @@ def speech(seconds):
 def magika():
     from magika import Magika
 
-    files = sorted(path for folder in ("docs", "lib", "python", "scripts") for path in (ROOT / folder).rglob("*"))
+    # NumPy's folder has Python, C, Fortran, tables and libraries, and doesn't change with this project.
+    files = sorted(Path(np.__file__).parent.rglob("*"))
     files = [path for path in files if path.is_file() and "__pycache__" not in path.parts]
     yield
     model = Magika()

@@ -17,11 +17,13 @@ from pathlib import Path
 
 import numpy as np
 
-from applications import APPLICATIONS, ROOT
+from applications import APPLICATIONS
 
 HERE = Path(__file__).parent
-# The numbers are probabilities, scores and samples, all within [-1, 1]. Piper's pass through a deep vocoder.
-MAX_DIFFERENCE = {"piper": 2e-3}
+ROOT = HERE.parents[1]
+# The numbers are probabilities, scores and samples, all within [-1, 1]. Piper's pass through a deep vocoder. Magika's
+# scores in ONNX Runtime can be 6e-4 from those in float64.
+MAX_DIFFERENCE = {"piper": 2e-3, "magika": 2e-3}
 USUAL_MAX_DIFFERENCE = 1e-4
 
 

@@ -97,6 +97,13 @@ def test_an_input_of_unknown_rank():
     assert session.specializations == ["--shape=x=", "--shape=x=?x?"]
 
 
+def test_a_scalar_input_takes_any_shape_unless_it_was_fixed():
+    model, x = build("(float x) => (float[] y) { y = Relu(x) }"), normal(2, 3)
+    check(load(model), model, x=x)
+    with pytest.raises(atlas.Error, match=r"takes \[\]"):
+        load(model, shapes={"x": ()}).run(None, {"x": x})
+
+
 def test_an_override_is_an_input_and_not_a_constant():
     model = build("(float[2] x, float[k] w) => (float[?] y) { y = Concat<axis=0>(x, w) }", w=floats(1, 2))
     session = load(model)
