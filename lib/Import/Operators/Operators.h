@@ -67,8 +67,8 @@ Tensor overwrite(const Tensor &cache, const Tensor &update,
                  const Tensor &starts, int64_t axis, bool wraps = false);
 /// `x`, cut along `axis` into `parts`, which must add up to it.
 Results splitInto(const Tensor &x, int64_t axis, Sizes parts);
-/// The total of each element and all before it.
-Tensor runningTotal(ReduceKind kind, Tensor x, int64_t axis);
+/// The sum or the product of each element and all before it.
+Tensor runningTotal(ReduceKind kind, const Tensor &x, int64_t axis);
 /// From [batch, tokens, heads * features] to [batch, heads, tokens, features],
 /// and back.
 Tensor splitHeads(const Tensor &x, int64_t heads);
