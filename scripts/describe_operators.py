@@ -20,7 +20,6 @@ each has its own semantics. A model that uses an unsupported operator is refused
 LIMITS = {
     "Attention": "With the errata of ONNX 1.23: the causal mask ends at `nonpad_kv_seqlen`, and a query that sees no "
     "key gives zeros. NaNs past the valid keys are ignored.",
-    "BatchNormalization": "No `spatial=0`.",
     "Multinomial": "Needs `--seed`. A NaN has no chance, and an infinity leaves none to finite classes.",
     "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "Needs `--seed`.",
     "BitCast": "The payload of a 16-bit NaN may change.",
@@ -56,6 +55,7 @@ LIMITS = {
     "Squeeze": "With no axes given, no extent may be a dimension that can be 1.",
     "TfIdfVectorizer": "Of integers. It compares every n-gram of the pool with every position.",
     "TopK": "Stable. NaN is the largest value.",
+    "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh": "ONNX dropped it in opset 10.",
     "com.microsoft.Attention com.microsoft.QAttention": "No `do_rotary`, shared buffers or masks of rank 4.",
     "com.microsoft.CausalConvWithState": "Only `ndim=1`.",
     "com.microsoft.DynamicQuantizeLSTM": "Each step rounds the whole batch's state with one scale, as ONNX Runtime "
@@ -72,6 +72,8 @@ LIMITS = {
     "com.microsoft.MultiHeadAttention": "No shared buffers or `cache_indirection`. NaNs in a cache's masked keys are "
     "ignored.",
     "com.microsoft.QLinearSoftmax": "An `int8` result past 127 saturates. In ONNX Runtime it wraps around.",
+    "com.microsoft.nchwc.Conv": "The NCHWc operators don't say how many channels make a block. As in ONNX Runtime, it "
+    "is 16 on a machine with AVX-512, and otherwise 8. The compiler warns of that.",
     "com.microsoft.RotaryEmbedding": "No packed batches.",
     "com.microsoft.SkipGroupNorm": "Only `channels_last=1`.",
 }
@@ -105,8 +107,9 @@ def main() -> None:
         print(f"| {name} | {opsets_of(name)} | {limits.get(name, '')} |")
     print(RESIZING)
     print("\n## ONNX Runtime's operators\n", "| operator | notes |", "| --- | --- |", sep="\n")
-    for name in re.findall(r'^    \{"([\w.]+)",', signatures, re.MULTILINE):
-        print(f"| {name} | {limits.get(name, '')} |")
+    for name in re.findall(r'^    \{"([\w.]{2,})",', signatures, re.MULTILINE):
+        note = "Its early form, which ONNX replaced." if name in standard else limits.get(name, "")
+        print(f"| {name} | {note} |")
     print("\n## Not supported\n\nThese work on optional values, strings or images.\n")
     print(", ".join(sorted(lacking)) + ".")
 

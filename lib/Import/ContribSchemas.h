@@ -9,16 +9,21 @@
 #include <string>
 
 namespace onnx {
+class AttributeProto;
 class OpSchema;
 } // namespace onnx
 
 namespace atlas::importer {
 
 /// The schema of a supported operator that ONNX Runtime defines and ONNX
-/// doesn't, such as `com.microsoft.FastGelu`; or null.
-const onnx::OpSchema *findContribSchema(llvm::StringRef name);
+/// doesn't in this `opset`, such as `com.microsoft.FastGelu`; or null.
+const onnx::OpSchema *findContribSchema(llvm::StringRef name, int64_t opset);
 /// The names that have such a schema.
 std::set<std::string> contribOperators();
+/// False if the converter has only the default of this attribute, which the
+/// schema declares, and `given` is another value.
+bool allowsValue(const onnx::OpSchema &schema,
+                 const onnx::AttributeProto &given);
 
 } // namespace atlas::importer
 

@@ -77,7 +77,8 @@ static Opsets withOpsetsOf(const Proto &proto, Opsets opsets = {}) {
 }
 
 static const OpSchema *findSchema(const NodeProto &node, const Opsets &opsets) {
-  if (const OpSchema *schema = findContribSchema(operatorOf(node)))
+  if (const OpSchema *schema =
+          findContribSchema(operatorOf(node), opsets.lookup("")))
     return schema;
   if (!domainOf(node.domain()).empty())
     return nullptr;
@@ -237,8 +238,9 @@ std::optional<Tensor> GraphImporter::lookUp(StringRef name) const {
 }
 
 void GraphImporter::defineWeights(const onnx::GraphProto &body) {
+  // Only those of a function's subgraphs are still sparse.
   require(body.sparse_initializer().empty(),
-          "sparse weights are not supported");
+          "sparse weights inside a function are not supported");
   // An input that is frozen replaces its default value.
   llvm::StringMap<std::optional<Tensor>> inputs = stack.back().values;
   for (const onnx::TensorProto &weight : body.initializer()) {

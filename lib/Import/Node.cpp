@@ -2,6 +2,7 @@
 
 #include "lib/Import/Node.h"
 
+#include "lib/Import/ContribSchemas.h"
 #include "lib/Import/Sequence.h"
 #include "lib/Import/TensorReader.h"
 
@@ -59,6 +60,9 @@ void Node::verifyInputs() const {
 
 void Node::verifyAttributes() const {
   for (const AttributeProto &given : proto.attribute()) {
+    // ONNX sets such names aside for tools' own notes.
+    if (given.name().starts_with("__"))
+      continue;
     auto declared = schema.attributes().find(given.name());
     require(declared != schema.attributes().end(),
             "it has no attribute '{0}' in this opset", given.name());
@@ -66,6 +70,9 @@ void Node::verifyAttributes() const {
             "its attribute '{0}' must be of type {1}", given.name(),
             StringRef(AttributeProto::AttributeType_Name(declared->second.type))
                 .lower());
+    require(allowsValue(schema, given),
+            "only the default of its attribute '{0}' is supported",
+            given.name());
   }
   for (const auto &[name, declared] : schema.attributes())
     require(!declared.required || has(name), "its attribute '{0}' is missing",

@@ -10,6 +10,7 @@
 #include "lib/Import/OnnxState.h"
 #include "lib/Import/RandomSource.h"
 #include "lib/Import/Signature.h"
+#include "lib/Import/Weights.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
 #include "llvm/ADT/SetOperations.h"
 #include "llvm/ADT/StringSet.h"
@@ -37,6 +38,7 @@ static std::shared_ptr<const onnx::ModelProto> readModel(StringRef path) {
           "this is not an ONNX model, or it is truncated or corrupt");
   require(model->has_graph(), "this is not an ONNX model: it has no graph");
   require(model->graph().output_size() > 0, "the model has no outputs");
+  normalizeWeights(*model);
   sortNodes(*model);
   return model;
 }

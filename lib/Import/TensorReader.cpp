@@ -159,6 +159,37 @@ static std::vector<char> packTypedField(const TensorProto &proto,
   }
 }
 
+size_t storedWidth(int64_t dataType) {
+  switch (dataType) {
+  case TensorProto::BOOL:
+  case TensorProto::INT8:
+  case TensorProto::UINT8:
+    return 1;
+  case TensorProto::INT16:
+  case TensorProto::UINT16:
+  case TensorProto::FLOAT16:
+  case TensorProto::BFLOAT16:
+    return 2;
+  case TensorProto::INT32:
+  case TensorProto::UINT32:
+  case TensorProto::FLOAT:
+    return 4;
+  case TensorProto::INT64:
+  case TensorProto::UINT64:
+  case TensorProto::DOUBLE:
+    return 8;
+  default:
+    refuse("it has the element type {0}, which is not supported",
+           dataTypeName(dataType));
+  }
+}
+
+std::vector<char> inlineBytes(const TensorProto &proto) {
+  if (proto.raw_data().empty())
+    return packTypedField(proto, storedWidth(proto.data_type()));
+  return {proto.raw_data().begin(), proto.raw_data().end()};
+}
+
 /// A byte for each of `count` halves of `bytes`.
 static std::vector<char> unpackNibbles(ArrayRef<char> bytes, size_t count,
                                        bool isSigned) {

@@ -27,7 +27,7 @@ static Results parametricRelu(const Node &node) {
   Tensor x = node.input(0), slope = node.input(1);
   if (node.version() < 7 && slope.rank() == 1 && x.rank() > 1)
     slope = slope.along(1, x.rank());
-  return (x * slope.broadcastTo(x.shape())).where(x < 0, x);
+  return (x * slope).where(x < 0, x);
 }
 
 static Tensor thresholdedRelu(const Node &node, const Tensor &x) {
@@ -108,6 +108,10 @@ Tensor Activation::apply(const Tensor &x) const {
     return x.atLeast(alpha).atMost(beta);
   if (name == "HardSigmoid")
     return (x * alpha + beta).atLeast(0).atMost(1);
+  if (name == "HardSwish")
+    return x * Activation{"HardSigmoid", 1.0 / 6, 0.5}.apply(x);
+  if (name == "ParametricSoftplus")
+    return softened(x * beta) * alpha;
   if (name == "ScaledTanh")
     return (x * beta).apply(Tanh) * alpha;
   if (name == "Softsign")

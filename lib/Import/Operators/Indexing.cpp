@@ -135,6 +135,12 @@ static Results slice(const Node &node) {
     int64_t step = saturated(steps[i]).constantTerm();
     Tensor start = starts.at(i), end = ends.at(i);
     std::optional<Shape> from = start.knownSizes(), to = end.knownSizes();
+    // To ONNX Runtime, the greatest integer is the far end in either direction.
+    if (to && step < 0 &&
+        (to->front() == INT32_MAX || to->front() == INT64_MAX)) {
+      to->front() = -maxElements;
+      end = node.graph.size(to->front());
+    }
     x = from && to ? sliceBySizes(x, axes[i], from->front(), to->front(), step)
                    : sliceByData(x, axes[i], start, end, step);
   }

@@ -140,20 +140,29 @@ static Results trainingBatchNorm(const Node &node, const Tensor &x) {
                    running.convert(current.element()) * momentum;
     return blend.convert(running.element()).reshape({x.extent(1)});
   };
+  auto saved = [&](const Tensor &statistic) {
+    return statistic.convert(x.element()).reshape({x.extent(1)});
+  };
   return {scaleChannels(node, batch.value).reshape(node.input(0).shape()),
-          update(3, batch.mean), update(4, batch.variance)};
+          update(3, batch.mean), update(4, batch.variance), saved(batch.mean),
+          saved(batch.inverseDeviation)};
 }
 
 static Results batchNorm(const Node &node) {
-  require(!node.has("spatial") || node.integer("spatial"),
-          "statistics for each position (spatial=0) are not supported");
   Tensor input = node.input(0);
   Tensor x = input.rank() == 1 ? input.along(0, 2) : input;
-  if (node.integer("training_mode"))
+  // Before opset 14, a node says that it trains by asking for the statistics.
+  if (node.version() < 14 ? node.wantsOutput(1) && !node.integer("is_test")
+                          : node.integer("training_mode"))
     return trainingBatchNorm(node, x);
   x = x.upcast();
+  // With spatial=0, each position of a channel has statistics of its own.
+  bool isSpatial = !node.has("spatial") || node.integer("spatial");
+  Shape shape = x.shape();
   auto channels = [&](size_t i) {
-    return perChannel(node, i, x).convert(x.element());
+    return (isSpatial ? perChannel(node, i, x)
+                      : node.input(i).reshape(Sizes(shape).drop_front()))
+        .convert(x.element());
   };
   // Both of these fold, to leave one multiply-add for each element.
   Tensor scale = channels(1) / (channels(4) + node.real("epsilon")).apply(Sqrt);
@@ -188,10 +197,15 @@ static Results localResponseNorm(const Node &node) {
 
 static Results meanVarianceNorm(const Node &node) {
   Tensor x = node.input(0).upcast();
-  Integers axes = x.axes(node.integers("axes"));
-  Tensor centred = x - x.mean(axes);
-  Tensor deviation = (centred * centred).mean(axes).apply(Sqrt);
-  return (centred / (deviation + 1e-9)).convert(node.input(0).element());
+  bool isExperimental = node.version() < 9;
+  Integers axes =
+      isExperimental ? range(0, x.rank()) : x.axes(node.integers("axes"));
+  if (isExperimental && !node.integer("across_channels"))
+    llvm::erase(axes, 1);
+  Tensor y = x - x.mean(axes);
+  if (!isExperimental || node.integer("normalize_variance"))
+    y = y / ((y * y).mean(axes).apply(Sqrt) + 1e-9);
+  return y.convert(node.input(0).element());
 }
 
 OperatorTable normalizationOperators() {

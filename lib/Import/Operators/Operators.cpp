@@ -7,15 +7,16 @@ namespace atlas::importer {
 static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
-       {activationOperators,  attentionOperators,    bitOperators,
-        constantOperators,    contractionOperators,  detectionOperators,
-        elementwiseOperators, expertOperators,       fusedOperators,
-        gridSampleOperators,  indexingOperators,     integerProductOperators,
-        lossOperators,        nGramOperators,        normalizationOperators,
-        qLinearOperators,     quantizationOperators, randomOperators,
-        recurrentOperators,   reductionOperators,    resizeOperators,
-        scatterOperators,     sequenceOperators,     shapeOperators,
-        signalOperators,      sortingOperators,      transformerOperators,
+       {activationOperators, attentionOperators,      bitOperators,
+        blockedOperators,    constantOperators,       contractionOperators,
+        detectionOperators,  elementwiseOperators,    expertOperators,
+        extensionOperators,  fusedOperators,          gridSampleOperators,
+        indexingOperators,   integerProductOperators, legacyOperators,
+        lossOperators,       nGramOperators,          normalizationOperators,
+        qLinearOperators,    quantizationOperators,   randomOperators,
+        recurrentOperators,  reductionOperators,      resizeOperators,
+        scatterOperators,    sequenceOperators,       shapeOperators,
+        signalOperators,     sortingOperators,        transformerOperators,
         windowOperators})
     table.merge(family());
   return table;

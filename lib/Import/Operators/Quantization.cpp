@@ -22,7 +22,8 @@ struct Granularity {
   Granularity(const Node &node, const Tensor &x) {
     if (product(node.input(1).shape()) == 1)
       return;
-    axis = x.axis(node.integer("axis"));
+    // Opset 10 has no axis, but ONNX Runtime takes the later default.
+    axis = x.axis(node.has("axis") ? node.integer("axis") : 1);
     block = std::clamp<int64_t>(node.integer("block_size"), 0, maxElements);
   }
 

@@ -76,7 +76,8 @@ static Tensor reshapeTo(const Tensor &x, Shape shape,
 
 static Results reshape(const Node &node) {
   Tensor x = node.input(0);
-  Shape shape = node.input(1).asSizes("the shape");
+  Shape shape = node.version() < 5 ? node.sizeList("shape", 1)
+                                   : node.input(1).asSizes("the shape");
   require(llvm::count(shape, Expr(-1)) <= 1,
           "its shape {0} has more than one -1", toString(shape));
   bool copiesZeros = !node.integer("allowzero");

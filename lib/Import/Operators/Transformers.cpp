@@ -132,10 +132,12 @@ Tensor mergeHeads(const Tensor &x) {
 static Tensor rotate(const Tensor &x, const Tensor &cosines,
                      const Tensor &sines, bool interleaved) {
   Expr pairs = cosines.extent(-1), rest = x.extent(3) - pairs * 2;
-  require(cosines.rank() == 3 && cosines.shape() == sines.shape() &&
-              provablyAtMost(0, rest),
+  require(cosines.rank() == 3 && mayBeEqual(cosines.shape(), sines.shape()) &&
+              !provablyLess(rest, 0),
           "its angles {0} do not fit heads of {1}", toString(cosines.shape()),
           x.extent(3));
+  checkAtMost(x.graph(), pairs * 2, x.extent(3),
+              {"rotates {0} features of heads that have {1}"});
   int64_t axis = interleaved ? 4 : 3;
   auto angles = [&](const Tensor &rows) {
     return rows.unsqueeze(1).unsqueeze(axis).upcast();
@@ -149,7 +151,7 @@ static Tensor rotate(const Tensor &x, const Tensor &cosines,
   turned = (both * angles(cosines) + both.reverse(axis) * signs * angles(sines))
                .convert(x.element())
                .reshape(shape);
-  return concat({turned, x.slice(3, pairs * 2, rest)}, 3);
+  return concat({turned, x.slice(3, pairs * 2, max(rest, 0))}, 3);
 }
 
 /// Likewise by the angles that two tables have for `positions`, which are
@@ -463,6 +465,9 @@ static Results groupQueryAttention(const Node &node) {
     for (auto [x, cache] :
          {std::pair(&key, *past), std::pair(&value, node.input(4))}) {
       Shape shape = x->shape();
+      shape[2] = past->extent(2);
+      cache = conform(cache, shape, "its cache must be {0}, not {1}",
+                      toString(shape), toString(cache.shape()));
       shape[2] = room;
       *x = overwrite(cache.pad(0, Shape(4), shape).where(isOld, 0), *x, starts,
                      2);
