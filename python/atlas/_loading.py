@@ -63,6 +63,9 @@ def compile_for(job: Job, device: str, cache: Path | None) -> Compiled:
     job, key = dataclasses.replace(job, gpus=tuple(gpus)), (machine, [_card_identity(name) for name in gpus])
     if any(flag.startswith("--target") for flag in job.flags):
         return _cache.load(job, device, key, cache)
+    # ONNX Runtime's CPU provider computes 16-bit floats in fp32, and converted models may overflow if it is not so.
+    if not cards and not any(flag.startswith(("--precision", "--state")) for flag in job.flags):
+        job = dataclasses.replace(job, flags=(*job.flags, "--precision=fp32"))
     try:
         return _cache.load(_with_targets(job, *targets), device, key, cache)
     except Error as error:

@@ -142,6 +142,14 @@ def test_a_copy_is_no_output():
         pair().run(None, {"a": a, "b": a}, out={"sum": copier})
 
 
+def test_the_cpu_computes_16_bit_floats_in_fp32_unless_told():
+    text = "(float16[1,64] x) => (float16[1,64] y) { large = MatMul(x, up) y = MatMul(large, down) }"
+    model = build(text, up=np.float16(np.eye(64) * 1024), down=np.float16(np.eye(64) / 1024))
+    feed = {"x": np.full((1, 64), 100, np.float16)}
+    assert (atlas.Session(model, "cpu").run(None, feed)[0] == 100).all()
+    assert not np.isfinite(atlas.Session(model, "cpu", precision="tf32").run(None, feed)[0]).any()
+
+
 def test_bfloat16_is_not_any_16_bits():
     session = atlas.Session(build("(bfloat16[2] x) => (bfloat16[2] y) { y = Neg(x) }"), "cpu")
     bits, room = np.zeros(2, np.uint16), np.zeros(2, BFLOAT16)
