@@ -59,6 +59,8 @@ def Replaces : DiscardableAttr<"replaces", Atlas_Count, ["result"],
     "The result is the value of this argument in the next run">;
 def Initial : DiscardableAttr<"initial", ElementsAttr, ["argument"],
     "The state's first value, if that isn't zeros">;
+def Random : DiscardableAttr<"random", UnitAttr, ["argument"],
+    "The state is a scalar `i64`, whose first value the runtime draws at random">;
 def GrowingAxis : DiscardableAttr<"growing_axis", Atlas_Count, ["result"],
     "The state grows in place, along this axis of the model's, which is stored first">;
 

@@ -150,6 +150,8 @@ void ArtifactContents::addStateTensors(func::FuncOp function,
     if (auto initial = function.getArgAttrOfType<ElementsAttr>(
             state.argument, initialAttribute))
       entry.initial = static_cast<int32_t>(addConstant(initial));
+    entry.random =
+        function.getArgAttr(state.argument, randomAttribute) != nullptr;
     if (!state.growingAxis)
       continue;
     entry.growing_axis = static_cast<int32_t>(*state.growingAxis);

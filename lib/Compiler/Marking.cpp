@@ -116,10 +116,10 @@ static LogicalResult checkArguments(func::FuncOp function) {
              << "the input '" << nameOf(function.getArgAttrDict(state.argument))
              << "' is tied twice";
   for (unsigned argument : llvm::seq(function.getNumArguments()))
-    if (function.getArgAttr(argument, initialAttribute) &&
-        !replaced.contains(argument))
-      return refuse(function) << "argument " << argument << " has '"
-                              << initialAttribute << "', but is not state";
+    for (StringRef start : {initialAttribute, randomAttribute})
+      if (function.getArgAttr(argument, start) && !replaced.contains(argument))
+        return refuse(function) << "argument " << argument << " has '" << start
+                                << "', but is not state";
   return success();
 }
 

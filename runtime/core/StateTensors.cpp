@@ -3,8 +3,11 @@
 #include "runtime/core/StateTensors.h"
 
 #include <algorithm>
+#include <cerrno>
 #include <cstring>
 #include <numeric>
+
+#include <unistd.h>
 
 namespace atlas::rt {
 namespace {
@@ -39,15 +42,31 @@ void transpose(std::byte *to, const std::byte *from, size_t major, size_t minor,
 
 } // namespace
 
+Result<std::span<const std::byte>>
+StateTensors::firstValue(size_t index) const {
+  const fb::StateTensorT &state = *model.variant().states[index];
+  if (!state.random)
+    return state.initial < 0 ? std::span<const std::byte>()
+                             : model.constant(state.initial);
+  std::optional<Entropy> &drawn = entropy[index];
+  if (!drawn || drawn->origin.isInherited()) {
+    Entropy fresh;
+    if (getentropy(&fresh.bits, sizeof fresh.bits) != 0)
+      return failure(Code::IoError, "cannot get random bits from the system: ",
+                     std::strerror(errno));
+    drawn = fresh;
+  }
+  return std::span<const std::byte>(std::as_bytes(std::span(&drawn->bits, 1)));
+}
+
 Status StateTensors::initialize(size_t index, size_t bytes) {
   Arena &arena = buffers[index].current;
   ATLAS_TRY(allocator.reserve(arena, std::max(bytes, bufferAlignment)));
   if (bytes == 0)
     return {};
-  int32_t initial = model.variant().states[index]->initial;
-  if (initial < 0)
-    return executor.zero(arena.address, bytes);
-  return executor.upload(arena.address, model.constant(initial).data(), bytes);
+  ATLAS_ASSIGN(std::span<const std::byte> first, firstValue(index));
+  return first.empty() ? executor.zero(arena.address, bytes)
+                       : executor.upload(arena.address, first.data(), bytes);
 }
 
 Status StateTensors::place(const BoundPlan &plan, Addresses &addresses) {
@@ -56,7 +75,8 @@ Status StateTensors::place(const BoundPlan &plan, Addresses &addresses) {
   for (size_t i = 0; i < buffers.size(); ++i) {
     auto &[current, next] = buffers[i];
     size_t bytes = plan.stateBytes[i], nextBytes = plan.nextStateBytes[i];
-    Status status = isFresh ? initialize(i, bytes) : Status();
+    bool isInherited = entropy[i] && entropy[i]->origin.isInherited();
+    Status status = isFresh || isInherited ? initialize(i, bytes) : Status();
     if (status.ok())
       status =
           model.variant().states[i]->growing_axis >= 0
@@ -95,6 +115,7 @@ void StateTensors::rollBack() noexcept {
 void StateTensors::reset() noexcept {
   for (size_t i = 0; i < held.size(); ++i)
     held[i] = model.module().dimensions[i]->min;
+  std::ranges::fill(entropy, std::nullopt);
   isFresh = true;
   canRollBack = false;
 }
@@ -133,8 +154,9 @@ Status StateTensors::read(size_t index, std::span<std::byte> to) const {
         executor.download(stored.data(), buffers[index].current.address, bytes);
     outcome.update(executor.synchronize());
     ATLAS_TRY(outcome);
-  } else if (state.initial >= 0) {
-    std::ranges::copy(model.constant(state.initial), stored.begin());
+  } else {
+    ATLAS_ASSIGN(std::span<const std::byte> first, firstValue(index));
+    std::ranges::copy(first, stored.begin());
   }
   Layout layout(state, extents, bytes);
   transpose(to.data(), stored.data(), layout.rows, layout.outer, layout.inner);
@@ -174,6 +196,7 @@ Status StateTensors::write(std::span<const atlas_tensor> tensors) {
     for (size_t i = 0; i < spare.size(); ++i)
       std::swap(buffers[i].current, spare[i]);
     held = std::move(dimensions);
+    std::ranges::fill(entropy, std::nullopt);
     isFresh = canRollBack = false;
   }
   for (Arena &arena : spare)

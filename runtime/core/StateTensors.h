@@ -14,6 +14,9 @@
 
 #include "runtime/core/Allocator.h"
 #include "runtime/core/Model.h"
+#include "runtime/support/Fork.h"
+
+#include <optional>
 
 namespace atlas::rt {
 
@@ -21,7 +24,7 @@ class StateTensors {
 public:
   StateTensors(const Model &model, Executor &executor, Allocator &allocator)
       : model(model), executor(executor), allocator(allocator),
-        buffers(model.variant().states.size()),
+        buffers(model.variant().states.size()), entropy(buffers.size()),
         held(model.module().dimensions.size()), heldBefore(held) {
     reset();
   }
@@ -52,8 +55,15 @@ private:
     Arena current;
     Arena next;
   };
+  /// The first value of a random tensor.
+  struct Entropy {
+    uint64_t bits = 0;
+    ProcessTag origin;
+  };
 
   void swapBuffers() noexcept;
+  /// Empty for zeros.
+  Result<std::span<const std::byte>> firstValue(size_t index) const;
   Status initialize(size_t index, size_t bytes);
   Status upload(size_t index, const atlas_tensor &tensor, Dimensions dimensions,
                 Arena &to);
@@ -62,6 +72,8 @@ private:
   Executor &executor;
   Allocator &allocator;
   std::vector<Buffers> buffers;
+  /// Drawn when it is first needed.
+  mutable std::vector<std::optional<Entropy>> entropy;
   /// The dimensions that give the tensors their present shapes.
   std::vector<int64_t> held;
   /// Whether nothing has been committed or written since the last reset.

@@ -294,6 +294,9 @@ Status Validator::checkState(const fb::StateTensorT &entry) const {
   ATLAS_TRY(checkTensor(tensor));
   ATLAS_TRY(require(entry.growing_axis < std::ssize(tensor.shape),
                     "it has no axis ", entry.growing_axis));
+  ATLAS_TRY(require(!entry.random || (tensor.type == fb::ElementType::I64 &&
+                                      tensor.shape.empty()),
+                    "it is random, but not a scalar int64"));
   if (entry.initial < 0)
     return {};
   ATLAS_TRY(checkIndex("constant", entry.initial, module.constants.size()));
