@@ -20,25 +20,20 @@ each has its own semantics. A model that uses an unsupported operator is refused
 LIMITS = {
     "Attention": "With the errata of ONNX 1.23: the causal mask ends at `nonpad_kv_seqlen`, and a query that sees no "
     "key gives zeros. NaNs past the valid keys are ignored.",
-    "Multinomial": "Needs `--seed`. A NaN has no chance, and an infinity leaves none to finite classes.",
-    "Bernoulli RandomNormal RandomNormalLike RandomUniform RandomUniformLike": "Needs `--seed`.",
+    "Multinomial": "A NaN has no chance, and an infinity leaves none to finite classes.",
     "BitCast": "The payload of a 16-bit NaN may change.",
     "Conv ConvTranspose DeformConv": "The filter has a fixed shape.",
     "DFT STFT": "O(n log n) for any length, which may be a dimension. A fixed power of two from 64 runs on the chip.",
-    "Dropout": "Training mode needs `--seed`.",
     "DynamicQuantizeLinear": "A tensor of zeros gets a scale of 1, as in ONNX Runtime.",
     "GRU LSTM RNN": "A sequence of length 0 ends in a state of zeros, as in ONNX Runtime.",
-    "If": "The branches agree in type and rank. Where PyTorch squeezes a dimension only if it is 1, it is assumed to "
-    "be 2 or more.",
+    "If": "The branches agree in type. They may [differ in rank](onnx.md#ranks-that-depend-on-the-run).",
     "LayerNormalization": "Also in earlier opsets, where ONNX Runtime's optimiser puts it.",
     "LinearAttention": "Also as com.microsoft.LinearAttention.",
-    "Loop": "Variables keep their type, and stacked outputs their shape. Only a "
-    "[short loop](onnx.md#branches-and-loops) may change a rank. The body's condition counts even where the loop has "
-    "no `cond`, as in ONNX Runtime.",
+    "Loop": "Only a [short loop](onnx.md#branches-and-loops) may keep changing a rank. The body's condition counts "
+    "even where the loop has no `cond`, as in ONNX Runtime.",
     "MaxUnpool": "Indices count through `output_shape`, as in ONNX Runtime and ONNX 1.24.",
     "NonMaxSuppression": "One iteration of a loop for each box that a class keeps; all images and classes share it.",
     "OneHot": "A negative index counts from the end, in opset 9 too.",
-    "OptionalGetElement OptionalHasElement": "Of a tensor, or of an input that is left out.",
     "QuantizeLinear": "Without `precision`, it divides in `float` where the input and the scale differ in type.",
     "Reshape": "A size that is 0 only in some runs copies the input's extent too. Such a run fails if a later node "
     "cannot take that shape, or if the shape has no -1 and no dimension that may be 0.",
@@ -47,12 +42,11 @@ LIMITS = {
     "RoiAlign": "With `sampling_ratio=0`, a run fails if a region is over 8 times the size of its image.",
     "Scan": "No `sequence_lens` in opset 8.",
     "Scatter ScatterElements ScatterND": "Of updates that collide, the last wins.",
-    "SequenceMap": "The members have one shape, and the sequence is not known to be empty.",
     "SplitToSequence": "As the standard says, sizes override `keepdims`. ONNX Runtime heeds it for a size of 1.",
     "Slice": "With bounds of `i` and `i + n` that are data, the length comes from data. If n is 1, or a later node "
     "needs the length to be fixed, the run fails unless all n elements exist.",
     "Split": "A run fails if equal parts do not divide its dimension.",
-    "Squeeze": "With no axes given, no extent may be a dimension that can be 1.",
+    "Squeeze": "With no axes given, at most four extents may be dimensions that can be 1.",
     "TfIdfVectorizer": "Of integers. It compares every n-gram of the pool with every position.",
     "TopK": "Stable. NaN is the largest value.",
     "Affine Crop DynamicSlice ImageScaler ParametricSoftplus Scale ScaledTanh": "ONNX dropped it in opset 10.",
@@ -110,7 +104,7 @@ def main() -> None:
     for name in re.findall(r'^    \{"([\w.]{2,})",', signatures, re.MULTILINE):
         note = "Its early form, which ONNX replaced." if name in standard else limits.get(name, "")
         print(f"| {name} | {note} |")
-    print("\n## Not supported\n\nThese work on optional values, strings or images.\n")
+    print("\n## Not supported\n\nThese work on strings or images.\n")
     print(", ".join(sorted(lacking)) + ".")
 
 

@@ -130,7 +130,10 @@ Values applyOnnx(Builder &builder, const Call &call, OptionalValues inputs) {
   for (auto [name, input] : llvm::zip_equal(node.input(), inputs))
     if (input)
       importer.define(name, input);
-  return importer.run();
+  std::vector<importer::Port> results = importer.run();
+  require(std::ssize(results) == node.output_size(),
+          "its results must be tensors, each of one rank");
+  return llvm::map_to_vector(results, std::mem_fn(&importer::Port::tensor));
 }
 
 } // namespace atlas::builder

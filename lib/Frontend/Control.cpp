@@ -7,6 +7,8 @@
 
 #include "lib/Frontend/Control.h"
 
+#include "lib/Frontend/Agreement.h"
+
 using namespace mlir;
 
 namespace atlas::importer {
@@ -66,52 +68,156 @@ private:
 // Branches
 //===----------------------------------------------------------------------===//
 
+/// A tensor of one element, as a size.
+static std::optional<Expr> knownSize(const Tensor &scalar) {
+  std::optional<Shape> sizes = scalar.knownSizes();
+  return sizes ? std::optional(sizes->front()) : std::nullopt;
+}
+
+static Value stripReshapes(Value value) {
+  while (auto reshape = value.getDefiningOp<ReshapeOp>())
+    value = reshape.getInput();
+  return value;
+}
+
+std::optional<bool> decide(const Tensor &condition) {
+  Graph &graph = condition.graph();
+  std::optional<Expr> value = knownSize(condition);
+  if (value && value->isConstant())
+    return *value != 0;
+  for (Region *region = graph.builder.getBlock()->getParent(); region;
+       region = region->getParentRegion()) {
+    auto branch = dyn_cast<IfOp>(region->getParentOp());
+    if (!branch)
+      continue;
+    bool side = region == &branch.getOnTrue();
+    Tensor taken(graph, branch.getCondition());
+    if (value
+            ? knownSize(taken) == value
+            : stripReshapes(taken.value()) == stripReshapes(condition.value()))
+      return side;
+    if (value && knownSize(taken) == 1 - *value)
+      return !side;
+  }
+  return std::nullopt;
+}
+
 BranchBuilder::BranchBuilder(const Tensor &condition)
-    : graph(condition.graph()),
-      draft(IfOp::create(graph.builder, graph.builder.getLocation(),
+    : graph(&condition.graph()),
+      draft(IfOp::create(graph->builder, graph->builder.getLocation(),
                          TypeRange(), condition.value(), nullptr)) {
   checkDepth(draft);
-  graph.builder.createBlock(&draft.getOnTrue());
+  for (Region *side : draft.getRegions())
+    side->emplaceBlock();
 }
 
-void BranchBuilder::endFirst(const Tensors &results) {
-  first = results;
-  yield(graph, results);
-  graph.builder.createBlock(&draft.getOnFalse());
+Block &BranchBuilder::blockOf(bool side) {
+  return (side ? draft.getOnTrue() : draft.getOnFalse()).front();
 }
 
-Tensors BranchBuilder::finish(const Tensors &results) {
-  yield(graph, results);
+void BranchBuilder::enter(bool side) {
+  graph->builder.setInsertionPointToEnd(&blockOf(side));
+  graph->builder.setLocation(draft.getLoc());
+}
+
+void BranchBuilder::precede() {
+  graph->builder.setInsertionPoint(draft);
+  graph->builder.setLocation(draft.getLoc());
+}
+
+void BranchBuilder::leave() {
+  graph->builder.setInsertionPointAfter(draft);
+  graph->builder.setLocation(draft.getLoc());
+}
+
+void BranchBuilder::resume() {
+  TensorBuilder &b = graph->builder;
+  draft->moveBefore(b.getBlock(), b.getInsertionPoint());
+}
+
+void BranchBuilder::keepOnly(bool side) {
+  draft->getBlock()->getOperations().splice(draft->getIterator(),
+                                            blockOf(side).getOperations());
+  leave();
+}
+
+/// Whether the condition is that some size is 1, which makes the two equal. So
+/// it is where a model squeezes an axis if it can.
+bool BranchBuilder::isOneIfTrue(const Expr &onTrue, const Expr &onFalse) {
+  std::optional<Expr> tested = knownSize(condition());
+  if (!tested || defines(onFalse))
+    return false;
+  auto isTested = [&](const Expr &size) {
+    return knownSize(graph->size(size).equals(1)) == tested;
+  };
+  bool found = onTrue == 1 && isTested(onFalse);
+  onFalse.forEachVariable([&](const AtomRef &atom) {
+    found |=
+        onFalse.substitute(Expr(atom), 1) == onTrue && isTested(Expr(atom));
+  });
+  return found;
+}
+
+/// A value that both sides give need not pass through the op, which would hide
+/// it from the shape folder.
+std::optional<Tensor> BranchBuilder::commonValue(const Tensor &onTrue,
+                                                 const Tensor &onFalse) {
+  if (onTrue.value() == onFalse.value())
+    return onTrue;
+  if (onTrue.isFloat() ||
+      onTrue.value().getType() != onFalse.value().getType() ||
+      !elementCount(onTrue.value()).isConstant())
+    return std::nullopt;
+  std::optional<Shape> sizes = onTrue.knownSizes();
+  if (!sizes || sizes->empty() || sizes != onFalse.knownSizes())
+    return std::nullopt;
+  return graph->sizes(*sizes).reshape(onTrue.shape()).cast(onTrue.element());
+}
+
+Tensors BranchBuilder::finish(const Tensors &onTrue, const Tensors &onFalse) {
+  SmallVector<std::optional<Tensor>> common;
+  Tensors yielded[2];
   SharedDimensions dimensions;
   SmallVector<Type> types;
-  for (auto [a, b] : llvm::zip_equal(first, results)) {
-    if (a.rank() != b.rank() || a.element() != b.element()) {
-      Refusal refusal{llvm::formatv(
-          "its condition is known only at run time, and its branches give "
-          "{0} and {1}, which differ in type or rank",
-          describe(a), describe(b))};
-      refusal.needs = needsKnown(draft.getCondition());
-      throw refusal;
-    }
+  for (auto [a, b] : llvm::zip_equal(onTrue, onFalse)) {
+    precede();
+    require(a.rank() == b.rank() && a.element() == b.element(),
+            "its branches give {0} and {1}, which differ in type or rank",
+            describe(a), describe(b));
+    if (common.emplace_back(commonValue(a, b)))
+      continue;
+    enter(true);
     Shape shape = a.shape();
+    for (auto [extent, other] : llvm::zip_equal(shape, b.shape()))
+      if (extent != other && isOneIfTrue(extent, other))
+        extent = other;
+    yielded[true].push_back(respell(a, shape));
+    yielded[false].push_back(b);
     for (auto [extent, other] : llvm::zip_equal(shape, b.shape()))
       if (extent != other)
         extent = dimensions.get(extent, other, [&] {
-          return graph.newDimension(
-              "size", std::min(extent.lowerBound(), other.lowerBound()),
-              std::max(extent.upperBound(), other.upperBound()));
+          DimensionRange range = rangeUpTo(max(extent, other));
+          range.min = std::min(extent.lowerBound(), other.lowerBound());
+          return graph->newDimension("size", range);
         });
     checkShape(shape);
     types.push_back(tensorType(shape, a.element()));
   }
+  for (bool side : {true, false}) {
+    enter(side);
+    yield(*graph, yielded[side]);
+  }
 
-  graph.builder.setInsertionPointAfter(draft);
+  leave();
   auto op =
-      IfOp::create(graph.builder, draft.getLoc(), types, draft.getCondition(),
-                   listOrNull(graph, dimensions.made));
+      IfOp::create(graph->builder, draft.getLoc(), types, draft.getCondition(),
+                   listOrNull(*graph, dimensions.made));
   op.getOnTrue().takeBody(draft.getOnTrue());
   op.getOnFalse().takeBody(draft.getOnFalse());
-  return tensorsOf(graph, op.getResults());
+  unsigned next = 0;
+  return llvm::map_to_vector(common, [&](const std::optional<Tensor> &value) {
+    return value ? *value : Tensor(*graph, op.getResult(next++));
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -144,14 +250,22 @@ Tensors LoopBuilder::variables() const {
   return tensorsOf(graph, LoopOp(draft).getBody().getArguments().drop_back());
 }
 
-/// Bounds for an extent that starts as `first`, if it keeps growing at the rate
-/// of `growth`.
-Expr LoopBuilder::guessDimension(const Expr &first, const Expr &growth) {
-  Expr most =
-      first + max(growth, 1) * (trips ? trips->upperBound() : assumedDataSize);
-  return graph.assumeDimension("size",
-                               growth.lowerBound() > 0 ? first.lowerBound() : 0,
-                               std::min(most.upperBound(), maxElements));
+bool LoopBuilder::varies(const Expr &size) const {
+  return Graph::isDefinedIn(size, draft) ||
+         llvm::any_of(changing, [&](const Expr &dimension) {
+           return size.dependsOn(dimension);
+         });
+}
+
+void LoopBuilder::abandon() {
+  graph.builder.setInsertionPointAfter(draft);
+  graph.builder.setLocation(draft.getLoc());
+}
+
+/// For hints.
+int64_t LoopBuilder::usualTrips() const {
+  constexpr int64_t usual = 64;
+  return trips ? std::min(trips->hint(), usual) : usual;
 }
 
 /// Returns whether it had to change any of `shapes`.
@@ -161,29 +275,36 @@ bool LoopBuilder::generalize(ArrayRef<Tensor> next) {
                 before.element() == after.element(),
             "its body turns {0} into {1}, which differs in type or rank",
             describe(before), describe(after));
-  if (matchDimensions(listOrNull(graph, changing),
-                      ValueRange(valuesOf(variables())).getTypes(),
-                      ValueRange(valuesOf(next)).getTypes()))
-    return false;
 
-  // Extents that were taken to be equal may have gone different ways. The first
-  // way keeps the dimension.
+  // A dimension starts with its first value's lower bound, and keeps that if
+  // the body provably does. Extents that were taken to be equal may have gone
+  // different ways, and the first way keeps the dimension.
   SharedDimensions dimensions;
+  bool hasChanged = false;
   for (auto [shape, first, after] : llvm::zip_equal(shapes, initial, next)) {
     for (auto [extent, start, end] :
          llvm::zip_equal(shape, first.shape(), after.shape())) {
       bool changes = llvm::is_contained(changing, extent);
-      if (changes || extent != end)
-        extent = dimensions.get(extent, end, [&] {
-          return changes && !llvm::is_contained(dimensions.made, extent)
-                     ? extent
-                     : guessDimension(start, end - extent);
-        });
+      if (!changes && extent == end)
+        continue;
+      Expr dimension = dimensions.get(extent, end, [&] {
+        bool staysAbove =
+            std::max<int64_t>(end.lowerBound(), 0) >= extent.lowerBound();
+        if (changes && staysAbove &&
+            !llvm::is_contained(dimensions.made, extent))
+          return extent;
+        int64_t growth = std::max<int64_t>(end.hint() - extent.hint(), 0);
+        return graph.newDimension(
+            "size",
+            {staysAbove ? extent.lowerBound() : 0, unbounded,
+             start.hint() + std::min(growth, unbounded) * usualTrips()});
+      });
+      hasChanged |= std::exchange(extent, dimension) != dimension;
     }
     checkShape(shape);
   }
   changing = dimensions.made;
-  return true;
+  return hasChanged;
 }
 
 std::optional<Tensors>
@@ -192,7 +313,7 @@ LoopBuilder::finish(const Tensors &yielded,
   TensorBuilder &b = graph.builder;
   size_t count = initial.size();
   if (generalize(ArrayRef(yielded).take_front(count))) {
-    b.setInsertionPointAfter(draft);
+    abandon();
     begin();
     return std::nullopt;
   }
@@ -222,18 +343,15 @@ LoopBuilder::finish(const Tensors &yielded,
 
   Shape length;
   if (conditional && !slices.empty())
-    length = {trips ? graph.newDimension("count", 0, trips->upperBound())
-                    : graph.assumeDimension("count", 0, assumedDataSize)};
+    length = {graph.newDimension(
+        "count", {0, trips ? rangeUpTo(*trips).max : unbounded, usualTrips()})};
   SmallVector<Type> types(body.getArgumentTypes());
   for (const Tensor &slice : slices) {
     Shape shape = slice.shape();
     for (const Expr &extent : shape)
-      require(
-          !graph.isDefinedIn(extent, draft) &&
-              llvm::none_of(changing,
-                            [&](const Expr &d) { return extent.dependsOn(d); }),
-          "it cannot stack {0}, whose shape changes between iterations",
-          describe(slice));
+      require(!varies(extent),
+              "it cannot stack {0}, whose shape changes between iterations",
+              describe(slice));
     shape.insert(shape.begin(), conditional ? length.front() : *trips);
     checkShape(shape);
     types.push_back(tensorType(shape, slice.element()));

@@ -20,17 +20,44 @@
 
 namespace atlas::importer {
 
-/// Between these calls, ops go into the first branch, and then the second.
+/// Whether a Boolean scalar holds at the insertion point, if that is known:
+/// from its value, or from a branch around that point.
+std::optional<bool> decide(const Tensor &condition);
+
+/// Builds the two sides of a branch, in any order, and in as many steps as it
+/// takes. A branch that is never finished is erased as unused.
 class BranchBuilder {
 public:
   explicit BranchBuilder(const Tensor &condition);
-  void endFirst(const Tensors &results);
-  Tensors finish(const Tensors &results);
+
+  Tensor condition() const { return {*graph, IfOp(draft).getCondition()}; }
+
+  /// Makes ops go to the end of the side where the condition is `side`.
+  void enter(bool side);
+  /// Makes them go before the branch, or after it.
+  void precede();
+  void leave();
+  /// Moves the branch to the insertion point, so that its sides can use all
+  /// that was built since.
+  void resume();
+
+  /// Returns what the sides give, which must agree in type and rank.
+  Tensors finish(const Tensors &onTrue, const Tensors &onFalse);
+  /// Puts one side's ops in the branch's place, whatever the condition.
+  void keepOnly(bool side);
+  /// Whether `size` has a value only inside the branch.
+  bool defines(const Expr &size) const {
+    return Graph::isDefinedIn(size, draft);
+  }
 
 private:
-  Graph &graph;
+  mlir::Block &blockOf(bool side);
+  bool isOneIfTrue(const Expr &onTrue, const Expr &onFalse);
+  std::optional<Tensor> commonValue(const Tensor &onTrue,
+                                    const Tensor &onFalse);
+
+  Graph *graph;
   IfOp draft;
-  Tensors first;
 };
 
 class LoopBuilder {
@@ -47,6 +74,8 @@ public:
   /// 0, 1, 2...
   Tensor iteration() const;
   Tensors variables() const;
+  /// Whether a size of the body's may differ from one iteration to the next.
+  bool varies(const Expr &size) const;
 
   /// Ends the body, which gives the variables' next values and then any slices
   /// to stack. Returns the last values and the stacks.
@@ -55,11 +84,13 @@ public:
   /// starts the body again with a dimension for each extent that changes.
   std::optional<Tensors> finish(const Tensors &yielded,
                                 const std::optional<Condition> &condition = {});
+  /// Makes ops go after the loop, which is left unfinished.
+  void abandon();
 
 private:
   void begin();
   bool generalize(llvm::ArrayRef<Tensor> next);
-  Expr guessDimension(const Expr &first, const Expr &growth);
+  int64_t usualTrips() const;
 
   Graph &graph;
   std::optional<Expr> trips;

@@ -21,34 +21,23 @@ std::string Graph::nameDimension(StringRef what) {
   return earlier ? stem + std::to_string(earlier + 1) : stem;
 }
 
-Expr Graph::makeDimension(const std::string &name, int64_t min, int64_t max) {
+DimensionRange rangeUpTo(const Expr &most) {
+  return {0, std::min(most.maximum().value_or(unbounded), unbounded),
+          most.hint()};
+}
+
+Expr Graph::newDimension(StringRef what, DimensionRange range) {
+  std::string name = nameDimension(what);
   if (auto given = givenBounds.extract(name)) {
-    DimensionRange range = given.mapped();
-    require(range.min >= 0 && range.min < range.max && range.max <= maxElements,
+    range = given.mapped();
+    require(range.min >= 0 && range.min < range.max && range.max <= unbounded,
             "the dimension '{0}' comes from data, and cannot have the range "
             "{1}:{2}",
             name, range.min, range.max);
-    return Expr::dimension(name, range.min, range.max, /*divisor=*/1,
-                           range.hint);
   }
-  min = std::max<int64_t>(min, 0);
-  return Expr::dimension(name, min, std::max(max, min + 1));
-}
-
-Expr Graph::newDimension(StringRef what, int64_t min, int64_t max) {
-  return makeDimension(nameDimension(what), min, max);
-}
-
-Expr Graph::assumeDimension(StringRef what, int64_t min, int64_t max) {
-  std::string name = nameDimension(what);
-  if (!givenBounds.contains(name))
-    emitWarning(builder.getLocation(),
-                llvm::formatv("assuming that the dimension '{0}', which comes "
-                              "from data, is from {1} to {2}",
-                              name, min, max))
-            .attachNote()
-        << llvm::formatv("bound it with --dim {0}=MIN:MAX", name).str();
-  return makeDimension(name, min, max);
+  int64_t min = std::max<int64_t>(range.min, 0);
+  return Expr::dimension(name, min, std::max(range.max, min + 1),
+                         /*divisor=*/1, range.hint);
 }
 
 Expr Graph::read(const Tensor &value, const Expr &dimension) {
@@ -58,12 +47,14 @@ Expr Graph::read(const Tensor &value, const Expr &dimension) {
   return dimension;
 }
 
-Expr Graph::readSize(const Tensor &value, StringRef what, const Expr &most) {
+Expr Graph::readSize(const Tensor &value, StringRef what,
+                     const std::optional<Expr> &most) {
   if (std::optional<Shape> known = value.asScalar().knownSizes())
     return known->front();
-  if (most.upperBound() <= 0)
+  if (most && most->upperBound() <= 0)
     return 0;
-  return read(value, newDimension(what, 0, most.upperBound()));
+  return read(value, newDimension(what, most ? rangeUpTo(*most)
+                                             : DimensionRange{0, unbounded}));
 }
 
 void Graph::checkSize(const Tensor &value, const Expr &size) {

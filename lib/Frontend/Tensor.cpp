@@ -166,15 +166,12 @@ Tensor Tensor::at(int64_t offset) const {
              : wrap(source).reshape(count).slice(0, offset, 1).reshape({});
 }
 
-Expr Tensor::readAssumingBounds() const {
+Expr Tensor::readOnce() const {
   Value key =
       elementCount(stripViews(handle)) == 1 ? stripViews(handle) : handle;
   return owner
       ->once(key, "size",
-             [&] {
-               return owner->size(owner->read(
-                   *this, owner->assumeDimension("size", 0, assumedDataSize)));
-             })
+             [&] { return owner->size(owner->readSize(*this, "size")); })
       .asSizes("a size")
       .front();
 }
@@ -198,7 +195,7 @@ Shape Tensor::asSizes(StringRef what) const {
       range(0, elementCount(handle).constantTerm()), [&](int64_t i) {
         Tensor size = at(i);
         std::optional<Shape> known = size.knownSizes();
-        return known ? known->front() : size.readAssumingBounds();
+        return known ? known->front() : size.readOnce();
       });
 }
 

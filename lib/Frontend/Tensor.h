@@ -47,8 +47,8 @@ class Tensor;
 
 /// Starts the name of each dimension that comes from data.
 constexpr llvm::StringLiteral dataDimensionPrefix = "data.";
-/// The bound on one that the model doesn't limit.
-constexpr int64_t assumedDataSize = 512;
+/// The values from 0 to `most`, which are open if that is.
+DimensionRange rangeUpTo(const Expr &most);
 
 /// The function being built.
 class Graph {
@@ -65,12 +65,11 @@ public:
   Tensor vector(mlir::Type element, llvm::ArrayRef<double> values);
 
   /// A dimension for a control op to define, named after the node and `what`.
-  Expr newDimension(llvm::StringRef what, int64_t min, int64_t max);
-  /// Likewise where the bounds are a guess, of which it warns.
-  Expr assumeDimension(llvm::StringRef what, int64_t min, int64_t max);
-  /// The value of an integer scalar, from 0 to `most`, as a size. Unless it is
-  /// known, the run waits for it here.
-  Expr readSize(const Tensor &value, llvm::StringRef what, const Expr &most);
+  Expr newDimension(llvm::StringRef what, DimensionRange range);
+  /// The value of an integer scalar, from 0 to any `most`, as a size. Unless it
+  /// is known, the run waits for it here.
+  Expr readSize(const Tensor &value, llvm::StringRef what,
+                const std::optional<Expr> &most = std::nullopt);
   /// Gives a new dimension the value of an integer scalar, and returns it.
   Expr read(const Tensor &value, const Expr &dimension);
   /// Makes the run fail unless an integer scalar equals `size`.
@@ -91,7 +90,6 @@ public:
 
 private:
   std::string nameDimension(llvm::StringRef what);
-  Expr makeDimension(const std::string &name, int64_t min, int64_t max);
 
   llvm::StringMap<int64_t> dataDimensions;
   llvm::DenseMap<std::pair<mlir::Value, llvm::StringRef>, mlir::Value> built;
@@ -221,7 +219,7 @@ public:
 private:
   TensorBuilder &builder() const { return owner->builder; }
   Tensor wrap(mlir::Value value) const { return {*owner, value}; }
-  Expr readAssumingBounds() const;
+  Expr readOnce() const;
   [[noreturn]] void refuseUnknown(llvm::StringRef what) const;
 
   Graph *owner;

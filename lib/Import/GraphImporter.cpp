@@ -3,9 +3,12 @@
 #include "lib/Import/GraphImporter.h"
 
 #include "lib/Import/ContribSchemas.h"
+#include "lib/Import/NodeRefusal.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/Sequence.h"
+#include "lib/Import/Squeeze.h"
 #include "llvm/ADT/MapVector.h"
+#include "llvm/ADT/ScopeExit.h"
 
 #include <onnx/defs/schema.h>
 
@@ -176,7 +179,6 @@ countNodes(const google::protobuf::RepeatedPtrField<NodeProto> &nodes,
 }
 
 void GraphImporter::checkOperators() const {
-  using Nodes = google::protobuf::RepeatedPtrField<NodeProto>;
   std::vector<std::pair<const Nodes *, Opsets>> bodies{
       {&model->graph().node(), stack.front().opsets}};
   llvm::DenseSet<const FunctionProto *> seen;
@@ -220,8 +222,7 @@ void GraphImporter::checkOperators() const {
 //===----------------------------------------------------------------------===//
 
 void GraphImporter::define(StringRef name, std::optional<Tensor> value) {
-  require(stack.back().values.try_emplace(name, value).second,
-          "the value '{0}' is defined twice", name);
+  defineValue(stack.back().values, name, value);
 }
 
 std::optional<Tensor> GraphImporter::lookUp(StringRef name) const {
@@ -242,7 +243,7 @@ void GraphImporter::defineWeights(const onnx::GraphProto &body) {
   require(body.sparse_initializer().empty(),
           "sparse weights inside a function are not supported");
   // An input that is frozen replaces its default value.
-  llvm::StringMap<std::optional<Tensor>> inputs = stack.back().values;
+  Values inputs = stack.back().values;
   for (const onnx::TensorProto &weight : body.initializer()) {
     if (inputs.contains(weight.name()))
       continue;
@@ -253,122 +254,140 @@ void GraphImporter::defineWeights(const onnx::GraphProto &body) {
   }
 }
 
-void GraphImporter::defineOutputs(const NodeProto &node,
-                                  const Tensors &outputs) {
-  for (auto [index, name] : llvm::enumerate(node.output())) {
-    if (name.empty())
-      continue;
-    require(index < outputs.size(), "it has no output {0} to give to '{1}'",
-            index, name);
-    define(name, outputs[index].folded());
-  }
+Tensors GraphImporter::lookUpOutputs(ArrayRef<StringRef> names) const {
+  return llvm::map_to_vector(names, [&](StringRef name) {
+    std::optional<Tensor> output = lookUp(name);
+    require(output.has_value(), "the output '{0}' has no value", name);
+    return *output;
+  });
 }
 
 //===----------------------------------------------------------------------===//
 // Bodies
 //===----------------------------------------------------------------------===//
 
-static std::vector<std::string> outputNames(const onnx::GraphProto &body) {
-  std::vector<std::string> names;
+static SmallVector<StringRef> outputNames(const onnx::GraphProto &body) {
+  SmallVector<StringRef> names;
   for (const onnx::ValueInfoProto &output : body.output())
     names.push_back(output.name());
   return names;
 }
 
-GraphImporter::Frame &GraphImporter::push(Frame frame) {
-  require(stack.size() < maxNesting,
-          "functions and subgraphs are nested more than {0} deep", maxNesting);
-  // Whatever follows the body belongs to the node that started it.
-  frame.finish = [this, finish = std::move(frame.finish), name = nodeName,
-                  type = operatorName, location = graph.builder.getLocation()](
-                     const Tensors &outputs) {
-    nodeName = name;
-    operatorName = type;
-    graph.builder.setLocation(location);
-    finish(outputs);
-  };
-  return stack.emplace_back(std::move(frame));
+Cases GraphImporter::blaming(Subject subject, function_ref<Cases()> action) {
+  try {
+    return action();
+  } catch (const NodeRefusal &) {
+    throw;
+  } catch (Refusal &refusal) {
+    const Frame &frame = stack.back();
+    refusal.message = frame.operatorName + ": " + refusal.message +
+                      std::exchange(builderError, {});
+    std::vector<int> progress;
+    progress.reserve(stack.size());
+    for (const Frame &outer : stack)
+      progress.push_back(outer.started);
+    bool isMisfit = subject == Subject::Operands && refusal.needs.empty() &&
+                    refusal.notes.empty();
+    throw NodeRefusal{refusal,
+                      NameLoc::get(graph.builder.getStringAttr(frame.nodeName)),
+                      progress, isMisfit};
+  }
 }
 
-void GraphImporter::pop() {
-  if (stack.size() == 1) {
-    operatorName.clear();
-    graph.builder.setLocation(graph.builder.getUnknownLoc());
-  }
-  Tensors outputs;
-  for (const std::string &name : stack.back().outputs) {
-    std::optional<Tensor> output = lookUp(name);
-    require(output.has_value(), "the output '{0}' has no value", name);
-    require(stack.size() > 1 || !Sequence::isToken(*output),
-            "the output '{0}' is a sequence, and only tensors can be returned",
-            name);
-    outputs.push_back(*output);
-  }
-  Continuation finish = std::move(stack.back().finish);
-  stack.pop_back();
-  finish(outputs);
+Cases GraphImporter::inFrame(Frame frame, function_ref<Cases()> action) {
+  return blaming(Subject::Model, [&] {
+    require(stack.size() < maxNesting,
+            "functions and subgraphs are nested more than {0} deep",
+            maxNesting);
+    frame.nodeName = stack.back().nodeName;
+    frame.operatorName = stack.back().operatorName;
+    stack.push_back(std::move(frame));
+    // Whatever follows the body belongs to the node that started it.
+    auto leave =
+        llvm::make_scope_exit([&, location = graph.builder.getLocation()] {
+          stack.pop_back();
+          graph.builder.setLocation(location);
+        });
+    return action();
+  });
 }
 
-void GraphImporter::enterSubgraph(const Subgraph &subgraph,
-                                  const Tensors &inputs, Continuation finish) {
+Cases GraphImporter::importNodes(const Nodes &nodes,
+                                 ArrayRef<StringRef> outputs,
+                                 function_ref<Cases(Forks &)> finish) {
+  auto bound = llvm::map_to_vector<0>(
+      nodes, [&](const NodeProto &node) { return bindAttributes(node); });
+  auto import = [&](size_t position) { return importNode(*bound[position]); };
+  Forks forks(stack.back().values, bound, outputs, import);
+  for (size_t position : llvm::seq(bound.size())) {
+    ++stack.back().started;
+    enterNode(*bound[position]);
+    blaming(Subject::Model, [&] {
+      forks.import(position);
+      return Cases();
+    });
+  }
+  return finish(forks);
+}
+
+Cases GraphImporter::importBody(const Nodes &nodes,
+                                ArrayRef<StringRef> outputs) {
+  return importNodes(nodes, outputs, [&](Forks &forks) {
+    return forks.finish([&] { return lookUpOutputs(outputs); });
+  });
+}
+
+Cases GraphImporter::importSubgraph(const NodeProto &node, StringRef attribute,
+                                    const Tensors &inputs, int64_t outputs) {
   const onnx::GraphProto &body =
-      llvm::find_if(subgraph.node->attribute(),
-                    [&](const AttributeProto &given) {
-                      return given.name() == subgraph.attribute;
-                    })
-          ->g();
-  require(body.input_size() == std::ssize(inputs) &&
-              body.output_size() == subgraph.outputs,
-          "its {0} has {1} inputs and {2} outputs, not {3} and {4}",
-          subgraph.attribute, body.input_size(), body.output_size(),
-          inputs.size(), subgraph.outputs);
+      llvm::find_if(node.attribute(), [&](const AttributeProto &given) {
+        return given.name() == attribute;
+      })->g();
   const Frame &outer = stack.back();
-  push({&body.node(),
-        outputNames(body),
-        std::move(finish),
-        outer.opsets,
-        outer.attributes,
-        outer.prefix,
-        outer.isBuiltIn,
-        /*captures=*/true,
-        {subgraph.node}});
-  for (auto [declared, input] : llvm::zip_equal(body.input(), inputs))
-    define(declared.name(), input);
-  defineWeights(body);
+  return inFrame(
+      {outer.opsets, outer.attributes, outer.prefix, outer.isBuiltIn,
+       /*captures=*/true},
+      [&] {
+        require(body.input_size() == std::ssize(inputs) &&
+                    body.output_size() == outputs,
+                "its {0} has {1} inputs and {2} outputs, not {3} and {4}",
+                attribute, body.input_size(), body.output_size(), inputs.size(),
+                outputs);
+        for (auto [declared, input] : llvm::zip_equal(body.input(), inputs))
+          define(declared.name(), input);
+        defineWeights(body);
+        return importBody(body.node(), outputNames(body));
+      });
 }
 
-void GraphImporter::enterFunction(const NodeRef &node, const Inputs &inputs,
-                                  std::shared_ptr<const FunctionProto> function,
-                                  const OpSchema *schema) {
-  require(std::ssize(inputs) <= function->input_size() &&
-              node->output_size() <= function->output_size(),
+Cases GraphImporter::importFunction(const NodeProto &node, const Inputs &inputs,
+                                    const FunctionProto &function,
+                                    const OpSchema *schema) {
+  require(std::ssize(inputs) <= function.input_size() &&
+              node.output_size() <= function.output_size(),
           "it has more inputs or outputs than its function");
   // Outputs that the caller leaves out may have no definition.
-  NodeProto wanted;
-  std::vector<std::string> outputs;
-  for (auto [actual, formal] : llvm::zip(node->output(), function->output()))
-    if (!actual.empty()) {
-      wanted.add_output(actual);
+  SmallVector<StringRef> outputs;
+  for (auto [actual, formal] : llvm::zip(node.output(), function.output()))
+    if (!actual.empty())
       outputs.push_back(formal);
-    }
-  Frame &frame = push(
-      {&function->node(), outputs,
-       [this, wanted](const Tensors &values) { defineOutputs(wanted, values); },
-       withOpsetsOf(*function, stack.back().opsets)});
-  frame.prefix = nodeName + "/";
-  frame.isBuiltIn = schema != nullptr;
-  frame.owners = {node, function};
 
-  for (const AttributeProto &fallback : function->attribute_proto())
+  Frame frame{.opsets = withOpsetsOf(function, stack.back().opsets),
+              .prefix = stack.back().nodeName + "/",
+              .isBuiltIn = schema != nullptr};
+  for (const AttributeProto &fallback : function.attribute_proto())
     frame.attributes[fallback.name()] = &fallback;
   if (schema)
     for (const auto &[name, declared] : schema->attributes())
       if (declared.default_value.has_type())
         frame.attributes[name] = &declared.default_value;
-  for (const AttributeProto &given : node->attribute())
+  for (const AttributeProto &given : node.attribute())
     frame.attributes[given.name()] = &given;
-  for (auto [index, name] : llvm::enumerate(function->input()))
-    define(name, index < inputs.size() ? inputs[index] : std::nullopt);
+  return inFrame(std::move(frame), [&] {
+    for (auto [index, name] : llvm::enumerate(function.input()))
+      define(name, index < inputs.size() ? inputs[index] : std::nullopt);
+    return importBody(function.node(), outputs);
+  });
 }
 
 //===----------------------------------------------------------------------===//
@@ -395,55 +414,83 @@ auto GraphImporter::bindAttributes(const NodeProto &node) const -> NodeRef {
   return bound;
 }
 
-void GraphImporter::importNode(const NodeRef &proto) {
-  const Frame &frame = stack.back();
+void GraphImporter::enterNode(const NodeProto &node) {
+  Frame &frame = stack.back();
   if (!frame.isBuiltIn) {
-    nodeName = frame.prefix + nameOf(*proto);
-    operatorName = operatorOf(*proto);
-    graph.builder.setLocation(
-        NameLoc::get(graph.builder.getStringAttr(nodeName)));
+    frame.nodeName = frame.prefix + nameOf(node);
+    frame.operatorName = operatorOf(node);
   }
+  graph.builder.setLocation(
+      NameLoc::get(graph.builder.getStringAttr(frame.nodeName)));
+}
+
+/// Those of `results` that `node` gives names to.
+static Cases keepNamed(const NodeProto &node, Cases results) {
+  return std::move(results).then([&](const Tensors &all) {
+    Tensors named;
+    for (auto [index, name] : llvm::enumerate(node.output())) {
+      if (name.empty())
+        continue;
+      require(index < all.size(), "it has no output {0} to give to '{1}'",
+              index, name);
+      named.push_back(all[index]);
+    }
+    return Cases(named);
+  });
+}
+
+Cases GraphImporter::importOperator(const NodeProto &proto, const Node &node,
+                                    const OpSchema &schema,
+                                    const Inputs &inputs) {
+  using Import = Cases (GraphImporter::*)(const NodeProto &, const Node &);
+  static const llvm::StringMap<Import> withSubgraphs{
+      {"If", &GraphImporter::importIf},
+      {"Loop", &GraphImporter::importLoop},
+      {"Scan", &GraphImporter::importScan},
+      {"SequenceMap", &GraphImporter::importSequenceMap}};
+  if (Import import = withSubgraphs.lookup(schema.Name()))
+    return keepNamed(proto, (this->*import)(proto, node));
+  if (schema.Name() == "Squeeze" && node.integerList("axes", 1).empty())
+    return keepNamed(proto, squeezeAll(node.input(0)));
+  if (const Converter *convert = findConverter(nameOf(schema)))
+    return keepNamed(proto, Tensors((*convert)(node)));
+  // An operator that came by way of ONNX Runtime may be newer than the opset.
+  int opset = std::max(static_cast<int>(stack.back().opsets.lookup("")),
+                       schema.since_version());
+  return importFunction(proto, inputs,
+                        *defineByOnnx(proto, inputs, schema, opset), &schema);
+}
+
+Cases GraphImporter::importNode(const NodeProto &proto) {
+  enterNode(proto);
+  const Frame &frame = stack.back();
   require(++nodesImported <= maxNodes,
           "with its functions expanded, the model has over {0} nodes",
           maxNodes);
   Inputs inputs = llvm::map_to_vector<4>(
-      proto->input(), [&](const std::string &name) { return lookUp(name); });
+      proto.input(), [&](const std::string &name) { return lookUp(name); });
 
   if (const CustomDefinition *custom =
-          frame.isBuiltIn ? nullptr : customOps.find(operatorOf(*proto))) {
+          frame.isBuiltIn ? nullptr : customOps.find(operatorOf(proto))) {
     for (const std::optional<Tensor> &input : inputs)
       require(!input || !Sequence::isToken(*input),
               "a custom op cannot take a sequence");
-    return defineOutputs(*proto,
-                         custom->apply(graph, inputs, attributesOf(*proto)));
+    return keepNamed(proto, custom->apply(graph, inputs, attributesOf(proto)));
   }
   if (const FunctionProto *function =
-          frame.isBuiltIn ? nullptr : findFunction(*proto))
-    return enterFunction(proto, inputs, {model, function}, nullptr);
-  const OpSchema *schema = findSchema(*proto, frame.opsets);
+          frame.isBuiltIn ? nullptr : findFunction(proto))
+    return importFunction(proto, inputs, *function, nullptr);
+  const OpSchema *schema = findSchema(proto, frame.opsets);
   require(schema && isSupported(*schema),
-          "it needs {0}, which is not supported", operatorOf(*proto));
+          "it needs {0}, which is not supported", operatorOf(proto));
 
   // A later form of an operator may have more inputs, which are left out here.
   while (std::ssize(inputs) > schema->max_input() && !inputs.back())
     inputs.pop_back();
-  Node node(graph, reader, *proto, *schema, inputs);
+  Node node(graph, reader, proto, *schema, inputs);
   node.verify();
-  if (const Converter *convert = findConverter(nameOf(*schema)))
-    return defineOutputs(*proto, (*convert)(node));
-  if (schema->Name() == "If")
-    return importIf(proto, node);
-  if (schema->Name() == "Loop")
-    return importLoop(proto, node);
-  if (schema->Name() == "Scan")
-    return importScan(proto, node);
-  if (schema->Name() == "SequenceMap")
-    return importSequenceMap(proto, node);
-  // An operator that came by way of ONNX Runtime may be newer than the opset.
-  int opset = std::max(static_cast<int>(frame.opsets.lookup("")),
-                       schema->since_version());
-  enterFunction(proto, inputs, defineByOnnx(*proto, inputs, *schema, opset),
-                schema);
+  return blaming(Subject::Operands,
+                 [&] { return importOperator(proto, node, *schema, inputs); });
 }
 
 GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
@@ -455,8 +502,7 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
     functions[{function.domain(), function.name(), function.overload()}] =
         &function;
   const onnx::GraphProto &body = model->graph();
-  stack.push_back(
-      {&body.node(), outputNames(body), nullptr, withOpsetsOf(*model)});
+  stack.push_back({withOpsetsOf(*model)});
   DenseMap<const FunctionProto *, int64_t> sizes;
   auto find = [this](const NodeProto &node) { return findFunction(node); };
   require(countNodes(body.node(), 0, find, sizes) <= maxNodes,
@@ -465,32 +511,39 @@ GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
   checkOperators();
 }
 
-std::vector<int> GraphImporter::progress() const {
-  std::vector<int> positions;
-  positions.reserve(stack.size());
-  for (const Frame &frame : stack)
-    positions.push_back(frame.next);
-  return positions;
-}
-
-SmallVector<Tensor> GraphImporter::run() {
-  Tensors results;
-  stack.back().finish = [&](const Tensors &outputs) { results = outputs; };
-  defineWeights(model->graph());
-  while (!stack.empty()) {
-    Frame &frame = stack.back();
-    try {
-      if (frame.next < frame.nodes->size())
-        importNode(bindAttributes(frame.nodes->Get(frame.next++)));
-      else
-        pop();
-    } catch (Refusal &refusal) {
-      if (!operatorName.empty())
-        refusal.message.insert(0, operatorName + ": ");
-      throw;
-    }
+std::vector<Port> GraphImporter::run() {
+  const onnx::GraphProto &body = model->graph();
+  SmallVector<StringRef> outputs = outputNames(body);
+  Values ranks;
+  auto finish = [&](Forks &forks) {
+    ++stack.back().started;
+    forks.settle([&](const Forks::Names &names, Cases cases) {
+      return unifyRanks(names, std::move(cases), ranks);
+    });
+    return Cases();
+  };
+  ScopedDiagnosticHandler capture(
+      graph.builder.getContext(), [&](Diagnostic &diagnostic) {
+        bool isError = diagnostic.getSeverity() == DiagnosticSeverity::Error;
+        if (isError)
+          builderError = diagnostic.str();
+        return success(isError);
+      });
+  try {
+    unpackInputs(body, stack.back().values);
+    defineWeights(body);
+    importNodes(body.node(), outputs, finish);
+    graph.builder.setLocation(graph.builder.getUnknownLoc());
+    return packOutputs(body, lookUpOutputs(outputs), ranks);
+  } catch (const NodeRefusal &refusal) {
+    graph.builder.setLocation(refusal.node);
+    refusedAt = refusal.progress;
+    throw;
+  } catch (Refusal &refusal) {
+    refusal.message += builderError;
+    refusedAt = {stack.back().started};
+    throw;
   }
-  return results;
 }
 
 } // namespace atlas::importer

@@ -2,9 +2,8 @@
 //
 // A node is converted by the table in Operators/, or else stands for a body: a
 // function of the model's, ONNX's own definition of the operator, or a subgraph
-// of an If, a Loop or a Scan. Functions are imported in place. Each has a frame
-// on a stack that is kept on the heap, so that no model can overflow the real
-// one.
+// of an If, a Loop or a Scan. Functions are imported in place. Each body has a
+// frame, and a limit on their nesting keeps the recursion shallow.
 //
 //===----------------------------------------------------------------------===//
 
@@ -12,7 +11,9 @@
 #define ATLAS_LIB_IMPORT_GRAPHIMPORTER_H
 
 #include "lib/Frontend/CustomOps.h"
+#include "lib/Import/Forks.h"
 #include "lib/Import/Node.h"
+#include "lib/Import/Ports.h"
 #include "lib/Import/TensorReader.h"
 
 #include <onnx/onnx_pb.h>
@@ -40,34 +41,14 @@ public:
   /// Gives a value to an input of the model.
   void define(llvm::StringRef name, std::optional<Tensor> value);
   /// Imports the model's nodes, and returns its outputs.
-  llvm::SmallVector<Tensor> run();
+  std::vector<Port> run();
 
   /// After a refusal: the node that the import got to, in each body that it was
   /// in.
-  std::vector<int> progress() const;
+  std::vector<int> progress() const { return refusedAt; }
 
 private:
-  /// Takes a body's outputs, back in the frame that started it.
-  using Continuation = std::function<void(const Tensors &)>;
-  using NodeRef = std::shared_ptr<const onnx::NodeProto>;
-
-  /// The graph in an attribute of a node, and the outputs that it must have.
-  struct Subgraph {
-    NodeRef node;
-    llvm::StringRef attribute;
-    int64_t outputs;
-  };
-  /// What the kinds of loop do differently: the inputs that they give the body,
-  /// and their step from its outputs to LoopBuilder::finish's.
-  struct LoopForm {
-    std::function<Tensors()> arguments;
-    std::function<std::optional<Tensors>(const Tensors &)> finish;
-  };
-
   struct Frame {
-    const google::protobuf::RepeatedPtrField<onnx::NodeProto> *nodes;
-    std::vector<std::string> outputs;
-    Continuation finish;
     Opsets opsets;
     /// What the nodes' attribute references stand for.
     llvm::StringMap<const onnx::AttributeProto *> attributes;
@@ -77,36 +58,48 @@ private:
     bool isBuiltIn = false;
     /// Whether the frame below is in scope, as it is for a subgraph.
     bool captures = false;
-    /// Keeps `nodes` and `attributes` alive.
-    std::vector<std::shared_ptr<const void>> owners;
+    /// Of the model's node that is being imported.
+    std::string nodeName, operatorName;
 
-    llvm::StringMap<std::optional<Tensor>> values;
-    int next = 0;
+    Values values;
+    /// How many nodes have been started.
+    int started = 0;
   };
+  using Nodes = google::protobuf::RepeatedPtrField<onnx::NodeProto>;
 
   void checkOperators() const;
   const onnx::FunctionProto *findFunction(const onnx::NodeProto &node) const;
 
   std::optional<Tensor> lookUp(llvm::StringRef name) const;
+  Tensors lookUpOutputs(llvm::ArrayRef<llvm::StringRef> names) const;
   void defineWeights(const onnx::GraphProto &body);
-  void defineOutputs(const onnx::NodeProto &node, const Tensors &outputs);
 
   NodeRef bindAttributes(const onnx::NodeProto &node) const;
-  void importNode(const NodeRef &node);
-  void importIf(const NodeRef &proto, const Node &node);
-  void importLoop(const NodeRef &proto, const Node &node);
-  void unrollLoop(const Subgraph &body, int64_t trips, const Tensors &initial);
-  void importScan(const NodeRef &proto, const Node &node);
-  void importSequenceMap(const NodeRef &proto, const Node &node);
+  void enterNode(const onnx::NodeProto &node);
+  Cases importNode(const onnx::NodeProto &proto);
+  Cases importOperator(const onnx::NodeProto &proto, const Node &node,
+                       const onnx::OpSchema &schema, const Inputs &inputs);
+  Cases importIf(const onnx::NodeProto &proto, const Node &node);
+  Cases importLoop(const onnx::NodeProto &proto, const Node &node);
+  Cases importScan(const onnx::NodeProto &proto, const Node &node);
+  Cases importSequenceMap(const onnx::NodeProto &proto, const Node &node);
 
-  Frame &push(Frame frame);
-  void pop();
-  void enterSubgraph(const Subgraph &subgraph, const Tensors &inputs,
-                     Continuation finish);
-  void enterLoop(const Subgraph &body, const LoopForm &form);
-  void enterFunction(const NodeRef &node, const Inputs &inputs,
-                     std::shared_ptr<const onnx::FunctionProto> function,
-                     const onnx::OpSchema *schema);
+  /// Makes a NodeRefusal of any other Refusal from `action`. Only one about
+  /// operands can be a misfit.
+  enum class Subject : uint8_t { Model, Operands };
+  Cases blaming(Subject subject, llvm::function_ref<Cases()> action);
+
+  Cases inFrame(Frame frame, llvm::function_ref<Cases()> action);
+  /// Imports `nodes` into the top frame, and lets `finish` gather the outputs.
+  Cases importNodes(const Nodes &nodes, llvm::ArrayRef<llvm::StringRef> outputs,
+                    llvm::function_ref<Cases(Forks &)> finish);
+  Cases importBody(const Nodes &nodes, llvm::ArrayRef<llvm::StringRef> outputs);
+  /// The graph in an attribute of `node`, which must have that many `outputs`.
+  Cases importSubgraph(const onnx::NodeProto &node, llvm::StringRef attribute,
+                       const Tensors &inputs, int64_t outputs);
+  Cases importFunction(const onnx::NodeProto &node, const Inputs &inputs,
+                       const onnx::FunctionProto &function,
+                       const onnx::OpSchema *schema);
 
   Graph &graph;
   TensorReader &reader;
@@ -114,9 +107,10 @@ private:
   CustomOps customOps;
   std::map<std::array<std::string, 3>, const onnx::FunctionProto *> functions;
   std::deque<Frame> stack;
-  /// Of the model's node that is being imported.
-  std::string nodeName, operatorName;
   int64_t nodesImported = 0;
+  /// What the builder last reported. It lacks the context of a Refusal.
+  std::string builderError;
+  std::vector<int> refusedAt;
 };
 
 } // namespace atlas::importer

@@ -44,11 +44,13 @@ void Node::verifyInputs() const {
     }
     std::string type = typeName(operand->element());
     std::string spelling = "tensor(" + type + ")";
-    if (Sequence::isToken(*operand)) {
-      type += " sequences";
-      spelling = llvm::formatv("seq({0})", spelling);
-    }
-    auto isType = [&](onnx::DataType allowed) { return *allowed == spelling; };
+    if (std::optional<Sequence> sequence = Sequence::of(*operand))
+      type = spelling = sequence->typeSpelling();
+    // A Loop's optional variable is a plain value once the body has set it.
+    std::string optional = "optional(" + spelling + ")";
+    auto isType = [&](onnx::DataType allowed) {
+      return *allowed == spelling || *allowed == optional;
+    };
     require(llvm::any_of(formal.GetTypes(), isType),
             "its input '{0}' cannot be of {1}", formal.GetName(), type);
     auto bound = boundTypes.try_emplace(formal.GetTypeStr(), type).first;
@@ -148,6 +150,15 @@ Tensor Node::tensor(StringRef name) const {
 
 mlir::Type Node::elementType(StringRef name) const {
   return importType(graph.builder, integer(name), "its result");
+}
+
+std::pair<mlir::Type, bool> Node::valueType(StringRef name) const {
+  const onnx::TypeProto &type = attribute(name).tp();
+  const onnx::TypeProto &tensor =
+      type.has_sequence_type() ? type.sequence_type().elem_type() : type;
+  return {
+      importType(graph.builder, tensor.tensor_type().elem_type(), "its result"),
+      type.has_sequence_type()};
 }
 
 StringRef Node::choice(StringRef name,

@@ -66,6 +66,9 @@ public:
   Tensor tensor(llvm::StringRef name) const;
   /// An attribute that holds a TensorProto.DataType.
   mlir::Type elementType(llvm::StringRef name) const;
+  /// An attribute that holds the type of a tensor or of a sequence: its element
+  /// type, and whether it is the latter.
+  std::pair<mlir::Type, bool> valueType(llvm::StringRef name) const;
   /// A string attribute that must be one of `allowed`; if empty, the first.
   llvm::StringRef choice(llvm::StringRef name,
                          llvm::ArrayRef<llvm::StringRef> allowed) const;

@@ -63,18 +63,14 @@ static void addInputs(func::FuncOp function, ArrayRef<Input> inputs,
   function.setAllArgAttrs(names);
 }
 
-static void addOutputs(func::FuncOp function, ArrayRef<Tensor> outputs,
-                       const onnx::GraphProto &proto, TensorBuilder &builder) {
+static void addOutputs(func::FuncOp function, ArrayRef<Port> outputs,
+                       TensorBuilder &builder) {
   SmallVector<Value> values;
   SmallVector<DictionaryAttr> names;
-  for (auto [output, declared] : llvm::zip_equal(outputs, proto.output())) {
-    int type = declared.type().tensor_type().elem_type();
-    require(type == 0 || type == exportType(output.element()),
-            "the output '{0}' is of {1}, but is declared with another type",
-            declared.name(), typeName(output.element()));
-    values.push_back(output.value());
+  for (const auto &[name, tensor] : outputs) {
+    values.push_back(tensor.value());
     names.push_back(builder.getDictionaryAttr(
-        {{nameAttribute, builder.getStringAttr(declared.name())}}));
+        {{nameAttribute, builder.getStringAttr(name)}}));
   }
   func::ReturnOp::create(builder, builder.getUnknownLoc(), values);
   function.setType(builder.getFunctionType(function.getArgumentTypes(),
@@ -188,11 +184,12 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     about("custom op", file,
           [&] { customOps.define(textOf(*files.open(file))); });
   GraphImporter importer(graph, reader, model, std::move(customOps));
-  attempt.inputs = readInputs(graph, reader, model->graph(), options);
+  attempt.inputs =
+      readInputs(graph, reader, declarePorts(model->graph(), options), options);
   addInputs(function, attempt.inputs, narrowing, graph, importer);
   RandomSource random(function, options.seed);
   llvm::SaveAndRestore drawing(OnnxState::of(graph).random, &random);
-  SmallVector<Tensor> outputs;
+  std::vector<Port> outputs;
   try {
     outputs = importer.run();
   } catch (const Refusal &) {
@@ -201,7 +198,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
     throw;
   }
   noteFindings(attempt, graph, function);
-  addOutputs(function, outputs, model->graph(), builder);
+  addOutputs(function, outputs, builder);
   random.finish(graph);
   for (const std::string &name : llvm::make_first_range(graph.givenBounds))
     refuse("--dim names '{0}', but the model has no such dimension", name);

@@ -34,7 +34,7 @@ struct ImportOptions {
   /// If not empty, the file that holds all external data, whichever files the
   /// model names.
   std::string externalData;
-  /// Without it, a node that draws random numbers is refused.
+  /// Without it, each context draws random numbers of its own.
   std::optional<uint64_t> seed;
 };
 

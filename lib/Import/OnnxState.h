@@ -41,12 +41,12 @@ struct OnnxState {
   /// is 0 in that run; and whether there was one that this would change.
   bool forbidsCopiedExtents = false, hasCopiedExtents = false;
   /// The names of the Loop nodes to unroll, and of the others so far that could
-  /// be. Unrolled, a body may change its variables' ranks, and read the
-  /// sequences that it carries.
+  /// be. Unrolled, a loop gives results whose shapes later nodes can know.
   llvm::StringSet<> unrolledLoops;
   std::vector<std::string> shortLoops;
-  /// The iteration of each unrolled loop around the node being imported.
-  Integers unrolledIterations;
+  /// For each unrolled or peeled loop around the node being imported, which
+  /// copy of the body it is in.
+  Integers bodyCopies;
 };
 
 } // namespace atlas::importer

@@ -6,6 +6,7 @@
 
 #include "lib/Import/RandomSource.h"
 
+#include "lib/Analysis/State.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Import/OnnxState.h"
 
@@ -15,7 +16,6 @@ using namespace mlir;
 
 namespace atlas::importer {
 
-constexpr StringLiteral runsName = "random.runs";
 constexpr uint64_t increment = 0x9e3779b97f4a7c15;
 
 static Tensor word(Graph &graph, uint64_t value) {
@@ -41,61 +41,69 @@ static Tensor numberAt(const Tensor &key, const Tensor &position) {
 }
 
 Tensor RandomSource::draw(const Node &node, Sizes shape) {
-  if (!seed)
-    throw Refusal{"it draws random numbers, which ONNX does not prescribe",
-                  {"draw them from a seed of your choice with --seed N"}};
   Graph &graph = node.graph;
   TensorBuilder &b = graph.builder;
-  if (!runs) {
+  BlockArgument &counter = seed || node.has("seed") ? runs : key;
+  if (!counter) {
     // Until it has a name, it is not taken for an input that could be frozen.
     unsigned last = function.getNumArguments();
     (void)function.insertArgument(last, tensorType({}, b.getI64Type()),
                                   b.getDictionaryAttr({}),
-                                  NameLoc::get(b.getStringAttr(runsName)));
-    runs = function.getArgument(last);
+                                  NameLoc::get(b.getStringAttr("random")));
+    counter = function.getArgument(last);
   }
 
-  Tensor key = numberAt(scramble(word(graph, *seed)), {graph, runs});
-  key =
-      numberAt(key, word(graph, node.has("seed")
+  Tensor stream =
+      numberAt(scramble(word(graph, seed.value_or(0))), {graph, counter});
+  stream = numberAt(stream,
+                    word(graph, node.has("seed")
                                     ? std::bit_cast<uint64_t>(node.real("seed"))
                                     : ~draws++));
   // While a loop is being built, its last argument is the iteration's number.
   for (Operation *op = b.getBlock()->getParentOp(); op != function;
        op = op->getParentOp())
     if (auto loop = dyn_cast<LoopOp>(op))
-      key = numberAt(key, {graph, loop.getBody().getArguments().back()});
-  for (int64_t iteration : OnnxState::of(graph).unrolledIterations)
-    key = numberAt(key, word(graph, iteration));
+      stream = numberAt(stream, {graph, loop.getBody().getArguments().back()});
+  for (int64_t copy : OnnxState::of(graph).bodyCopies)
+    stream = numberAt(stream, word(graph, copy));
   checkShape(shape);
-  return numberAt(key, graph.iota(product(shape)).reshape(shape));
+  return numberAt(stream, graph.iota(product(shape)).reshape(shape));
 }
 
 void RandomSource::finish(Graph &graph) {
-  if (!runs)
-    return;
+  if (runs)
+    addCounter(graph, runs, "random.runs");
+  if (key) {
+    addCounter(graph, key, "random.key");
+    function.setArgAttr(key.getArgNumber(), randomAttribute,
+                        graph.builder.getUnitAttr());
+  }
+}
+
+void RandomSource::addCounter(Graph &graph, BlockArgument counter,
+                              std::string name) {
   TensorBuilder &b = graph.builder;
   auto isTaken = [&](StringRef name) {
     return llvm::any_of(llvm::seq(function.getNumArguments()), [&](unsigned i) {
       return function.getArgAttr(i, nameAttribute) == b.getStringAttr(name);
     });
   };
-  std::string name = runsName.str();
   while (isTaken(name))
     name += '_';
-  function.setArgAttr(runs.getArgNumber(), nameAttribute,
+  function.setArgAttr(counter.getArgNumber(), nameAttribute,
                       b.getStringAttr(name));
 
   Operation *exit = function.front().getTerminator();
   b.setInsertionPoint(exit);
-  b.setLocation(runs.getLoc());
+  counter.setLoc(NameLoc::get(b.getStringAttr(name)));
+  b.setLocation(counter.getLoc());
   unsigned last = exit->getNumOperands();
-  exit->insertOperands(last, (Tensor(graph, runs) + 1).value());
+  exit->insertOperands(last, (Tensor(graph, counter) + 1).value());
   (void)function.insertResult(
-      last, runs.getType(),
+      last, counter.getType(),
       b.getDictionaryAttr(
           {{nameAttribute, b.getStringAttr(name + ".next")},
-           {replacesAttribute, b.getI64IntegerAttr(runs.getArgNumber())}}));
+           {replacesAttribute, b.getI64IntegerAttr(counter.getArgNumber())}}));
 }
 
 } // namespace atlas::importer

@@ -5,6 +5,9 @@
 // ops that fuse like any others, and has the same bits on every device. The
 // count of runs is the function's only addition: a tensor of state.
 //
+// With no seed, from the user or from the node, the runs are counted from a
+// start that the runtime draws. So a compile stays reproducible.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_IMPORT_RANDOMSOURCE_H
@@ -17,7 +20,6 @@ namespace atlas::importer {
 
 class RandomSource {
 public:
-  /// With no seed, it refuses to draw.
   RandomSource(mlir::func::FuncOp function, std::optional<uint64_t> seed)
       : function(function), seed(seed) {}
 
@@ -25,15 +27,18 @@ public:
   /// same `seed` attribute get the same ones.
   Tensor draw(const Node &node, Sizes shape);
 
-  /// Once the function has its results, adds one that counts the run.
+  /// Once the function has its results, adds those that count the run.
   void finish(Graph &graph);
 
 private:
+  void addCounter(Graph &graph, mlir::BlockArgument counter, std::string name);
+
   mlir::func::FuncOp function;
   std::optional<uint64_t> seed;
   uint64_t draws = 0;
-  /// Null until a node draws.
-  mlir::BlockArgument runs;
+  /// The runs, counted from 0 and from a random start. Each is null until a
+  /// node needs it.
+  mlir::BlockArgument runs, key;
 };
 
 /// Other random bits, that follow from these.

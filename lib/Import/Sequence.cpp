@@ -3,13 +3,16 @@
 #include "lib/Import/Sequence.h"
 
 #include "lib/Frontend/Agreement.h"
-#include "lib/Frontend/Positions.h"
 
 namespace atlas::importer {
 
 static Shape memberShape(const Tensor &run) {
   return Shape(llvm::drop_begin(run.shape()));
 }
+
+Sequence::Sequence(const PackedSequence &members)
+    : element(members.elements.element()), packed(members),
+      graph(&members.elements.graph()) {}
 
 std::optional<Sequence> Sequence::of(const Tensor &value) {
   auto found = OnnxState::of(value.graph()).sequences.find(value.value());
@@ -25,6 +28,94 @@ Tensor Sequence::token() const {
   return token;
 }
 
+std::string Sequence::typeSpelling() const {
+  std::string type = "tensor(" + typeName(element) + ")";
+  if (form != Form::OptionalTensor)
+    type = "seq(" + type + ")";
+  return form == Form::List ? type : "optional(" + type + ")";
+}
+
+//===----------------------------------------------------------------------===//
+// Optionals
+//===----------------------------------------------------------------------===//
+
+bool Sequence::isOptional(const Tensor &value) {
+  std::optional<Sequence> sequence = of(value);
+  return sequence && sequence->form != Form::List;
+}
+
+Sequence Sequence::optional(const Tensor &value) {
+  Graph &graph = value.graph();
+  std::optional<Sequence> result = of(value);
+  if (!result) {
+    result.emplace(graph, value.element());
+    result->append(value);
+    result->form = Form::OptionalTensor;
+  } else if (result->form == Form::List) {
+    result->form = Form::OptionalList;
+    result->presence = graph.scalar(graph.builder.getI1Type(), 1);
+  }
+  return *result;
+}
+
+Tensor Sequence::hasElement() const {
+  return presence ? *presence : graph->size(length()) > 0;
+}
+
+Tensor Sequence::getElement() const {
+  Tensor isThere = hasElement();
+  require(isThere.knownSizes() != Shape{0}, "its optional input is empty");
+  isThere.assertTrue("its optional input is empty");
+  Sequence list = *this;
+  list.form = Form::List;
+  list.presence.reset();
+  return form == Form::OptionalTensor ? list.at(graph->size(0)) : list.token();
+}
+
+//===----------------------------------------------------------------------===//
+// Representations
+//===----------------------------------------------------------------------===//
+
+void Sequence::requireReadable() const {
+  if (prefix)
+    throw ConcealedRead{prefix};
+}
+
+bool Sequence::isUniform() const {
+  return !packed && llvm::all_equal(llvm::map_to_vector(runs, memberShape));
+}
+
+PackedSequence Sequence::pack() const {
+  requireReadable();
+  return packed ? *packed : PackedSequence::of(*graph, element, runs);
+}
+
+Sequence Sequence::packedCopy() const {
+  Sequence copy = *this;
+  copy.packed = pack();
+  copy.runs.clear();
+  return copy;
+}
+
+Sequence Sequence::concealed() const {
+  Sequence rest(*graph, element);
+  rest.prefix = rest.token().value();
+  return rest;
+}
+
+llvm::SmallVector<Tensor *> Sequence::parts() {
+  auto all = llvm::to_vector(llvm::make_pointer_range(runs));
+  if (packed)
+    all.append({&packed->elements, &packed->shapes});
+  if (presence)
+    all.push_back(&*presence);
+  return all;
+}
+
+//===----------------------------------------------------------------------===//
+// Members
+//===----------------------------------------------------------------------===//
+
 void Sequence::extend(const Tensor &run) {
   // Each token has a copy of the list, which must not take quadratic memory.
   constexpr size_t maxRuns = 4096;
@@ -32,35 +123,38 @@ void Sequence::extend(const Tensor &run) {
           typeName(element), typeName(run.element()));
   require(runs.size() < maxRuns,
           "a sequence is over the limit of {0} separate tensors", maxRuns);
-  if (run.extent(0) != 0)
+  if (run.extent(0) == 0)
+    return;
+  if (packed)
+    packed = packed->inserted(graph->size(length()),
+                              PackedSequence::of(*graph, element, run));
+  else
     runs.push_back(run);
-}
-
-void Sequence::extend(const Sequence &other) {
-  for (const Tensor &run : other.runs)
-    extend(run);
-}
-
-void Sequence::requireReadable() const {
-  require(!prefix, "a loop can only append to a sequence that it carries");
 }
 
 Expr Sequence::length() const {
   requireReadable();
-  Expr total = 0;
+  Expr total = packed ? packed->length() : 0;
   for (const Tensor &run : runs)
     total += run.extent(0);
   return total;
 }
 
+/// Refuses a position that is never from `-count` to `last`.
+static void requireWithin(const Tensor &position, const Expr &count,
+                          const Expr &last) {
+  if (std::optional<Shape> known = position.knownSizes())
+    require(!provablyLess(last, known->front()) &&
+                !provablyLess(known->front(), -count),
+            "the position {0} is outside a sequence of {1}", known->front(),
+            count);
+}
+
 Tensor Sequence::at(const Tensor &position) const {
   Expr count = length();
+  requireWithin(position, count, count - 1);
   if (std::optional<Shape> known = position.knownSizes()) {
     Expr rest = known->front();
-    require(!provablyAtMost(count, rest) && !provablyLess(rest, -count),
-            "the position {0} is outside a sequence of {1}", rest, count);
-    if (Expr needed = max(rest + 1, -rest); comesFromData(count))
-      checkEqual(*graph, min(count, needed), needed);
     if (provablyLess(rest, 0))
       rest += count;
     for (const Tensor &run : runs) {
@@ -69,23 +163,24 @@ Tensor Sequence::at(const Tensor &position) const {
       rest += -run.extent(0);
     }
   }
-  checkPositions(position, count);
+  if (!isUniform())
+    return pack().at(position);
   return stacked().gather(
       position.assertBetween(-count, count - 1, "the position"), 0);
 }
 
-std::pair<Sequence, Sequence> Sequence::splitAt(const Expr &position) const {
+/// The runs before `position`, and the rest, if it is known to be in range.
+std::optional<std::pair<Sequence, Sequence>>
+Sequence::splitAt(const Tensor &position) const {
   Expr count = length();
-  if (!provablyAtMost(position, count) || !provablyAtMost(-count, position))
-    throw Refusal{.message = llvm::formatv(
-                      "the position {0} may be outside a sequence of {1}",
-                      position, count),
-                  .needs = needsFixed({position, count})};
+  std::optional<Shape> known = position.knownSizes();
+  if (packed || !known)
+    return std::nullopt;
   // Counting from the position's own end keeps the formulas short.
-  bool isBackward = provablyLess(position, 0);
-  Expr rest = isBackward ? -position : position;
-  require(provablyAtMost(0, rest), "the position {0} may have either sign",
-          position);
+  bool isBackward = provablyLess(known->front(), 0);
+  Expr rest = isBackward ? -known->front() : known->front();
+  if (!provablyAtMost(0, rest) || !provablyAtMost(rest, count))
+    return std::nullopt;
   Shape cuts(runs.size());
   for (size_t step : llvm::seq(runs.size())) {
     size_t i = isBackward ? runs.size() - 1 - step : step;
@@ -100,31 +195,53 @@ std::pair<Sequence, Sequence> Sequence::splitAt(const Expr &position) const {
     if (cut != run.extent(0))
       after.extend(run.slice(0, cut, run.extent(0) - cut));
   }
-  return {before, after};
+  return std::pair(before, after);
 }
 
-std::optional<Tensor> Sequence::appended() const {
-  if (runs.empty())
-    return std::nullopt;
-  Shape first = memberShape(runs.front());
-  for (const Tensor &run : runs)
-    require(mayBeEqual(memberShape(run), first),
-            "the members of its sequence must have one shape here, but "
-            "have {0} and {1}",
-            toString(first), toString(memberShape(run)));
-  return concat(runs, 0);
+Sequence Sequence::inserted(const Tensor &position,
+                            const Tensor &member) const {
+  requireWithin(position, length(), length());
+  Sequence added(*graph, element);
+  added.append(member);
+  auto halves = splitAt(position);
+  if (!halves)
+    return Sequence(pack().inserted(position, added.pack()));
+  auto &[before, after] = *halves;
+  before.append(member);
+  for (const Tensor &run : after.runs)
+    before.extend(run);
+  return before;
+}
+
+Sequence Sequence::erased(const Tensor &position) const {
+  requireWithin(position, length(), length() - 1);
+  bool isLast = position.knownSizes() == Shape{-1};
+  auto before = splitAt(position), after = splitAt(position + 1);
+  if (!before || !after)
+    return Sequence(pack().erased(position));
+  if (!isLast)
+    for (const Tensor &run : after->second.runs)
+      before->first.extend(run);
+  return before->first;
 }
 
 Tensor Sequence::stacked() const {
   requireReadable();
-  std::optional<Tensor> all = appended();
-  if (!all)
-    refuse("its sequence is empty");
-  return *all;
+  if (packed)
+    return packed->stacked();
+  require(!runs.empty(), "its sequence is empty");
+  // The shape of a run that has no members does not count.
+  if (!isUniform() && llvm::any_of(runs, [](const Tensor &run) {
+        return run.extent(0).lowerBound() < 1;
+      }))
+    return pack().stacked();
+  return concat(runs, 0);
 }
 
 Tensor Sequence::joined(int64_t axis) const {
   requireReadable();
+  if (packed)
+    return packed->joined(axis);
   require(!runs.empty(), "its sequence is empty");
   axis = normalizeAxis(axis, runs.front().rank() - 1);
   auto merged = [&](const Tensor &run) {
@@ -134,12 +251,6 @@ Tensor Sequence::joined(int64_t axis) const {
     return run.moveAxis(0, axis).reshape(shape);
   };
   return concat(llvm::map_to_vector(runs, merged), axis);
-}
-
-Sequence Sequence::concealed() const {
-  Sequence rest(*graph, element);
-  rest.prefix = rest.token().value();
-  return rest;
 }
 
 } // namespace atlas::importer

@@ -1,29 +1,27 @@
 //===- SequenceFlow.h - Sequences through branches and loops --------------===//
 //
-// The control ops carry only tensors. A branch yields a sequence's runs. A loop
-// doesn't carry one at all: what its body appends is stacked, as a scan output
-// is, and becomes one more run after the loop.
+// The control ops carry only tensors. A branch yields a sequence's runs, if
+// both sides have as many, and otherwise packs it.
+//
+// A loop that only appends members of one shape doesn't carry the sequence at
+// all: they are stacked, as a scan output is, and become one more run after the
+// loop. That is tried first. Any other sequence is packed into variables.
 //
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_IMPORT_SEQUENCEFLOW_H
 #define ATLAS_LIB_IMPORT_SEQUENCEFLOW_H
 
+#include "lib/Frontend/Control.h"
 #include "lib/Import/Sequence.h"
 
 namespace atlas::importer {
 
-/// Refuses a body whose `outputs` have a sequence among them.
-void requireTensors(llvm::ArrayRef<Tensor> outputs);
-/// Refuses branches whose outputs would not flatten alike.
-void requireSameStructure(const Tensors &first, const Tensors &second);
+/// BranchBuilder::finish, for values that may be sequences.
+Tensors finishBranch(BranchBuilder &branch, Tensors onTrue, Tensors onFalse);
 
-/// `values`, with the runs of each sequence in its place.
-Tensors flattened(const Tensors &values);
-/// The reverse, for `tensors` that stand for those of `values`.
-Tensors unflattened(llvm::ArrayRef<Tensor> tensors, Tensors values);
-
-/// Translates between a Loop's variables and those of its LoopBuilder.
+/// Translates between a Loop's variables and those of its LoopBuilder. When it
+/// changes how a sequence is carried, the loop must be built anew.
 class LoopVariables {
 public:
   explicit LoopVariables(const Tensors &initial);
@@ -32,16 +30,28 @@ public:
   Tensors tensors() const;
   /// The body's inputs, from the builder's variables.
   Tensors arguments(llvm::ArrayRef<Tensor> variables) const;
-  /// What the builder finishes with, from the body's outputs.
-  Tensors toYield(llvm::ArrayRef<Tensor> outputs) const;
-  /// The node's outputs, from the builder's results and the body's outputs.
-  Tensors results(llvm::ArrayRef<Tensor> last,
-                  llvm::ArrayRef<Tensor> outputs) const;
+
+  /// Whether the sequences are carried in a way that can hold their `next`
+  /// values. If not, it abandons the loop, and changes that.
+  bool canHold(llvm::ArrayRef<Tensor> next, LoopBuilder &loop);
+  /// Packs the sequence that the body has read. False if it is not one of
+  /// these.
+  bool reveal(const ConcealedRead &read);
+
+  /// What the builder finishes with: the variables' values, and then slices.
+  Tensors toYield(llvm::ArrayRef<Tensor> next) const;
+  /// The variables' last values. It consumes the builder's `results` for those.
+  Tensors lastValues(llvm::ArrayRef<Tensor> &results,
+                     llvm::ArrayRef<Tensor> next) const;
 
 private:
-  Tensors initial;
-  /// What the body is given for each sequence.
-  std::vector<std::optional<Sequence>> given;
+  struct Variable {
+    /// If it is a sequence that is not `concealed`, it is packed.
+    Tensor initial;
+    std::optional<Sequence> concealed;
+  };
+
+  std::vector<Variable> variables;
 };
 
 } // namespace atlas::importer

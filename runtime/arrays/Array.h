@@ -42,6 +42,12 @@ public:
   /// The same bits, as another type of the same size.
   void reinterpret(atlas_type type) { elementType = type; }
 
+  /// Drops leading axes of 1, until `rank` are left.
+  void squeezeTo(int64_t rank) {
+    while (!extents.empty() && std::ssize(extents) > rank && extents[0] == 1)
+      extents.erase(extents.begin());
+  }
+
   /// Sets every element of an array of integers.
   void fillIntegers(uint8_t value);
 

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import ToolError, assert_refused, build, draw_inputs, floats, ints, normal
+import atlas
+from harness import STAND_IN, ToolError, assert_refused, build, draw_inputs, floats, ints, normal
 
 pytestmark = pytest.mark.sampled(3)
 
@@ -77,6 +78,45 @@ def test_while_loop(backend):
     artifact.check([np.int64(1)], expect=[np.int64(1), ints()])
     with pytest.raises(ToolError, match=r"data\.collatz\.count.* 0 to 111"):
         artifact.run([np.int64(97)])
+
+
+def test_sizes_from_data_have_no_bounds(backend):
+    model = build(
+        """(int64[1,2] n) => (int64[?] counted, int64[?] grown, int64[?] stacked) {
+          total = ReduceSum<keepdims=0>(n) most = ReduceMax<keepdims=0>(n) counted = Range(zero, total, one)
+          grown, stacked = Loop(most, "", none) <body = b (int64 i, bool c, int64[] v) => (bool go, int64[] w, int64 j) {
+            go = Identity(c) j = Neg(i) more = Expand(i, three) w = Concat<axis=0>(v, more) }> }""",
+        zero=np.int64(0),
+        one=np.int64(1),
+        none=ints(),
+        three=ints(3),
+    )
+    artifact = backend.compile(model)
+    for n in (0, 2, 600 if backend.runner != STAND_IN else 3):
+        steps = np.arange(n)
+        artifact.check([np.int64([[n, n]])], [np.arange(2 * n), steps.repeat(3), -steps])
+
+
+def test_a_variable_grows_and_then_shrinks(backend):
+    model = build(
+        """(int64[4] lengths, float[2] x) => (float[] y) {
+          y = Loop(four, "", x) <body = b (int64 i, bool c, float[] v) => (bool go, float[] w) { go = Identity(c)
+            first = Equal(i, zero) twice = Concat<axis=0>(v, v) n = Gather(lengths, i) end = Unsqueeze(n, start)
+            w = Slice(twice, start, end) }> }""",
+        four=np.int64(4),
+        zero=np.int64(0),
+        start=ints(0),
+    )
+    check_each(backend, model, [[[4, 8, 1, 2]], [[3, 6, 12, 0]]])
+
+
+def test_slices_whose_shape_is_data_are_stacked_if_they_agree(backend):
+    model = build("""(int64 trips, int64[3,4] x) => (int64[] y) {
+      y = Loop(trips, "") <body = b (int64 i, bool c) => (bool c, int64[] w) { row = Gather(x, i) w = NonZero(row) }> }""")
+    rows = [[1, 0, 1, 0], [0, 0, 1, 1], [0, 1, 0, 0]]
+    artifact = check_each(backend, model, [[1, rows], [2, rows]])
+    with pytest.raises(ToolError, match="differ in the extent"):
+        artifact.run(draw_inputs(model, [3, rows]))
 
 
 def test_variables_that_grow(backend):
@@ -185,11 +225,12 @@ def test_loop_with_no_condition_heeds_its_body(backend, limit):
 @pytest.mark.backends("cpu")
 @pytest.mark.parametrize("condition", ["Identity(c)", "Constant<value=bool {1}>()"])
 def test_condition_that_always_holds_is_not_read(backend, condition):
-    """Were it read, the number of stacked outputs would be a dimension, which Squeeze refuses."""
+    """Were it read, the number of stacked outputs would be a dimension."""
     text = f"""(float[2] x) => (float[65,2] y) {{
       all = Loop(too_many_to_unroll, "") <body = b (int64 i, bool c) => (bool more, float[2] v) {{ more = {condition} v = Neg(x) }}>
       y = Squeeze(all) }}"""
-    backend.check(text, too_many_to_unroll=np.int64(65))
+    artifact = backend.check(text, too_many_to_unroll=np.int64(65))
+    assert atlas.Session(artifact.path, "cpu").get_outputs()[0].shape == [65, 2]
 
 
 @pytest.mark.parametrize(
@@ -200,7 +241,6 @@ def test_condition_that_always_holds_is_not_read(backend, condition):
             'y = Loop(n, "", x) <body = b (int64 i, bool c, float[2] v) => (bool c, float[] w) { w = Unsqueeze(v, z) }>',
             "rank",
         ),
-        ('y = Loop(n, "") <body = b (int64 i, bool c) => (bool c, int64[] w) { w = NonZero(x) }>', "cannot stack"),
         ('y = Loop(n, "", x) <body = b (int64 i) => (bool c, float[2] v) {}>', "1 inputs"),
     ],
 )

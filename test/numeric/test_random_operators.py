@@ -1,6 +1,9 @@
 """Operators that draw random numbers. Their bounds are five standard errors, or a significance of 1e-6."""
 
+import concurrent.futures
 import math
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -93,7 +96,6 @@ def test_dropouts_differ_unless_they_share_a_seed(backend):
     np.testing.assert_array_equal(b, c)
 
 
-@pytest.mark.filterwarnings("ignore::atlas.ModelWarning")
 def test_a_random_size(backend):
     text = """() => (float[] y, int64[] size) {
         r = RandomUniform<shape=[1], high=6.0>() size = Cast<to=7>(r) y = ConstantOfShape(size) }"""
@@ -109,6 +111,51 @@ def test_runs_and_seeds_differ_and_a_reset_repeats_them(backend):
     assert_unrelated(*runs, *draw(backend, UNIFORM, seed=0), *draw(backend, UNIFORM, seed=2**64 - 1))
     session.reset_state()
     np.testing.assert_array_equal([session.run(None, {})[0] for _ in range(3)], runs)
+
+
+def test_with_no_seed_every_run_draws_its_own(backend):
+    session = start(backend, UNIFORM, seed=None)
+    runs = [each.run(None, {})[0] for each in (session, session, session.fork(), start(backend, UNIFORM, seed=None))]
+    session.reset_state()
+    with concurrent.futures.ThreadPoolExecutor(4) as threads:
+        runs += threads.map(lambda _: session.run(None, {})[0], range(4))
+    assert_uniform(runs[0])
+    assert_unrelated(*runs)
+
+
+def test_with_no_seed_the_state_repeats_a_run(backend):
+    session = start(backend, UNIFORM, seed=None)
+    for _ in range(2):
+        state, first = session.get_state(), session.run(None, {})
+        session.set_state(state)
+        np.testing.assert_array_equal(session.run(None, {}), first)
+
+
+def test_a_nodes_own_seed_repeats_it(backend):
+    nodes = f"a = RandomUniform<shape=[{COUNT}], seed=5.0>() b = RandomUniform<shape=[{COUNT}]>()"
+    sessions = [start(backend, f"() => (float[] a, float[] b) {{ {nodes} }}", seed=None) for _ in range(2)]
+    (a, b), (same, other) = (session.run(None, {}) for session in sessions)
+    np.testing.assert_array_equal(a, same)
+    assert_unrelated(a, b, other, sessions[0].run(None, {})[0])
+
+
+@pytest.mark.backends("cpu")
+def test_one_artifact_draws_other_numbers_in_each_process(backend):
+    first, second = (backend.compile(build(UNIFORM)).path for _ in range(2))
+    assert first.read_bytes() == second.read_bytes()
+    script = """if True:
+        import os, sys, atlas
+        session = atlas.Session(sys.argv[1], "cpu", threads=1)
+        draw = lambda: print(*session.run(None, {})[0][:4], flush=True)
+        draw()
+        for _ in range(2):
+            if os.fork() == 0:
+                draw()
+                os._exit(0)
+            os.wait()
+        draw()"""
+    lines = [subprocess.check_output([sys.executable, "-c", script, first], text=True).splitlines() for _ in range(2)]
+    assert len({*lines[0], *lines[1]}) == 8
 
 
 def test_the_numbers_are_those_of_splitmix64(backend):
@@ -163,6 +210,13 @@ def test_unrolled_iterations_differ_though_they_share_a_seed(backend):
     assert_unrelated(*draw(backend, text, three=np.int64(3), zero=np.float32(0))[1])
 
 
+def test_a_peeled_iteration_differs_from_the_rest(backend):
+    text = f"""() => (float[] last, float[] rows) {{
+        last, rows = Loop(many, "", zero) <body = b (int64 i, bool go, float[] v) => (bool on, float[] w, float[] r) {{
+            on = Less(i, two) r = RandomUniform<shape=[{COUNT}], seed=1.0>() w = Add(v, r) }}> }}"""
+    assert_unrelated(*draw(backend, text, many=np.int64(99), two=np.int64(2), zero=np.float32(0))[1])
+
+
 def test_beside_other_state(backend):
     model = build("(float[5] sum) => (float[5] next, float[5] r) { r = RandomUniformLike(sum) next = Add(sum, r) }")
     session = atlas.Session(model, backend.device, seed=3, state={"sum": "next"})
@@ -183,8 +237,6 @@ def test_the_count_keeps_out_of_the_way_of_other_state(backend):
 @pytest.mark.parametrize(
     ("node", "flags", "message"),
     [
-        ("RandomNormalLike(x)", "", "--seed N"),
-        ("Dropout(x, half, yes)", "", "--seed N"),
         ("Dropout(x, one, yes)", "--seed 0", "its ratio cannot be 1"),
         ("RandomUniformLike<dtype=7>(x)", "--seed 0", "it cannot draw int64"),
         ("RandomUniform<shape=[-1]>()", "--seed 0", "-1"),
@@ -193,9 +245,7 @@ def test_the_count_keeps_out_of_the_way_of_other_state(backend):
     ],
 )
 def test_refusals(tmp_path, node, flags, message):
-    model = build(
-        f"(float[4] x) => (float[] y) {{ y = {node} }}", half=np.float32(0.5), one=np.float32(1), yes=np.True_
-    )
+    model = build(f"(float[4] x) => (float[] y) {{ y = {node} }}", one=np.float32(1), yes=np.True_)
     assert_refused(tmp_path, model, message, flags=flags)
 
 

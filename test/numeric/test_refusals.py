@@ -122,7 +122,9 @@ def test_opset_out_of_range(tmp_path, opset):
 
 
 def test_input_that_is_no_tensor(tmp_path):
-    assert_refused(tmp_path, build("(seq(float[2]) s) => (seq(float[2]) y) { y = Identity(s) }"), "'s'", "tensor")
+    assert_refused(
+        tmp_path, build("(map(int64, float) s) => (map(int64, float) y) { y = Identity(s) }"), "'s'", "tensor"
+    )
 
 
 def test_recursive_function(tmp_path):

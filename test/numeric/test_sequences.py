@@ -85,7 +85,7 @@ def test_a_member_that_a_loop_never_appended(backend, position):
         y = SequenceAt(t, {position}) }}""")
     artifact = backend.compile(model, "--precision fp32")
     for trips in (0, 1):
-        with pytest.raises(ToolError, match="node 'y'"):
+        with pytest.raises(ToolError, match="position"):
             artifact.run(draw_inputs(model, [trips]))
     for trips in (2, 5):
         artifact.check(draw_inputs(model, [trips]))
@@ -175,37 +175,132 @@ def test_functions_pass_sequences(backend):
     backend.compile(model, "--precision fp32").check(draw_inputs(model))
 
 
-LOOP = 't = Loop(k, "", s) <body = f (int64 i, bool go, seq(float[]) p) => (bool on, seq(float[]) q) {{ on = Identity(go) {} }}>'
+def looping(nodes, start="SequenceEmpty()", after="y = ConcatFromSequence<axis=0>(t)", outputs="float[] y"):
+    """`nodes` make the sequence q from p. They have a `part` of x, of as many rows as `counts` gives the iteration."""
+    text = f"""(int64 trips, int64[5] counts, float[4,2] x) => ({outputs}) {{ s = {start}
+        t = Loop(trips, "", s) <body = f (int64 i, bool go, seq(float[]) p) => (bool on, seq(float[]) q) {{
+            on = Identity(go) n = Gather(counts, i) end = Unsqueeze(n, first) rows = Slice(x, first, end)
+            shift = Cast<to=1>(i) part = Add(rows, shift) {nodes} }}>
+        {after} }}"""
+    return listing(text, first=ints(0))
+
+
+def check_trips(backend, model, *trips):
+    artifact = backend.compile(model)
+    for count in trips:
+        artifact.check(draw_inputs(model, [count, [2, 0, 4, 1, 3]]))
+    return artifact
+
+
+def test_a_loop_appends_members_of_different_shapes(backend):
+    after = """y = ConcatFromSequence<axis=0>(t) z = SequenceAt(t, last) w = SequenceAt(t, zero)
+        count = SequenceLength(t)"""
+    outputs = "float[] y, float[] z, float[] w, int64 count"
+    artifact = check_trips(backend, looping("q = SequenceInsert(p, part)", after=after, outputs=outputs), 1, 2, 5)
+    with pytest.raises(ToolError, match="position"):
+        artifact.run([np.int64(0), ints(1, 1, 1, 1, 1), normal(4, 2)])
+
+
+def test_ragged_members_are_joined_along_an_inner_axis(backend):
+    nodes = "wide = Unsqueeze(part, first) m = Concat<axis=0>(wide, wide, wide) q = SequenceInsert(p, m)"
+    check_trips(backend, looping(nodes, after="y = ConcatFromSequence<axis=-2>(t)"), 1, 5)
+
+
+@pytest.mark.parametrize("join", ["axis=1", "axis=1, new_axis=1"])
+def test_the_run_checks_that_ragged_members_fit_together(backend, join):
+    model = looping("q = SequenceInsert(p, part)", after=f"y = ConcatFromSequence<{join}>(t)")
+    artifact = backend.compile(model)
+    artifact.check(draw_inputs(model, [3, [2] * 5]))
+    with pytest.raises(ToolError, match="differ in the extent of axis 0"):
+        artifact.run(draw_inputs(model, [3, [2, 2, 1, 2, 2]]))
+
+
+@pytest.mark.parametrize(
+    "nodes",
+    [
+        "before = SequenceAt(p, last) m = Concat<axis=0>(before, part) q = SequenceInsert(p, m)",
+        "count = SequenceLength(p) middle = Div(count, two) q = SequenceInsert(p, part, middle)",
+        "longer = SequenceInsert(p, part) q = SequenceErase(longer, zero)",
+        "all = ConcatFromSequence<axis=0>(p) q = SequenceConstruct(part, all)",
+        """many = Greater(n, one) q = If(many) <then_branch = a () => (seq(float[]) u) { u = SequenceInsert(p, part) },
+             else_branch = b () => (seq(float[]) v) { v = Identity(p) }>""",
+    ],
+    ids=["read", "insert", "queue", "replace", "filter"],
+)
+def test_a_loop_does_more_than_append(backend, nodes):
+    check_trips(backend, looping(nodes, start="SequenceConstruct(x, x)"), 0, 1, 5)
+
+
+def test_nested_loops_append_ragged_members(backend):
+    nodes = """q = Loop(n, "", p) <body = g (int64 j, bool more, seq(float[]) a) => (bool again, seq(float[]) b) {
+        again = Identity(more) b = SequenceInsert(a, part) }>"""
+    check_trips(backend, looping(nodes), 1, 5)
+
+
+def test_edits_at_positions_that_are_data(backend):
+    model = build("""(int64 i, int32 j, float[2] a, float[3] b, float[1] c) => (float[] y, float[] z) {
+        s = SequenceConstruct(a, b) t = SequenceInsert(s, c, i) u = SequenceErase(t, j)
+        y = ConcatFromSequence<axis=0>(u) z = SequenceAt(t, j) }""")
+    artifact = backend.compile(model)
+    for positions in ([0, 1], [2, 0], [-1, -1], [-2, 2]):
+        artifact.check(draw_inputs(model, positions))
+    for positions in ([3, 0], [0, -4]):
+        with pytest.raises(ToolError, match="position"):
+            artifact.run(draw_inputs(model, positions))
+
+
+def test_branches_give_sequences_of_different_lengths(backend):
+    model = listing("""(bool c, float[2,2] a, float[3,2] b) => (float[] y, int64 count) { s = SequenceConstruct(a)
+        t = If(c) <then_branch = f () => (seq(float[]) p) { p = SequenceInsert(s, b) },
+                   else_branch = g () => (seq(float[]) q) { q = SequenceEmpty() }>
+        u = SequenceInsert(t, a) y = ConcatFromSequence<axis=0>(u) count = SequenceLength(t) }""")
+    artifact = backend.compile(model)
+    for condition in (True, False):
+        artifact.check(draw_inputs(model, [condition]))
+
+
+@pytest.mark.parametrize(
+    ("declared", "feeds"), [("int64[k]", ([3, 0, 4], [7], [1, 2, 3, 1])), ("int64", (1, 3, 9))], ids=["list", "scalar"]
+)
+def test_splitting_by_data_and_mapping_the_parts(backend, declared, feeds):
+    model = listing(f"""({declared} sizes, float[2,7,3] x) => (float[] y, float[] z) {{
+        s = SplitToSequence<axis=1>(x, sizes)
+        t = SequenceMap(s) <body = each (float[] a) => (float[] b) {{ b = Softmax<axis=1>(a) }}>
+        y = ConcatFromSequence<axis=1>(t) z = SequenceAt(s, last) }}""")
+    artifact = backend.compile(model)
+    for sizes in feeds:
+        artifact.check(draw_inputs(model, [sizes]))
+
+
+def test_mapping_members_of_different_ranks(backend):
+    text = """(float[2,3] a, float[4] b) => (float[] y, float[] z) { s = SequenceConstruct(a, b)
+        t = SequenceMap(s) <body = each (float[] u) => (float[] v) { v = Softmax<axis=-1>(u) }>
+        y = SequenceAt(t, zero) z = SequenceAt(t, one) }"""
+    model = listing(text)
+    backend.compile(model).check(draw_inputs(model), oracle="onnx")
+
+
 BRANCH = "t = If(c) <then_branch = f () => (seq(float[]) p) {{ p = Identity(s) }}, else_branch = g () => ({}) {{ {} }}>"
 
 
 @pytest.mark.parametrize(
     ("nodes", "message"),
     [
-        ("y = Identity(s)", "the output 'y' is a sequence"),
-        ("y = Relu(s)", "cannot be of float sequences"),
-        ("y = Shape(s)", "cannot be of float sequences"),
+        ("y = Identity(s)", "the output 'y' is of seq(tensor(float)), but is declared with another type"),
+        ("y = Relu(s)", "cannot be of seq(tensor(float))"),
+        ("y = Shape(s)", "cannot be of seq(tensor(float))"),
         ("y = SequenceAt(a, zero)", "cannot be of float"),
         ("y = SequenceAt(s, two)", "the position 2 is outside a sequence of 2"),
-        ("t = SequenceErase(s, two) y = SequenceLength(t)", "past the end"),
-        ("t = SequenceInsert(s, a, k) y = SequenceLength(t)", "--bind k="),
+        ("t = SequenceErase(s, two) y = SequenceLength(t)", "the position 2 is outside a sequence of 2"),
         ("t = SequenceInsert(s, k) y = SequenceLength(t)", "a sequence of float cannot hold int64"),
-        ("y = SequenceAt(s, k)", "must have one shape here, but have [2] and [3]"),
         ("t = SequenceEmpty() y = ConcatFromSequence<axis=0>(t)", "its sequence is empty"),
         ("t = SplitToSequence(a, zero) y = SequenceLength(t)", "a size of 0"),
-        (LOOP.format("q = SequenceErase(p)") + " y = SequenceLength(t)", "can only append"),
-        (LOOP.format("q = SequenceConstruct(a)") + " y = SequenceLength(t)", "can only append"),
-        (BRANCH.format("seq(float[]) q", "q = SequenceErase(s)") + " y = SequenceLength(t)", "sequences alike"),
-        (BRANCH.format("float[] q", "q = Neg(a)") + " y = SequenceLength(t)", "sequences alike"),
+        (BRANCH.format("float[] q", "q = Neg(a)") + " y = SequenceLength(t)", "different types"),
     ],
 )
 def test_refusals(tmp_path, nodes, message):
     text = f"(float[2] a, float[3] b, int64 k, bool c) => (float[] y) {{ s = SequenceConstruct(a, b) {nodes} }}"
     assert_refused(tmp_path, listing(text), message)
-
-
-def test_an_input_cannot_be_a_sequence(tmp_path):
-    assert_refused(tmp_path, build("(seq(float[2]) s) => (int64 y) { y = SequenceLength(s) }"), "'s'", "tensor")
 
 
 def test_the_limit_on_separate_tensors(tmp_path):

@@ -1,4 +1,4 @@
-"""Short loops that only import when they are unrolled."""
+"""Loops whose variables change their ranks, which are unrolled or peeled."""
 
 import numpy as np
 import pytest
@@ -52,10 +52,44 @@ def test_a_sum_that_starts_as_a_scalar(backend, condition, count):
 
 
 @pytest.mark.parametrize(
-    ("condition", "trips"), [("go = Identity(c)", 65), ("m = ReduceMax<keepdims=0>(t) go = Less(m, zero)", 5)]
+    ("condition", "trips", "count"),
+    [("go = Identity(c)", 65, 65), ("m = ReduceMax<keepdims=0>(t) n = Cast<to=7>(m) go = Less(n, two)", 9, 4)],
 )
-def test_what_cannot_be_unrolled(tmp_path, condition, trips):
-    assert_refused(tmp_path, summing(condition, trips), "differs in type or rank")
+def test_what_cannot_be_unrolled_is_peeled(backend, condition, trips, count):
+    x = np.float32(np.arange(6).reshape(2, 3) / 8)
+    sums = np.cumsum([x] * count, 0)
+    artifact = backend.compile(summing(condition, trips))
+    artifact.check([x], [sums[-1], sums**2])
+    assert artifact.summary["kernels"] < 16
+
+
+def test_a_peeled_loop_that_may_not_run(backend):
+    model = build(
+        """(int64 trips, float[n] x) => (float[] y, int64[] shape, int64[] steps) {
+          sum, steps = Loop(trips, "", zero) <body = b (int64 i, bool c, float[] s) => (bool go, float[] t, int64 j) {
+            go = Identity(c) f = Cast<to=1>(i) m = Mul(x, f) t = Add(s, m) j = Identity(i) }>
+          y = Add(sum, x) shape = Shape(sum) }""",
+        zero=np.float32(0),
+    )
+    artifact = backend.compile(model)
+    x = normal(3)
+    for trips in (0, 1, 4):
+        expected = [x * (1 + sum(range(trips))), ints(3)[: min(trips, 1)], np.arange(trips)]
+        artifact.check([np.int64(trips), x], expected)
+
+
+def test_a_body_that_needs_a_fixed_extent_after_its_first_iteration(backend):
+    text = """(int64 trips, float[1,1,1] x, float[1,1,3] z) => (float[] y) {
+      y = Loop(trips, "", x) <body = b (int64 i, bool c, float[] k) => (bool go, float[] next) {
+        go = Identity(c) smooth = Conv(z, k) most = ReduceMax(smooth) next = Mul(z, most) }> }"""
+    model = build(text)
+    backend.compile(model).check(draw_inputs(model, [3]))
+
+
+def test_a_rank_that_keeps_changing_needs_its_trip_count(tmp_path):
+    text = """(int64 trips, float[2] x) => (float[] y) {
+      y = Loop(trips, "", x) <body = b (int64 i, bool c, float[] v) => (bool c, float[] w) { w = Unsqueeze(v, z) }> }"""
+    assert_refused(tmp_path, build(text, z=ints(0)), "keeps changing the rank", "--bind trips=")
 
 
 def test_members_of_different_lengths(backend):

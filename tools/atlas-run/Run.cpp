@@ -15,6 +15,7 @@
 #include <algorithm>
 #include <array>
 #include <filesystem>
+#include <map>
 
 namespace atlas::run {
 namespace {
@@ -101,6 +102,22 @@ void writeOutputs(const std::string &folder, const std::vector<Array> &arrays) {
     check(file.publish());
 }
 
+/// An output whose rank data decides has leading axes of 1 added, and another
+/// output that gives its real rank.
+void restoreRanks(const runtime::Model &model, std::vector<Array> &outputs) {
+  std::map<std::string_view, size_t> positions;
+  for (size_t i = 0; i < outputs.size(); ++i)
+    positions.emplace(model.output(i).name, i);
+  for (size_t i = 0; i < outputs.size(); ++i) {
+    auto found = positions.find(concat(model.output(i).name, "#rank"));
+    if (found == positions.end() ||
+        outputs[found->second].type() != ATLAS_INT64)
+      continue;
+    for (int64_t rank : outputs[found->second].as<int64_t>())
+      outputs[i].squeezeTo(rank);
+  }
+}
+
 std::string summarize(const runtime::Model &model,
                       const std::vector<Array> &outputs) {
   std::string text;
@@ -140,6 +157,7 @@ std::string execute(const Options &options) {
     settleRandomIntegers(model, context, inputs, options);
     if (!options.measures() || !options.outputDir.empty())
       outputs = computeOutputs(model, context, inputs, options);
+    restoreRanks(model, outputs);
     if (!options.measures())
       return summarize(model, outputs);
     auto measured = Measurements::take(model, context, inputs, options);

@@ -166,12 +166,6 @@ static Results castLike(const Node &node) {
 
 static Results identity(const Node &node) { return node.input(0); }
 
-/// An optional value is a tensor here, or else an input that is left out.
-static Results hasElement(const Node &node) {
-  return node.graph.scalar(node.graph.builder.getI1Type(),
-                           node.optionalInput(0) ? 1 : 0);
-}
-
 OperatorTable elementwiseOperators() {
   return {
       {"Abs", unary(UnaryKind::Abs)},
@@ -214,8 +208,6 @@ OperatorTable elementwiseOperators() {
       {"Mul", binary(BinaryKind::Mul)},
       {"Neg", unary(UnaryKind::Neg)},
       {"Not", unary(UnaryKind::Not)},
-      {"OptionalGetElement", identity},
-      {"OptionalHasElement", hasElement},
       {"Or", binary(BinaryKind::Or)},
       {"Pow", power},
       {"Reciprocal", reciprocal},

@@ -1,4 +1,5 @@
-//===- Sequences.cpp - Operators on lists of tensors ----------------------===//
+//===- Sequences.cpp - Operators on lists of tensors, and optionals
+//--------===//
 
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/Sequence.h"
@@ -10,10 +11,6 @@ static Sequence sequenceOf(const Node &node) {
   if (!sequence)
     refuse("its first input must be a sequence");
   return *sequence;
-}
-
-static Expr positionOf(const Tensor &position) {
-  return position.asScalar().asSizes("the position").front();
 }
 
 static Results empty(const Node &node) {
@@ -39,24 +36,18 @@ static Results at(const Node &node) {
 }
 
 static Results insert(const Node &node) {
-  Sequence before = sequenceOf(node),
-           after(node.graph, node.input(0).element());
+  Sequence sequence = sequenceOf(node);
   if (std::optional<Tensor> position = node.optionalInput(2))
-    std::tie(before, after) = before.splitAt(positionOf(*position));
-  before.append(node.input(1));
-  before.extend(after);
-  return before.token();
+    return sequence.inserted(position->asScalar(), node.input(1)).token();
+  sequence.append(node.input(1));
+  return sequence.token();
 }
 
 static Results erase(const Node &node) {
-  std::optional<Tensor> given = node.optionalInput(1);
-  Expr position = given ? positionOf(*given) : -1;
-  Sequence all = sequenceOf(node), kept = all.splitAt(position).first;
-  require(provablyLess(position, all.length()),
-          "its position may be past the end of its sequence");
-  if (position != -1)
-    kept.extend(all.splitAt(position + 1).second);
-  return kept.token();
+  std::optional<Tensor> position = node.optionalInput(1);
+  return sequenceOf(node)
+      .erased(position ? position->asScalar() : node.graph.size(-1))
+      .token();
 }
 
 static Results join(const Node &node) {
@@ -85,8 +76,14 @@ static Results split(const Node &node) {
   if (!sizes) {
     parts.extend(node.integer("keepdims") ? equalParts(x, axis, whole, 1)
                                           : x.moveAxis(axis, 0));
+  } else if (sizes->rank() == 0 && !sizes->knownReals()) {
+    Tensor size = sizes->assertBetween(1, maxElements, "the size of its parts");
+    Expr count = node.graph.readSize((size + whole - 1) / size.atLeast(1),
+                                     "count", whole);
+    Tensor rest = node.graph.size(whole) - node.graph.iota(count) * size;
+    parts = Sequence(PackedSequence::split(x, axis, rest.atMost(size)));
   } else if (sizes->rank() == 0) {
-    int64_t size = fixed(sizes->asShape().front(), "the size of its parts");
+    int64_t size = sizes->asIntegers("the size of its parts").front();
     require(size > 0, "its parts cannot have a size of 0");
     // A last part that may be short is a run of its own, even when it is full.
     Expr apart = whole.isMultipleOf(size) ? 0 : min(whole, 1);
@@ -96,18 +93,52 @@ static Results split(const Node &node) {
     parts.extend(last.unsqueeze(0).slice(0, 0, apart));
   } else {
     require(sizes->rank() == 1, "its sizes must be a scalar or a list");
+    if (!sizes->knownSizes())
+      return Sequence(PackedSequence::split(x, axis, *sizes)).token();
     for (const Tensor &part : splitInto(x, axis, sizes->asShape()))
       parts.append(part);
   }
   return parts.token();
 }
 
+static Results makeOptional(const Node &node) {
+  if (std::optional<Tensor> value = node.optionalInput(0))
+    return Sequence::optional(*value).token();
+  require(node.has("type"), "it needs an input or a type");
+  auto [element, isList] = node.valueType("type");
+  Sequence none(node.graph, element);
+  none.form =
+      isList ? Sequence::Form::OptionalList : Sequence::Form::OptionalTensor;
+  if (isList)
+    none.presence = node.graph.scalar(node.graph.builder.getI1Type(), 0);
+  return none.token();
+}
+
+static Results hasElement(const Node &node) {
+  std::optional<Tensor> value = node.optionalInput(0);
+  if (value && Sequence::isOptional(*value))
+    return sequenceOf(node).hasElement();
+  return node.graph.scalar(node.graph.builder.getI1Type(), value ? 1 : 0);
+}
+
+static Results getElement(const Node &node) {
+  return Sequence::isOptional(node.input(0)) ? sequenceOf(node).getElement()
+                                             : node.input(0);
+}
+
 OperatorTable sequenceOperators() {
   return {
-      {"ConcatFromSequence", join},     {"SequenceAt", at},
-      {"SequenceConstruct", construct}, {"SequenceEmpty", empty},
-      {"SequenceErase", erase},         {"SequenceInsert", insert},
-      {"SequenceLength", length},       {"SplitToSequence", split},
+      {"ConcatFromSequence", join},
+      {"Optional", makeOptional},
+      {"OptionalGetElement", getElement},
+      {"OptionalHasElement", hasElement},
+      {"SequenceAt", at},
+      {"SequenceConstruct", construct},
+      {"SequenceEmpty", empty},
+      {"SequenceErase", erase},
+      {"SequenceInsert", insert},
+      {"SequenceLength", length},
+      {"SplitToSequence", split},
   };
 }
 

@@ -115,6 +115,7 @@ static Results flatten(const Node &node) {
                     product(Sizes(shape).drop_front(axis))});
 }
 
+/// With no axes, the rank depends on the extents; see Squeeze.h.
 static Results squeeze(const Node &node) {
   Tensor x = node.input(0);
   Integers axes = x.axes(node.integerList("axes", 1));
@@ -123,14 +124,6 @@ static Results squeeze(const Node &node) {
     Expr extent = std::exchange(shape[axis], 1);
     x = conform(x, shape, "axis {0} has extent {1}, not 1", axis, extent);
   }
-  if (axes.empty())
-    for (int64_t axis : range(0, x.rank())) {
-      Expr extent = x.extent(axis);
-      // Otherwise the result's rank would depend on a dimension.
-      if (extent.lowerBound() <= 1 &&
-          fixed(extent, "with no axes given, each extent") == 1)
-        axes.push_back(axis);
-    }
   return x.squeeze(axes);
 }
 
