@@ -62,7 +62,7 @@ class CompileOptions(TypedDict, total=False):
     custom_ops: Sequence[CustomOp | str | os.PathLike[str]] | None
     """Ops, or the files that define them, to stand for the ONNX nodes of their names."""
     seed: int | None
-    """Lets the model draw random numbers."""
+    """Makes the model's random numbers repeatable."""
     pipeline_parallel: int | None
     tensor_parallel: int | None
     target: str | Sequence[str] | None

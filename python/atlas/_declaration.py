@@ -33,6 +33,8 @@ class _DimensionField:
 _INITIALIZER_NAME = 8
 _VALUE_NAME, _VALUE_TYPE = 1, 2
 _TYPE_TENSOR = 1
+_TYPE_CONTAINERS = {"optional": 9, "seq": 4}
+_CONTAINED_TYPE = 1
 _TENSOR_ELEMENT, _TENSOR_SHAPE = 1, 2
 _SHAPE_DIM = 1
 
@@ -71,6 +73,8 @@ class Value:
     """Of TensorProto.DataType."""
     shape: tuple[int | OpenAxis, ...] | None
     """None if even the rank is unknown."""
+    container: tuple[str, ...] = ()
+    """As TensorInfo's. The element and the shape are then those of the tensors in it."""
 
     @property
     def dtype(self) -> str:
@@ -92,7 +96,7 @@ class Declaration:
 
     @property
     def open_axes(self) -> list[OpenAxis]:
-        return [axis for value in self.inputs for axis in value.open_axes]
+        return [axis for value in self.inputs if not value.container for axis in value.open_axes]
 
 
 def onnx_type_name(element: int) -> str:
@@ -122,7 +126,12 @@ def declare(model: Message) -> Declaration:
 
 
 def _read_value(value: Message) -> Value:
-    name, tensor = value.text(_VALUE_NAME), value.message(_VALUE_TYPE).message(_TYPE_TENSOR)
+    name, kind, container = value.text(_VALUE_NAME), value.message(_VALUE_TYPE), []
+    for word, field in _TYPE_CONTAINERS.items():
+        if kind.has(field):
+            kind = kind.message(field).message(_CONTAINED_TYPE)
+            container.append(word)
+    tensor = kind.message(_TYPE_TENSOR)
     shape: list[int | OpenAxis] = []
     for position, axis in enumerate(tensor.message(_TENSOR_SHAPE).messages(_SHAPE_DIM)):
         if (extent := axis.integer(_DimensionField.VALUE, -1)) >= 0:
@@ -130,4 +139,5 @@ def _read_value(value: Message) -> Value:
         else:
             labels = axis.text(_DimensionField.PARAM), axis.text(_DimensionField.DENOTATION)
             shape.append(OpenAxis(name, position, *labels))
-    return Value(name, tensor.integer(_TENSOR_ELEMENT), tuple(shape) if tensor.has(_TENSOR_SHAPE) else None)
+    extents = tuple(shape) if tensor.has(_TENSOR_SHAPE) else None
+    return Value(name, tensor.integer(_TENSOR_ELEMENT), extents, tuple(container))

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from atlas import _arrays
+from atlas._containers import Containers
 from atlas._errors import Error
 from atlas._locks import ProcessLock
 from atlas._native import ContextPool, Model
@@ -24,6 +25,8 @@ class Program:
         self.model, self.threads, self._frozen = model, threads, frozen
         self.inputs = Signature(model.inputs, "input")
         self.outputs = Signature(model.outputs, "output")
+        self.results = Containers(self.outputs.tensors)
+        self._named_results = Signature(self.results.values, "output")
         self.states = Signature(model.states, "state")
         self.contexts = ContextPool(model, threads, ProcessLock())
 
@@ -46,11 +49,15 @@ class Program:
         """If a `library` is given, it makes the outputs whatever the inputs are, and the run is waited for."""
         wanted, values = self.find_outputs(output_names), self.order_inputs(feed)
         given = {self.outputs.position(name): array for name, array in out.items()} if out else {}
+        if out and (packed := [name for name in out if not self.results.is_plain(name)]):
+            raise Error(f"output '{packed[0]}' is not a tensor of one rank, so it cannot be written to an array")
         if tiling is not None and not isinstance(tiling, Tiling):
             raise Error(f"tiling must be an atlas.Tiling or None, not a {type(tiling).__name__}")
         library, waits = (library, True) if library else _arrays.choose_library([*values, *given.values()])
         tiles = tiling._describe() if tiling else None
         arrays = self.contexts.run(values, given, library, library.stream(), waits, tiles)
+        if self.results.companions:
+            arrays = self.results.unpack(arrays)
         return [arrays[position] for position in wanted] if wanted else arrays
 
     def benchmark(self, feed: Feed) -> float:
@@ -71,7 +78,7 @@ class Program:
     def find_outputs(self, names: Sequence[str] | None) -> list[int]:
         if isinstance(names, str):
             raise Error(f"output_names must be a list or None, as in [{names!r}]")
-        return list(map(self.outputs.position, names)) if names else []
+        return list(map(self._named_results.position, names)) if names else []
 
     def order_inputs(self, feed: Feed) -> list[Any]:
         names = self.inputs.positions

@@ -12,6 +12,7 @@ import numpy as np
 
 from atlas import _arrays, _cache, _declaration, _files, _loading
 from atlas._compiler import CompileOptions, Job, ModelSource, Refusal, files_behind, read_source
+from atlas._containers import Containers
 from atlas._errors import Error, ModelWarning, reporting_shortages
 from atlas._program import Feed, Program
 from atlas._protobuf import MalformedError
@@ -86,6 +87,7 @@ class Session:
                 self._warn(general.log)
         elif not self._specializer:
             raise general
+        self._operands = Containers(self._general.inputs.tensors if self._general else self._interface().get_inputs())
         self._start_state()
         if fallback_reason:
             self._warn(f"running on the CPU: {fallback_reason}")
@@ -125,10 +127,10 @@ class Session:
         return self._require_general("member_counters").contexts.member_counters()
 
     def get_inputs(self) -> list[TensorInfo]:
-        return list(self._general.inputs.tensors) if self._general else self._interface().get_inputs()
+        return list(self._operands.values)
 
     def get_outputs(self) -> list[TensorInfo]:
-        return list(self._general.outputs.tensors) if self._general else self._interface().get_outputs()
+        return list((self._general.results if self._general else Containers(self._interface().get_outputs())).values)
 
     @reporting_shortages
     def run(
@@ -143,6 +145,7 @@ class Session:
 
         Inputs are NumPy arrays, or anything with DLPack. If one is a PyTorch tensor or a CuPy array, so are the
         outputs; on a GPU, the run then joins that library's current stream. `out` gives arrays to write outputs to.
+        A sequence is a list of arrays, and an optional that is empty is None.
         `tiling` runs the model on overlapping tiles of an image, and blends the results.
         """
         return self._run(output_names, input_feed, out, tiling, None)
@@ -156,7 +159,8 @@ class Session:
     @reporting_shortages
     def benchmark(self, input_feed: Mapping[str, Any]) -> float:
         """The microseconds that a run takes, less its copies, timed as `atlas-run --bench` does. The state stays."""
-        return self._dispatch(input_feed, lambda program: program.benchmark(input_feed), advances_state=False)
+        feed = self._operands.pack(input_feed)
+        return self._dispatch(feed, lambda program: program.benchmark(feed), advances_state=False)
 
     def reset_state(self) -> None:
         """Makes the next run as the first: a cache is empty again, and the batch size may change."""
@@ -208,6 +212,8 @@ class Session:
     ) -> list[Any]:
         """As `_dispatch`, which would add to the time of the usual run."""
         failure = None
+        if self._operands.companions:
+            feed = self._operands.pack(feed)
         if self._direct:
             try:
                 return self._direct.run(feed, output_names, out, tiling, library)

@@ -20,17 +20,23 @@ class TensorInfo:
     shape: list[int | str]
     dtype: str
     """NumPy's name, such as "float32"."""
+    container: tuple[str, ...] = dataclasses.field(default=(), repr=False)
+    """What the tensors are in, from the outside: "optional", "seq" or both. Such a value has no shape."""
 
     @property
     def type(self) -> str:
-        """As ONNX Runtime spells it: "tensor(float)"."""
-        return f"tensor({_ONNX_SPELLINGS.get(self.dtype, self.dtype)})"
+        """As ONNX Runtime spells it: "tensor(float)", "seq(tensor(int64))"."""
+        return spell_type(_ONNX_SPELLINGS.get(self.dtype, self.dtype), self.container)
+
+
+def spell_type(element: str, container: tuple[str, ...]) -> str:
+    return "(".join((*container, "tensor", element)) + ")" * (len(container) + 1)
 
 
 class Signature:
     """The inputs, the outputs or the state of a model."""
 
-    def __init__(self, ports: Iterable[Port], role: str) -> None:
+    def __init__(self, ports: Iterable[Port | TensorInfo], role: str) -> None:
         self._role = role
         self.tensors = [TensorInfo(port.name, port.shape, port.dtype) for port in ports]
         self.positions = {tensor.name: position for position, tensor in enumerate(self.tensors)}

@@ -16,6 +16,7 @@ import numpy as np
 
 from atlas import _arrays
 from atlas._compiler import Job, Needs
+from atlas._containers import declare_ports
 from atlas._declaration import Declaration, OpenAxis, Value
 from atlas._errors import Error
 from atlas._program import Feed
@@ -101,7 +102,7 @@ class Interface:
                 highest = parts[3] if parts[2] else parts[1]
                 self._bounds[name] = int(parts[1]), int(highest) if highest else None
 
-        fed = [*declaration.inputs, *(value for value in declaration.overridable if value.name in shapes)]
+        fed = [*declare_ports(declaration.inputs), *(v for v in declaration.overridable if v.name in shapes)]
         fed = [self._with_shape(value, shapes[value.name]) if value.name in shapes else value for value in fed]
         self.states = [value.name for value in fed if _matches_any(value.name, (tie[0] for tie in ties))]
         unfed = frozen.union(self.states)
@@ -110,7 +111,8 @@ class Interface:
         self.overridable = {
             value.name: value for value in declaration.overridable if value.name not in frozen.union(shapes)
         }
-        self._outputs = [value for value in declaration.outputs if not _matches_any(value.name, (t[1] for t in ties))]
+        outputs = declare_ports(declaration.outputs)
+        self._outputs = [value for value in outputs if not _matches_any(value.name, (tie[1] for tie in ties))]
 
     def _with_shape(self, value: Value, text: str) -> Value:
         """Notes what `--shape` says of the input's dimensions, and gives it that rank."""

@@ -40,7 +40,10 @@ class MovingState:
         else:
             program = program.fork()  # Other sessions share it.
         if not self._is_fresh:
-            program.set_state(self._holder.get_state() if self._holder else self._given)
+            state = self._holder.get_state() if self._holder else self._given
+            if self._holder:  # One program may have dropped the branch in which the other draws random numbers.
+                state = {name: array for name, array in state.items() if name in program.states.positions}
+            program.set_state(state)
         return program
 
     def reset_state(self) -> None:

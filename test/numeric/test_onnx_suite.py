@@ -1,4 +1,4 @@
-"""The tests that ship with the `onnx` package, for models of ordinary tensors in the default domain.
+"""The tests that ship with the `onnx` package, in the default domain, of ordinary tensors and containers of those.
 
 Each gives the right values through `atlas.backend`, or is listed in expected_failures.txt. Those are refused in good
 order, unless they are marked `outdated`, for expected values that ONNX has since corrected. A listed test that passes
@@ -8,6 +8,7 @@ ATLAS_ONNX_TEST_DATA names a copy of ONNX 1.22's backend/test/data, for machines
 
 import fnmatch
 import os
+import re
 import zlib
 from pathlib import Path
 
@@ -26,6 +27,8 @@ ORDINARY_TYPES = {
     TensorProto.DataType.Value(name)
     for name in "BOOL INT8 INT16 INT32 INT64 UINT8 UINT16 UINT32 UINT64 FLOAT16 BFLOAT16 FLOAT DOUBLE".split()  # noqa: SIM905
 }
+# Their expected values are NumPy's random numbers, which ONNX does not prescribe. Only types and shapes are compared.
+RANDOM = re.compile(r"test_bernoulli.*|test_training_dropout(_default)?(_mask)?")
 
 pytestmark = [
     pytest.mark.backends("cpu", "cuda"),
@@ -54,8 +57,15 @@ def read_expected_failures():
     return marks
 
 
+def element_type(declared):
+    kind = declared.WhichOneof("value")
+    if kind in ("sequence_type", "optional_type"):
+        return element_type(getattr(declared, kind).elem_type)
+    return declared.tensor_type.elem_type
+
+
 def is_ordinary(model):
-    types = {value.type.tensor_type.elem_type for value in (*model.graph.input, *model.graph.output)}
+    types = {element_type(value.type) for value in (*model.graph.input, *model.graph.output)}
     return types <= ORDINARY_TYPES and not any(node.domain for node in model.graph.node)
 
 
@@ -70,8 +80,29 @@ def find_cases():
     return cases
 
 
-def load(path):
+def load(path, declared):
+    if declared.type.HasField("sequence_type"):
+        return numpy_helper.to_list(onnx.SequenceProto.FromString(path.read_bytes()))
+    if declared.type.HasField("optional_type"):
+        return numpy_helper.to_optional(onnx.OptionalProto.FromString(path.read_bytes()))
     return numpy_helper.to_array(onnx.load_tensor(path))
+
+
+def compare(actual, expected, rtol):
+    if expected is None or isinstance(expected, list):
+        assert type(actual) is type(expected)
+        for member, wanted in zip(actual or (), expected or (), strict=True):
+            compare(member, wanted, rtol)
+        return
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    if rtol is None:
+        return
+    if expected.dtype.kind in "iub":
+        np.testing.assert_array_equal(actual, expected)
+    else:
+        # ONNX's own tolerances; bfloat16 resolves only 2^-8.
+        relative = 2**-6 if expected.dtype == BFLOAT16 else rtol
+        np.testing.assert_allclose(upcast(actual), upcast(expected), rtol=relative, atol=1e-6)
 
 
 def check(backend, model, inputs, expected_files, rtol=1e-3):
@@ -81,21 +112,16 @@ def check(backend, model, inputs, expected_files, rtol=1e-3):
         if error.code == "compile_error":
             raise Refused(error) from None
         raise
-    for actual, expected in zip(outputs, map(load, expected_files), strict=True):
-        assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        if expected.dtype.kind in "iub":
-            np.testing.assert_array_equal(actual, expected)
-        else:
-            # ONNX's own tolerances; bfloat16 resolves only 2^-8.
-            relative = 2**-6 if expected.dtype == BFLOAT16 else rtol
-            np.testing.assert_allclose(upcast(actual), upcast(expected), rtol=relative, atol=1e-6)
+    for actual, path, declared in zip(outputs, expected_files, model.graph.output, strict=True):
+        compare(actual, load(path, declared), rtol)
 
 
 @pytest.mark.parametrize("folder", find_cases())
 def test_onnx_case(backend, folder):
     model, data = onnx.load(folder / "model.onnx"), folder / "test_data_set_0"
-    inputs = [load(data / f"input_{i}.pb") for i in range(len(graph_inputs(model)))]
-    check(backend, model, inputs, [data / f"output_{i}.pb" for i in range(len(model.graph.output))])
+    inputs = [load(data / f"input_{i}.pb", value) for i, value in enumerate(graph_inputs(model))]
+    outputs = [data / f"output_{i}.pb" for i in range(len(model.graph.output))]
+    check(backend, model, inputs, outputs, None if RANDOM.fullmatch(folder.name) else 1e-3)
 
 
 @pytest.mark.parametrize(

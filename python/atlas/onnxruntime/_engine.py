@@ -1,11 +1,8 @@
 """Runs an InferenceSession's model on atlas.Session."""
 
-import random
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from atlas import _arrays, _native
 from atlas._compiler import CompileOptions
@@ -13,7 +10,6 @@ from atlas._errors import Error, reporting_shortages
 from atlas._session import Session
 from atlas.onnxruntime import _tensors
 from atlas.onnxruntime._options import RunOptions
-from atlas.onnxruntime._process import defaults
 from atlas.onnxruntime._providers import Placement
 from atlas.onnxruntime._tensors import Tensor
 
@@ -29,21 +25,11 @@ class _QuietSession(Session):
         self.notes += (note,)
 
 
-def _open(source: Path | bytes, device: str, threads: int, options: CompileOptions) -> _QuietSession:
-    session = _QuietSession(source, device, threads=threads, **options)
-    if options.get("seed") is not None:
-        # The only state is the count of runs that random numbers are drawn from. Starting it anywhere gives a session
-        # numbers of its own, where another seed would need another compilation.
-        start = random.Random(defaults.seed).getrandbits(30)
-        session.set_state({name: np.full_like(count, start) for name, count in session.get_state().items()})
-    return session
-
-
 class Engine:
     """Raises atlas.Error."""
 
     def __init__(self, source: Path | bytes, placement: Placement, threads: int, options: CompileOptions) -> None:
-        self.session = _open(source, placement.device, threads, options)
+        self.session = _QuietSession(source, placement.device, threads=threads, **options)
         self.device = self.session.device
         self._stream = placement.stream
         # Such an output needs room for its upper bound, which the caller's tensor lacks. With no general artifact,
@@ -51,7 +37,9 @@ class Engine:
         self._sized_by_data = {
             output.name
             for output in self.session.get_outputs()
-            if not self.session._general or any("data." in str(size) for size in output.shape)
+            if not self.session._general
+            or not self.session._general.results.is_plain(output.name)
+            or any("data." in str(size) for size in output.shape)
         }
 
     @reporting_shortages

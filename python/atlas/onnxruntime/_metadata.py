@@ -8,11 +8,10 @@ import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from atlas._declaration import Declaration, GraphField, ModelField, OpenAxis, Value, declare, read_model
+from atlas._declaration import Declaration, GraphField, ModelField, OpenAxis, Value, declare, onnx_type_name, read_model
 from atlas._protobuf import MalformedError, Message
-from atlas._signature import TensorInfo
+from atlas._signature import TensorInfo, spell_type
 from atlas.onnxruntime import _errors
-from atlas.onnxruntime._types import type_string
 
 Extent = int | str | None
 
@@ -75,8 +74,10 @@ def describe_declared(value: Value, fixed: Mapping[OpenAxis, int] | None = None)
     def extent(axis: int | OpenAxis) -> Extent:
         return axis if isinstance(axis, int) else (fixed or {}).get(axis, axis.name or None)
 
+    # ONNX Runtime gives the shape of an optional tensor, but not that of a sequence's members.
+    shape = [] if "seq" in value.container else list(map(extent, value.shape or ()))
     return NodeArg(
-        value.name, type_string(value.element), list(map(extent, value.shape or ())), value.shape is not None
+        value.name, spell_type(onnx_type_name(value.element), value.container), shape, value.shape is not None
     )
 
 
@@ -93,6 +94,9 @@ def describe_outputs(declaration: Declaration, compiled: Sequence[TensorInfo]) -
     outputs = []
     for output in compiled:
         declared = shapes[output.name]
+        if output.container:
+            outputs.append(NodeArg(output.name, output.type, declared))
+            continue
         if len(declared) != len(output.shape):
             declared = [None] * len(output.shape)
         outputs.append(NodeArg(output.name, output.type, list(map(merge, declared, output.shape))))

@@ -212,7 +212,9 @@ class InferenceSession:
     def _compile_options(self, placement: Placement) -> CompileOptions:
         if not self._declaration:
             return {}
-        options = cast(CompileOptions, {**self._atlas_options, "seed": 0})
+        options = cast(CompileOptions, dict(self._atlas_options))
+        if defaults.seed is not None:
+            options["seed"] = defaults.seed % 2**64
         if not placement.allows_tf32 and options.get("precision") in (None, "tf32"):
             options["precision"] = "fp32"
         # One set of options serves all of an application's models, so each takes the dimensions that it has.
@@ -248,7 +250,8 @@ class InferenceSession:
 
     def _convert(self, feed: Mapping[str, Any]) -> dict[str, Tensor]:
         """A value of None counts as absent."""
-        if missing := [value.name for value in self._inputs if value.name not in feed]:
+        required = (value.name for value in self._inputs if not value.type.startswith("optional"))
+        if missing := [name for name in required if name not in feed]:
             raise ValueError(f"Required inputs ({missing}) are missing from input feed ({list(feed)}).")
         tensors = {}
         for name, value in feed.items():

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -115,6 +115,8 @@ class OrtValue:
 
 def to_tensor(value: object, declared: NodeArg) -> Tensor:
     """An array or an OrtValue stays as it is. A list is cast to the input's type, as NumPy casts."""
+    if not declared.type.startswith("tensor"):
+        return value._tensor if isinstance(value, OrtValue) else cast(Tensor, value)  # The session packs it.
     if isinstance(value, np.ndarray):
         # Applications feed a scalar as [x], since ONNX Runtime doesn't check a scalar's shape.
         return value.reshape(()) if declared.is_ranked and not declared.shape and value.size == 1 else value
