@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+from PIL import Image, ImageDraw
 
 Array = np.ndarray[Any, Any]
 Feed = dict[str, Array]
@@ -20,10 +21,20 @@ class Hint:
     shapes: Mapping[str, Sequence[int | str]] = field(default_factory=dict)
     """Shapes in place of the declared ones, in numbers, "batch" and "length"."""
     values: Mapping[str, float | Sequence[float] | str] = field(default_factory=dict)
-    """A number, a list, a range to draw from, or "length". Other floats are normal, and other integers 0 or 1."""
+    """A number, a list, a range to draw from, "length" or "print". Other floats are normal, and integers 0 or 1."""
+
+
+def _page(height: int, width: int) -> Array:
+    """Dark print on a light ground, from -1 to 1. In noise, a text detector finds nothing to compare."""
+    image = Image.new("L", (width, height), 240)
+    lines = ["Pack my box with five dozen liquor jugs"] * (height // 48)
+    ImageDraw.Draw(image).text((4, 8), "\n".join(lines), fill=20, font_size=24, spacing=24)
+    return np.asarray(image) / 127.5 - 1
 
 
 def _draw(random: np.random.Generator, shape: list[int], dtype: np.dtype[Any], value: object) -> Array:
+    if value == "print":
+        return np.asarray(_page(*shape[-2:]) + random.normal(0, 0.05, shape), dtype)
     if value is None and dtype.kind == "f":
         return np.asarray(random.standard_normal(shape), dtype)
     if value is None and dtype.kind == "O":
@@ -53,6 +64,6 @@ def make_feeds(graph: onnx.GraphProto, hint: Hint) -> list[Feed]:
             shape = [sizes[extent] if isinstance(extent, str) else extent for extent in pattern(name)]
             value = hint.values.get(name)
             dtype = onnx.helper.tensor_dtype_to_np_dtype(kind.elem_type)
-            feed[name] = _draw(random, shape, dtype, sizes[value] if isinstance(value, str) else value)
+            feed[name] = _draw(random, shape, dtype, length if value == "length" else value)
         feeds[tuple(array.shape for array in feed.values())] = feed
     return list(feeds.values())

@@ -24,7 +24,7 @@ import sources
 from feeds import Hint, make_feeds
 from fetch import fetch
 from isolation import Failed, isolated
-from trial import Result, Verdict, try_file
+from trial import Grounds, Result, Verdict, try_file
 
 TARGET = 0.98
 FAULTS = (Verdict.WRONG, Verdict.CRASH, Verdict.TIMEOUT)
@@ -77,7 +77,7 @@ def try_entry(entry: Entry, cache: Path, limit_s: float) -> Result:
 
 def describe(name: str, result: Result) -> str:
     notes = [f"{result.seconds:.1f} s", *result.detail.splitlines()[:1]]
-    notes += ["specialised"] * result.specialised + ["only ties differ"] * result.by_ties
+    notes += ["specialised"] * result.specialised + [result.grounds.value] * (result.grounds is not Grounds.CLOSE)
     return f"{result.verdict.value}: {name} ({'; '.join(notes)})"
 
 
@@ -97,10 +97,9 @@ def report(results: dict[str, Result]) -> bool:
     for verdict in Verdict:
         print(f"{counts[verdict]:6}  {verdict.value}")
     print(f"\n{len(matches)} of {counted} match. Of those:")
-    print(f"{sum(match.specialised for match in matches):6}  were compiled during a run")
-    print(f"{sum(0 < match.spread <= 0.1 for match in matches):6}  are not close, but within their spread")
-    print(f"{sum(match.spread > 0.1 for match in matches):6}  are within a spread of over 0.1, which shows little")
-    print(f"{sum(match.by_ties for match in matches):6}  are beyond their spread, but differ only by ties")
+    print(f"{sum(match.specialised for match in matches):6}  specialised")
+    for grounds in Grounds:
+        print(f"{sum(match.grounds is grounds for match in matches):6}  {grounds.value}")
     return len(matches) >= TARGET * counted and not any(counts[verdict] for verdict in FAULTS)
 
 
@@ -130,7 +129,7 @@ def main() -> int:
     (cache / "references").mkdir(exist_ok=True)
     (log := cache / "results.jsonl").touch()
     results = {
-        name: Result(**fields | {"verdict": Verdict(fields["verdict"])})
+        name: Result(**fields | {"verdict": Verdict(fields["verdict"]), "grounds": Grounds(fields["grounds"])})
         for name, fields in map(json.loads, log.read_text().splitlines())
     }
     settled = {name for name, result in results.items() if arguments.failed and result.verdict is Verdict.MATCH}

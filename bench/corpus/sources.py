@@ -87,8 +87,10 @@ HINTS = {
         sizes=((2, 24), (1, 520)), values={"char_inputs": range(40), "diac_inputs": range(9), "input_lengths": "length"}
     ),
     "rapidocr*_cls_*": Hint(sizes=((33, 192), (1, 520)), shapes={"x": ("batch", 3, 48, "length")}),
-    "rapidocr*_det_*": Hint(sizes=((2, 64), (1, 544))),
-    "rapidocr*_rec_*": Hint(sizes=((2, 160), (1, 520)), shapes={"x": ("batch", 3, 48, "length")}),
+    "rapidocr*_det_*": Hint(sizes=((2, 64), (1, 544)), values={"x": "print"}),
+    "rapidocr*_rec_*": Hint(
+        sizes=((2, 160), (1, 520)), shapes={"x": ("batch", 3, 48, "length")}, values={"x": "print"}
+    ),
     "rhasspy/*": Hint(
         sizes=((1, 9), (1, 30)), values={"input": range(1, 130), "input_lengths": "length", "scales": [0, 1, 0]}
     ),
@@ -129,10 +131,10 @@ RECIPES = {
     "openwakeword/*/silero_vad.onnx": "fp16 optimized",
     "openwakeword/*/timer_v0.1.onnx": "dynamic fp16 optimized qdq4 qoperator",
     "piper-tts/*/nakdimon.onnx": "dynamic fp16 nbits optimized",
-    "piper-tts/*/tashkeel/*": "dynamic fp16 nbits optimized",
+    "piper-tts/*/tashkeel/*": "dynamic nbits optimized",
     "rapidocr-onnxruntime/*_cls_*": "dynamic fp16 optimized optimized_all qdq qoperator",
     "rapidocr-onnxruntime/*_det_*": "fp16 optimized_all qdq",
-    "rapidocr-onnxruntime/*_rec_*": "dynamic optimized",
+    "rapidocr-onnxruntime/*_rec_*": "fp16 optimized",
     "rhasspy/*": "optimized",
     "silero-vad/*/silero_vad_16k_op15.onnx": "dynamic fp16 optimized qdq",
     "silero-vad/*/silero_vad_op18_ifless.onnx": "fp16 optimized",

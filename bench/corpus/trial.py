@@ -1,6 +1,7 @@
 """Tries one file in a default session."""
 
 import contextlib
+import dataclasses
 import enum
 import hashlib
 import os
@@ -9,7 +10,6 @@ import re
 import tempfile
 import warnings
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import TypeVar
 
@@ -18,12 +18,14 @@ import onnxruntime
 
 import atlas
 import reference
+from exact import is_nearer
 from feeds import Feed, Hint, make_feeds
 from isolation import Failed, isolated
 from reference import Outputs
 from ties import only_ties_differ
 
 _Value = TypeVar("_Value")
+_WIDE_SPREAD = 0.1
 
 
 class Verdict(str, enum.Enum):
@@ -36,14 +38,23 @@ class Verdict(str, enum.Enum):
     NO_REFERENCE = "not run by ONNX Runtime"
 
 
-@dataclass
+class Grounds(str, enum.Enum):
+    """Why outputs count as a match."""
+
+    CLOSE = "close"
+    SPREAD = "within the spread"
+    WIDE_SPREAD = f"within a spread of over {_WIDE_SPREAD}, which shows little"
+    TIES = "only ties differ"
+    NEARER = "nearer to float64 than ONNX Runtime"
+
+
+@dataclasses.dataclass
 class Result:
     verdict: Verdict
     detail: str = ""
+    grounds: Grounds = Grounds.CLOSE
     spread: float = 0
-    """For a match that is not close, the greatest of its outputs' spreads; see reference.py."""
-    by_ties: bool = False
-    """For a match that is beyond its spread; see ties.py."""
+    """The greatest among the outputs that are not close; see reference.py."""
     specialised: bool = False
     """Whether the session compiled during a run."""
     seconds: float = 0
@@ -128,8 +139,14 @@ def try_file(path: Path, hint: Hint, references: Path, limit_s: float) -> Result
         return result
 
     spreads = _cached(key.with_suffix(".spread"), lambda: reference.measure_spread(path, feeds, expected), limit_s)
-    if not _hold_to_spreads(result, outputs, expected, spreads):
+    if _hold_to_spreads(result, outputs, expected, spreads):
+        result.grounds = Grounds.SPREAD if result.spread <= _WIDE_SPREAD else Grounds.WIDE_SPREAD
+        return result
+    for grounds, holds in (
+        (Grounds.TIES, lambda: only_ties_differ(path, feeds, outputs)),
+        (Grounds.NEARER, lambda: is_nearer(path, feeds, outputs, expected)),
+    ):
         with contextlib.suppress(Failed, TimeoutError):
-            result.by_ties = isolated(lambda: only_ties_differ(path, feeds, outputs), limit_s)
-        result.verdict, result.spread = Verdict.MATCH if result.by_ties else Verdict.WRONG, 0
-    return result
+            if isolated(holds, limit_s):
+                return dataclasses.replace(result, grounds=grounds)
+    return dataclasses.replace(result, verdict=Verdict.WRONG)

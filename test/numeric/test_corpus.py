@@ -13,8 +13,9 @@ import atlas
 from harness import build, normal
 
 sys.path.insert(0, str(Path(__file__).parents[2] / "bench" / "corpus"))
+import reference
 from feeds import Hint, make_feeds
-from trial import Verdict, try_file
+from trial import Grounds, Verdict, try_file
 
 DENSE = "(float[n,64] x) => (float[n,64] y) { y = MatMul(x, w) }"
 # A rounding of x moves y by a thousandth.
@@ -81,6 +82,13 @@ def test_a_code_may_only_flip_to_its_neighbour(judge, monkeypatch, step, verdict
     distort(monkeypatch, flip)
     text = "(float[n,64] x) => (float[n,64] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
     assert judge(build(text, s=np.float32(1), z=np.int8(0))).verdict is verdict
+
+
+def test_a_reference_that_is_the_less_accurate(judge, monkeypatch):
+    run = reference.run_reference
+    monkeypatch.setattr(reference, "run_reference", lambda *a, **k: [y * np.float32(1.01) for y in run(*a, **k)])
+    result = judge(build(DENSE, w=normal(64, 64)))
+    assert (result.verdict, result.grounds) == (Verdict.MATCH, Grounds.NEARER)
 
 
 def test_files_that_count_apart(judge):
