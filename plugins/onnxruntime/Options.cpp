@@ -19,9 +19,9 @@ constexpr uint64_t maxThreads = 1024;
 static uint64_t parseCount(std::string_view what, std::string_view text,
                            uint64_t max) {
   uint64_t count = 0;
-  const char *end = text.data() + text.size();
-  auto [stop, error] = std::from_chars(text.data(), end, count);
-  if (error != std::errc() || stop != end || count > max)
+  auto [stop, error] =
+      std::from_chars(text.data(), text.data() + text.size(), count);
+  if (error != std::errc() || stop != text.data() + text.size() || count > max)
     fail(ORT_INVALID_ARGUMENT, what, " must be a number from 0 to ", max,
          ", not '", text, "'");
   return count;
