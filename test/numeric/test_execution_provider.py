@@ -123,7 +123,7 @@ def dense(**weights):
 
 def test_a_network_after_string_operators(subject, backend):
     tested = subject(classifier())
-    for count in (1, 3, 30):
+    for count in (1, 3, 700):
         tested.check(text=texts(count))
     assert tested.kernels() == ["ATLAS", "StringSplit", "TfIdfVectorizer"]
     assert "node 'counts': TfIdfVectorizer: 'words' holds strings" in tested.log()
@@ -231,7 +231,7 @@ def test_branches_and_a_loop_that_capture_outer_values(subject):
         w=normal(40, 40, scale=0.1),
     )
     tested = subject(model)
-    for condition, trips, rows in ((True, 2, 3), (False, 0, 30)):
+    for condition, trips, rows in ((True, 2, 3), (False, 0, 50)):
         tested.check(c=np.array(condition), trips=np.array(trips), x=normal(rows, 40))
     assert tested.kernels() == ["ATLAS"]
     assert len(tested.compiles()) == 1
@@ -308,10 +308,34 @@ def test_sequences_stay_on_one_side(subject):
 
 def test_an_output_whose_size_comes_from_data(subject):
     tested = subject(build("(float[n] x) => (int64[1,k] y) { r = Relu(x) y = NonZero(r) }"))
-    for x in (normal(9), -np.ones(4, np.float32), normal(30)):
+    for x in (normal(9), -np.ones(4, np.float32), normal(3000)):
         tested.check(x=x)
     assert tested.kernels() == ["ATLAS"]
     assert len(tested.compiles()) == 1
+
+
+def test_an_output_whose_rank_comes_from_data(subject):
+    model = build(
+        """(bool c, float[n,3] x) => (float[] y) {
+            a = Exp(x)
+            y = If(c) <then_branch = t () => (float[n,3] r) { r = Neg(a) },
+                       else_branch = e () => (float[n] s) { s = ReduceSum<keepdims=0>(a, last) }>
+        }""",
+        last=ints(1),
+    )
+    tested = subject(model)
+    for condition, rows in ((True, 2), (False, 5), (True, 1), (False, 1)):
+        tested.check(c=np.array(condition), x=normal(rows, 3))
+    assert tested.kernels() == ["ATLAS"]
+
+
+@on_the_cpu
+def test_random_numbers_are_fresh_in_every_run_and_session(subject):
+    model = build("(float[n] x) => (float[n] y) { r = RandomUniformLike(x) y = Add(x, r) }")
+    sessions = [subject(model), subject(model)]
+    draws = [tested.session.run(None, {"x": np.zeros(8, np.float32)})[0] for tested in sessions * 2]
+    assert len({values.tobytes() for values in draws}) == 4
+    assert sessions[1].kernels() == ["ATLAS"]
 
 
 @on_the_cpu
