@@ -147,7 +147,7 @@ Shape Dimensions::resolve(const Declaration &input) {
 /// extents of that name may differ. A flag that uses it makes it a real name.
 static bool isPlaceholder(const std::string &name,
                           const ImportOptions &options) {
-  if (name.empty() || name == "?")
+  if (name.empty() || name == "?" || asNumber(name))
     return true;
   bool isUsed =
       options.dimensions.contains(name) || options.formulas.contains(name);

@@ -2,7 +2,7 @@
 
 import atlas
 
-session = atlas.Session("model.onnx", precision="fp16", dims={"seq": (1, 512)})
+session = atlas.Session("model.onnx", precision="fp16")
 outputs = session.run(None, {"ids": ids})
 """
 

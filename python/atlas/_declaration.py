@@ -56,7 +56,7 @@ class OpenAxis:
     @property
     def dimension(self) -> str:
         """What `--dim` calls it."""
-        if self.name in ("", "?"):
+        if self.name in ("", "?") or self.name.isdecimal():
             return self.own_dimension
         return f"_{self.name}" if self.name.startswith("data.") else self.name
 

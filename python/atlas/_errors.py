@@ -66,6 +66,6 @@ def reporting_shortages(function: Callable[_Parameters, _Result]) -> Callable[_P
 
 
 class ModelWarning(UserWarning):
-    """Something that was decided for the caller: a dimension's range, or a fall-back to the CPU."""
+    """A warning of the compiler's, or of a fall-back to the CPU."""
 
     __module__ = "atlas"

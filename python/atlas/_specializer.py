@@ -157,15 +157,15 @@ class Specializer:
         first = failure = general
         assumed: Specialization | None = self.interface.least_for(request.shapes)
         # Whether `failure` is of a program that assumed all that the shapes call for.
-        is_guards = general is not None and assumed == Specialization()
-        if general and is_guards:
+        assumed_least = general is not None and assumed == Specialization()
+        if general and assumed_least:
             assumed = self._past(general, Specialization(), request.shapes)
         is_checked = False
         while assumed is not None:
             assumed, found = self._find(assumed, request, may_compile=False)
             if found is None and failure and not is_checked:
                 is_checked = True
-                if not self._may_be_valid(request, failure if is_guards else None):
+                if not self._may_be_valid(request, failure if assumed_least else None):
                     break
             if found is None:
                 assumed, found = self._find(assumed, request, may_compile=True)
@@ -178,7 +178,7 @@ class Specializer:
             except Error as error:
                 if not _is_about_sizes(error, found, request.shapes):
                     raise
-                first, failure, is_guards = first or error, error.with_traceback(None), True
+                first, failure, assumed_least = first or error, error.with_traceback(None), True
             assumed = self._past(failure, assumed, request.shapes)
         assert first
         raise first from None
@@ -204,6 +204,8 @@ class Specializer:
                 self._job_for(exact).check()
                 return True
             except Error as error:
+                if guard and error.code != "compile_error":
+                    return False  # The guard's own error is the likelier cause.
                 refusal = self._remember(exact, error)
         if guard and not any(refusal.needs):
             self._models_guards.put(guard, True)
@@ -229,9 +231,11 @@ class Specializer:
             if found := self._programs.get(assumed) or self._refusals.get(assumed):
                 return found  # Another thread was quicker.
             try:
-                compiled = _loading.compile_for(self._job_for(assumed), self._device, self._cache)
+                compiled = _loading.compile_for(job := self._job_for(assumed), self._device, self._cache)
             except Error as error:
                 return self._remember(assumed, error)
+            if self._source.get() != job.source:
+                raise Error("the model's file was replaced while it was being compiled; run again", "io_error")
             self._source.note_files_read(compiled.files_read, self._job)
             copies = _MAX_WEIGHT_BYTES // self._source.size()
             self._programs.capacity = min(max(copies, _MIN_PROGRAMS), _MAX_PROGRAMS)

@@ -12,7 +12,7 @@ import atlas
 import atlas.onnxruntime
 from harness import assert_close, build, floats, ints, normal
 
-pytestmark = [pytest.mark.usefixtures("model_cache"), pytest.mark.filterwarnings("ignore::atlas.ModelWarning")]
+pytestmark = pytest.mark.usefixtures("model_cache")
 on_both = pytest.mark.backends("cpu", "cuda")
 
 SUM = build("(float[n,3] x, int64[1] axes) => (float[?,?] y) { y = ReduceSum(x, axes) }")
@@ -77,9 +77,10 @@ def test_an_extent_of_one_that_broadcasts_against_its_own_name():
         check(session, ADD, a=normal(first, 3), b=normal(second, 3))
 
 
-def test_an_extent_that_is_not_what_its_name_says():
+@pytest.mark.parametrize("name", ["n + 1", "3"])
+def test_an_extent_that_is_not_what_its_name_says(name):
     model = build("(float[n] a, float[m] b) => (float[?] y) { y = Concat<axis=0>(a, b) }")
-    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = "n + 1"
+    model.graph.input[1].type.tensor_type.shape.dim[0].dim_param = name
     check(load(model), model, a=normal(2), b=normal(5))
 
 
@@ -129,7 +130,7 @@ def test_a_model_that_no_flag_mends_fails_at_once():
     model = build("(float[n,3] x, float[n,4] z) => (float[n,3] y) { y = Add(x, z) }")
     with pytest.raises(atlas.Error, match="Add") as failure:
         load(model)
-    assert "note: fix" not in str(failure.value)
+    assert "--dim" not in str(failure.value)
     with pytest.raises(atlas.Error, match="unsupported operators: Nope"):
         load(build("(float[] x) => (float[] y) { y = Nope(x) }"))
 
@@ -179,6 +180,14 @@ def test_sizes_that_the_model_cannot_take_get_the_general_error_and_no_compile(c
     for _ in range(3):
         with pytest.raises(atlas.Error, match="'n' is already 4"):
             session.run(None, {"a": normal(4, 3), "b": normal(5, 3)})
+    assert calls == ["compile", "check"]
+
+
+def test_a_guard_of_the_models_own_is_looked_into_once(calls):
+    session = load(build("(float[b,n] x) => (float[?,?,4] y) { y = Reshape(x, s) }", s=ints(0, -1, 4)))
+    for size in (5, 6, 7, 13, 14):
+        with pytest.raises(atlas.Error, match=f"input 'x' has the extent {size}"):
+            session.run(None, {"x": normal(1, size)})
     assert calls == ["compile", "check"]
 
 
