@@ -32,15 +32,11 @@ class Engine:
         self.session = _QuietSession(source, placement.device, threads=threads, **options)
         self.device = self.session.device
         self._stream = placement.stream
-        # Such an output needs room for its upper bound, which the caller's tensor lacks. With no general artifact,
-        # any output may be one.
-        self._sized_by_data = {
-            output.name
-            for output in self.session.get_outputs()
-            if not self.session._general
-            or not self.session._general.results.is_plain(output.name)
-            or any("data." in str(size) for size in output.shape)
+        general = self.session._general
+        self._plain_outputs = {
+            output.name for output in self.session.get_outputs() if general and general.results.is_plain(output.name)
         }
+        """Those that are known to be one tensor of the artifact's, and so can be written in place."""
 
     @reporting_shortages
     def run(
@@ -90,10 +86,11 @@ class Engine:
         for name, result in zip(targets, self.run(list(targets), feed, run_options, out, keeps_outputs)):
             target = targets[name]
             results[name] = _tensors.to_device(result, target) if isinstance(target, str) else target
-            if not isinstance(target, str) and name not in out:
-                if result.shape != target.shape:
-                    shapes = f"{list(result.shape)}, but its array {list(target.shape)}"
-                    raise Error(f"output '{name}' has the shape {shapes}")
+            if isinstance(target, str):
+                continue
+            if result.shape != target.shape:
+                raise Error(f"output '{name}' has the shape {list(result.shape)}, but its array {list(target.shape)}")
+            if name not in out:
                 _tensors.copy(target, result)
         return results
 
@@ -101,7 +98,7 @@ class Engine:
         """Whether the run itself can write an output there. If not, it is copied afterwards."""
         is_in_reach = _tensors.device_of(target) in ("cpu", self.device)
         is_read = any(_tensors.overlap(target, tensor) for tensor in feed.values())
-        return is_in_reach and not is_read and name not in self._sized_by_data
+        return is_in_reach and not is_read and name in self._plain_outputs
 
 
 def _is_on_gpu(tensor: Tensor) -> bool:
