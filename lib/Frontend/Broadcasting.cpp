@@ -44,14 +44,14 @@ bool Broadcasting::mayStretch(const Expr &a, const Expr &b) {
   return false;
 }
 
-Expr Broadcasting::commonExtent(const Expr &a, const Expr &b) {
+Expr Broadcasting::commonExtent(const Expr &a, const Expr &b, Preference preference) {
   bool areRelated = llvm::set_intersects(namesIn(a), namesIn(b));
   if (b == 1 || includes(a, b) || (areRelated && isUnit(b, a)))
     return a;
   if (a == 1 || includes(b, a) || (areRelated && isUnit(a, b)))
     return b;
   if (!mayStretch(a, b))
-    return simpler(a, b);
+    return preference == First && !b.isConstant() ? a : simpler(a, b);
   if (!mayBeOne(a) || !mayBeOne(b))
     return mayBeOne(a) ? b : a;
 
@@ -68,13 +68,13 @@ Expr Broadcasting::commonExtent(const Expr &a, const Expr &b) {
   return operands.insert_or_assign(greatest * isNonzero, all).first->first;
 }
 
-Shape Broadcasting::commonShape(Sizes a, Sizes b) {
+Shape Broadcasting::commonShape(Sizes a, Sizes b, Preference preference) {
   Shape shape(a);
   if (a.size() < b.size())
     shape.insert(shape.begin(), b.size() - a.size(), 1);
   for (auto [extent, other] : llvm::zip(llvm::reverse(shape), llvm::reverse(b)))
     if (extent != other)
-      extent = commonExtent(extent, other);
+      extent = commonExtent(extent, other, preference);
   return shape;
 }
 

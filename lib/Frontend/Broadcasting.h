@@ -31,8 +31,13 @@ class Broadcasting {
 public:
   using Names = std::set<std::string>;
 
+  /// Which of two extents that are guarded to be equal the result has, unless
+  /// one is a number. The other's tensor is read through a view.
+  enum Preference : uint8_t { Simpler, First };
+
   /// What two shapes broadcast to, supposing that they do.
-  Shape commonShape(llvm::ArrayRef<Expr> a, llvm::ArrayRef<Expr> b);
+  Shape commonShape(llvm::ArrayRef<Expr> a, llvm::ArrayRef<Expr> b,
+                    Preference preference = Simpler);
   /// `x` with the extents of `shape`, but for those that are 1 in every run.
   /// None if it never broadcasts to that.
   std::optional<Tensor> fit(const Tensor &x, llvm::ArrayRef<Expr> shape);
@@ -43,7 +48,7 @@ public:
   std::set<Names> unstretched;
 
 private:
-  Expr commonExtent(const Expr &a, const Expr &b);
+  Expr commonExtent(const Expr &a, const Expr &b, Preference preference);
   bool mayStretch(const Expr &a, const Expr &b);
   Shape operandsOf(const Expr &extent) const;
   bool includes(const Expr &extent, const Expr &other) const;

@@ -254,13 +254,32 @@ Tensor Tensor::apply(UnaryKind kind) const {
   return wrap(builder().unary(kind, handle));
 }
 
+/// Whether a few elementwise ops and views lead from a matmul to `value`.
+static bool followsProduct(Value value, int steps = 4) {
+  Operation *op = stripViews(value).getDefiningOp();
+  if (isa_and_present<MatmulOp>(op))
+    return true;
+  return steps > 0 && isElementwise(op) &&
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return followsProduct(operand, steps - 1);
+         });
+}
+
 /// The operands of one op, fitted so that they broadcast together.
 template <size_t Count>
 static std::array<Value, Count> together(std::array<Tensor, Count> operands) {
   Broadcasting &broadcasting = operands.front().graph().broadcasting;
-  Shape shape;
+  // Attention's scores keep their extents, so that no view comes between its two
+  // products.
+  const auto *product = llvm::find_if(operands, [](const Tensor &operand) {
+    return !cast<ShapedType>(operand.value().getType()).hasStaticShape() &&
+           followsProduct(operand.value());
+  });
+  bool hasProduct = product != operands.end();
+  Shape shape = hasProduct ? product->shape() : Shape();
   for (const Tensor &operand : operands)
-    shape = broadcasting.commonShape(shape, operand.shape());
+    shape = broadcasting.commonShape(shape, operand.shape(),
+                                     hasProduct ? Broadcasting::First : Broadcasting::Simpler);
   std::array<Value, Count> values;
   for (auto [value, operand] : llvm::zip_equal(values, operands)) {
     std::optional<Tensor> fitted = broadcasting.fit(operand, shape);
@@ -511,7 +530,7 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
   if (Expr &depth = b[std::max<size_t>(b.size(), 2) - 2]; a.back() != depth) {
     require(mayBeEqual(a.back(), depth), "cannot multiply {0} by {1}",
             toString(a), toString(b));
-    a.back() = depth = Expr(simpler(depth, a.back()));
+    a.back() = depth = depth.isConstant() ? depth : a.back();
     return matmul(conform(lhs, a), conform(rhs, b), element);
   }
   if (a.size() == 1) {
@@ -525,7 +544,7 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
   Sizes left = Sizes(a).take_back(2), right = Sizes(b).take_back(2);
   Graph &graph = lhs.graph();
   Shape batch = graph.broadcasting.commonShape(Sizes(a).drop_back(2),
-                                               Sizes(b).drop_back(2));
+                                               Sizes(b).drop_back(2), Broadcasting::First);
   auto batched = [&](Sizes matrix) {
     return llvm::to_vector<4>(llvm::concat<const Expr>(Sizes(batch), matrix));
   };

@@ -160,6 +160,19 @@ def test_each_size_matches_onnxruntime_or_fails_where_it_does(backend, name):
     assert matches > 0
 
 
+def test_a_pool_may_overhang_a_small_input(backend):
+    """ONNX Runtime gives one window there. A session compiles for such a size."""
+    model = build("(float[1,1,h,6] x) => (float[] y) { y = AveragePool<kernel_shape=[7,7], strides=[2,2]>(x) }")
+    session = atlas.Session(model, backend.device, cache=False)
+    for h in (9, 6):
+        x = normal(1, 1, h, 6)
+        assert_close(session.run(None, {"x": x})[0], reference(model, [x])[0], 1e-4)
+
+
+def test_an_empty_part_of_a_concatenation_has_any_shape(backend):
+    backend.check("(float[2,3] a, float[0,5] b) => (float[] y) { y = Concat<axis=0>(a, b) }")
+
+
 # Messages
 
 
@@ -233,6 +246,19 @@ def test_attention_is_recognised_whatever_its_inputs_call_their_dimensions(backe
     assert "input 'mask' has the extent 4 on axis 1, but node 't' needs it to equal x_1, which is 5" in message
     assert "compile" not in message
     assert "--dim mask_0=1 --dim x_0=2 for this size" in failure_of(artifact, (2, 5, 16), (1, 5))
+
+
+def test_attention_is_recognised_in_a_branch(backend, tmp_path):
+    """As in a merged decoder. No dimension is narrowed there, so the keys, the values and the mask differ as expressions."""
+    text = """(bool c, float[?,?,16] x, float[?,?,16] keys, float[?,?,16] values, float[?,?] mask) => (float[] y) {
+      y = If(c) <else_branch = b () => (float[] n) { n = Neg(x) }, then_branch = a () => (float[] o) {
+        k = Concat<axis=1>(keys, x) v = Concat<axis=1>(values, x) t = Transpose<perm=[0,2,1]>(k) s = MatMul(x, t)
+        r = Mul(s, scale) m = Unsqueeze(mask, one) u = Add(m, r) p = Softmax(u) o = MatMul(p, v) }> }"""
+    model = build(text, scale=np.float32(0.25), **NUMBERS)
+    assert "atlas.attention" in imported(tmp_path, model, phase="simplify")
+    artifact = backend.compile(model)
+    artifact.check([np.array(True), normal(2, 3, 16), normal(2, 4, 16), normal(2, 4, 16), normal(2, 7)])
+    artifact.check([np.array(False), normal(2, 3, 16), normal(1, 1, 16), normal(3, 2, 16), normal(1, 1)])
 
 
 def test_many_guards_take_few_imports(tmp_path):
