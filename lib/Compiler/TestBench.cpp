@@ -48,6 +48,17 @@ static runtime::Shape hintedShape(Type tensor) {
   return shape;
 }
 
+bool TestBench::canRun(func::FuncOp function) {
+  auto fits = [](SliceOp slice) {
+    return llvm::equal(hintedShape(slice.getType()),
+                       hintedShape(slice.getInput().getType()),
+                       std::less_equal())
+               ? WalkResult::advance()
+               : WalkResult::interrupt();
+  };
+  return !function.walk(fits).wasInterrupted();
+}
+
 runtime::Context TestBench::load(const Variant &variant,
                                  std::optional<unsigned> skipped) const {
   ArtifactContents contents("trial", variant,

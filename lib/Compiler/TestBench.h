@@ -20,6 +20,10 @@ namespace atlas {
 /// Every method may throw runtime::Error. Dynamic dimensions take their hints.
 class TestBench {
 public:
+  /// Whether the hints keep every slice within its input. They need not, where
+  /// they fail a guard of the branch that `function` is a segment of.
+  static bool canRun(mlir::func::FuncOp function);
+
   /// The other versions are compared with `reference`, on `device`.
   TestBench(const Variant &reference, std::string device);
 

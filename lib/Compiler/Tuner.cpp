@@ -381,6 +381,13 @@ LogicalResult Tuner::run() {
 LogicalResult tune(func::FuncOp function, const Device &target,
                    TuningFile &file, const TuningOptions &options,
                    const Progress &progress) {
+  if (!TestBench::canRun(function)) {
+    InFlightDiagnostic warning = emitWarning(
+        function.getLoc(),
+        "not tuned: the hints are sizes that the model does not take");
+    warning.attachNote() << "give others, as in --dim h=1:@224";
+    return success();
+  }
   try {
     return Tuner(function, target, file, options, progress).run();
   } catch (const runtime::Error &error) {

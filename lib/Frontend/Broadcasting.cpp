@@ -44,7 +44,8 @@ bool Broadcasting::mayStretch(const Expr &a, const Expr &b) {
   return false;
 }
 
-Expr Broadcasting::commonExtent(const Expr &a, const Expr &b, Preference preference) {
+Expr Broadcasting::commonExtent(const Expr &a, const Expr &b,
+                                Preference preference) {
   bool areRelated = llvm::set_intersects(namesIn(a), namesIn(b));
   if (b == 1 || includes(a, b) || (areRelated && isUnit(b, a)))
     return a;

@@ -269,8 +269,8 @@ static bool followsProduct(Value value, int steps = 4) {
 template <size_t Count>
 static std::array<Value, Count> together(std::array<Tensor, Count> operands) {
   Broadcasting &broadcasting = operands.front().graph().broadcasting;
-  // Attention's scores keep their extents, so that no view comes between its two
-  // products.
+  // Attention's scores keep their extents, so that no view comes between its
+  // two products.
   const auto *product = llvm::find_if(operands, [](const Tensor &operand) {
     return !cast<ShapedType>(operand.value().getType()).hasStaticShape() &&
            followsProduct(operand.value());
@@ -279,7 +279,8 @@ static std::array<Value, Count> together(std::array<Tensor, Count> operands) {
   Shape shape = hasProduct ? product->shape() : Shape();
   for (const Tensor &operand : operands)
     shape = broadcasting.commonShape(shape, operand.shape(),
-                                     hasProduct ? Broadcasting::First : Broadcasting::Simpler);
+                                     hasProduct ? Broadcasting::First
+                                                : Broadcasting::Simpler);
   std::array<Value, Count> values;
   for (auto [value, operand] : llvm::zip_equal(values, operands)) {
     std::optional<Tensor> fitted = broadcasting.fit(operand, shape);
@@ -543,8 +544,8 @@ Tensor matmul(const Tensor &lhs, const Tensor &rhs, Type element) {
 
   Sizes left = Sizes(a).take_back(2), right = Sizes(b).take_back(2);
   Graph &graph = lhs.graph();
-  Shape batch = graph.broadcasting.commonShape(Sizes(a).drop_back(2),
-                                               Sizes(b).drop_back(2), Broadcasting::First);
+  Shape batch = graph.broadcasting.commonShape(
+      Sizes(a).drop_back(2), Sizes(b).drop_back(2), Broadcasting::First);
   auto batched = [&](Sizes matrix) {
     return llvm::to_vector<4>(llvm::concat<const Expr>(Sizes(batch), matrix));
   };

@@ -213,11 +213,12 @@ void Narrowing::Solver::lowerMax(const Guard &guard, const Values &of) {
          causeOf(guard, from(past)));
 }
 
-/// The guard that completes the proof that k is a multiple of `prime`.
+/// The guard that completes the proof that k is a multiple of `prime`. None if
+/// the multiples fail too: the guards themselves will tell each run why.
 std::optional<Guard> Narrowing::Solver::excludeRemainders(const Values &of,
                                                           int64_t prime) const {
   std::optional<Guard> cause;
-  for (int64_t remainder = 1; remainder < prime; ++remainder) {
+  for (int64_t remainder = prime - 1; remainder >= 0; --remainder) {
     int64_t low = llvm::divideCeilSigned(of.first - remainder, prime);
     int64_t high = llvm::divideFloorSigned(of.last - remainder, prime);
     if (low > high)
@@ -229,12 +230,12 @@ std::optional<Guard> Narrowing::Solver::excludeRemainders(const Values &of,
              substituted(guard, of.name, value).neverHolds();
     });
     if (failing == guards.end())
-      return std::nullopt;
+      return remainder == 0 ? cause : std::nullopt;
     bool wasAssumed = cause && cause->isAssumed;
     cause = causeOf(*failing, substituted(*failing, of.name, value));
     cause->isAssumed |= wasAssumed;
   }
-  return cause;
+  return std::nullopt;
 }
 
 bool Narrowing::Solver::raiseDivisor(const Values &of) {

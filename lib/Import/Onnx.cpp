@@ -49,18 +49,20 @@ static void addInputs(func::FuncOp function, ArrayRef<Input> inputs,
   Block &body = function.front();
   SmallVector<DictionaryAttr> names;
   for (const Input &input : inputs) {
-    if (input.binding) {
-      importer.define(input.name, input.binding);
+    if (input.binding)
       continue;
-    }
     StringAttr name = graph.builder.getStringAttr(input.name);
-    Value argument =
-        body.addArgument(narrowing.typeOf(input), NameLoc::get(name));
-    importer.define(name, respell({graph, argument}, narrowing.shapeOf(input)));
+    body.addArgument(narrowing.typeOf(input), NameLoc::get(name));
     names.push_back(graph.builder.getDictionaryAttr({{nameAttribute, name}}));
   }
   function.setType(graph.builder.getFunctionType(body.getArgumentTypes(), {}));
   function.setAllArgAttrs(names);
+  ArrayRef<BlockArgument> arguments = body.getArguments();
+  for (const Input &input : inputs)
+    importer.define(input.name,
+                    input.binding ? *input.binding
+                                  : respell({graph, arguments.consume_front()},
+                                            narrowing.shapeOf(input)));
 }
 
 static void addOutputs(func::FuncOp function, ArrayRef<Port> outputs,

@@ -14,6 +14,17 @@ namespace {
 using File = std::vector<std::byte>;
 using Opcode = fb::SizeOpcode;
 
+/// A valid guard on the first input's first axis.
+fb::ModelGuardT &addGuard(ModuleBuilder &b) {
+  fb::ModelGuardT &guard =
+      *b.module.guards.emplace_back(std::make_unique<fb::ModelGuardT>());
+  guard.lhs = rt::makeSize(0);
+  guard.rhs = rt::makeSize(1);
+  guard.implied = true;
+  guard.input = 0;
+  return guard;
+}
+
 /// Has one of every table.
 ModuleBuilder makeSample() {
   ModuleBuilder b;
@@ -220,6 +231,11 @@ TEST(Validation, NamesEachBrokenRule) {
       "the error word takes no offset");
   EXPECT_REFUSED(b.copy(b.state(4), ModuleBuilder::errorWord(), 4),
                  "only a kernel's argument can be the error word");
+  EXPECT_REFUSED(addGuard(b).relation = fb::Relation(9), "unknown relation");
+  EXPECT_REFUSED(addGuard(b).input = 7, "refers to input 7 of");
+  EXPECT_REFUSED(addGuard(b).axis = 2, "refers to axis 2 of 2");
+  EXPECT_REFUSED(addGuard(b).rhs = Size::dimension(1).build(),
+                 "dimension 1 of 1");
 #undef EXPECT_REFUSED
 }
 

@@ -160,6 +160,21 @@ def test_each_size_matches_onnxruntime_or_fails_where_it_does(backend, name):
     assert matches > 0
 
 
+@pytest.mark.backends("stand_in")
+@pytest.mark.parametrize(
+    ("name", "sizes"),
+    [
+        ("u_net", {"h": 8, "w": 12}),
+        ("yolo", {"h": 15, "w": 7}),
+        ("add_on_both_axes", {"a": 1, "b": 3, "c": 2, "d": 1}),
+        ("matmul", {"a": 3, "b": 1, "k": 2, "j": 2}),
+    ],
+)
+def test_gpu_kernels_stay_within_guarded_extents(backend, name, sizes):
+    model = MODELS[name][0]()
+    backend.compile(model, "--precision fp32 --size-class none").check(draw_inputs(model, **sizes))
+
+
 def test_a_pool_may_overhang_a_small_input(backend):
     """ONNX Runtime gives one window there. A session compiles for such a size."""
     model = build("(float[1,1,h,6] x) => (float[] y) { y = AveragePool<kernel_shape=[7,7], strides=[2,2]>(x) }")
@@ -170,7 +185,8 @@ def test_a_pool_may_overhang_a_small_input(backend):
 
 
 def test_an_empty_part_of_a_concatenation_has_any_shape(backend):
-    backend.check("(float[2,3] a, float[0,5] b) => (float[] y) { y = Concat<axis=0>(a, b) }")
+    model = build("(float[2,3] a, float[n,m] b) => (float[] y) { y = Concat<axis=0>(a, b) }")
+    backend.compile(model, "--shape b=0x5").check([normal(2, 3), normal(0, 5)])
 
 
 # Messages
@@ -269,6 +285,15 @@ def test_many_guards_take_few_imports(tmp_path):
     assert set(re.findall(r"\bn\d+(?=\[)", imported(tmp_path, model))) == {"n0"}
 
 
+@pytest.mark.backends("cpu")
+def test_guards_that_no_size_meets_fail_each_run(backend):
+    """No one proof rules out every size here, though one does for each remainder."""
+    text = """(float[1,2,h,w] x) => (float[] y) {
+      p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x) r = Resize(p, "", scales) y = Concat<axis=1>(r, x) }"""
+    artifact = backend.compile(build(text, scales=floats(1, 1, 5, 5)))
+    assert "but node 'y' needs" in failure_of(artifact, (1, 2, 8, 8))
+
+
 def test_counts_of_one_broadcast(backend):
     text = """(float[5] a, float[5] b) => (float[?] y) {
       s = Greater(a, t) u = Greater(b, t) p = Compress(a, s) q = Compress(b, u) y = Add(p, q) }"""
@@ -332,7 +357,9 @@ def test_a_length_that_floats_would_round_is_guarded(backend):
 @pytest.mark.parametrize("mode", ["nearest", "linear", "cubic"])
 def test_resize_by_inputs(backend, mode):
     to_size = f's = Concat<axis=0>(lead, size) y = Resize<mode="{mode}">(x, "", "", s)'
-    artifact = backend.compile(build(f"(float[1,2,h,4] x, int64[2] size) => (float[] y) {{ {to_size} }}", lead=ints(1, 2)))
+    artifact = backend.compile(
+        build(f"(float[1,2,h,4] x, int64[2] size) => (float[] y) {{ {to_size} }}", lead=ints(1, 2))
+    )
     for size in ((9, 6), (2, 1), (600, 4)):
         artifact.check([normal(1, 2, 5, 4), ints(*size)])
 

@@ -265,7 +265,7 @@ static Results pad(const Node &node) {
     low[axis] = before;
     shape[axis] += before + after;
   }
-  checkShape(shape);
+  checkExtents(node.graph, shape);
   std::optional<Tensor> fill = node.optionalInput(2);
   return x.pad(fill ? fill->asScalar() : x.like(node.real("value")), low,
                shape);
