@@ -359,6 +359,11 @@ std::vector<Guard> Narrowing::guards(ArrayRef<Input> inputs) const {
     cause = fact.cause;
     cause.isAssumed |= wasAssumed;
     cause.isImplied = true;
+    // A range may have shrunk to one value, from both ends.
+    if (fact.kind == Fact::Value)
+      for (Fact::Kind end : {Fact::Min, Fact::Max})
+        if (auto found = causes.find({fact.name, end}); found != causes.end())
+          cause.isAssumed |= found->second.isAssumed;
   }
   std::vector<Guard> reasons;
   for (const Fact &fact : facts)

@@ -33,7 +33,10 @@ def failure_of(artifact, *shapes):
 
 
 def pyramid(levels, down, join):
-    """Halves an image `levels` times, and on the way back joins each level to the one below it."""
+    """Halves an image `levels` times, and on the way back joins each level to the one below it.
+
+    Strided convolutions round up, and start with one more halving that nothing joins, as a detector's do.
+    """
     halve = {
         "pool": "MaxPool<kernel_shape=[2,2], strides=[2,2]>({})",
         "conv": "Conv<strides=[2,2], pads=[1,1,1,1]>({}, k3)",
@@ -46,7 +49,8 @@ def pyramid(levels, down, join):
             nodes.append(f"[skip{i}] u{i} = Add(r{i}, d{i})")
         else:
             nodes.append(f"[skip{i}] c{i} = Concat<axis=1>(r{i}, d{i}) u{i} = Conv(c{i}, k1)")
-    text = f"(float[1,2,h,w] image) => (float[] y) {{ d0 = Relu(image) {' '.join(nodes)} y = Identity(u0) }}"
+    stem = halve[down].format("image") if down == "conv" else "Relu(image)"
+    text = f"(float[1,2,h,w] image) => (float[] y) {{ d0 = {stem} {' '.join(nodes)} y = Identity(u0) }}"
     return build(text, twice=floats(1, 1, 2, 2), k3=normal(2, 2, 3, 3, scale=0.3), k1=normal(2, 4, 1, 1))
 
 
@@ -66,8 +70,8 @@ def constant(*values, dtype=np.int64):
 SMALL = range(1, 7)
 MODELS = {
     "u_net": (lambda: pyramid(2, "pool", "Concat"), {"h": range(4, 14), "w": range(4, 14)}),
-    "yolo": (lambda: pyramid(3, "conv", "Concat"), {"h": range(1, 18), "w": [7, 8, 12, 15]}),
-    "fpn": (lambda: pyramid(2, "conv", "Add"), {"h": range(3, 14), "w": [3, 4, 6, 8]}),
+    "yolo": (lambda: pyramid(2, "conv", "Concat"), {"h": range(1, 18), "w": [7, 8, 12, 15]}),
+    "fpn": (lambda: pyramid(2, "conv", "Add"), {"h": range(5, 18), "w": [7, 8, 10, 16]}),
     "transposed_skip": (
         graph(
             """(float[1,2,h,w] x) => (float[] y) { p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(x)
@@ -205,9 +209,9 @@ def test_a_failure_names_the_input_the_node_and_the_nearest_sizes(backend):
 @pytest.mark.backends("cpu")
 def test_the_nearest_sizes_pass_every_guard(backend):
     """Strides that round up take a few sizes below each multiple too."""
-    message = failure_of(backend.compile(pyramid(3, "conv", "Concat")), (1, 2, 19, 8))
+    message = failure_of(backend.compile(pyramid(2, "conv", "Concat")), (1, 2, 19, 8))
     assert "has the height 19, but node 'skip" in message
-    assert "pad or resize it to 16 or 24" in message
+    assert "pad or resize it to 16 or 23" in message
 
 
 @pytest.mark.backends("cpu")
@@ -237,7 +241,7 @@ def test_a_guard_that_every_run_meets_narrows_its_dimension(tmp_path):
 
 
 def test_a_guard_adds_no_segment_and_no_wait(tmp_path):
-    text = imported(tmp_path, pyramid(3, "conv", "Concat"), phase="simplify")
+    text = imported(tmp_path, pyramid(2, "conv", "Concat"), phase="simplify")
     assert "atlas.guards" in text
     assert "atlas.segment" not in text
 
@@ -298,7 +302,10 @@ def test_counts_of_one_broadcast(backend):
     text = """(float[5] a, float[5] b) => (float[?] y) {
       s = Greater(a, t) u = Greater(b, t) p = Compress(a, s) q = Compress(b, u) y = Add(p, q) }"""
     artifact = backend.compile(build(text, t=np.float32(0)))
-    positive = lambda count: np.float32([i + 1 if i < count else -1 for i in range(5)])
+
+    def positive(count):
+        return np.float32([i + 1 if i < count else -1 for i in range(5)])
+
     for a, b in ((3, 1), (1, 4), (2, 2), (0, 1), (1, 0), (0, 0)):
         artifact.check([positive(a), positive(b)])
     for a, b in ((3, 2), (0, 2)):
