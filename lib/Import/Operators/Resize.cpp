@@ -103,7 +103,7 @@ static Resampling byScale(Graph &graph, int64_t axis, const Expr &input,
                           const Tensor &scale) {
   (scale > 0).assertTrue("its scales must be positive");
   Tensor length = (scale * input).cast(graph.builder.getI64Type());
-  Expr output = graph.readSize(length, "length", unbounded);
+  Expr output = graph.readSize(length, "length");
   return {axis, input, output, {output, input}, std::nullopt, scale};
 }
 
@@ -428,6 +428,16 @@ static void keepAspectRatio(llvm::MutableArrayRef<Resampling> axes,
   }
 }
 
+/// As in ONNX Runtime, only an empty axis can be resized to nothing. Knowing
+/// that keeps the sizes of all later layers short.
+static Expr readOutputSize(const Tensor &size, const Expr &input) {
+  if (std::optional<Shape> known = size.knownSizes())
+    return known->front();
+  Graph &graph = size.graph();
+  int64_t least = input.lowerBound() > 0 ? 1 : 0;
+  return graph.read(size, graph.newDimension("size", {least, unbounded, {}}));
+}
+
 static llvm::SmallVector<Resampling> readResamplings(const Node &node) {
   Graph &graph = node.graph;
   Tensor x = node.input(0);
@@ -455,7 +465,7 @@ static llvm::SmallVector<Resampling> readResamplings(const Node &node) {
     wanted.asShape();
   }
   Shape sizes = llvm::map_to_vector<4>(range(0, sizeCount), [&](int64_t i) {
-    return graph.readSize(wanted.at(i), "size", unbounded);
+    return readOutputSize(wanted.at(i), x.extent(axes[i]));
   });
   checkExtents(graph, sizes);
 
