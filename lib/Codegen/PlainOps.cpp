@@ -195,6 +195,23 @@ Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
       [&] { return emitIdentity(b, ReduceKind::Sum, elementTypeOf(op)); });
 }
 
+/// The number of bits of a non-negative i64, or 1 for 0, as an `index`.
+static Value emitBitWidth(CodeBuilder &b, Value value) {
+  auto constant = [&](int64_t c) {
+    return b.create<arith::ConstantIntOp>(c, 64);
+  };
+  Value top = constant(0);
+  for (int64_t step = 32; step > 0; step /= 2) {
+    Value higher = b.create<arith::AddIOp>(top, constant(step));
+    Value isReached = b.create<arith::CmpIOp>(
+        arith::CmpIPredicate::sgt, b.create<arith::ShRSIOp>(value, higher),
+        constant(0));
+    top = b.create<arith::SelectOp>(isReached, higher, top);
+  }
+  return b.create<arith::IndexCastOp>(
+      b.getIndexType(), b.create<arith::AddIOp>(top, constant(1)));
+}
+
 /// Builds the count from its highest bit down, so that every search takes the
 /// same steps.
 Value ElementEmitter::computeSearch(SearchOp op, Coordinates index) {
@@ -203,11 +220,15 @@ Value ElementEmitter::computeSearch(SearchOp op, Coordinates index) {
                    [&](Coordinates at) { return computeSearch(op, at); });
 
   Expr extent = shapeOf(op.getSorted()).back();
-  int64_t bits = llvm::bit_width<uint64_t>(extent.upperBound());
+  Expr bits = llvm::bit_width<uint64_t>(extent.upperBound());
   Value zero = b.create<arith::ConstantIntOp>(0, 64);
   if (bits == 0)
     return zero;
   Value wanted = element(op.getValues(), index), size = computeIndex(extent);
+  // A loose bound would cost more steps than it takes to count the real ones.
+  constexpr int64_t maxFixedSteps = 20;
+  if (!extent.isConstant() && provablyLess(maxFixedSteps, bits))
+    bits = variable(emitBitWidth(b, size), 64);
   Value one = b.create<arith::ConstantIntOp>(1, 64);
   auto step = [&](const Expr &round, ValueRange count) {
     Value more = b.create<arith::AddIOp>(
