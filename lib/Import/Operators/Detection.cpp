@@ -23,11 +23,11 @@ static Tensor cornersOf(const Node &node, const Tensor &boxes) {
 }
 
 /// Whether the intersection over the union is above `threshold`. The boxes'
-/// corners lie along axis 3.
+/// corners lie along axis 2.
 static Tensor overlaps(const Tensor &a, const Tensor &b,
                        const Tensor &threshold) {
   auto at = [](const Tensor &box, int64_t i) {
-    return box.slice(3, i, 1).squeeze({3});
+    return box.slice(2, i, 1).squeeze({2});
   };
   auto area = [&](const Tensor &box) {
     return (at(box, 2) - at(box, 0)) * (at(box, 3) - at(box, 1));
@@ -40,8 +40,74 @@ static Tensor overlaps(const Tensor &a, const Tensor &b,
   return (both > 0) & (both / (area(a) + area(b) - both) > threshold);
 }
 
-/// Each iteration picks the best box that is left, for every image and class at
-/// once, and drops all that overlap it.
+/// How many times `mask` is true in each row, up to each place.
+static Tensor countAlongRows(const Tensor &mask) {
+  mlir::Builder &types = mask.graph().builder;
+  bool isShort = llvm::isInt<32>(mask.extent(2).upperBound());
+  return runningTotal(Sum, mask.cast(types.getIntegerType(isShort ? 32 : 64)),
+                      2)
+      .stored();
+}
+
+/// The first `count` places where `mask` is true in each row. The row's length
+/// stands for those that it lacks.
+static Tensor firstTruePlaces(const Tensor &mask, const Expr &count) {
+  Tensor totals = countAlongRows(mask);
+  return totals
+      .search(mask.graph().iota(count).cast(totals.element()),
+              /*inclusive=*/true)
+      .stored();
+}
+
+/// Which boxes greedy suppression keeps, at least as far as the first `limit`
+/// of a row. The `corners` are [batch, classes, 4, boxes], with the best first.
+///
+/// Each iteration takes the best few boxes that are undecided, in every row at
+/// once. One that overlaps no better one of those is sure to be kept, so all
+/// that it overlaps are dropped. No table of all pairs is ever stored.
+static Tensor suppress(const Tensor &corners, const Tensor &isCandidate,
+                       const Tensor &threshold, const Tensor &limit) {
+  constexpr int64_t maxLeaders = 64;
+  Graph &graph = corners.graph();
+  Expr boxes = corners.extent(3);
+  int64_t count = std::min(maxLeaders, boxes.upperBound());
+  auto any = [](const Tensor &x) {
+    return x.reduce(Max, {0, 1, 2}).asScalar();
+  };
+  Tensor starts = any(isCandidate) & (limit > 0);
+  LoopBuilder loop(
+      graph, boxes,
+      {isCandidate, isCandidate.like(0).broadcastTo(isCandidate.shape())});
+  Tensor isUndecided = loop.variables()[0], isKept = loop.variables()[1];
+
+  Tensor leaders = firstTruePlaces(isUndecided, count);
+  Tensor leading =
+      takeAlongRows(corners, leaders.atMost(boxes - 1).unsqueeze(2)).stored();
+  Tensor isRival =
+      overlaps(leading.unsqueeze(4), leading.unsqueeze(3), threshold) &
+      (leaders.unsqueeze(3) < leaders.unsqueeze(2));
+  Tensor wins = ((leaders < boxes).unsqueeze(2) &
+                 isRival.reduce(Max, {2}).apply(UnaryKind::Not))
+                    .moveAxis(3, 2)
+                    .stored();
+
+  auto ofAnyWinner = [&](const Tensor &relation) {
+    return (wins & relation).reduce(Max, {2}).squeeze({2});
+  };
+  Tensor places = graph.iota(boxes);
+  Tensor isWinner = ofAnyWinner(leaders.unsqueeze(3).equals(places));
+  Tensor isCovered = ofAnyWinner(
+      overlaps(leading.unsqueeze(4), corners.unsqueeze(3), threshold));
+  isKept = isKept | isWinner;
+  isUndecided = isUndecided & (isWinner | isCovered).apply(UnaryKind::Not);
+
+  Tensor next = places.where(isUndecided, boxes).reduce(Min, {2});
+  Tensor settled =
+      (isKept & (places < next)).cast(limit.element()).reduce(Sum, {2});
+  Tensor goesOn = any((next < boxes) & (settled < limit));
+  return loop.finish({isUndecided, isKept}, {{starts, goesOn}})->back();
+}
+
 static Results nonMaxSuppression(const Node &node) {
   Graph &graph = node.graph;
   Tensor scores = node.input(1);
@@ -55,35 +121,41 @@ static Results nonMaxSuppression(const Node &node) {
   Tensor threshold = node.optionalInput(3).value_or(scores.like(0)).asScalar();
   Tensor isCandidate = node.optionalInput(4) ? scores > node.input(4).asScalar()
                                              : scores.equals(scores);
+
+  // Only the boxes that pass the threshold on scores take part.
+  mlir::Type i64 = graph.builder.getI64Type();
+  Expr images = scores.extent(0), rows = images * classes, taken = boxes;
+  if (node.optionalInput(4))
+    taken = graph.readSize(
+        isCandidate.cast(i64).reduce(Sum, {2}).reduce(Max, {0, 1}).atLeast(0),
+        "candidates", boxes);
+  if (rows * taken == 0)
+    return graph.size(0).broadcastTo({0, 3});
+  Tensor keys = orderKeys(scores).apply(UnaryKind::Not);
+  keys = keys.where(isCandidate,
+                    llvm::maxIntN(keys.element().getIntOrFloatBitWidth()));
+  Tensor order = sortedPositions(keys.reshape({rows, boxes}), taken)
+                     .reshape({images, classes, taken})
+                     .stored();
+  Tensor corners =
+      gatherAt(cornersOf(node, given), {graph.iota(images).along(0, 3), order})
+          .moveAxis(3, 2)
+          .stored();
+  Tensor isKept =
+      suppress(corners, takeAlongRows(isCandidate, order), threshold, limit);
+
   std::optional<Shape> known = limit.knownSizes();
-  Expr trips =
-      known ? min(max(min(known->front(), maxElements), 0), boxes) : boxes;
-  auto any = [](const Tensor &x) {
-    return x.reduce(Max, {0, 1, 2}).asScalar();
-  };
-
-  Tensor corners = cornersOf(node, given).stored(),
-         starts = any(isCandidate) & (limit > 0);
-  LoopBuilder loop(graph, trips, {isCandidate});
-  Tensor isLeft = loop.variables()[0], numbers = graph.iota(boxes);
-  Tensor top = scores.where(isLeft, -infinity).reduce(Max, {2});
-  Tensor best =
-      numbers.where(isLeft & scores.equals(top), boxes).reduce(Min, {2});
-  Tensor picked = gatherAt(corners, {graph.iota(scores.extent(0)).along(0, 3),
-                                     best.atMost(boxes - 1)});
-  isLeft = isLeft & (numbers.equals(best) |
-                     overlaps(corners.unsqueeze(1), picked, threshold))
-                        .apply(UnaryKind::Not);
-  Tensor goesOn =
-      known ? any(isLeft) : any(isLeft) & (loop.iteration() + 1 < limit);
-  Tensor picks =
-      loop.finish({isLeft, best.squeeze({2})}, {{starts, goesOn}})->back();
-
-  Expr rounds = picks.extent(0);
-  picks = picks.moveAxis(0, 2).reshape({elementCount(picks.value())});
-  Tensor found = truePositions(picks < boxes).unsqueeze(1);
-  return concat({found / (rounds * classes), found / rounds % classes,
-                 picks.gather(found, 0)},
+  Expr room =
+      known ? min(max(min(known->front(), maxElements), 0), taken) : taken;
+  Tensor picks = firstTruePlaces(isKept, room);
+  Tensor found =
+      truePositions(
+          ((picks < taken) & (graph.iota(room) < limit)).reshape({rows * room}))
+          .unsqueeze(1);
+  Tensor row = found / max(room, 1),
+         place = picks.reshape({rows * room}).gather(found, 0);
+  return concat({row / classes, row % classes,
+                 order.reshape({rows * taken}).gather(row * taken + place, 0)},
                 1);
 }
 
@@ -102,22 +174,25 @@ struct Taps {
 static Tensor poolRegions(ReduceKind kind, const Tensor &x,
                           const Tensor &images, const Taps &down,
                           const Taps &across) {
+  // The axes: region, bin down, bin across, tap down, tap across, channel. With
+  // the channels last, each tap reads a run of memory.
   auto spread = [](const Tensor &table, int64_t axis) {
-    Shape shape(6, 1);
-    std::tie(shape[0], shape[2 + axis], shape[4 + axis]) =
+    Shape shape(5, 1);
+    std::tie(shape[0], shape[1 + axis], shape[3 + axis]) =
         std::tuple(table.extent(0), table.extent(1), table.extent(2));
     return table.stored().reshape(shape);
   };
   Tensor batch = images.assertBetween(0, x.extent(0) - 1, "a batch index");
-  Tensor pixels =
-      gatherAt(x, {batch.along(0, 6), x.graph().iota(x.extent(1)).along(1, 6),
-                   spread(down.positions, 0), spread(across.positions, 1)});
-  Tensor pooled =
-      (pixels.upcast() * (spread(down.weights, 0) * spread(across.weights, 1)))
-          .where(spread(down.exist, 0) & spread(across.exist, 1),
-                 kind == Max ? -infinity : 0)
-          .reduce(kind, {4, 5})
-          .squeeze({4, 5});
+  Tensor pixels = gatherAt(x.moveAxis(1, 3).stored(),
+                           {batch.along(0, 5), spread(down.positions, 0),
+                            spread(across.positions, 1)});
+  Tensor weights = spread(down.weights, 0) * spread(across.weights, 1),
+         exist = spread(down.exist, 0) & spread(across.exist, 1);
+  Tensor pooled = (pixels.upcast() * weights.unsqueeze(5))
+                      .where(exist.unsqueeze(5), kind == Max ? -infinity : 0)
+                      .reduce(kind, {3, 4})
+                      .squeeze({3, 4})
+                      .moveAxis(3, 1);
   return (kind == Max ? pooled.where(pooled > -infinity, 0) : pooled)
       .convert(x.element());
 }
@@ -136,9 +211,6 @@ static int64_t checkCount(int64_t count, llvm::StringRef what) {
 
 /// Axis 0 is the height. Each sample is two taps, either side of it.
 static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
-  // How many times its image's size a region may have, where that sets the
-  // number of samples.
-  constexpr int64_t maxRegionScale = 8;
   Graph &graph = node.graph;
   Expr extent = node.input(0).extent(axis + 2);
   int64_t bins =
@@ -163,8 +235,9 @@ static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
   Expr maxSamples =
       ratio > 0
           ? ratio
-          : graph.readSize(samples.cast(i64).reduce(Max, {0}).atLeast(0),
-                           "samples", ceilDiv(extent * maxRegionScale, bins));
+          : graph.read(samples.cast(i64).reduce(Max, {0}).atLeast(0),
+                       graph.newDimension(
+                           "samples", {.min = 0, .max = unbounded, .hint = 4}));
   Tensor taps = graph.iota(maxSamples * 2),
          sample = (taps / 2).cast(size.element());
   Tensor at = start +

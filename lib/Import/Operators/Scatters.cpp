@@ -1,7 +1,11 @@
 //===- Scatters.cpp - Operators that put elements by position -------------===//
 
+#include "lib/Analysis/Indexing.h"
+#include "lib/Frontend/Control.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Rounds.h"
 #include "lib/Import/Operators/Sorting.h"
+#include "lib/Support/Permutation.h"
 
 namespace atlas::importer {
 
@@ -25,8 +29,25 @@ static Tensor takeSlices(const Tensor &x, const Tensor &positions) {
 static Tensor runningTotalsByKey(ReduceKind kind, const Tensor &keys,
                                  Tensor values) {
   constexpr int64_t radix = 8;
-  Tensor places = keys.graph().iota(keys.extent(1));
+  Graph &graph = keys.graph();
+  Tensor places = graph.iota(keys.extent(1));
   Tensor depth = (places - keys.search(keys)).stored().unsqueeze(2);
+  auto round = [&](const Tensor &, const Tensors &variables) {
+    Tensor before = variables[0], covered = variables[1], totals = before;
+    for (int64_t step : range(1, radix)) {
+      Tensor back = covered * step;
+      totals =
+          combine(kind, totals, before.gather((places - back).atLeast(0), 1))
+              .where(depth >= back, totals);
+    }
+    return Tensors{totals, covered * radix};
+  };
+  if (!unrollsRounds(keys.extent(1)))
+    return repeat(graph, roundsToCover(keys.extent(1), radix),
+                  {values, graph.size(1)}, round)
+        .front();
+
+  // With fixed distances, the gathers are shifts.
   int64_t length = keys.extent(1).upperBound();
   for (int64_t covered = 1; covered < length; covered *= radix) {
     Tensor before = values.stored();
@@ -41,10 +62,14 @@ static Tensor runningTotalsByKey(ReduceKind kind, const Tensor &keys,
 }
 
 Tensor scatterSlices(const Tensor &data, const Tensor &indices,
-                     const Tensor &updates, std::optional<ReduceKind> kind) {
+                     const Tensor &updates, std::optional<ReduceKind> kind,
+                     bool areSorted) {
   if (elementCount(updates.value()) == 0 || elementCount(data.value()) == 0)
     return data;
-  Tensor order = sortedPositions(indices, indices.extent(1));
+  Tensor order =
+      areSorted
+          ? data.graph().iota(indices.extent(1)).broadcastTo(indices.shape())
+          : sortedPositions(indices, indices.extent(1));
   Tensor sorted = takeAlongRows(indices, order).stored();
 
   // The last update, in that order, for each slice of the data; or -1.
@@ -78,31 +103,68 @@ static std::optional<ReduceKind> reductionOf(const Node &node) {
   return name == "min" || isBoolean ? ReduceKind::Min : ReduceKind::Prod;
 }
 
-/// Each line along the axis is scattered on its own.
+/// Whether `x` is a view that is the same all along `axis`.
+static bool isBroadcastAlong(const Tensor &x, int64_t axis) {
+  Index point = identityIndex(x.shape());
+  return !resolveViews(x.value(), point).offset().dependsOn(point[axis]);
+}
+
+/// Whether `indices` are known not to be negative, nor to decrease along
+/// `axis`: they are 0, 1, 2... or the places where NonZero searched for those.
+static bool ascendAlong(const Tensor &indices, int64_t axis) {
+  Index point = identityIndex(indices.shape());
+  Access source = resolveViews(indices.value(), point);
+  mlir::Value counted = source.tensor;
+  if (auto search = counted.getDefiningOp<SearchOp>())
+    counted = search.getValues();
+  if (auto cast = counted.getDefiningOp<CastOp>();
+      cast && counted != source.tensor)
+    counted = cast.getInput();
+  return counted.getDefiningOp<IotaOp>() && source.offset() == point[axis];
+}
+
+/// Each line along the axis is scattered on its own. Lines whose indices were
+/// expanded from one, as PyTorch's scatters of whole rows are, go together.
 static Results scatterElements(const Node &node) {
   Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
-  int64_t axis = data.axis(node.integer("axis")), last = data.rank() - 1;
+  int64_t axis = data.axis(node.integer("axis"));
   require(indices.rank() == data.rank(), "its data and indices differ in rank");
   updates = conform(updates, indices.shape(),
                     "its updates {0} do not fit its indices {1}",
                     toString(updates.shape()), toString(indices.shape()));
   Shape lines = data.shape(), origin(data.rank());
   lines[axis] = indices.extent(axis);
-  for (int64_t other : range(0, data.rank()))
-    if (other != axis)
-      requireWithin(indices, data, other);
-  indices = checkedIndices(indices, data.extent(axis)).pad(-1, origin, lines);
+  bool areSorted = ascendAlong(indices, axis);
+  Shape distinctLines = lines;
+  Integers order, shared;
+  for (int64_t other : range(0, data.rank())) {
+    if (other == axis)
+      continue;
+    requireWithin(indices, data, other);
+    if (indices.extent(other) == lines[other] &&
+        isBroadcastAlong(indices, other)) {
+      shared.push_back(other);
+      indices = indices.slice(other, 0, min(lines[other], 1));
+      distinctLines[other] = 1;
+    } else {
+      order.push_back(other);
+    }
+  }
+  indices =
+      checkedIndices(indices, data.extent(axis)).pad(-1, origin, distinctLines);
   updates = updates.pad(0, origin, lines);
 
-  Shape shape = data.moveAxis(axis, last).shape();
-  auto asRows = [&](const Tensor &x) {
-    return x.moveAxis(axis, last)
-        .reshape({product(Sizes(shape).drop_back()), x.extent(axis)});
+  Expr rows = product(permute(lines, order)),
+       width = product(permute(lines, shared));
+  order.push_back(axis);
+  order.append(shared);
+  auto asSlices = [&](const Tensor &x, const Expr &extent) {
+    return x.transpose(order).reshape({rows, x.extent(axis), extent});
   };
-  return scatterSlices(asRows(data).unsqueeze(2), asRows(indices),
-                       asRows(updates).unsqueeze(2), reductionOf(node))
-      .reshape(shape)
-      .moveAxis(last, axis);
+  return scatterSlices(asSlices(data, width), asSlices(indices, 1).squeeze({2}),
+                       asSlices(updates, width), reductionOf(node), areSorted)
+      .reshape(permute(data.shape(), order))
+      .transpose(sortingOrder(order));
 }
 
 static Results scatterND(const Node &node) {
@@ -121,6 +183,7 @@ static Results scatterND(const Node &node) {
                     toString(shape));
 
   indices = indices.reshape({count, depth}).transpose({1, 0});
+  bool areSorted = depth == 1 && ascendAlong(indices, 1);
   Tensor offsets = node.graph.size(0).broadcastTo({1, count});
   for (int64_t axis : range(0, depth))
     offsets = offsets * shape[axis] +
@@ -128,7 +191,8 @@ static Results scatterND(const Node &node) {
   Expr width = product(Sizes(shape).drop_front(depth));
   return scatterSlices(
              data.reshape({1, product(Sizes(shape).take_front(depth)), width}),
-             offsets, updates.reshape({1, count, width}), reductionOf(node))
+             offsets, updates.reshape({1, count, width}), reductionOf(node),
+             areSorted)
       .reshape(shape);
 }
 

@@ -9,6 +9,7 @@
 #include "lib/Import/Operators/Operators.h"
 
 #include "lib/Frontend/Fourier.h"
+#include "lib/Import/Operators/Rounds.h"
 
 #include <numbers>
 
@@ -41,40 +42,61 @@ static std::optional<Integers> radicesOf(int64_t length) {
   return length == 1 ? std::optional(radices) : std::nullopt;
 }
 
-/// Stockham's transform, with one reduction for each radix. Between passes, `x`
-/// holds `done` bins of each of `left` interleaved subsequences. `sign` is that
-/// of the exponent.
-static Tensor stockham(Tensor x, Axes radices, int64_t sign) {
-  Graph &graph = x.graph();
-  Shape shape = x.shape();
-  int64_t done = 1, left = shape[2].constantTerm();
-  for (int64_t radix : radices) {
-    // The axes: row, new part, new digit of the bin, bin, left, part, digit.
-    left /= radix;
-    int64_t bins = done * radix;
-    auto along = [&](int64_t extent, int64_t axis) {
-      return graph.iota(extent).along(axis, 7);
-    };
-    Tensor steps = (along(radix, 2) * done + along(done, 3)) * along(radix, 6);
-    // A quarter turn makes the cosine the sine that mixes the two parts.
-    Tensor factors = cosineOfTurns(
-        steps * (4 * sign) + (along(2, 5) - along(2, 1)) * bins, 4 * bins);
-    x = x.reshape({shape[0], 2, 1, 1, done, radix, left})
-            .transpose({0, 2, 3, 4, 6, 1, 5});
-    x = (x * factors).reduce(ReduceKind::Sum, {5, 6});
-    done = bins;
+/// One pass of Stockham's transform, as a reduction. `x` is [rows, 2, done,
+/// left]: `done` bins of each of `left` interleaved subsequences. The pass
+/// joins each `radix` of those. `sign` is that of the exponent.
+static Tensor stockhamPass(const Tensor &x, int64_t radix, int64_t sign) {
+  Expr rows = x.extent(0), done = x.extent(2), bins = done * radix,
+       left = floorDiv(x.extent(3), radix);
+  // The axes: row, new part, new digit of the bin, bin, left, part, digit.
+  auto along = [&](const Expr &extent, int64_t axis) {
+    return x.graph().iota(extent).along(axis, 7);
+  };
+  Tensor steps = (along(radix, 2) * done + along(done, 3)) * along(radix, 6);
+  // A quarter turn makes the cosine the sine that mixes the two parts.
+  Tensor factors = cosineOfTurns(
+      steps * (4 * sign) + (along(2, 5) - along(2, 1)) * bins, bins * 4);
+  Tensor terms = x.slice(3, 0, left * radix)
+                     .reshape({rows, 2, 1, 1, done, radix, left})
+                     .transpose({0, 2, 3, 4, 6, 1, 5});
+  return (terms * factors)
+      .reduce(ReduceKind::Sum, {5, 6})
+      .reshape({rows, 2, bins, left});
+}
+
+/// The transform of a length that is fixed and has only small factors, or else
+/// is a power of two.
+static Tensor stockham(const Tensor &signal, int64_t sign) {
+  Expr rows = signal.extent(0), n = signal.extent(2);
+  Tensor x = signal.unsqueeze(2);
+  if (n.isConstant()) {
+    Integers radices = *radicesOf(n.constantTerm());
+    for (int64_t radix : radices)
+      x = stockhamPass(x, radix, sign);
+  } else {
+    x = iterate(x, roundsToCover(n, 2), [&](const Tensor &before) {
+      return stockhamPass(before, 2, sign);
+    });
   }
-  return x.reshape(shape);
+  return x.reshape({rows, 2, x.extent(2) * x.extent(3)}).slice(2, 0, n);
+}
+
+/// A power of two that is at least twice `n`.
+static Expr convolutionLength(Graph &graph, const Expr &n) {
+  constexpr int64_t maxLength = 1 << 28;
+  checkAtMost(graph, n, maxLength,
+              {"cannot transform {0} points: the limit is {1}"});
+  if (unrollsRounds(n))
+    return static_cast<int64_t>(llvm::PowerOf2Ceil(2 * n.upperBound()));
+  Tensor power =
+      graph.size(2).apply(BinaryKind::Shl, roundsToCover(min(n, maxLength), 2));
+  return graph.readSize(power, "length", n * 4 + 2);
 }
 
 /// Bluestein's transform of any length, as a convolution with a chirp.
 static Tensor bluestein(const Tensor &x, int64_t sign) {
   Graph &graph = x.graph();
-  Expr n = x.extent(2);
-  require(n.upperBound() <= 1 << 28,
-          "its length of {0} is over the limit of 2^28", n);
-  auto size = static_cast<int64_t>(llvm::PowerOf2Ceil(2 * n.upperBound()));
-  Integers radices = *radicesOf(size);
+  Expr n = x.extent(2), size = convolutionLength(graph, n);
   auto chirp = [&](const Tensor &k, int64_t direction) {
     return cosineOfTurns(
                k * k * (2 * direction) - graph.iota(2).along(0, 2) * n, n * 4)
@@ -84,11 +106,9 @@ static Tensor bluestein(const Tensor &x, int64_t sign) {
   Tensor filter = chirp(lags.atMost(lags.like(size) - lags), -sign);
   Tensor signal =
       multiply(x, factors).pad(0, {0, 0, 0}, {x.extent(0), 2, size});
-  Tensor product = multiply(stockham(signal.stored(), radices, -1),
-                            stockham(filter.stored(), radices, -1));
-  return multiply(stockham(product.stored(), radices, 1).slice(2, 0, n),
-                  factors) /
-         size;
+  Tensor product =
+      multiply(stockham(signal.stored(), -1), stockham(filter.stored(), -1));
+  return multiply(stockham(product.stored(), 1).slice(2, 0, n), factors) / size;
 }
 
 /// Whether `atlas.fft`, which is in f32, can take the transform. A short one is
@@ -116,10 +136,9 @@ static Tensor fourier(const Tensor &input, bool inverse) {
                  .reshape({rows, n, shape.back()})
                  .transpose({0, 2, 1})
                  .pad(0, {0, 0, 0}, {rows, 2, n});
-  std::optional<Integers> radices =
-      n.isConstant() ? radicesOf(n.constantTerm()) : std::nullopt;
   int64_t sign = inverse ? 1 : -1;
-  x = radices ? stockham(x, *radices, sign) : bluestein(x, sign);
+  x = n.isConstant() && radicesOf(n.constantTerm()) ? stockham(x, sign)
+                                                    : bluestein(x, sign);
   shape.back() = 2;
   return (inverse ? x / n : x)
       .transpose({0, 2, 1})
@@ -153,7 +172,7 @@ static Tensor realInverse(const Tensor &half, const Expr &length) {
 
 static Expr sizeInput(const Node &node, size_t index, llvm::StringRef what) {
   Expr size = node.input(index).asScalar().asSizes(what).front();
-  require(size.upperBound() >= 1 && size.upperBound() <= maxElements,
+  require(size.upperBound() >= 1 && !exceedsMaxElements(size),
           "{0} cannot be {1}", what, size);
   return size;
 }

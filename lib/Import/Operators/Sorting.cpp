@@ -4,6 +4,7 @@
 
 #include "lib/Dialect/Constants.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Rounds.h"
 
 namespace atlas::importer {
 
@@ -46,27 +47,30 @@ namespace {
 /// runs that are each sorted and cut to the length that is wanted.
 class Sorter {
 public:
-  Sorter(const Tensor &keys, int64_t wanted)
+  Sorter(const Tensor &keys, const Expr &keep)
       : graph(keys.graph()), rows(keys.extent(0)), count(keys.extent(1)),
-        wanted(wanted), table(keys.stored().pad(largestOf(keys.element()),
-                                                {0, 0}, {rows, count + 1})),
-        positions(graph.iota(count)
-                      .broadcastTo({rows, count})
-                      .reshape({rows, count, 1})) {}
+        unrolls(unrollsRounds(count)), wanted(roomFor(min(keep, count))),
+        table(keys.stored().pad(largestOf(keys.element()), {0, 0},
+                                {rows, count + 1})) {}
 
-  Tensor run();
+  Tensor run() const;
 
 private:
-  Tensor regroup(int64_t length);
-  void sortByCounting();
-  void mergePairs();
+  /// The length of a run that holds `keys`. Unrolled rounds have fixed ones.
+  Expr roomFor(const Expr &keys) const {
+    return unrolls ? keys.upperBound() : max(keys, 1);
+  }
+  std::pair<Tensor, Tensor> regroup(const Tensor &positions, const Expr &runs,
+                                    const Expr &length) const;
+  Tensor sortByCounting(const Tensor &state) const;
+  Tensor mergePairs(const Tensor &state) const;
 
   Graph &graph;
   Expr rows, count;
-  int64_t wanted;
+  bool unrolls;
+  Expr wanted;
   /// The keys, and after them one that sorts last, for filling runs up.
   Tensor table;
-  Tensor positions;
 };
 
 } // namespace
@@ -75,22 +79,23 @@ private:
 /// but only two launches.
 constexpr int64_t countedRun = 128;
 
-/// Cuts the positions into runs of `length`, and returns their keys.
-Tensor Sorter::regroup(int64_t length) {
-  Expr total = positions.extent(1) * positions.extent(2);
-  Expr runs = ceilDiv(total, length);
-  positions = positions.reshape({rows, total})
-                  .pad(count, {0, 0}, {rows, runs * length});
-  Tensor keys = takeAlongRows(table, positions).stored();
-  positions = positions.reshape({rows, runs, length});
-  return keys.reshape(positions.shape());
+/// The positions, cut into `runs` of `length`, and their keys.
+std::pair<Tensor, Tensor> Sorter::regroup(const Tensor &positions,
+                                          const Expr &runs,
+                                          const Expr &length) const {
+  Tensor padded =
+      positions.reshape({rows, positions.extent(1) * positions.extent(2)})
+          .pad(count, {0, 0}, {rows, runs * length});
+  Tensor keys = takeAlongRows(table, padded).stored();
+  return {padded.reshape({rows, runs, length}),
+          keys.reshape({rows, runs, length})};
 }
 
 /// A key's rank is the number of keys that go before it.
-void Sorter::sortByCounting() {
-  int64_t length = std::min(
-      countedRun, (positions.extent(1) * positions.extent(2)).upperBound());
-  Tensor keys = regroup(length);
+Tensor Sorter::sortByCounting(const Tensor &state) const {
+  Expr total = state.extent(1) * state.extent(2);
+  Expr length = roomFor(min(total, countedRun));
+  auto [positions, keys] = regroup(state, ceilDiv(total, countedRun), length);
   mlir::Type i32 = graph.builder.getI32Type();
   Tensor places = graph.iota(length).cast(i32);
   Tensor key = keys.unsqueeze(3), other = keys.unsqueeze(2);
@@ -99,48 +104,48 @@ void Sorter::sortByCounting() {
                      .cast(i32)
                      .reduce(Sum, {3})
                      .squeeze({3});
-  Tensor kept = places.slice(0, 0, std::min(length, wanted)).along(0, 2);
+  Tensor kept = places.slice(0, 0, min(length, wanted)).along(0, 2);
   Tensor sources = places.where(ranks.unsqueeze(2).equals(kept), 0)
                        .reduce(Sum, {3})
                        .squeeze({3});
-  positions =
-      takeAlongRows(positions, sources.cast(positions.element())).stored();
+  return takeAlongRows(positions, sources.cast(positions.element())).stored();
 }
 
 /// Each key of the left run finds where it lands. Each place then finds how
 /// many of those land before it, and so which key is its own.
-void Sorter::mergePairs() {
-  int64_t length = positions.extent(2).constantTerm();
-  Tensor keys = regroup(2 * length);
+Tensor Sorter::mergePairs(const Tensor &state) const {
+  Expr length = state.extent(2);
+  auto [positions, keys] =
+      regroup(state, ceilDiv(state.extent(1), 2), length * 2);
   Tensor landings =
       (keys.slice(2, length, length).search(keys.slice(2, 0, length)) +
        graph.iota(length))
           .stored();
-  Tensor places = graph.iota(std::min(2 * length, wanted));
+  Tensor places = graph.iota(min(length * 2, wanted));
   Tensor left = landings.search(places);
   Tensor isLeft =
       takeAlongRows(landings, left.atMost(length - 1)).equals(places);
-  positions =
-      takeAlongRows(positions, left.where(isLeft, places - left + length))
-          .stored();
+  return takeAlongRows(positions, left.where(isLeft, places - left + length))
+      .stored();
 }
 
-Tensor Sorter::run() {
+Tensor Sorter::run() const {
+  Tensor state = sortByCounting(
+      graph.iota(count).broadcastTo({rows, count}).reshape({rows, count, 1}));
+  if (!unrolls)
+    state = iterate(state, roundsToCover(state.extent(1), 2),
+                    std::bind_front(&Sorter::mergePairs, this));
   // For a small top-k, a rank sort shortens the runs enough to be repeated.
-  auto isDone = [&] { return positions.extent(1).upperBound() <= 1; };
-  do
-    sortByCounting();
-  while (!isDone() && wanted * 4 <= countedRun);
-  while (!isDone())
-    mergePairs();
-  return positions.reshape({rows, positions.extent(1) * positions.extent(2)});
+  while (unrolls && state.extent(1).upperBound() > 1)
+    state = provablyAtMost(wanted * 4, countedRun) ? sortByCounting(state)
+                                                   : mergePairs(state);
+  return state.reshape({rows, state.extent(1) * state.extent(2)});
 }
 
 Tensor sortedPositions(const Tensor &keys, const Expr &keep) {
-  int64_t wanted = std::min(keep.upperBound(), keys.extent(1).upperBound());
-  if (wanted == 0 || keys.extent(1).upperBound() == 1)
+  if (keep.upperBound() == 0 || keys.extent(1).upperBound() <= 1)
     return keys.graph().size(0).broadcastTo({keys.extent(0), keep});
-  return Sorter(keys, wanted).run().slice(1, 0, keep);
+  return Sorter(keys, keep).run().slice(1, 0, keep);
 }
 
 static Results topK(const Node &node) {
@@ -152,7 +157,9 @@ static Results topK(const Node &node) {
                : node.graph.readSize(node.input(1), "k", extent);
   require(!provablyLess(k, 0) && !provablyLess(extent, k),
           "it cannot take {0} of {1} elements", k, extent);
-  k = max(min(k, extent), 0);
+  checkAtMost(node.graph, 0, k, {"cannot take {1} elements"});
+  checkAtMost(node.graph, k, extent, {"cannot take {0} of {1} elements"});
+  k = max(k, 0);
 
   x = x.moveAxis(axis, last);
   Shape shape = x.shape();
@@ -189,19 +196,20 @@ static Tensor selectOnce(const Tensor &source) {
 Tensor truePositions(const Tensor &mask) {
   Graph &graph = mask.graph();
   Expr count = mask.extent(0);
-  Tensor ones = mask.cast(graph.builder.getIntegerType(
-                              llvm::isInt<32>(count.upperBound()) ? 32 : 64))
-                    .stored();
-  Expr found = graph.readSize(ones.reduce(Sum, {0}), "count", count);
-  return runningTotal(Sum, ones, 0)
-      .stored()
-      .search(graph.iota(found).cast(ones.element()), /*inclusive=*/true);
+  mlir::Type counter = graph.builder.getIntegerType(
+      llvm::isInt<32>(count.upperBound()) ? 32 : 64);
+  Tensor totals = runningTotal(Sum, mask.stored().cast(counter), 0).stored();
+  Tensor last = totals.pad(0, {1}, {count + 1}).slice(0, count, 1);
+  Expr found = graph.readSize(last, "count", count);
+  return totals.search(graph.iota(found).cast(counter), /*inclusive=*/true);
 }
 
 static Results nonZero(const Node &node) {
   Tensor x = node.input(0), offsets = selectOnce(x).unsqueeze(0);
   if (x.rank() == 0)
     return offsets.slice(0, 0, 0);
+  if (x.rank() == 1)
+    return offsets;
   Shape shape = x.shape();
   Tensors coordinates;
   for (int64_t axis : range(0, x.rank()))
@@ -230,23 +238,32 @@ static Results compress(const Node &node) {
   return takeSlices(node, selectOnce(mask.slice(0, 0, count)));
 }
 
-/// One key for each slice along the first axis, in lexicographic order. Each
-/// round replaces two columns by the pair of their ranks.
+/// Replaces each two rows of a matrix of keys by one: the pairs of their ranks.
+static Tensor pairRanks(const Tensor &matrix) {
+  Tensor keys = matrix.stored();
+  Expr pairs = ceilDiv(keys.extent(0), 2), count = keys.extent(1);
+  Tensor ranks = takeAlongRows(keys, sortedPositions(keys, count))
+                     .stored()
+                     .search(keys)
+                     .pad(0, {0, 0}, {pairs * 2, count});
+  return ranks.slice(0, 0, pairs, 2) * count + ranks.slice(0, 1, pairs, 2);
+}
+
+/// One key for each slice along the first axis, in lexicographic order.
 static Tensor sliceKeys(const Tensor &x) {
+  Graph &graph = x.graph();
   Shape shape = x.shape();
   Expr count = shape.front(), columns = product(Sizes(shape).drop_front());
-  require(columns == 1 || llvm::isInt<32>(count.upperBound()),
-          "it has over 2^31 slices");
+  if (columns != 1)
+    checkAtMost(graph, count, llvm::maxIntN(32),
+                {"cannot compare {0} slices: the limit is {1}"});
   Tensor keys = orderKeys(x).reshape({count, columns}).transpose({1, 0});
-  while (columns.upperBound() > 1) {
-    keys = keys.stored();
-    Tensor ranks =
-        takeAlongRows(keys, sortedPositions(keys, count)).stored().search(keys);
-    columns = ceilDiv(columns, 2);
-    ranks = ranks.pad(0, {0, 0}, {columns * 2, count});
-    keys =
-        ranks.slice(0, 0, columns, 2) * count + ranks.slice(0, 1, columns, 2);
-  }
+  if (unrollsRounds(columns))
+    while (keys.extent(0).upperBound() > 1)
+      keys = pairRanks(keys);
+  else
+    keys = iterate(keys.cast(graph.builder.getI64Type()),
+                   roundsToCover(columns, 2), pairRanks);
   return keys.pad(0, {0, 0}, {1, count}).reshape({count}).stored();
 }
 

@@ -36,10 +36,11 @@ Tensor truePositions(const Tensor &mask);
 
 /// `data`, which is [B, N, S], with `updates[b, u]` put in or combined with its
 /// slice `[b, indices[b, u]]`. Where updates collide without a `kind`, the last
-/// one wins. Those that are out of range are dropped.
+/// one wins. Those that are out of range are dropped. If each row of indices
+/// is known to be in order, `areSorted` spares the sort.
 Tensor scatterSlices(const Tensor &data, const Tensor &indices,
-                     const Tensor &updates,
-                     std::optional<ReduceKind> kind = {});
+                     const Tensor &updates, std::optional<ReduceKind> kind = {},
+                     bool areSorted = false);
 
 } // namespace atlas::importer
 
