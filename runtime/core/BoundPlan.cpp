@@ -84,8 +84,6 @@ public:
         segment ? segment->size_classes : variant.size_classes, dimensions);
     const fb::RegionT &last = *(segment ? segment->region : variant.plan);
     const fb::RegionT &region = sizeClass ? *sizeClass->plan : last;
-    if (!sizeClass)
-      ATLAS_TRY(checkGuards(last));
     ATLAS_ASSIGN(slots, PackedSlots::pack(module, region, dimensions));
     if (slots.bytes || hasControlFlow(*variant.plan)) {
       plan.workspaceBytes = slots.bytes.value_or(0);
@@ -94,6 +92,8 @@ public:
                    count(sizeClass ? sizeClass->workspace_bytes
                                    : variant.workspace_bytes));
     }
+    if (!sizeClass)
+      ATLAS_TRY(checkGuards(last));
     if (!hasControlFlow(region))
       ATLAS_TRY(bindSteps(region));
     removeImpliedEdges(plan.steps);
@@ -238,15 +238,16 @@ Status Binder::addCopy(const fb::CopyT &copy) {
   return {};
 }
 
+/// A run that is too large for the kernels counts as a shortage of memory: it
+/// nearly always is one too, and the same remedies serve.
 Status Binder::checkGuards(const fb::RegionT &region) const {
   const fb::SizeLimitT *guard = findFailedGuard(region, dimensions);
   if (!guard)
     return {};
-  ATLAS_ASSIGN(int64_t size, count(guard->size));
-  return failure(Code::InvalidArgument, "the input is too large: ",
-                 toString(guard->size.get(), module), " is ", size,
-                 ", and this device's kernels take at most ", guard->limit,
-                 "\n  note: run it in parts");
+  return failure(
+      Code::OutOfMemory, "the input is too large: it needs a workspace of ",
+      plan.workspaceBytes, " bytes, and ", toString(guard->size.get(), module),
+      " is over the ", guard->limit, " that this device's kernels take");
 }
 
 Status Binder::bindBufferSizes() {

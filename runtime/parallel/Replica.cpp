@@ -69,8 +69,10 @@ Result<int64_t> Replica::findRoom(const CheckedRequest &request) {
   ATLAS_ASSIGN(size_t available, freeBytes());
   int64_t fits = 0, tooMany = request.rows + 1;
   for (int64_t rows = request.rows; rows > fits; rows = (fits + tooMany) / 2) {
-    ATLAS_ASSIGN(size_t bytes, neededBytes(request.dimensions, rows));
-    (bytes <= available ? fits : tooMany) = rows;
+    Result<size_t> bytes = neededBytes(request.dimensions, rows);
+    if (bytes.status().code() != Code::OutOfMemory)
+      ATLAS_TRY(bytes.status());
+    (bytes.ok() && *bytes <= available ? fits : tooMany) = rows;
   }
   knownDimensions = request.dimensions;
   usesLeft = usesOfAnAnswer;

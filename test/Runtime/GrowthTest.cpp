@@ -221,6 +221,21 @@ TEST_P(GrowthTest, TheMemoryOfOneLargeRunIsGivenBack) {
   EXPECT_EQ(context.counters().allocations, allocations);
 }
 
+TEST_P(GrowthTest, ARunTooLargeForTheKernelsIsSplit) {
+  ModuleBuilder b = makeImageModel();
+  for (const auto &variant : b.module.variants) {
+    auto &guard =
+        *variant->plan->guards.emplace_back(std::make_unique<fb::SizeLimitT>());
+    guard.size = (Size::dimension(0) * Size::dimension(1)).build();
+    guard.limit = 8;
+  }
+  Context context(load(std::move(b)));
+  Images rows({5, 4, 4}), row({1, 9, 4});
+  rows.run(context);
+  EXPECT_TRUE(rows.areRight());
+  EXPECT_ERROR(row.run(context), "is over the 8 that this device's kernels");
+}
+
 TEST(Intermediates, AreValidated) {
   ModuleBuilder b = makeRepeater();
   b.variant().intermediate_count = 2;

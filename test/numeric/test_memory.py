@@ -104,10 +104,12 @@ GROWING = """(float[1,64] x, int64 limit) => (float[m,64] all, float[k,1,64] sta
         more = Less(i, limit) f = Cast<to=1>(i) row = Add(x, f) longer = Concat<axis=0>(rows, row) }> }"""
 
 
-def test_a_loops_variables_and_stacks_grow_with_it(backend):
-    bounds = "--dim data.all.count=0:1000000000 --dim data.all.size=1:1000000000"
+@pytest.mark.parametrize("bounds", ["", "--dim data.all.count=0:1000000000 --dim data.all.size=1:1000000000"])
+def test_a_loops_variables_and_stacks_grow_with_it(backend, bounds):
     artifact = backend.compile(build(GROWING, yes=True), FP32 + bounds)
-    check_within(artifact, [normal(1, 64), np.array(40)], MIB)
+    # Past the hint of an open count, and the stack's first room.
+    iterations = 40 if backend.name == "stand_in" else 1500
+    check_within(artifact, [normal(1, 64), np.array(iterations)], 4 * MIB)
 
 
 @pytest.mark.backends("cpu", "cuda")
@@ -197,7 +199,7 @@ def test_an_input_too_large_for_the_memory_is_refused(backend):
     session = atlas.Session(artifact.path, backend.device)
     sizes = [2**44, 2**50] + [0.99 * host_memory()] * (backend.device == "cpu")
     for size in sizes:
-        with pytest.raises(atlas.Error, match=r"out of memory: workspace: .* bytes") as failure:
+        with pytest.raises(atlas.Error, match=r"out of memory: .*workspace.* bytes") as failure:
             session.run(None, {"x": np.zeros((rows_for_a_square_of(size), 8), np.float32)})
         assert failure.value.code == "out_of_memory" and counters(session)["memory_bytes"] == 0
     x = normal(5, 8)
