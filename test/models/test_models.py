@@ -102,6 +102,14 @@ def test_search_example():
     assert "bread" in run_example("search.py", "how do I bake a loaf?").splitlines()[1]
 
 
+def test_detect_example(export, request, tmp_path):
+    if request.config.getoption("random_weights"):
+        pytest.skip("it needs the published weights")
+    photo, drawn = Path(pytest.importorskip("skimage.data").data_dir) / "coffee.png", tmp_path / "boxes.png"
+    assert {"cup", "spoon"} <= set(run_example("detect.py", photo, drawn).split())
+    assert drawn.exists()
+
+
 @pytest.mark.parametrize("precision", MAX_ERROR)
 @pytest.mark.parametrize("exporter", EXPORTERS)
 @pytest.mark.parametrize("name", SIZES)
