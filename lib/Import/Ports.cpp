@@ -126,9 +126,8 @@ static void checkMembers(const PackedSequence &members) {
     if (extent)
       shapes.slice(1, axis, 1)
           .equals(*extent)
-          .assertTrue(llvm::formatv(
-              "each of its tensors must have the extent {0} on axis {1}",
-              *extent, axis));
+          .assertTrue(llvm::formatv("it must have the extent {0} on axis {1}",
+                                    *extent, axis));
 }
 
 void unpackInputs(const onnx::GraphProto &graph, Values &values) {
@@ -145,8 +144,11 @@ void unpackInputs(const onnx::GraphProto &graph, Values &values) {
     };
     PackedSequence members{take(name), take(shapesName(name, *form)),
                            SharedExtents()};
+    // For a list, PyTorch declares the shape of its example's first member, and
+    // ONNX Runtime does not hold the others to it.
     for (const auto &extent : type->tensor_type().shape().dim())
-      members.shared->push_back(extent.dim_value() > 0
+      members.shared->push_back(form == Form::OptionalTensor &&
+                                        extent.dim_value() > 0
                                     ? std::optional<Expr>(extent.dim_value())
                                     : std::nullopt);
     TensorBuilder &b = members.elements.graph().builder;

@@ -85,6 +85,14 @@ def test_the_element_of_an_empty_optional(backend):
     )
     with pytest.raises(atlas.Error, match=r"node 'y'.*empty"):
         session.run(None, {})
+    with pytest.raises(atlas.Error, match=r"'x'.*the extent 2 on axis 0"):
+        session.run(None, {"x": normal(3)})
+
+
+def test_a_lists_declared_extents_are_no_promise(backend):
+    """PyTorch declares those of its example's first member."""
+    model = build("(seq(float[2,3]) s) => (float[] y) { y = ConcatFromSequence<axis=0>(s) }")
+    check(backend, model, {"s": [normal(2, 3), normal(5, 3)]}, {"s": [normal(1, 4)]})
 
 
 def test_data_decides_an_outputs_rank(backend):
@@ -103,7 +111,7 @@ def test_data_decides_an_outputs_rank(backend):
         (np.zeros((1, 1, 2), np.float32), "'rows' is a ndarray, but the model takes a list"),
         ([np.zeros((1, 2))], "'rows': it is float64"),
         ([np.zeros((1, 1, 2), np.float32)], "'rows' has a tensor of rank 3"),
-        ([np.zeros((2, 3), np.float32)], "'rows'.*the extent 2 on axis 1"),
+        ([np.zeros((2, 3), np.float32)], "node 's'"),
     ],
 )
 def test_bad_lists(backend, rows, message):
