@@ -273,6 +273,14 @@ static SmallVector<StringRef> outputNames(const onnx::GraphProto &body) {
   return names;
 }
 
+/// Whether the fault is the compiler's, and not the model's. Such a refusal
+/// names a limit, or says what is not supported, or has advice to give.
+static bool isLimitation(const Refusal &refusal) {
+  StringRef message = refusal.message;
+  return !refusal.needs.empty() || !refusal.notes.empty() ||
+         message.contains("the limit") || message.contains("supported");
+}
+
 Cases GraphImporter::blaming(Subject subject, function_ref<Cases()> action) {
   try {
     return action();
@@ -286,8 +294,7 @@ Cases GraphImporter::blaming(Subject subject, function_ref<Cases()> action) {
     progress.reserve(stack.size());
     for (const Frame &outer : stack)
       progress.push_back(outer.started);
-    bool isMisfit = subject == Subject::Operands && refusal.needs.empty() &&
-                    refusal.notes.empty();
+    bool isMisfit = subject == Subject::Operands && !isLimitation(refusal);
     throw NodeRefusal{refusal,
                       NameLoc::get(graph.builder.getStringAttr(frame.nodeName)),
                       progress, isMisfit};

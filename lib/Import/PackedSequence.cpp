@@ -29,6 +29,16 @@ static Tensor arranged(const Tensor &elements, Sizes shape) {
   return elements.pad(0, {0}, product(shape)).reshape(shape);
 }
 
+/// Slices of `x`, which may be known to have none. No valid run then asks for
+/// any.
+static Tensor pick(const Tensor &x, const Tensor &indices) {
+  Shape shape = x.shape();
+  if (shape.front() != 0)
+    return x.gather(indices, 0);
+  shape.front() = 1;
+  return x.like(0).broadcastTo(shape).gather(indices, 0);
+}
+
 static Tensor column(const Tensor &shapes, int64_t axis) {
   return flattened(shapes.slice(1, axis, 1));
 }
@@ -43,7 +53,7 @@ static Tensor spliced(const Tensor &x, const Tensor &start, const Expr &count,
     return all;
   Tensor i = x.graph().iota(max(kept - count, 0) + more);
   Tensor later = (i - start + kept).where(i < start + more, i + (count - more));
-  return all.gather(i.where(i < start, later), 0);
+  return pick(all, i.where(i < start, later));
 }
 
 PackedSequence PackedSequence::of(Graph &graph, mlir::Type element,
@@ -132,14 +142,14 @@ Tensor PackedSequence::at(const Tensor &position) const {
   Graph &graph = elements.graph();
   Shape shape(rank());
   Tensor member = fromStart(position, length() - 1);
-  Tensor row = shapes.gather(member, 0);
+  Tensor row = pick(shapes, member);
   (row >= 0).assertTrue("only the members of a sequence's highest rank can be "
                         "read, where their shapes are data");
   for (auto [axis, extent] : llvm::enumerate(shape))
     extent = axis < shared->size() && (*shared)[axis]
                  ? *(*shared)[axis]
                  : graph.readSize(row.at(axis), "size");
-  return elements.gather(graph.iota(product(shape)) + offsetOf(member), 0)
+  return pick(elements, graph.iota(product(shape)) + offsetOf(member))
       .reshape(shape);
 }
 
@@ -156,7 +166,7 @@ PackedSequence PackedSequence::inserted(const Tensor &position,
 PackedSequence PackedSequence::erased(const Tensor &position) const {
   require(shared.has_value(), "its sequence is empty");
   Tensor member = fromStart(position, length() - 1);
-  Expr size = elements.graph().readSize(sizes().gather(member, 0), "size",
+  Expr size = elements.graph().readSize(pick(sizes(), member), "size",
                                         elements.extent(0));
   return {spliced(elements, offsetOf(member), size, elements.slice(0, 0, 0)),
           spliced(shapes, member, 1, shapes.slice(0, 0, 0)), shared};
@@ -202,8 +212,8 @@ Tensor PackedSequence::joined(int64_t axis) const {
   // Rows of `inner` elements move whole.
   Tensor ends = runningTotal(Sum, lengths, 0), i = graph.iota(shape[axis]);
   Tensor member = ends.search(i, /*inclusive=*/true);
-  Tensor first = (ends - lengths).gather(member, 0);
-  Tensor rows = graph.iota(outer).along(0, 2) * lengths.gather(member, 0) +
+  Tensor first = pick(ends - lengths, member);
+  Tensor rows = graph.iota(outer).along(0, 2) * pick(lengths, member) +
                 (first * (outer - 1) + i);
   return arranged(elements, {outer * shape[axis], inner})
       .gather(rows, 0)

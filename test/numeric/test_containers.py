@@ -58,6 +58,14 @@ def test_one_artifact_takes_any_list(backend):
     assert (count, [member.shape for member in mapped]) == (2, [(1, 3), (2, 3)])
 
 
+def test_a_sum_over_a_list_that_may_be_empty(backend):
+    """Then it is a scalar, so the session compiles for the list's length."""
+    text = """(seq(float[?,3]) s) => (float[] y) { n = SequenceLength(s)
+        y = Loop(n, "", zero) <body = b (int64 i, bool c, float[] t) => (bool c, float[] u) {
+            x = SequenceAt(s, i) r = ReduceSum(x, first) u = Add(t, r) }> }"""
+    check(backend, build(text, zero=np.float32(0), first=ints(0)), {"s": []}, {"s": [normal(2, 3), normal(1, 3)]})
+
+
 def test_a_session_finds_the_members_rank(backend):
     model = build("(seq(int64[]) s) => (int64[] y) { y = ConcatFromSequence<axis=-1>(s) }")
     lists = [[ints(1, 2), ints(3)], [ints(4), ints(), ints(5, 6)], [np.int64([[1], [2]]), np.int64([[3, 4], [5, 6]])]]

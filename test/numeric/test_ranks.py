@@ -72,13 +72,14 @@ def test_a_branch_that_does_not_fit_fails_only_its_runs(backend):
         ("Neg(x)", "Neg(nothing)", "'nothing' is not an input"),
         ("Neg(x)", "Not(x)", "cannot be of float"),
         ("Neg(x)", "ReduceSum(x, axes)", "--bind axes="),
+        ("Neg(x)", "Unsqueeze(x, many)", "limit of 16"),
         ("Neg(x)", "Cast<to=7>(x)", "differ in type"),
     ],
 )
 def test_faults_that_refuse_the_whole_model(tmp_path, first, second, message):
     text = f"""(bool c, float[2,3] x, int64[1] axes) => (float[] y) {{
       y = If(c) <then_branch = a () => (float[] u) {{ u = {first} }}, else_branch = b () => (float[] v) {{ v = {second} }}> }}"""
-    assert_refused(tmp_path, build(text), message)
+    assert_refused(tmp_path, build(text, many=np.arange(15)), message)
 
 
 def test_squeezing_what_was_found(backend):
