@@ -251,3 +251,18 @@ def test_refusals(tmp_path, node, flags, message):
 
 def test_a_seed_is_a_whole_number(tmp_path):
     assert_refused(tmp_path, build(UNIFORM), "'-1' is not a whole number", flags="--seed=-1", status=2)
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(
+    ("tensor", "result", "message"),
+    [("tensor<i64>", "", "is not state"), ("tensor<4xi64>", "{atlas.replaces = 0}", "not a scalar int64")],
+)
+def test_only_a_scalar_of_state_can_be_random(backend, tmp_path, tensor, result, message):
+    (source := tmp_path / "model.mlir").write_text(f"""
+        func.func @main(%key: {tensor} {{atlas.random}}) -> ({tensor} {result}, {tensor}) {{
+          %next = atlas.binary add %key, %key : {tensor}
+          return %next, %key : {tensor}, {tensor}
+        }}""")
+    with pytest.raises(atlas.Error, match=message):
+        atlas.Session(source, backend.device)
