@@ -123,8 +123,9 @@ static bool ascendAlong(const Tensor &indices, int64_t axis) {
   return counted.getDefiningOp<IotaOp>() && source.offset() == point[axis];
 }
 
-/// Each line along the axis is scattered on its own. Lines whose indices were
-/// expanded from one, as PyTorch's scatters of whole rows are, go together.
+/// Each line along the axis is scattered on its own. Where their length varies,
+/// lines whose indices were expanded from one, as in PyTorch's scatters of
+/// whole rows, go together.
 static Results scatterElements(const Node &node) {
   Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
   int64_t axis = data.axis(node.integer("axis"));
@@ -141,7 +142,7 @@ static Results scatterElements(const Node &node) {
     if (other == axis)
       continue;
     requireWithin(indices, data, other);
-    if (indices.extent(other) == lines[other] &&
+    if (!lines[axis].isConstant() && indices.extent(other) == lines[other] &&
         isBroadcastAlong(indices, other)) {
       shared.push_back(other);
       indices = indices.slice(other, 0, min(lines[other], 1));
