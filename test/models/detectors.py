@@ -24,9 +24,9 @@ HEADS = {
     r"box_predictor.cls_score": (0, 1.5),
     r"box_predictor.bbox_pred|head.regression_head.module_list": (0, 1),
     r"mask_fcn_logits": (0, 2),
-    r"head.classification_head.cls_logits": (-7, 1.3),
+    r"head.classification_head.cls_logits": (-6, 1.3),
     r"head.classification_head.module_list": (0, 2),
-    r"scores\.": (-4, 1.3),
+    r"scores\.": (-2.5, 1.3),
     r"distances\.": (0, 2),
 }
 
