@@ -129,10 +129,11 @@ static Tensor totalByBlocks(ReduceKind kind, const Tensor &x, Axes widths) {
   Expr width = min(max(length, 1), widths.front()),
        blocks = ceilDiv(length, widths.front());
   Shape padded{outer, blocks * width, inner};
-  Tensor within = totalByTriangle(kind, x.pad(identityOf(kind), Shape(3), padded)
-                                            .reshape({outer * blocks, width, inner}))
-                      .stored()
-                      .reshape({outer, blocks, width, inner});
+  Tensor within =
+      totalByTriangle(kind, x.pad(identityOf(kind), Shape(3), padded)
+                                .reshape({outer * blocks, width, inner}))
+          .stored()
+          .reshape({outer, blocks, width, inner});
   Tensor ends = within.slice(2, width - 1, 1).squeeze({2});
   Tensor carried = totalByBlocks(kind, ends, widths.drop_front())
                        .pad(identityOf(kind), {0, 1, 0}, ends.shape())
