@@ -12,6 +12,8 @@ ANY_SIZES = [(192, 256), (301, 170), (97, 433)]
 ALIGNED_SIZES = [(192, 256), (320, 160), (96, 448)]
 SIZES = dict.fromkeys(["faster_rcnn", "mask_rcnn", "retinanet", "ssd", "fpn"], ANY_SIZES)
 SIZES |= dict.fromkeys(["unet", "yolo"], ALIGNED_SIZES)
+# That exporter refuses the detectors of torchvision.
+DYNAMO = ["unet", "fpn", "yolo"]
 
 # The largest error of a score, of a box's edge as a share of the picture, and of a map in relative L2.
 MAX_ERROR = {"fp32": 1e-4, "tf32": 1e-2}
@@ -67,7 +69,7 @@ def pasted_at(box):
 
 @pytest.mark.parametrize("precision", MAX_ERROR)
 @pytest.mark.parametrize(
-    ("name", "exporter"), [*((name, "torchscript") for name in SIZES), *((name, "dynamo") for name in ("unet", "fpn"))]
+    ("name", "exporter"), [*((name, "torchscript") for name in SIZES), *((name, "dynamo") for name in DYNAMO)]
 )
 def test_detector(export, name, exporter, precision, stage):
     if precision == "tf32" and stage.device == "cpu":
