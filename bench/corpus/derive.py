@@ -60,7 +60,7 @@ def _optimize(source: Path, target: Path, _: list[Feed], level: GraphOptimizatio
 
 
 def _bert(source: Path, target: Path, _: list[Feed], fp16: bool = False) -> None:
-    model = optimizer.optimize_model(str(source), "bert")
+    model = optimizer.optimize_model(str(source), "bert", opt_level=0)  # other levels import PyTorch
     if fp16:
         model.convert_float_to_float16(keep_io_types=True)
     model.save_model_to_file(str(target))

@@ -7,6 +7,7 @@ its optimiser and with the weights and inputs moved by a few roundings. The fart
 is the `spread`, and an output may lie twice as far.
 """
 
+import contextlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -89,11 +90,14 @@ def is_close(found: Array, expected: Array) -> bool:
 
 
 def measure_spread(path: Path, feeds: list[Feed], expected: Outputs) -> list[float]:
-    """For each output. A run that changes a shape, a NaN or an infinity does not count for that output."""
+    """For each output. A run does not count if it fails, nor for an output whose shape, NaNs or infinities change."""
     random = np.random.default_rng(0)
-    runs = [run_reference(path, feeds, optimize=False)]
+    runs = [expected]
+    with contextlib.suppress(Exception):  # ONNX Runtime's errors have no base of their own.
+        runs.append(run_reference(path, feeds, optimize=False))
     for _ in range(_TRIALS):
         nudged = [{name: _nudge(values, random) for name, values in feed.items()} for feed in feeds]
-        runs.append(run_reference(_nudged_model(path, random), nudged))
+        with contextlib.suppress(Exception):
+            runs.append(run_reference(_nudged_model(path, random), nudged))
     distances = np.array([list(map(distance, outputs, expected)) for outputs in runs])
     return list(map(float, np.where(np.isfinite(distances), distances, 0).max(axis=0)))

@@ -79,7 +79,7 @@ HINTS = {
     "nudenet/*": Hint(sizes=((2, 64), (1, 544))),
     "onnx-asr/*/whisper*": Hint(sizes=((1, 1000), (2, 9001)), values={"waveforms_lens": "length"}),
     "onnx-asr/*": Hint(sizes=((33, 1000), (2, 9001)), values={"waveforms_lens": "length"}),
-    "onnx-community/Kokoro*": Hint(sizes=((1, 5), (1, 12)), values={"input_ids": range(1, 170), "speed": 1}),
+    "onnx-community/Kokoro*": Hint(sizes=((1, 3), (1, 5)), values={"input_ids": range(1, 170), "style": 0, "speed": 2}),
     "openwakeword/*/melspectrogram.onnx": Hint(sizes=((33, 1280), (1, 4000))),
     "openwakeword/*/silero_vad.onnx": Hint(sizes=((1, 1536), (33, 512)), values={"sr": 16000}),
     "piper-tts/*/nakdimon.onnx": Hint(sizes=((33, 9), (1, 520)), values={"input_1": range(40)}),

@@ -138,10 +138,12 @@ def try_file(path: Path, hint: Hint, references: Path, limit_s: float) -> Result
     if all(map(reference.is_close, outputs, expected)):
         return result
 
-    spreads = _cached(key.with_suffix(".spread"), lambda: reference.measure_spread(path, feeds, expected), limit_s)
-    if _hold_to_spreads(result, outputs, expected, spreads):
-        result.grounds = Grounds.SPREAD if result.spread <= _WIDE_SPREAD else Grounds.WIDE_SPREAD
-        return result
+    spreads = [0.0] * len(expected)
+    with contextlib.suppress(Failed, TimeoutError):
+        spreads = _cached(key.with_suffix(".spread"), lambda: reference.measure_spread(path, feeds, expected), limit_s)
+    is_within = _hold_to_spreads(result, outputs, expected, spreads)
+    if is_within and result.spread <= _WIDE_SPREAD:
+        return dataclasses.replace(result, grounds=Grounds.SPREAD)
     for grounds, holds in (
         (Grounds.TIES, lambda: only_ties_differ(path, feeds, outputs)),
         (Grounds.NEARER, lambda: is_nearer(path, feeds, outputs, expected)),
@@ -149,4 +151,6 @@ def try_file(path: Path, hint: Hint, references: Path, limit_s: float) -> Result
         with contextlib.suppress(Failed, TimeoutError):
             if isolated(holds, limit_s):
                 return dataclasses.replace(result, grounds=grounds)
+    if is_within:
+        return dataclasses.replace(result, grounds=Grounds.WIDE_SPREAD)
     return dataclasses.replace(result, verdict=Verdict.WRONG)
