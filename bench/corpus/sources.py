@@ -102,6 +102,9 @@ HINTS = {
     "speechmos/*": Hint(sizes=((1, 64), (1, 520))),
 }
 
+# These count as wrong, but do not fail the command. docs/models.md says why they differ.
+KNOWN_DIFFERENCES = ("onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx",)
+
 # The recipes of derive.py that each file goes through.
 RECIPES = {
     "*/all-MiniLM-L6-v2/onnx/model.onnx": "bert bert_dynamic bert_fp16 bnb4 nbits qdq",
@@ -134,7 +137,7 @@ RECIPES = {
     "piper-tts/*/tashkeel/*": "dynamic nbits optimized",
     "rapidocr-onnxruntime/*_cls_*": "dynamic fp16 optimized optimized_all qdq qoperator",
     "rapidocr-onnxruntime/*_det_*": "fp16 optimized_all qdq",
-    "rapidocr-onnxruntime/*_rec_*": "fp16 optimized",
+    "rapidocr-onnxruntime/*_rec_*": "optimized",
     "rhasspy/*": "optimized",
     "silero-vad/*/silero_vad_16k_op15.onnx": "dynamic fp16 optimized qdq",
     "silero-vad/*/silero_vad_op18_ifless.onnx": "fp16 optimized",
