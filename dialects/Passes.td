@@ -166,12 +166,12 @@ def PackPanelsPass : Atlas_Pass<"pack-panels"> {
 }
 
 def LimitDimensionsPass : Atlas_Pass<"limit-dimensions"> {
-  let summary = "Lower the upper bounds of named dimensions";
+  let summary = "Lower the upper bounds of named dimensions, or set their hints";
   let description = [{
     The driver fuses and tiles a limited copy of the function for each size class.
   }];
   let options = [ListOption<"limits", "limits", "std::string",
-                            "Such as batch=1,seq=128">];
+                            "Such as batch=1,seq=128, or for a hint seq=@64">];
 }
 
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {

@@ -24,8 +24,6 @@
 
 namespace atlas {
 
-constexpr llvm::StringLiteral guardsAttribute = "atlas.guards";
-
 struct Guard {
   enum Relation : uint8_t {
     Equal,

@@ -27,9 +27,6 @@
 
 namespace atlas {
 
-/// On an argument that is state: the runtime draws its first value.
-constexpr llvm::StringLiteral randomAttribute = "atlas.random";
-
 struct StateTensor {
   unsigned argument, result;
   /// The axis, as the model declared it, if the tensor grows in place.

@@ -14,13 +14,14 @@ namespace atlas {
 constexpr llvm::StringLiteral nodeCountAttribute = "atlas.nodes";
 constexpr llvm::StringLiteral filesAttribute = "atlas.files";
 constexpr llvm::StringLiteral nameAttribute = "atlas.name";
-constexpr llvm::StringLiteral indexChecksAttribute = "atlas.index_checks";
+constexpr llvm::StringLiteral guardsAttribute = "atlas.guards";
 constexpr llvm::StringLiteral keptAttribute = "atlas.keep_fp32";
 constexpr llvm::StringLiteral unfusedAttribute = "atlas.unfused";
 constexpr llvm::StringLiteral contractAttribute = "atlas.contract";
 
 constexpr llvm::StringLiteral replacesAttribute = "atlas.replaces";
 constexpr llvm::StringLiteral initialAttribute = "atlas.initial";
+constexpr llvm::StringLiteral randomAttribute = "atlas.random";
 constexpr llvm::StringLiteral growingAxisAttribute = "atlas.growing_axis";
 
 constexpr llvm::StringLiteral guardedAttribute = "atlas.guarded";

@@ -20,7 +20,7 @@
 
 namespace atlas::rt {
 
-inline constexpr uint32_t formatVersion = 2;
+inline constexpr uint32_t formatVersion = 3;
 inline constexpr uint64_t dataAlignment = 4096;
 inline constexpr uint64_t blobAlignment = 256;
 
