@@ -296,7 +296,7 @@ def test_the_cache_follows_the_contents(tmp_path, monkeypatch):
     check(first, compiled=False)
     check(second, compiled=True)  # Only the external file differs.
     check(first, compiled=False)
-    check(first, compiled=True, precision="fp32")
+    check(first, compiled=True, precision="tf32")
     check(first, compiled=True, cache=False)
 
 
