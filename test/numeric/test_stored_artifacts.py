@@ -30,10 +30,20 @@ LOOKUP = build(
     table=ramp(10, 128),
     w=ramp(128, 64),
 )
+OPEN = build(
+    """(float[n] x, int64 trips) => (float[?,4] y, float[?] kept) {
+    [frames] rows = Reshape(x, four)
+    y = Loop(trips, "", rows) <body = step (int64 i, bool go, float[] a) => (bool more, float[] b) {
+        more = Identity(go) b = MatMul(a, w) }>
+    positive = Greater(x, zero) kept = Compress(x, positive) }""",
+    four=np.int64([-1, 4]),
+    zero=np.float32(0),
+    w=ramp(4, 4),
+)
 
 
 @pytest.mark.backends("cpu", "cuda")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_it_runs(backend, version):
     session = atlas.Session(FOLDER / f"compiled{version}.atlas", backend.device)
     x = ramp(5, 8)
@@ -42,7 +52,7 @@ def test_it_runs(backend, version):
 
 
 @pytest.mark.backends("cpu", "cuda")
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_state_loops_and_sizes_from_data(backend, version):
     session, rows = atlas.Session(FOLDER / f"stateful{version}.atlas", backend.device), np.float32([[0, 3], [1, 2]])
     for step, row in enumerate(rows, 1):
@@ -53,7 +63,7 @@ def test_state_loops_and_sizes_from_data(backend, version):
 
 
 @pytest.mark.backends("cpu", "cuda")
-@pytest.mark.parametrize("version", [2])
+@pytest.mark.parametrize("version", [2, 3])
 def test_run_errors_and_weights_that_variants_share(backend, version):
     session, ids = atlas.Session(FOLDER / f"lookup{version}.atlas", backend.device), np.arange(96) % 10
     assert_close(session.run(None, {"ids": ids})[0], reference(LOOKUP, [ids])[0], TOLERANCES["fp32"])
@@ -61,10 +71,22 @@ def test_run_errors_and_weights_that_variants_share(backend, version):
         session.run(None, {"ids": ids + 1})
 
 
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("version", [3])
+def test_open_sizes_and_guards(backend, version):
+    session, trips = atlas.Session(FOLDER / f"open{version}.atlas", backend.device), np.array(3, np.int64)
+    for x in (ramp(4), ramp(400_000)):
+        for found, expected in zip(session.run(None, {"x": x, "trips": trips}), reference(OPEN, [x, trips])):
+            assert_close(found, expected, TOLERANCES["fp32"])
+    with pytest.raises(atlas.Error, match="node 'frames' needs a multiple of 4"):
+        session.run(None, {"x": ramp(6), "trips": trips})
+
+
 if __name__ == "__main__":
     options = {"precision": "fp32", "flags": ["--size-class=none"], "target": ["sm_90", "portable", "cpu_sse2"]}
     atlas.compile(MODEL, FOLDER / f"compiled{sys.argv[1]}.atlas", dims={"batch": (1, 8)}, **options)
     state = {"cache": "longer", "total": "sum"}
     atlas.compile(STATEFUL, FOLDER / f"stateful{sys.argv[1]}.atlas", dims={"past": (0, 8)}, state=state, **options)
+    atlas.compile(OPEN, FOLDER / f"open{sys.argv[1]}.atlas", precision="fp32", target=["portable", "cpu_sse2"])
     options["target"] = ["sm_90", "compute_75", "cpu_sse2"]
     atlas.compile(LOOKUP, FOLDER / f"lookup{sys.argv[1]}.atlas", **options)
