@@ -1,4 +1,4 @@
-"""What dynamic shapes cost: one artifact for all sizes, beside a static build of each size, and a new shape's first run.
+"""What dynamic shapes cost: one artifact for all sizes, beside a static build of each, and a new shape's first run.
 
 dynamic.py bert.onnx --at batch=1,seq=128 --at batch=32,seq=128
 """

@@ -384,7 +384,9 @@ static std::optional<Expr> leadingDimension(TypeRange results) {
 BatchProof proveRowsIndependent(func::FuncOp function) {
   std::optional<Expr> batch = leadingDimension(function.getResultTypes());
   if (!batch)
-    return refuse("no dynamic dimension is the first axis of every output");
+    return refuse("no dynamic dimension is the first axis of every output; if "
+                  "the inputs' batches have different names, equate them with "
+                  "--dim NAME=OTHER");
   std::string name = "'" + batch->str() + "'";
   if (int64_t divisor = batch->asAtom()->divisor; divisor != 1)
     return refuse(name + " must be a multiple of " + Twine(divisor));

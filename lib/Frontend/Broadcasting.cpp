@@ -37,6 +37,9 @@ bool Broadcasting::mayStretch(const Expr &a, const Expr &b) {
   if (llvm::set_intersects(names, others) && !operands.contains(a) &&
       !operands.contains(b))
     return false;
+  // No other compile could lift a guard on a size from data.
+  if (comesFromData(a) || comesFromData(b))
+    return true;
   names.merge(others);
   if (rigid && !llvm::set_intersects(names, *rigid))
     return true;

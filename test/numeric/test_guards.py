@@ -5,6 +5,7 @@ import re
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from onnxruntime.capi import onnxruntime_pybind11_state as onnxruntime_errors
 
@@ -392,3 +393,37 @@ def test_crop_by_inputs(backend):
     artifact = backend.compile(build(text, **NUMBERS))
     for size in ((4, 4), (1, 11)):
         artifact.check([normal(1, 1, 8, 8), floats(0, 0, 0.1, 0.2, 1, 1, 0.7, 0.9), ints(*size)])
+
+
+@pytest.mark.backends("cpu")
+def test_a_pool_keeps_its_only_window_where_its_input_may_be_empty(backend):
+    text = """(float[1,1,n] x) => (float[?,?,?] most, float[?,?,?] mean) { rest = Slice(x, one, end, two)
+        most = MaxPool<kernel_shape=[2], strides=[2]>(rest) mean = AveragePool<kernel_shape=[3], strides=[3]>(rest) }"""
+    artifact = backend.compile(build(text, one=ints(1), two=ints(2), end=ints(2**63 - 1)))
+    for n in (2, 3, 4, 9):
+        artifact.check([normal(1, 1, n)])
+
+
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+@pytest.mark.parametrize("mode", ["", ', coordinate_transformation_mode="asymmetric", nearest_mode="floor"'])
+def test_nearest_pixels_are_those_of_a_scale_in_floats(backend, mode, precision):
+    text = f"""(float[n] x, float[m] like) => (float[?] y) {{
+        size = Shape(like) y = Resize<mode="nearest"{mode}>(x, "", "", size) }}"""
+    session = atlas.Session(backend.compile(model := build(text), f"--precision {precision}").path, backend.device)
+    oracle = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
+    for n, m in itertools.product(range(1, 48), repeat=2):
+        feed = {"x": np.arange(n, dtype=np.float32), "like": np.zeros(m, np.float32)}
+        np.testing.assert_array_equal(session.run(None, feed), oracle.run(None, feed), err_msg=f"{n} to {m}")
+
+
+@pytest.mark.backends("cpu")
+def test_a_mask_of_one_from_a_branch_broadcasts_over_attentions_scores(backend):
+    text = """(float[q,2] x, float[k,2] v, float[k] mask, bool masks) => (float[?,?] y) {
+        keys = Transpose(v) scores = MatMul(x, keys)
+        bias = If(masks) <then_branch = a () => (float[?] p) { p = Neg(mask) },
+                          else_branch = b () => (float[?] r) { r = Constant<value=float[1] {0}>() }>
+        biased = Add(scores, bias) weights = Softmax(biased) y = MatMul(weights, v) }"""
+    artifact = backend.compile(build(text))
+    for masks in (True, False):
+        artifact.check([normal(2, 2), normal(3, 2), normal(3), np.array(masks)])

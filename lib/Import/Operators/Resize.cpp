@@ -208,16 +208,28 @@ static llvm::StringRef nearestMode(const Node &node) {
                                       "floor", "ceil"});
 }
 
+/// The scale as a float, where that may round. ONNX Runtime divides by it, and
+/// so may pick the neighbour of the pixel that the exact ratio would.
+static std::optional<Tensor> inexactScale(Graph &graph, const Resampling &r) {
+  mlir::Type f32 = graph.builder.getF32Type();
+  if (r.roundedScale)
+    return graph.scalar(f32, *r.roundedScale);
+  auto [p, q] = r.scale;
+  if (q == 1 ||
+      (p.isConstant() && llvm::isPowerOf2_64(q.asConstant().value_or(0))))
+    return std::nullopt;
+  return graph.size(p).cast(f32) / graph.size(q).cast(f32);
+}
+
 static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
                       Coordinates c) {
   llvm::StringRef mode = nearestMode(node);
   if (node.version() < 11)
     mode =
         provablyLess(r.scale.numerator, r.scale.denominator) ? "ceil" : "floor";
-  if (r.roundedScale && dividesByScale(node)) {
-    Tensor position = dividedCoordinates(
-        node, r,
-        node.graph.scalar(node.graph.builder.getF32Type(), *r.roundedScale));
+  if (std::optional<Tensor> scale = inexactScale(node.graph, r);
+      scale && dividesByScale(node)) {
+    Tensor position = dividedCoordinates(node, r, *scale);
     return x.gather(roundToIndex(position, mode).atLeast(0).atMost(r.input - 1),
                     r.axis);
   }

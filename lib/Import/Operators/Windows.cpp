@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Frontend/Agreement.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/Operators/Sorting.h"
 
@@ -99,9 +100,13 @@ static Slides slideOver(const Node &node, const Tensor &x, Axes sizes,
     if (node.integer("ceil_mode"))
       slide.output = min(ceilDiv(room, slide.stride) + 1,
                          ceilDiv(slide.input + slide.before, slide.stride));
-    if (isPool && room.upperBound() < 0 && room.lowerBound() > -slide.stride &&
-        slide.input.lowerBound() > 0)
-      slide.output = 1;
+    // No guard is of use where another compile could not lift it.
+    if (isPool &&
+        (room.upperBound() < 0 || slide.input.lowerBound() <= 0 ||
+         comesFromData(slide.input)) &&
+        room.lowerBound() < 0)
+      slide.output =
+          max(slide.output, min(min(room + slide.stride, slide.input), 1));
     require(slide.output.upperBound() >= 1,
             "its window of {0} is larger than its padded input of {1}",
             slide.reach(), room + slide.reach());
