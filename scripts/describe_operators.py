@@ -77,7 +77,7 @@ RESIZING = """
 
 A scale is a float, so 0.59 is a little less than 59/100. As in ONNX Runtime, the length is the `float` product rounded
 down: 100 times 0.59 gives 58, and 10 times 0.7 gives 7. Nearest neighbours are found in `float` too,
-also with `sizes`.
+also with `sizes`; but there a tie between two is decided exactly, which ONNX Runtime 1.26 does not always do.
 
 - The length of a dynamic axis stays an expression where rounding provably changes nothing, as for 0.6, 0.7 or 1/3.
   Otherwise, as for 0.59 or 1.3, it is a [size from data](onnx.md#sizes-that-come-from-data).

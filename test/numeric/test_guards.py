@@ -406,15 +406,23 @@ def test_a_pool_keeps_its_only_window_where_its_input_may_be_empty(backend):
 
 @pytest.mark.backends("cpu", "cuda")
 @pytest.mark.parametrize("precision", ["fp32", "fp16"])
-@pytest.mark.parametrize("mode", ["", ', coordinate_transformation_mode="asymmetric", nearest_mode="floor"'])
+@pytest.mark.parametrize("mode", ["floor", "ceil"])
 def test_nearest_pixels_are_those_of_a_scale_in_floats(backend, mode, precision):
     text = f"""(float[n] x, float[m] like) => (float[?] y) {{
-        size = Shape(like) y = Resize<mode="nearest"{mode}>(x, "", "", size) }}"""
+        size = Shape(like)
+        y = Resize<nearest_mode="{mode}", coordinate_transformation_mode="asymmetric">(x, "", "", size) }}"""
     session = atlas.Session(backend.compile(model := build(text), f"--precision {precision}").path, backend.device)
     oracle = onnxruntime.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"])
     for n, m in itertools.product(range(1, 48), repeat=2):
         feed = {"x": np.arange(n, dtype=np.float32), "like": np.zeros(m, np.float32)}
         np.testing.assert_array_equal(session.run(None, feed), oracle.run(None, feed), err_msg=f"{n} to {m}")
+
+
+@pytest.mark.backends("cpu")
+def test_a_tie_between_nearest_pixels_is_exact(backend):
+    """Output 9 of 19 lies halfway between inputs 6 and 7 of 14."""
+    artifact = backend.compile(build('(float[n] x) => (float[19] y) { y = Resize(x, "", "", size) }', size=ints(19)))
+    assert artifact.run([np.arange(14, dtype=np.float32)])[0][9] == 6
 
 
 @pytest.mark.backends("cpu")

@@ -160,5 +160,5 @@ def test_a_run_past_the_last_plans_guards_is_refused(backend):
     model = build(text, weights=normal(8, 8))
     artifact = backend.compile(model, f"--precision fp32 {opening(model)} --size-class none --schedule fma")
     flags = ["--device", backend.device, "--bench", "--dim=h=65536", "--dim=w=32768"]
-    with pytest.raises(ToolError, match=r"too large: h \* w is 2147483648, .* at most 1073741824"):
+    with pytest.raises(ToolError, match=r"too large: .* h \* w is over the 1073741824 that"):
         succeed(backend.runner, artifact.path, *flags)

@@ -209,13 +209,15 @@ static llvm::StringRef nearestMode(const Node &node) {
 }
 
 /// The scale as a float, where that may round. ONNX Runtime divides by it, and
-/// so may pick the neighbour of the pixel that the exact ratio would.
-static std::optional<Tensor> inexactScale(Graph &graph, const Resampling &r) {
+/// so a floor may be the neighbour of the exact ratio's. It does break ties as
+/// the exact ratio would, in its later releases.
+static std::optional<Tensor> inexactScale(Graph &graph, const Resampling &r,
+                                          llvm::StringRef mode) {
   mlir::Type f32 = graph.builder.getF32Type();
   if (r.roundedScale)
     return graph.scalar(f32, *r.roundedScale);
   auto [p, q] = r.scale;
-  if (q == 1 ||
+  if (mode.starts_with("round") || q == 1 ||
       (p.isConstant() && llvm::isPowerOf2_64(q.asConstant().value_or(0))))
     return std::nullopt;
   return graph.size(p).cast(f32) / graph.size(q).cast(f32);
@@ -227,7 +229,7 @@ static Tensor nearest(const Node &node, const Tensor &x, const Resampling &r,
   if (node.version() < 11)
     mode =
         provablyLess(r.scale.numerator, r.scale.denominator) ? "ceil" : "floor";
-  if (std::optional<Tensor> scale = inexactScale(node.graph, r);
+  if (std::optional<Tensor> scale = inexactScale(node.graph, r, mode);
       scale && dividesByScale(node)) {
     Tensor position = dividedCoordinates(node, r, *scale);
     return x.gather(roundToIndex(position, mode).atLeast(0).atMost(r.input - 1),
