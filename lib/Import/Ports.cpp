@@ -8,7 +8,6 @@
 
 #include <onnx/onnx_pb.h>
 
-using llvm::StringRef;
 using onnx::TypeProto;
 using onnx::ValueInfoProto;
 

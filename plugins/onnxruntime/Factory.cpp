@@ -52,7 +52,9 @@ static OrtStatus *createProvider(OrtEpFactory *,
                                  const OrtSessionOptions *session,
                                  const OrtLogger *logger,
                                  OrtEp **provider) noexcept {
-  return guarded([&] { *provider = new Provider(*session, *logger); });
+  return guarded([&] {
+    *provider = std::make_unique<Provider>(*session, *logger).release();
+  });
 }
 
 static OrtEpFactory makeFactory() {
@@ -92,7 +94,7 @@ CreateEpFactories(const char * /*registeredName*/, const OrtApiBase *host,
   return guarded([&] {
     *count = std::min<size_t>(room, 1);
     if (room)
-      *factories = new OrtEpFactory(makeFactory());
+      *factories = std::make_unique<OrtEpFactory>(makeFactory()).release();
   });
 }
 

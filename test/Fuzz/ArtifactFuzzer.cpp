@@ -38,7 +38,7 @@ static void bindSegments(const fb::ModuleT &module, const fb::VariantT &variant,
                          const fb::RegionT &region, Dimensions dimensions) {
   for (const auto &step : region.steps) {
     if (const fb::SegmentT *segment = step->action.AsSegment())
-      (void)BoundPlan::bind(module, variant, dimensions, segment->region.get());
+      (void)BoundPlan::bind(module, variant, dimensions, segment);
     if (const fb::LoopT *loop = step->action.AsLoop())
       bindSegments(module, variant, *loop->body, dimensions);
     if (const fb::BranchT *branch = step->action.AsBranch()) {
