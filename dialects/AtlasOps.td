@@ -518,6 +518,7 @@ def Atlas_AttentionOp : Atlas_Op<"attention",
 }
 
 include "KernelOps.td"
+include "RecurrentOps.td"
 include "FusionOps.td"
 
 def Atlas_YieldOp : Op<Atlas_Dialect, "yield", [Pure, Terminator]> {

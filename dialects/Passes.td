@@ -12,6 +12,18 @@ class Atlas_Pass<string name> : Pass<"atlas-" # name, "::mlir::func::FuncOp"> {
 def Atlas_TargetOption : Option<"target", "target", "std::string",
     "\"sm_90\"", "The target, as atlas-compile spells it">;
 
+def ExpandRecurrencesPass : Atlas_Pass<"expand-recurrences"> {
+  let summary = "Turn recurrences into loops, where the target is faster so";
+  let description = [{
+    A GPU sweeps a recurrence in one launch, if the blocks of a cluster can share
+    its weights. Larger ones, and all of a CPU's, become an `atlas.loop` for each
+    direction. So the pipeline runs this before `atlas-outline-segments`.
+  }];
+  let options = [Atlas_TargetOption,
+                 Option<"precision", "precision", "std::string", "\"tf32\"",
+                        "What atlas-precision will be given">];
+}
+
 def InsertAssertionsPass : Atlas_Pass<"insert-assertions"> {
   let summary = "Spell out the ways in which a run can fail on its data";
   let description = [{
