@@ -2,7 +2,8 @@
 //
 // A CPU reads a product's right operand in panels of 16 columns. The pass that
 // stores weights that way and the kernels that read them share this view. A
-// [K, N] matrix that is packed is stored as [N / 16, K, 16].
+// [K, N] matrix that is packed is stored as [N / 16, K, 16]. Bytes go four to a
+// word, along the depth: [N / 16, K / 4, 16, 4].
 //
 //===----------------------------------------------------------------------===//
 
@@ -36,7 +37,7 @@ public:
   Expr batches, rows, columns, depth;
 
   /// None unless `op`, which may be null, is a matmul or a convolution that
-  /// accumulates in f32 and isn't empty.
+  /// accumulates floats in f32 or bytes in i32, and isn't empty.
   static std::optional<MatrixProduct> of(mlir::Operation *op);
 
   mlir::Value lhs() const { return op->getOperand(0); }
@@ -51,13 +52,16 @@ public:
   Index resultIndex(const Expr &batch, const Expr &row,
                     const Expr &column) const;
 
+  bool isInteger() const { return elementTypeOf(lhs()).isInteger(); }
+  /// The neighbours along the depth that make one element of a panel.
+  int64_t depthPerWord() const { return isInteger() ? 4 : 1; }
   /// A convolution whose filters read one channel each.
   bool isDepthwise() const;
   /// A matmul with so few rows or columns that packing an operand would cost
   /// as much as multiplying by it.
   bool isThin() const;
   /// How each right matrix is stored, if that is in panels of which even the
-  /// last can be read whole.
+  /// last can be read whole. It counts in words.
   std::optional<PanelLayout> rhsPanels() const;
 
 private:

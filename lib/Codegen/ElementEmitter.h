@@ -143,6 +143,12 @@ private:
   Value choose(llvm::ArrayRef<Range> ranges, mlir::Type element, int64_t lanes,
                llvm::function_ref<Value()> inside,
                llvm::function_ref<Value()> outside);
+  /// Whether `chooseWhole` can be used on `ranges`.
+  bool canTestEnds(llvm::ArrayRef<Range> ranges) const;
+  /// `inside()` if `ranges` hold in every lane, and else `otherwise()`.
+  Value chooseWhole(llvm::ArrayRef<Range> ranges, mlir::Type element,
+                    int64_t lanes, llvm::function_ref<Value()> inside,
+                    llvm::function_ref<Value()> otherwise);
   /// `input[index]` where that exists, else `outside()`.
   Value elementOr(Value input, Coordinates index,
                   llvm::function_ref<Value()> outside);
@@ -150,6 +156,8 @@ private:
   Value fold(ReduceKind kind, mlir::Type element, int64_t lanes,
              llvm::ArrayRef<Expr> shape,
              llvm::function_ref<Value(Coordinates)> term);
+  /// A few contiguous loads and a shuffle; null unless the lanes lie close.
+  Value loadAndShuffle(Value buffer, const Expr &offset, const Expr &size);
   void emitAssert(Value valid, llvm::StringRef what);
   void checkAccess(const Expr &offset, const Expr &size, llvm::StringRef what);
 

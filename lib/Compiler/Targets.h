@@ -29,6 +29,10 @@ std::vector<std::string> targetNames();
 absl::StatusOr<Targets> resolveTargets(llvm::ArrayRef<std::string> names,
                                        llvm::ArrayRef<int> gpus = {});
 
+/// Whether another of `targets` runs wherever `device` does, and has the same
+/// code for a model that multiplies no bytes.
+bool onlyAddsVnni(const Device &device, const Targets &targets);
+
 } // namespace atlas
 
 #endif // ATLAS_LIB_COMPILER_TARGETS_H

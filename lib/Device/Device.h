@@ -45,8 +45,8 @@ struct Device {
        hasWgmma = false;
   /// Programmatic dependent launch.
   bool hasDependentLaunch = false;
-  /// A CPU's fused multiply-add.
-  bool hasFma = false;
+  /// A CPU's fused multiply-add, and its dot products of bytes.
+  bool hasFma = false, hasVnni = false;
 
   int64_t multiprocessors = 1;
   /// The shared memory of a block on every card that runs the target's code,

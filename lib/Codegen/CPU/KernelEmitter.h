@@ -117,6 +117,8 @@ public:
   /// The memref that matrices lie in.
   Value scratch() const { return call.scratch; }
   Value firstError() const { return call.firstError; }
+  /// The bytes of a memref, as one of other elements.
+  Value reinterpret(Value buffer, mlir::Type element);
   /// Starts an element of a memref on its way to L2. It need not exist.
   void prefetch(Value buffer, const Expr &offset);
   /// The memref of one of the fusion's results.

@@ -14,6 +14,9 @@ public:
   /// None unless the fusion is a MatrixProduct with an elementwise epilogue.
   static std::optional<ContractionProblem> of(const StageGraph &graph,
                                               const Device &device);
+  /// The same, if it multiplies floats.
+  static std::optional<ContractionProblem> ofFloats(const StageGraph &graph,
+                                                    const Device &device);
 
   /// Whether an operand is contiguous along that axis.
   bool lhsRunsAlongRows() const;
