@@ -334,9 +334,6 @@ def Atlas_SearchOp : Atlas_Op<"search", [Atlas_Costs<["getReadsPerElement"]>]> {
     are less than each value, or with `inclusive` at most that. Both hold one
     type of integer. If a row isn't sorted, the count is still from 0 to N.
 
-    Sorts, scatters and selections are made of this op and `atlas.gather`, so no
-    kernel writes to an address that depends on data.
-
     ```mlir
     %n = atlas.search %sorted, %values
         : (tensor<2x100xi32>, tensor<2x7xi32>) -> tensor<2x7xi64>
@@ -519,6 +516,7 @@ def Atlas_AttentionOp : Atlas_Op<"attention",
 
 include "KernelOps.td"
 include "RecurrentOps.td"
+include "IrregularOps.td"
 include "FusionOps.td"
 
 def Atlas_YieldOp : Op<Atlas_Dialect, "yield", [Pure, Terminator]> {

@@ -17,9 +17,9 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
 
     A result may be tied to an operand of its type, and then overwrites that
     operand's buffer. `tied_operands` has the operand's position for each result,
-    or -1. A tie changes no value, so a pass may drop it. The fusion must be a
-    plain loop, in which the operand leads through elementwise ops to that result
-    alone.
+    or -1. A fusion with an `atlas.scatter` must tie its result to the op's data,
+    which nothing else in it reads. Any other with a tie must be a plain loop, in
+    which the operand leads through elementwise ops to that result alone.
 
     Tiling adds the `schedule`, and the global memory that its kernel needs
     besides the tensors: `scratch_bytes`, which start uninitialised, and
@@ -73,12 +73,13 @@ def Atlas_StageOp : Atlas_Op<"stage",
     stages. Stages with no path between them are independent.
 
     A kernel visits each point of the stage's domain: the first result of its
-    anchor, `atlas.fft` or `atlas.custom` if it has one, else the input of its
+    anchor or of an op that owns its kernel, if it has one, else the input of its
     reductions if it has any, else any shape with as many elements as each result.
     `maps` says which element of each result is written at a point. That element
     needs that op's value, or a reduction's, at that same point alone. A stage with
-    an `atlas.custom` yields just that op's results. One with `atlas.assert`s
-    yields just the first one's result, and computes nothing but their conditions.
+    an `atlas.custom` or an `atlas.scatter` yields just that op's results. One with
+    `atlas.assert`s yields just the first one's result, and computes nothing but
+    their conditions.
 
     A stage that later ones read says where its results live meanwhile: in the
     registers of a `thread`, in a `block`, or in a `cluster` of blocks. Only what

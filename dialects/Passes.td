@@ -186,6 +186,36 @@ def LimitDimensionsPass : Atlas_Pass<"limit-dimensions"> {
                             "Such as batch=1,seq=128, or for a hint seq=@64">];
 }
 
+def ExpandScattersPass : Atlas_Pass<"expand-scatters"> {
+  let summary = "Make scatters parallel, and keep them deterministic";
+  let description = [{
+    The pipeline runs this for GPUs alone. Only the scatters of integers that
+    commute stay. To replace, each slice finds its last update with one of those,
+    and gathers it. To combine, the indices are sorted, and each slice reduces its
+    segment of the updates. Long segments are reduced in chunks first, so that no
+    thread is left with most of the work.
+  }];
+}
+
+def ExpandSortsPass : Atlas_Pass<"expand-sorts"> {
+  let summary = "Make sorts of what one kernel can do";
+  let description = [{
+    A selection from a few long rows selects from parts of them, and then from what
+    those gave. A sort that is too long for a kernel becomes a radix sort, whose
+    launches don't depend on the length. Keys of 64 bits are sorted by each half.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
+def SplitScansPass : Atlas_Pass<"split-scans"> {
+  let summary = "Scan few long lines in parts";
+  let description = [{
+    Each part is scanned on its own, and combined with the running total of the
+    parts before it. The pipeline runs this for GPUs alone.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
 def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let summary = "Reduce few long rows in two steps";
   let description = [{

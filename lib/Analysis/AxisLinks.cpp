@@ -209,7 +209,7 @@ MaybeLink AxisWalk::through(OpOperand &operand, const AxisLink &link) {
       })
       .Case([&](ConcatOp) { return throughConcat(operand, link); })
       .Case([&](GatherOp op) { return throughGather(op, link); })
-      .Case<ReduceOp, MatmulOp, AttentionOp, FftOp, SearchOp>(
+      .Case<ReduceOp, MatmulOp, AttentionOp, FftOp, SearchOp, SortOp>(
           [](auto) { return std::nullopt; })
       .Default([&](Operation *op) { return lostAt(op, link); });
 }

@@ -76,6 +76,15 @@ Axis passesThrough(OpOperand &operand, int64_t axis) {
       })
       .Case([&](MatmulOp op) { return throughMatmul(op, isFirst, axis); })
       .Case([&](ConvOp) { return keptIf(isFirst && axis == 0, axis); })
+      .Case([&](ScanOp op) {
+        return keptIf(std::cmp_not_equal(axis, op.getAxis()), axis);
+      })
+      .Case([&](SortOp) { return keptIf(axis == 0, axis); })
+      .Case([&](ScatterOp op) {
+        return keptIf(axis == 0 && rankOf(op) > 0 &&
+                          shapeOf(op)[0] == shapeOf(op.getIndices())[0],
+                      axis);
+      })
       .Case([&](FftOp) { return keptIf(axis == 0 || axis == 2, axis); })
       .Case([&](AttentionOp op) {
         bool isQueryRow = isFirst && axis == rank - 2 && !op.getDiagonal();

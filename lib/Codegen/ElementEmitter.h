@@ -130,6 +130,7 @@ private:
   Value computeDequantize(DequantizeOp op, Coordinates index);
   Value computeReduce(ReduceOp op, Coordinates index);
   Value computePool(PoolOp op, Coordinates index);
+  Value computeSegmentReduce(SegmentReduceOp op, Coordinates index);
   Value computeMatmul(MatmulOp op, Coordinates index);
   static llvm::SmallVector<Range> fineTaps(ConvOp op, Coordinates tap);
   Value computeConv(ConvOp op, Coordinates index);

@@ -7,6 +7,7 @@
 #include "lib/Dialect/Constants.h"
 #include "lib/Support/ExprLength.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/SCF/IR/SCF.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -51,6 +52,9 @@ Value ElementEmitter::compute(Value tensor, Coordinates index) {
       })
       .Case([&](ReduceOp reduce) { return computeReduce(reduce, index); })
       .Case([&](PoolOp pool) { return computePool(pool, index); })
+      .Case([&](SegmentReduceOp reduce) {
+        return computeSegmentReduce(reduce, index);
+      })
       .Case([&](MatmulOp matmul) { return computeMatmul(matmul, index); })
       .Case([&](ConvOp conv) { return computeConv(conv, index); });
 }
@@ -331,6 +335,34 @@ Value ElementEmitter::computeReduce(ReduceOp op, Coordinates index) {
                   inner.insert(inner.begin() + axis, counter);
                 return element(op.getInput(), inner);
               });
+}
+
+Value ElementEmitter::computeSegmentReduce(SegmentReduceOp op,
+                                           Coordinates index) {
+  if (lanesOf(index[0]) > 1)
+    return perLane(
+        index, [&](Coordinates at) { return computeSegmentReduce(op, at); });
+  Expr rows = shapeOf(op.getInput())[0];
+  auto clamped = [&](Value bounds) {
+    Value bound = b.create<arith::MaxSIOp>(
+        b.create<arith::MinSIOp>(element(bounds, index[0]), computeIndex(rows)),
+        computeIndex(0));
+    return b.create<arith::IndexCastOp>(b.getIndexType(), bound);
+  };
+  Value begin = clamped(op.getBegins()), end = clamped(op.getEnds());
+  Type type = elementTypeOf(op);
+  Value identity =
+      broadcastLanes(b, emitIdentity(b, op.getKind(), type), lanesOf(index));
+  if (rows == 0)
+    return identity;
+  auto loop = b.create<scf::ForOp>(begin, end, emit(1), identity);
+  OpBuilder::InsertionGuard guard(b);
+  b.setInsertionPointToStart(loop.getBody());
+  Value term = element(op.getInput(),
+                       {variable(loop.getInductionVar(), rows), index[1]});
+  b.create<scf::YieldOp>(
+      emitCombine(b, op.getKind(), type, loop.getRegionIterArg(0), term));
+  return loop.getResult(0);
 }
 
 /// The input position of the window's element `tap`, for the result at `index`.

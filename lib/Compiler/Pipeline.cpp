@@ -59,8 +59,12 @@ static void addLayout(OpPassManager &passes, const PipelineOptions &options) {
 }
 
 static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
+  if (!isForCpu(options))
+    passes.addPass(createExpandScattersPass());
+  passes.addPass(createExpandSortsPass({options.target}));
   // Constant folding itself runs this phase, for the CPU, and must not recurse.
   if (!isForCpu(options)) {
+    passes.addPass(createSplitScansPass({options.target}));
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
   }

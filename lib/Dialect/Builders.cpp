@@ -157,6 +157,21 @@ Value TensorBuilder::binary(BinaryKind kind, Value lhs, Value rhs) {
   return build<BinaryOp>(shapeOf(x[0]), elementTypeOf(lhs), kind, x[0], x[1]);
 }
 
+Value TensorBuilder::combine(ReduceKind kind, Value lhs, Value rhs) {
+  bool isBoolean = lhs && elementTypeOf(lhs).isInteger(1);
+  switch (kind) {
+  case ReduceKind::Sum:
+    return add(lhs, rhs);
+  case ReduceKind::Prod:
+    return mul(lhs, rhs);
+  case ReduceKind::Max:
+    return binary(isBoolean ? BinaryKind::Or : BinaryKind::Max, lhs, rhs);
+  case ReduceKind::Min:
+    return binary(isBoolean ? BinaryKind::And : BinaryKind::Min, lhs, rhs);
+  }
+  llvm_unreachable("an unknown reduction");
+}
+
 Value TensorBuilder::compare(CompareKind kind, Value lhs, Value rhs) {
   std::array x{lhs, rhs};
   if (failed(broadcastTogether(x)))
@@ -365,6 +380,66 @@ Value TensorBuilder::conv(Value input, Value filter, const Window &window,
                        filter, window.strides, window.dilations, window.padding,
                        groups, /*tf32=*/false, /*blocks=*/nullptr,
                        /*subpixels=*/nullptr, /*fine_window=*/nullptr);
+}
+
+//===----------------------------------------------------------------------===//
+// Scans, sorts and scatters
+//===----------------------------------------------------------------------===//
+
+Value TensorBuilder::scan(ReduceKind kind, Value x, int64_t axis) {
+  return x ? build<ScanOp>(shapeOf(x), elementTypeOf(x), kind, x, axis) : x;
+}
+
+Value TensorBuilder::sort(Value keys, const Expr &keep,
+                          std::optional<int64_t> bits) {
+  if (!keys)
+    return {};
+  Shape shape = shapeOf(keys);
+  if (!shape.empty())
+    shape.back() = keep;
+  return build<SortOp>(shape, getI64Type(), keys,
+                       bits ? getI64IntegerAttr(*bits) : nullptr);
+}
+
+Value TensorBuilder::scatter(std::optional<ReduceKind> kind, Value data,
+                             Value indices, Value updates, const Expr &slices) {
+  if (!data || !indices || !updates)
+    return {};
+  return build<ScatterOp>(
+      shapeOf(data), elementTypeOf(data),
+      kind ? ReduceKindAttr::get(getContext(), *kind) : nullptr, data, indices,
+      updates, SizesAttr::get(getContext(), slices));
+}
+
+Value TensorBuilder::radixPass(Value words, Value totals, int64_t shift,
+                               int64_t tile) {
+  if (!words || !totals)
+    return {};
+  return build<RadixPassOp>(shapeOf(words), getI64Type(), words, totals, shift,
+                            tile);
+}
+
+Value TensorBuilder::segmentReduce(ReduceKind kind, Value x, Value begins,
+                                   Value ends, int64_t lengthHint) {
+  if (!x || !begins || !ends)
+    return {};
+  Shape shape = shapeOf(x);
+  if (!shape.empty())
+    shape.front() = elementCount(begins);
+  return build<SegmentReduceOp>(shape, elementTypeOf(x), kind, x, begins, ends,
+                                lengthHint);
+}
+
+Value TensorBuilder::gatherInRows(Value x, Value positions) {
+  if (!x || !positions)
+    return {};
+  Shape shape = shapeOf(x);
+  if (shape.size() != 2)
+    return fail(toString(shape) + " is not a matrix");
+  if (shape[0] != 1)
+    positions = add(
+        positions, reshape(mul(iota(shape[0]), size(shape[1])), {shape[0], 1}));
+  return gather(reshape(x, {product(shape)}), positions, 0, /*clamp=*/true);
 }
 
 } // namespace atlas

@@ -60,6 +60,8 @@ public:
   Value sub(Value a, Value b) { return binary(BinaryKind::Sub, a, b); }
   Value mul(Value a, Value b) { return binary(BinaryKind::Mul, a, b); }
   Value div(Value a, Value b) { return binary(BinaryKind::Div, a, b); }
+  /// One step of a reduction.
+  Value combine(ReduceKind kind, Value lhs, Value rhs);
   Value cast(Value x, mlir::Type element, bool relaxed = false);
   Value bitcast(Value x, mlir::Type element);
 
@@ -93,6 +95,17 @@ public:
   /// `spatial` is the result's spatial extents.
   Value conv(Value input, Value filter, const Window &window, int64_t groups,
              Sizes spatial, mlir::Type element = {});
+
+  Value scan(ReduceKind kind, Value x, int64_t axis);
+  /// The positions of the `keep` least keys of each row.
+  Value sort(Value keys, const Expr &keep, std::optional<int64_t> bits = {});
+  Value scatter(std::optional<ReduceKind> kind, Value data, Value indices,
+                Value updates, const Expr &slices);
+  Value radixPass(Value words, Value totals, int64_t shift, int64_t tile);
+  Value segmentReduce(ReduceKind kind, Value x, Value begins, Value ends,
+                      int64_t lengthHint);
+  /// `x[r, positions[r, i]]`, for a matrix and positions that are in range.
+  Value gatherInRows(Value x, Value positions);
 
   /// These fail the run unless a condition holds everywhere: the given one, or
   /// `first <= x <= last`. The message says that `what` is out of that range.

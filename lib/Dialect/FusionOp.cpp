@@ -44,10 +44,10 @@ static LogicalResult verifyYield(Stage stage) {
 
 static LogicalResult verifyKernelOwner(Stage stage) {
   Operation *owner = kernelOwner(stage);
-  if (isa_and_present<CustomOp>(owner) &&
+  if (writesOwnResults(owner) &&
       !llvm::equal(owner->getResults(), stage.getYielded()))
     return stage->emitError(
-        "the body must yield the results of its custom kernel");
+        "the body must yield the results of its custom kernel or scatter");
   if (!stage.getOps<AssertOp>().empty() &&
       (!isa<AssertOp>(owner) || stage.getAnchor() || !stage->use_empty() ||
        !llvm::equal(owner->getResults(), stage.getYielded())))

@@ -63,6 +63,12 @@ inline bool isCustom(mlir::Operation *op) {
   return llvm::isa<CustomOp, CustomElementwiseOp>(op);
 }
 
+/// Whether the kernel of `op` writes the op's results itself, in their own
+/// types and at any places, and so has no epilogue. It takes null.
+inline bool writesOwnResults(mlir::Operation *op) {
+  return llvm::isa_and_present<CustomOp, ScatterOp>(op);
+}
+
 /// The op of `stage` that owns its kernel, or null.
 mlir::Operation *kernelOwner(Stage stage);
 

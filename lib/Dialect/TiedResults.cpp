@@ -43,7 +43,18 @@ static bool leadsOnlyTo(BlockArgument argument, unsigned result) {
   return true;
 }
 
+static LogicalResult verifyTiedToData(FusionOp fusion, ScatterOp scatter) {
+  auto data = dyn_cast<BlockArgument>(scatter.getData());
+  if (!data || !data.hasOneUse() ||
+      fusion.getTiedOperands() != ArrayRef<int64_t>{data.getArgNumber()})
+    return fusion.emitError("a scatter's result must be tied to its data, "
+                            "which nothing else in the body may read");
+  return success();
+}
+
 LogicalResult FusionOp::verifyTiedOperands() {
+  if (auto scatter = dyn_cast_if_present<ScatterOp>(kernelOwner(*this)))
+    return verifyTiedToData(*this, scatter);
   std::optional<ArrayRef<int64_t>> tied = getTiedOperands();
   if (!tied)
     return success();

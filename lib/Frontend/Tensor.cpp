@@ -516,6 +516,10 @@ Tensor Tensor::pool(ReduceKind kind, Axes extents, const Window &window,
   return wrap(builder().pool(kind, handle, extents, window, shape));
 }
 
+Tensor Tensor::scan(ReduceKind kind, int64_t axis) const {
+  return wrap(builder().scan(kind, upcast().handle, axis)).convert(element());
+}
+
 Tensor Tensor::squeeze(Axes axes) const {
   Shape kept;
   for (auto [axis, extent] : llvm::enumerate(shape()))

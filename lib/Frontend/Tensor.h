@@ -206,6 +206,8 @@ public:
   /// See `atlas.pool`.
   Tensor pool(ReduceKind kind, Axes extents, const Window &window,
               Sizes shape) const;
+  /// See `atlas.scan`. 16-bit floats are combined in f32.
+  Tensor scan(ReduceKind kind, int64_t axis) const;
   /// Removes `axes`, which have extent 1.
   Tensor squeeze(Axes axes) const;
 

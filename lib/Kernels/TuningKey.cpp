@@ -177,6 +177,11 @@ void Description::addKindOf(Operation *op) {
       .Case([&](CustomElementwiseOp custom) {
         addOp(30, hashText(custom.getCallee()));
       })
+      .Case([&](ScanOp scan) { addOp(31, scan.getKind(), scan.getAxis()); })
+      .Case([&](SortOp) { addOp(32); })
+      .Case([&](ScatterOp) { addOp(33); })
+      .Case([&](RadixPassOp pass) { addOp(34, pass.getTile()); })
+      .Case([&](SegmentReduceOp reduce) { addOp(35, reduce.getKind()); })
       // Any other op is known by its operands and its results alone.
       .Default([&](Operation *) { addOp(0); });
 }

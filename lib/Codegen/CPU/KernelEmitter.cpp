@@ -178,6 +178,22 @@ void KernelEmitter::write(const Matrix &matrix, const Expr &row,
         matrix.start + matrix.rows * matrix.stride, value);
 }
 
+Value KernelEmitter::readWord(const Matrix &words, const Expr &position) {
+  CodeBuilder &b = builder();
+  Value word = b.create<vector::BitCastOp>(VectorType::get(1, b.getI64Type()),
+                                           read(words, position, lane(2)));
+  return b.create<vector::ExtractOp>(word, 0);
+}
+
+void KernelEmitter::writeWord(const Matrix &words, const Expr &position,
+                              Value word) {
+  CodeBuilder &b = builder();
+  word =
+      b.create<vector::BroadcastOp>(VectorType::get(1, b.getI64Type()), word);
+  write(words, position, lane(2),
+        b.create<vector::BitCastOp>(VectorType::get(2, b.getF32Type()), word));
+}
+
 void KernelEmitter::clear(const Matrix &matrix, const Expr &first,
                           const Expr &limit, const Expr &columns) {
   loop(first, limit, 1, [&](const Expr &row) {

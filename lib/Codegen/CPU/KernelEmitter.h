@@ -109,6 +109,10 @@ public:
   Value read(const Matrix &matrix, const Expr &row, const Expr &column);
   void write(const Matrix &matrix, const Expr &row, const Expr &column,
              Value value);
+  /// An array of `count` i64 in scratch memory, and one of its elements.
+  Matrix allocateWords(int64_t count) { return allocate(count, 2); }
+  Value readWord(const Matrix &words, const Expr &position);
+  void writeWord(const Matrix &words, const Expr &position, Value word);
   /// Zeroes the rows [first, limit), through the vector that holds the last of
   /// `columns`.
   void clear(const Matrix &matrix, const Expr &first, const Expr &limit,

@@ -92,67 +92,19 @@ Tensor argExtreme(const Tensor &input, ReduceKind kind, int64_t axis,
               : positions.where(found, x.extent(axis) - 1).reduce(Min, axis);
 }
 
-/// A running total in O(n log n): each round sums windows of the last round's
-/// totals, spaced so that they cover `radix` times as much.
-static Tensor totalByWindows(ReduceKind kind, Tensor x, int64_t axis) {
-  constexpr int64_t radix = 32;
+Tensor runningTotal(ReduceKind kind, const Tensor &x, int64_t axis) {
+  constexpr int64_t maxWindow = 16;
   int64_t length = x.extent(axis).upperBound();
+  if (length <= 1)
+    return x;
+  if (length > maxWindow)
+    return x.scan(kind, axis);
+  // A window over all that precedes each element needs no launch of its own.
   Integers ones(x.rank(), 1), extents = ones;
   Window window{ones, ones, Integers(x.rank(), 0)};
-  for (int64_t covered = 1; covered < length; covered *= radix) {
-    extents[axis] = std::min(radix, llvm::divideCeilSigned(length, covered));
-    window.dilations[axis] = covered;
-    window.padding[axis] = (extents[axis] - 1) * covered;
-    x = (covered > 1 ? x.stored() : x).pool(kind, extents, window, x.shape());
-  }
-  return x;
-}
-
-static int identityOf(ReduceKind kind) { return kind == Sum ? 0 : 1; }
-
-/// The running totals along the middle axis of three, in O(n^2): a reduction
-/// for each element.
-static Tensor totalByTriangle(ReduceKind kind, const Tensor &x) {
-  Tensor places = x.graph().iota(x.extent(1));
-  return x.unsqueeze(1)
-      .where(places.along(2, 4) <= places.along(1, 4), identityOf(kind))
-      .reduce(kind, {2})
-      .squeeze({2});
-}
-
-/// The same for any length. It takes the running totals within blocks of the
-/// first of `widths`, and carries into each block those of the blocks before.
-static Tensor totalByBlocks(ReduceKind kind, const Tensor &x, Axes widths) {
-  if (widths.empty())
-    return totalByTriangle(kind, x);
-  Expr outer = x.extent(0), length = x.extent(1), inner = x.extent(2);
-  Expr width = min(max(length, 1), widths.front()),
-       blocks = ceilDiv(length, widths.front());
-  Shape padded{outer, blocks * width, inner};
-  Tensor within =
-      totalByTriangle(kind, x.pad(identityOf(kind), Shape(3), padded)
-                                .reshape({outer * blocks, width, inner}))
-          .stored()
-          .reshape({outer, blocks, width, inner});
-  Tensor ends = within.slice(2, width - 1, 1).squeeze({2});
-  Tensor carried = totalByBlocks(kind, ends, widths.drop_front())
-                       .pad(identityOf(kind), {0, 1, 0}, ends.shape())
-                       .unsqueeze(2);
-  return (kind == Sum ? carried + within : carried * within)
-      .reshape(padded)
-      .slice(1, 0, length);
-}
-
-Tensor runningTotal(ReduceKind kind, const Tensor &x, int64_t axis) {
-  constexpr int64_t maxWindowedLength = 1 << 20;
-  if (x.extent(axis).upperBound() <= maxWindowedLength)
-    return totalByWindows(kind, x, axis);
-  // Three launches, with 32n + 16n + (n / 2^14)^2 steps. The last term is the
-  // least of them up to 2^32 elements.
-  Shape shape = x.shape();
-  Tensor lines = x.reshape({product(Sizes(shape).take_front(axis)), shape[axis],
-                            product(Sizes(shape).drop_front(axis + 1))});
-  return totalByBlocks(kind, lines, {32, 512}).reshape(shape);
+  extents[axis] = length;
+  window.padding[axis] = length - 1;
+  return x.pool(kind, extents, window, x.shape());
 }
 
 static Results accumulate(ReduceKind kind, const Node &node) {
@@ -164,7 +116,7 @@ static Results accumulate(ReduceKind kind, const Node &node) {
   if (node.integer("exclusive")) {
     Shape shift(x.rank());
     shift[axis] = 1;
-    x = x.pad(identityOf(kind), shift, x.shape());
+    x = x.pad(kind == Sum ? 0 : 1, shift, x.shape());
   }
   x = runningTotal(kind, x, axis);
   return (node.integer("reverse") ? x.reverse(axis) : x)

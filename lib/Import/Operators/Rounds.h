@@ -1,9 +1,9 @@
 //===- Rounds.h - Algorithms whose rounds grow with a length --------------===//
 //
-// A merge sort of n keys takes log2(n) rounds. Where n is fixed or has a modest
-// bound, each round is built on its own, for that bound. Otherwise one round is
-// the body of a loop, whose trips follow from the real n. So neither the code
-// nor the work depends on how large n might have been.
+// A Fourier transform of n points takes log2(n) rounds. Where n is fixed or has
+// a modest bound, each round is built on its own, for that bound. Otherwise one
+// round is the body of a loop, whose trips follow from the real n. So neither
+// the code nor the work depends on how large n might have been.
 //
 //===----------------------------------------------------------------------===//
 

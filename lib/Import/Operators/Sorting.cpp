@@ -41,111 +41,13 @@ Tensor takeAlongRows(const Tensor &x, const Tensor &positions) {
 // Sorting
 //===----------------------------------------------------------------------===//
 
-namespace {
-
-/// A merge sort. Its state is the keys' positions, as [rows, runs, length], in
-/// runs that are each sorted and cut to the length that is wanted.
-class Sorter {
-public:
-  Sorter(const Tensor &keys, const Expr &keep)
-      : graph(keys.graph()), rows(keys.extent(0)), count(keys.extent(1)),
-        unrolls(unrollsRounds(count)), wanted(roomFor(min(keep, count))),
-        table(keys.stored().pad(largestOf(keys.element()), {0, 0},
-                                {rows, count + 1})) {}
-
-  Tensor run() const;
-
-private:
-  /// The length of a run that holds `keys`. Unrolled rounds have fixed ones.
-  Expr roomFor(const Expr &keys) const {
-    return unrolls ? keys.upperBound() : max(keys, 1);
-  }
-  std::pair<Tensor, Tensor> regroup(const Tensor &positions, const Expr &runs,
-                                    const Expr &length) const;
-  Tensor sortByCounting(const Tensor &state) const;
-  Tensor mergePairs(const Tensor &state) const;
-
-  Graph &graph;
-  Expr rows, count;
-  bool unrolls;
-  Expr wanted;
-  /// The keys, and after them one that sorts last, for filling runs up.
-  Tensor table;
-};
-
-} // namespace
-
-/// A rank sort of runs of this length takes as many comparisons for each key,
-/// but only two launches.
-constexpr int64_t countedRun = 128;
-
-/// The positions, cut into `runs` of `length`, and their keys.
-std::pair<Tensor, Tensor> Sorter::regroup(const Tensor &positions,
-                                          const Expr &runs,
-                                          const Expr &length) const {
-  Tensor padded =
-      positions.reshape({rows, positions.extent(1) * positions.extent(2)})
-          .pad(count, {0, 0}, {rows, runs * length});
-  Tensor keys = takeAlongRows(table, padded).stored();
-  return {padded.reshape({rows, runs, length}),
-          keys.reshape({rows, runs, length})};
-}
-
-/// A key's rank is the number of keys that go before it.
-Tensor Sorter::sortByCounting(const Tensor &state) const {
-  Expr total = state.extent(1) * state.extent(2);
-  Expr length = roomFor(min(total, countedRun));
-  auto [positions, keys] = regroup(state, ceilDiv(total, countedRun), length);
-  mlir::Type i32 = graph.builder.getI32Type();
-  Tensor places = graph.iota(length).cast(i32);
-  Tensor key = keys.unsqueeze(3), other = keys.unsqueeze(2);
-  Tensor ranks = (other <= key)
-                     .where(places < places.along(0, 2), other < key)
-                     .cast(i32)
-                     .reduce(Sum, {3})
-                     .squeeze({3});
-  Tensor kept = places.slice(0, 0, min(length, wanted)).along(0, 2);
-  Tensor sources = places.where(ranks.unsqueeze(2).equals(kept), 0)
-                       .reduce(Sum, {3})
-                       .squeeze({3});
-  return takeAlongRows(positions, sources.cast(positions.element())).stored();
-}
-
-/// Each key of the left run finds where it lands. Each place then finds how
-/// many of those land before it, and so which key is its own.
-Tensor Sorter::mergePairs(const Tensor &state) const {
-  Expr length = state.extent(2);
-  auto [positions, keys] =
-      regroup(state, ceilDiv(state.extent(1), 2), length * 2);
-  Tensor landings =
-      (keys.slice(2, length, length).search(keys.slice(2, 0, length)) +
-       graph.iota(length))
-          .stored();
-  Tensor places = graph.iota(min(length * 2, wanted));
-  Tensor left = landings.search(places);
-  Tensor isLeft =
-      takeAlongRows(landings, left.atMost(length - 1)).equals(places);
-  return takeAlongRows(positions, left.where(isLeft, places - left + length))
-      .stored();
-}
-
-Tensor Sorter::run() const {
-  Tensor state = sortByCounting(
-      graph.iota(count).broadcastTo({rows, count}).reshape({rows, count, 1}));
-  if (!unrolls)
-    state = iterate(state, roundsToCover(state.extent(1), 2),
-                    std::bind_front(&Sorter::mergePairs, this));
-  // For a small top-k, a rank sort shortens the runs enough to be repeated.
-  while (unrolls && state.extent(1).upperBound() > 1)
-    state = provablyAtMost(wanted * 4, countedRun) ? sortByCounting(state)
-                                                   : mergePairs(state);
-  return state.reshape({rows, state.extent(1) * state.extent(2)});
-}
-
 Tensor sortedPositions(const Tensor &keys, const Expr &keep) {
+  Graph &graph = keys.graph();
   if (keep.upperBound() == 0 || keys.extent(1).upperBound() <= 1)
-    return keys.graph().size(0).broadcastTo({keys.extent(0), keep});
-  return Sorter(keys, keep).run().slice(1, 0, keep);
+    return graph.size(0).broadcastTo({keys.extent(0), keep});
+  checkAtMost(graph, keys.extent(1), llvm::maxIntN(32),
+              {"cannot sort {0} elements: the limit is {1}"});
+  return {graph, graph.builder.sort(keys.value(), keep)};
 }
 
 static Results topK(const Node &node) {

@@ -1,18 +1,4 @@
-//===- Sorting.h - Sorts, selections and scatters, as searches ------------===//
-//
-// These would usually write to addresses that depend on data. Here each element
-// of a result finds its own source instead, by a binary search. To keep the
-// true elements of a mask:
-//
-//   mask             0 1 0 1 1
-//   running total    0 1 1 2 3
-//   search for       0 1 2         how many totals are at most that?
-//   positions        1 3 4
-//
-// So they are parallel, deterministic and in bounds on every back end, and fuse
-// with what follows them.
-//
-//===----------------------------------------------------------------------===//
+//===- Sorting.h - Sorts, selections and scatters -------------------------===//
 
 #ifndef ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
 #define ATLAS_LIB_IMPORT_OPERATORS_SORTING_H
@@ -32,15 +18,19 @@ Tensor takeAlongRows(const Tensor &x, const Tensor &positions);
 Tensor sortedPositions(const Tensor &keys, const Expr &keep);
 
 /// The positions of the true elements of a vector. Their number is a dimension.
+/// Each finds its own source, so nothing is scattered:
+///
+///   mask             0 1 0 1 1
+///   running total    0 1 1 2 3
+///   search for       0 1 2         how many totals are at most that?
+///   positions        1 3 4
 Tensor truePositions(const Tensor &mask);
 
 /// `data`, which is [B, N, S], with `updates[b, u]` put in or combined with its
-/// slice `[b, indices[b, u]]`. Where updates collide without a `kind`, the last
-/// one wins. Those that are out of range are dropped. If each row of indices
-/// is known to be in order, `areSorted` spares the sort.
+/// slice `[b, indices[b, u]]`. See `atlas.scatter`.
 Tensor scatterSlices(const Tensor &data, const Tensor &indices,
-                     const Tensor &updates, std::optional<ReduceKind> kind = {},
-                     bool areSorted = false);
+                     const Tensor &updates,
+                     std::optional<ReduceKind> kind = {});
 
 } // namespace atlas::importer
 

@@ -44,6 +44,7 @@ private:
 
   void storeOperand(OpOperand &operand);
   void findStoredValues(func::FuncOp function);
+  void findKeys(func::FuncOp function);
   void storePieces(Value concatenation);
   void place(Operation *op);
   bool isFree(Operation *op, const Tree &tree) const;
@@ -68,6 +69,9 @@ private:
   DenseSet<Value> stored;
   /// The concatenations whose pieces an anchor reads where they are.
   DenseSet<Value> readInPieces;
+  /// What serves only to make a sort's keys or a scatter's indices. Those are
+  /// wider than what they are made from, which is needed in any case.
+  DenseSet<Value> keys;
   /// The group that further assertions may join, if there is one.
   Group *assertions = nullptr;
   unsigned nextOrder = 0;
@@ -170,10 +174,26 @@ void Grouper::findStoredValues(func::FuncOp function) {
         stored.insert(operand.get());
       else if (isa<CustomOp>(op))
         stored.insert(stripReshapes(operand.get()));
+      else if (isa<ScatterOp>(op) && operand.getOperandNumber() == 0)
+        stored.insert(operand.get());
       else if (isAnchor(&op))
         storeOperand(operand);
     }
   }
+}
+
+void Grouper::findKeys(func::FuncOp function) {
+  auto makesKeys = [&](OpOperand &use) {
+    Operation *user = use.getOwner();
+    if (auto scatter = dyn_cast<ScatterOp>(user))
+      return &use == &scatter.getIndicesMutable();
+    bool passesOn = isElementwise(user) || isView(user) ||
+                    (isa<PadOp, GatherOp>(user) && use.getOperandNumber() == 0);
+    return isa<SortOp>(user) || (passesOn && keys.contains(user->getResult(0)));
+  };
+  for (Operation &op : llvm::reverse(function.front()))
+    if (op.getNumResults() == 1 && llvm::all_of(op.getUses(), makesKeys))
+      keys.insert(op.getResult(0));
 }
 
 /// Whether computing `op` where it is read can't be worse than loading it.
@@ -189,13 +209,15 @@ bool Grouper::isFree(Operation *op, const Tree &tree) const {
 
 /// Whether joining its producer would store `op` to no purpose: its one
 /// consumer could compute it from one tensor, which is stored in any case, or
-/// is an anchor's result that only a reduction waits for.
+/// is an anchor's result that only a reduction waits for. So could a sort.
 bool Grouper::isBetterLeftToConsumer(Operation *op, const Tree &tree) const {
   SetVector<Operation *> consumers;
   forEachConsumer(op->getResult(0),
                   [&](OpOperand &use) { consumers.insert(use.getOwner()); });
   auto computed = llvm::filter_to_vector(
       tree.leaves, [&](Value leaf) { return groupOf(leaf) != nullptr; });
+  if (computed.size() == 1 && keys.contains(op->getResult(0)))
+    return true;
   if (consumers.size() != 1 || computed.size() != 1)
     return false;
   if (isa<ReduceOp>(consumers.front()))
@@ -269,7 +291,7 @@ bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
     Operation *user = use.getOwner();
     if (!counted.insert({user, use.get()}).second)
       return;
-    bool picks = isa<GatherOp, PoolOp, SearchOp>(user);
+    bool picks = isa<GatherOp, PoolOp, SearchOp, SegmentReduceOp>(user);
     reads += sizeOf(picks ? user->getResult(0) : use.get()) *
              static_cast<double>(readsPerElement(user));
   });
@@ -383,8 +405,10 @@ Veto Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
     return "an append has no kernel";
   if (isa_and_present<CustomOp>(group.leader))
     return "a custom kernel has no epilogue";
+  if (isa_and_present<ScatterOp>(group.leader))
+    return "a scatter has no epilogue";
   if (ownsKernel(group.leader) && isa<ReduceOp>(op))
-    return "a transform's epilogue doesn't hold whole rows";
+    return "the kernel's epilogue doesn't hold whole rows";
   if (!hasRoom(group, tree))
     return "the kernel would be too large";
   // A group that nothing reads yet can wait for the op's other inputs.
@@ -490,6 +514,7 @@ void Grouper::placeAssertion(AssertOp op, const Tree &tree) {
 
 Grouping Grouper::run(func::FuncOp function) {
   findStoredValues(function);
+  findKeys(function);
   for (Operation *op : opsOf(function))
     place(op);
   if (assertions)

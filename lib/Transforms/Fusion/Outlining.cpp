@@ -11,13 +11,14 @@ namespace atlas {
 
 Type storedElement(Value value, const Group &group) {
   Type element = elementTypeOf(value);
-  bool widens =
-      is16BitFloat(element) && isa_and_present<ReduceOp>(group.leader) &&
-      elementCount(value) != product(group.domain) &&
-      !anyConsumer(value, [](OpOperand &use) {
-        return isAnchor(use.getOwner()) ||
-               isa<AppendOp, CustomOp, func::ReturnOp>(use.getOwner());
-      });
+  bool widens = is16BitFloat(element) &&
+                isa_and_present<ReduceOp>(group.leader) &&
+                elementCount(value) != product(group.domain) &&
+                !anyConsumer(value, [](OpOperand &use) {
+                  Operation *user = use.getOwner();
+                  return isAnchor(user) || writesOwnResults(user) ||
+                         isa<AppendOp, func::ReturnOp>(user);
+                });
   return widens ? Float32Type::get(value.getContext()) : element;
 }
 
@@ -46,6 +47,19 @@ static Value lookUp(OpBuilder &builder, Value stored, IRMapping &outlined) {
     builder.clone(*append, outlined);
   }
   return outlined.lookupOrDefault(stored);
+}
+
+/// Ties the result of `fusion` to the data of its scatter. If the updates or
+/// the indices come from that tensor too, it is passed twice, and so gets
+/// copied.
+static void tieToData(FusionOp fusion, ScatterOp scatter) {
+  auto data = cast<BlockArgument>(scatter.getData());
+  if (!data.hasOneUse()) {
+    fusion.getInputsMutable().append(fusion.getOperand(data.getArgNumber()));
+    data = fusion.getBody()->addArgument(data.getType(), data.getLoc());
+    scatter.getDataMutable().assign(data);
+  }
+  fusion.setTiedOperands(ArrayRef<int64_t>{data.getArgNumber()});
 }
 
 /// Builds the fusion of `group`. `outlined` maps stored values to the results
@@ -92,6 +106,8 @@ static void outline(OpBuilder &builder, const Group &group,
     yielded.push_back(b.cast(inside.lookup(result), getElementTypeOrSelf(type),
                              /*relaxed=*/true));
   YieldOp::create(b, location, yielded);
+  if (auto scatter = dyn_cast_if_present<ScatterOp>(kernelOwner(fusion)))
+    tieToData(fusion, scatter);
 }
 
 void outlineGroups(func::FuncOp function, Grouping &grouping) {

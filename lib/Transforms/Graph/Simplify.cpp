@@ -76,6 +76,13 @@ static Value asOneTranspose(TensorBuilder &b, Operation *op) {
 
 static Value simplify(TensorBuilder &b, ReshapeOp op) {
   Value input = op.getInput();
+  // A scatter takes its data in any shape, and has no epilogue to reshape in.
+  if (auto scatter = input.getDefiningOp<ScatterOp>();
+      scatter && input.hasOneUse())
+    return b.rebuild(scatter,
+                     {b.reshape(scatter.getData(), shapeOf(op)),
+                      scatter.getIndices(), scatter.getUpdates()},
+                     shapeOf(op), elementTypeOf(op));
   if (!input.getDefiningOp<CustomOp>() || !input.hasOneUse())
     return asOneTranspose(b, op);
   // A custom kernel sees only an address, so it can write an output in place.

@@ -1,0 +1,180 @@
+//===- ExpandScatters.cpp - Makes scatters parallel and deterministic -----===//
+//
+// Atomic additions of floats would give other bits in each run. Here each slice
+// of the result sums its own updates, in their order:
+//
+//   indices   2 0 2 1 2
+//   order     1 3 0 2 4     a stable sort of them
+//   bounds    0 1 2 5       slice n has order[bounds[n]] to order[bounds[n +
+//   1]]
+//
+// The updates are read where they are summed, so messages that are gathered or
+// computed for each edge of a graph are never stored.
+//
+//===----------------------------------------------------------------------===//
+
+#include "lib/Transforms/Rewriting.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+#define GEN_PASS_DEF_EXPANDSCATTERSPASS
+#include "lib/Transforms/Passes.h.inc"
+
+namespace {
+
+class ScatterExpander {
+public:
+  explicit ScatterExpander(ScatterOp op)
+      : b(op), op(op), shape(op.getSliceShape()),
+        count(shapeOf(op.getIndices())[1]) {}
+
+  Value replace();
+  Value reduce();
+
+private:
+  Value reduceSegments(Value rows, Value begins, Value ends, int64_t span);
+  Value reduceChunks(Value rows, int64_t span);
+  Value combine(Value x, Value y);
+  Value amongAllUpdates(Value positions);
+  Value takeUpdates(Value positions);
+
+  /// A thread sums fewer than twice this many rows of each level but the last.
+  static constexpr int64_t chunk = 64, maxSpan = chunk * chunk;
+
+  TensorBuilder b;
+  ScatterOp op;
+  /// [B, N, S], and U.
+  Shape shape;
+  Expr count;
+  /// The sorted indices of all batches, as a vector.
+  Value sorted;
+};
+
+} // namespace
+
+/// From positions in each batch's updates to those in all batches' together.
+Value ScatterExpander::amongAllUpdates(Value positions) {
+  if (shape[0] == 1)
+    return positions;
+  return b.add(positions, b.reshape(b.mul(b.iota(shape[0]), b.size(count)),
+                                    {shape[0], 1}));
+}
+
+Value ScatterExpander::takeUpdates(Value positions) {
+  return b.gather(b.reshape(op.getUpdates(), {shape[0] * count, shape[2]}),
+                  amongAllUpdates(positions), 0, /*clamp=*/true);
+}
+
+Value ScatterExpander::replace() {
+  Type i32 = b.getI32Type();
+  Value none = b.integer(i32, -1);
+  Value last = b.scatter(
+      ReduceKind::Max, b.broadcast(none, {shape[0], shape[1]}, {}),
+      op.getIndices(),
+      b.broadcast(b.cast(b.iota(count), i32), {shape[0], count, 1}, {1}),
+      shape[1]);
+  Value isHit = b.reshape(b.compare(CompareKind::Ne, last, none),
+                          {shape[0], shape[1], 1});
+  return b.select(isHit, takeUpdates(b.cast(last, b.getI64Type())),
+                  b.reshape(op.getData(), shape));
+}
+
+Value ScatterExpander::combine(Value x, Value y) {
+  return b.combine(*op.getKind(), x, y);
+}
+
+/// The total of each chunk of `rows` that lies within one segment. No segment
+/// needs the others. A row stands for `span` updates.
+Value ScatterExpander::reduceChunks(Value rows, int64_t span) {
+  Expr chunks = floorDiv(shapeOf(rows)[0], chunk);
+  int64_t step = span * chunk;
+  Value numbers = b.iota(chunks);
+  auto indexAt = [&](int64_t offset) {
+    return b.gather(sorted, b.add(b.mul(numbers, b.size(step)), b.size(offset)),
+                    0, /*clamp=*/true);
+  };
+  Value isWithin = b.compare(CompareKind::Eq, indexAt(0), indexAt(step - 1));
+  Value begins = b.mul(numbers, b.size(chunk));
+  Value ends = b.select(isWithin, b.add(begins, b.size(chunk)), begins);
+  return b.materialize(
+      b.segmentReduce(*op.getKind(), rows, begins, ends, /*lengthHint=*/0));
+}
+
+/// A segment is a head, some whole chunks, and a tail.
+Value ScatterExpander::reduceSegments(Value rows, Value begins, Value ends,
+                                      int64_t span) {
+  int64_t usual =
+      span == 1 ? count.hint() / std::max<int64_t>(shape[1].hint(), 1) : 0;
+  auto reduceRange = [&](Value from, Value to, int64_t lengthHint) {
+    return b.segmentReduce(*op.getKind(), rows, from, to, lengthHint);
+  };
+  if (span == maxSpan || count.upperBound() / span <= 2 * chunk)
+    return reduceRange(begins, ends, usual);
+
+  Value size = b.size(chunk), shift = b.size(llvm::Log2_64(chunk));
+  Value first =
+      b.binary(BinaryKind::Shr, b.add(begins, b.size(chunk - 1)), shift);
+  Value last =
+      b.binary(BinaryKind::Max, b.binary(BinaryKind::Shr, ends, shift), first);
+  Value head = reduceRange(
+      begins, b.binary(BinaryKind::Min, b.mul(first, size), ends), usual);
+  Value middle =
+      reduceSegments(reduceChunks(rows, span), first, last, span * chunk);
+  return combine(combine(head, middle),
+                 reduceRange(b.mul(last, size), ends, 0));
+}
+
+Value ScatterExpander::reduce() {
+  // The updates that are dropped sort after the last slice's.
+  Type i32 = b.getI32Type();
+  Value indices = op.getIndices(), slices = b.size(shape[1]);
+  Value keys =
+      b.cast(b.select(b.compare(CompareKind::Lt, indices, b.size(0)), slices,
+                      b.binary(BinaryKind::Min, indices, slices)),
+             i32);
+  int64_t largest = std::min(shape[1].upperBound(), llvm::maxIntN(32));
+  Value order = b.sort(keys, count, llvm::bit_width<uint64_t>(largest));
+  Value sortedRows = b.materialize(b.gatherInRows(keys, order));
+  sorted = b.reshape(sortedRows, {shape[0] * count});
+
+  Value numbers = b.broadcast(b.cast(b.iota(shape[1] + 1), i32),
+                              {shape[0], shape[1] + 1}, {1});
+  Value bounds = b.materialize(amongAllUpdates(b.search(sortedRows, numbers)));
+  auto boundsFrom = [&](int64_t first) {
+    return b.reshape(b.sliceAxis(bounds, 1, first, shape[1]),
+                     {shape[0] * shape[1]});
+  };
+  Value rows = b.reshape(takeUpdates(order), {shape[0] * count, shape[2]});
+  Value totals =
+      b.materialize(reduceSegments(rows, boundsFrom(0), boundsFrom(1), 1));
+  // Adding an empty sum would lose the sign of a zero.
+  Value isHit = b.compare(CompareKind::Lt, boundsFrom(0), boundsFrom(1));
+  Value data = b.reshape(op.getData(), {shape[0] * shape[1], shape[2]});
+  return b.select(b.reshape(isHit, {shape[0] * shape[1], 1}),
+                  combine(data, totals), data);
+}
+
+namespace {
+struct ExpandScattersPass : impl::ExpandScattersPassBase<ExpandScattersPass> {
+  void runOnOperation() override {
+    auto scatters =
+        llvm::filter_to_vector(getOperation().getOps<ScatterOp>(),
+                               [](ScatterOp op) { return !op.commutes(); });
+    if (scatters.empty())
+      return markAllAnalysesPreserved();
+    for (ScatterOp op : scatters) {
+      ScatterExpander expander(op);
+      Value result = op.getKind() ? expander.reduce() : expander.replace();
+      result = TensorBuilder(op).reshape(result, shapeOf(op));
+      if (!result)
+        return signalPassFailure();
+      op.replaceAllUsesWith(result);
+      op.erase();
+    }
+  }
+};
+} // namespace
+
+} // namespace atlas
