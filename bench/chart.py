@@ -9,24 +9,27 @@ from pathlib import Path
 import matplotlib as mpl
 from matplotlib.figure import Figure
 
-PEERS = json.loads((Path(__file__).parent / "h100.json").read_text())
+from cards import card_of, peers_on
+
 WIN, LOSS = "#2a7f62", "#c0392b"
 
 
 def main() -> None:
     source, destination = sys.argv[1:]
     figures = json.loads(Path(source).read_text())
-    speedups = {name: PEERS[name]["best_peer"] / figures[name]["latency_us"] for name in PEERS}
-    names = sorted(speedups, key=lambda name: (PEERS[name]["group"] != "kernel", speedups[name]))
+    (device,) = {figure["device"] for figure in figures.values()}
+    peers = peers_on(device)
+    speedups = {name: peers[name]["best_peer"] / figures[name]["latency_us"] for name in figures if name in peers}
+    names = sorted(speedups, key=lambda name: (peers[name]["group"] != "kernel", speedups[name]))
     values = [speedups[name] for name in names]
 
     figure = Figure(figsize=(7.5, 6), layout="constrained")
     axes = figure.subplots()
-    labels = [name + (" (one kernel)" if PEERS[name]["group"] == "kernel" else "") for name in names]
+    labels = [name + (" (one kernel)" if peers[name]["group"] == "kernel" else "") for name in names]
     bars = axes.barh(labels, values, color=[WIN if value >= 1 else LOSS for value in values])
     axes.bar_label(bars, [f"{value:.2f}x" for value in values], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
-    axes.set_xlabel("best peer's time / ATLAS's time, on one H100 (under 1 is a loss)")
+    axes.set_xlabel(f"best peer's time / ATLAS's time, on one {card_of(device)} (under 1 is a loss)")
     axes.margins(x=0.1, y=0.01)
     axes.spines[["top", "right"]].set_visible(False)
     # Text stays text, and the same figures give the same bytes.

@@ -18,11 +18,15 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-PEERS = json.loads((Path(__file__).parent / "h100.json").read_text())
+from cards import peers_on
+
+# The geometric means that are reported, and the groups in each.
+MEANS = {"core and model": ("core", "model"), "wide": ("wide",)}
 ALLOWED_LOSS = 0.05
 TIMEOUT_S = 500
 
@@ -42,11 +46,14 @@ class Result:
     latency_us: float | None = None
 
     @property
+    def peers(self) -> dict[str, Any]:
+        """Their times on the card that this was timed on, if there are any."""
+        return peers_on(self.device).get(self.name, {})
+
+    @property
     def speedup(self) -> float | None:
-        """Over the best peer. The peers were timed on an H100, so other devices have none."""
-        if self.latency_us and self.name in PEERS and "H100" in (self.device or ""):
-            return float(PEERS[self.name]["best_peer"] / self.latency_us)
-        return None
+        """Over the best peer."""
+        return float(self.peers["best_peer"] / self.latency_us) if self.latency_us and self.peers else None
 
 
 def succeed(*command: object) -> str:
@@ -122,7 +129,8 @@ def describe(result: Result) -> str:
     if result.latency_us:
         line += f", {result.kernels} kernels, {result.latency_us:.1f} us"
     if result.speedup:
-        line += f" (target {PEERS[result.name]['target']}), {result.speedup:.2f}x the best peer"
+        target = result.peers.get("target")
+        line += (f" (target {target})" if target else "") + f", {result.speedup:.2f}x the best peer"
     return line
 
 
@@ -130,7 +138,7 @@ def markdown_table(results: list[Result]) -> str:
     columns = ["eager", "graph", "compile", "max-autotune", "xla", "target"]
     rows = [["workload", "launches", "ATLAS", *columns, "best peer / ATLAS"], ["---"] + ["---:"] * (len(columns) + 3)]
     for result in results:
-        times = [result.latency_us, *(PEERS.get(result.name, {}).get(column) for column in columns)]
+        times = [result.latency_us, *(result.peers.get(column) for column in columns)]
         verdict = "failed" if result.failure else f"{result.speedup:.2f}x" if result.speedup else ""
         rows.append([result.name, str(result.kernels or ""), *(f"{t:.1f}" if t else "" for t in times), verdict])
     return "\n".join(f"| {' | '.join(row)} |" for row in rows)
@@ -139,8 +147,9 @@ def markdown_table(results: list[Result]) -> str:
 def summary(results: list[Result], target: str) -> str:
     passed = [result for result in results if not result.failure]
     line = f"{len(passed)} of {len(results)} cases pass on {target}"
-    if speedups := [r.speedup for r in results if r.speedup and PEERS[r.name]["group"] != "kernel"]:
-        line += f"; geometric mean of {len(speedups)} speed-ups {statistics.geometric_mean(speedups):.2f}x"
+    for title, groups in MEANS.items():
+        if speedups := [r.speedup for r in results if r.speedup and r.peers["group"] in groups]:
+            line += f"; geometric mean of {len(speedups)} in {title} {statistics.geometric_mean(speedups):.2f}x"
     return line
 
 

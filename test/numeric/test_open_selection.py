@@ -20,7 +20,6 @@ def test_cum_sum(backend, attributes):
 
 @pytest.mark.backends("cpu", "cuda")
 def test_long_running_totals(backend):
-    """Only lengths over 2^14 reach the last round."""
     model = build("(float[n] x) => (float[n] y, float[n] z) { y = CumSum(x, a) z = CumProd(x, a) }", 26, a=np.int64(0))
     artifact = backend.compile(model, OPEN)
     for n in (1 << 14, 50_001, 3_000_000):
@@ -66,7 +65,6 @@ def test_scatter_of_expanded_indices(backend, reduction):
 
 @pytest.mark.parametrize("step", [1, -1])
 def test_scatter_where_a_mask_is_true(backend, step):
-    """NonZero's positions need no sort, unless they are reversed."""
     model = build(
         """(float[n,2] x, bool[n] m) => (float[n,2] y) {
           p = NonZero(m) t = Transpose(p) i = Slice(t, start, end, zero, step)

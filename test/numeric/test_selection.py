@@ -1,4 +1,4 @@
-"""Sorts, scatters and outputs whose size depends on the data, at sizes that take several rounds."""
+"""Sorts, scatters and outputs whose size depends on the data."""
 
 import numpy as np
 import pytest

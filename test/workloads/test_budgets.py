@@ -21,9 +21,11 @@ ASSORTED = """
     assorted (float16[1,64,28,28] image, float16[64,1,3,3] filter, float[8,256,2] signal, float16[1,256] token,
               float16[1,256] row, float16[512,256] weights, float16[64,1000] logits, float[64] levels,
               float16[8,1024,64] q, float16[8,64,1024] k, float16[8,1024,64] v,
-              float[2,64,32] q32, float[2,32,64] k32, float[2,64,32] v32, float[256,256] square)
+              float[2,64,32] q32, float[2,32,64] k32, float[2,64,32] v32, float[256,256] square,
+              float[4,5000] scores)
           => (float16[] depthwise, float[] fft, float16[] quantized, float16[] skinny, float16[] reduction,
-              float[] custom, float[] loop, float16[] attention, float[] simt, float[] fma) {
+              float[] custom, float[] loop, float16[] attention, float[] simt, float[] fma,
+              int64[] sort, int64[] radix) {
         depthwise = Conv<group = 64>(image, filter)
         fft = DFT(signal)
         quantized = com.microsoft.MatMulNBits<K = 256, N = 64, bits = 4, block_size = 32>(token, codes, scales)
@@ -32,6 +34,8 @@ ASSORTED = """
         custom = com.example.negate(levels)
         loop = Sin(custom)
         fma = MatMul(square, square)
+        few = Constant<value_ints = [9]>()  best, sort = TopK(scores, few)
+        all = Constant<value_ints = [5000]>()  ranked, radix = TopK(scores, all)
         s = MatMul(q, k)  p = Softmax(s)  attention = MatMul(p, v)
         s32 = MatMul(q32, k32)  p32 = Softmax(s32)  simt = MatMul(p32, v32)
     }"""
