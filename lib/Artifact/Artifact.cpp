@@ -175,11 +175,10 @@ void ArtifactContents::append(const Atom &atom,
   using enum fb::SizeOpcode;
   if (atom.kind == Atom::Dimension) {
     auto &known = module.dimensions;
-    auto found =
-        llvm::find_if(known, [&](auto &d) { return d->name == atom.name; });
-    program.emplace_back(Dimension, found - known.begin());
-    namedDimensions.insert(found - known.begin());
-    if (found == known.end()) {
+    auto [entry, isNew] = dimensionNumbers.try_emplace(atom.name, known.size());
+    program.emplace_back(Dimension, entry->second);
+    namedDimensions.insert(entry->second);
+    if (isNew) {
       fb::DimensionT &added =
           *known.emplace_back(std::make_unique<fb::DimensionT>());
       added.name = atom.name;
@@ -433,7 +432,7 @@ std::unique_ptr<fb::RegionT>
 ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
                           const Variant &variant, const SizeRange &range) {
   auto region = std::make_unique<fb::RegionT>();
-  for (const SizeLimit &guard : variant.guardsOf(kernels, range)) {
+  for (const SizeLimit &guard : variant.guardsOf(function, kernels, range)) {
     auto &entry =
         *region->guards.emplace_back(std::make_unique<fb::SizeLimitT>());
     entry.size = convert(guard.size);
@@ -444,7 +443,8 @@ ArtifactContents::convert(func::FuncOp function, ArrayRef<unsigned> kernels,
   slotNumbers.clear();
   for (auto [fusion, kernel] :
        llvm::zip_equal(function.getOps<FusionOp>(), kernels)) {
-    Owned<fb::LaunchT> launch = convert(fusion, variant.kernel(kernel));
+    Owned<fb::LaunchT> launch =
+        convert(fusion, variant.interfaceFor(fusion, kernel));
     launch->kernel = kernel;
     fb::StepT &step =
         *region->steps.emplace_back(std::make_unique<fb::StepT>());
@@ -472,10 +472,15 @@ ArtifactContents::convert(const SizeClass &small, const Variant &variant) {
   result->plan = convert(function, small.kernelOfLaunch, variant, small.range);
   result->workspace_bytes =
       convert(Expr(planned(function, workspaceAttribute)));
-  for (const auto &dimension : module.dimensions) {
-    auto limit = small.range.limits.find(dimension->name);
-    result->limits.push_back(limit == small.range.limits.end() ? dimension->max
-                                                               : limit->second);
+  // The list ends with the last dimension that is limited.
+  std::vector<int64_t> &limits = result->limits;
+  for (const auto &[name, limit] : small.range.limits) {
+    auto number = dimensionNumbers.find(name);
+    if (number == dimensionNumbers.end())
+      continue;
+    while (limits.size() <= number->second)
+      limits.push_back(module.dimensions[limits.size()]->max);
+    limits[number->second] = limit;
   }
   return result;
 }

@@ -90,6 +90,8 @@ private:
   std::vector<Slot> slots;
   /// Their numbers, by offset and size.
   std::map<int64_t, std::map<Expr, uint32_t, Expr::Order>> slotNumbers;
+  /// The positions of the module's dimensions, by name.
+  llvm::StringMap<uint32_t> dimensionNumbers;
   /// The dimensions of the sizes that were converted since this was cleared.
   std::set<uint32_t> namedDimensions;
   llvm::DenseMap<mlir::Attribute, uint32_t> constantNumbers;

@@ -72,8 +72,12 @@ struct Variant {
   const KernelInterface &kernelOf(size_t launch) const {
     return kernel(kernelOfLaunch[launch]);
   }
-  /// What a run must pass to take a plan of these kernels.
-  std::vector<SizeLimit> guardsOf(llvm::ArrayRef<unsigned> kernels,
+  /// How `fusion` launches a kernel. That may have been made for a fusion whose
+  /// dimensions have other names.
+  KernelInterface interfaceFor(FusionOp fusion, size_t number) const;
+  /// What a run must pass to take `plan`, whose fusions launch `kernels`.
+  std::vector<SizeLimit> guardsOf(mlir::func::FuncOp plan,
+                                  llvm::ArrayRef<unsigned> kernels,
                                   const SizeRange &range = {}) const;
   int64_t planned(llvm::StringRef attribute) const {
     return atlas::planned(function.get(), attribute);

@@ -53,7 +53,7 @@ static std::string describePlace(BufferAttr place, func::FuncOp function,
 static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
                         const Variant &variant, unsigned number,
                         ArrayRef<StateTensor> states) {
-  const KernelInterface &kernel = variant.kernel(number);
+  KernelInterface kernel = variant.interfaceFor(fusion, number);
   os << formatv("{0,3}  {1}  grid {2}", position, kernel.name,
                 toString(kernel.grid));
   if (!variant.cuda.empty() && variant.cuda[number].persistentBlocks > 0)

@@ -85,7 +85,8 @@ static void keepPlanFor(Variant &variant, const Limits &sizes) {
     return;
   for (SizeClass &small : classes)
     if (isWithin(sizes, small.range.limits) &&
-        llvm::all_of(variant.guardsOf(small.kernelOfLaunch, small.range),
+        llvm::all_of(variant.guardsOf(*small.function, small.kernelOfLaunch,
+                                      small.range),
                      [&](auto &guard) { return holds(guard, sizes); })) {
       // The inputs are checked against this plan's own bounds, which hold them.
       variant.function = std::move(small.function);
