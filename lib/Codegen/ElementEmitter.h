@@ -125,6 +125,8 @@ private:
                       const Expr &start);
   Value computePad(PadOp op, Coordinates index);
   Value computeGather(GatherOp op, Coordinates index);
+  /// The same where each lane has an index of its own.
+  Value computeGatherByLanes(GatherOp op, Coordinates index);
   Value computeSearch(SearchOp op, Coordinates index);
   Value computeCodes(DequantizeOp op, Coordinates index);
   Value computeDequantize(DequantizeOp op, Coordinates index);
@@ -150,6 +152,12 @@ private:
   Value chooseWhole(llvm::ArrayRef<Range> ranges, mlir::Type element,
                     int64_t lanes, llvm::function_ref<Value()> inside,
                     llvm::function_ref<Value()> otherwise);
+  /// Which lanes `ranges` hold in, for those that `chooseWhole` takes.
+  Value emitLaneMask(llvm::ArrayRef<Range> ranges);
+  /// `elementOr` as one load and a select; null unless `input` is stored.
+  Value loadOr(Value input, Coordinates index, llvm::ArrayRef<Range> ranges,
+               llvm::function_ref<Value()> outside,
+               llvm::function_ref<Value()> eachLane);
   /// `input[index]` where that exists, else `outside()`.
   Value elementOr(Value input, Coordinates index,
                   llvm::function_ref<Value()> outside);
