@@ -100,7 +100,7 @@ def rows_model(element, slices, count, width, reduction):
 
 @pytest.mark.parametrize(
     ("element", "reduction"),
-    [("float", "add"), ("float", "min"), ("float16", "none"), ("int64", "add"), ("int32", "max"), ("uint8", "add")],
+    [("float", "add"), ("uint64", "min"), ("float16", "none"), ("int64", "add"), ("int32", "max"), ("uint8", "add")],
 )
 def test_scatter_with_a_hub(backend, element, reduction):
     """One slice gets most updates, so its segment has whole chunks of chunks, a head and a tail."""
@@ -109,6 +109,18 @@ def test_scatter_with_a_hub(backend, element, reduction):
     data, updates = (random.randint(100, size=(n, width)).astype(TYPES[element]) for n in (slices, count))
     artifact = backend.compile(rows_model(element, slices, count, width, reduction))
     artifact.check([data, indices[:, None], updates], [scattered(data, indices, updates, reduction)], tolerance=0)
+
+
+@pytest.mark.parametrize(("element", "width"), [("float", 1), ("double", 2), ("float16", 12)])
+@pytest.mark.parametrize("reduction", ["max", "min"])
+def test_scatter_compares_special_values(backend, element, width, reduction):
+    values = np.array([-np.inf, -2.5, -1e-3, 0, 1e-3, 7, np.inf, np.nan, -np.nan], TYPES[element])
+    data, updates = random.choice(values, (90, width)), random.choice(values, (100, width))
+    indices = random.randint(90, size=100)
+    artifact = backend.compile(rows_model(element, 90, 100, width, reduction))
+    with np.errstate(invalid="ignore"):
+        expected = scattered(data, indices, updates, reduction)
+    artifact.check([data, indices[:, None], updates], [expected], tolerance=0)
 
 
 def test_scatter_of_open_sizes(backend):

@@ -98,12 +98,21 @@ static Tensor selectOnce(const Tensor &source) {
 Tensor truePositions(const Tensor &mask) {
   Graph &graph = mask.graph();
   Expr count = mask.extent(0);
-  mlir::Type counter = graph.builder.getIntegerType(
-      llvm::isInt<32>(count.upperBound()) ? 32 : 64);
-  Tensor totals = runningTotal(Sum, mask.stored().cast(counter), 0).stored();
+  Tensor flags = mask.stored();
+  Tensor totals =
+      runningTotal(Sum, flags.cast(graph.builder.getI32Type()), 0).stored();
+  checkAtMost(graph, count, llvm::maxIntN(32),
+              {"cannot select among {0} elements: the limit is {1}"});
   Tensor last = totals.pad(0, {1}, {count + 1}).slice(0, count, 1);
   Expr found = graph.readSize(last, "count", count);
-  return totals.search(graph.iota(found).cast(counter), /*inclusive=*/true);
+  // Each place gets one position, so the greatest is that one; and to find the
+  // greatest, a GPU needs no sort.
+  Tensor places =
+      (totals.cast(graph.builder.getI64Type()) - 1).where(flags, -1);
+  return scatterSlices(graph.size(0).broadcastTo({1, found, 1}),
+                       places.unsqueeze(0),
+                       graph.iota(count).reshape({1, count, 1}), Max)
+      .reshape({found});
 }
 
 static Results nonZero(const Node &node) {

@@ -18,12 +18,6 @@ Tensor takeAlongRows(const Tensor &x, const Tensor &positions);
 Tensor sortedPositions(const Tensor &keys, const Expr &keep);
 
 /// The positions of the true elements of a vector. Their number is a dimension.
-/// Each finds its own source, so nothing is scattered:
-///
-///   mask             0 1 0 1 1
-///   running total    0 1 1 2 3
-///   search for       0 1 2         how many totals are at most that?
-///   positions        1 3 4
 Tensor truePositions(const Tensor &mask);
 
 /// `data`, which is [B, N, S], with `updates[b, u]` put in or combined with its

@@ -30,10 +30,12 @@ public:
       : b(op), op(op), shape(op.getSliceShape()),
         count(shapeOf(op.getIndices())[1]) {}
 
-  Value replace();
-  Value reduce();
+  Value expand();
 
 private:
+  Value replace();
+  Value compareAsIntegers();
+  Value reduce();
   Value reduceSegments(Value rows, Value begins, Value ends, int64_t span);
   Value reduceChunks(Value rows, int64_t span);
   Value combine(Value x, Value y);
@@ -79,6 +81,29 @@ Value ScatterExpander::replace() {
                           {shape[0], shape[1], 1});
   return b.select(isHit, takeUpdates(b.cast(last, b.getI64Type())),
                   b.reshape(op.getData(), shape));
+}
+
+/// Floats are ordered as their bits are, once a negative one's magnitude is
+/// inverted. A NaN becomes the extreme, which is a NaN again when turned back.
+Value ScatterExpander::compareAsIntegers() {
+  Type real = elementTypeOf(op);
+  unsigned width = real.getIntOrFloatBitWidth();
+  Type integer = b.getIntegerType(width);
+  Value largest = b.integer(integer, llvm::maxIntN(width));
+  Value extreme = op.getKind() == ReduceKind::Max
+                      ? largest
+                      : b.integer(integer, llvm::minIntN(width));
+  auto invert = [&](Value bits) {
+    return b.select(b.compare(CompareKind::Lt, bits, b.integer(integer, 0)),
+                    b.binary(BinaryKind::Xor, bits, largest), bits);
+  };
+  auto keysOf = [&](Value x) {
+    return b.select(b.compare(CompareKind::Ne, x, x), extreme,
+                    invert(b.bitcast(x, integer)));
+  };
+  Value keys = b.scatter(op.getKind(), keysOf(op.getData()), op.getIndices(),
+                         keysOf(op.getUpdates()), shape[1]);
+  return b.bitcast(invert(keys), real);
 }
 
 Value ScatterExpander::combine(Value x, Value y) {
@@ -156,6 +181,20 @@ Value ScatterExpander::reduce() {
                   combine(data, totals), data);
 }
 
+Value ScatterExpander::expand() {
+  // In wider slices, an atomic instruction for each element is slower than a
+  // sort of the slices.
+  constexpr int64_t maxAtomicWidth = 8;
+  if (!op.getKind())
+    return b.reshape(replace(), shapeOf(op));
+  bool compares =
+      op.getKind() == ReduceKind::Max || op.getKind() == ReduceKind::Min;
+  if (compares && isa<FloatType>(elementTypeOf(op)) &&
+      shape[2].hint() <= maxAtomicWidth)
+    return compareAsIntegers();
+  return b.reshape(reduce(), shapeOf(op));
+}
+
 namespace {
 struct ExpandScattersPass : impl::ExpandScattersPassBase<ExpandScattersPass> {
   void runOnOperation() override {
@@ -165,9 +204,7 @@ struct ExpandScattersPass : impl::ExpandScattersPassBase<ExpandScattersPass> {
     if (scatters.empty())
       return markAllAnalysesPreserved();
     for (ScatterOp op : scatters) {
-      ScatterExpander expander(op);
-      Value result = op.getKind() ? expander.reduce() : expander.replace();
-      result = TensorBuilder(op).reshape(result, shapeOf(op));
+      Value result = ScatterExpander(op).expand();
       if (!result)
         return signalPassFailure();
       op.replaceAllUsesWith(result);

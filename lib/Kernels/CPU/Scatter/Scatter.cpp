@@ -23,18 +23,23 @@ static void applyUpdate(KernelEmitter &e, ScatterOp op, const Expr &batch,
       b.getIndexType(), e.element(op.getIndices(), {batch, update}));
   Value exists = b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, index,
                                          e.emit(shape[1]));
-  e.emitIf(exists, [&] {
-    Expr slice = e.variable(index, shape[1]);
+  // A wrongly predicted branch costs more than a slice of one element. So such
+  // an update that is dropped writes the first slice's old value back.
+  bool branches = shape[2] != 1;
+  e.emitIf(branches ? exists : e.emitLess(0, shape[1]), [&] {
+    Expr slice = e.variable(
+        branches ? index : emitSelect(b, exists, index, e.emit(0)), shape[1]);
     e.sweep(columns.count, [&](const Expr &i) {
       Expr column = columns.first + i;
       Expr offset = linearize({batch, slice, column}, shape);
+      Value old = e.load(result, offset, product(shape));
       Value value = e.element(op.getUpdates(), {batch, update, column});
-      if (std::optional<ReduceKind> kind = op.getKind()) {
-        Value old = e.load(result, offset, product(shape));
+      if (std::optional<ReduceKind> kind = op.getKind())
         value =
             emitCombine(b, *kind, element, fromStorage(b, old, element), value);
-      }
-      e.store(result, offset, product(shape), toStorage(b, value, element));
+      value = toStorage(b, value, element);
+      e.store(result, offset, product(shape),
+              branches ? value : emitSelect(b, exists, value, old));
     });
   });
 }
