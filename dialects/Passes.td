@@ -157,6 +157,24 @@ def PackOperandsPass : Atlas_Pass<"pack-operands"> {
   }];
 }
 
+def FoldGatesPass : Atlas_Pass<"fold-gates"> {
+  let summary = "Apply squeeze-and-excitation's gates to the weights that follow";
+  let description = [{
+    Where a matmul's input is multiplied by a sigmoid or a hard sigmoid for each
+    batch and each k, each batch gets its own scaled weights instead, if those are
+    at most half its size. The pipeline runs this for GPUs alone.
+  }];
+}
+
+def SplitBatchesPass : Atlas_Pass<"split-batches"> {
+  let summary = "Split a matmul's batch axis, where that spares a copy";
+  let description = [{
+    An operand whose batch axis was merged from two, such as samples and heads, may
+    have no one stride along it. The pipeline runs this for GPUs alone.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
 def MergeContractionsPass : Atlas_Pass<"merge-contractions"> {
   let summary = "Merge what tensor cores compute better together";
   let description = [{

@@ -65,6 +65,8 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   // Constant folding itself runs this phase, for the CPU, and must not recurse.
   if (!isForCpu(options)) {
     passes.addPass(createSplitScansPass({options.target}));
+    passes.addPass(createFoldGatesPass());
+    passes.addPass(createSplitBatchesPass({options.target}));
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
   }

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import build, draw_inputs, ints, normal
+from harness import build, draw_inputs, ints, normal, random
 
 on_cpu = pytest.mark.backends("cpu")
 
@@ -173,3 +173,37 @@ def test_a_models_own_fp32_is_not_approximated(backend):
     text = """(float16[64] x) => (float16[64] y) {
       wide = Cast<to=1>(x) t = Tanh(wide) d = Sub(one, t) y = Cast<to=10>(d) }"""
     backend.check(text, flags="", given=[np.linspace(3.5, 4.5, 64)], one=np.float32(1))
+
+
+@pytest.mark.backends("stand_in", "stand_in_sm_90", "cuda")
+@pytest.mark.parametrize(("images", "gate"), [(3, "Sigmoid"), (1, "HardSigmoid")])
+def test_gates_of_squeeze_and_excitation(backend, images, gate):
+    backend.check(
+        f"""(float[{images},17,19,24] pixels, float[{images},24,1,1] z) => (float[] y) {{
+            x = Transpose<perm=[0,3,1,2]>(pixels) g = {gate}(z) gated = Mul(g, x) c = Conv(gated, w, b) y = Relu(c)
+        }}""",
+        flags="--precision fp16",
+        w=normal(16, 24, 1, 1),
+        b=normal(16),
+    )
+
+
+@pytest.mark.backends("stand_in", "stand_in_sm_90", "cuda")
+def test_product_whose_batch_is_samples_and_heads(backend):
+    backend.check(
+        """(float16[2,40,3,16] x) => (float16[] y) {
+            t = Transpose<perm=[0,2,1,3]>(x) q = Reshape(t, merged) k = Tile(w, twice) y = MatMul(q, k)
+        }""",
+        flags="",
+        merged=ints(6, 40, 16),
+        twice=ints(2, 1, 1),
+        w=normal(3, 16, 24, dtype=np.float16),
+    )
+
+
+@pytest.mark.sampled(4)
+@pytest.mark.parametrize("drawn", [(1, 9, 8), (4, 9, 1), (1, 9, 1), (1, 1, 8)], ids=str)
+@pytest.mark.parametrize("axis", [0, 1, 2])
+def test_gather_elements_by_expanded_indices(backend, drawn, axis):
+    text = f"(float[4,9,8] x, int64{list(drawn)} i) => (float[] y) {{ e = Expand(i, s) y = GatherElements<axis={axis}>(x, e) }}"
+    backend.check(text, given=[normal(4, 9, 8), random.randint(-4, 4, drawn)], tolerance=0, s=ints(4, 9, 8))

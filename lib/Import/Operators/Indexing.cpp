@@ -1,6 +1,7 @@
 //===- Indexing.cpp - Operators that pick elements by position ------------===//
 
 #include "lib/Frontend/Positions.h"
+#include "lib/Import/Operators/ElementIndices.h"
 #include "lib/Import/Operators/Operators.h"
 
 #include "lib/Import/OnnxState.h"
@@ -193,18 +194,18 @@ void requireWithin(const Tensor &indices, const Tensor &data, int64_t axis) {
 
 static Results gatherElements(const Node &node) {
   Tensor x = node.input(0), indices = node.input(1);
-  int64_t picked = x.axis(node.integer("axis"));
-  require(indices.rank() == x.rank(), "its data and indices differ in rank");
-  llvm::SmallVector<Tensor> coordinates;
-  for (int64_t axis : range(0, x.rank())) {
-    if (axis != picked)
-      requireWithin(indices, x, axis);
-    coordinates.push_back(
-        axis == picked
-            ? checkedIndices(indices, x.extent(axis))
-            : node.graph.iota(indices.extent(axis)).along(axis, x.rank()));
-  }
-  return gatherAt(x, coordinates);
+  auto [first, limit, offsets] =
+      ElementIndices::of(x, indices, x.axis(node.integer("axis")),
+                         ElementIndices::Leading::Repeats);
+  Shape shape = x.shape(), given = indices.shape();
+  Expr places = product(Sizes(shape).slice(first, limit - first));
+  shape.erase(shape.begin() + first + 1, shape.begin() + limit);
+  shape[first] = places;
+  // Offsets that are stored, as constant ones are, take half the bytes so.
+  if (llvm::isInt<32>(places.upperBound()))
+    offsets = offsets.cast(node.graph.builder.getI32Type());
+  return x.reshape(shape).gather(
+      offsets.reshape(Sizes(given).slice(first, limit - first)), first);
 }
 
 static Results gatherND(const Node &node) {

@@ -1,6 +1,6 @@
 //===- Scatters.cpp - Operators that put elements by position -------------===//
 
-#include "lib/Analysis/Indexing.h"
+#include "lib/Import/Operators/ElementIndices.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/Operators/Sorting.h"
 
@@ -43,46 +43,21 @@ static std::optional<ReduceKind> reductionOf(const Node &node) {
   return name == "min" || isBoolean ? ReduceKind::Min : ReduceKind::Prod;
 }
 
-/// Whether `x` is a view that is the same all along `axis`.
-static bool isBroadcastAlong(const Tensor &x, int64_t axis) {
-  Index point = identityIndex(x.shape());
-  return !resolveViews(x.value(), point).offset().dependsOn(point[axis]);
-}
-
-/// The leading axes that the indices span whole are batches. The trailing ones
-/// that they were expanded along, as in PyTorch's scatters of whole rows, make
-/// a slice. The axes in between are indexed.
 static Results scatterElements(const Node &node) {
   Tensor data = node.input(0), indices = node.input(1), updates = node.input(2);
-  int64_t axis = data.axis(node.integer("axis")), rank = data.rank();
-  require(indices.rank() == rank, "its data and indices differ in rank");
-  updates = conform(updates, indices.shape(),
-                    "its updates {0} do not fit its indices {1}",
-                    toString(updates.shape()), toString(indices.shape()));
-  for (int64_t other : range(0, rank))
-    if (other != axis)
-      requireWithin(indices, data, other);
+  auto [first, limit, offsets] =
+      ElementIndices::of(data, indices, data.axis(node.integer("axis")),
+                         ElementIndices::Leading::Batches);
   Shape shape = data.shape(), given = indices.shape();
-  int64_t first = 0, limit = rank;
-  while (first < axis && given[first] == shape[first])
-    ++first;
-  while (limit - 1 > axis && given[limit - 1] == shape[limit - 1] &&
-         given[limit - 1] != 0 && isBroadcastAlong(indices, limit - 1))
-    indices = indices.slice(--limit, 0, 1);
-
-  Tensor offsets = node.graph.size(0);
-  for (int64_t indexed : range(first, limit))
-    offsets = offsets * shape[indexed] +
-              (indexed == axis
-                   ? checkedIndices(indices, shape[axis])
-                   : node.graph.iota(given[indexed]).along(indexed, rank));
+  updates =
+      conform(updates, given, "its updates {0} do not fit its indices {1}",
+              toString(updates.shape()), toString(given));
   Expr batches = product(Sizes(shape).take_front(first));
   Expr count = product(Sizes(given).slice(first, limit - first));
+  Expr width = product(Sizes(shape).drop_front(limit));
   return scatter(data, product(Sizes(shape).slice(first, limit - first)),
                  offsets.reshape({batches, count}),
-                 updates.reshape(
-                     {batches, count, product(Sizes(shape).drop_front(limit))}),
-                 reductionOf(node));
+                 updates.reshape({batches, count, width}), reductionOf(node));
 }
 
 static Results scatterND(const Node &node) {
