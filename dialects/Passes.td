@@ -166,11 +166,13 @@ def FoldGatesPass : Atlas_Pass<"fold-gates"> {
   }];
 }
 
-def SplitBatchesPass : Atlas_Pass<"split-batches"> {
-  let summary = "Split a matmul's batch axis, where that spares a copy";
+def SplitMatmulsPass : Atlas_Pass<"split-matmuls"> {
+  let summary = "Split a matmul, where that spares a pass over memory";
   let description = [{
-    An operand whose batch axis was merged from two, such as samples and heads, may
-    have no one stride along it. The pipeline runs this for GPUs alone.
+    A batch axis that was merged from two, such as samples and heads, is split if
+    an operand can then be read in place. A projection whose halves are multiplied,
+    as in a gated linear unit, becomes two, whose epilogues do the rest. The
+    pipeline runs this for GPUs alone.
   }];
   let options = [Atlas_TargetOption];
 }
@@ -240,7 +242,7 @@ def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
     A row belongs to one block, so a few long ones would leave the device idle.
     So would a matmul of a few tiles and a long k, which becomes a batch. Short
     last axes, as in a group norm, are left for the second step. Partial sums of
-    16-bit floats are `f32`.
+    16-bit floats are `f32`, and those for a variance don't wait for the mean.
   }];
   let options = [Atlas_TargetOption];
 }

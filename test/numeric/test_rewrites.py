@@ -207,3 +207,46 @@ def test_product_whose_batch_is_samples_and_heads(backend):
 def test_gather_elements_by_expanded_indices(backend, drawn, axis):
     text = f"(float[4,9,8] x, int64{list(drawn)} i) => (float[] y) {{ e = Expand(i, s) y = GatherElements<axis={axis}>(x, e) }}"
     backend.check(text, given=[normal(4, 9, 8), random.randint(-4, 4, drawn)], tolerance=0, s=ints(4, 9, 8))
+
+
+@pytest.mark.backends("stand_in", "cuda")
+def test_variance_in_the_means_pass(backend):
+    """The rows lie far from 0, or start each part with an outlier, or are uniform, or hold an infinity."""
+    x = normal(4, 65536)
+    x[0] += 1000
+    x[1, ::4096] = 3000
+    x[2], x[3, 5] = 7, np.inf
+    artifact = backend.check(
+        "(float16[4,65536] x) => (float16[] y) { y = LayerNormalization(x, scale) }",
+        flags="",
+        given=[x],
+        expect=[normalized(np.float16(x).astype(np.float64))],
+        tolerance=2e-3,
+        scale=np.ones(65536, np.float16),
+    )
+    assert artifact.summary["kernels"] == 3
+
+
+def normalized(x):
+    with np.errstate(invalid="ignore"):
+        return (x - x.mean(1, keepdims=True)) / np.sqrt(x.var(1, keepdims=True) + 1e-5)
+
+
+@pytest.mark.backends("cpu", "stand_in", "cuda")
+def test_like_reductions_share_a_launch(backend):
+    text = """(float[9,9000] x) => (float[] low, float[] high, float[] spread) {
+        low = ReduceMin(x, axis) high = ReduceMax(x, axis) d = Sub(x, low) spread = ReduceL2(d, axis) }"""
+    assert backend.check(text, axis=ints(1)).summary["kernels"] == 1
+
+
+@pytest.mark.backends("stand_in", "stand_in_sm_90", "cuda")
+def test_gated_linear_unit_of_one_projection(backend):
+    artifact = backend.check(
+        """(float16[2,260,32] x) => (float16[] y) {
+            p = MatMul(x, w) h = Add(b, p) value, gate = Split<axis=-1, num_outputs=2>(h) g = Gelu(gate) y = Mul(value, g)
+        }""",
+        flags="",
+        w=normal(32, 48, scale=0.2, dtype=np.float16),
+        b=normal(48, dtype=np.float16),
+    )
+    assert artifact.summary["kernels"] <= 2

@@ -52,6 +52,7 @@ private:
   bool isCheaperToRepeat(Operation *op, const Tree &tree) const;
 
   bool tryJoin(Operation *op, const Tree &tree);
+  void placeReduction(ReduceOp op, const Tree &tree);
   Veto checkJoin(Operation *op, const Tree &tree, Group &group,
                  Index &index) const;
   std::optional<Index> forwardIndex(Operation *op, const Tree &tree,
@@ -72,6 +73,8 @@ private:
   /// What serves only to make a sort's keys or a scatter's indices. Those are
   /// wider than what they are made from, which is needed in any case.
   DenseSet<Value> keys;
+  /// For a stored tensor, the last group that reduces as many elements of it.
+  DenseMap<Value, Group *> reducers;
   /// The group that further assertions may join, if there is one.
   Group *assertions = nullptr;
   unsigned nextOrder = 0;
@@ -316,8 +319,11 @@ void Grouper::place(Operation *op) {
   if (isAnchor(op) || ownsKernel(op) || isa<AppendOp>(op))
     return startGroup(op, tree);
 
+  if (auto reduce = dyn_cast<ReduceOp>(op))
+    return placeReduction(reduce, tree);
+
   bool mayRecompute =
-      !isa<ReduceOp>(op) && !stored.contains(value) &&
+      !stored.contains(value) &&
       tree.ops.size() <= maxRecomputedOps * (isView(op) ? 2 : 1) &&
       (tree.leaves.size() <= maxRecomputedInputs || isView(op)) &&
       !scramblesIndex(op, tree) && (isView(op) || !unfoldsTooFar(tree));
@@ -493,6 +499,29 @@ void Grouper::startGroup(Operation *op, const Tree &tree) {
   group.domain = domainOf(op);
   group.order = nextOrder++;
   join(op, tree, group, identityIndex(group.domain));
+}
+
+/// Like reductions of one large tensor share a launch, and so the reading of
+/// it.
+void Grouper::placeReduction(ReduceOp op, const Tree &tree) {
+  constexpr int64_t minSharedElements = 1 << 16;
+  Expr count = elementCount(op.getInput());
+  auto shared = llvm::filter_to_vector(tree.leaves, [&](Value leaf) {
+    return elementCount(leaf) == count && count.hint() >= minSharedElements;
+  });
+  auto joinsSibling = [&](Value leaf) {
+    Group *sibling = reducers.lookup(leaf);
+    Index index;
+    if (!sibling || sibling->domain != domainOf(op) ||
+        checkJoin(op, tree, *sibling, index))
+      return false;
+    join(op, tree, *sibling, index);
+    return true;
+  };
+  if (!tryJoin(op, tree) && llvm::none_of(shared, joinsSibling))
+    startGroup(op, tree);
+  for (Value leaf : shared)
+    reducers[leaf] = groupOf(op);
 }
 
 /// Nothing waits for an assertion, so they gather in one launch that comes

@@ -3,6 +3,7 @@
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Kernels/CostModel.h"
+#include "lib/Transforms/Fusion/Variance.h"
 
 using namespace mlir;
 
@@ -92,7 +93,9 @@ static std::optional<int64_t> cut(TensorBuilder &b, ReduceKind kind,
   return axis;
 }
 
-static Value split(ReduceOp op, const Device &target) {
+static Value split(ReduceOp op,
+                   const std::optional<SquaredDeviations> &variance,
+                   const Device &target) {
   std::optional<int64_t> tail = shortTail(op, target);
   Permutation axes(op.getAxes());
   if (!tail && wantedParts(op.getInput(), axes, target) < 2)
@@ -120,7 +123,12 @@ static Value split(ReduceOp op, const Device &target) {
     later.push_back(*part - llvm::count_if(axes, [&](int64_t axis) {
       return axis < *part;
     }));
-  Value partial = b.reduce(op.getKind(), input, axes);
+  bool isPadded = elementCount(input) != elementCount(op.getInput());
+  Value partial = variance && !isPadded
+                      ? variance->sumParts(b, shapeOf(input), axes)
+                      : Value();
+  if (!partial)
+    partial = b.reduce(op.getKind(), input, axes);
   if (tail) {
     shape = shapeOf(partial);
     shape.pop_back();
@@ -203,11 +211,16 @@ struct SplitReductionsPass
     const Device *device = findDevice(getOperation(), target);
     if (!device)
       return signalPassFailure();
+    // These are matched while their means are still whole.
+    DenseMap<Operation *, std::optional<SquaredDeviations>> variances;
+    if (!device->isCpu())
+      for (ReduceOp reduce : getOperation().getOps<ReduceOp>())
+        variances[reduce] = SquaredDeviations::of(reduce);
     for (Operation *op : opsOf(getOperation())) {
       Value result;
       if (auto reduce = dyn_cast<ReduceOp>(op);
           reduce && !reduce.getAxes().empty())
-        result = split(reduce, *device);
+        result = split(reduce, variances.lookup(op), *device);
       else if (auto matmul = dyn_cast<MatmulOp>(op))
         result = split(matmul, *device);
       if (result)

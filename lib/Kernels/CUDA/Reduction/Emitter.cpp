@@ -31,12 +31,15 @@ public:
   void emitBody(ElementEmitter &e);
 
 private:
-  /// Takes a column, whether it exists (null if it must), and the value so far.
-  using Visit = function_ref<Value(const Expr &, Value, Value)>;
+  using Values = SmallVector<Value>;
+  /// Takes a column, whether it exists (null if it must), and the values so
+  /// far.
+  using Visit = function_ref<Values(const Expr &, Value, ValueRange)>;
 
   void locateThread(ElementEmitter &e);
-  Value forEachVector(ElementEmitter &e, Value initial, Visit visit);
-  Value reduce(ElementEmitter &e, ReduceOp op);
+  Values forEachVector(ElementEmitter &e, Values initial, Visit visit);
+  void reduce(ElementEmitter &e, ArrayRef<ReduceOp> pass);
+  Value combineThreads(ElementEmitter &e, ReduceOp op, Value partial) const;
   void storeResults(ElementEmitter &e);
 
   FusionOp fusion;
@@ -53,8 +56,25 @@ private:
 
 void ReductionEmitter::emitBody(ElementEmitter &e) {
   locateThread(e);
-  for (ReduceOp op : fusion.getOps<ReduceOp>())
-    e.define(op, reduce(e, op));
+  // A pass takes reductions until one needs the result of another of them. A
+  // cached row costs nothing to pass over again.
+  SmallVector<ReduceOp> pass;
+  DenseSet<Value> pending;
+  for (Operation &op : fusion.getBody()->without_terminator()) {
+    bool waits = llvm::any_of(op.getOperands(), [&](Value operand) {
+      return pending.contains(operand);
+    });
+    auto reduction = dyn_cast<ReduceOp>(op);
+    if (reduction && (waits || schedule.cachedVectors > 0)) {
+      reduce(e, std::exchange(pass, {}));
+      pending.clear();
+    }
+    if (reduction)
+      pass.push_back(reduction);
+    if (reduction || waits)
+      pending.insert_range(op.getResults());
+  }
+  reduce(e, pass);
   storeResults(e);
 }
 
@@ -79,22 +99,17 @@ void ReductionEmitter::locateThread(ElementEmitter &e) {
         e.lane(schedule.rowLanes());
 }
 
-Value ReductionEmitter::forEachVector(ElementEmitter &e, Value initial,
-                                      Visit visit) {
+SmallVector<Value> ReductionEmitter::forEachVector(ElementEmitter &e,
+                                                   Values initial,
+                                                   Visit visit) {
   auto columnOf = [&](const Expr &vector) {
     return vector * schedule.columnLanes() + e.lane(schedule.columnLanes());
   };
-  if (schedule.cachedVectors == 0) {
-    SmallVector<Value> last =
-        e.emitFor(threadInRow, columns, schedule.threadsPerRow, 1,
-                  initial ? ValueRange(initial) : ValueRange(),
-                  [&](const Expr &vector, ValueRange carried) {
-                    Value next = visit(columnOf(vector), {},
-                                       initial ? carried[0] : Value());
-                    return SmallVector<Value>(initial ? 1 : 0, next);
-                  });
-    return initial ? last[0] : Value();
-  }
+  if (schedule.cachedVectors == 0)
+    return e.emitFor(threadInRow, columns, schedule.threadsPerRow, 1, initial,
+                     [&](const Expr &vector, ValueRange carried) {
+                       return visit(columnOf(vector), {}, carried);
+                     });
   for (int64_t step = 0; step < schedule.cachedVectors; ++step) {
     Expr vector = threadInRow + step * schedule.threadsPerRow;
     initial = visit(columnOf(min(vector, columns - 1)),
@@ -103,32 +118,49 @@ Value ReductionEmitter::forEachVector(ElementEmitter &e, Value initial,
   return initial;
 }
 
-Value ReductionEmitter::reduce(ElementEmitter &e, ReduceOp op) {
+void ReductionEmitter::reduce(ElementEmitter &e, ArrayRef<ReduceOp> pass) {
+  if (pass.empty())
+    return;
   CodeBuilder &b = e.builder();
-  ReduceKind kind = op.getKind();
-  Type element = elementTypeOf(op);
-  Value identity = emitIdentity(b, kind, element);
-  Value start = broadcastLanes(b, identity, schedule.rowLanes());
-  Value partial = forEachVector(
-      e, start, [&](const Expr &column, Value exists, Value total) {
-        Value part =
-            broadcastLanes(b, e.element(op.getInput(), axes.point(row, column)),
-                           schedule.vector);
-        if (!schedule.columnMajor)
-          part = emitCombineLanes(b, kind, element, part);
-        if (exists)
-          part = emitSelect(b, exists, part, identity);
-        return total == start ? part
-                              : emitCombine(b, kind, element, total, part);
-      });
+  Values identities, starts;
+  for (ReduceOp op : pass) {
+    identities.push_back(emitIdentity(b, op.getKind(), elementTypeOf(op)));
+    starts.push_back(broadcastLanes(b, identities.back(), schedule.rowLanes()));
+  }
+  auto accumulate = [&](const Expr &column, Value exists, ValueRange totals) {
+    Values next;
+    for (size_t i = 0; i < pass.size(); ++i) {
+      ReduceOp op = pass[i];
+      Type element = elementTypeOf(op);
+      Value part =
+          broadcastLanes(b, e.element(op.getInput(), axes.point(row, column)),
+                         schedule.vector);
+      if (!schedule.columnMajor)
+        part = emitCombineLanes(b, op.getKind(), element, part);
+      if (exists)
+        part = emitSelect(b, exists, part, identities[i]);
+      next.push_back(
+          totals[i] == starts[i]
+              ? part
+              : emitCombine(b, op.getKind(), element, totals[i], part));
+    }
+    return next;
+  };
+  for (auto [op, partial] :
+       llvm::zip_equal(pass, forEachVector(e, starts, accumulate)))
+    e.define(op->getResult(0), combineThreads(e, op, partial));
+}
+
+Value ReductionEmitter::combineThreads(ElementEmitter &e, ReduceOp op,
+                                       Value partial) const {
   if (schedule.threadsPerRow == 1)
     return partial;
   return emitCall(
       e,
       llvm::formatv("reduce{0}<{1}, {2}, {3}>",
                     schedule.columnMajor ? "ColumnMajor" : "RowMajor",
-                    combinerName(kind, element), schedule.threadsPerRow,
-                    schedule.rowsPerBlock),
+                    combinerName(op.getKind(), elementTypeOf(op)),
+                    schedule.threadsPerRow, schedule.rowsPerBlock),
       partial.getType(), partial);
 }
 
@@ -139,10 +171,10 @@ void ReductionEmitter::storeResults(ElementEmitter &e) {
   auto isPerPoint = [&](unsigned result) { return !isPerRow(result); };
   auto results = llvm::seq(fusion.getNumResults());
   if (llvm::any_of(results, isPerPoint))
-    forEachVector(e, {}, [&](const Expr &column, Value exists, Value) {
+    forEachVector(e, {}, [&](const Expr &column, Value exists, ValueRange) {
       e.emitIf(e.emitBoth(rowExists, exists),
                [&] { e.storeResults(axes.point(row, column), isPerPoint); });
-      return Value();
+      return Values();
     });
   if (llvm::any_of(results, isPerRow))
     e.emitIf(e.emitBoth(rowExists, e.emitLess(threadInRow, 1)),
