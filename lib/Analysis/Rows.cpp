@@ -86,6 +86,7 @@ Axis passesThrough(OpOperand &operand, int64_t axis) {
                       axis);
       })
       .Case([&](FftOp) { return keptIf(axis == 0 || axis == 2, axis); })
+      .Case([&](RecurrenceOp) { return keptIf(!isFirst && axis == 1, axis); })
       .Case([&](AttentionOp op) {
         bool isQueryRow = isFirst && axis == rank - 2 && !op.getDiagonal();
         return keptIf(axis < rank - 2 || isQueryRow, axis);
@@ -303,7 +304,7 @@ Rows RowWalk::infer(Operation *op) const {
 /// Every operand that has rows must pass them to the same places.
 Rows RowWalk::join(Operation *op) const {
   std::optional<BatchAxis> found;
-  if (op->getNumResults() == 1)
+  if (op->getNumResults() == 1 || isa<RecurrenceOp>(op))
     found = findBatchAxis(op->getResult(0));
   if (!found)
     return Rows::mixedBy(op);
@@ -408,7 +409,8 @@ BatchProof proveRowsIndependent(func::FuncOp function) {
     // A batcher runs each request of a batch that fails on its own.
     if (isa<AssertOp>(op))
       continue;
-    if (!isPure(&op) || (op.getNumRegions() != 0 && !isa<AttentionOp>(op)))
+    if (!isPure(&op) ||
+        (op.getNumRegions() != 0 && !isa<AttentionOp, RecurrenceOp>(op)))
       return refuse("decides what runs, for all rows at once", &op);
     walk.visit(&op);
   }

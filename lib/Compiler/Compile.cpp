@@ -17,6 +17,7 @@
 #include "lib/Compiler/Tuner.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
+#include "lib/Transforms/Graph/ExpandRecurrences.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
@@ -108,9 +109,11 @@ private:
   bool hasFailedInPass = false;
   const Device *tuned = nullptr;
   std::string tuneLog;
-  /// The model after the phases that targets share, by precision and by whether
-  /// it is for the CPU.
-  std::map<std::pair<std::string, bool>, OwningOpRef<func::FuncOp>> prepared;
+  /// The model after the phases that targets share, by precision, by whether
+  /// it is for the CPU, and by the recurrences that became loops.
+  std::map<std::tuple<std::string, bool, std::vector<Operation *>>,
+           OwningOpRef<func::FuncOp>>
+      prepared;
 };
 } // namespace
 
@@ -236,7 +239,8 @@ FailureOr<Variant> Compilation::lower(func::FuncOp source,
   if (pipeline.precision == "auto")
     pipeline.precision = target.tensorFlopsPerSecond > 0 ? "fp16" : "tf32";
   OwningOpRef<func::FuncOp> &shared =
-      prepared[{pipeline.precision, target.isCpu()}];
+      prepared[{pipeline.precision, target.isCpu(),
+                findLoopedRecurrences(source, target, pipeline.precision)}];
   if (!shared) {
     shared = source.clone();
     if (failed(runPhases(*shared, pipeline, /*dependsOnTarget=*/false)))

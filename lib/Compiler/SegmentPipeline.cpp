@@ -33,8 +33,11 @@ void addPhase(OpPassManager &passes, const PipelinePhase &phase,
               const PipelineOptions &options) {
   auto each = std::make_unique<EachSegmentPass>();
   phase.addPasses(each->passes, options);
-  if (&phase == &pipelinePhases().front())
+  if (&phase == &pipelinePhases().front()) {
+    passes.addPass(
+        createExpandRecurrencesPass({options.target, options.precision}));
     passes.addPass(createOutlineSegmentsPass());
+  }
   passes.addPass(std::move(each));
   if (&phase == &pipelinePhases().back())
     passes.addPass(createPlanSegmentsPass());

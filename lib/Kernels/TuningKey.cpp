@@ -171,6 +171,7 @@ void Description::addKindOf(Operation *op) {
               attention.getDistances(), attention.getKeyMask(),
               attention.getDiagonalAttr(), attention.getMaskDiagonalAttr());
       })
+      .Case([&](RecurrenceOp layer) { addOp(50, layer.getTf32()); })
       .Case([&](AssertOp) { addOp(27); })
       .Case([&](FftOp fft) { addOp(28, fft.getLength()); })
       .Case([&](CustomOp custom) { addOp(29, hashText(custom.getCallee())); })

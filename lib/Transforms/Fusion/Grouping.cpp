@@ -415,6 +415,11 @@ Veto Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
     return "a scatter has no epilogue";
   if (ownsKernel(group.leader) && isa<ReduceOp>(op))
     return "the kernel's epilogue doesn't hold whole rows";
+  if (auto layer = dyn_cast_if_present<RecurrenceOp>(group.leader);
+      layer && llvm::any_of(layer.getLast(), [&](Value last) {
+        return tree.leaves.contains(last);
+      }))
+    return "a recurrence's last states have no epilogue";
   if (!hasRoom(group, tree))
     return "the kernel would be too large";
   // A group that nothing reads yet can wait for the op's other inputs.

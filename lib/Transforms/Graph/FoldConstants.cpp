@@ -33,7 +33,8 @@ static Foldable findFoldable(func::FuncOp function) {
     auto isFoldable = [&](Value value) { return foldable.contains(value); };
     if (!isa<AtlasDialect>(op->getDialect()) ||
         isa<AppendOp, FusionOp, SizeOp, DequantizeOp, AssertOp>(op) ||
-        isCustom(op) || !llvm::all_of(op->getOperands(), isFoldable))
+        isa<RecurrenceOp>(op) || isCustom(op) ||
+        !llvm::all_of(op->getOperands(), isFoldable))
       continue;
     bool isDynamic = false;
     op->getAttrDictionary().walk([&](SizesAttr sizes) {

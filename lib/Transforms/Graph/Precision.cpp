@@ -11,14 +11,18 @@ namespace atlas {
 
 using OpSet = DenseSet<Operation *>;
 
-/// The operands that an anchor multiplies.
-static MutableArrayRef<OpOperand> factorsOf(Operation *anchor) {
-  return anchor->getOpOperands().take_front(isa<AttentionOp>(anchor) ? 3 : 2);
+/// The operands that `op` multiplies. A recurrence rounds its other factor to
+/// the type of its weights.
+static MutableArrayRef<OpOperand> factorsOf(Operation *op) {
+  if (isa<RecurrenceOp>(op))
+    return op->getOpOperands().take_front();
+  return op->getOpOperands().take_front(isa<AttentionOp>(op) ? 3 : 2);
 }
 
 /// Whether `op` multiplies f32 operands that need not keep their precision.
 static bool mayLosePrecision(Operation *op) {
-  if (!isAnchor(op) || !elementTypeOf(op->getOperand(0)).isF32())
+  if (!(isAnchor(op) || isa<RecurrenceOp>(op)) ||
+      !elementTypeOf(op->getOperand(0)).isF32())
     return false;
   // An outer product gains nothing from tensor cores. It is how rotary
   // embeddings make their angles, of which a rounding can be a large part of a
@@ -114,7 +118,7 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
   for (Operation *op : opsOf(function)) {
     if (!kept.contains(op) || isView(op) ||
         isa<ConstantOp, CastOp, BitcastOp>(op) || isCustom(op) ||
-        op->getNumResults() != 1)
+        (op->getNumResults() != 1 && !isa<RecurrenceOp>(op)))
       continue;
     TensorBuilder b(op);
     for (OpOperand &operand : op->getOpOperands()) {
@@ -242,6 +246,8 @@ static void allowApproximations(func::FuncOp function, const OpSet &kept) {
   auto tolerates = [&](Operation *user, Value value) {
     if (isDiscontinuous(user))
       return false;
+    if (auto layer = dyn_cast<RecurrenceOp>(user->getParentOp()))
+      return is16BitFloat(elementTypeOf(layer.getWeights()));
     if (isa<YieldOp>(user)) // Scores become the weights of a product.
       return is16BitFloat(elementTypeOf(user->getParentOp()->getOperand(0)));
     if (user->getNumResults() != 1 || isAnchor(user))
