@@ -16,6 +16,7 @@ from harness import build, draw_inputs, normal
 from test_attention import attention, causal
 from test_contractions import Problems, signs
 from test_quantized import UINT4, codes, scales
+from test_recurrence import bare_layer
 from test_row_chains import classifier, feed_forward
 
 KERNEL_SOURCES = Path(__file__).parents[2] / "lib"
@@ -150,6 +151,10 @@ CASES = {
     "row_chain": Case("sm_80", "row_chain", chain(19, "fp16")),
     "row_chain_tf32": Case("sm_90", "row_chain:rows=4,cluster=4", chain(11, "tf32"), "--precision tf32"),
     "row_chain_cluster": Case("sm_90", "row_chain:rows=8,cluster=2", lambda: feed_forward(13, 104, 300)),
+
+    "recurrence": Case("sm_80", "recurrence:sequences=12,warps=4,warps_k=2", lambda: bare_layer("lstm", 14, 52, "float16"), kernels=2),
+    "recurrence_cluster": Case("sm_90", "recurrence:cluster=4,sequences=3,warps=4,warps_k=2", lambda: bare_layer("gru_reset_first", 4, 90, "bfloat16"), kernels=2),
+    "recurrence_tf32_from_l2": Case("sm_90", "recurrence:cluster=2,sequences=8,warps=4,warps_k=1", lambda: bare_layer("gru", 8, 288, "float"), kernels=2),
 }
 # fmt: on
 
@@ -192,6 +197,7 @@ FAULTS = {
     "wgmma_has_not_written_the_scores": Fault("attention_wgmma", "attention_wgmma.cuh", "waitForWgmma<Pending>", "waitForWgmma<Pending + 1>"),
     "tma_still_reads_a_staging_buffer": Fault("wgmma_staged", "contraction_wgmma_epilogue.cuh", "Sources<Op::stagingBuffers - 1>", "Sources<Op::stagingBuffers>"),
     "tma_brings_fewer_bytes_than_expected": Fault("wgmma", "contraction_wgmma.cuh", "(Op::bytesLoaded)", "(Op::bytesLoaded + 16)", "deadlock"),
+    "a_recurrence_reads_its_state_too_soon": Fault("recurrence_cluster", "recurrence.cuh", "state.wait();\n        weights", "weights"),
     "a_block_exits_before_its_peer_arrives": Fault("wgmma_multicast", "contraction_wgmma.cuh", ".linger();", ";", "has exited"),
 }
 # fmt: on

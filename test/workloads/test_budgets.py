@@ -22,10 +22,10 @@ ASSORTED = """
               float16[1,256] row, float16[512,256] weights, float16[64,1000] logits, float[64] levels,
               float16[8,1024,64] q, float16[8,64,1024] k, float16[8,1024,64] v,
               float[2,64,32] q32, float[2,32,64] k32, float[2,64,32] v32, float[256,256] square,
-              float[4,5000] scores)
+              float[4,5000] scores, float16[20,16,64] words, float16[1,1024,64] w, float16[1,1024,256] r)
           => (float16[] depthwise, float[] fft, float16[] quantized, float16[] skinny, float16[] reduction,
               float[] custom, float[] loop, float16[] attention, float[] simt, float[] fma,
-              int64[] sort, int64[] radix) {
+              int64[] sort, int64[] radix, float16[] recurrence) {
         depthwise = Conv<group = 64>(image, filter)
         fft = DFT(signal)
         quantized = com.microsoft.MatMulNBits<K = 256, N = 64, bits = 4, block_size = 32>(token, codes, scales)
@@ -34,6 +34,7 @@ ASSORTED = """
         custom = com.example.negate(levels)
         loop = Sin(custom)
         fma = MatMul(square, square)
+        recurrence = LSTM<hidden_size = 256>(words, w, r)
         few = Constant<value_ints = [9]>()  best, sort = TopK(scores, few)
         all = Constant<value_ints = [5000]>()  ranked, radix = TopK(scores, all)
         s = MatMul(q, k)  p = Softmax(s)  attention = MatMul(p, v)
