@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from harness import BFLOAT16, build, draw_inputs, normal, random
+import atlas
+from harness import BFLOAT16, TOLERANCES, assert_close, build, draw_inputs, normal, random, reference
 
 KINDS = {
     "rnn": ("RNN<", 1),
@@ -98,6 +99,23 @@ def test_a_nan_stays_in_its_sequence(backend):
     inputs = draw_inputs(model)
     inputs[0][2, 1, 0] = np.nan
     backend.compile(model).check(inputs, oracle="onnx")
+
+
+@pytest.mark.backends("cpu")
+def test_requests_share_a_batch_only_along_the_sequences(backend):
+    def session(layout):
+        model = build(
+            f"""(float[batch,6,4] x) => (float[] y) {{ y = LSTM<hidden_size=5, layout={layout}>(x, w, r) }}""",
+            w=normal(1, 20, 4),
+            r=normal(1, 20, 5),
+        )
+        return model, atlas.Session(backend.compile(model, "--dim batch=1:8 --size-class none").path, "cpu")
+
+    model, batch_first = session(1)
+    x = normal(3, 6, 4)
+    assert_close(atlas.Batcher(batch_first).run(None, {"x": x})[0], reference(model, [x], "onnx")[0], TOLERANCES["fp32"])
+    with pytest.raises(atlas.Error, match="may mix the rows of 'batch'"):
+        atlas.Batcher(session(0)[1])
 
 
 @pytest.mark.backends("cuda", "sm_80")
