@@ -9,9 +9,9 @@
 // LOOP:      atlas.loop
 // LOOP:      atlas.matmul {{.*}} -> tensor<3x512xf32>
 // LOOP:      atlas.unary tanh {{.*}} : tensor<3x512xf32>
-// LOOP:      atlas.size <"8">
+// LOOP:      atlas.constant dense<8>
 // LOOP-NEXT: atlas.loop
-// LOOP:      atlas.size <"-1">
+// LOOP:      atlas.constant dense<-1>
 // LOOP:      atlas.slice {{.*}} by [-1, 1, 1, 1]
 // LOOP:      atlas.concat
 

@@ -1,6 +1,7 @@
 """RNN, GRU and LSTM of too many steps to unroll: one kernel on a GPU, and loops on the CPU."""
 
 import numpy as np
+import onnx
 import pytest
 
 import atlas
@@ -66,7 +67,7 @@ def test_cells(backend, kind, direction, attributes):
 
 def test_open_sizes(backend):
     model = layer("lstm", "steps", "batch", 12)
-    artifact = backend.compile(model, "--precision fp32 --size-class none")
+    artifact = backend.compile(model, "--precision fp32 --dim steps=0: --size-class none")
     for steps, batch in [(1, 1), (9, 35)]:
         artifact.check(draw_inputs(model, steps=steps, batch=batch))
     x, h, c = draw_inputs(model, steps=0, batch=3)
@@ -76,16 +77,13 @@ def test_open_sizes(backend):
 def test_results_with_readers(backend):
     """Ops on the history join the kernel. Those on a last state can't, even where they read the history too."""
     backend.check(
-        """(float[3,6,4] x, float[1,30,10] r, float[3,6,1,10] skip) => (float[] y, float[] centred, float[] z) {
-          all, last = GRU<hidden_size=10, layout=1, linear_before_reset=1>(x, w, r)
+        """(float[6,3,4] x, float[1,30,10] r, float[6,1,3,10] skip) => (float[] y, float[] centred, float[] z) {
+          all, last = GRU<hidden_size=10, linear_before_reset=1>(x, w, r)
           y = Add(all, skip)
           z = Exp(last)
-          final = Unsqueeze(last, one)
-          centred = Sub(all, final) }""",
-        given=[normal(3, 6, 4), normal(1, 30, 10, scale=0.3)],
-        oracle="onnx",
+          centred = Sub(all, last) }""",
+        given=[normal(6, 3, 4), normal(1, 30, 10, scale=0.3)],
         w=normal(1, 30, 4),
-        one=np.int64([1]),
     )
 
 
@@ -97,25 +95,37 @@ def test_a_layer_of_constants_with_only_its_last_state(backend):
 def test_a_nan_stays_in_its_sequence(backend):
     model = layer("gru", 6, 3, 10)
     inputs = draw_inputs(model)
-    inputs[0][2, 1, 0] = np.nan
-    backend.compile(model).check(inputs, oracle="onnx")
+    y, last = reference(model, inputs)
+    inputs[0][2, 1, 0] = y[2:, 0, 1] = y[:3, 1, 1] = last[:, 1] = np.nan
+    backend.compile(model).check(inputs, expect=[y, last])
+
+
+def test_batch_first(backend):
+    model = layer("lstm", 6, 3, 10, ragged=True)
+    inputs = draw_inputs(model)
+    y, *last = reference(model, inputs)
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("layout", 1))
+    for declared in model.graph.input:
+        first, second, _ = declared.type.tensor_type.shape.dim
+        first.dim_value, second.dim_value = second.dim_value, first.dim_value
+    expect = [y.transpose(2, 0, 1, 3), *(state.swapaxes(0, 1) for state in last)]
+    backend.compile(model).check([values.swapaxes(0, 1) for values in inputs], expect)
 
 
 @pytest.mark.backends("cpu")
 def test_requests_share_a_batch_only_along_the_sequences(backend):
-    def session(layout):
-        model = build(
-            f"""(float[batch,6,4] x) => (float[] y) {{ y = LSTM<hidden_size=5, layout={layout}>(x, w, r) }}""",
-            w=normal(1, 20, 4),
-            r=normal(1, 20, 5),
-        )
-        return model, atlas.Session(backend.compile(model, "--dim batch=1:8 --size-class none").path, "cpu")
+    def batcher(body):
+        model = build(f"(float[batch,6,4] x) => (float[] y) {{ {body} }}", w=normal(1, 20, 4), r=normal(1, 20, 5))
+        artifact = backend.compile(model, "--dim batch=1:8 --size-class none")
+        return model, atlas.Batcher(atlas.Session(artifact.path, "cpu"))
 
-    model, batch_first = session(1)
+    model, sequences = batcher(
+        "t = Transpose<perm=[1,0,2]>(x) all, h = LSTM<hidden_size=5>(t, w, r) y = Transpose<perm=[1,0,2]>(h)"
+    )
     x = normal(3, 6, 4)
-    assert_close(atlas.Batcher(batch_first).run(None, {"x": x})[0], reference(model, [x], "onnx")[0], TOLERANCES["fp32"])
+    assert_close(sequences.run(None, {"x": x})[0], reference(model, [x])[0], TOLERANCES["fp32"])
     with pytest.raises(atlas.Error, match="may mix the rows of 'batch'"):
-        atlas.Batcher(session(0)[1])
+        batcher("y = LSTM<hidden_size=5>(x, w, r)")
 
 
 @pytest.mark.backends("cuda", "sm_80")
