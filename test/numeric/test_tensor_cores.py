@@ -197,7 +197,7 @@ FAULTS = {
     "wgmma_has_not_written_the_scores": Fault("attention_wgmma", "attention_wgmma.cuh", "waitForWgmma<Pending>", "waitForWgmma<Pending + 1>"),
     "tma_still_reads_a_staging_buffer": Fault("wgmma_staged", "contraction_wgmma_epilogue.cuh", "Sources<Op::stagingBuffers - 1>", "Sources<Op::stagingBuffers>"),
     "tma_brings_fewer_bytes_than_expected": Fault("wgmma", "contraction_wgmma.cuh", "(Op::bytesLoaded)", "(Op::bytesLoaded + 16)", "deadlock"),
-    "a_recurrence_reads_its_state_too_soon": Fault("recurrence_cluster", "recurrence.cuh", "state.wait();\n        weights", "weights"),
+    "a_recurrence_reads_its_state_too_soon": Fault("recurrence_cluster", "recurrence.cuh", "state.wait();\n        weights", "weights", "all its arrivals"),
     "a_block_exits_before_its_peer_arrives": Fault("wgmma_multicast", "contraction_wgmma.cuh", ".linger();", ";", "has exited"),
 }
 # fmt: on
