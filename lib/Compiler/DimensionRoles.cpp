@@ -37,6 +37,17 @@ DimensionRoles::DimensionRoles(func::FuncOp function) {
             roleOf(atom, /*isLeading=*/false).countsRows |= isLayer;
           });
   });
+  // A recurrent layer's input has its steps first, and its batch second.
+  function.walk([&](RecurrenceOp op) {
+    Shape shape = shapeOf(op.getHistory());
+    const Atom *steps = shape[0].asAtom(), *batch = shape[1].asAtom();
+    auto isDimension = [](const Atom *atom) {
+      return atom && atom->kind == Atom::Dimension;
+    };
+    if (isDimension(steps) && isDimension(batch) &&
+        std::exchange(dimensions.at(steps->name).isLeading, false))
+      dimensions.at(batch->name).isLeading = true;
+  });
   for (DimensionRole &role : llvm::make_second_range(dimensions))
     role.countsRows |= layers.empty();
 }

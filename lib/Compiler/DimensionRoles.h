@@ -10,7 +10,8 @@ namespace atlas {
 struct DimensionRole {
   int64_t min, max, hint;
   bool isOpen;
-  /// Whether it only ever stands first in an input, as a batch does.
+  /// Whether it only ever stands first in an input, as a batch does. A
+  /// recurrence's batch takes this role from its steps.
   bool isLeading = false;
   /// Whether weights are applied once for each of its elements. They are not
   /// for a cache's length. Where there are no weights, this holds for all.

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import atlas
-from harness import BFLOAT16, TOLERANCES, assert_close, build, draw_inputs, normal, random, reference
+from harness import BFLOAT16, TOLERANCES, assert_close, build, draw_inputs, normal, random, reference, succeed
 
 KINDS = {
     "rnn": ("RNN<", 1),
@@ -72,6 +72,20 @@ def test_open_sizes(backend):
         artifact.check(draw_inputs(model, steps=steps, batch=batch))
     x, h, c = draw_inputs(model, steps=0, batch=3)
     artifact.check([x, h, c], expect=[np.zeros((0, 2, 3, 12)), h, c])
+
+
+def test_the_sequences_are_the_batch_of_size_classes(tmp_path):
+    """Though the steps come first in the input."""
+    onnx.save(layer("gru", "steps", "batch", 64), tmp_path / "model.onnx")
+    plans = succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "plan")
+    assert "batch <= 1" in plans and "steps <= 1" not in plans
+
+
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.usefixtures("model_cache")
+def test_compare(backend):
+    report = atlas.compare(layer("lstm", 6, 3, 20), target=backend.target, precision="fp16")
+    assert report["agrees"] and 1e-5 < report["errors"]["y"] < 5e-3
 
 
 def test_results_with_readers(backend):

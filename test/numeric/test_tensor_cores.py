@@ -153,7 +153,7 @@ CASES = {
     "row_chain_cluster": Case("sm_90", "row_chain:rows=8,cluster=2", lambda: feed_forward(13, 104, 300)),
 
     "recurrence": Case("sm_80", "recurrence:sequences=12,warps=4,warps_k=2", lambda: bare_layer("lstm", 14, 52, "float16"), kernels=2),
-    "recurrence_cluster": Case("sm_90", "recurrence:cluster=4,sequences=3,warps=4,warps_k=2", lambda: bare_layer("gru_reset_first", 4, 90, "bfloat16"), kernels=2),
+    "recurrence_cluster": Case("sm_90", "recurrence:cluster=4,sequences=3,warps=4,warps_k=2", lambda: bare_layer("gru_reset_first", 4, 90, "bfloat16"), "--checked", kernels=2),
     "recurrence_tf32_from_l2": Case("sm_90", "recurrence:cluster=2,sequences=8,warps=4,warps_k=1", lambda: bare_layer("gru", 8, 288, "float"), kernels=2),
 }
 # fmt: on

@@ -7,6 +7,8 @@
 
 #include "lib/Kernels/CUDA/Recurrence/Cost.h"
 
+#include <cmath>
+
 using namespace mlir;
 using llvm::divideCeilSigned;
 
@@ -110,19 +112,17 @@ int64_t StepModel::blocksPerSm() const {
       1);
 }
 
-Estimate estimateRecurrence(const RecurrenceProblem &problem,
-                            const RecurrenceSchedule &schedule) {
-  const Device &device = problem.device();
-  RecurrenceOp op = problem.op();
-  StepModel model(problem, schedule);
+static Estimate estimateBatch(const StepModel &model, int64_t batch) {
+  const Device &device = model.problem.device();
+  const RecurrenceSchedule &schedule = model.schedule;
+  RecurrenceOp op = model.problem.op();
   Phase round;
   for (Phase phase : {model.product(), model.cell(), model.exchange()})
     round = {round.latency + phase.latency, round.work + phase.work};
 
   int64_t clusters =
       op.getDirections() *
-      divideCeilSigned(std::max<int64_t>(op.getBatch().hint(), 1),
-                       schedule.sequences);
+      divideCeilSigned(std::max<int64_t>(batch, 1), schedule.sequences);
   int64_t places = std::max<int64_t>(
       device.usableMultiprocessors(schedule.cluster) / schedule.cluster, 1);
   // The busiest SM runs this many blocks, some of them together.
@@ -140,6 +140,20 @@ Estimate estimateRecurrence(const RecurrenceProblem &problem,
            {"work_cycles", round.work},
            {"blocks", double(blocks)},
            {"waves", double(waves)}}};
+}
+
+Estimate estimateRecurrence(const RecurrenceProblem &problem,
+                            const RecurrenceSchedule &schedule) {
+  // A cluster takes as long for one sequence as for all that it has room for.
+  // So the smallest batch has a say: a schedule that gains a little at the hint
+  // may take several times as long there.
+  constexpr double smallestWeight = 1.0 / 3;
+  StepModel model(problem, schedule);
+  Expr batch = problem.op().getBatch();
+  Estimate estimate = estimateBatch(model, batch.hint());
+  double smallest = estimateBatch(model, batch.lowerBound()).seconds;
+  estimate.seconds *= std::pow(smallest / estimate.seconds, smallestWeight);
+  return estimate;
 }
 
 } // namespace atlas

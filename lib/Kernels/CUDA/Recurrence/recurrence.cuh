@@ -319,7 +319,8 @@ private:
     });
   }
 
-  /// The cell reads no memory, so it may run on every point, without branches.
+  /// Runs on every point, so that no branches come between a thread's points.
+  /// One that is outside the layer goes by the place of the nearest within it.
   ATLAS_DEVICE void update(Index step, int cell) {
     forEachPoint([&](int i, int sequence, int unit) {
       const float *sums = partialSums() + sequence * Op::sumStride + unit;
@@ -331,9 +332,10 @@ private:
         for (int part = 1; part < Op::warpsK; ++part)
           products[gate] += sums[part * Op::sequences * Op::sumStride];
       }
-      states[i] = toVec(op.update(step, firstSequence() + sequence, direction(),
-                                  firstUnit() + unit, cell, fromVec(products),
-                                  fromVec(states[i]), fetched[i]));
+      states[i] = toVec(
+          op.update(step, min(firstSequence() + sequence, op.batch() - 1),
+                    direction(), min(firstUnit() + unit, Op::units - 1), cell,
+                    fromVec(products), fromVec(states[i]), fetched[i]));
     });
   }
 
