@@ -10,7 +10,7 @@
 
 namespace atlas::importer {
 namespace {
-/// The positions of the node's inputs. Each scale is followed by a zero point.
+/// The positions of the node's inputs.
 enum Input : uint8_t {
   Data,
   Weights,
@@ -21,7 +21,9 @@ enum Input : uint8_t {
   InitialCell,
   Peepholes,
   WeightScale,
-  RecurrentScale = WeightScale + 2
+  WeightZero,
+  RecurrentScale,
+  RecurrentZero
 };
 
 /// What the kinds of layer share. A kind adds its states, extras and cells to
@@ -67,7 +69,7 @@ private:
   size_t addExtra(const Tensor &extra);
   void chooseActivations(llvm::ArrayRef<Activation> defaults);
   Tensor quantizedProduct(const Tensor &rows, int64_t direction, Input weights,
-                          Input scale) const;
+                          Input scale, Input zero) const;
   Tensor project() const;
 
   const Node &node;
@@ -214,7 +216,7 @@ size_t Layer::addExtras(const Tensor &values) {
 /// The scale and the zero point are for a direction, or for each of its
 /// columns.
 Tensor Layer::quantizedProduct(const Tensor &rows, int64_t direction,
-                               Input weights, Input scale) const {
+                               Input weights, Input scale, Input zero) const {
   Expr columns = units * gates;
   auto part = [&](Input index, const Shape &shape) {
     return input(index, shape)->slice(0, direction, 1).squeeze(0);
@@ -224,21 +226,19 @@ Tensor Layer::quantizedProduct(const Tensor &rows, int64_t direction,
                 node.input(index).rank() == 1 ? Shape() : Shape{columns});
   };
   Results codes = quantizeDynamically(rows);
-  Tensor sums = multiplyCodes(codes[0], codes[2],
-                              part(weights, {rows.extent(-1), columns}),
-                              parameter(Input(scale + 1)));
+  Tensor sums =
+      multiplyCodes(codes[0], codes[2],
+                    part(weights, {rows.extent(-1), columns}), parameter(zero));
   return scaledSums(sums, codes[1], parameter(scale));
 }
 
 /// [T, B, D * G * H]
 Tensor Layer::project() const {
+  auto quantized = [&](int64_t direction) {
+    return quantizedProduct(x, direction, Weights, WeightScale, WeightZero);
+  };
   if (isQuantized())
-    return concat(llvm::map_to_vector(range(0, directions()),
-                                      [&](int64_t direction) {
-                                        return quantizedProduct(
-                                            x, direction, Weights, WeightScale);
-                                      }),
-                  2);
+    return concat(llvm::map_to_vector(range(0, directions()), quantized), 2);
   Tensor weights = input(Weights, {units * gates, x.extent(2)})
                        ->reshape({units * gates * directions(), x.extent(2)});
   return matmul(x, weights.transpose({1, 0}));
@@ -264,17 +264,16 @@ Tensor Layer::activate(const CellInputs &in, size_t index, Tensor sum,
 }
 
 Results Layer::sweep(size_t states) const {
-  Tensors swept =
-      isQuantized()
-          ? recurrence.sweep(gates,
-                             [&](int64_t direction, const Tensor &h) {
-                               return quantizedProduct(h, direction,
-                                                       RecurrentWeights,
-                                                       RecurrentScale);
-                             })
-          : recurrence.sweep(
-                input(RecurrentWeights, {units * gates, units})
-                    ->reshape({directions(), gates, units, units}));
+  auto quantized = [&](int64_t direction, const Tensor &h) {
+    return quantizedProduct(h, direction, RecurrentWeights, RecurrentScale,
+                            RecurrentZero);
+  };
+  auto weights = [&] {
+    return input(RecurrentWeights, {units * gates, units})
+        ->reshape({directions(), gates, units, units});
+  };
+  Tensors swept = isQuantized() ? recurrence.sweep(gates, quantized)
+                                : recurrence.sweep(weights());
   Tensor history = swept.front();
   if (lengths)
     history = history.where(recurrence.extras[isRunning], 0);

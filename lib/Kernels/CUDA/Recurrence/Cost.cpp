@@ -65,7 +65,8 @@ Phase StepModel::product() const {
   double arithmetic = 0, chain = 0;
   if (problem.onTensorCores) {
     arithmetic = fragments * double(2 * groups) * mmaCycles;
-    chain = double(2 * layout.chunksPerWarp / layout.chains) * mmaLatencyCycles;
+    chain = double(2 * layout.chunksPerWarp) * mmaLatencyCycles /
+            double(layout.chains);
   } else {
     arithmetic = double(schedule.sequences) *
                  (8 * fragments + double(16 * layout.tilesPerWarp));
