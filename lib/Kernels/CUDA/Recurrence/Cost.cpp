@@ -2,6 +2,7 @@
 //
 // Barriers separate the phases of a step, so their times add up. Each has a
 // latency, which other blocks on the SM can fill, and work, which they can't.
+// The counts of cycles are fitted to an H200.
 //
 //===----------------------------------------------------------------------===//
 
@@ -47,19 +48,20 @@ private:
   double warpsPerScheduler;
 };
 
-constexpr double sharedBytesPerCycle = 128;
+constexpr double sharedBytesPerCycle = 112;
 
 } // namespace
 
 double StepModel::loading(int64_t chunks) const {
-  constexpr double smBytesPerCycle = 50, clusterBytesPerCycle = 595;
+  constexpr double smBytesPerCycle = 43, clusterBytesPerCycle = 680;
   return fragmentBytes(chunks) /
          std::min(smBytesPerCycle,
                   clusterBytesPerCycle / double(schedule.cluster));
 }
 
 Phase StepModel::product() const {
-  constexpr double startCycles = 90, mmaCycles = 8, mmaLatencyCycles = 26;
+  constexpr double startCycles = 44, mmaCycles = 7.5, mmaLatencyCycles = 29,
+                   fmaCycles = 1.3;
   int64_t groups = divideCeilSigned(schedule.sequences, 8);
   auto fragments = double(layout.tilesPerWarp * layout.chunksPerWarp);
   double arithmetic = 0, chain = 0;
@@ -68,7 +70,7 @@ Phase StepModel::product() const {
     chain = double(2 * layout.chunksPerWarp) * mmaLatencyCycles /
             double(layout.chains);
   } else {
-    arithmetic = double(schedule.sequences) *
+    arithmetic = fmaCycles * double(schedule.sequences) *
                  (8 * fragments + double(16 * layout.tilesPerWarp));
   }
   double stateReads = double(schedule.warps * layout.chunksPerWarp) *
@@ -83,7 +85,8 @@ Phase StepModel::product() const {
 }
 
 Phase StepModel::cell() const {
-  constexpr double startCycles = 120, cyclesPerDependent = 2.5;
+  constexpr double startCycles = 120, cyclesPerDependent = 0.9,
+                   issueCycles = 2.6;
   RecurrenceOp op = problem.op();
   auto cells = double(op.getCells().size());
   auto sums = double(op.getGates() * schedule.warpsK);
@@ -92,11 +95,12 @@ Phase StepModel::cell() const {
   auto warps = double(
       divideCeilSigned(schedule.sequences * layout.blockUnits, warpSize));
   return {startCycles + cyclesPerDependent * instructions,
-          std::max(std::ceil(warps / 4) * instructions, warps * sums)};
+          std::max(std::ceil(warps / 4) * instructions * issueCycles,
+                   warps * sums)};
 }
 
 Phase StepModel::exchange() const {
-  constexpr double latencyCycles = 330, bytesPerCycle = 15;
+  constexpr double latencyCycles = 150, bytesPerCycle = 13;
   if (schedule.cluster == 1)
     return {};
   int64_t bytes = (schedule.cluster - 1) * schedule.sequences *

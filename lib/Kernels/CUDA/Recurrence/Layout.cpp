@@ -85,7 +85,7 @@ RecurrenceLayout::RecurrenceLayout(const RecurrenceProblem &problem,
       0);
   int64_t working = countWorkingRegisters(problem, schedule, *this);
   for (int64_t passing :
-       {int64_t(0), 2 * fragmentRegisters,
+       {int64_t(0), 3 * fragmentRegisters,
         fragmentsInFlight * fragmentRegisters + 4 * tilesPerWarp}) {
     int64_t spare = limit - working - passing;
     fitsRegisters = spare >= 0;
