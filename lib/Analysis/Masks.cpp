@@ -6,6 +6,8 @@
 #include "lib/Analysis/SizeLimits.h"
 #include "lib/Dialect/Constants.h"
 
+#include <cmath>
+
 using namespace mlir;
 
 namespace atlas {
@@ -100,175 +102,317 @@ static std::optional<Expr> evaluateInteger(Value value, ArrayRef<Expr> index,
   return std::nullopt;
 }
 
-/// The mask that drops what either of two drops.
-static Mask intersect(const Mask &a, const Mask &b) {
-  Mask both = a.diagonal ? a : b;
-  both.exact = a.exact && b.exact;
-  both.rowsAlike = a.rowsAlike && b.rowsAlike;
-  if (a.diagonal && b.diagonal)
-    both.diagonal = min(*a.diagonal, *b.diagonal);
-  return both;
+//===----------------------------------------------------------------------===//
+// Elementwise ops on partly known elements
+//===----------------------------------------------------------------------===//
+
+namespace {
+
+/// What is known of a tensor's elements on one side of a diagonal. True is 1.
+struct Elements {
+  /// None is greater. If `isUniform`, all are this.
+  double ceiling = std::numeric_limits<double>::infinity();
+  bool isUniform = false;
+  /// Whether they depend on the column, but not on the row.
+  bool rowsAlike = false;
+
+  static Elements all(double value) { return {value, true, true}; }
+  bool are(double value) const { return isUniform && ceiling == value; }
+  bool equal(const Elements &other) const {
+    return other.isUniform && are(other.ceiling);
+  }
+};
+
+/// A tensor's elements up to a diagonal, and after it. Without a diagonal, the
+/// two are the same.
+struct Halves {
+  std::optional<Expr> diagonal;
+  Elements below, above;
+
+  static Halves whole(Elements elements) { return {{}, elements, elements}; }
+};
+
+} // namespace
+
+/// Elements that each come from `a` or from `b`.
+static Elements either(const Elements &a, const Elements &b) {
+  return a.equal(b) ? a : Elements{std::max(a.ceiling, b.ceiling)};
 }
+
+/// Elements that are all `value`, rounded to `type`.
+static Elements rounded(double value, Type type) {
+  auto real = dyn_cast<FloatType>(type);
+  if (!real)
+    return value == 0 || value == 1 ? Elements::all(value) : Elements{};
+  if (std::isnan(value))
+    return {};
+  bool losesInfo = false;
+  APFloat(value).convert(real.getFloatSemantics(), APFloat::rmNearestTiesToEven,
+                         &losesInfo);
+  return {value, !losesInfo};
+}
+
+/// In a float's `a + b`, a fill such as the lowest value is taken to outweigh
+/// an unknown bias, as it outweighs the scores.
+static Elements addToHidden(const Elements &a, const Elements &b) {
+  constexpr double highestFill = -65504;
+  auto [low, high] = std::minmax(a.ceiling, b.ceiling);
+  if (high != Elements().ceiling)
+    return {low + high};
+  return low <= highestFill ? Elements{low} : Elements{};
+}
+
+/// `isHidden` says that they lie after the diagonal. Kernels don't read such
+/// elements, so a NaN among them need not spread.
+static Elements applyBinary(BinaryOp op, const Elements &a, const Elements &b,
+                            bool isHidden) {
+  Type type = elementTypeOf(op);
+  bool isKnown = a.isUniform && b.isUniform;
+  switch (op.getKind()) {
+  case BinaryKind::Add:
+    if (isKnown)
+      return rounded(a.ceiling + b.ceiling, type);
+    return isHidden && isa<FloatType>(type) ? addToHidden(a, b) : Elements{};
+  case BinaryKind::Sub:
+    return isKnown ? rounded(a.ceiling - b.ceiling, type) : Elements{};
+  case BinaryKind::Mul:
+    if (isKnown)
+      return rounded(a.ceiling * b.ceiling, type);
+    return isHidden && (a.are(0) || b.are(0)) ? Elements::all(0) : Elements{};
+  case BinaryKind::Min:
+    return {std::min(a.ceiling, b.ceiling), isKnown};
+  case BinaryKind::Max:
+    return {std::max(a.ceiling, b.ceiling), isKnown};
+  case BinaryKind::And:
+    return a.are(0) || b.are(0) ? Elements::all(0)
+           : a.equal(b)         ? a
+                                : Elements{};
+  case BinaryKind::Or:
+    return type.isInteger(1) && (a.are(1) || b.are(1)) ? Elements::all(1)
+           : a.equal(b)                                ? a
+                                                       : Elements{};
+  default:
+    return {};
+  }
+}
+
+static Elements applyCast(CastOp op, const Elements &input) {
+  Type type = elementTypeOf(op);
+  if (input.isUniform)
+    return type.isInteger(1) ? Elements::all(input.ceiling != 0)
+                             : rounded(input.ceiling, type);
+  return isa<FloatType>(type) ? Elements{input.ceiling} : Elements{};
+}
+
+/// Whether `apply` can learn anything of `op`.
+static bool isInterpreted(Operation *op) {
+  return isa<BinaryOp, CompareOp, SelectOp, CastOp>(op) ||
+         (isa<UnaryOp>(op) && elementTypeOf(op->getResult(0)).isInteger(1));
+}
+
+static Elements apply(Operation *op, ArrayRef<Elements> in, bool isHidden) {
+  if (isa<SelectOp>(op) && in[0].isUniform)
+    return in[0].are(0) ? in[2] : in[1];
+  Elements result;
+  if (isa<SelectOp>(op)) {
+    result = either(in[1], in[2]);
+  } else if (auto binary = dyn_cast<BinaryOp>(op)) {
+    result = applyBinary(binary, in[0], in[1], isHidden);
+  } else if (auto cast = dyn_cast<CastOp>(op)) {
+    result = applyCast(cast, in[0]);
+  } else if (auto compare = dyn_cast<CompareOp>(op)) {
+    CompareKind kind = compare.getKind();
+    if (in[0].isUniform && in[1].isUniform &&
+        (kind == CompareKind::Eq || kind == CompareKind::Ne))
+      result = Elements::all(in[0].equal(in[1]) == (kind == CompareKind::Eq));
+  } else if (in[0].isUniform) {
+    result = Elements::all(in[0].are(0)); // Not
+  }
+  result.rowsAlike = result.isUniform || llvm::all_of(in, [](Elements operand) {
+                       return operand.rowsAlike;
+                     });
+  return result;
+}
+
+/// The results between operands' diagonals that differ, where some operands are
+/// past theirs and others are not.
+static SmallVector<Elements> applyBetweenDiagonals(Operation *op,
+                                                   ArrayRef<Halves> operands) {
+  SmallVector<Elements> results;
+  for (unsigned past = 0; past < 1U << operands.size(); ++past) {
+    SmallVector<Elements, 3> sides;
+    SmallVector<Expr, 3> passed, ahead;
+    for (auto [number, operand] : llvm::enumerate(operands)) {
+      bool isPast = past >> number & 1;
+      sides.push_back(isPast ? operand.above : operand.below);
+      if (operand.diagonal)
+        (isPast ? passed : ahead).push_back(*operand.diagonal);
+    }
+    auto leavesNoRoom = [&](const Expr &first) {
+      return llvm::any_of(
+          ahead, [&](const Expr &last) { return provablyAtMost(last, first); });
+    };
+    if (!passed.empty() && !ahead.empty() &&
+        llvm::none_of(passed, leavesNoRoom))
+      results.push_back(apply(op, sides, /*isHidden=*/false));
+  }
+  return results;
+}
+
+static Halves apply(Operation *op, ArrayRef<Halves> operands) {
+  SmallVector<Elements, 3> below, above;
+  SmallVector<Expr, 3> diagonals;
+  for (const Halves &operand : operands) {
+    below.push_back(operand.below);
+    above.push_back(operand.above);
+    if (operand.diagonal)
+      diagonals.push_back(*operand.diagonal);
+  }
+  Halves result = Halves::whole(apply(op, below, /*isHidden=*/false));
+  if (diagonals.empty())
+    return result;
+  result.above = apply(op, above, /*isHidden=*/true);
+
+  // The strip between the diagonals joins the lower half if it is like that.
+  SmallVector<Elements> strip = applyBetweenDiagonals(op, operands);
+  bool joinsBelow = llvm::all_of(
+      strip, [&](const Elements &part) { return part.equal(result.below); });
+  if (!joinsBelow)
+    for (const Elements &part : strip)
+      result.above = either(result.above, part);
+  if (result.above.equal(result.below))
+    return result;
+  result.diagonal = diagonals.front();
+  for (const Expr &diagonal : diagonals)
+    result.diagonal = joinsBelow ? max(*result.diagonal, diagonal)
+                                 : min(*result.diagonal, diagonal);
+  return result;
+}
+
+//===----------------------------------------------------------------------===//
+// Masks
+//===----------------------------------------------------------------------===//
 
 /// One walk down a mask's expression. Its `index` arguments say which element
 /// of each tensor the mask's element (..., row, column) comes from.
 class MaskAnalysis::Query {
 public:
-  /// Bounds the walk, which would visit shared operands repeatedly.
-  static constexpr int maxDepth = 12;
-
   Query(MaskAnalysis &analysis, Value mask)
-      : analysis(analysis), point(identityIndex(shapeOf(mask))) {}
+      : analysis(analysis), point(identityIndex(shapeOf(mask))),
+        halves(evaluate(mask, point)) {}
 
-  ArrayRef<Expr> getPoint() const { return point; }
+  const Elements &above() const { return halves.above; }
 
-  Mask condition(Value value, ArrayRef<Expr> index, bool keep,
-                 int depth = maxDepth) {
-    return noteRows(analyzeCondition(value, index, keep, depth), index);
-  }
-
-  Mask bias(Value value, ArrayRef<Expr> index) {
-    return noteRows(analyzeBias(value, index), index);
+  /// The mask that keeps the elements equal to `kept`. `dropsAbove` says
+  /// whether it drops all those after the diagonal.
+  Mask asMask(double kept, bool dropsAbove) const {
+    if (halves.diagonal && !dropsAbove)
+      return {.rowsAlike = row().isConstant()};
+    return {halves.diagonal, halves.below.are(kept), halves.below.rowsAlike};
   }
 
 private:
-  Mask noteRows(Mask mask, ArrayRef<Expr> index) const {
-    const Expr &row = point.end()[-2];
-    mask.rowsAlike |= mask.exact || row.isConstant() ||
-                      llvm::none_of(index, [&](const Expr &coordinate) {
-                        return coordinate.dependsOn(row);
-                      });
-    return mask;
+  const Expr &row() const { return point.end()[-2]; }
+
+  Halves evaluate(Value value, ArrayRef<Expr> index) {
+    Halves result = interpret(value, index);
+    if (row().isConstant() || llvm::none_of(index, [&](const Expr &coordinate) {
+          return coordinate.dependsOn(row());
+        }))
+      result.below.rowsAlike = result.above.rowsAlike = true;
+    return result;
   }
 
-  Mask analyzeCondition(Value value, ArrayRef<Expr> index, bool keep,
-                        int depth) {
+  Halves interpret(Value value, ArrayRef<Expr> index) {
     Operation *op = value.getDefiningOp();
-    if (!op || depth == 0)
+    if (!op || budget-- <= 0)
       return {};
     if (isView(op))
-      return condition(op->getOperand(0), inputIndex(op, index), keep,
-                       depth - 1);
+      return evaluate(op->getOperand(0), inputIndex(op, index));
     if (auto constant = dyn_cast<ConstantOp>(op))
-      return fromConstant(constant, index, keep);
-    if (auto compare = dyn_cast<CompareOp>(op)) {
-      CompareKind kind = compare.getKind();
-      if (kind != CompareKind::Eq && kind != CompareKind::Ne)
-        return fromOrdering(compare, index, keep);
-      if (matchScalar(compare.getRhs()) == 0)
-        return nonzero(compare.getLhs(), index,
-                       keep == (kind == CompareKind::Ne), depth - 1);
+      return fromConstant(constant, index);
+    if (auto compare = dyn_cast<CompareOp>(op);
+        compare && compare.getKind() != CompareKind::Eq &&
+        compare.getKind() != CompareKind::Ne)
+      if (std::optional<Halves> ordered = fromOrdering(compare, index))
+        return *ordered;
+    if (!isInterpreted(op))
+      return {};
+    SmallVector<Halves, 3> operands;
+    for (Value operand : op->getOperands())
+      operands.push_back(evaluate(operand, index));
+    return apply(op, operands);
+  }
+
+  /// The tensor that is `inside` where `margin` isn't negative.
+  Halves fromMargin(const Expr &margin, double inside, double outside) const {
+    if (margin.lowerBound() >= 0 || margin.upperBound() < 0)
+      return Halves::whole(
+          Elements::all(margin.upperBound() < 0 ? outside : inside));
+    for (const Expr &distance : {margin, -margin - 1}) {
+      Expr diagonal = distance - row() + point.back();
+      bool isSize = true;
+      diagonal.forEachVariable([&](const AtomRef &variable) {
+        isSize &= variable->kind == Atom::Dimension;
+      });
+      if (isSize)
+        return {diagonal, Elements::all(inside), Elements::all(outside)};
+      std::swap(inside, outside);
     }
-    if (isa<CastOp, SelectOp>(op))
-      return nonzero(isa<CastOp>(op) ? op->getOperand(0) : value, index, keep,
-                     depth - 1);
-    if (auto unary = dyn_cast<UnaryOp>(op))
-      return condition(unary.getInput(), index, !keep, depth - 1);
-    if (auto binary = dyn_cast<BinaryOp>(op);
-        binary && binary.getKind() == (keep ? BinaryKind::And : BinaryKind::Or))
-      return intersect(condition(binary.getLhs(), index, keep, depth - 1),
-                       condition(binary.getRhs(), index, keep, depth - 1));
     return {};
   }
 
-  Mask analyzeBias(Value value, ArrayRef<Expr> index) {
-    Operation *op = value.getDefiningOp();
-    if (isView(op))
-      return bias(op->getOperand(0), inputIndex(op, index));
-    if (auto cast = dyn_cast_if_present<CastOp>(op);
-        cast && isa<FloatType>(elementTypeOf(cast.getInput())))
-      return bias(cast.getInput(), index);
-    if (auto constant = dyn_cast_if_present<ConstantOp>(op))
-      return fromConstant(constant, index, 0);
-    // ONNX's Attention adds its causal mask to zeros.
-    if (auto sum = dyn_cast_if_present<BinaryOp>(op);
-        sum && sum.getKind() == BinaryKind::Add)
-      for (int side : {0, 1})
-        if (matchScalar(sum.getOperand(side)) == 0)
-          return bias(sum.getOperand(1 - side), index);
-    auto select = dyn_cast_if_present<SelectOp>(op);
-    if (!select)
-      return {};
-    std::optional<double> kept = matchScalar(select.getOnTrue());
-    std::optional<double> fill = matchScalar(select.getOnFalse());
-    bool keep = kept == 0;
-    if (!keep)
-      std::swap(kept, fill);
-    if (kept != 0 || !fill)
-      return {};
-    Mask mask = condition(select.getCondition(), index, keep);
-    mask.fill = *fill;
-    return mask;
-  }
-
-  /// The condition `value != 0`, where `value` is a choice of two scalars.
-  Mask nonzero(Value value, ArrayRef<Expr> index, bool keep, int depth) {
-    Operation *op = value.getDefiningOp();
-    if (isView(op))
-      return nonzero(op->getOperand(0), inputIndex(op, index), keep, depth);
-    auto select = dyn_cast_if_present<SelectOp>(op);
-    if (!select)
-      return {};
-    std::optional<double> onTrue = matchScalar(select.getOnTrue());
-    std::optional<double> onFalse = matchScalar(select.getOnFalse());
-    if (!onTrue || !onFalse || (*onTrue == 0) == (*onFalse == 0))
-      return {};
-    return condition(select.getCondition(), index, keep == (*onTrue != 0),
-                     depth);
-  }
-
-  /// The mask that keeps where `margin` isn't negative.
-  Mask fromMargin(const Expr &margin) const {
-    if (margin.lowerBound() >= 0)
-      return {.exact = true};
-    Expr diagonal = margin - point.end()[-2] + point.back();
-    bool isSize = true;
-    diagonal.forEachVariable([&](const AtomRef &variable) {
-      isSize &= variable->kind == Atom::Dimension;
-    });
-    return isSize ? Mask{.diagonal = diagonal, .exact = true} : Mask{};
-  }
-
-  Mask fromConstant(ConstantOp constant, ArrayRef<Expr> index, double kept) {
+  Halves fromConstant(ConstantOp constant, ArrayRef<Expr> index) {
     auto [entry, isNew] = analysis.triangles.try_emplace(constant.getValue());
     if (isNew)
       entry->second = findTriangle(constant);
     const std::optional<Triangle> &triangle = entry->second;
-    if (!triangle || triangle->below != kept)
+    // A double may not tell large integers apart.
+    constexpr double maxInteger = 0x1p52;
+    if (!triangle || (!isa<FloatType>(elementTypeOf(constant)) &&
+                      std::max(std::abs(triangle->below),
+                               std::abs(triangle->above)) > maxInteger))
       return {};
-    if (triangle->above == kept)
-      return {.exact = true};
-    Mask mask = fromMargin(index[triangle->row] + triangle->diagonal -
-                           index[triangle->column]);
-    if (isa<FloatType>(elementTypeOf(constant)))
-      mask.fill = triangle->above;
-    return mask;
+    if (triangle->above == triangle->below)
+      return Halves::whole(Elements::all(triangle->below));
+    return fromMargin(index[triangle->row] + triangle->diagonal -
+                          index[triangle->column],
+                      triangle->below, triangle->above);
   }
 
-  Mask fromOrdering(CompareOp compare, ArrayRef<Expr> index, bool keep) const {
+  /// None unless it compares ranges and sizes.
+  std::optional<Halves> fromOrdering(CompareOp compare,
+                                     ArrayRef<Expr> index) const {
+    constexpr int maxDepth = 12;
     auto lhs = evaluateInteger(compare.getLhs(), index, maxDepth);
     auto rhs = evaluateInteger(compare.getRhs(), index, maxDepth);
-    CompareKind kind = compare.getKind();
     if (!lhs || !rhs)
-      return {};
+      return std::nullopt;
+    CompareKind kind = compare.getKind();
     bool greater = kind == CompareKind::Gt || kind == CompareKind::Ge;
     bool strict = kind == CompareKind::Gt || kind == CompareKind::Lt;
-    Expr margin = (greater ? *lhs - *rhs : *rhs - *lhs) - (strict ? 1 : 0);
-    return fromMargin(keep ? margin : -margin - 1);
+    return fromMargin((greater ? *lhs - *rhs : *rhs - *lhs) - (strict ? 1 : 0),
+                      /*inside=*/1, /*outside=*/0);
   }
 
   MaskAnalysis &analysis;
+  /// The ops that the walk may yet visit. It visits shared operands repeatedly.
+  int budget = 256;
   Index point;
+  Halves halves;
 };
 
 Mask MaskAnalysis::ofCondition(Value condition, bool keep) {
   Query query(*this, condition);
-  return query.condition(condition, query.getPoint(), keep);
+  return query.asMask(keep, query.above().are(!keep));
 }
 
 Mask MaskAnalysis::ofBias(Value bias) {
   Query query(*this, bias);
-  return query.bias(bias, query.getPoint());
+  Mask mask = query.asMask(0, query.above().ceiling < 0);
+  if (mask.diagonal)
+    mask.fill = query.above().ceiling;
+  return mask;
 }
 
 } // namespace atlas

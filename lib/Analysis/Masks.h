@@ -9,6 +9,10 @@
 //   1 1 1 1 1 0      up to i + 2, and it is exact. Joined by `and` to a padding
 //   1 1 1 1 1 1      mask, it has the same diagonal, but is no longer exact.
 //
+// The analysis is an abstract interpretation of the ops that make the mask,
+// once for each side of the diagonal. So it needs no pattern for each way to
+// join two masks: a sum, a product, a minimum, a choice or a conjunction.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_ANALYSIS_MASKS_H
@@ -29,7 +33,7 @@ struct Mask {
   bool exact = false;
   /// Whether the rest is the same in every row, as padding is.
   bool rowsAlike = false;
-  /// What an additive mask holds where the diagonal drops.
+  /// The most that an additive mask holds where the diagonal drops.
   double fill = -std::numeric_limits<double>::infinity();
 };
 

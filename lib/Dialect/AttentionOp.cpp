@@ -24,10 +24,30 @@ std::optional<Expr> AttentionOp::getCausalOffset() {
   return std::nullopt;
 }
 
+/// Twice the number of scores in a matrix that lie up to a diagonal.
+static Expr twiceVisible(const Expr &rows, const Expr &keys,
+                         const Expr &diagonal) {
+  auto twiceTriangle = [](const Expr &side) {
+    return max(side, 0) * (max(side, 0) + 1);
+  };
+  // Row i has `i + last + 1` scores up to `last`, or none, if keys never end.
+  auto upTo = [&](const Expr &last) {
+    return twiceTriangle(rows + last) - twiceTriangle(last);
+  };
+  return upTo(diagonal) - upTo(diagonal - keys);
+}
+
 Expr AttentionOp::getFlops() {
   // Each score takes a product with a key, and adds one with a value.
   Expr headDimensions = shapeOf(getQuery()).back() + shapeOf(getValue()).back();
-  return product(getScoreShape()) * headDimensions * 2;
+  Shape scores = getScoreShape();
+  SizesAttr diagonal =
+      getDiagonal() ? getDiagonalAttr() : getMaskDiagonalAttr();
+  if (!diagonal)
+    return product(scores) * headDimensions * 2;
+  return product(ArrayRef(scores).drop_back(2)) * headDimensions *
+         twiceVisible(scores.end()[-2], scores.back(),
+                      diagonal.getValues().front());
 }
 
 static LogicalResult verifyShapes(AttentionOp op) {

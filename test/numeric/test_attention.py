@@ -1,5 +1,6 @@
 """Attention and other chained contractions: each must be right, and on a GPU be one kernel."""
 
+import json
 import re
 
 import numpy as np
@@ -187,6 +188,58 @@ def test_padded_batch(backend, precision, fill, causal):
         artifact.check([operands[0] * dtype(0.25), *operands[1:], real])
 
 
+# Ways to make the scores `t` from the products `s`, a causal mask (`seen`, or `future` as a bias) and padding (`real`).
+PADDING = "ones = CastLike(real, s) gaps = Sub(unit, ones) padding = Mul(gaps, fill)"
+JOINED_MASKS = {
+    "sum": PADDING + " bias = Add(future, padding) t = Add(s, bias)",
+    "minimum": PADDING + " bias = Min(future, padding) t = Add(s, bias)",
+    "two_sums": PADDING + " u = Add(s, future) t = Add(u, padding)",
+    "choice_then_sum": PADDING + " u = Where(seen, s, fill) t = Add(u, padding)",
+    "sum_then_choice": "kept = Cast<to=9>(real) u = Add(s, future) t = Where(kept, u, fill)",
+    "masked_fill": "gaps = Equal(real, zero) bias = Where(gaps, fill, future) t = Add(s, bias)",
+    "sum_is_zero": """ones = CastLike(real, s) both = Add(future, ones) gaps = Equal(both, nothing)
+        bias = Where(gaps, fill, future) t = Add(s, bias)""",
+    "product": """ones = CastLike(real, s) lower = CastLike(seen, s) both = Mul(lower, ones) gaps = Sub(unit, both)
+        bias = Mul(gaps, fill) t = Add(s, bias)""",
+}
+
+
+def joined_masks(form, fill):
+    return build(
+        f"""(float[4,2,m,16] q, float[4,2,16,n] k, float[4,2,n,16] v, int64[4,1,1,n] real) => (float[4,2,m,16] y) {{
+            qs = Shape(q) vs = Shape(v) rows = Gather(qs, two) keys = Gather(vs, two) past = Sub(keys, rows)
+            i = Range(past, keys, one) j = Range(zero, keys, one) column = Unsqueeze(i, axis)
+            seen = LessOrEqual(j, column) future = Where(seen, nothing, fill)
+            s = MatMul(q, k) {JOINED_MASKS[form]} p = Softmax(t) y = MatMul(p, v) }}""",
+        **{name: np.int64(value) for value, name in enumerate(("zero", "one", "two"))},
+        axis=ints(1),
+        nothing=np.float32(0),
+        unit=np.float32(1),
+        fill=np.float32(fill),
+    )
+
+
+@pytest.mark.backends("stand_in_sm_80", "cuda")
+@pytest.mark.parametrize("form", JOINED_MASKS)
+def test_joined_masks(backend, form):
+    """With padding on the left, or nothing else, a row sees only fills, and the later keys may outweigh those."""
+    model = joined_masks(form, np.finfo(np.float32).min)
+    artifact = backend.compile(model, "--precision tf32 --dim m=1:300 --dim n=1:300")
+    position = np.arange(171)
+    real = np.stack([position >= 0, position < 70, position >= 100, position < 0]).astype(np.int64)
+    *operands, _ = draw_inputs(model, m=150, n=171)
+    artifact.check([operands[0] / 4, *operands[1:], real[:, None, None]])
+
+
+@pytest.mark.parametrize("form", JOINED_MASKS)
+@pytest.mark.parametrize(("fill", "skips"), [(np.finfo(np.float32).min, True), (-100, False)])
+def test_joined_masks_keep_their_diagonal(tmp_path, form, fill, skips):
+    """Scores can outweigh a small fill."""
+    onnx.save(joined_masks(form, fill), tmp_path / "model.onnx")
+    listing = harness.succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "mlir")
+    assert ("mask_diagonal" in listing) == skips
+
+
 @pytest.mark.parametrize("rows", [2, 20])
 def test_grouped_queries(backend, rows):
     """With few rows, the heads of a group are computed together."""
@@ -370,6 +423,14 @@ def test_the_standard_operator_reads_no_causal_mask(tmp_path, tokens, flags):
     onnx.save(causal_operator(tokens), tmp_path / "model.onnx")
     listing = harness.succeed("atlas-compile", tmp_path / "model.onnx", "--target", "sm_90", "--emit", "mlir", *flags)
     assert "diagonal" in listing and "atlas.select" not in listing
+
+
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("rows", "keys", "diagonal"), [(40, 40, 0), (30, 70, 50), (50, 20, -7)])
+def test_profile_leaves_out_hidden_scores(backend, rows, keys, diagonal):
+    artifact = backend.compile(attention(3, rows, keys, 16, 8, "fp32", mask=diagonal))
+    report = json.loads(harness.succeed("atlas-run", artifact.path, "--device", "cpu", "--profile", "--json"))
+    assert sum(kernel["flops"] for kernel in report["profile"]) == 3 * np.tri(rows, keys, diagonal).sum() * 2 * (16 + 8)
 
 
 def test_the_standard_operator_at_any_length(backend):

@@ -69,7 +69,7 @@ public:
     if (chain.softmax)
       absorbMasks();
     absorbScoreScales();
-    bool isKeyMask = chain.softmax && products != chain.scores && findKeyMask();
+    isKeyMask = chain.softmax && products != chain.scores && findKeyMask();
     chooseScoreShape();
 
     Value lhs = absorbScale(first.getLhs());
@@ -163,28 +163,37 @@ private:
     return {};
   }
 
+  /// Whether no ordinary score outweighs a fill. In f16, scores themselves
+  /// would overflow first.
+  bool vanishes(double fill) {
+    return fill <= (elementTypeOf(first).isF16() ? -65504 : -1e30);
+  }
+
   /// Takes the mask's diagonal, and says whether that leaves nothing of it.
   ///
   /// A finite fill isn't minus infinity: a row that holds nothing else has a
-  /// softmax. But beside an ordinary score, one near f32's limit weighs exactly
-  /// 0.
+  /// softmax. But beside an ordinary score, one that vanishes weighs exactly 0.
   bool absorb(const Mask &mask, bool isOnlyMask) {
     Expr lastKey = shapeOf(second.getLhs()).back() - 1;
     if (!mask.diagonal || provablyAtMost(lastKey, *mask.diagonal))
       return mask.exact;
-    bool vanishes = mask.fill == -std::numeric_limits<double>::infinity() ||
-                    (mask.fill <= -1e30 && isOnlyMask && mask.exact &&
-                     mask.diagonal->lowerBound() >= 0);
-    if (!vanishes)
+    bool drops = mask.fill == -std::numeric_limits<double>::infinity() ||
+                 (vanishes(mask.fill) && isOnlyMask && mask.exact &&
+                  mask.diagonal->lowerBound() >= 0);
+    if (!drops)
       return false;
     diagonal = diagonal ? min(*diagonal, *mask.diagonal) : *mask.diagonal;
     return mask.exact;
   }
 
-  /// Whether all that is left between the products and the scores is one mask,
-  /// of keys alone but for a diagonal.
+  /// Whether all that is left between the products and the scores is masks, of
+  /// keys alone but for their diagonals.
   bool findKeyMask() {
-    std::optional<Mask> found;
+    Expr lastKey = shapeOf(second.getLhs()).back() - 1;
+    // Kernels add the keys' mask or select it, as the outermost op does.
+    std::optional<bool> selects;
+    std::optional<Expr> least;
+    bool fillsVanish = true;
     for (Value value = chain.scores; value != products;) {
       std::optional<Scaled> step = matchScalingStep(value);
       if (step && step->factor == 1) {
@@ -192,21 +201,24 @@ private:
         continue;
       }
       auto [unmasked, mask] = matchMask(value.getDefiningOp());
-      if (!unmasked || !mask.rowsAlike || mask.fill == 0 || found)
+      bool isSelect = isa<SelectOp>(value.getDefiningOp());
+      selects = selects.value_or(isSelect);
+      if (!unmasked || !mask.rowsAlike || mask.fill == 0 ||
+          (!mask.exact && isSelect != *selects))
         return false;
-      found = mask;
+      // A fill that is selected takes the place of those beneath it.
+      fillsVanish &= vanishes(mask.fill);
+      if (mask.diagonal && !provablyAtMost(lastKey, *mask.diagonal)) {
+        if (diagonal ? !provablyAtMost(*diagonal, *mask.diagonal)
+                     : !fillsVanish)
+          return false;
+        least = least ? min(*least, *mask.diagonal) : *mask.diagonal;
+      }
       value = unmasked;
     }
-    Expr lastKey = shapeOf(second.getLhs()).back() - 1;
-    if (!found || !found->diagonal || provablyAtMost(lastKey, *found->diagonal))
-      return found.has_value();
-    if (diagonal)
-      return provablyAtMost(*diagonal, *found->diagonal);
-    // In f16, scores themselves would overflow before they outweighed the fill.
-    double vanishing = elementTypeOf(first).isF16() ? -65504 : -1e30;
-    if (found->fill <= vanishing)
-      maskDiagonal = found->diagonal;
-    return maskDiagonal.has_value();
+    if (!diagonal)
+      maskDiagonal = least;
+    return selects.has_value();
   }
 
   /// One step towards the products, over an op that at most scales them.
@@ -376,11 +388,14 @@ private:
 
   /// Whether `op` makes a mask out of smaller ones, and would otherwise be
   /// stored for all the heads and layers that share it.
-  static bool isSpreadMask(Operation *op, int depth = 4) {
+  bool isSpreadMask(Operation *op, int depth = 4) const {
     auto binary = dyn_cast_if_present<BinaryOp>(op);
     bool isLogic = isa_and_present<SelectOp>(op) ||
                    (binary && elementTypeOf(binary).isInteger(1));
-    if (!isLogic || depth == 0)
+    // Kernels compute a causal key mask for one row alone, whatever its ops.
+    bool isPerKey =
+        isKeyMask && (diagonal || maskDiagonal) && op && isElementwise(op);
+    if (!(isLogic || isPerKey) || depth == 0)
       return false;
     return llvm::all_of(op->getOperands(), [&](Value operand) {
       Value source = stripViews(operand);
@@ -399,6 +414,7 @@ private:
   Value products;
   double scale = 1;
   std::optional<Expr> diagonal, maskDiagonal;
+  bool isKeyMask = false;
   /// The results of absorbed masks, and their unmasked operands.
   DenseMap<Value, Value> bypassed;
   Shape scoreShape;
