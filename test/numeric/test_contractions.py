@@ -233,6 +233,42 @@ def test_wgmma_blocks_take_several_tiles(backend, settings):
     problems.conv(3, 64, (80, 72), 256, (3, 3), channels_last="x", pads=[1] * 4).check(backend, "wgmma:" + settings)
 
 
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("settings", ["halo=0", "halo=0,split_k=2", "halo=0,multicast=2"])
+def test_wgmma_in_three_dimensions(backend, settings):
+    """The last two reach as far as TMA's five bits allow, and further."""
+    problems = Problems().conv(2, 64, (5, 9, 7), 72, (3, 3, 3), pads=[1] * 6)
+    problems.conv(3, 104, (7, 6, 11), 64, (3, 2, 4), strides=[2, 1, 3], pads=[2, 0, 1, 0, 1, 3], dilations=[1, 2, 1])
+    problems.conv(2, 64, (6, 8, 8), 64, (3, 1, 1), channels_last="x", pads=[1, 0, 0] * 2)
+    problems.conv(2, 64, (5, 7, 9), 40, (1, 1, 1), strides=[2, 2, 2])
+    for reach in (31, 32):
+        problems.conv(1, 64, (20, 3, 3), 16, (2, 1, 1), dilations=[reach, 1, 1], pads=[16, 0, 0] * 2)
+    problems.check(backend, "wgmma:" + settings)
+
+
+WGMMA_HALOS = [
+    "halo_bytes=128,tile_m=128,ping_pong=0", "halo_bytes=64,tile_m=256,ping_pong=0", "halo_bytes=32,tile_m=192",
+    "halo_bytes=64,multicast=2", "halo_bytes=128,tile_m=256,ping_pong=1",
+]  # fmt: skip
+
+
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("settings", WGMMA_HALOS)
+def test_wgmma_halos(backend, settings):
+    """Each row of pixels has the same padding on both sides, more on one side, or none."""
+    problems = Problems().conv(2, 64, (9, 45, 47), 64, (3, 3, 3), pads=[1] * 6)
+    problems.conv(3, 88, (13, 21), 72, (2, 4), strides=[2, 1], pads=[1, 5, 0, 2], dilations=[1, 3])
+    problems.conv(2, 96, (17, 19), 33, (3, 2)).conv(5, 128, (70,), 128, (3,), pads=[2, 0], group=2)
+    problems.check(backend, "wgmma:" + settings)
+
+
+@pytest.mark.backends("cuda", "stand_in_sm_90")
+def test_halo_at_any_size(backend):
+    problems = Problems().conv("b", 32, ("d", 3, "w"), 32, (3, 3, 3), pads=[1] * 6)
+    sizes = [dict(zip("bdw", size)) for size in ((1, 1, 1), (2, 3, 5), (1, 2, 70))]
+    problems.check(backend, "wgmma:halo=2", sizes=sizes)
+
+
 @pytest.mark.backends("stand_in", "cuda", "sm_80")
 def test_dynamic_sizes(backend):
     problems = Problems().matmul("m", 96, 72, batch=("b",), residual=True).matmul(40, "m", 64, flip="b", weights=False)

@@ -108,6 +108,8 @@ def chain(rows, precision):
 
 
 STRIDED = {"strides": [2, 1], "pads": [1, 0, 2, 1], "dilations": [1, 2]}
+STRIDED_3D = {"strides": [2, 1, 3], "pads": [1, 0, 2, 0, 1, 1], "dilations": [1, 2, 1]}
+DILATED = {"strides": [2, 1], "pads": [1, 5, 0, 2], "dilations": [1, 3]}
 
 # fmt: off
 CASES = {
@@ -121,6 +123,11 @@ CASES = {
     "wgmma_multicast": Case("sm_90", "wgmma:multicast=2,tile_m=64,tile_n=64", matmul(300, 160, 328)),
     "wgmma_ping_pong": Case("sm_90", "wgmma:ping_pong=1,tile_m=64,tile_n=32,multicast=1", matmul(1100, 264, 136)),
     "wgmma_im2col": Case("sm_90", "wgmma:tile_m=64,split_k=1", conv(3, 104, (9, 7), 40, (3, 2), **STRIDED)),
+    "wgmma_im2col_3d": Case("sm_90", "wgmma:tile_m=64,split_k=2", conv(2, 72, (5, 6, 11), 40, (3, 2, 4), **STRIDED_3D)),
+    "wgmma_uneven_rows_3d": Case("sm_90", "wgmma", conv(2, 64, (5, 7, 9), 40, (1, 1, 1), strides=[2, 2, 2])),
+    "wgmma_halo": Case("sm_90", "wgmma:halo=2,halo_bytes=128,tile_m=128,tile_n=64,vector=8", conv(2, 128, (3, 4, 7), 64, (2, 3, 3), pads=[1] * 6)),
+    "wgmma_halo_dilated": Case("sm_90", "wgmma:halo=9,halo_bytes=64,tile_m=192,multicast=2", conv(3, 88, (9, 19), 72, (2, 4), **DILATED)),
+    "wgmma_halo_one_small_tile": Case("sm_90", "wgmma:halo=4,halo_bytes=32,tile_m=256", conv(2, 24, (30,), 3, (5,), element="float", channels_last="x")),
     "wgmma_triangle": Case("sm_90", "wgmma:triangle=1,tile_m=64,tile_n=80", gram_matrix),
     "wgmma_concatenated": Case("sm_90", "wgmma", concatenated_operand),
     "wgmma_grouped": Case("sm_90", "wgmma", independent_problems, unforced=True),
@@ -185,7 +192,8 @@ FAULTS = {
     # Off by one.
     "wgmma_loads_the_next_row": Fault("wgmma", "contraction_wgmma.cuh", "tile.m + row,", "tile.m + row + 1,"),
     "wgmma_loads_the_next_step": Fault("wgmma_multicast", "contraction_wgmma.cuh", "+ step);", "+ step + 1);"),
-    "wgmma_loads_the_next_tap": Fault("wgmma_im2col", "contraction_wgmma.cuh", "pixels.dw,", "pixels.dw + 1,"),
+    "wgmma_loads_the_next_tap": Fault("wgmma_im2col", "contraction_wgmma.cuh", "all[Axes + 2 + i]", "all[Axes + 2 + i] + 1"),
+    "wgmma_stores_the_padding": Fault("wgmma_halo", "contraction_wgmma.cuh", "(m) < Op::width()", "(m) <= Op::width()"),
     "mma_loads_the_next_row": Fault("mma", "contraction_mma.cuh", "address(at.row,", "address(at.row + 1,"),
     "mma_loads_past_the_edge": Fault("mma_sm_75", "contraction.cuh", "extent - Width)", "extent - Width + 1)", "heap-buffer-overflow"),
     "attention_wgmma_loads_the_next_token": Fault("attention_wgmma", "attention_wgmma.cuh", "? 0 : token,", "? 0 : token + 1,"),

@@ -112,9 +112,14 @@ Box::Box(const Call &call, size_t argument) {
     rows = map.tiledRows(corner);
     return;
   }
+  // The offsets share 16 bits, as those of a corner do.
+  unsigned spatial = map.rank - 2, limit = 1U << 16 / spatial;
+  require(call.count(3) == spatial, "it needs ", spatial, " offsets");
   std::vector<uint16_t> tap;
-  for (unsigned axis = 0; axis + 2 < map.rank; ++axis)
+  for (unsigned axis = 0; axis < spatial; ++axis) {
     tap.push_back(call.get(3, axis));
+    require(tap.back() < limit, "an offset is not below ", limit);
+  }
   rows = map.im2colRows(corner, tap);
 }
 

@@ -5,7 +5,7 @@
 // Nine taps of two steps each. TMA supplies the padding's zeros on
 // sm_90; elsewhere a hook says where they are. The residual is fetched early.
 // HOPPER:   Index steps() const { return 18; }
-// HOPPER:   Pixels boxA(Index b, Index m, Index step)
+// HOPPER:   Pixels<2> boxA(Index b, Index m, Index step)
 // HOPPER:   Fetched fetch(
 // HOPPER:   load<{{[248]}}>(in2
 // HOPPER:   finish(

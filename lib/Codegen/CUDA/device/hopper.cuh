@@ -261,17 +261,31 @@ ATLAS_DEVICE void storeBox(const TensorMap &map, u32 source,
 #undef ATLAS_FOR_RANK
 
 /// Copies a column of pixels through an im2col map of an NHWC tensor. `at` is
-/// the first channel and the first window's corner, as {c, w, h, n}; `dw` and
-/// `dh` are the filter tap's offsets in that window.
+/// the first channel and the first window's corner, as {c, w, h, n}, and `tap`
+/// has the filter tap's offsets in that window, as {w, h}.
 ATLAS_DEVICE void loadPixels(u32 destination, const TensorMap &map,
-                             Barrier barrier, const int (&at)[4], u16 dw,
-                             u16 dh) {
+                             Barrier barrier, const int (&at)[4],
+                             const u16 (&tap)[2]) {
   asm volatile("cp.async.bulk.tensor.4d.shared::cluster.global.im2col"
                ".mbarrier::complete_tx::bytes "
                "[%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};"
                :
                : "r"(destination), "l"(&map), "r"(barrier.address), "r"(at[0]),
-                 "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(dw), "h"(dh)
+                 "r"(at[1]), "r"(at[2]), "r"(at[3]), "h"(tap[0]), "h"(tap[1])
+               : "memory");
+}
+
+/// The same for an NDHWC tensor, with {c, w, h, d, n} and {w, h, d}.
+ATLAS_DEVICE void loadPixels(u32 destination, const TensorMap &map,
+                             Barrier barrier, const int (&at)[5],
+                             const u16 (&tap)[3]) {
+  asm volatile("cp.async.bulk.tensor.5d.shared::cluster.global.im2col"
+               ".mbarrier::complete_tx::bytes "
+               "[%0], [%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};"
+               :
+               : "r"(destination), "l"(&map), "r"(barrier.address), "r"(at[0]),
+                 "r"(at[1]), "r"(at[2]), "r"(at[3]), "r"(at[4]), "h"(tap[0]),
+                 "h"(tap[1]), "h"(tap[2])
                : "memory");
 }
 

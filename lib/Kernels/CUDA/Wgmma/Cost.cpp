@@ -37,13 +37,14 @@ WgmmaWork WgmmaWork::of(const TmaOperands &operands) {
   const Contraction &c = operands.contraction;
   WgmmaWork work;
   work.batches = c.batches().hint();
-  work.rows = c.rows().hint();
+  work.rows = operands.rows().hint();
   work.columns = c.columns().hint();
   work.steps = operands.steps().hint();
   const SourceOfA &a = operands.a.back();
   work.isIm2col = a.pixels.has_value();
-  Expr pitch = a.pixels ? a.pixels->strides[0] : a.matrix->pitch;
-  work.straddles = !(pitch * c.elementBytes()).isMultipleOf(wgmmaStepBytes);
+  Expr pitch = a.pixels ? a.pixels->axes.front().stride : a.matrix->pitch;
+  work.straddles =
+      !(pitch * c.elementBytes()).isMultipleOf(operands.step.bytes);
   work.addEpilogue(c.stage(), c);
   return work;
 }
@@ -92,16 +93,23 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
                    multicastCycles = 3.0081;
   constexpr double loadLatencyCycles = 1295, im2colBoxCycles = 74;
   const auto &[work, schedule] = job;
-  auto m = double(schedule.tileM), n = double(schedule.tileN);
-  auto loadedM = double(std::min(work.rows, schedule.tileM));
-  auto loadedN = double(std::min(work.columns, schedule.tileN));
+  StepShape step = schedule.step();
+  auto taps = double(step.taps);
+  auto m = double(schedule.tileM), n = double(schedule.tileN) * taps;
+  auto loadedM = double(std::min(work.rows, schedule.tileM) + step.halo);
+  auto loadedN = double(std::min(work.columns, schedule.tileN)) * taps;
+  // A shorter row takes less arithmetic, but nearly as long to load.
+  double length = double(step.bytes) / wgmmaStepBytes;
 
   double clock = std::min(1.0, clockAtFullPower / std::sqrt(share));
-  double products = m * n / 32 / clock * (schedule.multicast > 1 ? 0.98 : 1);
+  // A halo is for kernels that wait for their loads, so it must win clearly.
+  double products = length * m * n / 32 / clock *
+                    (schedule.multicast > 1 ? 0.98 : 1) *
+                    (step.halo > 0 ? 1.1 : 1);
   // Shared memory moves 128 bytes in a cycle. Every 64 rows read all of B.
-  double shared = m + m / 64 * n + loadedM + loadedN;
+  double shared = length * (m * taps + m / 64 * n + loadedM + loadedN);
   double l2 =
-      share *
+      share * std::sqrt(length) *
       std::max((loadedM + loadedN / double(schedule.multicast)) *
                    sharedRowCycles,
                work.columns > schedule.tileN ? 0 : loadedM * distinctRowCycles);
@@ -166,13 +174,14 @@ Estimate estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &device) {
   // Tiles go to the SMs round-robin.
   SmallVector<double, 0> busy(count);
   int64_t assigned = 0;
-  double tail = 0;
+  double fill = 0, tail = 0;
   for (const WgmmaJob &job : jobs) {
     int64_t steps = llvm::divideCeilSigned(job.work.steps, block.splitK);
     int64_t tiles = job.work.tiles(block) * block.splitK;
-    double mainLoop =
-        double(steps) *
-        stepCycles(job, share, block.stages < steps || total > count);
+    double step = stepCycles(job, share, block.stages < steps || total > count);
+    double mainLoop = double(steps) * step;
+    // No tap starts until all those of the first step have arrived.
+    fill = step * (1 - 1 / double(block.step().taps));
     double epilogue = epilogueCycles(job), perTile = mainLoop + epilogue;
     if (block.pingPong) {
       // The other consumers' main loop slows an epilogue down.
@@ -187,7 +196,7 @@ Estimate estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &device) {
           perTile * double(llvm::divideCeilSigned(tiles - turn, count));
     assigned += tiles;
   }
-  double cycles = tail + *llvm::max_element(busy);
+  double cycles = fill + tail + *llvm::max_element(busy);
   double memorySeconds = double(traffic) / device.bytesPerSecond;
   return {device.launchSeconds() +
               device.seconds(overheadCycles(block, share)) +

@@ -19,8 +19,8 @@ public:
   GemmEmitter(KernelWriter &writer, const Gemm &gemm,
               const WgmmaSchedule &block, std::string suffix)
       : writer(writer), gemm(gemm), schedule(gemm.withEpilogue(block)),
-        layouts(gemm.operands), c(gemm.contraction()),
-        suffix(std::move(suffix)), tileK(wgmmaStepBytes / c.elementBytes()),
+        layouts(gemm.operands), c(gemm.contraction()), step(layouts.step),
+        suffix(std::move(suffix)), tileK(step.bytes / c.elementBytes()),
         output(schedule.stagingBuffers > 0 ? gemm.output : std::nullopt) {}
 
   /// Returns the tensor maps, as WithMaps takes them. `block` lays out shared
@@ -32,11 +32,15 @@ private:
   int64_t boxRows(Side side) const;
   bool isTransposed(Side side) const;
   TensorMapArgument operandMap(Value view, const Expr &offset) const;
-  Hook boxHook(StringRef name, Side side, const Expr &steps) const;
+  Hook boxHookOfA(StringRef name, const SourceOfA &source) const;
+  Hook boxHookOfB() const;
+  /// The position along k of the tile of B for a tap of step `number`.
+  Expr tileOfB(const Expr &number, const Expr &tap) const;
   std::string addMap(const Twine &name, const TensorMapArgument &map);
 
   void addParameters(const WgmmaSchedule &block, bool isFirst);
   void addEdges();
+  void addPaddedRows();
   // These add a hook for boxes, and return the address of its tensor map.
   std::string addMatrixA(const SourceOfA &source, StringRef name);
   std::string addPixelsA(const SourceOfA &source, StringRef name);
@@ -51,6 +55,7 @@ private:
   WgmmaSchedule schedule;
   const TmaOperands &layouts;
   const Contraction &c;
+  StepShape step;
   std::string suffix;
   int64_t tileK;
   std::optional<MatrixLayout> output;
@@ -102,9 +107,10 @@ bool GemmEmitter::isTransposed(Side side) const {
 int64_t GemmEmitter::boxRows(Side side) const {
   if (isTransposed(side))
     return panelRows;
-  return std::min(side == Side::A ? schedule.tileM
-                                  : schedule.tileN / schedule.multicast,
-                  c.operandRows(side).upperBound());
+  if (side == Side::A)
+    return std::min(schedule.tileM, layouts.rows().upperBound()) + step.halo;
+  return std::min(schedule.tileN / schedule.multicast,
+                  c.columns().upperBound());
 }
 
 TensorMapArgument GemmEmitter::operandMap(Value view,
@@ -114,16 +120,32 @@ TensorMapArgument GemmEmitter::operandMap(Value view,
   map.byteOffset = offset * c.elementBytes();
   map.element = c.element();
   map.roundToTf32 = c.element().isF32();
-  map.swizzleBytes = wgmmaStepBytes;
+  map.swizzleBytes = step.bytes;
   map.l2PromotionBytes = 256;
   return map;
 }
 
-Hook GemmEmitter::boxHook(StringRef name, Side side, const Expr &steps) const {
+Hook GemmEmitter::boxHookOfA(StringRef name, const SourceOfA &source) const {
   return {name,
           {{"b", c.batches()},
-           {side == Side::A ? "m" : "n", c.operandRows(side) + overhang},
-           {"step", steps}}};
+           {"m", layouts.rows() + overhang},
+           {"step", source.steps}}};
+}
+
+Hook GemmEmitter::boxHookOfB() const {
+  return {"boxB",
+          {{"b", c.batches()},
+           {"n", c.columns() + overhang},
+           {"step", layouts.steps()},
+           {"tap", step.taps}}};
+}
+
+Expr GemmEmitter::tileOfB(const Expr &number, const Expr &tap) const {
+  if (step.taps == 1)
+    return number;
+  Expr perTap = layouts.a.front().stepsPerTap;
+  return (floorDiv(number, perTap) * step.taps + tap) * perTap +
+         mod(number, perTap);
 }
 
 std::string GemmEmitter::addMap(const Twine &name,
@@ -138,8 +160,8 @@ std::string GemmEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
   TensorMapArgument map = operandMap(source.view, layout.offset);
   setMatrix(map, layout, boxRows(Side::A), tileK);
   std::string hook = ("box" + name).str();
-  writer.addIndexHook(boxHook(hook, Side::A, source.steps),
-                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
+  writer.addIndexHook(boxHookOfA(hook, source), boxType(map.box.size()),
+                      [&](ArrayRef<Expr> at) {
                         return coordinates(layout, at[0], at[1], at[2] * tileK);
                       });
   return addMap(name, map);
@@ -148,30 +170,42 @@ std::string GemmEmitter::addMatrixA(const SourceOfA &source, StringRef name) {
 std::string GemmEmitter::addPixelsA(const SourceOfA &source, StringRef name) {
   const PixelLayout &pixels = *source.pixels;
   TensorMapArgument map = operandMap(source.view, pixels.offset);
-  map.extents = pixels.extents;
-  for (const Expr &stride : pixels.strides)
+  auto addDimension = [&](const Expr &extent, const Expr &stride,
+                          int64_t elementStride) {
+    map.extents.push_back(extent);
     map.byteStrides.push_back(stride * c.elementBytes());
+    map.elementStrides.push_back(elementStride);
+  };
+  map.extents = {pixels.channels};
+  map.elementStrides = {1};
+  for (const PixelLayout::SpatialAxis &axis : pixels.axes) {
+    addDimension(axis.extent, axis.stride, axis.step);
+    map.lowerCorner.push_back(int32_t(axis.lowerCorner));
+    map.upperCorner.push_back(int32_t(axis.upperCorner));
+  }
+  addDimension(pixels.images, pixels.imageStride, 1);
   map.box = {uint32_t(tileK), uint32_t(boxRows(Side::A))};
-  map.elementStrides = {1, uint32_t(pixels.steps[0]), uint32_t(pixels.steps[1]),
-                        1};
-  map.lowerCorner.assign(pixels.lowerCorner.begin(), pixels.lowerCorner.end());
-  map.upperCorner.assign(pixels.upperCorner.begin(), pixels.upperCorner.end());
   map.l2PromotionBytes = 128;
 
   std::string hook = ("box" + name).str();
-  writer.addIndexHook(
-      boxHook(hook, Side::A, source.steps), "Pixels", [&](ArrayRef<Expr> at) {
-        auto [width, height] = pixels.outputs;
-        Expr row = floorDiv(at[1], width), perTap = source.stepsPerTap;
-        Expr tap = floorDiv(at[2], perTap);
-        return Index{
-            (mod(at[0], c.groups()) * perTap + mod(at[2], perTap)) * tileK,
-            mod(at[1], width) * pixels.steps[0] + pixels.lowerCorner[0],
-            mod(row, height) * pixels.steps[1] + pixels.lowerCorner[1],
-            c.batch(at[0]) + floorDiv(row, height),
-            mod(tap, pixels.taps[0]) * pixels.dilations[0],
-            floorDiv(tap, pixels.taps[0]) * pixels.dilations[1]};
-      });
+  std::string type = formatv("Pixels<{0}>", pixels.axes.size());
+  writer.addIndexHook(boxHookOfA(hook, source), type, [&](ArrayRef<Expr> at) {
+    Expr perTap = source.stepsPerTap;
+    Expr window = at[1], tap = floorDiv(at[2], perTap);
+    Index corner{(mod(at[0], c.groups()) * perTap + mod(at[2], perTap)) *
+                 tileK};
+    Index offsets;
+    for (const PixelLayout::SpatialAxis &axis : pixels.axes) {
+      corner.push_back(mod(window, axis.windows) * axis.step +
+                       axis.lowerCorner);
+      offsets.push_back(mod(tap, axis.taps) * axis.dilation);
+      window = floorDiv(window, axis.windows);
+      tap = floorDiv(tap, axis.taps);
+    }
+    corner.push_back(c.batch(at[0]) + window);
+    corner.append(offsets);
+    return corner;
+  });
   return addMap(name, map);
 }
 
@@ -183,12 +217,12 @@ std::string GemmEmitter::addA() {
     std::string name = "A" + (number ? std::to_string(number) : "");
     maps.push_back(source.matrix ? addMatrixA(source, name)
                                  : addPixelsA(source, name));
-    std::string step = first ? formatv("step - {0}", first).str() : "step";
+    std::string own = first ? formatv("step - {0}", first).str() : "step";
     first += source.steps.upperBound();
     if (number + 1 < layouts.a.size())
       choices += formatv("  if (step < {0})\n  ", first);
     choices +=
-        formatv("  return load({0}, box{1}(b, m, {2}));\n", number, name, step);
+        formatv("  return load({0}, box{1}(b, m, {2}));\n", number, name, own);
   }
   writer.addMember("\nATLAS_DEVICE void withBoxA(Index b, Index m, Index step, "
                    "auto load) const {\n" +
@@ -200,15 +234,15 @@ std::string GemmEmitter::addB() {
   const MatrixLayout &layout = layouts.b;
   TensorMapArgument map = operandMap(c.operand(Side::B), layout.offset);
   setMatrix(map, layout, boxRows(Side::B), tileK);
-  writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
-                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-                        Expr row = c.column(at[0], at[1]);
-                        if (isa<MatmulOp>(c.op()) || layout.batch.empty())
-                          return coordinates(layout, at[0], row, at[2] * tileK);
-                        Expr perTap = layouts.a.front().stepsPerTap;
-                        return coordinates(layout, floorDiv(at[2], perTap), row,
-                                           mod(at[2], perTap) * tileK);
-                      });
+  writer.addIndexHook(
+      boxHookOfB(), boxType(map.box.size()), [&](ArrayRef<Expr> at) {
+        Expr row = c.column(at[0], at[1]), tile = tileOfB(at[2], at[3]);
+        if (isa<MatmulOp>(c.op()) || layout.batch.empty())
+          return coordinates(layout, at[0], row, tile * tileK);
+        Expr perTap = layouts.a.front().stepsPerTap;
+        return coordinates(layout, floorDiv(tile, perTap), row,
+                           mod(tile, perTap) * tileK);
+      });
   return addMap("B", map);
 }
 
@@ -221,9 +255,9 @@ std::string GemmEmitter::addPermutedB() {
   map.extents = {layout.depth, 2, 4, 4, floorDiv(layout.rows, 32)};
   map.byteStrides = {row, row * 8, row * 2, row * 32};
   map.box = {uint32_t(tileK), 2, 4, 4, uint32_t(boxRows(Side::B) / 32)};
-  writer.addIndexHook(boxHook("boxB", Side::B, layouts.steps()),
-                      boxType(map.box.size()), [&](ArrayRef<Expr> at) {
-                        return Index{at[2] * tileK, 0, 0, 0,
+  writer.addIndexHook(boxHookOfB(), boxType(map.box.size()),
+                      [&](ArrayRef<Expr> at) {
+                        return Index{tileOfB(at[2], at[3]) * tileK, 0, 0, 0,
                                      floorDiv(c.column(at[0], at[1]), 32)};
                       });
   return addMap("B", map);
@@ -269,25 +303,34 @@ void GemmEmitter::addEdges() {
   constexpr int64_t aligned = 8;
   bool alongM = isTransposed(Side::A) || (output && output->isTransposed);
   bool alongN = isTransposed(Side::B) || (output && !output->isTransposed);
-  bool dividesM = c.rows().isMultipleOf(schedule.tileM * schedule.multicast);
+  Expr rows = layouts.rows();
+  bool dividesM = rows.isMultipleOf(schedule.tileM * schedule.multicast);
   bool dividesN = c.columns().isMultipleOf(schedule.tileN);
-  bool shiftM = !dividesM && (!alongM || c.rows().isMultipleOf(aligned));
+  bool shiftM = !dividesM && (!alongM || rows.isMultipleOf(aligned));
   bool shiftN = !dividesN && (!alongN || c.columns().isMultipleOf(aligned));
   addConstants(
       writer, "bool",
       {{"shiftM", shiftM},
        {"shiftN", shiftN},
-       {"wholeM",
-        dividesM || (shiftM && provablyAtMost(schedule.tileM, c.rows()))},
+       {"wholeM", dividesM || (shiftM && provablyAtMost(schedule.tileM, rows))},
        {"wholeN",
         dividesN || (shiftN && provablyAtMost(schedule.tileN, c.columns()))}});
+}
+
+/// What WithHalo needs.
+void GemmEmitter::addPaddedRows() {
+  writer.guard(layouts.rows(), Contraction::maxCoordinate);
+  writer.addSize("paddedRows", layouts.rows());
+  writer.addSize("paddedWidth", layouts.a.front().pixels->axes.front().windows);
+  writer.addSize("width", shapeOf(c.op()->getResult(0)).end()[-2]);
 }
 
 void GemmEmitter::addParameters(const WgmmaSchedule &block, bool isFirst) {
   int64_t rowsLoaded =
       (isTransposed(Side::A) ? schedule.tileM : boxRows(Side::A)) +
-      (isTransposed(Side::B) ? schedule.tileN
-                             : boxRows(Side::B) * schedule.multicast);
+      step.taps * (isTransposed(Side::B)
+                       ? schedule.tileN
+                       : boxRows(Side::B) * schedule.multicast);
   // With few rows the time goes to B, which is not likely to be in L2.
   constexpr int64_t maxPrefetchBytes = 16 << 20, fewRows = 1024;
   bool loadsEarly = isFirst && isReadOnlyInRun(c.operand(Side::B));
@@ -305,7 +348,12 @@ void GemmEmitter::addParameters(const WgmmaSchedule &block, bool isFirst) {
                 {"lookahead", schedule.lookaheadRegisters()},
                 {"stagingBuffers", schedule.stagingBuffers}});
   addConstants(writer, "int",
-               {{"bytesLoaded", rowsLoaded * wgmmaStepBytes},
+               {{"stepBytes", step.bytes},
+                {"taps", step.taps},
+                {"halo", step.halo},
+                {"stageBytes", block.stageBytes()}});
+  addConstants(writer, "int",
+               {{"bytesLoaded", rowsLoaded * step.bytes},
                 {"sources", std::ssize(layouts.a)},
                 {"scratchOffset", block.scratchOffset()},
                 {"barrierOffset", block.barrierOffset()}});
@@ -324,6 +372,8 @@ std::string GemmEmitter::emit(const WgmmaSchedule &block, bool isFirst) {
   addEdges();
   addProblem(writer, c, schedule.tileM, schedule.tileN, schedule.multicast);
   writer.addSize("steps", layouts.steps());
+  if (step.halo > 0)
+    addPaddedRows();
   std::string maps = addA();
   maps += ", " + (schedule.permutesN() ? addPermutedB() : addB());
   maps += ", " + addOutputs();
@@ -343,21 +393,26 @@ std::string GemmEmitter::emit(const WgmmaSchedule &block, bool isFirst) {
 Launch emitWgmma(const WgmmaProblem &problem, const WgmmaSchedule &schedule,
                  KernelWriter &writer) {
   writer.include("contraction_wgmma.cuh");
+  const Gemms &gemms = problem.gemmsOf(schedule);
   SmallVector<std::string> arguments;
   Expr tiles = 0;
-  for (auto [number, gemm] : llvm::enumerate(problem.gemms)) {
-    tiles += schedule.tiles(gemm.contraction());
+  for (auto [number, gemm] : llvm::enumerate(gemms)) {
+    tiles += schedule.tiles(gemm.operands);
     std::string suffix, type = "Op", op = "op", maps;
     auto fill = [&] {
       maps = GemmEmitter(writer, gemm, schedule, suffix)
                  .emit(schedule, number == 0);
     };
-    if (problem.gemms.size() == 1) {
+    if (gemms.size() == 1) {
       fill();
     } else {
       suffix = "OfOp" + std::to_string(number);
       type = "Op" + std::to_string(number);
       op = writer.addStruct(type, fill);
+    }
+    if (schedule.halo > 0) {
+      type = "WithHalo<Op>";
+      op = "{op}";
     }
     arguments.push_back(formatv("WithMaps<{0}>{{{1}, {2}}", type, op, maps));
   }
@@ -366,7 +421,7 @@ Launch emitWgmma(const WgmmaProblem &problem, const WgmmaSchedule &schedule,
   // With split-K, each tile has a cluster of its own.
   return {.grid = {tiles * schedule.clusterSize()},
           .isPersistent = schedule.splitK == 1,
-          .tensorCoreType = problem.gemms.front().contraction().element()};
+          .tensorCoreType = gemms.front().contraction().element()};
 }
 
 } // namespace atlas

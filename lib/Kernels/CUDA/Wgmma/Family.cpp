@@ -15,7 +15,7 @@ namespace atlas {
 static int64_t countWaves(const WgmmaProblem &problem,
                           const WgmmaSchedule &schedule) {
   int64_t blocks = 0;
-  for (const Gemm &gemm : problem.gemms)
+  for (const Gemm &gemm : problem.gemmsOf(schedule))
     blocks += gemm.work.tiles(schedule) * schedule.splitK;
   return std::max<int64_t>(
       llvm::divideCeilSigned(blocks, problem.device().usableMultiprocessors(
@@ -25,6 +25,7 @@ static int64_t countWaves(const WgmmaProblem &problem,
 
 static bool isLegal(const WgmmaProblem &problem,
                     const WgmmaSchedule &schedule) {
+  const Gemms &gemms = problem.gemmsOf(schedule);
   bool isSimple = !schedule.pingPong && schedule.warpGroups <= 2;
   return (schedule.warpGroups < 3 || schedule.tileN <= 192) &&
          (!schedule.pingPong || countWaves(problem, schedule) > 1) &&
@@ -33,9 +34,9 @@ static bool isLegal(const WgmmaProblem &problem,
          (schedule.blocksPerSm == 1 ||
           (isSimple &&
            schedule.accumulatorsPerThread() * schedule.warpGroups <= 64)) &&
-         (problem.gemms.size() == 1 ||
+         (gemms.size() == 1 ||
           (!schedule.pingPong && schedule.splitK == 1 && !schedule.triangle)) &&
-         llvm::all_of(problem.gemms,
+         llvm::all_of(gemms,
                       [&](const Gemm &gemm) { return gemm.admits(schedule); });
 }
 
@@ -44,9 +45,10 @@ static bool isLegal(const WgmmaProblem &problem,
 static std::optional<WgmmaSchedule> complete(const WgmmaProblem &problem,
                                              const WgmmaSchedule &wanted) {
   constexpr int64_t maxStages = 16;
-  WgmmaSchedule schedule = problem.gemms.front().withEpilogue(wanted);
+  const Gemms &gemms = problem.gemmsOf(wanted);
+  WgmmaSchedule schedule = gemms.front().withEpilogue(wanted);
   int64_t steps = 0;
-  for (const Gemm &gemm : problem.gemms) {
+  for (const Gemm &gemm : gemms) {
     steps = std::max(steps, gemm.maxSteps);
     schedule.stagingBuffers = std::max(
         schedule.stagingBuffers, gemm.withEpilogue(wanted).stagingBuffers);
@@ -65,12 +67,15 @@ static std::optional<WgmmaSchedule> complete(const WgmmaProblem &problem,
   return schedule;
 }
 
+namespace {
+struct Consumers {
+  int64_t tileM, warpGroups;
+  bool pingPong;
+};
+} // namespace
+
 /// Every shape of block and cluster that the skeleton supports.
 static SmallVector<WgmmaSchedule, 0> allBlocks() {
-  struct Consumers {
-    int64_t tileM, warpGroups;
-    bool pingPong;
-  };
   constexpr std::array<Consumers, 6> arrangements{{{64, 1, false},
                                                    {128, 2, false},
                                                    {192, 3, false},
@@ -86,6 +91,24 @@ static SmallVector<WgmmaSchedule, 0> allBlocks() {
              {std::pair{1, false}, {2, false}, {1, true}})
           blocks.push_back({tileM, tileN, warpGroups, pingPong, multicast,
                             splitK, blocksPerSm, triangle});
+  return blocks;
+}
+
+/// Those that are worth trying with a halo. It helps where there are many
+/// pixels and few columns, so tiles are tall, and k is not split.
+static SmallVector<WgmmaSchedule, 0> blocksWithHalo(StepShape step) {
+  constexpr std::array<Consumers, 5> arrangements{{{128, 2, false},
+                                                   {192, 3, false},
+                                                   {256, 2, false},
+                                                   {128, 1, true},
+                                                   {256, 1, true}}};
+  SmallVector<WgmmaSchedule, 0> blocks;
+  for (auto [tileM, warpGroups, pingPong] : arrangements)
+    for (int64_t tileN : {16, 32, 48, 64, 80, 96, 128, 160})
+      for (int64_t multicast : {1, 2}) {
+        blocks.push_back({tileM, tileN, warpGroups, pingPong, multicast});
+        blocks.back().setStep(step);
+      }
   return blocks;
 }
 
@@ -125,13 +148,17 @@ public:
 
   Schedules candidates(const WgmmaProblem &problem) const override {
     Schedules schedules;
-    for (WgmmaSchedule block : allBlocks()) {
-      if (!isLegal(problem, block))
-        continue;
-      for (int64_t buffers : {block.triangle ? 4 : 0, 2}) {
-        block.stagingBuffers = buffers;
-        if (std::optional<WgmmaSchedule> schedule = complete(problem, block))
-          schedules.push_back(*schedule);
+    for (const Gemms &variant : problem.variants) {
+      StepShape step = variant.front().operands.step;
+      for (WgmmaSchedule block :
+           step.halo > 0 ? blocksWithHalo(step) : allBlocks()) {
+        if (!isLegal(problem, block))
+          continue;
+        for (int64_t buffers : {block.triangle ? 4 : 0, 2}) {
+          block.stagingBuffers = buffers;
+          if (std::optional<WgmmaSchedule> schedule = complete(problem, block))
+            schedules.push_back(*schedule);
+        }
       }
     }
     return schedules;
@@ -148,7 +175,7 @@ public:
   Estimate estimate(const WgmmaProblem &problem,
                     const WgmmaSchedule &schedule) const override {
     SmallVector<WgmmaJob, 4> jobs;
-    for (const Gemm &gemm : problem.gemms)
+    for (const Gemm &gemm : problem.gemmsOf(schedule))
       jobs.push_back({gemm.work, gemm.withEpilogue(schedule)});
     return estimateWgmma(jobs, problem.device());
   }

@@ -29,22 +29,40 @@ static std::optional<TmaOperands> chooseLayouts(const Contraction &whole) {
   return first;
 }
 
+/// A tap takes a whole step however few its channels. If that wastes half of
+/// the steps, a kernel that packs the taps does better.
+static bool wastesSteps(const TmaOperands &layouts) {
+  const Contraction &c = layouts.contraction;
+  Expr tiles = layouts.steps() * layouts.step.taps;
+  return tiles != 1 && provablyAtMost(2 * c.depth() * c.elementBytes(),
+                                      tiles * layouts.step.bytes);
+}
+
 std::optional<Gemm> Gemm::of(const Contraction &c) {
   std::optional<TmaOperands> layouts = chooseLayouts(c);
-  if (!layouts)
-    return std::nullopt;
-  // A tap takes a whole step however few its channels. If that wastes half of
-  // the steps, a kernel that packs the taps does better.
-  Expr padded = layouts->steps() * wgmmaStepBytes;
-  if (layouts->steps() != 1 &&
-      provablyAtMost(2 * c.depth() * c.elementBytes(), padded))
+  if (!layouts || wastesSteps(*layouts))
     return std::nullopt;
   return Gemm(*layouts);
 }
 
+SmallVector<Gemm, 0> Gemm::withHalo(const Contraction &c) {
+  // The results are stored from registers, which is slow for more than a few
+  // columns unless those are contiguous.
+  constexpr int64_t fewColumns = 16;
+  if (!isa<ConvOp>(c.op()) || (c.outputAccess().axis != Axis::N &&
+                               c.columns().upperBound() > fewColumns))
+    return {};
+  SmallVector<Gemm, 0> gemms;
+  for (TmaOperands &layouts : TmaOperands::withHalo(c))
+    if (!wastesSteps(layouts))
+      gemms.push_back(Gemm(std::move(layouts)));
+  return gemms;
+}
+
 Gemm::Gemm(TmaOperands layouts)
     : operands(std::move(layouts)), work(WgmmaWork::of(operands)),
-      output(outputLayout(contraction())),
+      output(operands.step.halo > 0 ? std::nullopt
+                                    : outputLayout(contraction())),
       minSteps(operands.steps().lowerBound()),
       maxSteps(operands.steps().upperBound()),
       outputAccess(contraction().outputAccess()),
@@ -74,25 +92,32 @@ bool Gemm::holdsRows(const WgmmaSchedule &schedule) const {
              schedule.registerLimit();
 }
 
-bool Gemm::admits(const WgmmaSchedule &schedule) const {
+int64_t Gemm::maxAccumulators(const WgmmaSchedule &schedule) const {
+  constexpr int64_t few = 96, usual = 128, many = 192;
+  // Beside a halo's row numbers, computing NaNs again leaves less room.
+  auto conv = dyn_cast<ConvOp>(contraction().op());
+  if (schedule.splitK > 1 ||
+      (schedule.halo > 0 && (conv.getBlocks() || conv.getSubpixels())))
+    return few;
   // An epilogue that neither loads nor masks leaves room for more.
-  constexpr int64_t maxAccumulators = 128, maxPlainAccumulators = 192,
-                    maxSplitAccumulators = 96;
+  bool isPlain = columns >= schedule.tileN && work.sideBytes == 0 &&
+                 columns % 32 == 0 && minRows >= schedule.tileM &&
+                 outputAccess.axis == Axis::N && !rowEpilogue &&
+                 schedule.halo == 0;
+  return isPlain ? many : usual;
+}
+
+bool Gemm::admits(const WgmmaSchedule &schedule) const {
   bool fillsTile = columns >= schedule.tileN;
-  bool isPlain = fillsTile && work.sideBytes == 0 && columns % 32 == 0 &&
-                 minRows >= schedule.tileM && outputAccess.axis == Axis::N &&
-                 !rowEpilogue;
-  int64_t accumulators = schedule.accumulatorsPerThread();
   // A block loads B in whole boxes: 64 rows if it is N-major, and 32 where they
   // may be permuted.
   int64_t unit = operands.b.isTransposed ? 64 : schedule.multicast > 1 ? 32 : 8;
-  return accumulators <= (isPlain ? maxPlainAccumulators : maxAccumulators) &&
+  return schedule.accumulatorsPerThread() <= maxAccumulators(schedule) &&
          schedule.tileN % (unit * schedule.multicast) == 0 &&
          (schedule.multicast == 1 ||
           (fillsTile && work.rows > schedule.tileM)) &&
          schedule.tileN % (8 * schedule.splitK) == 0 &&
-         (schedule.splitK == 1 || (minSteps >= schedule.splitK &&
-                                   accumulators <= maxSplitAccumulators)) &&
+         (schedule.splitK == 1 || minSteps >= schedule.splitK) &&
          (!schedule.triangle || (isSymmetric && schedule.clusterSize() == 1)) &&
          (!rowEpilogue || holdsRows(schedule)) &&
          (contraction().groups() == 1 ||
@@ -134,6 +159,7 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
   if (!device.hasWgmma || !device.hasTma)
     return Refusal{"needs the wgmma instructions and TMA"};
   WgmmaProblem problem(graph, device);
+  Gemms gemms;
   for (Stage stage : graph.stages()) {
     auto edges = llvm::filter_to_vector(inputsOf(stage), [](Value input) {
       return input.getDefiningOp<StageOp>();
@@ -144,21 +170,32 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
     if (!c && edges.empty())
       return Refusal{"needs a matmul or a convolution first"};
     if (!c) {
-      if (edges.size() > 1 || !attach(problem.gemms, stage, edges.front()))
+      if (edges.size() > 1 || !attach(gemms, stage, edges.front()))
         return Refusal{"follows a contraction only with reductions along its "
                        "rows, which read one of its results"};
       continue;
     }
     if (!suitsTensorCores(*c, device))
       return Refusal{"needs f16, bf16 or TF32 operands"};
-    std::optional<Gemm> gemm = Gemm::of(*c);
-    if (!gemm)
+    if (graph.stages().size() == 1)
+      for (Gemm &gemm : Gemm::withHalo(*c))
+        problem.variants.push_back({std::move(gemm)});
+    if (std::optional<Gemm> gemm = Gemm::of(*c))
+      gemms.push_back(std::move(*gemm));
+    else if (problem.variants.empty())
       return Refusal{"needs operands that TMA loads efficiently"};
-    problem.gemms.push_back(std::move(*gemm));
   }
-  if (problem.gemms.size() > maxGemms)
+  if (gemms.size() > maxGemms)
     return Refusal{"takes at most four contractions"};
+  if (!gemms.empty())
+    problem.variants.insert(problem.variants.begin(), std::move(gemms));
   return problem;
+}
+
+const Gemms &WgmmaProblem::gemmsOf(const WgmmaSchedule &schedule) const {
+  return *llvm::find_if(variants, [&](const Gemms &gemms) {
+    return gemms.front().operands.step == schedule.step();
+  });
 }
 
 } // namespace atlas

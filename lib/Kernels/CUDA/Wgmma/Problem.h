@@ -13,6 +13,8 @@ class Gemm {
 public:
   /// None unless TMA can feed `wgmma` with the contraction's operands.
   static std::optional<Gemm> of(const Contraction &contraction);
+  /// The same with each of TmaOperands::withHalo that is worth considering.
+  static llvm::SmallVector<Gemm, 0> withHalo(const Contraction &contraction);
 
   const Contraction &contraction() const { return operands.contraction; }
   /// Makes `rows` a part of the epilogue.
@@ -32,6 +34,8 @@ public:
 
 private:
   explicit Gemm(TmaOperands layouts);
+  /// The most that a thread can hold without spilling.
+  int64_t maxAccumulators(const WgmmaSchedule &schedule) const;
   /// Whether a thread's registers hold its part of whole rows.
   bool holdsRows(const WgmmaSchedule &schedule) const;
 
@@ -43,12 +47,19 @@ private:
 };
 
 /// Independent contractions, whose tiles one launch works through as one list.
+/// Their steps have one shape.
+using Gemms = llvm::SmallVector<Gemm, 1>;
+
 struct WgmmaProblem : Problem {
   using Problem::Problem;
 
   static Match match(const StageGraph &graph, const Device &device);
 
-  llvm::SmallVector<Gemm, 1> gemms;
+  /// The variant that one of the candidates is for.
+  const Gemms &gemmsOf(const WgmmaSchedule &schedule) const;
+
+  /// The launch, for each shape of step that it can have.
+  llvm::SmallVector<Gemms, 1> variants;
 };
 
 } // namespace atlas

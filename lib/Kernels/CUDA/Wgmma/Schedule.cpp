@@ -8,6 +8,12 @@ using namespace mlir;
 
 namespace atlas {
 
+void WgmmaSchedule::setStep(StepShape shape) {
+  halo = shape.halo;
+  haloTaps = halo > 0 ? shape.taps : 0;
+  haloBytes = halo > 0 ? shape.bytes : 0;
+}
+
 int64_t WgmmaSchedule::boxColumns() const {
   return std::gcd<int64_t>(tileN, 64);
 }
@@ -39,6 +45,12 @@ int64_t WgmmaSchedule::threads() const {
   return 128 * consumerGroups() + (consumerRegisters() ? 128 : 32);
 }
 
+int64_t WgmmaSchedule::stageBytes() const {
+  // A swizzle repeats after eight rows, and every tile starts it anew.
+  int64_t rowsOfA = tileM + llvm::divideCeilSigned(halo, 8) * 8;
+  return (rowsOfA + step().taps * tileN) * step().bytes;
+}
+
 int64_t WgmmaSchedule::barrierOffset() const {
   int64_t received = (splitK - 1) * tileM * ownedColumns() * 4;
   return scratchOffset() + received +
@@ -57,10 +69,12 @@ int64_t WgmmaSchedule::tilesInTriangle(int64_t size) const {
   return count;
 }
 
-Expr WgmmaSchedule::tiles(const Contraction &contraction) const {
-  return triangle ? contraction.batches() *
-                        tilesInTriangle(contraction.rows().upperBound())
-                  : contraction.tiles(tileM * multicast, tileN);
+Expr WgmmaSchedule::tiles(const TmaOperands &operands) const {
+  const Contraction &c = operands.contraction;
+  if (triangle)
+    return c.batches() * tilesInTriangle(c.rows().upperBound());
+  return c.batches() * ceilDiv(operands.rows(), tileM * multicast) *
+         ceilDiv(c.columns(), tileN);
 }
 
 } // namespace atlas

@@ -36,6 +36,8 @@ struct WgmmaSchedule {
   int64_t stagingBuffers = 0;
   /// See Contraction::batchAxes.
   int64_t batchAxes = 0;
+  /// The StepShape of a convolution that is loaded with a halo; else all 0.
+  int64_t halo = 0, haloTaps = 0, haloBytes = 0;
 
   static constexpr auto fields() {
     using S = WgmmaSchedule;
@@ -50,8 +52,16 @@ struct WgmmaSchedule {
                       Field("stages", &S::stages),
                       Field("vector", &S::vector),
                       Field("staging_buffers", &S::stagingBuffers),
-                      Field("batch_axes", &S::batchAxes)};
+                      Field("batch_axes", &S::batchAxes),
+                      Field("halo", &S::halo),
+                      Field("halo_taps", &S::haloTaps),
+                      Field("halo_bytes", &S::haloBytes)};
   }
+
+  StepShape step() const {
+    return halo > 0 ? StepShape{haloBytes, haloTaps, halo} : StepShape{};
+  }
+  void setStep(StepShape shape);
 
   int64_t clusterSize() const { return multicast * splitK; }
   int64_t consumerGroups() const { return warpGroups * (pingPong ? 2 : 1); }
@@ -76,13 +86,13 @@ struct WgmmaSchedule {
 
   /// Shared memory holds the pipeline, then the staging buffers or split-K's
   /// partial sums, then the barriers.
-  int64_t stageBytes() const { return (tileM + tileN) * wgmmaStepBytes; }
+  int64_t stageBytes() const;
   int64_t scratchOffset() const { return stages * stageBytes(); }
   int64_t barrierOffset() const;
   int64_t sharedBytes() const;
 
   /// The tiles of a contraction, counting a cluster's as one.
-  Expr tiles(const Contraction &contraction) const;
+  Expr tiles(const TmaOperands &operands) const;
   /// The same for one triangle of a square matrix.
   int64_t tilesInTriangle(int64_t size) const;
 };

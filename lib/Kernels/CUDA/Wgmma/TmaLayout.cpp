@@ -132,142 +132,177 @@ std::optional<MatrixLayout> outputLayout(const Contraction &contraction) {
 // Convolutions
 //===----------------------------------------------------------------------===//
 
-/// The upper corner that makes TMA visit `outputs` windows along an
-/// axis. It is an offset from the axis's last pixel.
-static std::optional<int64_t> upperCorner(const Expr &extent,
-                                          const Expr &outputs, int64_t lower,
-                                          int64_t step) {
-  int64_t least = lower + (outputs.hint() - 1) * step - (extent.hint() - 1);
-  for (int64_t upper = least; upper < least + step; ++upper)
-    if (floorDiv(extent - 1 + upper - lower, step) + 1 == outputs)
+using SpatialAxis = PixelLayout::SpatialAxis;
+
+/// The upper corner that makes TMA visit an axis's windows. It is an offset
+/// from the last pixel.
+static std::optional<int64_t> findUpperCorner(const SpatialAxis &axis) {
+  int64_t least = axis.lowerCorner + (axis.windows.hint() - 1) * axis.step -
+                  (axis.extent.hint() - 1);
+  for (int64_t upper = least; upper < least + axis.step; ++upper)
+    if (floorDiv(axis.extent - 1 + upper - axis.lowerCorner, axis.step) + 1 ==
+        axis.windows)
       return upper;
   return std::nullopt;
 }
 
-/// Makes one pixel of each row of a window, if that fills the steps better.
-static void mergeWindowRows(PixelLayout &pixels, int64_t elementBytes) {
-  Expr channels = pixels.extents[0];
-  bool isInside =
-      pixels.lowerCorner[0] == 0 &&
-      provablyAtMost((pixels.outputs[0] - 1) * pixels.steps[0] + pixels.taps[0],
-                     pixels.extents[1]);
-  if (!isInside || channels.isMultipleOf(wgmmaStepBytes / elementBytes) ||
-      pixels.dilations[0] != 1 || pixels.strides[0] != channels)
-    return;
-  pixels.extents[0] *= pixels.taps[0];
-  pixels.extents[1] = pixels.outputs[0];
-  pixels.strides[0] *= pixels.steps[0];
-  pixels.taps[0] = pixels.steps[0] = 1;
-}
-
-/// The geometry of a convolution of one or two axes, less its upper corner.
-static PixelLayout describePixels(ConvOp conv, const Strided &input) {
-  Shape filter = shapeOf(conv.getFilter()), result = shapeOf(conv);
-  size_t spatial = filter.size() - 2;
-  PixelLayout pixels{input.offset,
-                     {input.extents.back(), 1, 1, input.extents[0]},
-                     {0, 0, input.strides[0]},
-                     {1, 1}};
-  for (size_t i = 0; i < spatial; ++i) {
-    size_t axis = spatial - 1 - i;
-    pixels.extents[i + 1] = input.extents[axis + 1];
-    pixels.strides[i] = input.strides[axis + 1];
-    pixels.outputs[i] = result[axis + 1];
-    pixels.taps[i] = filter[axis + 1].upperBound();
-    pixels.steps[i] = conv.getStrides()[axis];
-    pixels.dilations[i] = conv.getDilations()[axis];
-    pixels.lowerCorner[i] = -conv.getPadding()[axis];
+/// Fills in the upper corners; false if TMA can't visit the windows.
+static bool completeCorners(PixelLayout &pixels) {
+  constexpr int64_t maxStep = 8;
+  // The axes share 16 bits for each corner, and for a tap's offsets.
+  unsigned bits = 16 / pixels.axes.size();
+  for (SpatialAxis &axis : pixels.axes) {
+    if (axis.step > maxStep ||
+        !llvm::isUIntN(bits, (axis.taps - 1) * axis.dilation))
+      return false;
+    std::optional<int64_t> upper = findUpperCorner(axis);
+    if (!upper || !llvm::isIntN(bits, *upper) ||
+        !llvm::isIntN(bits, axis.lowerCorner))
+      return false;
+    axis.upperCorner = *upper;
   }
-  return pixels;
+  return true;
 }
 
 /// Fills in the strides of axes of one pixel; false if any can't be used.
 static bool completeStrides(PixelLayout &pixels, int64_t elementBytes) {
-  for (size_t i = 0; i < 3; ++i) {
-    if (pixels.extents[i + 1] == 1)
-      pixels.strides[i] =
-          unusedStride(i == 0 ? pixels.extents[0]
-                              : pixels.strides[i - 1] * pixels.extents[i]);
-    if (!isValidStride(pixels.strides[i], elementBytes))
+  Expr span = pixels.channels;
+  auto complete = [&](const Expr &extent, Expr &stride) {
+    if (extent == 1)
+      stride = unusedStride(span);
+    span = stride * extent;
+    return isValidStride(stride, elementBytes);
+  };
+  for (SpatialAxis &axis : pixels.axes)
+    if (!complete(axis.extent, axis.stride))
       return false;
-  }
-  return isAligned(pixels.offset, elementBytes);
+  return complete(pixels.images, pixels.imageStride) &&
+         isAligned(pixels.offset, elementBytes);
 }
 
-static std::optional<PixelLayout> asPixels(ConvOp conv, int64_t elementBytes) {
-  constexpr int64_t maxStep = 8, maxOffset = 255;
+/// The geometry of a convolution of up to three axes, less its upper corners.
+static std::optional<PixelLayout> describePixels(ConvOp conv) {
+  constexpr size_t minAxes = 2, maxAxes = 3;
   std::optional<Strided> input = Strided::of(conv.getInput());
-  if (!input || input->strides.back() != 1 || rankOf(conv) > 4 ||
-
-      !elementCount(conv.getFilter()).isConstant())
+  Shape filter = shapeOf(conv.getFilter()), result = shapeOf(conv);
+  size_t spatial = filter.size() - 2;
+  if (!input || input->strides.back() != 1 || spatial > maxAxes ||
+      !product(filter).isConstant())
     return std::nullopt;
-  PixelLayout pixels = describePixels(conv, *input);
-  if (conv.getGroups() == 1)
-    mergeWindowRows(pixels, elementBytes);
-  if (!completeStrides(pixels, elementBytes))
-    return std::nullopt;
-  for (size_t i = 0; i < 2; ++i) {
-    if (pixels.steps[i] > maxStep ||
-        (pixels.taps[i] - 1) * pixels.dilations[i] > maxOffset)
-      return std::nullopt;
-    std::optional<int64_t> upper =
-        upperCorner(pixels.extents[i + 1], pixels.outputs[i],
-                    pixels.lowerCorner[i], pixels.steps[i]);
-    if (!upper || !llvm::isInt<8>(*upper) ||
-        !llvm::isInt<8>(pixels.lowerCorner[i]))
-      return std::nullopt;
-    pixels.upperCorner[i] = *upper;
-  }
+  PixelLayout pixels{input->offset,
+                     input->extents.back(),
+                     input->extents.front(),
+                     input->strides.front(),
+                     {}};
+  for (size_t axis = spatial; axis-- > 0;)
+    pixels.axes.push_back({.extent = input->extents[axis + 1],
+                           .stride = input->strides[axis + 1],
+                           .windows = result[axis + 1],
+                           .taps = filter[axis + 1].upperBound(),
+                           .step = conv.getStrides()[axis],
+                           .dilation = conv.getDilations()[axis],
+                           .lowerCorner = -conv.getPadding()[axis]});
+  pixels.axes.resize(std::max(spatial, minAxes));
   return pixels;
 }
 
-static std::optional<TmaOperands> convLayouts(const Contraction &c) {
+/// Makes one pixel of each row of a window, if that fills the steps better.
+static void mergeWindowRows(PixelLayout &pixels, int64_t elementBytes) {
+  SpatialAxis &width = pixels.axes.front();
+  bool isInside = width.lowerCorner == 0 &&
+                  provablyAtMost((width.windows - 1) * width.step + width.taps,
+                                 width.extent);
+  if (!isInside ||
+      pixels.channels.isMultipleOf(wgmmaStepBytes / elementBytes) ||
+      width.dilation != 1 || width.stride != pixels.channels)
+    return;
+  pixels.channels *= width.taps;
+  width.extent = width.windows;
+  width.stride *= width.step;
+  width.taps = width.step = 1;
+}
+
+/// Has TMA visit each pixel of a padded row once, and leaves the taps along it
+/// to the step that this returns.
+static std::optional<StepShape> takeHalo(SpatialAxis &width) {
+  constexpr int64_t maxHalo = 64;
+  int64_t halo = (width.taps - 1) * width.dilation, before = -width.lowerCorner;
+  std::optional<int64_t> after =
+      (width.windows + halo - before - width.extent).asConstant();
+  if (width.step != 1 || halo == 0 || halo > maxHalo || !after)
+    return std::nullopt;
+  // The zeros before a row also serve as those after the previous one.
+  width.windows +=
+      halo - std::clamp<int64_t>(std::min(before, *after), 0, halo);
+  return StepShape{.taps = std::exchange(width.taps, 1), .halo = halo};
+}
+
+static std::optional<TmaOperands>
+convLayouts(const Contraction &c, PixelLayout pixels, StepShape step) {
   auto conv = cast<ConvOp>(c.op());
-  std::optional<PixelLayout> pixels = asPixels(conv, c.elementBytes());
   std::optional<Strided> strided = Strided::of(conv.getFilter());
-  if (!pixels || !strided)
+  if (!strided || !completeStrides(pixels, c.elementBytes()) ||
+      !completeCorners(pixels))
     return std::nullopt;
   std::optional<MatrixLayout> filter =
       asMatrix(*strided, 0, 1, c.elementBytes());
   if (!filter || filter->isTransposed)
     return std::nullopt;
   // A step must not run on from one tap's channels into the next one's.
-  Expr channels = floorDiv(pixels->extents[0], c.groups());
-  int64_t taps = pixels->taps[0] * pixels->taps[1];
-  int64_t step = wgmmaStepBytes / c.elementBytes();
-  if (c.groups() > 1 && !channels.isMultipleOf(step))
+  Expr channels = floorDiv(pixels.channels, c.groups());
+  int64_t taps = step.taps, tileK = step.bytes / c.elementBytes();
+  for (const SpatialAxis &axis : pixels.axes)
+    taps *= axis.taps;
+  if (c.groups() > 1 && !channels.isMultipleOf(tileK))
     return std::nullopt;
-  if (taps > 1 && !channels.isMultipleOf(step)) {
+  if (taps > 1 && !channels.isMultipleOf(tileK)) {
     if (!isValidStride(channels, c.elementBytes()))
       return std::nullopt;
     filter->depth = channels;
     filter->batch = {{taps, channels, 1}};
   }
-  Expr perTap = ceilDiv(channels, step);
-  return TmaOperands{
-      c,
-      {{conv.getInput(), std::nullopt, pixels, perTap, perTap * taps}},
-      *filter};
+  Expr perTap = ceilDiv(channels, tileK), steps = perTap * (taps / step.taps);
+  return TmaOperands{c,
+                     {{conv.getInput(), std::nullopt, pixels, perTap, steps}},
+                     *filter,
+                     step};
+}
+
+SmallVector<TmaOperands, 0> TmaOperands::withHalo(const Contraction &conv) {
+  std::optional<PixelLayout> pixels = describePixels(cast<ConvOp>(conv.op()));
+  std::optional<StepShape> step =
+      pixels ? takeHalo(pixels->axes.front()) : std::nullopt;
+  if (!step)
+    return {};
+  SmallVector<TmaOperands, 0> ways;
+  for (int64_t swizzleBytes : {128, 64, 32}) {
+    step->bytes = swizzleBytes;
+    std::optional<TmaOperands> way = convLayouts(conv, *pixels, *step);
+    if (way && isWithinHardLimit(way->rows(), Contraction::maxCoordinate))
+      ways.push_back(std::move(*way));
+  }
+  return ways;
 }
 
 //===----------------------------------------------------------------------===//
 // Both operands
 //===----------------------------------------------------------------------===//
 
-/// The rows of a matmul's operand as pixels, if they run through three axes at
+/// The rows of a matmul's operand as pixels, if they run through four axes at
 /// most.
 static std::optional<PixelLayout> rowsAsPixels(const Strided &tensor,
                                                int64_t elementBytes) {
   auto axes = tensor.merged(0, tensor.extents.size() - 1);
-  if (axes.size() < 2 || axes.size() > 3 || tensor.strides.back() != 1 ||
+  if (axes.size() < 2 || axes.size() > 4 || tensor.strides.back() != 1 ||
       tensor.extents.back().lowerBound() < 1)
     return std::nullopt;
-  axes.resize(3, {1, 0, 1});
+  if (axes.size() == 2)
+    axes.push_back({1, 0, 1});
+  MatrixLayout::BatchAxis images = axes.pop_back_val();
   PixelLayout pixels{
-      tensor.offset,
-      {tensor.extents.back(), axes[0].extent, axes[1].extent, axes[2].extent},
-      {axes[0].stride, axes[1].stride, axes[2].stride},
-      {axes[0].extent, axes[1].extent}};
+      tensor.offset, tensor.extents.back(), images.extent, images.stride, {}};
+  for (const MatrixLayout::BatchAxis &axis : axes)
+    pixels.axes.push_back({axis.extent, axis.stride, axis.extent});
   return completeStrides(pixels, elementBytes) ? std::optional(pixels)
                                                : std::nullopt;
 }
@@ -328,14 +363,31 @@ static std::optional<TmaOperands> matmulLayouts(const Contraction &c) {
 }
 
 std::optional<TmaOperands> TmaOperands::of(const Contraction &contraction) {
-  return isa<ConvOp>(contraction.op()) ? convLayouts(contraction)
-                                       : matmulLayouts(contraction);
+  auto conv = dyn_cast<ConvOp>(contraction.op());
+  if (!conv)
+    return matmulLayouts(contraction);
+  std::optional<PixelLayout> pixels = describePixels(conv);
+  if (!pixels)
+    return std::nullopt;
+  if (conv.getGroups() == 1)
+    mergeWindowRows(*pixels, contraction.elementBytes());
+  return convLayouts(contraction, *pixels, {});
 }
 
 Expr TmaOperands::steps() const {
   Expr total = 0;
   for (const SourceOfA &source : a)
     total += source.steps;
+  return total;
+}
+
+Expr TmaOperands::rows() const {
+  if (step.halo == 0)
+    return contraction.rows();
+  const PixelLayout &pixels = *a.front().pixels;
+  Expr total = pixels.images;
+  for (const SpatialAxis &axis : pixels.axes)
+    total *= axis.windows;
   return total;
 }
 

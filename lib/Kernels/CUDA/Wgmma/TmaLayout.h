@@ -9,7 +9,19 @@
 //   batch axes 1:  an M-major matrix of 3800 rows, with K = 256 at a pitch of
 //                  3800, in a batch of 4 with a stride of 972800
 //
-// A step is one stage of the kernel's pipeline: 128 bytes of k.
+// A step is one stage of the kernel's pipeline: as a rule, 128 bytes of k.
+//
+// im2col mode loads a pixel again for every tap. But at stride 1, the taps
+// along the width read the same run of pixels, shifted. So a step may load that
+// run once, with a halo of pixels after it, and serve a whole row of the
+// window. The run then includes the padding, whose results are dropped. For 3
+// taps, on rows of 4 pixels:
+//
+//   loaded   0 a b c d 0 e f g h 0     the halo is the last two
+//   tap 0    0 a b c d 0 e f g
+//   tap 1    a b c d 0 e f g h
+//   tap 2    b c d 0 e f g h 0
+//   result   0 1 2 3 - 4 5 6 7
 //
 //===----------------------------------------------------------------------===//
 
@@ -18,12 +30,18 @@
 
 #include "lib/Analysis/Contraction.h"
 
-#include <array>
-
 namespace atlas {
 
-/// The bytes of k in one step.
+/// The bytes of k in a step that has no halo.
 constexpr int64_t wgmmaStepBytes = 128;
+
+/// What a step holds: a tile of B for each of `taps`, and one of A that has
+/// `halo` more rows. Every row has `bytes` of k.
+struct StepShape {
+  int64_t bytes = wgmmaStepBytes, taps = 1, halo = 0;
+
+  bool operator==(const StepShape &) const = default;
+};
 
 /// A batch of matrices of `rows` by `depth`. Distances are in elements.
 struct MatrixLayout {
@@ -40,20 +58,22 @@ struct MatrixLayout {
   llvm::SmallVector<BatchAxis, 3> batch;
 };
 
-/// A convolution's input as TMA's im2col mode reads it, or rows
-/// that are not evenly spaced, as the pixels of a 1x1 filter. Pairs are {width,
-/// height}. Where a window's row is contiguous and has no padding, its pixels
-/// may count as the channels of a single, wider pixel.
+/// A convolution's input as TMA's im2col mode reads it, or rows that are not
+/// evenly spaced, as the pixels of a 1x1 filter. Where a window's row is
+/// contiguous and has no padding, its pixels may count as the channels of a
+/// single, wider pixel.
 struct PixelLayout {
-  using Pair = std::array<int64_t, 2>;
+  struct SpatialAxis {
+    Expr extent = 1, stride = 0;
+    /// The windows that TMA visits along it.
+    Expr windows = 1;
+    int64_t taps = 1, step = 1, dilation = 1;
+    int64_t lowerCorner = 0, upperCorner = 0;
+  };
 
-  Expr offset;
-  /// Channels, width, height and images, and the strides of the last three.
-  Shape extents, strides;
-  /// The result's width and height.
-  std::array<Expr, 2> outputs;
-  Pair taps{1, 1}, steps{1, 1}, dilations{1, 1};
-  Pair lowerCorner{}, upperCorner{};
+  Expr offset, channels, images, imageStride;
+  /// The width, the height, and perhaps the depth.
+  llvm::SmallVector<SpatialAxis, 3> axes;
 };
 
 /// A stored tensor that holds all of A, or some of its k.
@@ -75,11 +95,17 @@ struct TmaOperands {
   llvm::SmallVector<SourceOfA, 1> a;
   /// For a convolution whose taps end inside a step, the batch is the taps.
   MatrixLayout b;
+  StepShape step = {};
 
   /// None if TMA can't feed wgmma with both.
   static std::optional<TmaOperands> of(const Contraction &contraction);
+  /// The ways to load a convolution with a halo: one for each size of step. It
+  /// must have no batch axes.
+  static llvm::SmallVector<TmaOperands, 0> withHalo(const Contraction &conv);
 
   Expr steps() const;
+  /// The rows of A that the tiles cover. With a halo, some are padding.
+  Expr rows() const;
 };
 
 /// The stage's result, with m for rows and n for depth, if it has just one

@@ -1,7 +1,7 @@
 // A persistent, warp-specialised contraction: TMA feeds wgmma.
 //
 // One thread, the producer, fills a shared-memory pipeline. Each stage holds
-// one step: 128 bytes of k for both operands. Warp groups consume the stages. A
+// one step: some of k for both operands. Warp groups consume the stages. A
 // block takes every gridDim-th tile. With ping-pong, two sets of consumers take
 // its tiles in turn, so that one's epilogue overlaps the other's main loop. A
 // cluster's blocks either take tiles above one another and load half of B each
@@ -16,11 +16,15 @@
 //   constantB              whether B may be loaded before the dependency wait
 //   prefetchB              whether to bring the rest of it into L2 meanwhile
 //   steps()                the number of steps that k takes
+//   stepBytes              the bytes of k in each row of a stage
+//   taps, halo             a stage has a tile of B for each tap. Each reads A
+//                          from some rows further on, and the last from `halo`
 //   sources                the tensors that A is read from, one after another
 //   withBoxA(b, m, step, f)   calls f with a source and its Box, or its Pixels
-//   boxB(b, n, step)       a Box
+//   boxB(b, n, step, tap)  a Box
 //   bytesLoaded            what a stage's boxes hold
 //   shiftM, shiftN         whether the last tiles shift back inside the matrix
+//   stageBytes             the distance between stages
 //   scratchOffset, barrierOffset    what follows the pipeline in shared memory
 #pragma once
 
@@ -45,13 +49,47 @@ struct WithMaps : Op {
   }
 };
 
-/// The arguments of loadPixels.
-struct Pixels {
-  Box<4> corner;
-  u16 dw, dh;
+/// A convolution whose rows of A include the padding after each row of pixels.
+/// Of every paddedWidth() rows, the first width() have results.
+template <typename Op>
+struct WithHalo : Op {
+  ATLAS_DEVICE int rows() const { return Op::paddedRows(); }
 
-  ATLAS_DEVICE Pixels(int c, int w, int h, int n, int dw, int dh)
-      : corner(c, w, h, n), dw(dw), dh(dh) {}
+  ATLAS_DEVICE auto fetch(int b, int m, int n) const {
+    return Op::fetch(b, nearestResult(m), n);
+  }
+
+  ATLAS_DEVICE void finish(int b, int m, int n, const auto &accumulators,
+                           const typename Op::Fetched &fetched) const {
+    if (columnOf(m) < Op::width())
+      Op::finish(b, nearestResult(m), n, accumulators, fetched);
+  }
+
+private:
+  ATLAS_DEVICE int columnOf(u32 m) const { return m % u32(Op::paddedWidth()); }
+
+  ATLAS_DEVICE int nearestResult(u32 m) const {
+    return m / u32(Op::paddedWidth()) * Op::width() +
+           smaller(columnOf(m), Op::width() - 1);
+  }
+};
+
+/// The arguments of loadPixels: the corner, and then the tap's offsets.
+template <int Axes>
+struct Pixels {
+  int corner[Axes + 2];
+  u16 offsets[Axes];
+
+  template <typename... Indices>
+  ATLAS_DEVICE Pixels(Indices... indices) {
+    const int all[] = {int(indices)...};
+#pragma unroll
+    for (int i = 0; i < Axes + 2; ++i)
+      corner[i] = all[i];
+#pragma unroll
+    for (int i = 0; i < Axes; ++i)
+      offsets[i] = all[Axes + 2 + i];
+  }
 };
 
 /// Numbers the tiles that reach the diagonal or below it, row by row.
@@ -140,10 +178,12 @@ struct Pipeline {
   }
 
   ATLAS_DEVICE u32 tileA(u32 stage) const {
-    return base + stage * (Op::tileM + Op::tileN) * 128;
+    return base + stage * Op::stageBytes;
   }
-  ATLAS_DEVICE u32 tileB(u32 stage) const {
-    return tileA(stage) + Op::tileM * 128;
+  /// B's tiles end the stage.
+  ATLAS_DEVICE u32 tileB(u32 stage, int tap) const {
+    return tileA(stage) +
+           (Op::stageBytes - (Op::taps - tap) * Op::tileN * Op::stepBytes);
   }
 
   ATLAS_DEVICE void initializeBarriers() const {
@@ -182,33 +222,36 @@ class Producer {
       loadBox(to, *op.mapsA[source], full, box.at);
     }
 
-    ATLAS_DEVICE void operator()(int source, const Pixels &pixels) const {
-      loadPixels(to, *op.mapsA[source], full, pixels.corner.at, pixels.dw,
-                 pixels.dh);
+    template <int Axes>
+    ATLAS_DEVICE void operator()(int source, const Pixels<Axes> &pixels) const {
+      loadPixels(to, *op.mapsA[source], full, pixels.corner, pixels.offsets);
     }
   };
 
   ATLAS_DEVICE void loadA(Tile tile, int step, u32 stage) const {
 #pragma unroll
     for (int row = 0; row < Op::tileM; row += boxRowsA)
-      op.withBoxA(tile.b, tile.m + row, pipe.firstStep + step,
-                  CopyA{op, pipe.tileA(stage) + row * 128, pipe.full[stage]});
+      op.withBoxA(
+          tile.b, tile.m + row, pipe.firstStep + step,
+          CopyA{op, pipe.tileA(stage) + row * Op::stepBytes, pipe.full[stage]});
   }
 
   /// Opens the stage: it announces the bytes of both operands.
   ATLAS_DEVICE void loadB(Tile tile, int step, u32 stage) const {
     pipe.full[stage].arriveExpecting(Op::bytesLoaded);
 #pragma unroll
-    for (int i = 0; i < shareB; i += boxRowsB) {
-      int row = (Op::multicast > 1 ? pipe.rank * shareB : 0) + i;
-      auto box = op.boxB(tile.b, tile.n + row, pipe.firstStep + step);
-      u32 to = pipe.tileB(stage) + row * 128;
-      if constexpr (Op::multicast > 1)
-        multicastBox(to, *op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
-                     box.at);
-      else
-        loadBox(to, *op.mapB, pipe.full[stage], box.at);
-    }
+    for (int tap = 0; tap < Op::taps; ++tap)
+#pragma unroll
+      for (int i = 0; i < shareB; i += boxRowsB) {
+        int row = (Op::multicast > 1 ? pipe.rank * shareB : 0) + i;
+        auto box = op.boxB(tile.b, tile.n + row, pipe.firstStep + step, tap);
+        u32 to = pipe.tileB(stage, tap) + row * Op::stepBytes;
+        if constexpr (Op::multicast > 1)
+          multicastBox(to, *op.mapB, pipe.full[stage], (1 << Op::multicast) - 1,
+                       box.at);
+        else
+          loadBox(to, *op.mapB, pipe.full[stage], box.at);
+      }
   }
 
   /// The blocks that need the same B take turns.
@@ -217,9 +260,12 @@ class Producer {
     for (int step = from + tile.m / Op::tileM; step < pipe.steps;
          step += pipe.order.down)
 #pragma unroll
-      for (int row = 0; row < Op::tileN; row += boxRowsB)
-        prefetchBox(*op.mapB,
-                    op.boxB(tile.b, tile.n + row, pipe.firstStep + step).at);
+      for (int tap = 0; tap < Op::taps; ++tap)
+#pragma unroll
+        for (int row = 0; row < Op::tileN; row += boxRowsB)
+          prefetchBox(
+              *op.mapB,
+              op.boxB(tile.b, tile.n + row, pipe.firstStep + step, tap).at);
   }
 
   /// Fills the pipeline for the first tile, with a constant B ahead of the
@@ -288,24 +334,30 @@ class Consumer {
   template <Major Layout>
   static ATLAS_DEVICE MatrixDescriptor describe(u32 address, int slice) {
     if constexpr (Layout == Major::K)
-      return describeKMajor<128>(address) + slice * 32;
+      return describeKMajor<Op::stepBytes>(address) + slice * 32;
     else
       return describeMNMajor<128>(address, Pipe::panelBytes) + slice * 16 * 128;
   }
 
+  /// A swizzle depends on the address alone, so a tap may start at any row.
   ATLAS_DEVICE void multiply(Acc &acc, bool accumulate) {
-    u32 a = pipe.tileA(position.stage) + group * Acc::rows * 128;
-    u32 b = pipe.tileB(position.stage);
+    constexpr int dilation = Op::taps > 1 ? Op::halo / (Op::taps - 1) : 0;
+    u32 a = pipe.tileA(position.stage) + group * Acc::rows * Op::stepBytes;
+    u32 b = pipe.tileB(position.stage, 0);
     pipe.full[position.stage].wait(position.parity);
     beginWgmma();
 #pragma unroll
-    for (int slice = 0; slice < 4; ++slice)
+    for (int tap = 0; tap < Op::taps; ++tap)
 #pragma unroll
-      for (int i = 0; i < Acc::blocks; ++i)
-        wgmma<typename Op::Element, Op::majorA, Op::majorB>(
-            acc.values[i],
-            describe<Op::majorA>(a, slice) + i * Pipe::panelBytes,
-            describe<Op::majorB>(b, slice), accumulate || slice > 0);
+      for (int slice = 0; slice < Op::stepBytes / 32; ++slice)
+#pragma unroll
+        for (int i = 0; i < Acc::blocks; ++i)
+          wgmma<typename Op::Element, Op::majorA, Op::majorB>(
+              acc.values[i],
+              describe<Op::majorA>(a, slice) +
+                  (i * 64 + tap * dilation) * Op::stepBytes,
+              describe<Op::majorB>(b, slice) + tap * Op::tileN * Op::stepBytes,
+              accumulate || tap > 0 || slice > 0);
     commitWgmma();
   }
 
