@@ -45,3 +45,13 @@ func.func @odd_depth(%a: tensor<1024x1001xf16>, %b: tensor<1001x512xf16>) -> ten
   %0 = atlas.matmul %a, %b : (tensor<1024x1001xf16>, tensor<1001x512xf16>) -> tensor<1024x512xf16>
   return %0 : tensor<1024x512xf16>
 }
+
+// CHECK-LABEL: func @rows_off_cache_lines
+// HOPPER:      %[[ROWS:.*]] = atlas.materialize {{.*}}tensor<1024x1088xf16>
+// HOPPER-NEXT: atlas.slice %[[ROWS]] {{.*}} -> tensor<1024x1032xf16>
+// AMPERE-NOT:  atlas.pad
+func.func @rows_off_cache_lines(%a: tensor<1024x1032xf16>) -> tensor<1024x1024xf16> {
+  %w = atlas.constant dense_resource<ragged> : tensor<1032x1024xf16>
+  %0 = atlas.matmul %a, %w : (tensor<1024x1032xf16>, tensor<1032x1024xf16>) -> tensor<1024x1024xf16>
+  return %0 : tensor<1024x1024xf16>
+}

@@ -180,6 +180,29 @@ static void alignOperands(MatmulOp matmul, const Device &target) {
     matmul.getLhsMutable().set(copy(matmul.getLhs()));
 }
 
+/// Starts each row of a large matmul's weights on a cache line. TMA would
+/// otherwise read two lines for every step of k.
+static void alignWeightRows(MatmulOp matmul, const Device &target) {
+  constexpr int64_t minExtent = 1024, lineBytes = 128;
+  std::optional<Contraction> c = Contraction::of(matmul);
+  Value weights = matmul.getRhs();
+  if (!c || !target.hasTma || !suitsTensorCores(*c, target) ||
+      rankOf(weights) != 2 || !isRunInvariant(weights) ||
+      !elementCount(weights).isConstant() ||
+      std::min({c->rows().hint(), c->columns().hint(), c->depth().hint()}) <
+          minExtent)
+    return;
+  int64_t perLine = lineBytes / c->elementBytes();
+  if (c->depth().isMultipleOf(perLine))
+    return;
+  TensorBuilder b(matmul);
+  Value rows = b.materialize(
+      b.pad(b.transpose(weights, {1, 0}), b.scalar(c->element(), 0), {0, 0},
+            {c->columns(), ceilDiv(c->depth(), perLine) * perLine}));
+  matmul.getRhsMutable().set(
+      b.transpose(b.sliceAxis(rows, 1, 0, c->depth()), {1, 0}));
+}
+
 namespace {
 struct MergeContractionsPass
     : impl::MergeContractionsPassBase<MergeContractionsPass> {
@@ -198,6 +221,10 @@ struct MergeContractionsPass
                !(op->hasOneUse() && isAdd(*op->user_begin())))
         shareSums(op, *device);
     }
+    eraseUnusedOps(getOperation());
+    for (Operation *op : opsOf(getOperation()))
+      if (auto matmul = dyn_cast<MatmulOp>(op))
+        alignWeightRows(matmul, *device);
     eraseUnusedOps(getOperation());
   }
 };
