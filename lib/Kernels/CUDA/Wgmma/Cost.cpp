@@ -88,9 +88,9 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
   constexpr double clockAtFullPower = 0.85405;
   // For each operand row of 128 bytes that an SM loads. L2 is faster where
   // several SMs ask for the same row.
-  constexpr double im2colCycles = 3.7, straddlingCycles = 5.4412,
-                   distinctRowCycles = 5, sharedRowCycles = 2.3718,
-                   multicastCycles = 3.0081;
+  constexpr double im2colCycles = 3.7, shortIm2colCycles = 2.6,
+                   straddlingCycles = 5.4412, distinctRowCycles = 5,
+                   sharedRowCycles = 2.3718, multicastCycles = 3.0081;
   constexpr double loadLatencyCycles = 1295, im2colBoxCycles = 74;
   const auto &[work, schedule] = job;
   StepShape step = schedule.step();
@@ -98,7 +98,7 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
   auto m = double(schedule.tileM), n = double(schedule.tileN) * taps;
   auto loadedM = double(std::min(work.rows, schedule.tileM) + step.halo);
   auto loadedN = double(std::min(work.columns, schedule.tileN)) * taps;
-  // A shorter row takes less arithmetic, but nearly as long to load.
+  // A shorter row takes less arithmetic, but is still one request to L2.
   double length = double(step.bytes) / wgmmaStepBytes;
 
   double clock = std::min(1.0, clockAtFullPower / std::sqrt(share));
@@ -109,17 +109,21 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
   // Shared memory moves 128 bytes in a cycle. Every 64 rows read all of B.
   double shared = length * (m * taps + m / 64 * n + loadedM + loadedN);
   double l2 =
-      share * std::sqrt(length) *
-      std::max((loadedM + loadedN / double(schedule.multicast)) *
-                   sharedRowCycles,
-               work.columns > schedule.tileN ? 0 : loadedM * distinctRowCycles);
+      share * std::max((loadedM + loadedN / double(schedule.multicast)) *
+                           sharedRowCycles,
+                       work.columns > schedule.tileN
+                           ? 0
+                           : length * loadedM * distinctRowCycles);
   // Multicast delivers B more slowly than 64 rows can use it.
   double multicast =
       schedule.multicast > 1 && schedule.tileM == 64 ? n * multicastCycles : 0;
+  double im2col = im2colBoxCycles +
+                  loadedM * (length < 1 ? shortIm2colCycles : im2colCycles);
+  // With a halo, the filter's rows straddle as the pixels do, and are as many.
+  double straddling = loadedM + (step.halo > 0 ? loadedN : 0);
   return overlapped(
-      {products, shared, l2, multicast,
-       work.isIm2col ? im2colBoxCycles + loadedM * im2colCycles : 0,
-       work.straddles ? loadedM * straddlingCycles : 0,
+      {products, shared, l2, multicast, work.isIm2col ? im2col : 0,
+       work.straddles ? straddling * straddlingCycles : 0,
        reusesStages ? loadLatencyCycles / double(schedule.stages - 1) : 0});
 }
 

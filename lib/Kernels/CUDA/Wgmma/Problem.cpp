@@ -45,7 +45,8 @@ std::optional<Gemm> Gemm::of(const Contraction &c) {
   return Gemm(*layouts);
 }
 
-SmallVector<Gemm, 0> Gemm::withHalo(const Contraction &c) {
+SmallVector<Gemm, 0> Gemm::withHalo(const Contraction &c,
+                                    const std::optional<Gemm> &plain) {
   // The results are stored from registers, which is slow for more than a few
   // columns unless those are contiguous.
   constexpr int64_t fewColumns = 16;
@@ -54,7 +55,8 @@ SmallVector<Gemm, 0> Gemm::withHalo(const Contraction &c) {
     return {};
   SmallVector<Gemm, 0> gemms;
   for (TmaOperands &layouts : TmaOperands::withHalo(c))
-    if (!wastesSteps(layouts))
+    if (!wastesSteps(layouts) &&
+        (!plain || layouts.steps().hint() < plain->work.steps))
       gemms.push_back(Gemm(std::move(layouts)));
   return gemms;
 }
@@ -177,11 +179,12 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
     }
     if (!suitsTensorCores(*c, device))
       return Refusal{"needs f16, bf16 or TF32 operands"};
+    std::optional<Gemm> plain = Gemm::of(*c);
     if (graph.stages().size() == 1)
-      for (Gemm &gemm : Gemm::withHalo(*c))
+      for (Gemm &gemm : Gemm::withHalo(*c, plain))
         problem.variants.push_back({std::move(gemm)});
-    if (std::optional<Gemm> gemm = Gemm::of(*c))
-      gemms.push_back(std::move(*gemm));
+    if (plain)
+      gemms.push_back(std::move(*plain));
     else if (problem.variants.empty())
       return Refusal{"needs operands that TMA loads efficiently"};
   }

@@ -13,8 +13,10 @@ class Gemm {
 public:
   /// None unless TMA can feed `wgmma` with the contraction's operands.
   static std::optional<Gemm> of(const Contraction &contraction);
-  /// The same with each of TmaOperands::withHalo that is worth considering.
-  static llvm::SmallVector<Gemm, 0> withHalo(const Contraction &contraction);
+  /// The same with each of TmaOperands::withHalo that takes fewer steps than
+  /// `plain`, if there is that.
+  static llvm::SmallVector<Gemm, 0> withHalo(const Contraction &contraction,
+                                             const std::optional<Gemm> &plain);
 
   const Contraction &contraction() const { return operands.contraction; }
   /// Makes `rows` a part of the epilogue.
