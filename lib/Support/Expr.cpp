@@ -23,6 +23,10 @@ static std::strong_ordering compareFactors(const Term &a, const Term &b) {
       [](const AtomRef &x, const AtomRef &y) { return compare(*x, *y); });
 }
 
+static bool precedes(const Term &a, const Term &b) {
+  return compareFactors(a, b) < 0;
+}
+
 std::strong_ordering compare(const Atom &a, const Atom &b) {
   if (&a == &b)
     return std::strong_ordering::equal;
@@ -120,10 +124,10 @@ Expr Expr::index(unsigned id, const Expr &extent) {
 }
 
 Expr Expr::sum(std::vector<Term> terms, int64_t constant) {
-  llvm::sort(terms, [](const Term &a, const Term &b) {
-    return compareFactors(a, b) < 0;
-  });
+  if (!llvm::is_sorted(terms, precedes))
+    llvm::sort(terms, precedes);
   std::vector<Term> merged;
+  merged.reserve(terms.size());
   for (Term &term : terms) {
     if (!merged.empty() && compareFactors(merged.back(), term) == 0)
       merged.back().coefficient =
@@ -149,19 +153,45 @@ const Atom *Expr::asAtom() const {
 }
 
 Expr detail::plainSum(const Expr &a, const Expr &b) {
-  if (a.isConstant() && b.isConstant())
-    return wrappingAdd(a.constantTerm(), b.constantTerm());
-  if (a == 0 || b == 0)
-    return a == 0 ? b : a;
-  std::vector<Term> terms = a.terms();
-  llvm::append_range(terms, b.terms());
+  if (a.isConstant() || b.isConstant())
+    return a + b;
+  std::vector<Term> terms;
+  terms.reserve(a.terms().size() + b.terms().size());
+  std::ranges::merge(a.terms(), b.terms(), std::back_inserter(terms), precedes);
   return Expr::sum(std::move(terms),
                    wrappingAdd(a.constantTerm(), b.constantTerm()));
 }
 
-Expr operator+(const Expr &a, const Expr &b) {
-  Expr sum = detail::plainSum(a, b);
-  return a.isConstant() || b.isConstant() ? sum : detail::recombine(sum);
+Expr detail::plainSum(ArrayRef<Expr> addends) {
+  std::vector<Term> terms;
+  int64_t constant = 0;
+  for (const Expr &addend : addends) {
+    llvm::append_range(terms, addend.terms());
+    constant = wrappingAdd(constant, addend.constantTerm());
+  }
+  return Expr::sum(std::move(terms), constant);
+}
+
+Expr &Expr::operator+=(const Expr &other) {
+  if (!isConstant() && !other.isConstant())
+    return *this = detail::recombine(detail::plainSum(*this, other));
+  if (isConstant())
+    termList = other.termList;
+  offset = wrappingAdd(offset, other.offset);
+  return *this;
+}
+
+Expr operator+(const Expr &a, const Expr &b) { return Expr(a) += b; }
+
+/// What adding `addends` one by one gives. Only a `mod` can recombine, so
+/// without one a long sum is built at once.
+static Expr sumOf(ArrayRef<Expr> addends) {
+  auto isMod = [](const AtomRef &atom) { return atom->kind == Atom::Mod; };
+  for (const Expr &addend : addends)
+    for (const Term &term : addend.terms())
+      if (llvm::any_of(term.factors, isMod))
+        return std::accumulate(addends.begin(), addends.end(), Expr());
+  return detail::plainSum(addends);
 }
 
 /// `term` with one division less, if it multiplies an exact quotient by its
@@ -214,7 +244,6 @@ Expr operator*(const Expr &a, const Expr &b) {
 
 Expr operator-(const Expr &a) { return a * -1; }
 Expr operator-(const Expr &a, const Expr &b) { return a + -b; }
-Expr &Expr::operator+=(const Expr &other) { return *this = *this + other; }
 Expr &Expr::operator*=(const Expr &other) { return *this = *this * other; }
 
 /// `x + c`, if `value` is `kind(x, k) + c` for constants k and c.
@@ -228,10 +257,18 @@ static std::optional<Expr> unclamped(const Expr &value, Atom::Kind kind) {
          value.constantTerm();
 }
 
+/// Whether `whole` is the `kind`, a min or a max, of `part` and other values.
+static bool absorbs(const Expr &whole, const Expr &part, Atom::Kind kind) {
+  const Atom *atom = whole.asAtom();
+  return atom && atom->kind == kind &&
+         (atom->lhs == part || atom->rhs == part ||
+          absorbs(atom->lhs, part, kind) || absorbs(atom->rhs, part, kind));
+}
+
 Expr min(const Expr &a, const Expr &b) {
-  if (provablyAtMost(a, b))
+  if (provablyAtMost(a, b) || absorbs(a, b, Atom::Min))
     return a;
-  if (provablyAtMost(b, a))
+  if (provablyAtMost(b, a) || absorbs(b, a, Atom::Min))
     return b;
   // A constant sorts first. As it is below the other side's bound, it makes an
   // inner clamp to a constant redundant.
@@ -244,9 +281,9 @@ Expr min(const Expr &a, const Expr &b) {
 }
 
 Expr max(const Expr &a, const Expr &b) {
-  if (provablyAtMost(b, a))
+  if (provablyAtMost(b, a) || absorbs(a, b, Atom::Max))
     return a;
-  if (provablyAtMost(a, b))
+  if (provablyAtMost(a, b) || absorbs(b, a, Atom::Max))
     return b;
   auto [first, second] = std::minmax(a, b, Expr::Order());
   if (auto inner = unclamped(second, Atom::Max); inner && first.isConstant())
@@ -299,16 +336,16 @@ bool Expr::dependsOn(const Expr &variable) const {
 }
 
 std::optional<Expr> Expr::strideOf(const Expr &variable) const {
-  Expr stride = 0;
+  llvm::SmallVector<Expr> cofactors;
   for (const Term &term : terms()) {
     if (!Expr(term).dependsOn(variable))
       continue;
     std::optional<Expr> cofactor = exactDiv(Expr(term), variable);
     if (!cofactor || cofactor->dependsOn(variable))
       return std::nullopt;
-    stride += *cofactor;
+    cofactors.push_back(*cofactor);
   }
-  return stride;
+  return sumOf(cofactors);
 }
 
 static Expr
@@ -333,14 +370,15 @@ substituteAtom(const AtomRef &atom,
 
 Expr Expr::substitute(
     llvm::function_ref<std::optional<Expr>(const Atom &)> replace) const {
-  Expr result = offset;
+  if (isConstant())
+    return *this;
+  llvm::SmallVector<Expr, 8> values{offset};
   for (const Term &term : terms()) {
-    Expr value = term.coefficient;
+    Expr &value = values.emplace_back(term.coefficient);
     for (const AtomRef &atom : term.factors)
       value *= substituteAtom(atom, replace);
-    result += value;
   }
-  return result;
+  return sumOf(values);
 }
 
 Expr Expr::substitute(const Expr &variable, const Expr &value) const {

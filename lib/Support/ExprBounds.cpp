@@ -132,7 +132,7 @@ static Expr symbolicMaximum(const AtomRef &atom) {
 /// An upper bound in terms of the dimensions, so that `d0 < n` can be proved
 /// for a variable that ranges over a dynamic n.
 static Expr symbolicMaximum(const Expr &expr) {
-  Expr result = expr.constantTerm();
+  llvm::SmallVector<Expr, 8> bounds{expr.constantTerm()};
   for (const Term &term : expr.terms()) {
     bool grows = term.coefficient > 0 &&
                  llvm::all_of(term.factors, [](const AtomRef &atom) {
@@ -144,9 +144,9 @@ static Expr symbolicMaximum(const Expr &expr) {
       for (const AtomRef &atom : term.factors)
         bound *= symbolicMaximum(atom);
     }
-    result = detail::plainSum(result, bound);
+    bounds.push_back(std::move(bound));
   }
-  return result;
+  return detail::plainSum(bounds);
 }
 
 bool provablyLess(const Expr &a, const Expr &b) {
@@ -188,21 +188,21 @@ Expr magnitudeBound(llvm::ArrayRef<Expr> values) {
     known = std::max(known, coefficient);
   };
   for (const Expr &value : values) {
-    Expr sum = magnitudeOf(value.constantTerm());
+    llvm::SmallVector<Expr> bounds{magnitudeOf(value.constantTerm())};
     for (const Term &term : value.terms()) {
-      Expr bound = magnitudeOf(term.coefficient);
+      Expr &bound = bounds.emplace_back(magnitudeOf(term.coefficient));
       for (const AtomRef &atom : term.factors)
         bound *= magnitudeBound(atom);
-      sum = detail::plainSum(sum, bound);
     }
+    Expr sum = detail::plainSum(bounds);
     note(1, sum.constantTerm());
     for (const Term &term : sum.terms())
       note(Expr(Term{1, term.factors}), term.coefficient);
   }
-  Expr bound;
+  llvm::SmallVector<Expr> addends;
   for (const auto &[product, coefficient] : greatest)
-    bound = detail::plainSum(bound, product * coefficient);
-  return bound;
+    addends.push_back(product * coefficient);
+  return detail::plainSum(addends);
 }
 
 } // namespace atlas

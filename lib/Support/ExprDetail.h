@@ -11,6 +11,8 @@ namespace atlas::detail {
 Expr makeAtom(Atom atom);
 /// a + b, with no attempt to recombine.
 Expr plainSum(const Expr &a, const Expr &b);
+/// The same for any number of addends, in about linear time.
+Expr plainSum(llvm::ArrayRef<Expr> addends);
 /// Undoes delinearization: `x floordiv 8 * 8 + x mod 8` becomes x.
 Expr recombine(const Expr &sum);
 bool hasIndex(const Expr &expr);

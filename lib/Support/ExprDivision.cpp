@@ -56,17 +56,17 @@ static Split split(const Expr &dividend, const Expr &divisor) {
     if (term.factors.size() > leading.factors.size())
       leading = term;
 
-  Split result{0, dividend};
+  llvm::SmallVector<Expr, 8> quotient, remainder{dividend};
   auto take = [&](const Expr &part) {
-    result.quotient = detail::plainSum(result.quotient, part);
-    result.remainder = detail::plainSum(result.remainder, -(part * divisor));
+    quotient.push_back(part);
+    remainder.push_back(-(part * divisor));
   };
   for (const Term &term : dividend.terms())
     if (std::optional<Term> part = divideTerm(term, leading))
       take(Expr(*part));
   if (divisor.isConstant())
     take(divideFloorSigned(dividend.constantTerm(), leading.coefficient));
-  return result;
+  return {detail::plainSum(quotient), detail::plainSum(remainder)};
 }
 
 std::optional<Expr> exactDiv(const Expr &a, const Expr &b) {
@@ -95,26 +95,37 @@ static Split reduce(const Expr &dividend, const Expr &divisor) {
                                                          : Split{0, dividend};
 }
 
-/// The largest monomial that divides both `term` and every term of `divisor`.
-static Expr commonFactor(Term term, const Expr &divisor) {
-  term.coefficient = std::gcd(term.coefficient, divisor.constantTerm());
-  if (divisor.constantTerm() != 0)
-    term.factors.clear();
-  for (Term other : divisor.terms()) {
-    term.coefficient = std::gcd(term.coefficient, other.coefficient);
-    llvm::erase_if(term.factors, [&](const AtomRef &atom) {
-      return findFactor(other.factors, atom) == other.factors.end();
-    });
-  }
-  return Expr(term);
+/// The largest monomial that divides both `a` and `b`, but for the powers of
+/// its atoms, which are those of `a`.
+static Term commonFactor(Term a, Term b) {
+  a.coefficient = std::gcd(a.coefficient, b.coefficient);
+  llvm::erase_if(a.factors, [&](const AtomRef &atom) {
+    return findFactor(b.factors, atom) == b.factors.end();
+  });
+  return a;
+}
+
+/// The same for all the terms of `sum`.
+static Term commonFactor(const Expr &sum) {
+  Term common = sum.constantTerm() != 0 || sum.isConstant()
+                    ? Term{sum.constantTerm(), {}}
+                    : sum.terms().front();
+  for (const Term &term : sum.terms())
+    common = commonFactor(std::move(common), term);
+  return common;
 }
 
 static std::optional<Digits> splitDigits(const Expr &dividend,
                                          const Expr &divisor) {
+  Term common = commonFactor(divisor);
+  llvm::SmallVector<Expr> tried{1};
   for (const Term &term : dividend.terms()) {
-    Expr factor = commonFactor(term, divisor);
+    Expr factor(commonFactor(term, common));
+    if (llvm::is_contained(tried, factor))
+      continue;
+    tried.push_back(factor);
     std::optional<Expr> cofactor = exactDiv(divisor, factor);
-    if (factor == 1 || !cofactor)
+    if (!cofactor)
       continue;
     Split parts = reduce(dividend, factor);
     if (isBelow(parts.remainder, factor))

@@ -23,6 +23,14 @@ TEST(Expr, PolynomialsAreCanonical) {
   EXPECT_EQ(simplified("m[5:5] * 2"), "10");
 }
 
+TEST(Expr, AnOperandThatRepeatsIsAbsorbed) {
+  EXPECT_EQ(simplified("max(max(max(d0, d1), d2), d0)"),
+            simplified("max(max(d0, d1), d2)"));
+  EXPECT_EQ(simplified("min(d1, min(d2, min(d0, d1)))"),
+            simplified("min(d2, min(d0, d1))"));
+  EXPECT_EQ(simplified("max(d2, min(d0, d1))"), "max(d2, min(d0, d1))");
+}
+
 TEST(Expr, DivisionRoundsDown) {
   EXPECT_EQ(floorDiv(-7, 2), -4);
   EXPECT_EQ(ceilDiv(-7, 2), -3);
