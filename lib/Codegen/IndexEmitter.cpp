@@ -85,6 +85,46 @@ Value IndexEmitter::emit(const Expr &expr) {
   return emitted[expr] = value;
 }
 
+namespace {
+/// `dimensions * factor + rest`, where the first is a long sum of dimensions,
+/// as the extent of a concatenation of many tensors is.
+struct LongSum {
+  Expr dimensions, factor, rest;
+
+  static std::optional<LongSum> in(const Expr &expr);
+};
+} // namespace
+
+std::optional<LongSum> LongSum::in(const Expr &expr) {
+  constexpr size_t maxShort = 8;
+  if (expr.terms().size() <= maxShort)
+    return std::nullopt;
+  std::map<Expr, std::vector<Term>, Expr::Order> byFactor;
+  for (const Term &term : expr.terms())
+    for (auto [position, atom] : llvm::enumerate(term.factors)) {
+      bool repeats =
+          position > 0 && compare(*atom, *term.factors[position - 1]) == 0;
+      if (atom->kind != Atom::Dimension || repeats)
+        continue;
+      Term others = term;
+      others.factors.erase(others.factors.begin() + position);
+      byFactor[Expr(others)].push_back({1, {atom}});
+    }
+  auto longest = std::ranges::max_element(
+      byFactor, {}, [](const auto &entry) { return entry.second.size(); });
+  if (longest == byFactor.end() || longest->second.size() <= maxShort)
+    return std::nullopt;
+  Expr dimensions = Expr::sum(longest->second, 0), factor = longest->first;
+  return LongSum{dimensions, factor, expr - dimensions * factor};
+}
+
+/// Whether `part` is a sum of some of the terms of `whole`, but not of all.
+static bool isPartOf(const Expr &part, const Expr &whole) {
+  size_t count = part.terms().size(), all = whole.terms().size();
+  return part.constantTerm() == 0 && count > 1 && count < all &&
+         (whole - part).terms().size() == all - count;
+}
+
 Value IndexEmitter::emitSum(const Expr &expr) {
   int64_t constant = expr.constantTerm();
   if (expr.isConstant())
@@ -96,11 +136,37 @@ Value IndexEmitter::emitSum(const Expr &expr) {
     return b.create<arith::SubIOp>(emit(expr - constant),
                                    emit(-Expr(constant)));
   Value sum;
-  for (const Term &term : expr.terms()) {
-    Value value = emitTerm(term);
+  auto add = [&](Value value) {
     sum = sum ? b.create<arith::AddIOp>(sum, value) : value;
+  };
+  auto addTerms = [&](const Expr &terms) {
+    for (const Term &term : terms.terms())
+      add(emitTerm(term));
+    return sum;
+  };
+  std::optional<LongSum> split = LongSum::in(expr);
+  if (!split)
+    return addTerms(expr);
+  if (split->dimensions != expr) {
+    Value dimensions = emit(split->dimensions);
+    add(b.createOrFold<arith::MulIOp>(dimensions, emit(split->factor)));
+    if (split->rest != 0)
+      add(emit(split->rest));
+    return sum;
   }
-  return sum;
+
+  // Each piece of a concatenation starts where the one before it ends.
+  Expr known;
+  for (const auto &[part, value] : emitted)
+    if (part.terms().size() > known.terms().size() && isPartOf(part, expr) &&
+        isVisible(value, b))
+      known = part;
+  if (known != 0)
+    add(emit(known));
+  // No size is negative. But optimisers take the clamp for one value, where
+  // they would try many ways to regroup the sum in each address.
+  addTerms(expr - known);
+  return b.create<arith::MaxSIOp>(sum, emit(0));
 }
 
 Value IndexEmitter::emitTerm(const Term &term) {
