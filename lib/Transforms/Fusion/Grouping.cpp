@@ -17,6 +17,7 @@ namespace {
 // These bound a kernel's code and its arguments, and keep the pass linear.
 constexpr size_t maxRecomputedOps = 64, maxRecomputedInputs = 16;
 constexpr size_t maxRecomputedCopies = 256, maxRecomputedBranches = 16;
+constexpr size_t maxRepeatedLookups = 16;
 constexpr size_t maxGroupOps = 256, maxGroupInputs = 48;
 
 /// An op with the recomputed ops behind it, as far as stored tensors and
@@ -258,16 +259,23 @@ static bool scramblesIndex(Operation *op, const Tree &tree) {
 /// Whether the tree's code would be too long. An op is emitted once for each
 /// index that it is read at, so a chain of stencils doubles at every step. So
 /// does one of concatenations, which branch to each operand, repeated or not.
+/// A lookup, whose index comes from data, counts for more than other ops: all
+/// that is behind it may be emitted again for each lane of a vector.
 static bool unfoldsTooFar(const Tree &tree) {
   // An op, and a number for the index that it is read at.
   llvm::SmallSetVector<std::pair<Operation *, size_t>, 32> copies;
-  size_t indices = 0, branches = 0;
+  SmallPtrSet<Operation *, 8> lookups;
+  size_t indices = 0, branches = 0, repeatedLookups = 0;
   copies.insert({tree.ops.front(), indices});
   for (size_t next = 0; next < copies.size(); ++next) {
     auto [op, index] = copies[next];
     if (isa<ConcatOp>(op))
       branches += op->getNumOperands() - 1;
-    if (copies.size() > maxRecomputedCopies || branches > maxRecomputedBranches)
+    if (isa<GatherOp, SearchOp>(op) && !lookups.insert(op).second)
+      ++repeatedLookups;
+    if (copies.size() > maxRecomputedCopies ||
+        branches > maxRecomputedBranches ||
+        repeatedLookups > maxRepeatedLookups)
       return true;
     if (!isElementwise(op))
       index = ++indices;
