@@ -63,24 +63,28 @@ public:
   Limits batches, lengths;
 
 private:
-  int64_t strideOf(const std::string &length) const;
-
   const DimensionRoles &roles;
 };
 } // namespace
 
-/// How many of a dimension's elements make one position in the coarsest layer.
-int64_t Ladder::strideOf(const std::string &length) const {
+/// How many of each dimension's elements make one position in the coarsest
+/// layer. The list lacks the dimensions that no layer grows with.
+static Limits stridesOf(ArrayRef<Operation *> layers) {
   constexpr int64_t probe = 1 << 20, maxStride = 1 << 12;
-  int64_t stride = 1;
-  for (Operation *layer : roles.layers)
-    for (const Expr &extent : shapeOf(layer->getResult(0))) {
-      int64_t growth = evaluate(extent, {{length, 2 * probe}}) -
-                       evaluate(extent, {{length, probe}});
+  std::set<Expr, Expr::Order> extents;
+  for (Operation *layer : layers)
+    for (const Expr &extent : shapeOf(layer->getResult(0)))
+      extents.insert(extent);
+  Limits strides;
+  for (const Expr &extent : extents)
+    for (const std::string &name : needsFixed(extent).dimensions) {
+      int64_t growth = evaluate(extent, {{name, 2 * probe}}) -
+                       evaluate(extent, {{name, probe}});
       if (growth > 0)
-        stride = std::max(stride, (probe + growth / 2) / growth);
+        strides[name] = std::max(
+            strides[name], std::min((probe + growth / 2) / growth, maxStride));
     }
-  return std::min(stride, maxStride);
+  return strides;
 }
 
 Ladder::Ladder(const DimensionRoles &roles,
@@ -97,8 +101,9 @@ Ladder::Ladder(const DimensionRoles &roles,
   constexpr std::array<int64_t, 4> positions{128, 8, 4, 2},
       shortest{128, 128, 32, 8};
   size_t kind = std::clamp<size_t>(axes, 1, positions.size()) - 1;
+  Limits strides = lengths.empty() ? Limits() : stridesOf(roles.layers);
   for (auto &[name, value] : lengths)
-    value = std::max(positions[kind] * strideOf(name), shortest[kind]);
+    value = std::max(positions[kind] * strides[name], shortest[kind]);
 }
 
 Limits Ladder::at(double scale, Growth first,

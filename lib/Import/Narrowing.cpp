@@ -11,7 +11,7 @@
 #include "lib/Analysis/Indexing.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Frontend/Agreement.h"
-#include "llvm/ADT/SetOperations.h"
+#include "llvm/ADT/EquivalenceClasses.h"
 
 using namespace mlir;
 
@@ -22,6 +22,9 @@ namespace atlas::importer {
 constexpr int64_t maxLearnedBound = 4096;
 /// The search for a least value, or for a divisor, ends here.
 constexpr int64_t maxLearnedMin = int64_t(1) << 24;
+/// Stretching spells an extent with all the dimensions that it may equal. More
+/// than this many are one size, which an exporter has named anew in each input.
+constexpr size_t maxStretchedTogether = 12;
 
 static Expr substituted(const Expr &size, StringRef name, const Expr &value) {
   return size.substitute([&](const Atom &atom) {
@@ -83,6 +86,13 @@ private:
     }
   };
 
+  struct Dimension {
+    Expr size;
+    /// Its place in the inputs' order.
+    size_t position;
+  };
+
+  void indexGuards();
   std::optional<Values> valuesOf(const std::string &name) const;
   void record(Fact::Kind kind, const std::string &name, const Expr &value,
               const Guard &cause);
@@ -90,13 +100,16 @@ private:
   void raiseMin(const Guard &guard, const Values &of);
   void lowerMax(const Guard &guard, const Values &of);
   bool raiseDivisor(const Values &of);
-  std::optional<Guard> excludeRemainders(const Values &of, int64_t prime) const;
+  std::optional<Guard> excludeRemainders(const Values &of, int64_t prime);
 
   Narrowing &known;
   /// Always in terms of the dimensions as they are now.
   std::vector<Guard> guards;
-  /// Those that are left, in the inputs' order.
-  Shape dimensions;
+  /// Those that are left, by name.
+  std::map<std::string, Dimension> dimensions;
+  /// For each dimension, the guards and the known values that may name it.
+  std::map<std::string, std::set<size_t>> guardsNaming;
+  std::map<std::string, std::set<std::string>> valuesNaming;
   /// State starts at these dimensions' least values, and is not read through a
   /// view, so they get no least value and no divisor.
   Broadcasting::Names ofState;
@@ -110,22 +123,34 @@ Narrowing::Solver::Solver(Narrowing &known, std::vector<Guard> guards,
     guard.lhs = known.apply(guard.lhs);
     guard.rhs = known.apply(guard.rhs);
   }
+  indexGuards();
+  for (const auto &[name, value] : known.values)
+    for (const std::string &other : needsFixed(value).dimensions)
+      valuesNaming[other].insert(name);
   for (const Input &input : inputs)
     for (const Expr &extent : atlas::shapeOf(input.type))
       if (const Atom *atom = extent.asAtom();
           atom && atom->isVariable() && !input.binding &&
-          !llvm::is_contained(dimensions, known.apply(extent)) &&
           needsFixed(known.apply(extent)).dimensions.contains(atom->name))
-        dimensions.push_back(known.apply(extent));
+        dimensions.try_emplace(atom->name, known.apply(extent),
+                               dimensions.size());
+}
+
+void Narrowing::Solver::indexGuards() {
+  guardsNaming.clear();
+  for (auto [number, guard] : llvm::enumerate(guards))
+    for (const std::string &name : namesIn(guard))
+      guardsNaming[name].insert(number);
 }
 
 auto Narrowing::Solver::valuesOf(const std::string &name) const
     -> std::optional<Values> {
-  for (const Expr &dimension : dimensions)
-    if (const Atom &atom = *dimension.asAtom(); atom.name == name)
-      return Values{name, atom.lowerBound / atom.divisor,
-                    atom.upperBound / atom.divisor, atom.divisor, atom.hint};
-  return std::nullopt;
+  auto found = dimensions.find(name);
+  if (found == dimensions.end())
+    return std::nullopt;
+  const Atom &atom = *found->second.size.asAtom();
+  return Values{name, atom.lowerBound / atom.divisor,
+                atom.upperBound / atom.divisor, atom.divisor, atom.hint};
 }
 
 void Narrowing::Solver::record(Fact::Kind kind, const std::string &name,
@@ -133,17 +158,22 @@ void Narrowing::Solver::record(Fact::Kind kind, const std::string &name,
   if (value.isConstant())
     kind = Fact::Value;
   known.facts.push_back({kind, name, cause});
-  for (Expr &other : llvm::make_second_range(known.values))
-    other = substituted(other, name, value);
+  std::set<std::string> values = std::exchange(valuesNaming[name], {});
+  for (const std::string &other : values)
+    known.values[other] = substituted(known.values[other], name, value);
   known.values[name] = value;
-  for (Guard &guard : guards)
-    guard = substituted(guard, name, value);
-  auto *own = llvm::find_if(
-      dimensions, [&](const Expr &d) { return d.asAtom()->name == name; });
+  values.insert(name);
+  std::set<size_t> numbers = std::exchange(guardsNaming[name], {});
+  for (size_t number : numbers)
+    guards[number] = substituted(guards[number], name, value);
+  for (const std::string &heir : needsFixed(value).dimensions) {
+    valuesNaming[heir].insert(values.begin(), values.end());
+    guardsNaming[heir].insert(numbers.begin(), numbers.end());
+  }
   if (kind == Fact::Value)
-    dimensions.erase(own);
+    dimensions.erase(name);
   else
-    *own = value;
+    dimensions.at(name).size = value;
 }
 
 /// Replaces a dimension that an equation has alone on one side, once the terms
@@ -156,7 +186,11 @@ void Narrowing::Solver::eliminate(const Guard &guard) {
     difference = exactDiv(difference, difference.terms().front().coefficient)
                      .value_or(difference);
   std::optional<std::pair<Expr, Expr>> best;
-  for (const Expr &dimension : dimensions) {
+  std::map<size_t, Expr> inOrder;
+  for (const std::string &name : needsFixed(difference).dimensions)
+    if (auto found = dimensions.find(name); found != dimensions.end())
+      inOrder[found->second.position] = found->second.size;
+  for (const Expr &dimension : llvm::make_second_range(inOrder)) {
     std::optional<Expr> sign = difference.strideOf(dimension);
     if (sign != Expr(1) && sign != Expr(-1))
       continue;
@@ -216,7 +250,7 @@ void Narrowing::Solver::lowerMax(const Guard &guard, const Values &of) {
 /// The guard that completes the proof that k is a multiple of `prime`. None if
 /// the multiples fail too: the guards themselves will tell each run why.
 std::optional<Guard> Narrowing::Solver::excludeRemainders(const Values &of,
-                                                          int64_t prime) const {
+                                                          int64_t prime) {
   std::optional<Guard> cause;
   for (int64_t remainder = prime - 1; remainder >= 0; --remainder) {
     int64_t low = llvm::divideCeilSigned(of.first - remainder, prime);
@@ -225,14 +259,16 @@ std::optional<Guard> Narrowing::Solver::excludeRemainders(const Values &of,
       continue;
     Expr value =
         (Expr::dimension(of.name, low, high) * prime + remainder) * of.divisor;
-    auto failing = llvm::find_if(guards, [&](const Guard &guard) {
-      return guard.relation != Guard::AtMost &&
-             substituted(guard, of.name, value).neverHolds();
+    const std::set<size_t> &numbers = guardsNaming[of.name];
+    auto number = llvm::find_if(numbers, [&](size_t i) {
+      return guards[i].relation != Guard::AtMost &&
+             substituted(guards[i], of.name, value).neverHolds();
     });
-    if (failing == guards.end())
+    if (number == numbers.end())
       return remainder == 0 ? cause : std::nullopt;
+    const Guard &failing = guards[*number];
     bool wasAssumed = cause && cause->isAssumed;
-    cause = causeOf(*failing, substituted(*failing, of.name, value));
+    cause = causeOf(failing, substituted(failing, of.name, value));
     cause->isAssumed |= wasAssumed;
   }
   return std::nullopt;
@@ -240,8 +276,8 @@ std::optional<Guard> Narrowing::Solver::excludeRemainders(const Values &of,
 
 bool Narrowing::Solver::raiseDivisor(const Values &of) {
   std::set<int64_t> primes;
-  for (const Guard &guard : guards)
-    if (namesIn(guard).contains(of.name)) {
+  for (size_t number : guardsNaming[of.name])
+    if (const Guard &guard = guards[number]; namesIn(guard).contains(of.name)) {
       collectPrimes(guard.lhs, primes);
       collectPrimes(guard.rhs, primes);
       if (guard.relation == Guard::MultipleOf)
@@ -277,7 +313,9 @@ void Narrowing::Solver::run() {
             (this->*step)(Guard(guards[i]), *of);
     }
     llvm::erase_if(guards, std::mem_fn(&Guard::alwaysHolds));
-    for (const std::string &name : needsFixed(dimensions).dimensions)
+    indexGuards();
+    for (const std::string &name :
+         llvm::to_vector_of<std::string>(llvm::make_first_range(dimensions)))
       for (std::optional<Values> of = valuesOf(name); of && raiseDivisor(*of);)
         of = valuesOf(name);
   }
@@ -331,10 +369,23 @@ Shape Narrowing::shapeOf(const Input &input) const {
   return shape;
 }
 
-/// A guard for each axis that the model declares as the dimension `name`.
+/// The axes that the model declares as each dimension.
+using Declarations = std::map<std::string, std::vector<Guard::GivenExtent>>;
+
+static Declarations declarationsIn(ArrayRef<Input> inputs) {
+  Declarations axes;
+  for (const Input &input : inputs)
+    for (auto [axis, extent] : llvm::enumerate(atlas::shapeOf(input.type)))
+      if (const Atom *atom = extent.asAtom())
+        axes[atom->name].push_back(
+            {input.name, static_cast<int64_t>(axis), atom->name});
+  return axes;
+}
+
+/// A guard for each of `axes`, whose dimension has turned out to be `value`.
 static void addValueReasons(std::vector<Guard> &reasons, Guard guard,
-                            const std::string &name, const Expr &value,
-                            ArrayRef<Input> inputs) {
+                            ArrayRef<Guard::GivenExtent> axes,
+                            const Expr &value) {
   if (guard.relation != Guard::Matches)
     guard.relation = Guard::Equal;
   guard.lhs = 0;
@@ -342,12 +393,10 @@ static void addValueReasons(std::vector<Guard> &reasons, Guard guard,
   guard.need = value.isConstant()
                    ? "needs {1}"
                    : "needs it to equal " + value.str() + ", which is {1}";
-  for (const Input &input : inputs)
-    for (auto [axis, extent] : llvm::enumerate(atlas::shapeOf(input.type)))
-      if (const Atom *atom = extent.asAtom(); atom && atom->name == name) {
-        guard.given = {input.name, static_cast<int64_t>(axis), name};
-        reasons.push_back(guard);
-      }
+  for (const Guard::GivenExtent &axis : axes) {
+    guard.given = axis;
+    reasons.push_back(guard);
+  }
 }
 
 std::vector<Guard> Narrowing::guards(ArrayRef<Input> inputs) const {
@@ -366,10 +415,12 @@ std::vector<Guard> Narrowing::guards(ArrayRef<Input> inputs) const {
           cause.isAssumed |= found->second.isAssumed;
   }
   std::vector<Guard> reasons;
+  Declarations declarations = declarationsIn(inputs);
   for (const Fact &fact : facts)
     if (fact.kind == Fact::Value)
-      addValueReasons(reasons, causes.at({fact.name, fact.kind}), fact.name,
-                      withoutDivisors(values.at(fact.name)), inputs);
+      addValueReasons(reasons, causes.at({fact.name, fact.kind}),
+                      declarations[fact.name],
+                      withoutDivisors(values.at(fact.name)));
   for (const auto &[key, cause] : llvm::reverse(causes)) {
     const auto &[name, kind] = key;
     if (causes.contains({name, Fact::Value}))
@@ -418,10 +469,19 @@ rigidDimensions(func::FuncOp function, ArrayRef<Input> inputs,
                 const std::set<Broadcasting::Names> &unstretched) {
   Broadcasting::Names rigid = attentionDimensions(function);
   rigid.merge(stateDimensions(inputs));
-  for (size_t before = 0; std::exchange(before, rigid.size()) < rigid.size();)
-    for (const Broadcasting::Names &tied : unstretched)
-      if (llvm::set_intersects(tied, rigid))
-        rigid.insert(tied.begin(), tied.end());
+  llvm::EquivalenceClasses<StringRef> tied;
+  for (const Broadcasting::Names &names : unstretched)
+    for (const std::string &name : names)
+      tied.unionSets(*names.begin(), name);
+  auto isRigid = [&](StringRef name) { return rigid.contains(name.str()); };
+  for (const auto *group : tied) {
+    if (!group->isLeader())
+      continue;
+    auto names = llvm::to_vector(tied.members(*group));
+    if (names.size() > maxStretchedTogether || llvm::any_of(names, isRigid))
+      for (StringRef name : names)
+        rigid.insert(name.str());
+  }
   return rigid;
 }
 

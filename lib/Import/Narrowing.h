@@ -57,7 +57,8 @@ private:
 };
 
 /// The dimensions that are not worth stretching (see Broadcasting.h): those of
-/// state and of attention's scores, and all that `unstretched` ties to them.
+/// state and of attention's scores, all that `unstretched` ties to them, and
+/// any crowd that it ties together.
 Broadcasting::Names
 rigidDimensions(mlir::func::FuncOp function, llvm::ArrayRef<Input> inputs,
                 const std::set<Broadcasting::Names> &unstretched);
