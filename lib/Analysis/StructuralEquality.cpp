@@ -26,6 +26,9 @@ std::string fingerprint(FusionOp fusion) {
       NamedAttrList attributes(op.getAttrDictionary());
       if (isAnchor(&op) && hasSymmetricResult(stageOf(&op)))
         attributes.set("atlas.symmetric", UnitAttr::get(op.getContext()));
+      // The launch reports the cause, and the kernel only a number.
+      if (auto assertion = dyn_cast<AssertOp>(op))
+        attributes.erase(assertion.getCauseAttrName());
       os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
       for (Value operand : op.getOperands())
         os << ' ' << numbers.lookup(operand);

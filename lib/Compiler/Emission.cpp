@@ -2,10 +2,8 @@
 
 #include "lib/Compiler/Emission.h"
 
-#include "lib/Analysis/SizeLimits.h"
-#include "lib/Analysis/StructuralEquality.h"
-#include "lib/Compiler/DimensionRoles.h"
-#include "lib/Compiler/SizeClasses.h"
+#include "lib/Codegen/CustomCode.h"
+#include "lib/Compiler/KernelSet.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
@@ -15,91 +13,18 @@
 #include "llvm/Support/ThreadPool.h"
 
 #include <atomic>
-#include <map>
 
 using namespace mlir;
 
 namespace atlas {
 
-namespace {
-/// The distinct kernels of a variant's plans.
-class KernelSet {
-public:
-  explicit KernelSet(const Variant &variant)
-      : lastIsWide(!variant.target->isCpu() &&
-                   DimensionRoles(variant.function.get()).anyIsOpen()) {}
-
-  /// The kernel of each of `function`'s fusions, where sizes are in `limits`.
-  SmallVector<unsigned> add(func::FuncOp function, const Limits &limits);
-
-  SmallVector<FusionOp> fusions;
-
-private:
-  /// A number that fusions share if they differ only in their sizes' bounds.
-  unsigned codeOf(FusionOp fusion);
-
-  bool lastIsWide;
-  FusionNumbering kinds;
-  SmallVector<unsigned> codeOfKind;
-  llvm::StringMap<unsigned> codes;
-  using Key = std::tuple<unsigned, const void *, uint64_t, uint64_t, bool>;
-  std::map<Key, std::vector<std::pair<Limits, unsigned>>> known;
-};
-} // namespace
-
-/// `seq[1:512]` becomes `seq`.
-static std::string withoutBounds(StringRef text) {
-  std::string result;
-  for (size_t open = 0; (open = text.find('[')) != StringRef::npos;) {
-    StringRef inside = text.drop_front(open + 1);
-    StringRef range =
-        inside.take_front(inside.find_first_not_of("0123456789:@"));
-    StringRef rest = inside.drop_front(range.size());
-    bool isRange = range.contains(':') && rest.consume_front("]");
-    result += text.take_front(isRange ? open : open + 1);
-    text = isRange ? rest : inside;
-  }
-  return result.append(text);
-}
-
-unsigned KernelSet::codeOf(FusionOp fusion) {
-  unsigned kind = kinds.numberOf(fusion);
-  if (kind == codeOfKind.size())
-    codeOfKind.push_back(
-        codes.try_emplace(withoutBounds(fingerprint(fusion)), codes.size())
-            .first->second);
-  return codeOfKind[kind];
-}
-
-SmallVector<unsigned> KernelSet::add(func::FuncOp function,
-                                     const Limits &limits) {
-  SmallVector<unsigned> numbers;
-  for (FusionOp fusion : launchesOf(function)) {
-    // A kernel that was made for larger sizes is right for smaller ones. But
-    // one with 64-bit indices is slower than a GPU's guarded plan could have.
-    bool mayNarrow =
-        lastIsWide && isGuarded(fusion) && !dimensionsOf(fusion).empty();
-    auto &alike =
-        known[{codeOf(fusion), fusion.getScheduleAttr().getAsOpaquePointer(),
-               fusion.getScratchBytes(), fusion.getCounterBytes(), mayNarrow}];
-    auto found = llvm::find_if(
-        alike, [&](const auto &made) { return isWithin(limits, made.first); });
-    if (found == alike.end()) {
-      found = alike.emplace(found, limits, fusions.size());
-      fusions.push_back(fusion);
-    }
-    numbers.push_back(found->second);
-  }
-  return numbers;
-}
-
 LogicalResult emitKernels(Variant &variant, bool checked) {
   KernelSet kernels(variant);
   variant.launches = launchesOf(*variant.function);
-  variant.kernelOfLaunch = kernels.add(*variant.function, {});
+  variant.kernelOfLaunch = kernels.add(*variant.function);
   for (SizeClass &small : llvm::reverse(variant.sizeClasses))
-    small.kernelOfLaunch = kernels.add(*small.function, small.range.limits);
-  ArrayRef<FusionOp> distinct = kernels.fusions;
+    small.kernelOfLaunch = kernels.add(*small.function);
+  ArrayRef<FusionOp> distinct = kernels.fusions();
   SmallVector<std::string> names;
   for (FusionOp fusion : distinct)
     names.push_back(kernelName(fusion, names.size()));
@@ -136,12 +61,15 @@ static int64_t reported(StringRef log, StringRef pattern) {
 
 static rt::Status compileKernel(const rt::Nvrtc &nvrtc,
                                 const CudaKernel &kernel,
-                                StringRef architecture, CudaBinary &binary) {
+                                StringRef architecture, bool isMinimal,
+                                CudaBinary &binary) {
   rt::Nvrtc::Input input{
       kernel.name, kernel.source, {}, nvrtcOptions(), architecture.str()};
   for (const DeviceHeader &header : deviceHeadersOf(kernel))
     input.headers.push_back({header.name.str(), header.text.str()});
   input.options.emplace_back("--ptxas-options=--verbose");
+  if (isMinimal)
+    input.options.emplace_back("--minimal");
   ATLAS_ASSIGN(rt::Nvrtc::Output output, nvrtc.compile(input));
   binary = {std::move(output.cubin), std::move(output.ptx),
             reported(output.log, "Used ([0-9]+) registers"),
@@ -163,6 +91,11 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
     return error;
   }
 
+  // Only a user's code could miss the declarations of textures and of the CUDA
+  // runtime, which NVRTC would parse for every kernel.
+  bool isMinimal = llvm::all_of(variant.launches, [](FusionOp fusion) {
+    return CustomCode::in(fusion).empty();
+  });
   size_t count = variant.cuda.size();
   variant.binaries.resize(count);
   std::vector<rt::Status> statuses(count);
@@ -173,8 +106,9 @@ LogicalResult compileCuda(Variant &variant, StringRef architecture,
     pool.async([&, kernel] {
       progress("compiling for " + variant.target->target + ": kernel " +
                Twine(++started) + " of " + Twine(count));
-      statuses[kernel] = compileKernel(**nvrtc, variant.cuda[kernel],
-                                       architecture, variant.binaries[kernel]);
+      statuses[kernel] =
+          compileKernel(**nvrtc, variant.cuda[kernel], architecture, isMinimal,
+                        variant.binaries[kernel]);
     });
   pool.wait();
   for (auto [fusion, kernel] :
