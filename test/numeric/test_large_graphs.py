@@ -1,21 +1,32 @@
 """Deep and wide graphs: the right numbers, at a cost that grows as the graph does."""
 
 import re
+import sys
+from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 from harness import build, compile_confined, draw_inputs, ints, succeed
+
+sys.path.append(str(Path(__file__).parents[2] / "bench"))
 from large_graphs import SHAPES, make
 
 
 def check(backend, name, size, flags="--precision fp32"):
     model = make(name, size)
-    dimensions = " --dim batch=1:4" if "batch" in str(model.graph.input[0]) else ""
-    artifact = backend.compile(model, flags + dimensions)
-    artifact.check(draw_inputs(model, batch=3))
+    names = sorted({d.dim_param for value in model.graph.input for d in value.type.tensor_type.shape.dim} - {""})
+    artifact = backend.compile(model, flags + "".join(f" --dim {name}=1:4" for name in names))
+    agree = name in ("equal_lengths", "broadcast_lengths")
+    artifact.check(draw_inputs(model, **{name: 3 if agree else 1 + (i + 2) % 4 for i, name in enumerate(names)}))
     return artifact
+
+
+def cuda_of(tmp_path, name, size):
+    """The source of each distinct kernel."""
+    onnx.save(make(name, size), tmp_path / "model.onnx")
+    return succeed("atlas-compile", tmp_path / "model.onnx", "--target=h100", "--emit=cuda").split("//===-- ")[1:]
 
 
 @pytest.mark.sampled(8)
@@ -40,6 +51,23 @@ def test_steps_that_differ_in_a_number_share_kernels(backend, name, size):
     source = artifact.path.with_suffix(".onnx")
     plan = succeed("atlas-compile", source, "--target", backend.target, *artifact.flags, "--emit", "plan")
     assert 0 < len(set(re.findall(r"^ *\d+  (\w+)", plan, re.MULTILINE))) < 10
+
+
+@pytest.mark.parametrize(("name", "size"), [("bags", 20), ("filters", 30), ("experts", 54)])
+def test_steps_that_differ_in_a_dimension_share_kernels(tmp_path, name, size):
+    assert len(cuda_of(tmp_path, name, 3 * size)) < 1.3 * len(cuda_of(tmp_path, name, size))
+
+
+def test_lookups_do_not_double_with_each_layer(tmp_path):
+    assert max(len(re.findall(r"\bin\d+(?:\[| \+)", kernel)) for kernel in cuda_of(tmp_path, "gathers", 60)) < 200
+
+
+@pytest.mark.parametrize(("inputs", "dimensions"), [(12, 12), (13, 1)])
+def test_a_crowd_of_broadcast_dimensions_is_one(tmp_path, inputs, dimensions):
+    onnx.save(make("broadcast_lengths", inputs), tmp_path / "model.onnx")
+    listing = succeed("atlas-compile", tmp_path / "model.onnx", "--emit=mlir", "--stop-after=import")
+    result = re.search(r"return .*", listing)[0]
+    assert len(set(re.findall(r"\bn\d+", result))) == dimensions
 
 
 @pytest.mark.backends("cpu", "cuda")
