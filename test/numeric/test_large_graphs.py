@@ -112,9 +112,14 @@ def test_fifty_thousand_nodes_run(backend):
     backend.compile(model).check([x], [x @ np.linalg.matrix_power(w.astype(np.float64), 50_000)])
 
 
+# At 50,000 nodes these would have gigabytes of weights, an extent that is over the limit, or thousands of kernels or
+# segments. bench/compile_time.py measures them at smaller sizes.
+TOO_LARGE = ("growing_features", "all_features", "joined_lengths", "pads", "experts", "filters")
+
+
 @pytest.mark.long
 @pytest.mark.parametrize("target", ["cpu_native", "sm_90"])
-@pytest.mark.parametrize("name", SHAPES)
+@pytest.mark.parametrize("name", [name for name in SHAPES if name not in TOO_LARGE])
 def test_cost_is_about_linear(tmp_path, name, target):
     costs = []
     for size in (12_500, 50_000):
