@@ -111,13 +111,14 @@ def resizes(n: int) -> Iterator[Case]:
     features, photo = (n, 64, 64, 64), (n, 3, 720, 1280)
     nearest = 'mode="nearest", coordinate_transformation_mode="asymmetric", nearest_mode="floor"'
     corners = 'mode="linear", coordinate_transformation_mode="align_corners"'
+    smooth = 'mode="linear", antialias=1, exclude_outside=1'
     forms: dict[str, tuple[tuple[int, ...], tuple[int, ...], str, dict[str, Any]]] = {
         "nearest_2x": (features, (128, 128), nearest, {"mode": "nearest"}),
         "nearest_down": (photo, (360, 512), nearest, {"mode": "nearest"}),
         "linear_2x": (features, (128, 128), 'mode="linear"', {"mode": "bilinear"}),
         "linear_corners": ((n, 21, 65, 65), (257, 257), corners, {"mode": "bilinear", "align_corners": True}),
         "linear_down": (photo, (384, 640), 'mode="linear"', {"mode": "bilinear"}),
-        "antialias": (photo, (224, 224), 'mode="linear", antialias=1', {"mode": "bilinear", "antialias": True}),
+        "antialias": (photo, (224, 224), smooth, {"mode": "bilinear", "antialias": True}),
         "cubic": ((n, 3, 256, 256), (512, 512), 'mode="cubic"', {"mode": "bicubic"}),
         "trilinear": ((n, 16, 16, 32, 32), (32, 64, 64), 'mode="linear"', {"mode": "trilinear"}),
     }

@@ -1,5 +1,6 @@
 """Matrix products of floats and of integers, quantised convolutions, and attention."""
 
+import functools
 from collections.abc import Iterator
 from typing import Any
 
@@ -15,11 +16,17 @@ def dynamic_codes(x: Any) -> tuple[Any, Any, Any]:
     return ((x / scale).round() + zero).clamp(0, 255).byte(), scale, zero.byte()
 
 
+@functools.lru_cache(maxsize=1)
+def column_sums(w: Any) -> Any:
+    """Computed once, as they would be for a model's weights."""
+    return w.sum(0, dtype=torch.int32)
+
+
 def integer_matmul(x: Any, zero: Any, w: Any) -> Any:
     """Of unsigned codes and signed weights. PyTorch multiplies only signed bytes, and more than 16 rows."""
     signed = (x ^ 128).view(torch.int8)
     sums = torch._int_mm(F.pad(signed, (0, 0, 0, 32 - len(x))) if len(x) < 32 else signed, w)[: len(x)]
-    return sums + (128 - zero.int()) * w.sum(0, dtype=torch.int32)
+    return sums + (128 - zero.int()) * column_sums(w)
 
 
 def requantize(sums: Any, s: Any, t: Any, z: Any) -> Any:
