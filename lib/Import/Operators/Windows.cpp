@@ -7,6 +7,7 @@
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Dialect/OverlapAdd.h"
 #include "lib/Frontend/Agreement.h"
 #include "lib/Import/Operators/Operators.h"
 #include "lib/Import/Operators/Sorting.h"
@@ -294,9 +295,7 @@ static Results deformConv(const Node &node) {
           .reshape(shape));
 }
 
-/// Each pixel sums the one element of each tap's plane that falls on it.
 static Results col2Im(const Node &node) {
-  Graph &graph = node.graph;
   Tensor columns = node.input(0);
   Shape shape = node.input(1).asShape();
   Integers sizes = node.input(2).asIntegers("the block's shape");
@@ -308,27 +307,22 @@ static Results col2Im(const Node &node) {
   shape.insert(shape.begin(),
                {columns.extent(0), floorDiv(columns.extent(1), taps)});
   Slides slides = slideOver(node, columns.like(0).broadcastTo(shape), sizes);
+  require(slides.size() <= maxOverlapAxes,
+          "its image has {0} axes, and at most {1} are supported",
+          slides.size(), maxOverlapAxes);
 
-  int64_t outer = std::ssize(shape), rank = outer + std::ssize(slides);
-  Tensor plane = graph.iota(shape[1]).along(1, rank), window = graph.size(0);
-  Tensor exists = graph.scalar(graph.builder.getI1Type(), 1);
-  for (int64_t i : range(0, std::ssize(slides))) {
-    const Slide &slide = slides[i];
-    Tensor tap = graph.iota(slide.size).along(outer + i, rank);
-    Tensor start = graph.iota(slide.input).along(i + 2, rank) + slide.before -
-                   tap * slide.dilation;
-    exists = exists & (start >= 0) & (start % slide.stride).equals(0) &
-             (start < slide.output * slide.stride);
-    plane = plane * slide.size + tap;
-    window = window * slide.output + start / slide.stride;
-  }
-  columns = columns.reshape(
-      {shape[0], shape[1] * taps, product(outputExtents(slides))});
-  return gatherAt(columns, {graph.iota(shape[0]).along(0, rank), plane, window})
-      .upcast()
-      .where(exists, 0)
-      .reduce(ReduceKind::Sum, range(outer, rank))
-      .reshape(shape)
+  llvm::SmallVector<Overlap> axes;
+  for (const Slide &slide : slides)
+    axes.push_back({slide.stride, slide.dilation, slide.before, slide.input});
+  Shape positions = outputExtents(slides), windows{shape[0], shape[1]};
+  llvm::append_range(windows, sizes);
+  windows.append(positions);
+  Tensor x = conform(columns, {shape[0], shape[1] * taps, product(positions)},
+                     "its input {0} does not hold {1} blocks of {2} elements",
+                     toString(columns.shape()), product(positions), taps);
+  return Tensor(node.graph, overlapAdd(node.graph.builder,
+                                       x.reshape(windows).upcast().value(),
+                                       axes, /*channelsLast=*/false))
       .convert(columns.element());
 }
 
@@ -398,7 +392,7 @@ static Slides poolSlides(const Node &node) {
 }
 
 /// Takes and returns channels-last tensors.
-static Tensor pool(ReduceKind kind, Tensor x, const Slides &slides) {
+static Tensor poolAtOnce(ReduceKind kind, Tensor x, const Slides &slides) {
   double lowest = x.isFloat() ? -std::numeric_limits<double>::infinity()
                   : x.element().isUnsignedInteger()
                       ? 0
@@ -414,6 +408,31 @@ static Tensor pool(ReduceKind kind, Tensor x, const Slides &slides) {
                 {enclose(window.strides, 1, 1), enclose(window.dilations, 1, 1),
                  enclose(window.padding, 0, 0)},
                 enclose(outputExtents(slides), x.extent(0), x.extent(-1)));
+}
+
+/// Large windows that overlap are reduced an axis at a time: 13 + 13 reads for
+/// each result, in the place of 13 * 13.
+static Tensor pool(ReduceKind kind, Tensor x, const Slides &slides) {
+  // Each further pass also stores its results, and takes a launch.
+  constexpr double minSaving = 3;
+  Slides unmoved;
+  double atOnce = 1, inPasses = 0, results = 1;
+  for (const Slide &slide : slides) {
+    unmoved.push_back({1, 1, 1, slide.input, 0, 0, slide.input});
+    // Both are in proportion to the input's size.
+    results *= double(slide.output.hint()) /
+               double(std::max<int64_t>(slide.input.hint(), 1));
+    inPasses += results * double(slide.size);
+    atOnce *= double(slide.size);
+  }
+  if (results * atOnce <= minSaving * inPasses)
+    return poolAtOnce(kind, x, slides);
+  for (auto [slide, still] : llvm::zip_equal(slides, unmoved)) {
+    still = slide;
+    x = poolAtOnce(kind, x, unmoved);
+    still = {1, 1, 1, slide.output, 0, 0, slide.output};
+  }
+  return x;
 }
 
 /// How many elements of each window along an axis count toward its average.

@@ -362,6 +362,13 @@ static bool keepsIndex(Operation *op) {
   return isElementwise(op) || isa<MaterializeOp>(op);
 }
 
+/// Whether `value` is a pool that is to be computed in its own order. A loop
+/// that also rearranged it would run in the order of its result.
+static bool isOrderedPool(Value value) {
+  auto copy = value.getDefiningOp<MaterializeOp>();
+  return copy && copy.getInput().getDefiningOp<PoolOp>();
+}
+
 /// The element of `op` that belongs with a point of `group`, if `op` is made
 /// from one of its members by elementwise ops and rearrangements.
 std::optional<Index> Grouper::forwardIndex(Operation *op, const Tree &tree,
@@ -373,7 +380,7 @@ std::optional<Index> Grouper::forwardIndex(Operation *op, const Tree &tree,
       return std::nullopt;
     for (Value operand : part->getOperands()) {
       std::optional<Index> index;
-      if (groupOf(operand) == &group)
+      if (groupOf(operand) == &group && !isOrderedPool(operand))
         index = result.members.at(operand).index;
       else if (!tree.leaves.contains(operand))
         index = self(self, operand.getDefiningOp());

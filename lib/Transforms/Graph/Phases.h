@@ -19,7 +19,7 @@
 namespace atlas {
 
 /// Sends the users of `conv` to that form, if it is such a convolution and its
-/// strides divide its window.
+/// strides divide its window; any other such goes to an overlap-add.
 void splitIntoPhases(ConvOp conv);
 
 } // namespace atlas
