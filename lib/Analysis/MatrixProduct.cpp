@@ -26,7 +26,9 @@ std::optional<MatrixProduct> MatrixProduct::of(Operation *op) {
   }
   self.batches = product(self.batchShape);
   self.rows = product(self.rowShape);
-  if (!(element.isF32() || is16BitFloat(element)) ||
+  bool isBytes =
+      element.isInteger(8) && elementTypeOf(self.result()).isInteger(32);
+  if (!(element.isF32() || is16BitFloat(element) || isBytes) ||
       self.depth.upperBound() == 0 ||
       elementCount(self.result()).upperBound() == 0)
     return std::nullopt;
@@ -69,24 +71,29 @@ bool MatrixProduct::isThin() const {
 }
 
 std::optional<PanelLayout> MatrixProduct::rhsPanels() const {
-  Index at = identityIndex(
-      {batches, depth, ceilDiv(columns, panelColumns), panelColumns});
+  int64_t perWord = depthPerWord();
+  Index at =
+      identityIndex({batches, ceilDiv(depth, perWord),
+                     ceilDiv(columns, panelColumns), panelColumns, perWord});
   auto access = [&](const Expr &k, const Expr &column) {
     return resolveViews(rhs(), rhsIndex(at[0], k, column));
   };
   Expr column = at[2] * panelColumns + at[3];
-  Access any = access(at[1], column);
-  Expr within = any.offset() - access(0, 0).offset();
+  Access any = access(at[1] * perWord + at[4], column);
+  Expr start = access(0, 0).offset(), within = any.offset() - start;
   auto strideOf = [&](const Expr &axis) {
-    return axis.isConstant() ? 0 : within.strideOf(axis).value_or(0);
+    return axis.isConstant()
+               ? 0
+               : floorDiv(within.strideOf(axis).value_or(0), perWord);
   };
   PanelLayout layout{strideOf(at[2]), strideOf(at[1])};
-  bool isAffine = within == layout.offset(at[1], column);
+  bool isAffine = start.isMultipleOf(perWord) &&
+                  within == layout.offset(at[1], column) * perWord + at[4];
   for (const Expr &stride : {layout.panelStride, layout.rowStride})
     stride.forEachVariable(
         [&](const AtomRef &atom) { isAffine &= atom->kind != Atom::Index; });
   if (!isAffine || !isa<BlockArgument>(any.tensor) ||
-      !(columns.isMultipleOf(panelColumns) ||
+      !((columns.isMultipleOf(panelColumns) && depth.isMultipleOf(perWord)) ||
         provablyLess(any.offset(), elementCount(any.tensor))))
     return std::nullopt;
   return layout;

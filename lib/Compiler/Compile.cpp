@@ -301,10 +301,22 @@ FailureOr<Variant> Compilation::compileFallback(func::FuncOp source) {
   return variant;
 }
 
+static bool multipliesBytes(func::FuncOp function) {
+  auto visit = [](Operation *op) {
+    return isa<MatmulOp, ConvOp>(op) &&
+                   elementTypeOf(op->getOperand(0)).isInteger(8)
+               ? WalkResult::interrupt()
+               : WalkResult::advance();
+  };
+  return function.walk(visit).wasInterrupted();
+}
+
 LogicalResult Compilation::compilePart(func::FuncOp source) {
   prepared.clear();
   std::vector<Variant> &variants = result.parts.emplace_back();
   for (const Device *target : request.targets.devices) {
+    if (onlyAddsVnni(*target, request.targets) && !multipliesBytes(source))
+      continue;
     FailureOr<Variant> variant = compileVariant(source, *target);
     if (failed(variant))
       return failure();

@@ -96,4 +96,11 @@ absl::StatusOr<Targets> resolveTargets(ArrayRef<std::string> names,
   return targets;
 }
 
+bool onlyAddsVnni(const Device &device, const Targets &targets) {
+  return device.hasVnni &&
+         llvm::any_of(targets.devices, [&](const Device *other) {
+           return !other->hasVnni && other->vectorBits == device.vectorBits;
+         });
+}
+
 } // namespace atlas

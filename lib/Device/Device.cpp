@@ -25,6 +25,7 @@ static constexpr auto features = std::to_array<Entry<bool>>({
     {"wgmma", &Device::hasWgmma},
     {"dependent_launch", &Device::hasDependentLaunch},
     {"fma", &Device::hasFma},
+    {"vnni", &Device::hasVnni},
 });
 
 static constexpr auto limits = std::to_array<Entry<int64_t>>({
@@ -155,7 +156,7 @@ static std::vector<Device> readEmbeddedFiles() {
     devices.push_back(
         ExitOnError()(Device::parse(file.rsplit('.').first, text)));
   auto rank = [](const Device &device) {
-    return std::tuple(-device.vectorBits, device.capability,
+    return std::tuple(-device.vectorBits, !device.hasVnni, device.capability,
                       StringRef(device.target), StringRef(device.name));
   };
   sort(devices,

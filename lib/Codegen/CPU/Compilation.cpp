@@ -21,7 +21,7 @@ using namespace llvm;
 namespace atlas::cpu {
 
 static Expected<std::unique_ptr<TargetMachine>>
-createMachine(StringRef processor) {
+createMachine(const Device &device) {
   static std::once_flag registered;
   std::call_once(registered, [] {
     LLVMInitializeX86TargetInfo();
@@ -37,8 +37,12 @@ createMachine(StringRef processor) {
   TargetOptions options;
   // A product and a sum round separately, unless the kernel asks for an FMA.
   options.AllowFPOpFusion = FPOpFusion::Strict;
-  return std::unique_ptr<TargetMachine>(target->createTargetMachine(
-      triple, processor, "", options, Reloc::PIC_, CodeModel::Small));
+  std::string features;
+  for (const std::string &extension : device.cpuExtensions)
+    features += (features.empty() ? "+" : ",+") + extension;
+  return std::unique_ptr<TargetMachine>(
+      target->createTargetMachine(triple, device.processor, features, options,
+                                  Reloc::PIC_, CodeModel::Small));
 }
 
 /// The kernels arrive tiled and vectorised. All that is left is to share and
@@ -70,8 +74,8 @@ static void optimize(Module &module, TargetMachine &machine) {
       .run(module, moduleAnalyses);
 }
 
-Expected<std::string> compileToObject(Module &module, StringRef processor) {
-  Expected<std::unique_ptr<TargetMachine>> machine = createMachine(processor);
+Expected<std::string> compileToObject(Module &module, const Device &device) {
+  Expected<std::unique_ptr<TargetMachine>> machine = createMachine(device);
   if (!machine)
     return machine.takeError();
   module.setTargetTriple((*machine)->getTargetTriple());
@@ -90,7 +94,8 @@ Expected<std::string> compileToObject(Module &module, StringRef processor) {
   legacy::PassManager passes;
   if ((*machine)->addPassesToEmitFile(passes, stream, nullptr,
                                       CodeGenFileType::ObjectFile))
-    return createStringError("LLVM cannot write objects for " + processor);
+    return createStringError("LLVM cannot write objects for " +
+                             device.processor);
   passes.run(module);
   return std::string(object);
 }

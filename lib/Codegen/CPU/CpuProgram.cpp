@@ -117,8 +117,7 @@ static LogicalResult compileKernel(FusionOp fusion, bool checked,
       translateModuleToLLVMIR(*module, context);
   if (!translated)
     return failure();
-  if (auto error =
-          compileToObject(*translated, device.processor).moveInto(object))
+  if (auto error = compileToObject(*translated, device).moveInto(object))
     return emitError(fusion.getLoc(), "cannot compile the kernel '")
            << kernel.name << "': " << llvm::toString(std::move(error));
   return success();

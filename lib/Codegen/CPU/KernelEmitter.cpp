@@ -203,6 +203,17 @@ void KernelEmitter::clear(const Matrix &matrix, const Expr &first,
   });
 }
 
+/// All memrefs of one axis are lowered to the same descriptor, so the cast
+/// cancels.
+Value KernelEmitter::reinterpret(Value buffer, Type element) {
+  Type type = MemRefType::get(ShapedType::kDynamic, element);
+  if (buffer.getType() == type)
+    return buffer;
+  return builder()
+      .create<UnrealizedConversionCastOp>(type, buffer)
+      .getResult(0);
+}
+
 void KernelEmitter::prefetch(Value buffer, const Expr &offset) {
   builder().create<memref::PrefetchOp>(buffer, emit(offset), /*isWrite=*/false,
                                        /*localityHint=*/2,

@@ -13,9 +13,9 @@ class Module;
 namespace atlas::cpu {
 
 /// Optimises `module`, and compiles it to a position-independent ELF object for
-/// the instruction set that LLVM calls `processor`.
+/// the device's instruction set.
 llvm::Expected<std::string> compileToObject(llvm::Module &module,
-                                            llvm::StringRef processor);
+                                            const Device &device);
 
 /// The offsets in the image of functions that objects may call.
 using Symbols = llvm::StringMap<uint64_t>;

@@ -1,5 +1,6 @@
 //===- MergeContractions.cpp - Products as tensor cores like them ---------===//
 
+#include "lib/Transforms/Graph/Groups.h"
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Kernels/FamilyRegistry.h"
@@ -97,27 +98,6 @@ static void shareSums(Operation *add, const Device &target) {
 // Narrow groups of a convolution
 //===----------------------------------------------------------------------===//
 
-/// The filter of `conv` for groups `factor` times as wide, in which each output
-/// has zeros for the channels of the other groups.
-static Value blockDiagonal(TensorBuilder &b, ConvOp conv, int64_t factor) {
-  Shape filter = shapeOf(conv.getFilter());
-  auto groups = int64_t(conv.getGroups());
-  Shape split{groups / factor, factor, floorDiv(filter.front(), groups),
-              product(ArrayRef(filter).drop_front().drop_back()),
-              filter.back()};
-  Shape spread = split;
-  spread.insert(spread.end() - 1, factor);
-  auto position = [&](int64_t axis) {
-    return b.broadcast(b.iota(factor), spread, {axis});
-  };
-  Value diagonal = b.select(
-      b.compare(CompareKind::Eq, position(1), position(4)),
-      b.broadcast(b.reshape(conv.getFilter(), split), spread, {0, 1, 2, 3, 5}),
-      b.scalar(elementTypeOf(conv.getFilter()), 0));
-  filter.back() *= factor;
-  return b.reshape(diagonal, filter);
-}
-
 /// Joins groups until their channels fill whole steps of k. The products that
 /// this adds take the place of those that a narrow tile would leave idle.
 static void widenGroups(ConvOp conv, const Device &target) {
@@ -134,10 +114,7 @@ static void widenGroups(ConvOp conv, const Device &target) {
   if (factor == 1 || c->groups() % factor != 0 ||
       bytes * factor > maxSteps * lineBytes)
     return;
-  TensorBuilder b(conv);
-  conv.getFilterMutable().set(blockDiagonal(b, conv, factor));
-  conv.setGroups(c->groups() / factor);
-  conv.setBlocks(factor * conv.getBlocks().value_or(1));
+  joinGroups(conv, factor);
 }
 
 //===----------------------------------------------------------------------===//

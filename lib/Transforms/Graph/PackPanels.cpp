@@ -10,6 +10,7 @@
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Analysis/MatrixProduct.h"
+#include "lib/Transforms/Graph/Groups.h"
 
 #include <numeric>
 
@@ -27,31 +28,34 @@ static Value swapLastAxes(TensorBuilder &b, Value x) {
   return b.transpose(x, order);
 }
 
-/// `x`, which is [B..., N, K], as a view of panels.
-static Value inPanels(TensorBuilder &b, Value x) {
-  Shape padded = shapeOf(x);
-  int64_t axis = rankOf(x) - 2;
-  Expr columns = padded[axis];
-  Shape split = padded;
-  split[axis] = ceilDiv(columns, panelColumns);
-  split.insert(split.end() - 1, panelColumns);
-  padded[axis] = split[axis] * panelColumns;
-  if (padded[axis] != columns)
-    x = b.pad(x, b.scalar(elementTypeOf(x), 0), Shape(padded.size(), 0),
-              padded);
-  Value stored = b.materialize(swapLastAxes(b, b.reshape(x, split)));
-  return b.sliceAxis(b.reshape(swapLastAxes(b, stored), padded), axis, 0,
-                     columns);
+/// `x`, which is [B..., N, K], as a view of panels whose words hold `perWord`
+/// neighbours along K.
+static Value inPanels(TensorBuilder &b, Value x, int64_t perWord) {
+  Shape shape = shapeOf(x), padded = shape, origin(shape.size(), 0);
+  Shape split(ArrayRef(shape).drop_back(2));
+  for (auto [extent, unit] :
+       llvm::zip_equal(MutableArrayRef(padded).take_back(2),
+                       std::array{panelColumns, perWord})) {
+    split.append({ceilDiv(extent, unit), unit});
+    extent = ceilDiv(extent, unit) * unit;
+  }
+  x = b.pad(x, b.scalar(elementTypeOf(x), 0), origin, padded);
+  auto order = llvm::to_vector(llvm::seq(std::ssize(split)));
+  std::swap(order.end()[-2], order.end()[-3]);
+  Value stored = b.materialize(b.transpose(b.reshape(x, split), order));
+  return b.slice(b.reshape(b.transpose(stored, order), padded), origin, shape,
+                 Permutation(shape.size(), 1));
 }
 
 /// The right operand of `product`, stored anew; null if it is best left alone.
 static Value repack(TensorBuilder &b, const MatrixProduct &product) {
   Value weights = product.rhs();
+  int64_t perWord = product.depthPerWord();
   if (!product.asConv()) {
     // Dot products read the weights as every other target does.
-    if (product.isThin())
+    if (product.isThin() && !product.isInteger())
       return {};
-    return swapLastAxes(b, inPanels(b, swapLastAxes(b, weights)));
+    return swapLastAxes(b, inPanels(b, swapLastAxes(b, weights), perWord));
   }
   Shape filter = shapeOf(weights);
   if (product.batches != 1 && !product.isDepthwise() &&
@@ -60,8 +64,20 @@ static Value repack(TensorBuilder &b, const MatrixProduct &product) {
   Value rows = b.reshape(weights, {filter.front(), product.depth});
   return b.reshape(product.isDepthwise()
                        ? swapLastAxes(b, b.materialize(swapLastAxes(b, rows)))
-                       : inPanels(b, rows),
+                       : inPanels(b, rows, perWord),
                    filter);
+}
+
+/// How many of a convolution's groups fill a panel together; 1 if none do.
+static int64_t groupsInPanel(const MatrixProduct &product) {
+  if (!product.asConv() || product.isDepthwise() ||
+      !product.columns.isConstant())
+    return 1;
+  int64_t columns = product.columns.constantTerm();
+  return panelColumns % columns == 0 &&
+                 product.batches.isMultipleOf(panelColumns / columns)
+             ? panelColumns / columns
+             : 1;
 }
 
 /// A broadcast would be stored many times over.
@@ -78,8 +94,12 @@ struct PackPanelsPass : impl::PackPanelsPassBase<PackPanelsPass> {
       std::optional<MatrixProduct> product = MatrixProduct::of(op);
       if (!product || !isWeights(product->rhs()))
         continue;
+      if (int64_t factor = groupsInPanel(*product); factor > 1) {
+        joinGroups(product->asConv(), factor);
+        product = MatrixProduct::of(op);
+      }
       TensorBuilder b(op);
-      if (Value packed = repack(b, *product))
+      if (Value packed = product ? repack(b, *product) : Value())
         op->setOperand(1, packed);
     }
     eraseUnusedOps(getOperation());

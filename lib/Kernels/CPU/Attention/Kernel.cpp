@@ -185,8 +185,14 @@ void AttentionKernel::addKeys(const Block &keys) {
 }
 
 void AttentionKernel::addToTile(const Block &rows, const Block &keys) {
+  BlockProduct::AddTerm addTerm;
+  if (op.getDistances())
+    addTerm = [&](Value query, Value key, Value total) {
+      Value difference = e.builder().create<arith::SubFOp>(query, key);
+      return e.multiplyAdd(difference, difference, total);
+    };
   BlockProduct(e, keyTile, packedKeys, {queries.count, keys.count, keyDim},
-               op.getDistances())
+               addTerm)
       .multiplyRows(
           rows.first,
           [&](const Expr &slot, const Expr &k) {

@@ -12,9 +12,9 @@ namespace atlas::cpu {
 constexpr int64_t unroll = 2;
 
 BlockProduct::BlockProduct(KernelEmitter &e, const RegisterTile &tile,
-                           Panels rhs, Extents extents, bool distances)
+                           Panels rhs, Extents extents, AddTerm addTerm)
     : e(e), tile(tile), rhs(std::move(rhs)), extents(std::move(extents)),
-      distances(distances) {}
+      addTerm(std::move(addTerm)) {}
 
 void BlockProduct::prefetch(const Panels &panels) {
   if (panels.isPacked())
@@ -56,9 +56,8 @@ Values BlockProduct::multiplyTile(const Elements &lhs, ArrayRef<Expr> rows,
     for (Value *total = totals.begin(); const Expr &row : rows) {
       Value left = broadcastLanes(e.builder(), lhs(row, k), tile.lanes);
       for (Value vector : right) {
-        if (distances)
-          vector = e.builder().create<arith::SubFOp>(left, vector);
-        *total = e.multiplyAdd(distances ? vector : left, vector, *total);
+        *total = addTerm ? addTerm(left, vector, *total)
+                         : e.multiplyAdd(left, vector, *total);
         ++total;
       }
     }

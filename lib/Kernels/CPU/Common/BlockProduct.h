@@ -36,9 +36,13 @@ public:
   /// Takes a tile's first column, and its vectors, row by row.
   using TileSink = llvm::function_ref<void(const Expr &, mlir::ValueRange)>;
 
-  /// With `distances`, it sums squared differences in the place of products.
+  /// A total plus the term for a left and a right vector.
+  using AddTerm = std::function<mlir::Value(mlir::Value left, mlir::Value right,
+                                            mlir::Value total)>;
+
+  /// By default, a term is a product of floats.
   BlockProduct(KernelEmitter &e, const RegisterTile &tile, Panels rhs,
-               Extents extents, bool distances = false);
+               Extents extents, AddTerm addTerm = nullptr);
 
   /// Spreads a prefetch of `next`, which has the same extents, over the tiles.
   void prefetch(const Panels &next);
@@ -61,7 +65,7 @@ private:
   RegisterTile tile;
   Panels rhs;
   Extents extents;
-  bool distances;
+  AddTerm addTerm;
   std::optional<Panels> next;
 };
 

@@ -18,6 +18,12 @@ ContractionProblem::of(const StageGraph &graph, const Device &device) {
   return ContractionProblem(graph, device, std::move(*product));
 }
 
+std::optional<ContractionProblem>
+ContractionProblem::ofFloats(const StageGraph &graph, const Device &device) {
+  std::optional<ContractionProblem> product = of(graph, device);
+  return product && !product->isInteger() ? product : std::nullopt;
+}
+
 bool ContractionProblem::lhsRunsAlongRows() const {
   Index at = identityIndex({batches, rows, depth});
   return !asConv() && runsAlong(lhs(), lhsIndex(at[0], at[1], at[2]), at[1]);

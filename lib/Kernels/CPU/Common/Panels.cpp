@@ -31,9 +31,13 @@ std::optional<Panels> Panels::of(KernelEmitter &e, const MatrixProduct &product,
   if (!layout)
     return std::nullopt;
   Access first = resolveViews(product.rhs(), product.rhsIndex(batch, 0, 0));
-  return Panels(e, e.bufferOf(cast<BlockArgument>(first.tensor)),
-                elementTypeOf(first.tensor), *layout, first.offset(),
-                elementCount(first.tensor));
+  Type word = product.isInteger() ? e.builder().getF32Type()
+                                  : elementTypeOf(first.tensor);
+  int64_t perWord = product.depthPerWord();
+  return Panels(
+      e, e.reinterpret(e.bufferOf(cast<BlockArgument>(first.tensor)), word),
+      word, *layout, floorDiv(first.offset(), perWord),
+      floorDiv(elementCount(first.tensor), perWord));
 }
 
 Panels Panels::from(const Expr &row, const Expr &column) const {

@@ -5,6 +5,8 @@
 // scratch memory a block at a time. That goes through the element emitter, so
 // it is also where views are followed and 16-bit floats are upcast.
 //
+// Words of four bytes pass through panels as the bits of f32 values.
+//
 //===----------------------------------------------------------------------===//
 
 #ifndef ATLAS_LIB_KERNELS_CPU_COMMON_PANELS_H

@@ -7,6 +7,8 @@
 // no branches: a pixel in the padding is read from the nearest edge, and
 // masked.
 //
+// Bytes are multiplied and summed as f32, which is exact up to 1,024 taps.
+//
 //===----------------------------------------------------------------------===//
 
 #include "lib/Kernels/CPU/Common/Blocking.h"
@@ -50,6 +52,7 @@ private:
   Values addTaps(ValueRange sums, Index &tap);
   Values addRow(ValueRange sums, Index &tap);
   Value inputAt(ArrayRef<Expr> tap, const Expr &column);
+  Value realAt(Value tensor, ArrayRef<Expr> index);
   /// Along `axis`, where the input has the first tap of the run's first pixel.
   Expr origin(size_t axis) {
     return corner[axis + 1] * conv.getStrides()[axis] - conv.getPadding()[axis];
@@ -70,6 +73,11 @@ private:
 };
 
 } // namespace
+
+static Type shapedLike(Value model, Type element) {
+  auto vector = dyn_cast<VectorType>(model.getType());
+  return vector ? vector.clone(element) : element;
+}
 
 void DepthwiseKernel::emit() {
   int64_t height = schedule.rows, width = schedule.columns;
@@ -104,7 +112,10 @@ void DepthwiseKernel::emitRun() {
       Index point = corner;
       point.back() += pixel;
       point.push_back(channels.first + offset);
-      e.define(conv, e.read(totals, pixel, offset));
+      Value total = e.read(totals, pixel, offset);
+      if (Type type = elementTypeOf(conv); type.isInteger())
+        total = b.create<arith::FPToSIOp>(shapedLike(total, type), total);
+      e.define(conv, total);
       e.storeResults(point);
     });
   });
@@ -139,7 +150,7 @@ Values DepthwiseKernel::addRow(ValueRange sums, Index &tap) {
       Index index{channel};
       index.append(tap);
       index.append({first + i, 0});
-      weights.push_back(e.element(conv.getFilter(), index));
+      weights.push_back(realAt(conv.getFilter(), index));
     }
     for (int64_t pixel = 0; pixel < pixels; ++pixel)
       for (int64_t i = 0; i < step; ++i) {
@@ -155,6 +166,13 @@ Values DepthwiseKernel::addRow(ValueRange sums, Index &tap) {
   return e.loop(0, window.back(), step, sums, addSome);
 }
 
+Value DepthwiseKernel::realAt(Value tensor, ArrayRef<Expr> index) {
+  Value value = e.element(tensor, index);
+  if (!elementTypeOf(tensor).isInteger())
+    return value;
+  return b.create<arith::SIToFPOp>(shapedLike(value, b.getF32Type()), value);
+}
+
 Value DepthwiseKernel::inputAt(ArrayRef<Expr> tap, const Expr &column) {
   Expr width = input.end()[-2];
   Index index{corner.front()};
@@ -163,7 +181,7 @@ Value DepthwiseKernel::inputAt(ArrayRef<Expr> tap, const Expr &column) {
   index.push_back(min(max(column, 0), width - 1));
   index.push_back(
       floorDiv(channel, floorDiv(shapeOf(conv).back(), input.back())));
-  Value value = e.element(conv.getInput(), index);
+  Value value = realAt(conv.getInput(), index);
   Value isAfterStart = e.emitLess(-1, column);
   Value isInside = e.emitBoth(isAfterStart, e.emitLess(column, width));
   if (!isInside)
@@ -184,7 +202,10 @@ struct DepthwiseFamily final
   Match match(const StageGraph &graph, const Device &device) const override {
     auto conv = ContractionProblem::of(graph, device);
     if (!conv || !conv->isDepthwise())
-      return Refusal{"needs a depthwise convolution of floats"};
+      return Refusal{"needs a depthwise convolution of floats or bytes"};
+    constexpr int64_t maxExactTaps = (1 << 24) / (128 * 128);
+    if (conv->isInteger() && conv->depth.upperBound() > maxExactTaps)
+      return Refusal{"sums at most 1024 products of bytes"};
     if (shapeOf(conv->lhs()).end()[-2].lowerBound() == 0)
       return Refusal{"needs an image whose rows are never empty"};
     return *conv;

@@ -74,7 +74,7 @@ struct DotFamily final : CpuFamily<ContractionProblem, DotSchedule> {
   StringRef name() const override { return "cpu_dot"; }
 
   Match match(const StageGraph &graph, const Device &device) const override {
-    auto product = ContractionProblem::of(graph, device);
+    auto product = ContractionProblem::ofFloats(graph, device);
     if (!product || !product->isThin())
       return Refusal{"needs a matmul of floats with at most 4 rows or columns"};
     if (product->depth.hint() < 2 * device.vectorLanes())

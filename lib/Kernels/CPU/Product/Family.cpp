@@ -1,5 +1,6 @@
 //===- Family.cpp - `cpu_product`: any matmul or convolution of floats ----===//
 
+#include "lib/Kernels/CPU/Common/Windows.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
 #include "lib/Kernels/CPU/Product/Kernel.h"
 
@@ -20,14 +21,6 @@ static BlockedWork workOf(const ContractionProblem &product) {
   return work;
 }
 
-/// Packing a convolution's window tests each tap for padding, in each group.
-static double paddingTestCycles(const ContractionProblem &conv) {
-  constexpr double cyclesPerTap = 4;
-  Shape filter = shapeOf(conv.rhs());
-  Expr taps = product(ArrayRef(filter).drop_front().drop_back());
-  return hintOf(conv.batches) * hintOf(conv.rows) * hintOf(taps) * cyclesPerTap;
-}
-
 namespace {
 struct ProductFamily final : CpuFamily<ContractionProblem, BlockedSchedule> {
   StringRef name() const override { return "cpu_product"; }
@@ -38,7 +31,7 @@ struct ProductFamily final : CpuFamily<ContractionProblem, BlockedSchedule> {
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {
-    if (auto product = ContractionProblem::of(graph, device))
+    if (auto product = ContractionProblem::ofFloats(graph, device))
       return *product;
     return Refusal{"needs a matmul or a convolution of f32 or 16-bit floats"};
   }

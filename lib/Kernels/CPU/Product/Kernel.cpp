@@ -1,8 +1,5 @@
 //===- Kernel.cpp - The kernel of `cpu_product` ---------------------------===//
 //
-// A task owns a block of the result, and adds to its totals the product of each
-// block of the depth. A tile goes through the epilogue as soon as it is whole.
-//
 // Operands are read where they lie if they can be. A convolution differs only
 // in that its rows are always packed, a tile's at a time: each is the window of
 // one pixel.
@@ -12,6 +9,8 @@
 #include "lib/Kernels/CPU/Product/Kernel.h"
 
 #include "lib/Kernels/CPU/Common/BlockProduct.h"
+#include "lib/Kernels/CPU/Common/Totals.h"
+#include "lib/Kernels/CPU/Common/Windows.h"
 
 using namespace mlir;
 
@@ -23,7 +22,7 @@ public:
   ProductKernel(KernelEmitter &e, const ContractionProblem &product,
                 const BlockedSchedule &schedule)
       : e(e), fusion(product.fusion()), schedule(schedule), product(product),
-        tile(schedule.tile()) {}
+        tile(schedule.tile()), totals(e, product, schedule) {}
 
   void emit();
 
@@ -35,9 +34,6 @@ private:
   Elements leftOperand();
   /// The same for the rows of one tile.
   Elements leftRows(const Elements &left, const Block &tileRows);
-  void packWindow(const Matrix &to, const Expr &row, const Expr &pixelNumber);
-  void finishTile(const Block &tileRows, const Expr &column,
-                  ValueRange vectors);
   void prefetchEpilogue(const Block &tileRows, const Expr &column);
   BlockProduct::Prefetch prefetchRowsAfter(const Block &tileRows);
 
@@ -46,6 +42,7 @@ private:
   BlockedSchedule schedule;
   const ContractionProblem &product;
   RegisterTile tile;
+  Totals totals;
 
   // The task, and the block of the depth.
   Expr batch;
@@ -55,21 +52,12 @@ private:
 } // namespace
 
 void ProductKernel::emit() {
-  int64_t height = schedule.rows, width = schedule.columns;
-  Shape grid{product.batches, ceilDiv(product.rows, height),
-             ceilDiv(product.columns, width)};
-  e.forEachTask(grid, [&](ArrayRef<Expr> task) {
-    batch = task[0];
-    rows = e.block(task[1] * height, height, product.rows);
-    columns = e.block(task[2] * width, width, product.columns);
-    // A depth that is empty at run time still has a block, to give the zeros.
-    int64_t step = schedule.depth;
-    e.loop(0, max(product.depth, 1), step, [&](const Expr &k) {
-      depth = e.block(k, step, product.depth);
-      if (product.depth.lowerBound() == 0)
-        depth = {k, e.pin(min(product.depth - k, step), step)};
-      addProduct();
-    });
+  totals.forEachBlock([&](const ProductBlock &block) {
+    batch = block.batch;
+    rows = block.rows;
+    columns = block.columns;
+    depth = block.depth;
+    addProduct();
   });
 }
 
@@ -87,34 +75,12 @@ void ProductKernel::addProduct() {
     block.multiplyRows(
         tileRows.first, leftRows(left, tileRows),
         [&](const Expr &column, ValueRange vectors) {
-          finishTile(tileRows, column, vectors);
+          totals.addTile(tileRows, column, vectors);
         },
         [&](const Expr &column) {
           prefetchEpilogue(tileRows, column);
           return prefetchRowsAfter(tileRows);
         });
-  });
-}
-
-void ProductKernel::finishTile(const Block &tileRows, const Expr &column,
-                               ValueRange vectors) {
-  // With one block of depth, a tile's totals are needed only for a moment.
-  bool isWhole = provablyAtMost(product.depth, schedule.depth);
-  Matrix totals = isWhole ? e.allocate(tile.rows, tile.columns())
-                          : e.allocate(schedule.rows, schedule.columns);
-  Expr top = isWhole ? 0 : tileRows.first, left = isWhole ? 0 : column;
-  e.ifLess(
-      0, depth.first,
-      [&] { storeTile(e, tile, totals, top, left, vectors, true); },
-      [&] { storeTile(e, tile, totals, top, left, vectors, false); });
-  e.ifLess(product.depth - 1, depth.first + schedule.depth, [&] {
-    Block tileColumns = e.block(column, tile.columns(), columns.count);
-    emitEpilogue(e, product,
-                 [&](const Expr &i, const Expr &j) {
-                   return e.read(totals, top + i, left + j);
-                 },
-                 batch, {rows.first + tileRows.first, tileRows.count},
-                 {columns.first + tileColumns.first, tileColumns.count});
   });
 }
 
@@ -183,7 +149,11 @@ Elements ProductKernel::leftRows(const Elements &left, const Block &tileRows) {
   Matrix packed = e.allocatePadded(tile.rows, schedule.depth);
   e.loop(0, tileRows.count, 1, [&](const Expr &row) {
     if (product.asConv())
-      return packWindow(packed, row, rows.first + tileRows.first + row);
+      return packWindow(
+          e, product,
+          {batch, rows.first + tileRows.first + row, depth, schedule.depth},
+          tile.lanes,
+          [&](const Expr &k, Value value) { e.write(packed, row, k, value); });
     e.sweep(depth.count, [&](const Expr &k) {
       e.write(packed, row, k, left(tileRows.first + row, k));
     });
@@ -191,76 +161,6 @@ Elements ProductKernel::leftRows(const Elements &left, const Block &tileRows) {
   return [=, this](const Expr &row, const Expr &k) {
     return e.read(packed, row, k);
   };
-}
-
-/// The depth runs over the window's taps, and within each over the channels. A
-/// block of it may start and end in the middle of a tap.
-void ProductKernel::packWindow(const Matrix &to, const Expr &row,
-                               const Expr &pixelNumber) {
-  ConvOp conv = product.asConv();
-  Shape filter = shapeOf(product.rhs());
-  ArrayRef<Expr> window = ArrayRef(filter).drop_front().drop_back();
-  Expr channels = filter.back(), end = depth.first + depth.count;
-  int64_t maxChannels = channels.upperBound(), unit = tile.lanes;
-  while (!channels.isMultipleOf(unit))
-    unit /= 2;
-  bool isWhole = provablyAtMost(product.depth, schedule.depth);
-  bool hasWholeTaps =
-      isWhole || (channels.isConstant() && schedule.depth % maxChannels == 0);
-  Index pixel = product.resultIndex(batch, pixelNumber, 0);
-
-  auto packTap = [&](const Expr &number) {
-    Expr start = number * channels;
-    Block part{0, channels};
-    if (!hasWholeTaps) {
-      part.first = e.pin(max(depth.first - start, 0), maxChannels - 1, unit);
-      part.count =
-          e.pin(min(end - start, channels) - part.first, maxChannels, unit);
-    }
-    KernelEmitter::Tap tap = e.tapOf(conv, pixel, delinearize(number, window));
-    auto fill = [&](function_ref<Value(const Expr &)> value) {
-      e.sweep(part.count, [&](const Expr &offset) {
-        Expr channel = part.first + offset;
-        e.write(to, row, start + channel - depth.first, value(channel));
-      });
-    };
-    auto input = [&](const Expr &channel) {
-      Index index = tap.pixel;
-      index.push_back(batch * channels + channel);
-      return e.element(product.lhs(), index);
-    };
-    e.branch(
-        tap.isInside, [&] { fill(input); },
-        [&] { fill([&](const Expr &) { return e.real(0); }); });
-  };
-  auto packTaps = [&] {
-    e.loop(floorDiv(depth.first, channels),
-           min(ceilDiv(end, channels), atlas::product(window)), 1, packTap);
-  };
-  if (!isWhole || maxChannels >= tile.lanes || product.batches != 1 ||
-      conv.getDilations().back() != 1)
-    return packTaps();
-
-  // With few channels, a window that needs no padding is copied by whole rows.
-  Index last = llvm::map_to_vector<4>(window, [](auto &n) { return n - 1; });
-  Value firstIsInside = e.tapOf(conv, pixel, Index(window.size())).isInside;
-  auto packRuns = [&] {
-    Expr run = window.back() * channels;
-    e.loop(0, atlas::product(window.drop_back()), 1, [&](const Expr &number) {
-      e.sweep(run, {tile.lanes, tile.lanes / 2, tile.lanes / 4, 1},
-              [&](const Expr &k) {
-                Index tap = delinearize(number, window.drop_back());
-                tap.push_back(0);
-                Index index = e.tapOf(conv, pixel, tap).pixel;
-                index.back() += floorDiv(k, channels);
-                index.push_back(mod(k, channels));
-                e.write(to, row, number * run + k,
-                        e.element(product.lhs(), index));
-              });
-    });
-  };
-  e.branch(e.emitBoth(firstIsInside, e.tapOf(conv, pixel, last).isInside),
-           packRuns, packTaps);
 }
 
 //===----------------------------------------------------------------------===//

@@ -37,7 +37,7 @@ struct WinogradFamily final : CpuFamily<ContractionProblem, BlockedSchedule> {
   Match match(const StageGraph &graph, const Device &device) const override {
     // With less, the transforms cost more than the products that they save.
     constexpr int64_t minPatches = 36, minChannels = 32;
-    auto whole = ContractionProblem::of(graph, device);
+    auto whole = ContractionProblem::ofFloats(graph, device);
     if (!whole || !whole->asConv() || !isPlain3x3(whole->asConv()))
       return Refusal{"needs an ungrouped 3x3 convolution of stride 1"};
     if (!shapeOf(whole->rhs()).back().isConstant() || !whole->rhsPanels())
