@@ -140,10 +140,52 @@ void ElementEmitter::checkAccess(const Expr &offset, const Expr &size,
   emitAssert(valid, what);
 }
 
+/// It reads nothing outside the span of the lanes, so the last load may overlap
+/// the one before.
+Value ElementEmitter::loadAndShuffle(Value buffer, const Expr &offset,
+                                     const Expr &size) {
+  int64_t lanes = lanesOf(offset);
+  Expr first = atLane(offset, 0);
+  SmallVector<int64_t> places;
+  for (int64_t i : llvm::seq(lanes)) {
+    Expr distance = atLane(offset, i) - first;
+    if (!distance.isConstant())
+      return {};
+    places.push_back(distance.constantTerm());
+  }
+  int64_t low = *llvm::min_element(places);
+  int64_t span = *llvm::max_element(places) - low + 1;
+  auto width =
+      static_cast<int64_t>(llvm::bit_floor<uint64_t>(std::min(span, lanes)));
+  // A load and a shuffle cost as much as about two lanes do, one by one.
+  if (width == 1 || 2 * llvm::divideCeilSigned(span, width) > lanes)
+    return {};
+  Value result;
+  for (int64_t next = 0; next < span; next += width) {
+    int64_t start = low + std::min(next, span - width);
+    SmallVector<int64_t> picks, blend;
+    for (auto [i, place] : llvm::enumerate(places)) {
+      bool isHere = start <= place && place < start + width;
+      picks.push_back(isHere ? place - start : vector::ShuffleOp::kPoisonIndex);
+      blend.push_back(static_cast<int64_t>(i) + (isHere ? lanes : 0));
+    }
+    if (*llvm::max_element(picks) < 0)
+      continue;
+    Value part = load(buffer, first + start + lane(width), size);
+    part = b.create<vector::ShuffleOp>(part, part, picks);
+    result = result ? b.create<vector::ShuffleOp>(result, part, blend) : part;
+  }
+  return result;
+}
+
 Value ElementEmitter::load(Value buffer, const Expr &offset, const Expr &size) {
-  if (!isContiguous(offset, options.alignedVectors))
+  if (!isContiguous(offset, options.alignedVectors)) {
+    if (!options.alignedVectors)
+      if (Value shuffled = loadAndShuffle(buffer, offset, size))
+        return shuffled;
     return perLane(offset,
                    [&](Coordinates at) { return load(buffer, at[0], size); });
+  }
   checkAccess(offset, size, "a read");
   Value first = emit(atLane(offset, 0));
   int64_t lanes = lanesOf(offset);

@@ -8,6 +8,7 @@
 #include "lib/Support/ExprLength.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 #include "mlir/Dialect/SCF/IR/SCF.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/TypeSwitch.h"
 
 using namespace mlir;
@@ -59,7 +60,32 @@ Value ElementEmitter::compute(Value tensor, Coordinates index) {
       .Case([&](ConvOp conv) { return computeConv(conv, index); });
 }
 
+/// `first`, `first + step`... in the type of the scalar `first`.
+static Value emitSteps(CodeBuilder &b, Value first, int64_t step,
+                       int64_t lanes) {
+  SmallVector<Attribute> steps;
+  for (int64_t i : llvm::seq(lanes))
+    steps.push_back(b.getIntegerAttr(first.getType(), i * step));
+  auto type = VectorType::get(lanes, first.getType());
+  return b.create<arith::AddIOp>(
+      broadcastLanes(b, first, lanes),
+      b.create<arith::ConstantOp>(DenseElementsAttr::get(type, steps)));
+}
+
+/// How far `value` moves from one lane to the next, if that is a number.
+static std::optional<int64_t> laneStride(const Expr &value) {
+  int64_t lanes = IndexEmitter::lanesOf(value);
+  if (lanes == 1)
+    return 0;
+  std::optional<Expr> stride = value.strideOf(IndexEmitter::lane(lanes));
+  return stride ? stride->asConstant() : std::nullopt;
+}
+
 Value ElementEmitter::computeIndex(const Expr &value) {
+  if (std::optional<int64_t> stride = laneStride(value);
+      !options.alignedVectors && stride.value_or(0) != 0)
+    return emitSteps(b, computeIndex(atLane(value, 0)), *stride,
+                     lanesOf(value));
   return perLane(value, [&](Coordinates at) -> Value {
     return b.create<arith::IndexCastOp>(b.getI64Type(), emit(at[0]));
   });
@@ -112,17 +138,134 @@ Value ElementEmitter::choose(ArrayRef<Range> ranges, Type type, int64_t lanes,
   return emitIfElse(condition, type, lanes, inside, outside);
 }
 
+/// A vector that starts anywhere is of use only where it need not be aligned.
+bool ElementEmitter::canTestEnds(ArrayRef<Range> ranges) const {
+  return !options.alignedVectors &&
+         llvm::all_of(ranges, [](const Range &range) {
+           return laneStride(range.value).has_value();
+         });
+}
+
+Value ElementEmitter::chooseWhole(ArrayRef<Range> ranges, Type type,
+                                  int64_t lanes, function_ref<Value()> inside,
+                                  function_ref<Value()> otherwise) {
+  SmallVector<Range> ends;
+  for (const auto &[low, value, high] : ranges) {
+    ends.push_back({low, atLane(value, 0), high});
+    if (lanesOf(value) > 1)
+      ends.push_back({low, atLane(value, lanes - 1), high});
+  }
+  return choose(ends, type, lanes, inside, otherwise);
+}
+
+Value ElementEmitter::emitLaneMask(ArrayRef<Range> ranges) {
+  Value mask;
+  for (const auto &[low, value, high] : ranges) {
+    Expr place = value - low, count = high - low;
+    bool isSmall = llvm::isInt<32>(place.lowerBound()) &&
+                   llvm::isInt<32>(place.upperBound()) &&
+                   llvm::isInt<32>(count.upperBound());
+    auto number = [&](const Expr &scalar) -> Value {
+      return b.create<arith::IndexCastOp>(b.getIntegerType(isSmall ? 32 : 64),
+                                          emit(scalar));
+    };
+    int64_t lanes = lanesOf(place);
+    Value places = emitSteps(b, number(atLane(place, 0)),
+                             laneStride(place).value_or(0), lanes);
+    mask = emitBoth(
+        mask, b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, places,
+                                      broadcastLanes(b, number(count), lanes)));
+  }
+  return mask;
+}
+
+/// What a pad reads for `index`, if all lanes are inside or outside together.
+static std::optional<Access> readThroughPad(PadOp pad, ArrayRef<Expr> index) {
+  Access inner{pad.getInput(), {}};
+  for (auto [coordinate, low, step, bare, padded] :
+       llvm::zip_equal(index, pad.getLow().getValues(), pad.getSteps(),
+                       shapeOf(pad.getInput()), shapeOf(pad))) {
+    if (step != 1 ||
+        (IndexEmitter::lanesOf(coordinate) > 1 && (low != 0 || bare != padded)))
+      return std::nullopt;
+    inner.index.push_back(coordinate - low);
+  }
+  return inner;
+}
+
+/// A lane that is out of range reads some other element, which is dropped. Only
+/// at the two ends of the buffer is there none to read. A pad of other axes may
+/// lie between.
+Value ElementEmitter::loadOr(Value input, Coordinates index,
+                             ArrayRef<Range> ranges,
+                             function_ref<Value()> outside,
+                             function_ref<Value()> eachLane) {
+  Access access = resolveViews(input, index);
+  auto pad = access.tensor.getDefiningOp<PadOp>();
+  SmallVector<Range> unpadded;
+  if (auto inner = pad ? readThroughPad(pad, access.index) : std::nullopt) {
+    for (auto [coordinate, extent] :
+         llvm::zip_equal(inner->index, shapeOf(inner->tensor)))
+      if (lanesOf(coordinate) == 1)
+        unpadded.push_back({0, coordinate, extent});
+    access = resolveViews(inner->tensor, inner->index);
+  }
+  auto stored = dyn_cast<BlockArgument>(access.tensor);
+  Expr offset = access.offset(), size = elementCount(access.tensor);
+  if (!stored || !laneStride(offset))
+    return {};
+
+  Type type = elementTypeOf(input);
+  int64_t lanes = lanesOf(index);
+  auto read = [&] {
+    return fromStorage(b, load(bufferOf(stored), offset, size), type);
+  };
+  auto readAll = [&] {
+    return chooseWhole(Range{0, offset, size}, type, lanes, read, eachLane);
+  };
+  SmallVector<Range> shared, varying;
+  for (const Range &range : ranges)
+    (lanesOf(range.value) == 1 ? shared : varying).push_back(range);
+  auto masked = [&] {
+    Value all = choose(unpadded, type, lanes, readAll,
+                       [&] { return element(pad.getFill(), {}); });
+    return emitSelect(b, emitLaneMask(varying), all, outside());
+  };
+  return choose(shared, type, lanes, masked, outside);
+}
+
 Value ElementEmitter::elementOr(Value input, Coordinates index,
                                 function_ref<Value()> outside) {
   SmallVector<Range> ranges;
   for (auto [coordinate, extent] : llvm::zip_equal(index, shapeOf(input)))
     ranges.push_back({0, coordinate, extent});
-  if (!areUniform(ranges))
+  Type type = elementTypeOf(input);
+  auto inside = [&] { return element(input, index); };
+  auto eachLane = [&] {
     return perLane(
         index, [&](Coordinates at) { return elementOr(input, at, outside); });
-  return choose(
-      ranges, elementTypeOf(input), lanesOf(index),
-      [&] { return element(input, index); }, outside);
+  };
+  if (areUniform(ranges))
+    return choose(ranges, type, lanesOf(index), inside, outside);
+  if (!canTestEnds(ranges))
+    return eachLane();
+  // For a vector that is seldom needed, a loop is less code.
+  auto loopOverLanes = [&] {
+    int64_t lanes = lanesOf(index);
+    auto insert = [&](const Expr &which, ValueRange vector) {
+      Index at = llvm::map_to_vector<4>(index, [&](const Expr &coordinate) {
+        return coordinate.substitute(lane(lanes), which);
+      });
+      Value scalar = elementOr(input, at, outside);
+      return SmallVector<Value>{b.create<vector::InsertOp>(
+          scalar, vector[0], OpFoldResult(emit(which)))};
+    };
+    return emitFor(0, lanes, 1, 1, broadcastLanes(b, outside(), lanes),
+                   insert)[0];
+  };
+  if (Value loaded = loadOr(input, index, ranges, outside, loopOverLanes))
+    return loaded;
+  return chooseWhole(ranges, type, lanesOf(index), inside, eachLane);
 }
 
 /// The element, given that it lies in `firstInput`, at `start`, or after it.
@@ -139,13 +282,30 @@ Value ElementEmitter::computeConcat(ConcatOp op, Coordinates index,
     return here();
   Range before{index[axis].lowerBound(), index[axis],
                start + shapeOf(input)[axis]};
-  if (!areUniform(before))
-    return perLane(index, [&](Coordinates at) {
-      return computeConcat(op, at, firstInput, start);
+  Type type = elementTypeOf(op);
+  if (areUniform(before))
+    return choose(before, type, lanesOf(index), here, [&] {
+      return computeConcat(op, index, firstInput + 1, before.high);
     });
-  return choose(before, elementTypeOf(op), lanesOf(index), here, [&] {
-    return computeConcat(op, index, firstInput + 1, before.high);
-  });
+
+  // Only a vector that straddles two inputs is taken lane by lane.
+  auto within = [&](auto &self, unsigned number, const Expr &from) -> Value {
+    if (number == op.getNumOperands() || !canTestEnds(before))
+      return perLane(index, [&](Coordinates at) {
+        return computeConcat(op, at, firstInput, start);
+      });
+    Value piece = op.getInputs()[number];
+    Expr extent = shapeOf(piece)[axis];
+    auto later = [&] { return self(self, number + 1, from + extent); };
+    if (extent.upperBound() < lanesOf(index))
+      return later();
+    Index inner(index);
+    inner[axis] = index[axis] - from;
+    return chooseWhole(
+        Range{0, inner[axis], extent}, type, lanesOf(index),
+        [&] { return element(piece, inner); }, later);
+  };
+  return within(within, firstInput, start);
 }
 
 Value ElementEmitter::computePad(PadOp op, Coordinates index) {
@@ -164,39 +324,92 @@ Value ElementEmitter::computePad(PadOp op, Coordinates index) {
       [&] { return elementOr(op.getInput(), inner, fill); }, fill);
 }
 
-Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
-  size_t axis = op.getAxis(), rank = rankOf(op.getIndices());
-  Coordinates where = index.slice(axis, rank);
-  if (lanesOf(where) > 1)
-    return perLane(index,
-                   [&](Coordinates at) { return computeGather(op, at); });
-
-  // An assertion reports a bad index, and the clamp keeps the read in bounds.
-  // It is done in 64 bits, before the index narrows.
-  Value picked = element(op.getIndices(), where);
-  if (!picked.getType().isInteger(64))
-    picked = b.create<arith::ExtSIOp>(b.getI64Type(), picked);
-  Expr extent = shapeOf(op.getInput())[axis];
-  Value zero = b.create<arith::ConstantIntOp>(0, 64);
-  Value size = b.createOrFold<arith::IndexCastOp>(b.getI64Type(), emit(extent));
-  Value last =
-      b.createOrFold<arith::IndexCastOp>(b.getI64Type(), emit(extent - 1));
+/// A gather's indices as places on an axis of `extent`. An assertion reports a
+/// bad index, and the clamp keeps the read in bounds. It is done in 64 bits,
+/// before the index narrows.
+static Value emitPlaces(ElementEmitter &e, Value picked, const Expr &extent) {
+  CodeBuilder &b = e.builder();
+  int64_t lanes = laneCount(picked);
+  Type i64 = b.getI64Type();
+  if (getElementTypeOrSelf(picked) != i64)
+    picked = b.create<arith::ExtSIOp>(
+        lanes == 1 ? i64 : VectorType::get(lanes, i64), picked);
+  auto number = [&](const Expr &value) {
+    return broadcastLanes(
+        b, b.createOrFold<arith::IndexCastOp>(i64, e.emit(value)), lanes);
+  };
+  Value zero = broadcastLanes(b, b.create<arith::ConstantIntOp>(0, 64), lanes);
+  Value size = number(extent), last = number(extent - 1);
   Value negative =
       b.create<arith::CmpIOp>(arith::CmpIPredicate::slt, picked, zero);
   picked = b.create<arith::SelectOp>(
       negative, b.create<arith::AddIOp>(picked, size), picked);
-  picked =
-      b.create<arith::MaxSIOp>(b.create<arith::MinSIOp>(picked, last), zero);
+  return b.create<arith::MaxSIOp>(b.create<arith::MinSIOp>(picked, last), zero);
+}
 
-  Index inner(index.take_front(axis));
-  inner.push_back(
+/// The element of a gather's input for its result's `index`, at `place`.
+static Index gatheredIndex(GatherOp op, ArrayRef<Expr> index,
+                           const Expr &place) {
+  Index inner(index.take_front(op.getAxis()));
+  inner.push_back(place);
+  llvm::append_range(inner,
+                     index.drop_front(op.getAxis() + rankOf(op.getIndices())));
+  return inner;
+}
+
+Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
+  Coordinates where = index.slice(op.getAxis(), rankOf(op.getIndices()));
+  Expr extent = shapeOf(op.getInput())[op.getAxis()];
+  if (lanesOf(where) > 1 && !options.alignedVectors && extent.lowerBound() > 0)
+    return computeGatherByLanes(op, index);
+  if (lanesOf(where) > 1)
+    return perLane(index,
+                   [&](Coordinates at) { return computeGather(op, at); });
+
+  Value picked = emitPlaces(*this, element(op.getIndices(), where), extent);
+  Index inner = gatheredIndex(
+      op, index,
       variable(b.create<arith::IndexCastOp>(b.getIndexType(), picked), extent));
-  llvm::append_range(inner, index.drop_front(axis + rank));
   // An axis that is empty at run time has no element to clamp to.
   return emitIfElse(
       emitLess(0, extent), elementTypeOf(op), lanesOf(index),
       [&] { return element(op.getInput(), inner); },
       [&] { return emitIdentity(b, ReduceKind::Sum, elementTypeOf(op)); });
+}
+
+/// The indices are computed as a vector. They are often neighbours, as they are
+/// between the edges of a reflected image, and then the elements are one too.
+Value ElementEmitter::computeGatherByLanes(GatherOp op, Coordinates index) {
+  int64_t lanes = lanesOf(index), axis = op.getAxisAttr().getInt();
+  Expr extent = shapeOf(op.getInput())[axis];
+  Value picked =
+      element(op.getIndices(), index.slice(axis, rankOf(op.getIndices())));
+  Value places = emitPlaces(*this, broadcastLanes(b, picked, lanes), extent);
+  auto placeOf = [&](int64_t which, const Expr &limit) {
+    Value place = b.create<vector::ExtractOp>(places, which);
+    return variable(b.create<arith::IndexCastOp>(b.getIndexType(), place),
+                    limit);
+  };
+  auto eachLane = [&] {
+    return perLane(lane(lanes), [&](Coordinates at) {
+      int64_t which = at[0].constantTerm();
+      return element(op.getInput(), gatheredIndex(op, atLane(index, which),
+                                                  placeOf(which, extent)));
+    });
+  };
+  if (axis + 1 != rankOf(op.getInput()) || extent.upperBound() < lanes)
+    return eachLane();
+  Value run = emitSteps(b, b.create<vector::ExtractOp>(places, 0), 1, lanes);
+  Value areNeighbours = b.create<vector::ReductionOp>(
+      vector::CombiningKind::AND,
+      b.create<arith::CmpIOp>(arith::CmpIPredicate::eq, places, run));
+  auto together = [&] {
+    Expr first = placeOf(0, max(extent - lanes + 1, 1));
+    return element(op.getInput(),
+                   gatheredIndex(op, index, first + lane(lanes)));
+  };
+  return emitIfElse(areNeighbours, elementTypeOf(op), lanes, together,
+                    eachLane);
 }
 
 /// The number of bits of a non-negative i64, or 1 for 0, as an `index`.
@@ -378,12 +591,25 @@ static Index windowPosition(Op op, ArrayRef<Expr> index, ArrayRef<Expr> tap) {
 
 Value ElementEmitter::computePool(PoolOp op, Coordinates index) {
   Type type = elementTypeOf(op);
-  return fold(op.getKind(), type, lanesOf(index), Shape(op.getWindow()),
-              [&](Coordinates tap) {
-                return elementOr(
-                    op.getInput(), windowPosition(op, index, tap),
-                    [&] { return emitIdentity(b, op.getKind(), type); });
-              });
+  Shape window(op.getWindow());
+  auto term = [&](Coordinates tap) {
+    return elementOr(op.getInput(), windowPosition(op, index, tap),
+                     [&] { return emitIdentity(b, op.getKind(), type); });
+  };
+  // LLVM is not asked to unroll, as NVRTC is. That folds a tap's arithmetic.
+  constexpr int64_t maxUnrolled = 16;
+  Value source = stripViews(op.getInput());
+  if (auto pad = source.getDefiningOp<PadOp>())
+    source = stripViews(pad.getInput());
+  int64_t taps = product(window).upperBound();
+  if (options.alignedVectors || taps > maxUnrolled ||
+      !isa<BlockArgument>(source))
+    return fold(op.getKind(), type, lanesOf(index), window, term);
+  Value total = emitIdentity(b, op.getKind(), type);
+  for (int64_t tap : llvm::seq(taps))
+    total = emitCombine(b, op.getKind(), type, total,
+                        term(delinearize(tap, window)));
+  return total;
 }
 
 /// One term of a contraction that accumulates in `type`.

@@ -3,51 +3,21 @@
 Each model is compiled with --checked, so an access out of bounds fails too.
 """
 
-import functools
 import math
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
 
 import harness
+from cpu_targets import FLAGS, TARGETS, backend_for, check, families, listing, processor_has
 from harness import build, call, draw_inputs, floats, ints, normal, succeed
-
-# For each target, a feature that the others below it lack.
-TARGETS = {"cpu_avx512": "avx512vl", "cpu_avx2": "avx2", "cpu_sse2": "sse2"}
-FLAGS = "--precision fp32 --checked"
-
-
-@functools.cache
-def processor_has(feature):
-    return feature in Path("/proc/cpuinfo").read_text().split()
 
 
 @pytest.fixture(params=TARGETS)
 def cpu(request, tmp_path):
-    if not processor_has(TARGETS[request.param]):
-        pytest.skip(f"this processor lacks {TARGETS[request.param]}")
-    return harness.Backend("cpu", request.param, "cpu", tmp_path)
-
-
-def listing(artifact):
-    source = artifact.path.with_suffix(".onnx")
-    return succeed("atlas-compile", source, "--target", artifact.backend.target, "--emit", "mlir", *artifact.flags)
-
-
-def families(artifact):
-    return set(re.findall(r'schedule<"cpu_(\w+)"', listing(artifact)))
-
-
-def check(cpu, family, text, flags="", sizes=({},), **weights):
-    model = build(text, **weights)
-    artifact = cpu.compile(model, f"{FLAGS} {flags}")
-    assert family in families(artifact)
-    for dimensions in sizes:
-        artifact.check(draw_inputs(model, **dimensions))
-    return artifact
+    return backend_for(request.param, tmp_path)
 
 
 def test_products_with_weights(cpu):
@@ -145,6 +115,106 @@ def test_pools(cpu):
     )
 
 
+def test_channels_first_pools(cpu):
+    """Vectors run along rows that end in padding. The large windows are reduced an axis at a time."""
+    model = build(
+        """(float[2,3,15,37] x, float[1,2,3,w] open) => (float[] a, float[] b, float[] c, float[] d, float[] e) {
+            a = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)
+            b = AveragePool<kernel_shape=[3,3], strides=[2,2], pads=[1,1,1,1]>(x)
+            c = MaxPool<kernel_shape=[13,13], pads=[6,6,6,6]>(x)
+            d = AveragePool<kernel_shape=[9,11], pads=[4,2,1,5]>(x)
+            e = AveragePool<kernel_shape=[1,5], dilations=[1,2], pads=[0,4,0,4]>(open) }"""
+    )
+    artifact = cpu.compile(model, FLAGS)
+    assert listing(artifact).count("atlas.pool") == 7
+    for w in (1, 50):
+        artifact.check(draw_inputs(model, w=w))
+
+
+def test_a_pool_ignores_the_rows_beside_its_own(cpu):
+    """The lanes that lie in the padding load from them."""
+    x = normal(1, 3, 32)
+    x[0, 0, -1], x[0, 2, 0] = np.nan, np.inf
+    model = build("(float[1,3,32] x) => (float[] y) { y = AveragePool<kernel_shape=[3], pads=[1,1]>(x) }")
+    cpu.compile(model, FLAGS).check([x])
+
+
+@pytest.mark.parametrize("kind", ["float", "uint8"])
+def test_vectors_across_edges_and_strides(cpu, kind):
+    """Each is loaded whole where it can be: within one piece, between the edges of a pad, or with a short stride."""
+    model = build(
+        f"""({kind}[3,77] x, {kind}[3,5] narrow, {kind}[3,w] open) => ({kind}[] joined, {kind}[] padded, {kind}[] mirrored,
+            {kind}[] wrapped, {kind}[] thirds, {kind}[] back, {kind}[] picked) {{
+            joined = Concat<axis=1>(x, narrow, open, x)
+            most = Max(x, x) padded = Pad(most, pads)
+            mirrored = Pad<mode="reflect">(x, pads) wrapped = Pad<mode="wrap">(x, pads)
+            thirds = Slice(x, one, end, one, three) back = Slice(x, end, one, one, minus)
+            picked = Gather<axis=1>(x, places) }}""",
+        pads=ints(1, 19, 0, 3),
+        one=ints(1),
+        three=ints(3),
+        minus=ints(-1),
+        end=ints(77),
+        places=np.r_[61:77, -8:8, 40:24:-1, 3:18, 19],
+    )
+    artifact = cpu.compile(model, f"{FLAGS} --dim w=0:")
+    for w in (0, 45):
+        artifact.check(draw_inputs(model, w=w), tolerance=0)
+
+
+@pytest.mark.parametrize("kind", ["int32", "uint32", "int8"])
+def test_integer_division_is_exact(cpu, kind):
+    limits = np.iinfo(kind)
+    edges = np.array([limits.min + 1, limits.max, limits.max - 1, limits.max // 2, limits.max // 3, 1, 2, 3, 7])
+    values = np.r_[edges, -edges[1:] if limits.min else edges, harness.random.randint(1, limits.max, 15)]
+    a, b = (grid.ravel() for grid in np.meshgrid(np.r_[values, 0], values))
+    model = build(
+        f"({kind}[{a.size}] a, {kind}[{a.size}] b) => ({kind}[] q, {kind}[] r) {{ q = Div(a, b) r = Mod(a, b) }}"
+    )
+    expected = [(a - np.fmod(a, b)) // b, a % b]
+    cpu.compile(model, FLAGS).check([a.astype(kind), b.astype(kind)], [y.astype(kind) for y in expected])
+
+
+@pytest.mark.parametrize("kind", ["float", "double"])
+def test_maxima_and_minima_keep_nans_and_order_zeros(cpu, kind):
+    values = np.array(
+        [np.nan, -np.nan, -np.inf, -1.5, -0.0, 0, 1e-45, np.inf], np.float32 if kind == "float" else np.float64
+    )
+    a, b = (grid.ravel() for grid in np.meshgrid(values, values))
+    model = build(
+        f"({kind}[64] a, {kind}[64] b) => ({kind}[] most, {kind}[] least) {{ most = Max(a, b) least = Min(a, b) }}"
+    )
+    most, least = cpu.compile(model, FLAGS).run([a, b])
+    np.testing.assert_array_equal([most, least], [np.maximum(a, b), np.minimum(a, b)])
+    numbers = ~np.isnan(most)
+    assert (np.signbit(most) == np.signbit(a) & np.signbit(b))[numbers].all()
+    assert (np.signbit(least) == np.signbit(a) | np.signbit(b))[numbers].all()
+
+
+def test_float_remainders_are_exact(cpu):
+    """The first half have moderate quotients, and many are nearly whole. The rest have any."""
+    divisors = normal(4096)
+    any_float = harness.random.randint(0, 2**32, (2, 4096), np.uint32).view(np.float32)
+    special = np.meshgrid(*[floats(0, -0.0, 1, -3, np.inf, 1e-45)] * 2)
+    a = np.r_[divisors * np.round(normal(4096, scale=1e5)), any_float[0], special[0].ravel()]
+    b = np.r_[divisors, any_float[1], special[1].ravel()]
+    model = build(f"(float[{a.size}] a, float[{a.size}] b) => (float[] y) {{ y = Mod<fmod=1>(a, b) }}")
+    (actual,) = cpu.compile(model, FLAGS).run([a, b])
+    with np.errstate(all="ignore"):
+        expected = np.fmod(a, b)
+    np.testing.assert_array_equal(actual, expected)
+    assert (np.signbit(actual) == np.signbit(expected))[~np.isnan(expected)].all()
+
+
+def test_narrow_groups_share_a_panel_but_no_infinity(cpu):
+    text = "(float[1,24,7,9] x) => (float[] y) { y = Conv<group=8, pads=[1,1,1,1]>(x, w) }"
+    artifact = check(cpu, "product", text, w=np.abs(normal(32, 3, 3, 3)))
+    assert "blocks = 4" in listing(artifact)
+    x = normal(1, 24, 7, 9)
+    x[0, 4, 3, 3] = np.inf
+    artifact.check([x])
+
+
 def test_depthwise_convolutions(cpu):
     check(
         cpu,
@@ -236,9 +306,9 @@ def test_loops_and_reductions(cpu):
 
 def test_functions_are_within_four_units_in_the_last_place(cpu):
     functions = {"Exp": np.exp, "Log": np.log, "Tanh": np.tanh, "Sin": np.sin, "Cos": np.cos}
-    functions["Erf"] = np.vectorize(math.erf)
+    functions |= {"Erf": np.vectorize(math.erf), "Atan": np.arctan, "Asin": np.arcsin, "Acos": np.arccos}
     every_exponent = harness.random.randint(0, 2**32, 20001, np.uint32).view(np.float32)
-    special = floats(0, -0.0, np.inf, -np.inf)
+    special = floats(0, -0.0, np.inf, -np.inf, 0.5, -0.5, 1, -1)
     x = np.concatenate([every_exponent, normal(20000, scale=3), normal(20000, scale=50), special])
     outputs = ", ".join(f"float[{x.size}] y{name}" for name in functions)
     nodes = " ".join(f"y{name} = {name}(x)" for name in functions)

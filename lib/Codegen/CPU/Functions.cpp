@@ -66,6 +66,7 @@ static Value callLibrary(CodeBuilder &b, Operation *op) {
 namespace {
 
 constexpr float infinity = std::numeric_limits<float>::infinity();
+constexpr float pi = std::numbers::pi_v<float>;
 constexpr int32_t fractionBits = 23, exponentBias = 127;
 /// ln 2, split into a high and a low part.
 constexpr float ln2High = 0x1.62e43p-1F, ln2Low = -0x1.05c61p-29F;
@@ -85,6 +86,9 @@ public:
   Value log1p(Value x);
   Value tanh(Value x);
   Value erf(Value x);
+  Value atan(Value x);
+  Value asin(Value x);
+  Value acos(Value x);
   /// The sine or the cosine that `op` asks for.
   Value wave(Operation *op);
 
@@ -104,6 +108,8 @@ private:
   /// e^x, where that is a normal number.
   Value boundedExp(Value x);
   Value reducedWave(Value x, int32_t quarterTurns);
+  /// asin |x| up to a half, and acos |x| from there.
+  Value lesserArc(Value x);
   Value polynomial(Value x, ArrayRef<float> coefficients);
 
   Value real(float value) {
@@ -275,6 +281,42 @@ Value Approximator::erf(Value x) {
   return withSignOf(select(below(size, 1), near, far), x);
 }
 
+Value Approximator::atan(Value x) {
+  // (atan(t) / t - 1) / t^2 in t^2, for |t| <= 1.
+  static constexpr float fit[] = {-0.333331525F,  0.199937731F,   -0.142110556F,
+                                  0.106660038F,   -0.0755221248F, 0.0432118326F,
+                                  -0.0163679104F, 0.00292068766F};
+  Value size = abs(x), isSmall = below(size, 1);
+  Value t = select(isSmall, size, div(real(1), size)), square = mul(t, t);
+  Value angle = fma(mul(polynomial(square, fit), square), t, t);
+  return withSignOf(select(isSmall, angle, sub(real(pi / 2), angle)), x);
+}
+
+Value Approximator::lesserArc(Value x) {
+  // (asin(t) / t - 1) / t^2 in t^2, for |t| <= 1/2.
+  static constexpr float fit[] = {0.166667521F, 0.0749529749F, 0.0454703793F,
+                                  0.0241795033F, 0.0421663299F};
+  // acos x = 2 asin sqrt((1 - x) / 2)
+  Value size = abs(x), isSmall = below(size, 0.5);
+  Value square =
+      select(isSmall, mul(size, size), fma(size, real(-0.5), real(0.5)));
+  Value t = select(isSmall, size, b.create<math::SqrtOp>(square));
+  Value angle = fma(mul(polynomial(square, fit), square), t, t);
+  return select(isSmall, angle, add(angle, angle));
+}
+
+Value Approximator::asin(Value x) {
+  Value arc = lesserArc(x);
+  return withSignOf(select(below(abs(x), 0.5), arc, sub(real(pi / 2), arc)), x);
+}
+
+Value Approximator::acos(Value x) {
+  Value arc = lesserArc(x);
+  Value near = sub(real(pi / 2), withSignOf(arc, x));
+  Value far = select(below(x, 0), sub(real(pi), arc), arc);
+  return select(below(abs(x), 0.5), near, far);
+}
+
 /// The sine of `x` plus some quarter turns, for `x` of moderate size.
 Value Approximator::reducedWave(Value x, int32_t quarterTurns) {
   // (sin(r) / r - 1) / r^2 and cos(r), in r^2, for |r| < 0.8.
@@ -344,6 +386,9 @@ Value emitTranscendental(CodeBuilder &b, Operation *op) {
       .Case([&](math::Log1pOp) { return f.log1p(x); })
       .Case([&](math::TanhOp) { return f.tanh(x); })
       .Case([&](math::ErfOp) { return f.erf(x); })
+      .Case([&](math::AtanOp) { return f.atan(x); })
+      .Case([&](math::AsinOp) { return f.asin(x); })
+      .Case([&](math::AcosOp) { return f.acos(x); })
       .Case<math::SinOp, math::CosOp>([&](auto) { return f.wave(op); })
       .Default([&](Operation *) { return callLibrary(b, op); });
 }

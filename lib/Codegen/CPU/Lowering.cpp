@@ -88,6 +88,110 @@ static void retypeBFloat(ModuleOp module) {
 }
 
 //===----------------------------------------------------------------------===//
+// Division
+//===----------------------------------------------------------------------===//
+
+/// Whether `value` is computed from constants alone.
+static bool isConstant(Value value) {
+  Operation *op = value.getDefiningOp();
+  return op &&
+         isa<arith::ConstantOp, arith::CmpIOp, arith::SelectOp,
+             vector::BroadcastOp>(op) &&
+         llvm::all_of(op->getOperands(), isConstant);
+}
+
+/// Whether `op` divides vectors of integers, which the processor would do lane
+/// by lane. Where the divisor is a constant, LLVM multiplies instead.
+static bool dividesLaneByLane(Operation *op) {
+  if (!isa<arith::DivSIOp, arith::RemSIOp, arith::DivUIOp, arith::RemUIOp>(op))
+    return false;
+  auto type = dyn_cast<VectorType>(op->getResult(0).getType());
+  return type && type.getElementTypeBitWidth() <= 32 &&
+         !isConstant(op->getOperand(1));
+}
+
+/// The f64 quotient of 32-bit integers never rounds across a whole number.
+static Value divideAsReals(CodeBuilder &b, Operation *op) {
+  Value x = op->getOperand(0), y = op->getOperand(1);
+  Type reals = cast<VectorType>(x.getType()).clone(b.getF64Type());
+  auto divide = [&]<typename ToReal, typename ToInteger>() -> Value {
+    Value dividend = b.create<ToReal>(reals, x);
+    return b.create<ToInteger>(
+        x.getType(),
+        b.create<arith::DivFOp>(dividend, b.create<ToReal>(reals, y)));
+  };
+  Value quotient = isa<arith::DivSIOp, arith::RemSIOp>(op)
+                       ? divide.operator()<arith::SIToFPOp, arith::FPToSIOp>()
+                       : divide.operator()<arith::UIToFPOp, arith::FPToUIOp>();
+  if (isa<arith::DivSIOp, arith::DivUIOp>(op))
+    return quotient;
+  return b.create<arith::SubIOp>(x, b.create<arith::MulIOp>(quotient, y));
+}
+
+/// `fmod` of f32. With a quotient of up to 24 bits, each step is exact in f64.
+/// Any other is left to `op`, which calls the C library for each lane.
+static Value emitRemainder(CodeBuilder &b, arith::RemFOp op) {
+  auto type = cast<VectorType>(op.getType());
+  auto real = [&](double value) {
+    return broadcastLanes(b, emitConstant(b, b.getF64FloatAttr(value)),
+                          type.getNumElements());
+  };
+  auto isBelow = [&](Value value, double limit) -> Value {
+    return b.create<arith::CmpFOp>(arith::CmpFPredicate::OLT,
+                                   b.create<math::AbsFOp>(value), real(limit));
+  };
+  Type wide = type.clone(b.getF64Type());
+  Value x = b.create<arith::ExtFOp>(wide, op.getLhs());
+  Value y = b.create<arith::ExtFOp>(wide, op.getRhs());
+  Value quotient = b.create<arith::DivFOp>(x, y);
+  Value isModerate = isBelow(quotient, 0x1p24);
+  Value isExact = b.create<vector::ReductionOp>(
+      vector::CombiningKind::AND,
+      b.create<arith::AndIOp>(isModerate, isBelow(y, INFINITY)));
+  auto branch = b.create<scf::IfOp>(type, isExact, /*withElseRegion=*/true);
+  b.setInsertionPointToStart(branch.thenBlock());
+  Value whole = b.create<arith::SIToFPOp>(
+      wide, b.create<arith::FPToSIOp>(integersLike(x, 32), quotient));
+  Value rest = b.create<arith::SubFOp>(x, b.create<arith::MulFOp>(whole, y));
+  b.create<scf::YieldOp>(Value(b.create<math::CopySignOp>(
+      b.create<arith::TruncFOp>(type, rest), op.getLhs())));
+  b.setInsertionPointToStart(branch.elseBlock());
+  b.create<scf::YieldOp>(b.clone(*op)->getResults());
+  return branch.getResult(0);
+}
+
+//===----------------------------------------------------------------------===//
+// Maxima and minima
+//===----------------------------------------------------------------------===//
+
+/// `maxps` and `minps` give their second operand for a NaN, and for two zeros.
+/// So those of both orders are merged: ORed bits keep a NaN, and make -0 the
+/// lesser zero. It takes half the instructions that LLVM would use.
+static Value emitExtreme(CodeBuilder &b, Operation *op) {
+  bool isMax = isa<arith::MaximumFOp>(op);
+  Value x = op->getOperand(0), y = op->getOperand(1);
+  unsigned width = getElementTypeOrSelf(x).getIntOrFloatBitWidth();
+  auto pick = [&](Value first, Value second) -> Value {
+    Value wins = b.create<arith::CmpFOp>(isMax ? arith::CmpFPredicate::OGT
+                                               : arith::CmpFPredicate::OLT,
+                                         first, second);
+    return b.create<arith::BitcastOp>(
+        integersLike(x, width), b.create<arith::SelectOp>(wins, first, second));
+  };
+  Value one = pick(x, y), other = pick(y, x);
+  Value bits = b.create<arith::OrIOp>(one, other);
+  if (isMax) {
+    TypedAttr top =
+        b.getIntegerAttr(b.getIntegerType(width), APInt::getSignMask(width));
+    Value sign = broadcastLanes(b, emitConstant(b, top), laneCount(x));
+    Value differing = b.create<arith::XOrIOp>(one, other);
+    bits =
+        b.create<arith::XOrIOp>(bits, b.create<arith::AndIOp>(differing, sign));
+  }
+  return b.create<arith::BitcastOp>(x.getType(), bits);
+}
+
+//===----------------------------------------------------------------------===//
 // Assertions
 //===----------------------------------------------------------------------===//
 
@@ -129,6 +233,16 @@ static void expand(Operation *op) {
   };
   if (isTranscendental(op))
     return replaceWith(emitTranscendental(b, op));
+  if (isa<arith::MaximumFOp, arith::MinimumFOp>(op) &&
+      laneCount(op->getResult(0)) > 1 &&
+      llvm::none_of(op->getOperands(), isConstant))
+    return replaceWith(emitExtreme(b, op));
+  if (dividesLaneByLane(op))
+    return replaceWith(divideAsReals(b, op));
+  if (auto rest = dyn_cast<arith::RemFOp>(op);
+      rest && laneCount(rest) > 1 &&
+      getElementTypeOrSelf(rest.getType()).isF32())
+    return replaceWith(emitRemainder(b, rest));
   if (auto wide = dyn_cast<arith::ExtFOp>(op); wide && isBFloat(wide.getIn()))
     return replaceWith(widenBFloat(b, wide.getIn(), wide.getType()));
   if (auto narrow = dyn_cast<arith::TruncFOp>(op); narrow && isBFloat(narrow))

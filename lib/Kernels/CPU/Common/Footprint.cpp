@@ -39,6 +39,13 @@ void Footprint::read(Value value, ArrayRef<Expr> index) {
     return;
   bool keepsIndex = isElementwise(op) || isa<MaterializeOp>(op);
   isExact &= keepsIndex;
+  if (auto gather = dyn_cast<GatherOp>(op)) {
+    // The gathered axis has no stride that is known.
+    Index inner = access.index;
+    auto *axis = inner.begin() + gather.getAxis();
+    inner.insert(inner.erase(axis, axis + rankOf(gather.getIndices())), 0);
+    return read(gather.getInput(), inner);
+  }
   if (keepsIndex || isa<ConcatOp, PadOp, PoolOp>(op))
     for (Value operand : op->getOperands())
       if (rankOf(operand) == std::ssize(access.index))

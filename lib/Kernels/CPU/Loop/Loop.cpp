@@ -65,12 +65,26 @@ static LoopNest chooseNest(FusionOp fusion) {
 static bool runsAlongPooledChannels(FusionOp fusion, const LoopNest &nest) {
   auto pools = fusion.getOps<PoolOp>();
   int64_t last = std::ssize(fusion.getDomain()) - 1;
+  auto hasStride = [&](const Stream &stream) {
+    return stream.offset.strideOf(identityIndex(fusion.getDomain()).back())
+        .has_value();
+  };
   return !pools.empty() && !nest.transposes &&
          llvm::equal(nest.columns.axes, ArrayRef(last)) &&
+         llvm::all_of(Footprint(fusion).streams, hasStride) &&
          llvm::all_of(pools, [&](PoolOp pool) {
            return llvm::equal(shapeOf(pool), fusion.getDomain()) &&
                   pool.getWindow().back() == 1;
          });
+}
+
+/// Whether the end of a row is best computed as one more whole vector, which
+/// overlaps the one before, and not in several narrow ones.
+static bool overlapsLastVector(FusionOp fusion, const Expr &count,
+                               int64_t lanes) {
+  // A result that overwrites an operand must be computed only once.
+  return count.isConstant() && !fusion.getTiedOperands() &&
+         llvm::popcount<uint64_t>(count.constantTerm() % lanes) > 1;
 }
 
 static void emitLoops(KernelEmitter &e, FusionOp fusion, const LoopNest &nest,
@@ -91,13 +105,20 @@ static void emitLoops(KernelEmitter &e, FusionOp fusion, const LoopNest &nest,
       });
     };
     SmallVector<int64_t, 3> widths = e.widthsFor(columns.count);
+    int64_t lanes = widths.front();
+    bool overlaps = overlapsLastVector(fusion, columns.count, lanes);
+    if (overlaps)
+      widths = {lanes};
     if (runsAlongPooledChannels(fusion, nest))
       widths.insert(widths.begin(), 4 * schedule.vector);
     auto eachVector = [&](function_ref<void()> body) {
-      e.sweep(columns.count, widths, [&](const Expr &column) {
+      auto at = [&](const Expr &column) {
         nest.columns.place(columns.first + column, point);
         body();
-      });
+      };
+      e.sweep(columns.count, widths, at);
+      if (overlaps)
+        at(columns.count - lanes + e.lane(lanes));
     };
     auto store = [&] { e.storeResults(point); };
     // The lanes of a transposed read lie in a cache line each. Going down the

@@ -14,12 +14,23 @@ static ReductionNest chooseNest(FusionOp fusion) {
   ArrayRef<Stream> streams = sorter.footprint.streams;
   ReducedAxes axes = ReducedAxes::of(fusion).value_or(ReducedAxes());
   auto kept = sorter.nonUnit(axes.kept), reduced = sorter.nonUnit(axes.reduced);
-  const Stream *main = largest(streams.drop_front(fusion.getNumResults()));
+  auto inputs = llvm::filter_to_vector(
+      streams.drop_front(fusion.getNumResults()), [&](const Stream &stream) {
+        return sorter.contiguousAxis(stream, kept) ||
+               sorter.contiguousAxis(stream, reduced);
+      });
+  const Stream *main = largest(inputs);
   if (!main)
     main = largest(streams);
 
   ReductionNest nest;
   std::optional<int64_t> keptAxis = sorter.contiguousAxis(*main, kept);
+  // So few terms would fill little of a vector, and then have to be folded.
+  constexpr int64_t fewTerms = 4;
+  if (!keptAxis && !kept.empty() &&
+      hintOf(sorter.group(reduced).extent()) <= fewTerms &&
+      sorter.domain[kept.back()].hint() > fewTerms)
+    keptAxis = kept.back();
   nest.across = keptAxis.has_value();
   if (nest.across) {
     nest.innerKept = sorter.takeRun(kept, keptAxis);

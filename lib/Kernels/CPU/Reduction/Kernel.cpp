@@ -110,7 +110,7 @@ ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion,
   widths = e.widthsFor(nest.vectorized().extent());
   widths.insert(widths.begin(), widths.front() * schedule.unroll);
 
-  constexpr int64_t maxKeptLength = 1 << 14;
+  constexpr int64_t maxKeptLength = 1 << 18;
   int64_t length = nest.innerReduced.extent().upperBound();
   if (!nest.across && nest.outerReduced.extent() == 1 &&
       length <= maxKeptLength)
