@@ -95,6 +95,23 @@ Value ElementEmitter::computeIndex(const Expr &value) {
 // Data movement
 //===----------------------------------------------------------------------===//
 
+/// Whether a vector of a reshape is mostly within one row of its input, and
+/// contiguous there, but may run on into another row that is stored elsewhere.
+static bool mayLeaveRow(Operation *view, ArrayRef<Expr> index) {
+  int64_t lanes = IndexEmitter::lanesOf(index);
+  Shape input = shapeOf(view->getOperand(0));
+  if (!isa<ReshapeOp>(view) || lanes == 1 || input.empty() ||
+      input.back().lowerBound() < 2 * lanes)
+    return false;
+  Value result = view->getResult(0);
+  Index any = identityIndex(input);
+  Access stored = resolveViews(view->getOperand(0), any);
+  return isa<BlockArgument>(stored.tensor) &&
+         stored.offset().strideOf(any.back()) == Expr(1) &&
+         laneStride(linearize(index, shapeOf(result))) == 1 &&
+         !laneStride(resolveViews(result, index).offset());
+}
+
 /// Each reshape of a transpose doubles the length of an index expression. A
 /// long one is evaluated here, and goes on as a variable.
 Value ElementEmitter::computeView(Operation *view, Coordinates index) {
@@ -111,7 +128,20 @@ Value ElementEmitter::computeView(Operation *view, Coordinates index) {
     coordinate =
         variable(emit(coordinate - lane(lanes)), extent, lanes) + lane(lanes);
   }
-  return element(view->getOperand(0), inputIndex(view, shorter));
+  Value input = view->getOperand(0);
+  Index inner = inputIndex(view, shorter);
+  auto anywhere = [&] { return element(input, inner); };
+  if (options.alignedVectors || !mayLeaveRow(view, shorter))
+    return anywhere();
+  int64_t lanes = lanesOf(index);
+  Expr starts = shapeOf(input).back() - lanes + 1;
+  Index inRow = atLane(inner, 0);
+  auto withinRow = [&] {
+    inRow.back() = variable(emit(inRow.back()), starts) + lane(lanes);
+    return element(input, inRow);
+  };
+  return emitIfElse(emitLess(inRow.back(), starts), elementTypeOf(input), lanes,
+                    withinRow, anywhere);
 }
 
 bool ElementEmitter::areUniform(ArrayRef<Range> ranges) {

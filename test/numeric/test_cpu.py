@@ -62,6 +62,12 @@ def test_products_of_dynamic_sizes(cpu):
     )
 
 
+def test_products_of_doubles(cpu):
+    """Four vectors at a time, then one, and then one that overlaps it."""
+    model = build("(double[5,33] a, double[33,87] b) => (double[5,87] y) { y = MatMul(a, b) }")
+    cpu.compile(model, FLAGS).check(draw_inputs(model), tolerance=1e-13)
+
+
 def test_dot_products(cpu):
     check(
         cpu,
@@ -144,17 +150,18 @@ def test_vectors_across_edges_and_strides(cpu, kind):
     """Each is loaded whole where it can be: within one piece, between the edges of a pad, or with a short stride."""
     model = build(
         f"""({kind}[3,77] x, {kind}[3,5] narrow, {kind}[3,w] open) => ({kind}[] joined, {kind}[] padded, {kind}[] mirrored,
-            {kind}[] wrapped, {kind}[] thirds, {kind}[] back, {kind}[] picked) {{
+            {kind}[] wrapped, {kind}[] thirds, {kind}[] back, {kind}[] picked, {kind}[] tiled) {{
             joined = Concat<axis=1>(x, narrow, open, x)
             most = Max(x, x) padded = Pad(most, pads)
             mirrored = Pad<mode="reflect">(x, pads) wrapped = Pad<mode="wrap">(x, pads)
             thirds = Slice(x, one, end, one, three) back = Slice(x, end, one, one, minus)
-            picked = Gather<axis=1>(x, places) }}""",
+            picked = Gather<axis=1>(x, places) tiled = Tile(x, repeats) }}""",
         pads=ints(1, 19, 0, 3),
         one=ints(1),
         three=ints(3),
         minus=ints(-1),
         end=ints(77),
+        repeats=ints(2, 5),
         places=np.r_[61:77, -8:8, 40:24:-1, 3:18, 19],
     )
     artifact = cpu.compile(model, f"{FLAGS} --dim w=0:")

@@ -78,6 +78,17 @@ static bool runsAlongPooledChannels(FusionOp fusion, const LoopNest &nest) {
          });
 }
 
+/// Whether vectors run along the columns of a matmul, as its right operand
+/// does. Each sum waits for its last term, so wider steps keep more in flight.
+static bool runsAlongProductColumns(FusionOp fusion, const LoopNest &nest) {
+  auto matmul = dyn_cast_if_present<MatmulOp>(fusion.getAnchor());
+  int64_t last = std::ssize(fusion.getDomain()) - 1;
+  if (!matmul || !llvm::equal(nest.columns.axes, ArrayRef(last)))
+    return false;
+  Index right = identityIndex(shapeOf(matmul.getRhs()));
+  return runsAlong(matmul.getRhs(), right, right.back());
+}
+
 /// Whether the end of a row is best computed as one more whole vector, which
 /// overlaps the one before, and not in several narrow ones.
 static bool overlapsLastVector(FusionOp fusion, const Expr &count,
@@ -109,7 +120,8 @@ static void emitLoops(KernelEmitter &e, FusionOp fusion, const LoopNest &nest,
     bool overlaps = overlapsLastVector(fusion, columns.count, lanes);
     if (overlaps)
       widths = {lanes};
-    if (runsAlongPooledChannels(fusion, nest))
+    if (runsAlongPooledChannels(fusion, nest) ||
+        runsAlongProductColumns(fusion, nest))
       widths.insert(widths.begin(), 4 * schedule.vector);
     auto eachVector = [&](function_ref<void()> body) {
       auto at = [&](const Expr &column) {
