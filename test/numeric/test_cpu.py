@@ -223,12 +223,13 @@ def test_narrow_groups_share_a_panel_but_no_infinity(cpu):
 
 
 def test_depthwise_convolutions(cpu):
+    """One result is channels-last, and the others channels-first."""
     check(
         cpu,
         "depthwise",
         """(float[2,43,13,w] x, float[1,300,25] line)
-            => (float[2,43,13,w] same, float[2,43,7,?] strided, float[2,86,9,?] doubled, float[1,300,25] long) {
-            s = Conv<group=43, pads=[1,1,1,1]>(x, a) same = Relu(s)
+            => (float[2,13,w,43] same, float[2,43,7,?] strided, float[2,86,9,?] doubled, float[1,300,25] long) {
+            s = Conv<group=43, pads=[1,1,1,1]>(x, a) r = Relu(s) same = Transpose<perm=[0,2,3,1]>(r)
             strided = Conv<group=43, strides=[2,2], pads=[2,2,2,2]>(x, b)
             doubled = Conv<group=43, dilations=[3,2], pads=[0,3,2,1]>(x, c)
             long = Conv<group=300, pads=[30,0]>(line, d) }""",

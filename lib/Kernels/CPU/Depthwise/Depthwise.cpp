@@ -79,6 +79,19 @@ static Type shapedLike(Value model, Type element) {
   return vector ? vector.clone(element) : element;
 }
 
+/// Whether every result is contiguous along the rows of the image.
+static bool isStoredChannelsFirst(ConvOp conv) {
+  auto fusion = conv->getParentOfType<FusionOp>();
+  Index point = identityIndex(shapeOf(conv));
+  const Expr &pixel = point.end()[-2];
+  return !pixel.isConstant() &&
+         llvm::all_of(fusion.getResults(), [&](OpResult result) {
+           Access stored{
+               result, fusion.getResultIndex(result.getResultNumber(), point)};
+           return stored.offset().strideOf(pixel) == Expr(1);
+         });
+}
+
 void DepthwiseKernel::emit() {
   int64_t height = schedule.rows, width = schedule.columns;
   Shape runs = shapeOf(conv);
@@ -107,17 +120,22 @@ void DepthwiseKernel::emitRun() {
       e.write(totals, pixel, offset, sums[pixel]);
   });
   Block run = e.block(corner.back(), pixels, shapeOf(conv).end()[-2]);
-  e.loop(0, run.count, 1, [&](const Expr &pixel) {
-    e.sweep(channels.count, [&](const Expr &offset) {
-      Index point = corner;
-      point.back() += pixel;
-      point.push_back(channels.first + offset);
-      Value total = e.read(totals, pixel, offset);
-      if (Type type = elementTypeOf(conv); type.isInteger())
-        total = b.create<arith::FPToSIOp>(shapedLike(total, type), total);
-      e.define(conv, total);
-      e.storeResults(point);
+  auto finish = [&](const Expr &pixel, const Expr &offset) {
+    Index point = corner;
+    point.back() += pixel;
+    point.push_back(channels.first + offset);
+    Value total = e.read(totals, pixel, offset);
+    if (Type type = elementTypeOf(conv); type.isInteger())
+      total = b.create<arith::FPToSIOp>(shapedLike(total, type), total);
+    e.define(conv, total);
+    e.storeResults(point);
+  };
+  if (isStoredChannelsFirst(conv))
+    return e.loop(0, channels.count, 1, [&](const Expr &offset) {
+      e.sweep(run.count, [&](const Expr &pixel) { finish(pixel, offset); });
     });
+  e.loop(0, run.count, 1, [&](const Expr &pixel) {
+    e.sweep(channels.count, [&](const Expr &offset) { finish(pixel, offset); });
   });
 }
 
