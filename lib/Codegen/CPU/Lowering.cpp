@@ -94,9 +94,8 @@ static void retypeBFloat(ModuleOp module) {
 /// Whether `value` is computed from constants alone.
 static bool isConstant(Value value) {
   Operation *op = value.getDefiningOp();
-  return op &&
-         isa<arith::ConstantOp, arith::CmpIOp, arith::SelectOp,
-             vector::BroadcastOp>(op) &&
+  return isa_and_nonnull<arith::ConstantOp, arith::CmpIOp, arith::SelectOp,
+                         vector::BroadcastOp>(op) &&
          llvm::all_of(op->getOperands(), isConstant);
 }
 

@@ -31,13 +31,12 @@ static Value swapLastAxes(TensorBuilder &b, Value x) {
 /// `x`, which is [B..., N, K], as a view of panels whose words hold `perWord`
 /// neighbours along K.
 static Value inPanels(TensorBuilder &b, Value x, int64_t perWord) {
-  Shape shape = shapeOf(x), padded = shape, origin(shape.size(), 0);
-  Shape split(ArrayRef(shape).drop_back(2));
-  for (auto [extent, unit] :
-       llvm::zip_equal(MutableArrayRef(padded).take_back(2),
-                       std::array{panelColumns, perWord})) {
+  Shape shape = shapeOf(x), origin(shape.size(), 0);
+  Shape split(ArrayRef(shape).drop_back(2)), padded = split;
+  for (auto [extent, unit] : llvm::zip_equal(
+           ArrayRef(shape).take_back(2), std::array{panelColumns, perWord})) {
     split.append({ceilDiv(extent, unit), unit});
-    extent = ceilDiv(extent, unit) * unit;
+    padded.push_back(ceilDiv(extent, unit) * unit);
   }
   x = b.pad(x, b.scalar(elementTypeOf(x), 0), origin, padded);
   auto order = llvm::to_vector(llvm::seq(std::ssize(split)));
