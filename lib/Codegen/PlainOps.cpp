@@ -390,7 +390,7 @@ static Index gatheredIndex(GatherOp op, ArrayRef<Expr> index,
 Value ElementEmitter::computeGather(GatherOp op, Coordinates index) {
   Coordinates where = index.slice(op.getAxis(), rankOf(op.getIndices()));
   Expr extent = shapeOf(op.getInput())[op.getAxis()];
-  if (lanesOf(where) > 1 && !options.alignedVectors && extent.lowerBound() > 0)
+  if (lanesOf(where) > 1 && extent.lowerBound() > 0)
     return computeGatherByLanes(op, index);
   if (lanesOf(where) > 1)
     return perLane(index,
@@ -427,7 +427,8 @@ Value ElementEmitter::computeGatherByLanes(GatherOp op, Coordinates index) {
                                                   placeOf(which, extent)));
     });
   };
-  if (axis + 1 != rankOf(op.getInput()) || extent.upperBound() < lanes)
+  if (options.alignedVectors || axis + 1 != rankOf(op.getInput()) ||
+      extent.upperBound() < lanes)
     return eachLane();
   Value run = emitSteps(b, b.create<vector::ExtractOp>(places, 0), 1, lanes);
   Value areNeighbours = b.create<vector::ReductionOp>(
