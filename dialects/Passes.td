@@ -166,13 +166,11 @@ def FoldGatesPass : Atlas_Pass<"fold-gates"> {
   }];
 }
 
-def SplitMatmulsPass : Atlas_Pass<"split-matmuls"> {
-  let summary = "Split a matmul, where that spares a pass over memory";
+def SplitBatchesPass : Atlas_Pass<"split-batches"> {
+  let summary = "Split a matmul's batch axis, where that spares a copy";
   let description = [{
-    A batch axis that was merged from two, such as samples and heads, is split if
-    an operand can then be read in place. A projection whose halves are multiplied,
-    as in a gated linear unit, becomes two, whose epilogues do the rest. The
-    pipeline runs this for GPUs alone.
+    An operand whose batch axis was merged from two, such as samples and heads, may
+    have no one stride along it. The pipeline runs this for GPUs alone.
   }];
   let options = [Atlas_TargetOption];
 }

@@ -66,7 +66,7 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   if (!isForCpu(options)) {
     passes.addPass(createSplitScansPass({options.target}));
     passes.addPass(createFoldGatesPass());
-    passes.addPass(createSplitMatmulsPass({options.target}));
+    passes.addPass(createSplitBatchesPass({options.target}));
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
   }

@@ -237,16 +237,3 @@ def test_like_reductions_share_a_launch(backend):
     text = """(float[9,9000] x) => (float[] low, float[] high, float[] spread) {
         low = ReduceMin(x, axis) high = ReduceMax(x, axis) d = Sub(x, low) spread = ReduceL2(d, axis) }"""
     assert backend.check(text, axis=ints(1)).summary["kernels"] == 1
-
-
-@pytest.mark.backends("stand_in", "stand_in_sm_90", "cuda")
-def test_gated_linear_unit_of_one_projection(backend):
-    artifact = backend.check(
-        """(float16[2,260,32] x) => (float16[] y) {
-            p = MatMul(x, w) h = Add(b, p) value, gate = Split<axis=-1, num_outputs=2>(h) g = Gelu(gate) y = Mul(value, g)
-        }""",
-        flags="",
-        w=normal(32, 48, scale=0.2, dtype=np.float16),
-        b=normal(48, dtype=np.float16),
-    )
-    assert artifact.summary["kernels"] <= 2
