@@ -38,7 +38,7 @@ func.func @a_selection_from_few_long_rows_is_cut(%x: tensor<8x150000xi32>) -> te
 }
 
 // CHECK-LABEL: func @keys_of_17_bits_take_two_passes
-// CHECK: atlas.scatter sum {{.*}} -> tensor<1x512x5xi32>
+// CHECK: atlas.scatter sum {{.*}} -> tensor<1x5x512xi32>
 // CHECK: atlas.scan sum
 // CHECK: atlas.radix_pass {{.*}} {shift = 32 : i64
 // CHECK: atlas.scatter sum

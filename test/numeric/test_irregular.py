@@ -167,8 +167,29 @@ def test_scatter_whose_updates_come_from_its_data(backend, element):
     backend.check(text.replace(f", {element}[] z, {element}[] h", ""))
 
 
+def test_weighted_messages(backend):
+    """As in a graph convolution, with an edge's two ends, negative indices and a weight for each edge."""
+    text = """(float[50,8] x, int64[300] from, int64[300] to, float[300,1] w) => (float[] y) {
+      a = Gather(x, from) b = Gather(x, to) d = Sub(a, b) m = Mul(d, w)
+      i = Unsqueeze(to, one) y = ScatterND<reduction="add">(x, i, m) }"""
+    backend.check(text, given=[normal(50, 8), *random.randint(-50, 50, (2, 300))], one=ints(1))
+
+
 def test_messages_are_never_stored(backend):
     """A layer of a graph network: 2^22 messages would take 1 GB."""
     model = build("""(float[1000,64] x, int64[4194304] from, int64[4194304,1] to) => (float[] y) {
       m = Gather(x, from) s = Shape(m) e = Expand(to, s) y = ScatterElements<reduction="add">(x, e, m) }""")
     assert backend.compile(model).summary["workspace_bytes"] < 150 << 20
+
+
+@pytest.mark.backends("cpu", "cuda")
+def test_n_grams_of_a_large_pool(backend):
+    grams = [np.unique(random.randint(-4, 9, (60, n)), axis=0) for n in (1, 2, 3)]
+    starts = np.cumsum([0, *(g.size for g in grams[:2])]).tolist()
+    model = build(f"""(int64[3,n] x) => (float[] y) {{
+      y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=3, max_skip_count=2, ngram_counts={starts},
+        ngram_indexes={random.permutation(sum(map(len, grams))).tolist()},
+        pool_int64s={np.concatenate([g.ravel() for g in grams]).tolist()}>(x) }}""")
+    artifact = backend.compile(model)
+    for n in (1, 4, 500):
+        artifact.check([random.randint(-6, 11, (3, n))], tolerance=0)

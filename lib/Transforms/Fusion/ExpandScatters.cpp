@@ -40,7 +40,8 @@ private:
   Value reduceChunks(Value rows, int64_t span);
   Value combine(Value x, Value y);
   Value amongAllUpdates(Value positions);
-  Value takeUpdates(Value positions);
+  Value takeRows(Value updates, Value positions);
+  Value reorder(Value updates, Value order);
 
   /// A thread sums fewer than twice this many rows of each level but the last.
   static constexpr int64_t chunk = 64, maxSpan = chunk * chunk;
@@ -52,9 +53,21 @@ private:
   Expr count;
   /// The sorted indices of all batches, as a vector.
   Value sorted;
+  /// The ops that `reorder` has looked at.
+  int reordered = 0;
 };
 
 } // namespace
+
+/// Whether one of the nearest few ops that `op` reads through is a gather.
+static bool readsGather(Operation *op, int depth = 4) {
+  if (!op || isa<GatherOp>(op))
+    return op != nullptr;
+  return depth > 0 && (isElementwise(op) || isa<ReshapeOp>(op)) &&
+         llvm::any_of(op->getOperands(), [&](Value operand) {
+           return readsGather(operand.getDefiningOp(), depth - 1);
+         });
+}
 
 /// From positions in each batch's updates to those in all batches' together.
 Value ScatterExpander::amongAllUpdates(Value positions) {
@@ -64,9 +77,42 @@ Value ScatterExpander::amongAllUpdates(Value positions) {
                                     {shape[0], 1}));
 }
 
-Value ScatterExpander::takeUpdates(Value positions) {
-  return b.gather(b.reshape(op.getUpdates(), {shape[0] * count, shape[2]}),
-                  amongAllUpdates(positions), 0, /*clamp=*/true);
+/// `updates` has the elements of the op's, in any shape.
+Value ScatterExpander::takeRows(Value updates, Value positions) {
+  return b.gather(b.reshape(updates, {shape[0] * count, shape[2]}), positions,
+                  0,
+                  /*clamp=*/true);
+}
+
+/// The same for a vector of positions. Where the updates are themselves
+/// gathered, their indices are put in order beforehand. Otherwise each step of
+/// a segment would wait for one more load from a random place.
+Value ScatterExpander::reorder(Value updates, Value order) {
+  constexpr int maxOps = 32;
+  Shape rows{shape[0] * count, shape[2]};
+  Operation *source = updates.getDefiningOp();
+  if (!source || ++reordered > maxOps)
+    return takeRows(updates, order);
+  if (isa<ReshapeOp>(source))
+    return reorder(source->getOperand(0), order);
+  if (isElementwise(source) && source->hasOneUse() && readsGather(source)) {
+    auto operands =
+        llvm::map_to_vector(source->getOperands(), [&](Value operand) {
+          return reorder(operand, order);
+        });
+    return b.rebuild(source, operands, rows, elementTypeOf(updates));
+  }
+  auto gather = dyn_cast<GatherOp>(source);
+  if (!gather || gather.getAxis() != 0 ||
+      elementCount(gather.getIndices()) != rows[0] ||
+      product(ArrayRef<Expr>(shapeOf(gather.getInput())).drop_front()) !=
+          rows[1])
+    return takeRows(updates, order);
+  Value sources = b.materialize(b.gather(
+      b.reshape(gather.getIndices(), rows[0]), order, 0, /*clamp=*/true));
+  return b.gather(
+      b.reshape(gather.getInput(), {shapeOf(gather.getInput())[0], rows[1]}),
+      sources, 0, /*clamp=*/true);
 }
 
 Value ScatterExpander::replace() {
@@ -79,8 +125,10 @@ Value ScatterExpander::replace() {
       shape[1]);
   Value isHit = b.reshape(b.compare(CompareKind::Ne, last, none),
                           {shape[0], shape[1], 1});
-  return b.select(isHit, takeUpdates(b.cast(last, b.getI64Type())),
-                  b.reshape(op.getData(), shape));
+  return b.select(
+      isHit,
+      takeRows(op.getUpdates(), amongAllUpdates(b.cast(last, b.getI64Type()))),
+      b.reshape(op.getData(), shape));
 }
 
 /// Floats are ordered as their bits are, once a negative one's magnitude is
@@ -171,7 +219,8 @@ Value ScatterExpander::reduce() {
     return b.reshape(b.sliceAxis(bounds, 1, first, shape[1]),
                      {shape[0] * shape[1]});
   };
-  Value rows = b.reshape(takeUpdates(order), {shape[0] * count, shape[2]});
+  Value rows = reorder(op.getUpdates(),
+                       b.reshape(amongAllUpdates(order), {shape[0] * count}));
   Value totals =
       b.materialize(reduceSegments(rows, boundsFrom(0), boundsFrom(1), 1));
   // Adding an empty sum would lose the sign of a zero.

@@ -37,7 +37,7 @@ static Value sortByHalves(TensorBuilder &b, SortOp op) {
 /// From the least digit up, on words that have a key above its position. Each
 /// pass counts the digits in each tile, sums the counts, and moves the words.
 static Value radixSort(TensorBuilder &b, SortOp op, const Device &target) {
-  int64_t tile = target.isCpu() ? 1 << 16 : 1 << 11;
+  int64_t tile = target.isCpu() ? 1 << 12 : 1 << 11;
   int64_t bits = op.getBits() ? op.getBitsAttr().getInt() : halfBits;
   int64_t passes = llvm::divideCeilSigned(bits, RadixPassOp::maxDigitBits);
   int64_t digitBits = llvm::divideCeilSigned(bits, passes);
@@ -51,20 +51,22 @@ static Value radixSort(TensorBuilder &b, SortOp op, const Device &target) {
     keys = b.add(keys, b.size(signBit));
   Value words = b.binary(BinaryKind::Or, places,
                          b.binary(BinaryKind::Shl, keys, b.size(halfBits)));
-  Value tileNumbers =
-      b.binary(BinaryKind::Shr, places, b.size(llvm::Log2_64(tile)));
+  Expr width = min(shape[1], tile);
   for (int64_t pass : llvm::seq(passes)) {
     int64_t shift = halfBits + pass * digitBits;
     Value digits = b.binary(BinaryKind::And,
                             b.binary(BinaryKind::Shr, words, b.size(shift)),
                             b.size(radix - 1));
-    Value counts =
-        b.scatter(ReduceKind::Sum,
-                  b.broadcast(b.integer(i32, 0), {shape[0], radix, tiles}, {}),
-                  b.add(b.mul(digits, b.size(tiles)), tileNumbers),
-                  b.broadcast(b.integer(i32, 1), {shape[0], shape[1], 1}, {}),
-                  tiles * radix);
-    Value totals = tiles == 1 ? counts : b.scan(ReduceKind::Sum, counts, 2);
+    Shape byTile{shape[0] * tiles, width, 1};
+    Value counts = b.scatter(
+        ReduceKind::Sum,
+        b.broadcast(b.integer(i32, 0), {shape[0], tiles, radix}, {}),
+        b.reshape(b.pad(digits, b.size(-1), {0, 0}, {shape[0], tiles * width}),
+                  {byTile[0], width}),
+        b.broadcast(b.integer(i32, 1), byTile, {}), radix);
+    Value totals = b.transpose(counts, {0, 2, 1});
+    if (tiles != 1)
+      totals = b.scan(ReduceKind::Sum, totals, 2);
     words = b.radixPass(words, totals, shift, tile);
   }
   return firstOf(b, b.binary(BinaryKind::And, words, b.size(lowHalf)),

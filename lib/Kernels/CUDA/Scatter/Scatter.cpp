@@ -11,7 +11,40 @@ namespace atlas {
 
 constexpr int64_t scatterThreads = 256;
 
-/// Where the updates' element `index` goes, as an i64; -1 if nowhere.
+namespace {
+
+struct ScatterProblem : Problem {
+  using Problem::Problem;
+
+  ScatterOp op() const { return cast<ScatterOp>(kernelOwner(fusion())); }
+  Expr batches() const { return op().getSliceShape()[0]; }
+  /// The elements of a batch's updates, and of its result.
+  Expr updates() const { return productOfLast(shapeOf(op().getUpdates())); }
+  Expr places() const { return productOfLast(op().getSliceShape()); }
+
+  Index updateIndex(const Expr &batch, const Expr &i) const {
+    Shape shape = shapeOf(op().getUpdates());
+    Index index = delinearize(i, ArrayRef(shape).drop_front());
+    return {batch, index[0], index[1]};
+  }
+
+private:
+  static Expr productOfLast(const Shape &shape) { return shape[1] * shape[2]; }
+};
+
+struct ScatterSchedule {
+  /// The updates that a thread combines in its block's own copy of the places;
+  /// 0 for one, straight into the result.
+  int64_t privateItems = 0;
+
+  static constexpr auto fields() {
+    return std::array{Field("private_items", &ScatterSchedule::privateItems)};
+  }
+};
+
+} // namespace
+
+/// The place in its batch of the updates' element `index`, or -1, as an i64.
 static Value emitTarget(ElementEmitter &e, ScatterOp op, ArrayRef<Expr> index) {
   CodeBuilder &b = e.builder();
   Shape shape = op.getSliceShape();
@@ -21,18 +54,26 @@ static Value emitTarget(ElementEmitter &e, ScatterOp op, ArrayRef<Expr> index) {
   Value slice = e.element(op.getIndices(), index.drop_back());
   Value exists = b.create<arith::CmpIOp>(arith::CmpIPredicate::ult, slice,
                                          asInteger(shape[1]));
-  auto offset = [&] {
+  auto place = [&] {
     Expr known = e.variable(
         b.create<arith::IndexCastOp>(b.getIndexType(), slice), shape[1]);
-    return asInteger(linearize({index[0], known, index[2]}, shape));
+    return asInteger(known * shape[2] + index[2]);
   };
-  return e.emitIfElse(exists, b.getI64Type(), 1, offset,
+  return e.emitIfElse(exists, b.getI64Type(), 1, place,
                       [&] { return asInteger(-1); });
+}
+
+static Expr blocksOf(const ScatterProblem &problem,
+                     const ScatterSchedule &schedule) {
+  if (schedule.privateItems == 0)
+    return ceilDiv(problem.batches() * problem.updates(), scatterThreads);
+  return problem.batches() *
+         ceilDiv(problem.updates(), scatterThreads * schedule.privateItems);
 }
 
 namespace {
 
-class ScatterFamily final : public CudaFamily<Problem, EmptySchedule> {
+class ScatterFamily final : public CudaFamily<ScatterProblem, ScatterSchedule> {
 public:
   StringRef name() const override { return "scatter"; }
 
@@ -40,49 +81,74 @@ public:
     auto op = dyn_cast_if_present<ScatterOp>(kernelOwner(graph.fusion()));
     if (!op || !op.commutes())
       return Refusal{"needs an atlas.scatter whose updates commute"};
-    return Problem(graph, device);
+    return ScatterProblem(graph, device);
   }
 
-  Schedules candidates(const Problem &) const override {
-    return {EmptySchedule{}};
+  Schedules candidates(const ScatterProblem &problem) const override {
+    constexpr int64_t items = 8;
+    Schedules schedules{{0}};
+    if (provablyAtMost(problem.places(), items * scatterThreads))
+      schedules.push_back({items});
+    return schedules;
   }
 
-  Resources resources(const Problem &, const EmptySchedule &) const override {
-    return {.threads = scatterThreads};
+  Resources resources(const ScatterProblem &problem,
+                      const ScatterSchedule &schedule) const override {
+    int64_t places =
+        schedule.privateItems > 0 ? problem.places().upperBound() : 0;
+    return {.threads = scatterThreads,
+            .sharedBytes = places * byteWidth(elementTypeOf(problem.op()))};
   }
 
-  /// It touches only the sectors of the result that are updated.
-  Estimate estimate(const Problem &problem,
-                    const EmptySchedule &) const override {
-    constexpr double instructionsPerUpdate = 20, bytesPerUpdate = 48;
-    auto op = cast<ScatterOp>(kernelOwner(problem.fusion()));
-    double updates = hintOf(elementCount(op.getUpdates()));
-    return StreamingWork{.bytes = bytesPerUpdate * updates,
-                         .instructions = instructionsPerUpdate * updates,
-                         .blocks = updates / scatterThreads}
-        .estimate(problem.device());
+  /// An update that goes straight to the result moves a sector of its own.
+  Estimate estimate(const ScatterProblem &problem,
+                    const ScatterSchedule &schedule) const override {
+    constexpr double instructionsPerUpdate = 20, instructionsPerPlace = 12;
+    constexpr double indexBytes = 8, sectorBytes = 32;
+    double updates = hintOf(problem.batches() * problem.updates());
+    StreamingWork work{.bytes = indexBytes * updates,
+                       .instructions = instructionsPerUpdate * updates,
+                       .blocks = hintOf(blocksOf(problem, schedule))};
+    if (schedule.privateItems == 0) {
+      work.bytes += sectorBytes * updates;
+    } else {
+      double places = work.blocks * hintOf(problem.places());
+      work.bytes += places * double(byteWidth(elementTypeOf(problem.op())));
+      work.instructions += instructionsPerPlace * places;
+    }
+    return work.estimate(problem.device());
   }
 
-  Launch emit(const Problem &problem, const EmptySchedule &,
+  Launch emit(const ScatterProblem &problem, const ScatterSchedule &schedule,
               KernelWriter &writer) const override {
-    auto op = cast<ScatterOp>(kernelOwner(problem.fusion()));
-    Shape shape = shapeOf(op.getUpdates());
-    Expr updates = product(shape);
+    ScatterOp op = problem.op();
+    ReduceKind kind = *op.getKind();
+    SmallVector<Hook::IndexParameter> element{{"batch", problem.batches()},
+                                              {"i", problem.updates()}};
     writer.include("scatter.cuh");
-    writer.addSize("updates", updates);
-    writer.addHook({"target", {{"i", updates}}},
-                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                     return emitTarget(e, op, delinearize(at[0], shape));
+    writer.addSize("batches", problem.batches());
+    writer.addSize("updates", problem.updates());
+    writer.addSize("places", problem.places());
+    writer.addHook({"identity", {}},
+                   [&](ElementEmitter &e, ArrayRef<Expr>, ValueRange) {
+                     return emitIdentity(e.builder(), kind, elementTypeOf(op));
                    });
-    writer.addHook({"update", {{"i", updates}}},
-                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                     return e.element(op.getUpdates(),
-                                      delinearize(at[0], shape));
-                   });
-    writer.addStatement(
-        llvm::formatv("scatterAtomically<{0}>(op, out0);",
-                      combinerName(*op.getKind(), elementTypeOf(op))));
-    return {.grid = {ceilDiv(updates, scatterThreads)}};
+    writer.addHook({"target", element}, [&](ElementEmitter &e,
+                                            ArrayRef<Expr> at, ValueRange) {
+      return emitTarget(e, op, problem.updateIndex(at[0], at[1]));
+    });
+    writer.addHook({"update", element}, [&](ElementEmitter &e,
+                                            ArrayRef<Expr> at, ValueRange) {
+      return e.element(op.getUpdates(), problem.updateIndex(at[0], at[1]));
+    });
+    StringRef combiner = combinerName(kind, elementTypeOf(op));
+    if (schedule.privateItems == 0)
+      writer.addStatement("scatterDirectly<" + combiner + ">(op, out0);");
+    else
+      writer.addStatement(llvm::formatv(
+          "scatterPrivately<{0}, /*Threads=*/{1}, /*Items=*/{2}>(op, out0);",
+          combiner, scatterThreads, schedule.privateItems));
+    return {.grid = {blocksOf(problem, schedule)}};
   }
 };
 

@@ -1,30 +1,75 @@
 // A scatter of integers by atomic instructions, whose order changes nothing.
 // The result starts as the data. Op has:
 //
-//   updates()   the number of their elements
-//   target(i)   the offset in the result of one of them; -1 if it is dropped
-//   update(i)
+//   batches()
+//   updates(), places()   the elements of a batch's updates, and of its result
+//   target(batch, i)      the place of an update's element; -1 if it is dropped
+//   update(batch, i)
 #pragma once
 
 #include "reduce.cuh"
 
 namespace atlas {
 
+template <typename Combiner, typename T>
+ATLAS_DEVICE void combineAtomically(T *address, T value) {
+  if constexpr (isSame<Combiner, Sum>)
+    atomicAdd(reinterpret_cast<Unsigned<T> *>(address), asUnsigned(value));
+  else if constexpr (isSame<Combiner, Maximum>)
+    atomicMax(address, value);
+  else
+    atomicMin(address, value);
+}
+
+/// A thread for each element of the updates.
 template <typename Combiner, typename T, typename Op>
-ATLAS_DEVICE void scatterAtomically(const Op &op, T *result) {
+ATLAS_DEVICE void scatterDirectly(const Op &op, T *result) {
+  using Index = typename Op::Index;
   releaseConsumers();
   waitForProducers();
-  auto i = globalThread<typename Op::Index>();
-  i64 offset = i < op.updates() ? op.target(i) : -1;
-  if (offset < 0)
+  Index thread = globalThread<Index>();
+  if (thread >= op.batches() * op.updates())
     return;
-  if constexpr (isSame<Combiner, Sum>)
-    atomicAdd(reinterpret_cast<Unsigned<T> *>(result + offset),
-              asUnsigned(op.update(i)));
-  else if constexpr (isSame<Combiner, Maximum>)
-    atomicMax(result + offset, op.update(i));
-  else
-    atomicMin(result + offset, op.update(i));
+  Index batch = thread / op.updates(), i = thread % op.updates();
+  if (i64 place = op.target(batch, i); place >= 0)
+    combineAtomically<Combiner>(result + batch * op.places() + place,
+                                op.update(batch, i));
+}
+
+/// For few places, where the atomics of all blocks would queue at the same few
+/// cache lines. A block combines a chunk of a batch's updates in shared memory.
+template <typename Combiner, int Threads, int Items, typename T, typename Op>
+ATLAS_DEVICE void scatterPrivately(const Op &op, T *result) {
+  using Index = typename Op::Index;
+  constexpr Index chunk = Threads * Items;
+  T *own = reinterpret_cast<T *>(sharedMemory());
+  for (int place = threadIdx.x; place < op.places(); place += Threads)
+    own[place] = op.identity();
+  releaseConsumers();
+  __syncthreads();
+  waitForProducers();
+
+  Index chunks = ceilDiv(op.updates(), chunk);
+  Index batch = blockIndex<Index>() / chunks;
+  Index first = blockIndex<Index>() % chunks * chunk + threadIndex<Index>();
+  int places[Items];
+  T values[Items];
+#pragma unroll
+  for (int item = 0; item < Items; ++item) {
+    Index i = first + item * Threads;
+    places[item] = i < op.updates() ? op.target(batch, i) : -1;
+    values[item] = i < op.updates() ? op.update(batch, i) : 0;
+  }
+#pragma unroll
+  for (int item = 0; item < Items; ++item)
+    if (places[item] >= 0)
+      combineAtomically<Combiner>(own + places[item], values[item]);
+  __syncthreads();
+
+  for (int place = threadIdx.x; place < op.places(); place += Threads)
+    if (own[place] != op.identity())
+      combineAtomically<Combiner>(result + batch * op.places() + place,
+                                  own[place]);
 }
 
 } // namespace atlas

@@ -63,9 +63,12 @@ public:
   }
 
   Schedules candidates(const SortProblem &problem) const override {
-    constexpr SortSchedule streaming{.threads = 256, .items = 8};
+    // Many small blocks stream best, and a large one sorts best.
+    constexpr SortSchedule small{.threads = 256, .items = 8};
+    constexpr SortSchedule large{.threads = 1024, .items = 2};
     if (!provablyAtMost(problem.length(), SortOp::kernelCapacity))
-      return {streaming};
+      return problem.kept().hint() > small.threads ? Schedules{large, small}
+                                                   : Schedules{small, large};
     int64_t words = powerAbove(problem.length().upperBound());
     Schedules schedules;
     for (int64_t items : {4, 8, 2})
