@@ -461,28 +461,32 @@ static Value emitBitWidth(CodeBuilder &b, Value value) {
 }
 
 /// Builds the count from its highest bit down, so that every search takes the
-/// same steps.
+/// same steps, with no branch. The lanes take each step together, and so wait
+/// for their loads at the same time.
 Value ElementEmitter::computeSearch(SearchOp op, Coordinates index) {
-  if (lanesOf(index) > 1)
-    return perLane(index,
-                   [&](Coordinates at) { return computeSearch(op, at); });
-
   Expr extent = shapeOf(op.getSorted()).back();
   Expr bits = llvm::bit_width<uint64_t>(extent.upperBound());
   Value zero = b.create<arith::ConstantIntOp>(0, 64);
   if (bits == 0)
     return zero;
-  Value wanted = element(op.getValues(), index), size = computeIndex(extent);
+  Value size = computeIndex(extent);
   // A loose bound would cost more steps than it takes to count the real ones.
   constexpr int64_t maxFixedSteps = 20;
   if (!extent.isConstant() && provablyLess(maxFixedSteps, bits))
     bits = variable(emitBitWidth(b, size), 64);
+  int64_t lanes = lanesOf(index);
+  SmallVector<Value> wanted;
+  for (int64_t which : llvm::seq(lanes))
+    wanted.push_back(element(op.getValues(), atLane(index, which)));
+
   Value one = b.create<arith::ConstantIntOp>(1, 64);
-  auto step = [&](const Expr &round, ValueRange count) {
-    Value more = b.create<arith::AddIOp>(
-        count[0], b.create<arith::ShLIOp>(one, computeIndex(bits - 1 - round)));
-    auto probe = [&]() -> Value {
-      Index last(index);
+  auto step = [&](const Expr &round, ValueRange counts) {
+    Value bit = b.create<arith::ShLIOp>(one, computeIndex(bits - 1 - round));
+    SmallVector<Value> next;
+    for (auto [which, count] : llvm::enumerate(counts)) {
+      Value more =
+          b.create<arith::MinSIOp>(b.create<arith::AddIOp>(count, bit), size);
+      Index last = atLane(index, static_cast<int64_t>(which));
       last.back() =
           variable(b.create<arith::IndexCastOp>(
                        b.getIndexType(), b.create<arith::SubIOp>(more, one)),
@@ -490,14 +494,20 @@ Value ElementEmitter::computeSearch(SearchOp op, Coordinates index) {
       Value isBefore =
           b.create<arith::CmpIOp>(op.getInclusive() ? arith::CmpIPredicate::sle
                                                     : arith::CmpIPredicate::slt,
-                                  element(op.getSorted(), last), wanted);
-      return b.create<arith::SelectOp>(isBefore, more, count[0]);
-    };
-    Value fits = b.create<arith::CmpIOp>(arith::CmpIPredicate::sle, more, size);
-    return SmallVector<Value>{
-        emitIfElse(fits, b.getI64Type(), 1, probe, [&] { return count[0]; })};
+                                  element(op.getSorted(), last), wanted[which]);
+      next.push_back(b.create<arith::SelectOp>(isBefore, more, count));
+    }
+    return next;
   };
-  return emitFor(0, bits, 1, 1, zero, step)[0];
+  auto search = [&] {
+    SmallVector<Value> counts =
+        emitFor(0, bits, 1, 1, SmallVector<Value>(lanes, zero), step);
+    return perLane(lane(lanes), [&](Coordinates at) {
+      return counts[at[0].constantTerm()];
+    });
+  };
+  return emitIfElse(emitLess(0, extent), b.getI64Type(), lanes, search,
+                    [&] { return zero; });
 }
 
 Value ElementEmitter::computeCodes(DequantizeOp op, Coordinates index) {

@@ -174,12 +174,12 @@ void Grouper::findStoredValues(func::FuncOp function) {
     if (isa<MaterializeOp>(op))
       stored.insert(op.getResult(0));
     for (OpOperand &operand : op.getOpOperands()) {
-      if (isa<AppendOp, func::ReturnOp>(op))
+      bool isOverwritten =
+          isa<ScatterOp>(op) && operand.getOperandNumber() == 0;
+      if (isa<AppendOp, func::ReturnOp>(op) || isOverwritten)
         stored.insert(operand.get());
       else if (isa<CustomOp>(op))
         stored.insert(stripReshapes(operand.get()));
-      else if (isa<ScatterOp>(op) && operand.getOperandNumber() == 0)
-        stored.insert(operand.get());
       else if (isAnchor(&op))
         storeOperand(operand);
     }
