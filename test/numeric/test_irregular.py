@@ -167,6 +167,13 @@ def test_scatter_whose_updates_come_from_its_data(backend, element):
     backend.check(text.replace(f", {element}[] z, {element}[] h", ""))
 
 
+@pytest.mark.backends("cpu")
+@pytest.mark.parametrize(("operator", "index"), [("ScatterElements", [-2, 2]), ("ScatterND", [[1], [2]])])
+def test_scatter_that_edits_a_shape(backend, operator, index):
+    text = f"(float[n,4,6] x) => (float[] y) {{ s = Shape(x) t = {operator}(s, i, u) y = Reshape(x, t) }}"
+    backend.compile(build(text, i=np.int64(index), u=ints(-1, 2))).check([normal(3, 4, 6)])
+
+
 def test_weighted_messages(backend):
     """As in a graph convolution, with an edge's two ends, negative indices and a weight for each edge."""
     text = """(float[50,8] x, int64[300] from, int64[300] to, float[300,1] w) => (float[] y) {

@@ -386,3 +386,9 @@ def test_recurrent(backend, direction, operator, gates):
         y, last = {operator} hidden_size={hidden}, direction="{direction}">({inputs}) }}"""
     weights = {name: normal(count, *shape, scale=0.5) for name, shape in shapes.items()}
     backend.check(text, given=[normal(4, 4, 6), [4, 1, 0, 3]], **weights)
+
+
+@pytest.mark.backends("cpu")
+def test_average_of_a_window_in_the_padding(backend):
+    text = "(float[1,1,2] x) => (float[] y) { y = AveragePool<kernel_shape=[2], dilations=[3], pads=[1,1]>(x) }"
+    backend.check(text, expect=[np.zeros((1, 1, 1), np.float32)])

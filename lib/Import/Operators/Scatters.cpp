@@ -6,6 +6,26 @@
 
 namespace atlas::importer {
 
+/// A scatter that edits a shape, as a list of its elements, so that those that
+/// are known stay known. None for any other.
+static std::optional<Tensor>
+editShape(const Tensor &data, const Tensor &indices, const Tensor &updates) {
+  if (data.isFloat() || data.rank() != 1 || !data.extent(0).isConstant() ||
+      !provablyAtMost(data.extent(0), maxRank) || updates.extent(2) != 1)
+    return std::nullopt;
+  std::optional<Shape> places = indices.knownSizes();
+  if (!places || !llvm::all_of(*places, std::mem_fn(&Expr::isConstant)))
+    return std::nullopt;
+  Tensors elements;
+  for (int64_t i : range(0, data.extent(0).constantTerm())) {
+    auto last = llvm::find(llvm::reverse(*places), Expr(i));
+    int64_t update = places->rend() - last - 1;
+    elements.push_back(
+        (update < 0 ? data.at(i) : updates.at(update)).unsqueeze(0));
+  }
+  return concat(elements, 0);
+}
+
 /// For data of any shape, which has `slices` in each batch.
 static Tensor scatter(const Tensor &data, const Expr &slices,
                       const Tensor &indices, const Tensor &updates,
@@ -13,6 +33,9 @@ static Tensor scatter(const Tensor &data, const Expr &slices,
   Graph &graph = data.graph();
   if (elementCount(updates.value()) == 0 || elementCount(data.value()) == 0)
     return data;
+  if (std::optional<Tensor> edited =
+          kind ? std::nullopt : editShape(data, indices, updates))
+    return *edited;
   checkAtMost(graph, indices.extent(1), llvm::maxIntN(32),
               {"cannot scatter {0} updates: the limit is {1}"});
   if (kind)

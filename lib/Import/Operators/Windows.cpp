@@ -450,7 +450,8 @@ static Tensor countTaps(const Node &node, const Slide &slide) {
     return ((distance + (slide.dilation - 1)) / slide.dilation)
         .atMost(slide.size);
   };
-  return tapsBelow(end) - tapsBelow(first);
+  // A dilated window may lie wholly in the padding. Its average is then 0.
+  return (tapsBelow(end) - tapsBelow(first)).atLeast(1);
 }
 
 Tensor sumWindows(const Node &node) {
