@@ -191,7 +191,7 @@ class Fault:
 FAULTS = {
     # Off by one.
     "wgmma_loads_the_next_row": Fault("wgmma", "contraction_wgmma.cuh", "tile.m + row,", "tile.m + row + 1,"),
-    "wgmma_loads_the_next_step": Fault("wgmma_multicast", "contraction_wgmma.cuh", "+ step);", "+ step + 1);"),
+    "wgmma_loads_the_next_step": Fault("wgmma_multicast", "contraction_wgmma.cuh", "+ step, tap);", "+ step + 1, tap);"),
     "wgmma_loads_the_next_tap": Fault("wgmma_im2col", "contraction_wgmma.cuh", "all[Axes + 2 + i]", "all[Axes + 2 + i] + 1"),
     "wgmma_stores_the_padding": Fault("wgmma_halo", "contraction_wgmma.cuh", "(m) < Op::width()", "(m) <= Op::width()"),
     "mma_loads_the_next_row": Fault("mma", "contraction_mma.cuh", "address(at.row,", "address(at.row + 1,"),
