@@ -8,6 +8,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <set>
 
 namespace atlas::rt {
 
@@ -312,6 +313,18 @@ Result<atlas_timing> Context::time(const Request &request, size_t runs) {
 /// Starting a run and reading the clock take longer than a small kernel does,
 /// so a step is timed as a chain of its own repetitions, joined as the plan's
 /// steps are.
+/// Whether `step` is given one buffer twice, as it is for a tied result.
+static bool worksInPlace(const BoundStep &step) {
+  if (!step.asLaunch())
+    return false;
+  std::set<std::tuple<fb::BufferKind, uint32_t, int64_t>> seen;
+  return std::ranges::any_of(step.asLaunch()->args, [&](const BoundArg &arg) {
+    const auto *buffer = std::get_if<BoundBuffer>(&arg);
+    return buffer &&
+           !seen.emplace(buffer->kind, buffer->index, buffer->offset).second;
+  });
+}
+
 Result<StepProfile> Context::profileStep(const BoundStep &step) {
   constexpr double chainMicroseconds = 2000;
   constexpr double maxChain = 256;
@@ -354,10 +367,13 @@ Result<std::vector<StepProfile>> Context::profile(const Request &request) {
     for (const BoundStep &step : part.steps) {
       ATLAS_ASSIGN(once.emplace_back(), profileStep(step));
       profiles.push_back(once.back());
+      // Its repeats have spoilt its result, which later steps read.
+      if (worksInPlace(step))
+        for (const BoundStep &again : std::span(part.steps).first(once.size()))
+          ATLAS_TRY(queue->enqueue(BoundPlan::repeat(again, 1), addresses));
     }
     return {};
   }));
-  // A step that works in place has overwritten its result by now.
   ATLAS_TRY(queue->synchronize());
   ATLAS_TRY(launch(*plan));
   ATLAS_TRY(own.placement.collect());

@@ -174,6 +174,15 @@ def test_scatter_that_edits_a_shape(backend, operator, index):
     backend.compile(build(text, i=np.int64(index), u=ints(-1, 2))).check([normal(3, 4, 6)])
 
 
+@pytest.mark.backends("cpu")
+def test_profile_repeats_a_scatter_but_not_its_effect(backend):
+    """The sums are indices, which would soon be out of range."""
+    model = build("""(int64[4] x, int64[3] i, float[9] table) => (float[] y) {
+      sums = ScatterElements<reduction="add">(x, i, i) y = Gather(table, sums) }""")
+    (y,) = backend.compile(model).run([ints(0, 0, 0, 0), ints(1, 3, 3), np.arange(9, dtype="f4")], "--profile")
+    assert y.tolist() == [0, 1, 0, 6]
+
+
 def test_weighted_messages(backend):
     """As in a graph convolution, with an edge's two ends, negative indices and a weight for each edge."""
     text = """(float[50,8] x, int64[300] from, int64[300] to, float[300,1] w) => (float[] y) {
