@@ -11,6 +11,9 @@ from matplotlib.figure import Figure
 
 from cards import card_of, peers_on
 
+# From the chart's foot up.
+RANKS = {"kernel": 0, "core": 1, "model": 1, "wide": 2}
+SUFFIXES = {"kernel": " (one kernel)", "wide": " (wide)"}
 WIN, LOSS = "#2a7f62", "#c0392b"
 
 
@@ -20,12 +23,12 @@ def main() -> None:
     (device,) = {figure["device"] for figure in figures.values()}
     peers = peers_on(device)
     speedups = {name: peers[name]["best_peer"] / figures[name]["latency_us"] for name in figures if name in peers}
-    names = sorted(speedups, key=lambda name: (peers[name]["group"] != "kernel", speedups[name]))
+    names = sorted(speedups, key=lambda name: (RANKS[peers[name]["group"]], speedups[name]))
     values = [speedups[name] for name in names]
 
-    figure = Figure(figsize=(7.5, 6), layout="constrained")
+    figure = Figure(figsize=(7.5, 0.5 + len(names) / 4), layout="constrained")
     axes = figure.subplots()
-    labels = [name + (" (one kernel)" if peers[name]["group"] == "kernel" else "") for name in names]
+    labels = [name + SUFFIXES.get(peers[name]["group"], "") for name in names]
     bars = axes.barh(labels, values, color=[WIN if value >= 1 else LOSS for value in values])
     axes.bar_label(bars, [f"{value:.2f}x" for value in values], padding=3)
     axes.axvline(1, color="black", linewidth=0.8)
