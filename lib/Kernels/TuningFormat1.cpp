@@ -96,10 +96,11 @@ constexpr auto renamedFields = std::to_array<RenamedField>({
     {"fft", "lines", "transforms_per_block"},
 });
 
-/// The fields that format 1 leaves out where they are 0. Today a field that is
-/// left out matches any value.
+/// The fields that format 1 lacks, or leaves out where they are 0. Today a
+/// field that is left out matches any value.
 constexpr auto fieldsWithoutZeros =
     std::to_array<std::pair<StringLiteral, StringLiteral>>({
+        {"wgmma", "halo"},
         {"attention_simt", "rows keys section columns"},
         {"attention_mma",
          "rows keys section splits cluster resident stages key_warps"},

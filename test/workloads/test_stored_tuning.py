@@ -9,7 +9,8 @@ import pytest
 
 
 def wgmma(**fields):
-    fields = {"batch_axes": 0, "blocks_per_sm": 1, "multicast": 1, "ping_pong": 0, "split_k": 1, "triangle": 0} | fields
+    zeros = dict.fromkeys(["batch_axes", "halo", "halo_bytes", "halo_taps", "ping_pong", "triangle"], 0)
+    fields = zeros | {"blocks_per_sm": 1, "multicast": 1, "split_k": 1} | fields
     return "wgmma:" + ",".join(f"{name}={value}" for name, value in sorted(fields.items()))
 
 
