@@ -5,8 +5,7 @@
 //
 //   indices   2 0 2 1 2
 //   order     1 3 0 2 4     a stable sort of them
-//   bounds    0 1 2 5       slice n has order[bounds[n]] to order[bounds[n +
-//   1]]
+//   bounds    0 1 2 5       where each slice's segment of that starts
 //
 // The updates are read where they are summed, so messages that are gathered or
 // computed for each edge of a graph are never stored.

@@ -29,6 +29,7 @@ public:
   void sortRow(const Expr &row);
 
 private:
+  Value wordOf(Value key, const Expr &position);
   void offer(const Expr &row, const Expr &position);
   void replaceTop(Value word);
 
@@ -74,12 +75,15 @@ void HeapSort::replaceTop(Value word) {
   e.writeWord(heap, e.variable(last, nodes), word);
 }
 
-void HeapSort::offer(const Expr &row, const Expr &position) {
-  Value key = b.create<arith::ExtSIOp>(
-      b.getI64Type(), e.element(op.getKeys(), {row, position}));
-  Value word = b.create<arith::OrIOp>(
-      b.create<arith::ShLIOp>(key, integer(positionBits)),
+Value HeapSort::wordOf(Value key, const Expr &position) {
+  Value wide = b.create<arith::ExtSIOp>(b.getI64Type(), key);
+  return b.create<arith::OrIOp>(
+      b.create<arith::ShLIOp>(wide, integer(positionBits)),
       b.create<arith::IndexCastOp>(b.getI64Type(), e.emit(position)));
+}
+
+void HeapSort::offer(const Expr &row, const Expr &position) {
+  Value word = wordOf(e.element(op.getKeys(), {row, position}), position);
   e.emitIf(less(word, e.readWord(heap, top)), [&] { replaceTop(word); });
 }
 
@@ -98,15 +102,10 @@ void HeapSort::sortRow(const Expr &row) {
       return offer(row, positions);
     Value least = e.foldLanes(ReduceKind::Min, b.getI32Type(),
                               e.storedElement(op.getKeys(), {row, positions}));
-    Value word = b.create<arith::OrIOp>(
-        b.create<arith::ShLIOp>(b.create<arith::ExtSIOp>(b.getI64Type(), least),
-                                integer(positionBits)),
-        b.create<arith::IndexCastOp>(
-            b.getI64Type(), e.emit(IndexEmitter::atLane(positions, 0))));
+    Expr first = IndexEmitter::atLane(positions, 0);
+    Value word = wordOf(least, first);
     e.emitIf(less(word, e.readWord(heap, top)), [&] {
-      e.loop(0, lanes, 1, [&](const Expr &lane) {
-        offer(row, IndexEmitter::atLane(positions, 0) + lane);
-      });
+      e.loop(0, lanes, 1, [&](const Expr &lane) { offer(row, first + lane); });
     });
   });
 
