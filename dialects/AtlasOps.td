@@ -44,6 +44,23 @@ def Atlas_ConstantOp : Atlas_Op<"constant", [AllTypesMatch<["value", "result"]>]
   let assemblyFormat = "attr-dict $value";
 }
 
+def Atlas_ParameterOp : Atlas_Op<"parameter"> {
+  let summary = "A named weight that the caller can replace";
+  let description = [{
+    It has the same value throughout a run, and between replacements. So work on
+    parameters alone is done ahead of the runs, but no rewrite may inspect the
+    elements. `value` is what it holds until the first replacement. With none,
+    the caller must set it before the first run. Its shape is static.
+
+    ```mlir
+    %w = atlas.parameter "fc.weight" {value = dense<1.0> : tensor<8x4xf32>}
+        : tensor<8x4xf32>
+    ```
+  }];
+  let arguments = (ins StrAttr:$name, OptionalAttr<ElementsAttr>:$value);
+  let assemblyFormat = "$name attr-dict `:` type($result)";
+}
+
 def Atlas_IotaOp : Atlas_Op<"iota"> {
   let summary = "0, 1, 2...";
   let description = [{
