@@ -105,8 +105,8 @@ def torch_form(kind: str, sizes: Sizes, inputs: list[Any]) -> Callable[[], objec
     return partial(functional.layer_norm, x, sizes[1:], weight(sizes[1]), weight(sizes[1]))
 
 
-def measure(kind: str, sizes: Sizes, artifact: Path) -> float:
-    """PyTorch's time over ATLAS's, each replayed as a CUDA graph."""
+def measure(kind: str, sizes: Sizes, artifact: Path) -> tuple[float, float]:
+    """PyTorch's time in a CUDA graph, over ATLAS's: as `atlas-run --bench` takes it, and in a caller's graph."""
     import torch
 
     from peers import graph_microseconds
@@ -114,10 +114,13 @@ def measure(kind: str, sizes: Sizes, artifact: Path) -> float:
     torch.backends.cudnn.benchmark = True
     session = atlas.Session(artifact, "cuda")
     feed = {x.name: torch.randn(x.shape, device="cuda", dtype=torch.half) for x in session.get_inputs()}
-    ours = graph_microseconds(lambda: session.run(None, feed))
+    ours, captured = session.benchmark(feed), graph_microseconds(lambda: session.run(None, feed))
     theirs = graph_microseconds(torch_form(kind, sizes, list(feed.values())))
-    print(f"{kind} {sizes}: {ours:.1f} us, PyTorch {theirs:.1f} us, {theirs / ours:.2f}x", flush=True)
-    return theirs / ours
+    print(
+        f"{kind} {sizes}: {ours:.1f} us, captured {captured:.1f} us, PyTorch {theirs:.1f} us, {theirs / ours:.2f}x",
+        flush=True,
+    )
+    return theirs / ours, theirs / captured
 
 
 def main() -> None:
@@ -140,9 +143,10 @@ def main() -> None:
             with ThreadPoolExecutor(4) as pool:
                 list(pool.map(partial(compile_case, kind), shapes))
         else:
-            gains = [measure(kind, sizes, path_of(kind, sizes)) for sizes in shapes]
-            mean = statistics.geometric_mean(gains)
-            print(f"{kind}, {len(gains)} shapes: {mean:.2f}x, from {min(gains):.2f}x to {max(gains):.2f}x")
+            pairs = [measure(kind, sizes, path_of(kind, sizes)) for sizes in shapes]
+            for title, gains in zip((kind, f"{kind}, captured"), zip(*pairs)):
+                mean = statistics.geometric_mean(gains)
+                print(f"{title}, {len(gains)} shapes: {mean:.2f}x, from {min(gains):.2f}x to {max(gains):.2f}x")
 
 
 if __name__ == "__main__":

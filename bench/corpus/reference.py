@@ -24,6 +24,7 @@ Outputs = list[Array]
 
 TOLERANCE = 1e-4
 SPREAD_FACTOR = 2
+WIDE_SPREAD = 0.1
 _TRIALS = 4
 _ULPS = {"float32": 4, "float16": 1}
 
@@ -60,10 +61,15 @@ def _nudge(values: Array, random: np.random.Generator) -> Array:
 
 
 def _nudged_model(path: Path, random: np.random.Generator) -> bytes:
+    """A Resize's scales stay too, as they decide shapes."""
     model = onnx.load(path)
-    for graph in graphs_of(model.graph):
-        for tensor in (*graph.initializer, *(attribute.t for node in graph.node for attribute in node.attribute)):
-            if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16):
+    graphs = list(graphs_of(model.graph))
+    scales = {name for graph in graphs for node in graph.node if node.op_type == "Resize" for name in node.input[1:]}
+    for graph in graphs:
+        tensors = [(tensor.name, tensor) for tensor in graph.initializer]
+        tensors += [(node.output[0], attribute.t) for node in graph.node for attribute in node.attribute]
+        for name, tensor in tensors:
+            if tensor.data_type in (TensorProto.FLOAT, TensorProto.FLOAT16) and name not in scales:
                 tensor.CopyFrom(numpy_helper.from_array(_nudge(numpy_helper.to_array(tensor), random), tensor.name))
     return bytes(model.SerializeToString())
 

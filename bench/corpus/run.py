@@ -1,6 +1,6 @@
 """Runs public ONNX files in ONNX Runtime and in a default atlas.Session on the CPU, and compares the outputs.
 
-It exits with 1 if a result is newly wrong, if a session crashes or hangs, or if under 98% of the files match.
+It exits with 1 if a result is wrong, if a session crashes or hangs, or if under 98% of the files match.
 """
 
 import argparse
@@ -100,9 +100,7 @@ def report(results: dict[str, Result]) -> bool:
     print(f"{sum(match.specialised for match in matches):6}  specialised")
     for grounds in Grounds:
         print(f"{sum(match.grounds is grounds for match in matches):6}  {grounds.value}")
-    known = {(name, Verdict.WRONG) for name in sources.KNOWN_DIFFERENCES}
-    faults = {(name, result.verdict) for name, result in results.items() if result.verdict in FAULTS}
-    return len(matches) >= TARGET * counted and faults <= known
+    return len(matches) >= TARGET * counted and not any(counts[verdict] for verdict in FAULTS)
 
 
 def parse_arguments() -> argparse.Namespace:

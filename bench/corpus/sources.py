@@ -102,9 +102,6 @@ HINTS = {
     "speechmos/*": Hint(sizes=((1, 64), (1, 520))),
 }
 
-# These count as wrong, but do not fail the command. docs/models.md says why they differ.
-KNOWN_DIFFERENCES = ("onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx",)
-
 # The recipes of derive.py that each file goes through.
 RECIPES = {
     "*/all-MiniLM-L6-v2/onnx/model.onnx": "bert bert_dynamic bert_fp16 bnb4 nbits qdq",

@@ -21,11 +21,10 @@ import reference
 from exact import is_nearer
 from feeds import Feed, Hint, make_feeds
 from isolation import Failed, isolated
-from reference import Outputs
+from reference import WIDE_SPREAD, Outputs
 from ties import only_ties_differ
 
 _Value = TypeVar("_Value")
-_WIDE_SPREAD = 0.1
 
 
 class Verdict(str, enum.Enum):
@@ -43,7 +42,7 @@ class Grounds(str, enum.Enum):
 
     CLOSE = "close"
     SPREAD = "within the spread"
-    WIDE_SPREAD = f"within a spread of over {_WIDE_SPREAD}, which shows little"
+    WIDE_SPREAD = f"within a spread of over {reference.WIDE_SPREAD}, which shows little"
     TIES = "only ties differ"
     NEARER = "nearer to float64 than ONNX Runtime"
 
@@ -142,7 +141,7 @@ def try_file(path: Path, hint: Hint, references: Path, limit_s: float) -> Result
     with contextlib.suppress(Failed, TimeoutError):
         spreads = _cached(key.with_suffix(".spread"), lambda: reference.measure_spread(path, feeds, expected), limit_s)
     is_within = _hold_to_spreads(result, outputs, expected, spreads)
-    if is_within and result.spread <= _WIDE_SPREAD:
+    if is_within and result.spread <= WIDE_SPREAD:
         return dataclasses.replace(result, grounds=Grounds.SPREAD)
     for grounds, holds in (
         (Grounds.TIES, lambda: only_ties_differ(path, feeds, outputs)),

@@ -6,7 +6,7 @@ using namespace mlir;
 
 namespace atlas {
 
-std::optional<MatrixProduct> MatrixProduct::of(Operation *op) {
+std::optional<MatrixProduct> MatrixProduct::of(Operation *op, bool isWide) {
   if (!isa_and_present<MatmulOp, ConvOp>(op))
     return std::nullopt;
   MatrixProduct self;
@@ -28,8 +28,8 @@ std::optional<MatrixProduct> MatrixProduct::of(Operation *op) {
   self.rows = product(self.rowShape);
   bool isBytes =
       element.isInteger(8) && elementTypeOf(self.result()).isInteger(32);
-  if (!(element.isF32() || is16BitFloat(element) || isBytes) ||
-      self.depth.upperBound() == 0 ||
+  bool sumsWords = element.isF32() || is16BitFloat(element) || isBytes;
+  if (!(isWide ? element.isF64() : sumsWords) || self.depth.upperBound() == 0 ||
       elementCount(self.result()).upperBound() == 0)
     return std::nullopt;
   return self;

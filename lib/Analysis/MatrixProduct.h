@@ -37,8 +37,10 @@ public:
   Expr batches, rows, columns, depth;
 
   /// None unless `op`, which may be null, is a matmul or a convolution that
-  /// accumulates floats in f32 or bytes in i32, and isn't empty.
-  static std::optional<MatrixProduct> of(mlir::Operation *op);
+  /// accumulates floats in f32 or bytes in i32, and isn't empty. With `isWide`,
+  /// it must be of f64 instead.
+  static std::optional<MatrixProduct> of(mlir::Operation *op,
+                                         bool isWide = false);
 
   mlir::Value lhs() const { return op->getOperand(0); }
   mlir::Value rhs() const { return op->getOperand(1); }

@@ -20,20 +20,28 @@ std::string fingerprint(FusionOp fusion) {
   os << fusion.getMaps();
   for (BlockArgument argument : fusion.getBody()->getArguments())
     os << (isReadOnlyInRun(argument) ? 'c' : 'v');
+  // Constants and views are described when they are first read. Layers share
+  // them, so the first layer has them in another place than the rest.
+  auto describe = [&](auto &self, Operation &op) -> void {
+    for (Value operand : op.getOperands())
+      if (!numbers.contains(operand))
+        self(self, *operand.getDefiningOp());
+    NamedAttrList attributes(op.getAttrDictionary());
+    if (isAnchor(&op) && hasSymmetricResult(stageOf(&op)))
+      attributes.set("atlas.symmetric", UnitAttr::get(op.getContext()));
+    // The launch reports the cause, and the kernel only a number.
+    if (auto assertion = dyn_cast<AssertOp>(op))
+      attributes.erase(assertion.getCauseAttrName());
+    os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
+    for (Value operand : op.getOperands())
+      os << ' ' << numbers.lookup(operand);
+    llvm::for_each(op.getResults(), define);
+  };
   fusion->walk<WalkOrder::PreOrder>([&](Block *block) {
     llvm::for_each(block->getArguments(), define);
-    for (Operation &op : *block) {
-      NamedAttrList attributes(op.getAttrDictionary());
-      if (isAnchor(&op) && hasSymmetricResult(stageOf(&op)))
-        attributes.set("atlas.symmetric", UnitAttr::get(op.getContext()));
-      // The launch reports the cause, and the kernel only a number.
-      if (auto assertion = dyn_cast<AssertOp>(op))
-        attributes.erase(assertion.getCauseAttrName());
-      os << '\n' << op.getName() << attributes.getDictionary(op.getContext());
-      for (Value operand : op.getOperands())
-        os << ' ' << numbers.lookup(operand);
-      llvm::for_each(op.getResults(), define);
-    }
+    for (Operation &op : *block)
+      if (!isa<ConstantOp>(op) && !isView(&op))
+        describe(describe, op);
   });
   return text;
 }

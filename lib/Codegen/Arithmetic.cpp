@@ -354,6 +354,25 @@ static Value emitCast(CodeBuilder &b, CastOp op, Value x) {
   return rounds ? fromStorage(b, toStorage(b, x, to), to) : x;
 }
 
+/// `x * sigmoid(x)` as `h + h * tanh(h)` for `h = x / 2`, which needs one
+/// special function in place of two. Null unless `op` is that product and may
+/// be approximated.
+static Value emitSilu(CodeBuilder &b, BinaryOp op, ValueRange operands) {
+  if (op.getKind() != BinaryKind::Mul || !op.getApproximate())
+    return {};
+  for (unsigned side : {0, 1}) {
+    auto gate = op->getOperand(1 - side).getDefiningOp<UnaryOp>();
+    if (!gate || gate.getKind() != UnaryKind::Sigmoid ||
+        !gate.getApproximate() || gate->getOperand(0) != op->getOperand(side))
+      continue;
+    Value x = operands[side];
+    Value half = b.create<arith::MulFOp>(x, realLike(b, x, 0.5));
+    return b.create<math::FmaOp>(
+        half, b.create<math::TanhOp>(half, arith::FastMathFlags::afn), half);
+  }
+  return {};
+}
+
 Value emitElementwise(CodeBuilder &b, Operation *op, ValueRange operands) {
   Type element = elementTypeOf(op->getOperands().back());
   auto flags = [](auto function) {
@@ -376,6 +395,8 @@ Value emitElementwise(CodeBuilder &b, Operation *op, ValueRange operands) {
     BinaryKind kind = binary.getKind();
     if (element.isInteger())
       return emitIntegerBinary(b, kind, element, x[0], x[1]);
+    if (Value silu = emitSilu(b, binary, x))
+      return silu;
     auto product = x[0].getDefiningOp<arith::MulFOp>();
     if (product && kind == BinaryKind::Add && op->hasAttr(contractAttribute))
       return b.create<math::FmaOp>(product.getLhs(), product.getRhs(), x[1]);

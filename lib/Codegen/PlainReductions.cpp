@@ -46,13 +46,14 @@ Value ElementEmitter::computeReduce(ReduceOp op, Coordinates index) {
 
 Value ElementEmitter::computeSegmentReduce(SegmentReduceOp op,
                                            Coordinates index) {
-  if (lanesOf(index[0]) > 1)
+  Coordinates range = index.drop_back();
+  if (lanesOf(range) > 1)
     return perLane(
         index, [&](Coordinates at) { return computeSegmentReduce(op, at); });
-  Expr rows = shapeOf(op.getInput())[0];
+  Expr rows = shapeOf(op.getInput()).end()[-2];
   auto clamped = [&](Value bounds) {
     Value bound = b.create<arith::MaxSIOp>(
-        b.create<arith::MinSIOp>(element(bounds, index[0]), computeIndex(rows)),
+        b.create<arith::MinSIOp>(element(bounds, range), computeIndex(rows)),
         computeIndex(0));
     return b.create<arith::IndexCastOp>(b.getIndexType(), bound);
   };
@@ -65,8 +66,9 @@ Value ElementEmitter::computeSegmentReduce(SegmentReduceOp op,
   auto loop = b.create<scf::ForOp>(begin, end, emit(1), identity);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
-  Value term = element(op.getInput(),
-                       {variable(loop.getInductionVar(), rows), index[1]});
+  Index inner(range.take_front(rankOf(op.getInput()) - 2));
+  inner.append({variable(loop.getInductionVar(), rows), index.back()});
+  Value term = element(op.getInput(), inner);
   b.create<scf::YieldOp>(
       emitCombine(b, op.getKind(), type, loop.getRegionIterArg(0), term));
   return loop.getResult(0);

@@ -111,8 +111,8 @@ TestBench::TestBench(const Variant &reference, std::string device)
     if (state.growingAxis)
       outputStarts[state.result] = std::move(inputData[state.argument]);
   expected = run(owner);
-  constexpr double roundSeconds = 4e-3;
-  runsPerRound = std::max(3.0, roundSeconds / std::max(seconds(owner), 1e-6));
+  constexpr double burstSeconds = 8e-4;
+  runsPerBurst = std::max(1.0, burstSeconds / std::max(seconds(owner), 1e-6));
 }
 
 std::vector<std::vector<char>> TestBench::run(runtime::Context &version) {
@@ -161,7 +161,11 @@ double TestBench::error(runtime::Context &version) {
 }
 
 double TestBench::seconds(runtime::Context &version) {
-  return version.time(inputs, outputs, runsPerRound).microseconds * 1e-6;
+  std::array<double, 3> bursts{};
+  for (double &burst : bursts)
+    burst = version.time(inputs, outputs, runsPerBurst).microseconds * 1e-6;
+  std::ranges::sort(bursts);
+  return bursts[1];
 }
 
 } // namespace atlas

@@ -34,7 +34,7 @@ public:
 
   /// The largest relative L2 distance of an output from the reference's.
   double error(runtime::Context &version);
-  /// The time that a run takes, over one short round.
+  /// The time that a run takes: the median of a few short bursts of runs.
   double seconds(runtime::Context &version);
 
 private:
@@ -51,7 +51,7 @@ private:
   /// The bytes that each output has before a run: a growing state's old rows.
   std::vector<std::vector<char>> outputStarts;
   std::vector<std::vector<char>> expected;
-  size_t runsPerRound = 1;
+  size_t runsPerBurst = 1;
 };
 
 } // namespace atlas

@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/StructuralEquality.h"
 #include "lib/Compiler/Emission.h"
+#include "lib/Compiler/GpuTurn.h"
 #include "lib/Compiler/Measurement.h"
 #include "lib/Compiler/TestBench.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
@@ -93,25 +94,6 @@ private:
 
 } // namespace
 
-/// The candidates that are worth timing: the best few of each family, since
-/// estimates err most between families, and then the best of the rest.
-static Candidates shortlist(Candidates ranked) {
-  constexpr size_t minPerFamily = 4, maxCandidates = 24;
-  constexpr double maxSlowdown = 4;
-  double limit = maxSlowdown * ranked.front().estimate.seconds;
-  Candidates leaders, rest;
-  DenseMap<const KernelFamily *, size_t> counts;
-  for (Candidate &candidate : ranked)
-    // A caveat marks a last resort, which could run for minutes.
-    if (candidate.estimate.seconds <= limit &&
-        (candidate.caveat.empty() || &candidate == &ranked.front()))
-      (counts[candidate.family]++ < minPerFamily ? leaders : rest)
-          .push_back(candidate);
-  size_t room = maxCandidates - std::min(maxCandidates, leaders.size());
-  llvm::append_range(leaders, ArrayRef(rest).take_front(room));
-  return leaders;
-}
-
 /// Makes the file's schedule the incumbent, if it has one that is a candidate.
 bool Tuner::takeEntry(Kind &kind, ArrayRef<Candidate> ranked) const {
   std::optional<ScheduleAttr> entry = llvm::expectedToOptional(parseSchedule(
@@ -145,7 +127,7 @@ void Tuner::findKinds() {
     kind.isOpen = keys.insert(tuningKey(fusion)).second;
     if (!kind.isOpen)
       continue;
-    kind.untried = shortlist(std::move(ranked));
+    kind.untried = FamilyRegistry::of(fusion).shortlist(fusion, target);
     llvm::erase_if(kind.untried, isCurrent);
   }
 }
@@ -227,10 +209,10 @@ Tuner::loadWith(Kind &kind, CompiledCandidate &candidate) {
 
 /// Times both models in each round, and alternates which goes first, so that a
 /// drifting clock favours neither. It ends once the challenger has lost two
-/// rounds, and reports the round with the median ratio.
+/// rounds, or one by far, and reports the round with the median ratio.
 Race Tuner::race(runtime::Context &challenger) {
   constexpr size_t maxRounds = 7, maxLost = 1;
-  constexpr double margin = 0.9995;
+  constexpr double margin = 0.9995, hopeless = 1.05;
   auto ratioOf = [](const Race &round) {
     return round.candidateSeconds / round.incumbentSeconds;
   };
@@ -241,7 +223,8 @@ Race Tuner::race(runtime::Context &challenger) {
     double first = bench->seconds(goesFirst ? challenger : *best);
     double second = bench->seconds(goesFirst ? *best : challenger);
     rounds.push_back(goesFirst ? Race{first, second} : Race{second, first});
-    lost += ratioOf(rounds.back()) < margin ? 0 : 1;
+    double ratio = ratioOf(rounds.back());
+    lost += ratio < margin ? 0 : ratio < hopeless ? 1 : maxLost + 1;
   }
   std::ranges::sort(rounds, {}, ratioOf);
   Race median = rounds[rounds.size() / 2];
@@ -286,6 +269,7 @@ LogicalResult Tuner::attempt(size_t number, CompiledCandidate candidate) {
   if (candidate.binary.spillBytes > kind.incumbent.binary.spillBytes ||
       candidate.binary.serialized)
     return success();
+  GpuTurn turn(options.device);
   auto loaded = loadWith(kind, candidate);
   if (failed(loaded))
     return failure();
@@ -343,8 +327,11 @@ LogicalResult Tuner::search() {
   FailureOr<Variant> reference = assemble();
   if (failed(reference))
     return failure();
-  bench.emplace(*reference, options.device);
-  best = bench->load(*reference);
+  {
+    GpuTurn turn(options.device);
+    bench.emplace(*reference, options.device);
+    best = bench->load(*reference);
+  }
 
   size_t tried = 0;
   auto hasTime = [&] { return absl::Now() < deadline; };
@@ -359,6 +346,9 @@ LogicalResult Tuner::search() {
         return failure();
     }
   }
+  GpuTurn turn(options.device);
+  best.reset();
+  bench.reset();
   return success();
 }
 

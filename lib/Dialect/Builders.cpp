@@ -423,9 +423,9 @@ Value TensorBuilder::segmentReduce(ReduceKind kind, Value x, Value begins,
                                    Value ends, int64_t lengthHint) {
   if (!x || !begins || !ends)
     return {};
-  Shape shape = shapeOf(x);
-  if (!shape.empty())
-    shape.front() = elementCount(begins);
+  Shape shape = shapeOf(begins);
+  if (rankOf(x) > 0)
+    shape.push_back(shapeOf(x).back());
   return build<SegmentReduceOp>(shape, elementTypeOf(x), kind, x, begins, ends,
                                 lengthHint);
 }

@@ -108,13 +108,18 @@ int64_t SegmentReduceOp::getReadsPerElement() {
 }
 
 LogicalResult SegmentReduceOp::verify() {
-  if (rankOf(getInput()) != 2 || !isTensorOf(getBegins(), 1, 64) ||
+  Shape input = shapeOf(getInput()), shape = shapeOf(getBegins());
+  if (!elementTypeOf(getBegins()).isSignlessInteger(64) ||
       getBegins().getType() != getEnds().getType())
-    return emitError("needs a matrix, and two vectors of i64 of one length");
+    return emitError("needs begins and ends of i64, of one shape");
+  bool sharesRows = input.size() == 2 && shape.size() == 1;
+  if (!sharesRows &&
+      (input.size() < 2 || ArrayRef(input).drop_back(2) != ArrayRef(shape)))
+    return emitError("needs one matrix, or a matrix for each range");
+  shape.push_back(input.back());
   return failure(failed(verifyElements(*this, getInput())) ||
                  failed(verifyCombining(*this, getKind())) ||
-                 failed(verifyShape(*this, Shape{shapeOf(getBegins())[0],
-                                                 shapeOf(getInput())[1]})));
+                 failed(verifyShape(*this, shape)));
 }
 
 } // namespace atlas

@@ -1,5 +1,6 @@
 //===- KernelOps.cpp - The operations that own their kernels --------------===//
 
+#include "lib/Dialect/FftLengths.h"
 #include "lib/Dialect/Ops.h"
 
 #include "llvm/ADT/StringExtras.h"
@@ -34,9 +35,9 @@ Expr FftOp::getLines() {
 
 LogicalResult FftOp::verify() {
   int64_t length = getLengthAttr().getInt();
-  if (length < 2 || length > maxLength || !llvm::isPowerOf2_64(length))
-    return emitError("the length must be a power of two from 2 to ")
-           << maxLength;
+  if (length < 2 || length > maxLength || !smallPrimesOf(length))
+    return emitError("the length must be from 2 to ")
+           << maxLength << ", with no prime factor over " << maxFftPrime;
   for (Value signal : {Value(getInput()), Value(getResult())}) {
     Shape shape = shapeOf(signal);
     if (!elementTypeOf(signal).isF32() || shape.size() != 4 ||

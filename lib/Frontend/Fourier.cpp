@@ -1,10 +1,23 @@
-//===- Fourier.cpp - Transforms whose length is a power of two ------------===//
+//===- Fourier.cpp - Transforms whose length has small factors ------------===//
 
 #include "lib/Frontend/Fourier.h"
 
+#include "lib/Dialect/FftLengths.h"
+
+#include <cmath>
 #include <numbers>
 
 namespace atlas::importer {
+
+/// The rows of the squarest matrix of `length` elements.
+static int64_t rowsOf(int64_t length) {
+  return largestDivisor(length, static_cast<int64_t>(std::sqrt(length)));
+}
+
+bool isFftLength(int64_t length) {
+  return length >= 1 && length <= maxFftLength && smallPrimesOf(length) &&
+         length / rowsOf(length) <= FftOp::maxLength;
+}
 
 /// These transform the second axis of [A, N, B, P].
 static Tensor onChip(const Tensor &x, const FftOptions &options) {
@@ -22,7 +35,7 @@ static Tensor onChip(const Tensor &x, const FftOptions &options) {
 /// its columns, turn each element, transform the rows, and read by columns.
 static Tensor inTwoSteps(const Tensor &x, const FftOptions &options) {
   int64_t length = options.length;
-  int64_t rows = int64_t(1) << llvm::Log2_64(length) / 2;
+  int64_t rows = rowsOf(length);
   int64_t columns = length / rows;
   Expr outer = x.extent(0), inner = x.extent(2), parts = x.extent(3);
   Tensor matrix = x.pad(0, Shape(4), {outer, length, inner, parts})
@@ -56,9 +69,10 @@ Tensor fft(const Tensor &x, int64_t axis, const FftOptions &options) {
               (shape.back() == 1 || shape.back() == 2),
           "a signal must be of float32, with its real and imaginary parts "
           "along a last axis of 1 or 2");
-  require(llvm::isPowerOf2_64(options.length) && options.length <= maxFftLength,
-          "the length must be a power of two up to 2^24, not {0}",
-          options.length);
+  require(isFftLength(options.length),
+          "the length must be the product of two numbers up to {0}, with no "
+          "prime factor over {1}, but is {2}",
+          FftOp::maxLength, maxFftPrime, options.length);
   require(provablyAtMost(shape[axis], options.length) &&
               provablyAtMost(options.bins, options.length),
           "a transform of {0} points cannot take {1} and give {2}",

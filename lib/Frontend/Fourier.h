@@ -1,4 +1,4 @@
-//===- Fourier.h - Transforms whose length is a power of two --------------===//
+//===- Fourier.h - Transforms whose length has small factors --------------===//
 
 #ifndef ATLAS_LIB_FRONTEND_FOURIER_H
 #define ATLAS_LIB_FRONTEND_FOURIER_H
@@ -19,8 +19,11 @@ struct FftOptions {
   bool real = false;
 };
 
+/// Whether one `atlas.fft`, or two in a row, can transform so many points.
+bool isFftLength(int64_t length);
+
 /// As `atlas.fft`, but along any axis of [..., 1 or 2] but the last, and for
-/// any power of two up to maxFftLength.
+/// any such length.
 Tensor fft(const Tensor &x, int64_t axis, const FftOptions &options);
 
 } // namespace atlas::importer

@@ -123,6 +123,8 @@ std::string migrateSchedule(StringRef text) {
         return text.str();
 
   std::map<StringRef, int64_t> renamed;
+  if (family == "wgmma")
+    renamed["step_bytes"] = 128; // The only length that format 1 knows.
   for (auto [name, value] : fields) {
     const auto *rename =
         llvm::find_if(renamedFields, [&](const RenamedField &field) {

@@ -288,7 +288,9 @@ private:
     ATLAS_TRY(checkAddresses(addresses));
     ATLAS_ASSIGN(Recording recording,
                  Recording::make(program, plan, addresses));
-    if (!usesGraphs || plan.steps.empty())
+    // A lone kernel needs no graph, and without one it can start while the
+    // previous run is ending.
+    if (!usesGraphs || plan.steps.size() <= 1)
       return recording;
     std::optional<Recording> spare =
         owned->recordings.take([&](const Key &oldKey, const Recording &old) {

@@ -43,7 +43,7 @@ func.func @one_row(%x: tensor<1x8192xf16>, %lines: !square) -> tensor<1x8192xf16
 }
 
 // CHECK-LABEL: func @depthwise
-// CHECK: "depthwise" {pixels_per_thread = {{[2-8]}},
+// CHECK: "tiled_depthwise"
 !image = tensor<32x56x56x96xf16>
 func.func @depthwise(%x: !image, %w: tensor<96x3x3x1xf16>) -> !image {
   %0 = atlas.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 1, 1>, groups = 96}

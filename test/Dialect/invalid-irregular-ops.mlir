@@ -113,9 +113,18 @@ func.func @radix_totals(%w: tensor<1x300xi64>, %t: tensor<1x4x1xi32>) {
 // -----
 
 func.func @segment_bounds(%x: tensor<9x2xf32>, %b: tensor<3xi64>, %e: tensor<4xi64>) {
-  // expected-error @+1 {{two vectors of i64 of one length}}
+  // expected-error @+1 {{begins and ends of i64, of one shape}}
   %y = atlas.segment_reduce sum %x, %b, %e {length_hint = 1}
       : (tensor<9x2xf32>, tensor<3xi64>, tensor<4xi64>) -> tensor<3x2xf32>
+  return
+}
+
+// -----
+
+func.func @segment_matrices(%x: tensor<4x9x2xf32>, %b: tensor<3xi64>) {
+  // expected-error @+1 {{one matrix, or a matrix for each range}}
+  %y = atlas.segment_reduce sum %x, %b, %b {length_hint = 1}
+      : (tensor<4x9x2xf32>, tensor<3xi64>, tensor<3xi64>) -> tensor<3x2xf32>
   return
 }
 

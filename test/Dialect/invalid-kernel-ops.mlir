@@ -2,8 +2,8 @@
 // RUN: atlas-opt %s --split-input-file --verify-diagnostics
 
 func.func @length(%x: tensor<1x8x1x2xf32>) {
-  // expected-error @+1 {{a power of two from 2 to 4096}}
-  %y = atlas.fft %x {length = 12} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32>
+  // expected-error @+1 {{from 2 to 4096, with no prime factor over 13}}
+  %y = atlas.fft %x {length = 17} : (tensor<1x8x1x2xf32>) -> tensor<1x8x1x2xf32>
   return
 }
 

@@ -85,6 +85,15 @@ TEST(Graph, PatchesOnlyTheNodesThatChange) {
 }
 
 TEST(Graph, IsPatchedWhenItsMemoryGrows) {
+  Model model(makeDiamond().bytes(), "cuda");
+  Context context(model);
+  for (size_t length : {8, 200, 4000})
+    EXPECT_EQ(runFloats(model, context, ramp(length)), ramp(length, 1, 9));
+  EXPECT_EQ(context.counters().graphs_built, 1U);
+  EXPECT_EQ(context.counters().graphs_updated, 2U);
+}
+
+TEST(Graph, IsNotBuiltForOneKernel) {
   ModuleBuilder b;
   Size n = b.dimension("n", 1, 4096);
   Buffer x = b.input("x", {n});
@@ -96,8 +105,7 @@ TEST(Graph, IsPatchedWhenItsMemoryGrows) {
   Context context(model);
   for (size_t length : {8, 200, 4000})
     EXPECT_EQ(runFloats(model, context, ramp(length)), ramp(length, 0, 2));
-  EXPECT_EQ(context.counters().graphs_built, 1U);
-  EXPECT_EQ(context.counters().graphs_updated, 2U);
+  EXPECT_EQ(context.counters().graphs_built, 0U);
 }
 
 TEST(Graph, FallsBackToPlainLaunchesAloud) {
@@ -253,6 +261,8 @@ TEST(Launches, PassTensorMapsAndClusters) {
   fb::TensorMapArgT empty = tensorMap(base, {n + -1}, {}, {4});
   b.launch(addKernel(b, "maps", "(Map, Map, Map) {}", 1, 100 << 10, 2), {4},
            {tiled, im2col, empty});
+  // The stand-in traces the clusters of a graph, which takes a second kernel.
+  b.launch(addKernel(b, "other", "() {}", 1), {1}, {});
   EXPECT_EQ(traceOfRun("map", b),
             (Lines{"map type 11 extents 32x3 strides 128 swizzle 3 box 32x8",
                    "map type 6 extents 8x5x1 strides 16x80 swizzle 0 im2col "

@@ -10,14 +10,22 @@ func.func @integers_commute(%d: tensor<9xi64>, %i: tensor<1x4xi64>, %u: tensor<1
   return %0 : tensor<9xi64>
 }
 
-// CHECK-LABEL: func @the_last_update_is_gathered
-// CHECK: atlas.scatter max {{.*}} -> tensor<1x9xi32>
-// CHECK: atlas.gather
-// CHECK: atlas.select
-func.func @the_last_update_is_gathered(%d: tensor<9x8xf16>, %i: tensor<1x4xi64>, %u: tensor<1x4x8xf16>) -> tensor<9x8xf16> {
+// CHECK-LABEL: func @a_block_replaces_a_few_slices
+// CHECK-NEXT: atlas.scatter %arg0, %arg1, %arg2
+func.func @a_block_replaces_a_few_slices(%d: tensor<9x8xf16>, %i: tensor<1x4xi64>, %u: tensor<1x4x8xf16>) -> tensor<9x8xf16> {
   %0 = atlas.scatter %d, %i, %u {slices = #atlas.sizes<"9">}
       : (tensor<9x8xf16>, tensor<1x4xi64>, tensor<1x4x8xf16>) -> tensor<9x8xf16>
   return %0 : tensor<9x8xf16>
+}
+
+// CHECK-LABEL: func @the_last_update_is_gathered
+// CHECK: atlas.scatter max {{.*}} -> tensor<1x9000xi32>
+// CHECK: atlas.gather
+// CHECK: atlas.select
+func.func @the_last_update_is_gathered(%d: tensor<9000x8xf16>, %i: tensor<1x4xi64>, %u: tensor<1x4x8xf16>) -> tensor<9000x8xf16> {
+  %0 = atlas.scatter %d, %i, %u {slices = #atlas.sizes<"9000">}
+      : (tensor<9000x8xf16>, tensor<1x4xi64>, tensor<1x4x8xf16>) -> tensor<9000x8xf16>
+  return %0 : tensor<9000x8xf16>
 }
 
 // CHECK-LABEL: func @few_updates_need_no_chunks

@@ -255,7 +255,7 @@ MISTAKES = {
     "'s' is never updated": lambda g, x: (g.state("s", ()), g.output("y", x), g.to_bytecode()),
     "'m' must be, by itself, an extent": lambda g, x: (g.output("y", x * g.dim("m", 1, 2)), g.to_bytecode()),
     "the graph has no output": lambda g, x: g.to_bytecode(),
-    "power of two": lambda g, x: ops.fft(x[..., None], 1),
+    "no prime factor over 13, but is 34": lambda g, x: ops.fft(x[..., None], 1, 34),
 }
 
 

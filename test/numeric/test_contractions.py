@@ -246,9 +246,20 @@ def test_wgmma_in_three_dimensions(backend, settings):
     problems.check(backend, "wgmma:" + settings)
 
 
+@pytest.mark.backends("cuda")
+@pytest.mark.parametrize("settings", ["tile_m=64,staging_buffers=0", "tile_m=128,staging_buffers=2", "ping_pong=1"])
+@pytest.mark.parametrize("step, depths", [(64, (24, 96, 160)), (32, (16, 40, 112))])
+def test_wgmma_short_steps(backend, settings, step, depths):
+    problems = Problems()
+    for depth in depths:
+        problems.matmul(30011, 72, depth, residual=True)
+    problems.conv(9, depths[2], (121, 130), 48, (3, 3), strides=[2, 2], pads=[1] * 4)
+    problems.check(backend, f"wgmma:halo=0,step_bytes={step},{settings}")
+
+
 WGMMA_HALOS = [
-    "halo_bytes=128,tile_m=128,ping_pong=0", "halo_bytes=64,tile_m=256,ping_pong=0", "halo_bytes=32,tile_m=192",
-    "halo_bytes=64,multicast=2", "halo_bytes=128,tile_m=256,ping_pong=1",
+    "step_bytes=128,tile_m=128,ping_pong=0", "step_bytes=64,tile_m=256,ping_pong=0", "step_bytes=32,tile_m=192",
+    "step_bytes=64,multicast=2", "step_bytes=128,tile_m=256,ping_pong=1",
 ]  # fmt: skip
 
 

@@ -220,11 +220,11 @@ def test_operators_that_onnx_runtime_has_only_for_gpus(backend, fused, plain):
 
 
 @pytest.mark.parametrize(("attributes", "rest"), [('activation="silu", ndim=1', ", b, past"), ("ndim=1", "")])
-@pytest.mark.parametrize("steps", [1, 5])
-def test_causal_convolution(backend, attributes, rest, steps):
-    text = f"""(float[2,6,{steps}] x, float[2,6,3] past) => (float[] y, float[] present) {{
+@pytest.mark.parametrize(("steps", "taps"), [(1, 4), (5, 4), (5, 6)])
+def test_causal_convolution(backend, attributes, rest, steps, taps):
+    text = f"""(float[2,6,{steps}] x, float[2,6,{taps - 1}] past) => (float[] y, float[] present) {{
       y, present = com.microsoft.CausalConvWithState<{attributes}>(x, w{rest}) }}"""
-    backend.check(text, w=normal(6, 1, 4), b=normal(6))
+    backend.check(text, w=normal(6, 1, taps), b=normal(6))
 
 
 @pytest.mark.parametrize(("rule", "rest"), [("linear", ""), ("gated_delta", ", past, decay, beta")])

@@ -63,9 +63,25 @@ def test_products_of_dynamic_sizes(cpu):
 
 
 def test_products_of_doubles(cpu):
-    """Four vectors at a time, then one, and then one that overlaps it."""
-    model = build("(double[5,33] a, double[33,87] b) => (double[5,87] y) { y = MatMul(a, b) }")
-    cpu.compile(model, FLAGS).check(draw_inputs(model), tolerance=1e-13)
+    model = build(
+        """(double[2,m,k] a, double[k,n] b, double[87,k] c) => (double[] y, double[] z) {
+          p = MatMul(a, b) y = Neg(p) t = Transpose(c) z = MatMul(a, t) }"""
+    )
+    artifact = cpu.compile(model, f"{FLAGS} --dim k=0:")
+    assert "wide_product" in families(artifact)
+    for m, k, n in (1, 1, 1), (7, 0, 5), (43, 1199, 67), (300, 33, 299):
+        a, b, c = (harness.random.standard_normal(shape) for shape in ((2, m, k), (k, n), (87, k)))
+        artifact.check([a, b, c], [-(a @ b), a @ c.T], tolerance=1e-13)
+
+
+@pytest.mark.parametrize("kind", ["bool", "uint8", "float16", "float", "int64"])
+def test_transposes_in_registers(cpu, kind):
+    """Tiles whose last squares overlap, and tiles that are thinner than a square."""
+    model = build(f"({kind}[2,m,n] x) => ({kind}[] y) {{ y = Transpose<perm=[0,2,1]>(x) }}")
+    artifact = cpu.compile(model, FLAGS)
+    for m, n in (1, 1), (16, 32), (131, 147), (300, 3):
+        (x,) = draw_inputs(model, m=m, n=n)
+        artifact.check([x], [x.transpose(0, 2, 1)], tolerance=0)
 
 
 def test_dot_products(cpu):

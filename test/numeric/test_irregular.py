@@ -18,6 +18,7 @@ UFUNCS = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimu
         ("double", (2, 131, 45), 1),  # Interleaved lines, which straddle the batches.
         ("int64", (1100, 3), 0),
         ("float", (40_001,), 0),  # In parts.
+        ("float", (40_000,), 0),  # In parts that divide it.
         ("int32", (2, 1100, 33), 1),  # Likewise, and interleaved.
     ],
 )
@@ -58,6 +59,10 @@ def keys_of(kind, shape, dtype):
         ("float16", 3, 1000, 5, "random"),  # One chunk, with a first limit.
         ("int32", 2, 4096, 4096, "bits"),  # The most that one block sorts.
         ("float", 2, 9001, 300, "rising"),  # Every chunk displaces the last.
+        ("float", 2, 9001, 300, "random"),  # With a radix select.
+        ("int32", 2, 9001, 1000, "bits"),
+        ("int32", 1, 9001, 129, "ties"),
+        ("float16", 1, 40_003, 2048, "random"),  # Of the first keys alone.
         ("int32", 1, 40_003, 50, "ties"),  # In parts.
         ("float", 1, 40_003, 50, "random"),
         ("int32", 2, 6001, 5000, "bits"),  # A radix sort.
@@ -149,6 +154,20 @@ def test_scatter_elements_along_each_axis(backend, axis, reduction):
     backend.check(text, given=[normal(3, 6, 4), random.randint(-3, 3, shape)])
 
 
+@pytest.mark.parametrize(
+    ("element", "rows", "slices", "count"),
+    [("float", 3, 7, 700), ("float16", 600, 512, 9), ("uint8", 2, 8192, 3000), ("int64", 2, 8193, 3000)],
+)
+def test_the_last_update_wins(backend, element, rows, slices, count):
+    """A block for each row, and then a row that is too long for one."""
+    data, updates = (random.randint(250, size=(rows, n)).astype(TYPES[element]) for n in (slices, count))
+    indices = random.randint(-slices, slices, (rows, count))
+    expected = np.stack([scattered(*row, "none") for row in zip(data, indices, updates, strict=True)])
+    text = f"""({element}[{rows},{slices}] x, int64[{rows},{count}] i, {element}[{rows},{count}] u) => ({element}[] y) {{
+      y = ScatterElements<axis=1>(x, i, u) }}"""
+    backend.check(text, given=[data, indices, updates], expect=[expected], tolerance=0)
+
+
 def test_scatter_leaves_other_slices_as_they_are(backend):
     data = np.full((4, 1), -0.0, np.float32)
     (result,) = backend.compile(rows_model("float", 4, 1, 1, "add")).run(
@@ -199,8 +218,10 @@ def test_messages_are_never_stored(backend):
 
 
 @pytest.mark.backends("cpu", "cuda")
-def test_n_grams_of_a_large_pool(backend):
-    grams = [np.unique(random.randint(-4, 9, (60, n)), axis=0) for n in (1, 2, 3)]
+@pytest.mark.parametrize("spacing", [1, 1 << 40])
+def test_n_grams_of_a_large_pool(backend, spacing):
+    """Tokens that lie close together are looked up in a table, and others are searched for."""
+    grams = [np.unique(random.randint(-4, 9, (60, n)), axis=0) * spacing for n in (1, 2, 3)]
     starts = np.cumsum([0, *(g.size for g in grams[:2])]).tolist()
     model = build(f"""(int64[3,n] x) => (float[] y) {{
       y = TfIdfVectorizer<mode="TF", min_gram_length=1, max_gram_length=3, max_skip_count=2, ngram_counts={starts},
@@ -208,4 +229,4 @@ def test_n_grams_of_a_large_pool(backend):
         pool_int64s={np.concatenate([g.ravel() for g in grams]).tolist()}>(x) }}""")
     artifact = backend.compile(model)
     for n in (1, 4, 500):
-        artifact.check([random.randint(-6, 11, (3, n))], tolerance=0)
+        artifact.check([random.randint(-6, 11, (3, n)) * spacing], tolerance=0)

@@ -19,16 +19,19 @@ def as_complex(parts):
 
 @pytest.mark.backends("cpu", "stand_in", "cuda", "portable")
 def test_fft(backend):
-    """Each number of passes, lines along and across memory, padding, and lengths that take two kernels."""
+    """Each radix and number of passes, lines along and across memory, padding, and lengths that take two kernels."""
     cases = [
         ((3, 2, 1, 2), 2),
         ((70, 16, 1, 1), 16),
         ((2, 50, 9, 2), 64),
         ((3, 500, 1, 2), 512),
         ((1, 4096, 3, 1), 4096),
+        ((7, 400, 1, 2), 400),
+        ((2, 1000, 3, 2), 7 * 11 * 13),
     ]
     if backend.name != "stand_in":
         cases += [((5, 1, 2, 1), 1), ((2, 2048, 5, 2), 2048), ((2, 8000, 3, 2), 8192), ((1, 1 << 17, 1, 1), 1 << 17)]
+        cases += [((2, n, 1, 2), n) for n in (3, 18, 21, 26, 22 * 11, 1920, 3**7, 13**3, 4000, 4095, 44_100)]
     signals, inverses = [normal(*shape) for shape, _ in cases], [i % 2 == 1 for i in range(len(cases))]
 
     def graph(*signals):

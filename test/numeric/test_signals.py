@@ -31,6 +31,19 @@ def test_real_transforms_cut_and_extend(backend, length):
     backend.check(text, given=[x], expect=[as_pairs(spectrum), back], n=np.int64(length))
 
 
+@pytest.mark.parametrize("length", [20, 400, 8192, 74])
+def test_the_angles_of_a_real_signals_end_bins(backend, length):
+    """With the exporters' atan2, a negative bin's angle is pi only if its imaginary part is over 0."""
+    model = build(f"(float[9,{length},1] x) => (float[] y) {{ y = DFT<onesided=1>(x) }}")
+    x = normal(9, length, 1)
+    x[0] = 0
+    artifact = backend.compile(model)
+    artifact.check([x], [as_pairs(np.fft.rfft(np.float64(x[..., 0])))], tolerance=1e-5)
+    real, imaginary = np.moveaxis(artifact.run([x])[0][:, [0, -1]], -1, 0)
+    np.testing.assert_array_equal(np.sign(imaginary), (real < 0) & (length != 8192))
+    assert np.all(imaginary <= 1e-17 * np.abs(real))
+
+
 def test_dft_of_a_dimension(backend):
     artifact = backend.compile(build("(float[1,n,1] x) => (float[1,n,2] y) { y = DFT(x) }"), "--dim n=1:30")
     for n in (1, 17, 30):

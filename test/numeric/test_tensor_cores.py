@@ -114,6 +114,9 @@ DILATED = {"strides": [2, 1], "pads": [1, 5, 0, 2], "dilations": [1, 3]}
 # fmt: off
 CASES = {
     "wgmma": Case("sm_90", "wgmma:tile_m=64,tile_n=64,split_k=1,staging_buffers=0,vector=8", matmul(150, 160, 1096, residual=True)),
+    "skinny_mma": Case("sm_90", "skinny_mma:tile_m=16,tile_n=64,warps_n=2,warps_k=2,stages=2,split_k=1", matmul(27, 100, 392, residual=True)),
+    "skinny_mma_cluster": Case("sm_90", "skinny_mma:tile_m=8,tile_n=48,warps_k=4,stages=3,split_k=2,cluster=1", matmul(7, 101, 1096, element="bfloat16")),
+    "skinny_mma_global": Case("sm_80", "skinny_mma:tile_m=32,tile_n=16,warps_k=4,stages=2,split_k=4,cluster=0", matmul(19, 40, 660, element="float", batch=(2,))),
     "wgmma_staged": Case("sm_90", "wgmma:tile_m=128,tile_n=80,staging_buffers=2", matmul(275, 200, 200)),
     "wgmma_one_small_tile": Case("sm_90", "wgmma:tile_m=256,tile_n=48,vector=1", matmul(45, 27, 72, outputs=2)),
     "wgmma_three_groups": Case("sm_90", "wgmma:warp_groups=3,tile_n=96", matmul(401, 200, 136, element="bfloat16")),
@@ -125,9 +128,11 @@ CASES = {
     "wgmma_im2col": Case("sm_90", "wgmma:tile_m=64,split_k=1", conv(3, 104, (9, 7), 40, (3, 2), **STRIDED)),
     "wgmma_im2col_3d": Case("sm_90", "wgmma:tile_m=64,split_k=2", conv(2, 72, (5, 6, 11), 40, (3, 2, 4), **STRIDED_3D)),
     "wgmma_uneven_rows_3d": Case("sm_90", "wgmma", conv(2, 64, (5, 7, 9), 40, (1, 1, 1), strides=[2, 2, 2])),
-    "wgmma_halo": Case("sm_90", "wgmma:halo=2,halo_bytes=128,tile_m=128,tile_n=64,vector=8", conv(2, 128, (3, 4, 7), 64, (2, 3, 3), pads=[1] * 6)),
-    "wgmma_halo_dilated": Case("sm_90", "wgmma:halo=9,halo_bytes=64,tile_m=192,multicast=2", conv(3, 88, (9, 19), 72, (2, 4), **DILATED)),
-    "wgmma_halo_one_small_tile": Case("sm_90", "wgmma:halo=4,halo_bytes=32,tile_m=256", conv(2, 24, (30,), 3, (5,), element="float", channels_last="x")),
+    "wgmma_steps_of_64": Case("sm_90", "wgmma:step_bytes=64,tile_m=128,tile_n=48,staging_buffers=2", matmul(275, 200, 88)),
+    "wgmma_steps_of_32": Case("sm_90", "wgmma:step_bytes=32,halo=0,tile_m=64,tile_n=16,staging_buffers=2", conv(3, 48, (9, 7), 40, (3, 2), **STRIDED)),
+    "wgmma_halo": Case("sm_90", "wgmma:halo=2,step_bytes=128,tile_m=128,tile_n=64,vector=8", conv(2, 128, (3, 4, 7), 64, (2, 3, 3), pads=[1] * 6)),
+    "wgmma_halo_dilated": Case("sm_90", "wgmma:halo=9,step_bytes=64,tile_m=192,multicast=2", conv(3, 88, (9, 19), 72, (2, 4), **DILATED)),
+    "wgmma_halo_one_small_tile": Case("sm_90", "wgmma:halo=4,step_bytes=32,tile_m=256", conv(2, 24, (30,), 3, (5,), element="float", channels_last="x")),
     "wgmma_triangle": Case("sm_90", "wgmma:triangle=1,tile_m=64,tile_n=80", gram_matrix),
     "wgmma_concatenated": Case("sm_90", "wgmma", concatenated_operand),
     "wgmma_grouped": Case("sm_90", "wgmma", independent_problems, unforced=True),
@@ -139,6 +144,9 @@ CASES = {
     "mma_int8": Case("sm_80", "mma", int8_matmul),
     "mma_convolution": Case("sm_80", "mma", conv(2, 40, (9, 7), 40, (3, 2), **STRIDED)),
     "mma_sm_75": Case("sm_75", "mma", matmul(131, 72, 200)),
+
+    "fma_f64": Case("sm_90", "fma:tile_m=64,tile_n=32", matmul(70, 44, 50, element="double", residual=True)),
+    "fma_f64_sm_80": Case("sm_80", "fma:tile_m=32,tile_n=32", matmul(45, 40, 30, element="double", batch=(2,), flip="a")),
 
     "skinny": Case("sm_90", "skinny", matmul(3, 61, 2200, residual=True)),
     "quantized_weights": Case("sm_90", "quantized_gemv", int4_weights),

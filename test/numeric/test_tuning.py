@@ -70,7 +70,7 @@ def test_tuning_turns_format_1_into_format_2_and_loses_no_entry(tmp_path):
     own = {"target": "sm_90", "fusion": "75E45D380728BA79", "schedule": "loop:threads=256,vector=2"}
     others = {
         "narrow_weights:threads=128,tile_m=1,tile_n=4": "quantized_gemv:threads=128,tile_m=1,tile_n=4",
-        "wgmma:groups=2,teams=2": "wgmma:halo=0,ping_pong=1,warp_groups=2",
+        "wgmma:groups=2,teams=2": "wgmma:halo=0,ping_pong=1,step_bytes=128,warp_groups=2",
         "mma:resident=2,stages=3": "mma:blocks_per_sm=2,stages=3",
         "depthwise:run=4,vector=8": "depthwise:pixels_per_thread=4,vector=8",
         "fft:lines=2": "fft:transforms_per_block=2",

@@ -9,8 +9,8 @@ import pytest
 
 
 def wgmma(**fields):
-    zeros = dict.fromkeys(["batch_axes", "halo", "halo_bytes", "halo_taps", "ping_pong", "triangle"], 0)
-    fields = zeros | {"blocks_per_sm": 1, "multicast": 1, "split_k": 1} | fields
+    zeros = dict.fromkeys(["batch_axes", "halo", "halo_taps", "ping_pong", "triangle"], 0)
+    fields = zeros | {"blocks_per_sm": 1, "multicast": 1, "split_k": 1, "step_bytes": 128} | fields
     return "wgmma:" + ",".join(f"{name}={value}" for name, value in sorted(fields.items()))
 
 

@@ -2,13 +2,12 @@
 
 #include "lib/Frontend/Control.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sampling.h"
 #include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
 
 using enum ReduceKind;
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
 
 //===----------------------------------------------------------------------===//
 // NonMaxSuppression
@@ -163,38 +162,21 @@ static Results nonMaxSuppression(const Node &node) {
 // Regions of interest
 //===----------------------------------------------------------------------===//
 
-namespace {
-/// What each bin of each region reads along one axis, as [regions, bins, taps].
-struct Taps {
-  Tensor positions, weights, exist;
-};
-} // namespace
+/// A column of the regions, in pixels.
+static Tensor edgeOf(const Node &node, int64_t column) {
+  Tensor regions = node.input(1);
+  return regions.slice(1, column, 1)
+             .reshape({regions.extent(0), 1, 1, 1})
+             .upcast() *
+         node.real("spatial_scale");
+}
 
 /// Reduces each bin's weighted pixels, to [regions, channels, height, width].
 static Tensor poolRegions(ReduceKind kind, const Tensor &x,
                           const Tensor &images, const Taps &down,
                           const Taps &across) {
-  // The axes: region, bin down, bin across, tap down, tap across, channel. With
-  // the channels last, each tap reads a run of memory.
-  auto spread = [](const Tensor &table, int64_t axis) {
-    Shape shape(5, 1);
-    std::tie(shape[0], shape[1 + axis], shape[3 + axis]) =
-        std::tuple(table.extent(0), table.extent(1), table.extent(2));
-    return table.stored().reshape(shape);
-  };
   Tensor batch = images.assertBetween(0, x.extent(0) - 1, "a batch index");
-  Tensor pixels = gatherAt(x.moveAxis(1, 3).stored(),
-                           {batch.along(0, 5), spread(down.positions, 0),
-                            spread(across.positions, 1)});
-  Tensor weights = spread(down.weights, 0) * spread(across.weights, 1),
-         exist = spread(down.exist, 0) & spread(across.exist, 1);
-  Tensor pooled = (pixels.upcast() * weights.unsqueeze(5))
-                      .where(exist.unsqueeze(5), kind == Max ? -infinity : 0)
-                      .reduce(kind, {3, 4})
-                      .squeeze({3, 4})
-                      .moveAxis(3, 1);
-  return (kind == Max ? pooled.where(pooled > -infinity, 0) : pooled)
-      .convert(x.element());
+  return sample(kind, x, batch.along(0, 3), {down, across}).moveAxis(3, 1);
 }
 
 static void checkRegions(const Tensor &x, const Tensor &regions,
@@ -209,99 +191,113 @@ static int64_t checkCount(int64_t count, llvm::StringRef what) {
   return count;
 }
 
-/// Axis 0 is the height. Each sample is two taps, either side of it.
-static Taps alignedTaps(const Node &node, int64_t axis, bool averages) {
-  Graph &graph = node.graph;
-  Expr extent = node.input(0).extent(axis + 2);
-  int64_t bins =
+namespace {
+/// RoiAlign's bins along one axis. The tensors broadcast to [regions, bins
+/// down, bins across, 1].
+struct Bins {
+  Tensor starts, sizes, samples;
+};
+} // namespace
+
+/// Axis 0 is the height.
+static Bins alignedBins(const Node &node, int64_t axis) {
+  int64_t count =
       checkCount(node.integer(axis == 0 ? "output_height" : "output_width"),
                  "output's size");
   bool isCentred =
       node.version() >= 16 &&
       node.choice("coordinate_transformation_mode",
                   {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  auto edge = [&](int64_t column) {
-    return node.input(1).slice(1, column, 1).unsqueeze(2).upcast() *
-               node.real("spatial_scale") -
-           (isCentred ? 0.5 : 0.0);
-  };
-  Tensor start = edge(1 - axis), size = edge(3 - axis) - start;
-  Tensor binSize = (isCentred ? size : size.atLeast(1)) / bins;
-
-  mlir::Type i64 = graph.builder.getI64Type();
+  double shift = isCentred ? 0.5 : 0.0;
+  Tensor start = edgeOf(node, 1 - axis) - shift;
+  Tensor size = edgeOf(node, 3 - axis) - shift - start;
+  size = (isCentred ? size : size.atLeast(1)) / count;
+  Tensor bin = node.graph.iota(count).cast(size.element()).along(axis + 1, 4);
   int64_t ratio = node.integer("sampling_ratio");
-  Tensor samples = ratio > 0 ? binSize.like(checkCount(ratio, "sampling_ratio"))
-                             : binSize.apply(UnaryKind::Ceil);
-  Expr maxSamples =
+  return {
+      start + bin * size, size,
       ratio > 0
-          ? ratio
-          : graph.read(samples.cast(i64).reduce(Max, {0}).atLeast(0),
-                       graph.newDimension(
-                           "samples", {.min = 0, .max = unbounded, .hint = 4}));
-  Tensor taps = graph.iota(maxSamples * 2),
-         sample = (taps / 2).cast(size.element());
-  Tensor at = start +
-              graph.iota(bins).cast(size.element()).along(0, 2) * binSize +
-              (sample + 0.5) * binSize / samples.atLeast(1);
+          ? node.graph.size(checkCount(ratio, "sampling_ratio"))
+          : size.apply(UnaryKind::Ceil).cast(node.graph.builder.getI64Type())};
+}
+
+/// Each sample is two taps, either side of it.
+static Taps alignedTaps(const Bins &bins, const Expr &maxSamples,
+                        const Expr &extent, bool averages) {
+  Tensor taps = bins.starts.graph().iota(maxSamples * 2);
+  mlir::Type real = bins.starts.element();
+  Tensor samples = bins.samples.cast(real).atLeast(1);
+  Tensor at =
+      bins.starts + ((taps / 2).cast(real) + 0.5) * bins.sizes / samples;
   Tensor inside = at.atLeast(0).atMost(extent - 1),
          low = inside.apply(UnaryKind::Floor);
   Tensor weights = (inside - low)
                        .where((taps % 2).equals(1), 1.0 - (inside - low))
                        .where((at >= -1) & (at <= extent), 0);
-  return {(low.cast(i64) + taps % 2).atMost(extent - 1),
-          averages ? weights / samples.atLeast(1) : weights,
-          (sample < samples).broadcastTo(at.shape())};
+  return {(low.cast(taps.element()) + taps % 2).atMost(extent - 1),
+          averages ? weights / samples : weights};
 }
 
 /// ONNX's `max` is that of the weighted taps, not of the samples.
 static Results roiAlign(const Node &node) {
-  checkRegions(node.input(0), node.input(1), 4);
+  Graph &graph = node.graph;
+  Tensor x = node.input(0);
+  checkRegions(x, node.input(1), 4);
   bool averages = node.choice("mode", {"avg", "max"}) == "avg";
-  Taps down = alignedTaps(node, 0, averages),
-       across = alignedTaps(node, 1, averages);
-  return poolRegions(averages ? Sum : Max, node.input(0),
-                     node.input(2).broadcastTo({node.input(1).extent(0)}), down,
-                     across);
+  Bins down = alignedBins(node, 0), across = alignedBins(node, 1);
+  int64_t ratio = node.integer("sampling_ratio");
+  auto greatest = [](const Bins &bins) {
+    return bins.samples.reduce(Max, range(0, 4)).atLeast(0);
+  };
+  Expr maxSamples =
+      ratio > 0
+          ? ratio
+          : graph.read(greatest(down).atLeast(greatest(across)),
+                       graph.newDimension(
+                           "samples", {.min = 0, .max = unbounded, .hint = 2}));
+  auto tapsOf = [&](const Bins &bins, const Expr &extent) {
+    Taps taps = alignedTaps(bins, maxSamples, extent, averages);
+    if (ratio <= 0)
+      taps.counts = bins.samples * 2;
+    return taps;
+  };
+  return poolRegions(averages ? Sum : Max, x,
+                     node.input(2).broadcastTo({node.input(1).extent(0)}),
+                     tapsOf(down, x.extent(2)), tapsOf(across, x.extent(3)));
 }
 
 /// The whole pixels that each bin touches.
 static Taps quantizedTaps(const Node &node, int64_t axis) {
   Graph &graph = node.graph;
   Expr extent = node.input(0).extent(axis + 2);
-  int64_t bins =
+  int64_t count =
       checkCount(node.integers("pooled_shape")[axis], "pooled_shape");
   auto edge = [&](int64_t column) {
-    Tensor scaled = node.input(1).slice(1, column, 1).unsqueeze(2).upcast() *
-                    node.real("spatial_scale");
+    Tensor scaled = edgeOf(node, column);
     Tensor size = (scaled.apply(UnaryKind::Abs) + 0.5).apply(UnaryKind::Floor);
     return (-size).where(scaled < 0, size);
   };
   Tensor start = edge(2 - axis),
-         binSize = (edge(4 - axis) - start + 1).atLeast(1) / bins;
-  Tensor bin = graph.iota(bins).cast(start.element()).along(0, 2);
+         size = (edge(4 - axis) - start + 1).atLeast(1) / count;
+  Tensor bin = graph.iota(count).cast(start.element()).along(axis + 1, 4);
   auto pixel = [&](const Tensor &offset) {
     return (start + offset)
         .cast(graph.builder.getI64Type())
         .atLeast(0)
         .atMost(extent);
   };
-  Tensor first = pixel((bin * binSize).apply(UnaryKind::Floor));
-  Tensor end = pixel(((bin + 1) * binSize).apply(UnaryKind::Ceil));
-  Tensor positions =
-      first +
-      graph.iota(graph.readSize((end - first).reduce(Max, {0, 1}).atLeast(0),
-                                "pixels", extent));
-  return {positions.atMost(extent - 1), start.like(1).reshape({1, 1, 1}),
-          positions < end};
+  Tensor first = pixel((bin * size).apply(UnaryKind::Floor));
+  return {.positions = first + graph.iota(extent),
+          .counts = pixel(((bin + 1) * size).apply(UnaryKind::Ceil)) - first};
 }
 
 static Results maxRoiPool(const Node &node) {
   checkRegions(node.input(0), node.input(1), 5);
   require(node.integers("pooled_shape").size() == 2,
           "its pooled_shape needs 2 entries");
-  Taps down = quantizedTaps(node, 0), across = quantizedTaps(node, 1);
-  Tensor images = node.input(1).slice(1, 0, 1).squeeze({1});
-  return poolRegions(Max, node.input(0), images, down, across);
+  return poolRegions(Max, node.input(0),
+                     node.input(1).slice(1, 0, 1).squeeze({1}),
+                     quantizedTaps(node, 0), quantizedTaps(node, 1));
 }
 
 OperatorTable detectionOperators() {

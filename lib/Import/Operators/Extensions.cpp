@@ -6,6 +6,7 @@
 
 #include "lib/Frontend/Control.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sampling.h"
 
 namespace atlas::importer {
 
@@ -103,25 +104,25 @@ static Results cropAndResize(const Node &node) {
                       .assertBetween(0, x.extent(0) - 1, "a batch index");
   bool isNearest = node.choice("mode", {"bilinear", "nearest"}) == "nearest";
 
-  Tensors positions;
+  llvm::SmallVector<Taps, 2> axes;
   Tensor isInside = graph.scalar(graph.builder.getI1Type(), 1);
   for (int64_t i : range(0, 2)) {
     Expr last = x.extent(2 + i) - 1, steps = size[i] - 1;
-    Tensor start = regions.gather(graph.size(i), 1).along(0, 4),
-           end = regions.gather(graph.size(i + 2), 1).along(0, 4);
-    Tensor index = graph.iota(size[i]).along(2 + i, 4);
+    Tensor start = regions.gather(graph.size(i), 1).along(0, 3),
+           end = regions.gather(graph.size(i + 2), 1).along(0, 3);
+    Tensor index = graph.iota(size[i]).along(1 + i, 3);
     Tensor position = start * last + index.cast(start.element()) *
                                          ((end - start) * last / max(steps, 1));
     position = (end * last).where(index.equals(steps), position);
     position = ((start + end) * 0.5 * last)
                    .where(graph.size(steps).equals(0), position);
     isInside = isInside & (position >= 0) & (position <= last);
-    positions.push_back(isNearest ? (position + 0.5).apply(Floor) : position);
+    axes.push_back(linearTaps(
+        isNearest ? (position + 0.5).apply(Floor) : position, last + 1));
   }
-  Tensor channels = graph.iota(x.extent(1)).along(0, 3).unsqueeze(0);
-  return sampleLinearly(x, {images.along(0, 4), channels}, positions)
-      .where(isInside, node.real("extrapolation_value"))
-      .convert(x.element());
+  return sample(ReduceKind::Sum, x, images.along(0, 3), axes)
+      .where(isInside.unsqueeze(3), node.real("extrapolation_value"))
+      .moveAxis(3, 1);
 }
 
 OperatorTable extensionOperators() {

@@ -20,6 +20,20 @@ public:
   }
   /// For each element of a matrix; -1 for those that aren't members.
   Tensor operator()(const Tensor &x) const {
+    // A table of up to this many entries for each member replaces the search.
+    constexpr uint64_t maxSparseness = 16;
+    uint64_t span = static_cast<uint64_t>(sorted.back()) -
+                    static_cast<uint64_t>(sorted.front());
+    if (span < maxSparseness * sorted.size() &&
+        llvm::isInt<32>(sorted.front())) {
+      // The last entry is for the index -1.
+      Shape numbers(span + 2, -1);
+      for (auto [number, member] : llvm::enumerate(sorted))
+        numbers[member - sorted.front()] = static_cast<int64_t>(number);
+      Tensor isWithin = (x >= sorted.front()) & (x <= sorted.back());
+      return x.graph().sizes(numbers).gather(
+          (x - sorted.front()).where(isWithin, -1), 0);
+    }
     Tensor table = x.graph().sizes(Shape(Axes(sorted)));
     Tensor place =
         table.search(x.reshape({product(x.shape())})).reshape(x.shape());

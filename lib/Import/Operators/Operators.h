@@ -82,11 +82,6 @@ Tensor logSoftmaxOver(const Tensor &x, Axes axes);
 Tensor tanhGelu(const Tensor &x);
 /// Keys' cubic with the coefficient `a`, at a distance of `d`.
 Tensor cubicWeight(const Tensor &d, double a);
-/// The linear interpolation of `x` at `positions`, one for each of its last
-/// axes, with zeros outside. `coordinates` are of its other axes. All share a
-/// rank.
-Tensor sampleLinearly(const Tensor &x, Tensors coordinates,
-                      llvm::ArrayRef<Tensor> positions);
 /// A convolution in ONNX's layout, by the attributes of `node`, with `fill` in
 /// the padding. It accumulates in `element`.
 Tensor convolve(const Node &node, const Tensor &x, const Tensor &filter,

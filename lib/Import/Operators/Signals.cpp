@@ -1,8 +1,8 @@
 //===- Signals.cpp - Fourier transforms -----------------------------------===//
 //
-// Most powers of two go to `atlas.fft`. Other signals are [rows, 2, n] here:
-// the real parts, and then the imaginary ones. They are in f64, since a bin's
-// error is relative to the largest bin.
+// Most lengths with small factors go to `atlas.fft`. Other signals are
+// [rows, 2, n] here: the real parts, and then the imaginary ones. They are in
+// f64, since a bin's error is relative to the largest bin.
 //
 //===----------------------------------------------------------------------===//
 
@@ -116,22 +116,13 @@ static Tensor bluestein(const Tensor &x, int64_t sign) {
 static bool suitsFft(const Tensor &input, const Expr &n) {
   constexpr int64_t shortest = 64;
   int64_t length = n.asConstant().value_or(0);
-  return !input.element().isF64() && llvm::isPowerOf2_64(length) &&
-         length >= shortest && length <= maxFftLength;
+  return !input.element().isF64() && length >= shortest && isFftLength(length);
 }
 
-/// Transforms the last axis but one of [..., n, 1 or 2], as ONNX lays it out.
-static Tensor fourier(const Tensor &input, bool inverse) {
+/// The transform of any length, in f64.
+static Tensor fourierInF64(const Tensor &input, bool inverse) {
   Shape shape = input.shape();
   Expr rows = product(Sizes(shape).drop_back(2)), n = input.extent(-2);
-  require(shape.back() == 1 || shape.back() == 2,
-          "its input's last extent must be 1 or 2, not {0}", shape.back());
-  require(n.upperBound() >= 1, "its signal is empty");
-  if (suitsFft(input, n)) {
-    Tensor bins =
-        fft(input.upcast(), input.rank() - 2, {n.constantTerm(), n, inverse});
-    return (inverse ? bins / n : bins).convert(input.element());
-  }
   Tensor x = asDouble(input)
                  .reshape({rows, n, shape.back()})
                  .transpose({0, 2, 1})
@@ -140,10 +131,47 @@ static Tensor fourier(const Tensor &input, bool inverse) {
   x = n.isConstant() && radicesOf(n.constantTerm()) ? stockham(x, sign)
                                                     : bluestein(x, sign);
   shape.back() = 2;
-  return (inverse ? x / n : x)
-      .transpose({0, 2, 1})
-      .reshape(shape)
-      .cast(input.element());
+  return x.transpose({0, 2, 1}).reshape(shape);
+}
+
+/// A real signal's first and middle bins are real, and a model may take their
+/// angle, where a rounding error would choose between pi and -pi. Exporters
+/// spell atan2 so that a zero gives -pi, though PyTorch's gives pi. So does
+/// ONNX Runtime, through its error, unless `n` is a power of two. For those
+/// lengths a negative bin lies just above the axis here too.
+static Tensor withRealEnds(const Tensor &spectrum, const Expr &n) {
+  constexpr double hair = 0x1p-60;
+  Graph &graph = spectrum.graph();
+  Tensor imaginary = spectrum.like(0);
+  if (!llvm::isPowerOf2_64(n.asConstant().value_or(0))) {
+    Tensor real = spectrum.slice(spectrum.rank() - 1, 0, 1);
+    Tensor lowBits = graph.size(n) & graph.size(n - 1);
+    imaginary = (real * -hair).where((real < 0) & (lowBits > 0), 0);
+  }
+  Tensor twice = graph.iota(spectrum.extent(-2)).along(0, 2) * 2;
+  return imaginary.where(
+      (twice.equals(0) | twice.equals(n)) & graph.iota(2).equals(1), spectrum);
+}
+
+/// Transforms the last axis but one of [..., n, 1 or 2], as ONNX lays it out.
+/// `isOneSided` leaves out the bins past the middle.
+static Tensor fourier(const Tensor &input, bool inverse,
+                      bool isOneSided = false) {
+  Expr n = input.extent(-2), parts = input.extent(-1);
+  require(parts == 1 || parts == 2,
+          "its input's last extent must be 1 or 2, not {0}", parts);
+  require(n.upperBound() >= 1, "its signal is empty");
+  int64_t axis = input.rank() - 2;
+  Expr bins = isOneSided ? floorDiv(n, 2) + 1 : n;
+  bool isOnChip = suitsFft(input, n);
+  Tensor x = isOnChip
+                 ? fft(input.upcast(), axis, {n.constantTerm(), bins, inverse})
+                 : fourierInF64(input, inverse).slice(axis, 0, bins);
+  if (parts == 1)
+    x = withRealEnds(x, n);
+  if (inverse)
+    x = x / n;
+  return isOnChip ? x.convert(input.element()) : x.cast(input.element());
 }
 
 /// Cuts or extends the signal axis to `length`.
@@ -152,11 +180,6 @@ static Tensor resized(const Tensor &x, const Expr &length) {
   shape.end()[-2] = length;
   checkShape(shape);
   return x.pad(0, Shape(shape.size()), shape);
-}
-
-static Tensor firstHalf(const Tensor &spectrum) {
-  return spectrum.slice(spectrum.rank() - 2, 0,
-                        floorDiv(spectrum.extent(-2), 2) + 1);
 }
 
 /// The real signal of `length` whose spectrum starts with `half`. The bins that
@@ -192,8 +215,8 @@ static Results dft(const Node &node) {
                 : inverse && isOneSided ? (x.extent(last) - 1) * 2
                                         : x.extent(last);
   x = inverse && isOneSided ? realInverse(x, length)
-                            : fourier(resized(x, length), inverse);
-  return (isOneSided && !inverse ? firstHalf(x) : x).moveAxis(last, axis);
+                            : fourier(resized(x, length), inverse, isOneSided);
+  return x.moveAxis(last, axis);
 }
 
 static Results stft(const Node &node) {
@@ -212,8 +235,7 @@ static Results stft(const Node &node) {
       node.graph.iota(frames).along(0, 2) * step + node.graph.iota(length), 1);
   if (window)
     x = x * window->upcast().broadcastTo({length}).along(0, 2);
-  x = fourier(x, false).convert(signal.element());
-  return node.integer("onesided") ? firstHalf(x) : x;
+  return fourier(x, false, node.integer("onesided")).convert(signal.element());
 }
 
 /// Triangles whose corners are evenly spaced in mels, and rounded down to bins.

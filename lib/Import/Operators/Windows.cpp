@@ -10,6 +10,7 @@
 #include "lib/Dialect/OverlapAdd.h"
 #include "lib/Frontend/Agreement.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Operators/Sampling.h"
 #include "lib/Import/Operators/Sorting.h"
 
 namespace atlas::importer {
@@ -218,6 +219,29 @@ static Results conv(const Node &node) {
                    : convolve(node, x, node.input(1), x.like(0), x.element()));
 }
 
+/// A depthwise convolution of [N, C, time], with no padding. A short one is a
+/// sum of slices, which needs no copy of its input in any layout.
+static Tensor convolveAlongTime(const Tensor &x, const Tensor &filter,
+                                const Expr &steps) {
+  constexpr int64_t maxSliced = 4;
+  Graph &graph = x.graph();
+  int64_t taps = filter.extent(2).constantTerm();
+  int64_t channels = fixed(x.extent(1), "the number of channels");
+  if (taps > maxSliced || filter.shape() != Shape{channels, 1, taps})
+    return channelsFirst(
+        {graph, graph.builder.conv(
+                    channelsLast(x).value(), channelsLast(filter).value(),
+                    {{1}, {1}, {0}}, channels, {steps}, x.element())});
+  auto term = [&](int64_t tap) {
+    return x.slice(2, tap, steps).upcast() *
+           filter.slice(2, tap, 1).reshape({channels, 1}).upcast();
+  };
+  Tensor total = term(0);
+  for (int64_t tap : range(1, taps))
+    total = (term(tap) + total).contracted();
+  return total;
+}
+
 /// A depthwise convolution along time, which continues from the state: the
 /// inputs before these that the filter still reaches.
 static Results causalConv(const Node &node) {
@@ -231,12 +255,8 @@ static Results causalConv(const Node &node) {
   state = conform(state, stateShape, "its state must be {0}, not {1}",
                   toString(stateShape), toString(state.shape()));
   Tensor all = concat({state, x}, 2);
-  Tensor y(node.graph,
-           node.graph.builder.conv(
-               channelsLast(all).value(), channelsLast(filter).value(),
-               {{1}, {1}, {0}}, fixed(x.extent(1), "the number of channels"),
-               {steps}, x.element()));
-  y = addBias(node, 2, channelsFirst(y)).upcast();
+  Tensor y = convolveAlongTime(all, filter, steps);
+  y = addBias(node, 2, y.convert(x.element())).upcast();
   if (node.choice("activation", {"none", "silu", "swish"}) != "none")
     y = y * y.apply(UnaryKind::Sigmoid);
   return {y.convert(x.element()), all.slice(2, steps, kept)};
@@ -257,42 +277,53 @@ static Results deformConv(const Node &node) {
           "its channels do not make {0} groups and {1} offset groups", groups,
           offsetGroups);
 
-  // The axes: image, offset group, channel, tap, pixel.
+  // The points' axes: image, pixel, tap, offset group.
   Shape window = llvm::to_vector_of<Expr, 4>(sizes),
         shape = outputExtents(slides);
-  Expr taps = product(window), pixels = product(shape),
-       each = floorDiv(channels, offsetGroups);
-  Tensor offsets = node.input(2).upcast().reshape(
-      {batch, offsetGroups, 1, taps, std::ssize(slides), pixels});
+  Expr taps = product(window), pixels = product(shape);
+  auto atPoints = [&](const Tensor &input, int64_t numbers) {
+    return input.upcast()
+        .reshape({batch, offsetGroups, taps, numbers, pixels})
+        .transpose({0, 4, 2, 1, 3});
+  };
   auto digit = [&](Sizes extents, size_t i) {
     return graph.iota(product(extents)) / product(extents.drop_front(i + 1)) %
            extents[i];
   };
-  Tensors positions;
+  Tensor offsets = atPoints(node.input(2), std::ssize(slides));
+  llvm::SmallVector<Taps, 3> axes;
   for (auto [i, slide] : llvm::enumerate(slides)) {
-    Tensor centre = digit(window, i).along(0, 2) * slide.dilation +
-                    digit(shape, i) * slide.stride - slide.before;
-    positions.push_back(
-        offsets.slice(4, static_cast<int64_t>(i), 1).squeeze({4}) +
-        centre.cast(offsets.element()));
+    Tensor centre = digit(window, i).along(2, 4) * slide.dilation +
+                    digit(shape, i).along(1, 4) * slide.stride - slide.before;
+    axes.push_back(
+        linearTaps(offsets.slice(4, static_cast<int64_t>(i), 1).squeeze({4}) +
+                       centre.cast(offsets.element()),
+                   slide.input));
   }
-  Tensor samples = sampleLinearly(
-      x,
-      {graph.iota(batch).along(0, 5),
-       graph.iota(channels).reshape({1, offsetGroups, each, 1, 1})},
-      positions);
   if (std::optional<Tensor> mask = node.optionalInput(4))
-    samples = samples *
-              mask->upcast().reshape({batch, offsetGroups, 1, taps, pixels});
+    axes.front().weights = *axes.front().weights * atPoints(*mask, 1);
 
-  Expr depth = floorDiv(channels, groups) * taps;
-  shape.insert(shape.begin(), {batch, outputs});
+  // Each offset group's channels are an image of their own.
+  Shape images = x.shape();
+  images[0] *= offsetGroups;
+  images[1] = floorDiv(channels, offsetGroups);
+  Tensor samples =
+      sample(ReduceKind::Sum, x.reshape(images),
+             graph.iota(images[0]).reshape({batch, 1, 1, offsetGroups}), axes);
+
+  Expr each = floorDiv(channels, groups);
+  Tensor rows = samples.reshape({batch * pixels, taps, groups, each})
+                    .moveAxis(2, 0)
+                    .reshape({groups, batch * pixels, taps * each});
+  Tensor columns =
+      channelsLast(filter)
+          .reshape({groups, floorDiv(outputs, groups), taps * each})
+          .moveAxis(1, 2);
+  shape.insert(shape.begin(), batch);
+  shape.push_back(outputs);
   return addBias(
       node, 3,
-      matmul(
-          filter.reshape({groups, floorDiv(outputs, groups), depth}),
-          samples.convert(x.element()).reshape({batch, groups, depth, pixels}))
-          .reshape(shape));
+      channelsFirst(matmul(rows, columns).moveAxis(0, 1).reshape(shape)));
 }
 
 static Results col2Im(const Node &node) {

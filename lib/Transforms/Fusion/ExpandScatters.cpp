@@ -14,6 +14,8 @@
 
 #include "lib/Transforms/Rewriting.h"
 
+#include "lib/Analysis/Scatters.h"
+
 using namespace mlir;
 
 namespace atlas {
@@ -116,13 +118,13 @@ Value ScatterExpander::reorder(Value updates, Value order) {
 
 Value ScatterExpander::replace() {
   Type i32 = b.getI32Type();
-  Value none = b.integer(i32, -1);
+  Value none = b.integer(i32, -1), first = b.integer(i32, 0);
   Value last = b.scatter(
       ReduceKind::Max, b.broadcast(none, {shape[0], shape[1]}, {}),
       op.getIndices(),
       b.broadcast(b.cast(b.iota(count), i32), {shape[0], count, 1}, {1}),
       shape[1]);
-  Value isHit = b.reshape(b.compare(CompareKind::Ne, last, none),
+  Value isHit = b.reshape(b.compare(CompareKind::Ge, last, first),
                           {shape[0], shape[1], 1});
   return b.select(
       isHit,
@@ -243,12 +245,25 @@ Value ScatterExpander::expand() {
   return b.reshape(reduce(), shapeOf(op));
 }
 
+/// Whether a block for each batch has neither too much to do nor too little.
+static bool suitsBlocks(ScatterOp op) {
+  constexpr int64_t maxUpdated = 1 << 12, minCopied = 1 << 9;
+  constexpr int64_t manyBatches = 1 << 9;
+  Shape updates = shapeOf(op.getUpdates()), data = op.getSliceShape();
+  return data[0].hint() < manyBatches
+             ? (updates[1] * updates[2]).hint() <= maxUpdated
+             : (data[1] * data[2]).hint() >= minCopied;
+}
+
+static bool needsExpanding(ScatterOp op) {
+  return !op.commutes() && !(canReplaceInBlock(op) && suitsBlocks(op));
+}
+
 namespace {
 struct ExpandScattersPass : impl::ExpandScattersPassBase<ExpandScattersPass> {
   void runOnOperation() override {
-    auto scatters =
-        llvm::filter_to_vector(getOperation().getOps<ScatterOp>(),
-                               [](ScatterOp op) { return !op.commutes(); });
+    auto scatters = llvm::filter_to_vector(getOperation().getOps<ScatterOp>(),
+                                           needsExpanding);
     if (scatters.empty())
       return markAllAnalysesPreserved();
     for (ScatterOp op : scatters) {

@@ -1,5 +1,6 @@
 //===- Fuse.cpp - Groups ops into fusions ---------------------------------===//
 
+#include "lib/Transforms/Fusion/Crops.h"
 #include "lib/Transforms/Fusion/Grouping.h"
 #include "lib/Transforms/Fusion/Sharing.h"
 #include "lib/Transforms/Rewriting.h"
@@ -42,6 +43,8 @@ struct FusePass : impl::FusePassBase<FusePass> {
       return signalPassFailure();
     if (function.isExternal() || !function.getOps<FusionOp>().empty())
       return;
+    if (!device->isCpu())
+      sinkCrops(function);
     storeVaryingNumbers(function);
     eraseUnusedOps(function);
     copyAliasedOutputs(function);

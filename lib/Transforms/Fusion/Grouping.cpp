@@ -17,7 +17,7 @@ namespace {
 // These bound a kernel's code and its arguments, and keep the pass linear.
 constexpr size_t maxRecomputedOps = 64, maxRecomputedInputs = 16;
 constexpr size_t maxRecomputedCopies = 256, maxRecomputedBranches = 16;
-constexpr size_t maxRepeatedLookups = 16;
+constexpr size_t maxRepeatedLookups = 16, maxRepeatedMembers = 12;
 constexpr size_t maxGroupOps = 256, maxGroupInputs = 48;
 
 /// An op with the recomputed ops behind it, as far as stored tensors and
@@ -60,6 +60,7 @@ private:
                                     const Group &group) const;
   bool readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
                    const Group &group) const;
+  bool isInOwnRow(Value member, ArrayRef<Expr> index, const Group &group) const;
   void join(Operation *op, const Tree &tree, Group &group, Index index);
   void startGroup(Operation *op, const Tree &tree);
   void placeAssertion(AssertOp op, const Tree &tree);
@@ -369,6 +370,13 @@ static bool isOrderedPool(Value value) {
   return copy && copy.getInput().getDefiningOp<PoolOp>();
 }
 
+/// Whether `group` samples an image, and so must run along its channels.
+static bool samplesImage(const Group &group) {
+  return llvm::any_of(group.ops, [](Operation *op) {
+    return isa<SegmentReduceOp>(op) && rankOf(op->getOperand(0)) > 2;
+  });
+}
+
 /// The element of `op` that belongs with a point of `group`, if `op` is made
 /// from one of its members by elementwise ops and rearrangements.
 std::optional<Index> Grouper::forwardIndex(Operation *op, const Tree &tree,
@@ -392,16 +400,37 @@ std::optional<Index> Grouper::forwardIndex(Operation *op, const Tree &tree,
   return indexOf(indexOf, op);
 }
 
+/// Whether `member` is an elementwise op of a group of reductions, and `index`
+/// differs from a point's own along reduced axes alone.
+bool Grouper::isInOwnRow(Value member, ArrayRef<Expr> index,
+                         const Group &group) const {
+  const Index &own = result.members.at(member).index;
+  ArrayRef<int64_t> reduced = cast<ReduceOp>(group.leader).getAxes();
+  return isElementwise(member.getDefiningOp()) &&
+         own == identityIndex(group.domain) &&
+         llvm::all_of(llvm::seq<int64_t>(own.size()), [&](int64_t axis) {
+           return index[axis] == own[axis] || llvm::is_contained(reduced, axis);
+         });
+}
+
 /// Whether `op`, reading its operands at `index`, reads the members of `group`
-/// only at their own indices.
+/// only at their own indices. A GPU's thread that has a row's reductions can
+/// also compute a few elements again elsewhere in the row, as a rotary
+/// embedding needs after a norm.
 bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
                           const Group &group) const {
   // An access with no index stands for one that isn't known.
   using Read = std::pair<Value, std::optional<Index>>;
   SmallVector<Read> reads;
+  bool mayRepeat = !target.isCpu() && isa_and_present<ReduceOp>(group.leader) &&
+                   !isa<ReduceOp>(op);
   auto follow = [&](Operation *reader, std::optional<Index> at) {
     if (at && isView(reader))
       at = inputIndex(reader, *at);
+    else if (auto concat = dyn_cast<ConcatOp>(reader);
+             at && concat && mayRepeat)
+      (*at)[concat.getAxis()] = Expr::index(maxRank + reads.size(),
+                                            shapeOf(concat)[concat.getAxis()]);
     else if (!keepsIndex(reader) && !isa<ReduceOp>(reader))
       at.reset();
     for (Value operand : reader->getOperands())
@@ -409,12 +438,18 @@ bool Grouper::readsInStep(Operation *op, ArrayRef<Expr> index, const Tree &tree,
         reads.emplace_back(operand, at);
   };
   follow(op, Index(index));
-  for (size_t next = 0; next < reads.size(); ++next) {
+  for (size_t next = 0, repeated = 0; next < reads.size(); ++next) {
     auto [value, at] = reads[next];
-    if (groupOf(value) == &group && at != result.members.at(value).index)
-      return false;
-    if (!tree.leaves.contains(value))
-      follow(value.getDefiningOp(), at);
+    Operation *source = value.getDefiningOp();
+    if (groupOf(value) != &group) {
+      if (isRecomputed(value))
+        follow(source, at);
+    } else if (at != result.members.at(value).index) {
+      if (!mayRepeat || !at || !isInOwnRow(value, *at, group) ||
+          ++repeated > maxRepeatedMembers)
+        return false;
+      follow(source, at);
+    }
   }
   return true;
 }
@@ -454,7 +489,7 @@ Veto Grouper::checkJoin(Operation *op, const Tree &tree, Group &group,
   if (domainOf(op) == group.domain)
     candidates.push_back(identityIndex(group.domain));
   if (std::optional<Index> forward = forwardIndex(op, tree, group);
-      forward && lengthOf(*forward) <= longestIndex)
+      forward && lengthOf(*forward) <= longestIndex && !samplesImage(group))
     candidates.push_back(*forward);
   for (const Index &candidate : candidates)
     if (readsInStep(op, candidate, tree, group)) {

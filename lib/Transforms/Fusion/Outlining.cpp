@@ -11,7 +11,8 @@ namespace atlas {
 
 Type storedElement(Value value, const Group &group) {
   Type element = elementTypeOf(value);
-  bool widens = is16BitFloat(element) &&
+  auto cast = value.getDefiningOp<CastOp>();
+  bool widens = is16BitFloat(element) && (!cast || cast.getRelaxed()) &&
                 isa_and_present<ReduceOp>(group.leader) &&
                 elementCount(value) != product(group.domain) &&
                 !anyConsumer(value, [](OpOperand &use) {

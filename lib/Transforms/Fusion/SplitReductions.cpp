@@ -3,6 +3,7 @@
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Kernels/CostModel.h"
+#include "lib/Kernels/DepthwiseTiles.h"
 #include "lib/Transforms/Fusion/Variance.h"
 
 using namespace mlir;
@@ -13,8 +14,9 @@ namespace atlas {
 #include "lib/Transforms/Passes.h.inc"
 
 /// The number of parts that each row of a reduction should be cut into.
+/// `hasSecondStep` says that a launch to add them up is there in any case.
 static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
-                           const Device &target) {
+                           const Device &target, bool hasSecondStep = false) {
   // One block reads this much in about the time that another launch takes.
   constexpr int64_t maxUnsplitRow = 1 << 15, minPartLength = 1 << 12;
   constexpr int64_t rowsInABlockAcross = 32, cpuTasks = 16;
@@ -30,7 +32,7 @@ static int64_t wantedParts(Value input, ArrayRef<int64_t> axes,
   }
   if (target.isCpu())
     blocks = cpuTasks;
-  if (length <= maxUnsplitRow || rows * 4 > blocks)
+  if ((length <= maxUnsplitRow && !hasSecondStep) || rows * 4 > blocks)
     return 1;
   return std::min(blocks / rows, length / minPartLength);
 }
@@ -98,7 +100,8 @@ static Value split(ReduceOp op,
                    const Device &target) {
   std::optional<int64_t> tail = shortTail(op, target);
   Permutation axes(op.getAxes());
-  if (!tail && wantedParts(op.getInput(), axes, target) < 2)
+  if ((!tail && wantedParts(op.getInput(), axes, target) < 2) ||
+      poolsDepthwiseTiles(op, target))
     return {};
 
   TensorBuilder b(op);
@@ -118,8 +121,8 @@ static Value split(ReduceOp op,
     input = b.reshape(input, shape);
   }
   Permutation later;
-  if (std::optional<int64_t> part =
-          cut(b, op.getKind(), input, axes, wantedParts(input, axes, target)))
+  int64_t parts = wantedParts(input, axes, target, tail.has_value());
+  if (std::optional<int64_t> part = cut(b, op.getKind(), input, axes, parts))
     later.push_back(*part - llvm::count_if(axes, [&](int64_t axis) {
       return axis < *part;
     }));

@@ -20,7 +20,14 @@ static std::optional<int64_t> wantedLength(ScanOp op, const Device &target) {
   if (shape[1].hint() * together <= maxUnsplit ||
       blocks >= target.multiprocessors)
     return std::nullopt;
-  return elementsInPart / static_cast<int64_t>(llvm::PowerOf2Ceil(together));
+  int64_t most =
+      elementsInPart / static_cast<int64_t>(llvm::PowerOf2Ceil(together));
+  // Parts that divide the line need no padding.
+  constexpr int64_t vector = 4;
+  for (int64_t length = most; 2 * length > most; length -= vector)
+    if (shape[1].isMultipleOf(length))
+      return length;
+  return most;
 }
 
 static Value split(ScanOp op, int64_t length) {
@@ -36,10 +43,17 @@ static Value split(ScanOp op, int64_t length) {
       b.pad(b.reshape(op.getInput(), shape), identity, {0, 0, 0}, padded),
       {shape[0], parts, length, shape[2]});
 
-  Value totals = b.scan(kind, b.reduce(kind, input, 2, /*keepAxes=*/true), 1);
+  // Without padding, the parts' scans store the result, so they must wait for
+  // the totals. With it, a last launch cuts that off, and can add the totals.
+  Value inParts = padded == shape ? Value() : b.scan(kind, input, 2);
+  Value totals = b.scan(kind,
+                        inParts ? b.sliceAxis(inParts, 2, length - 1, 1)
+                                : b.reduce(kind, input, 2, /*keepAxes=*/true),
+                        1);
   Value before =
       b.pad(totals, identity, {0, 1, 0, 0}, {shape[0], parts, 1, shape[2]});
-  Value result = b.combine(kind, before, b.scan(kind, input, 2));
+  Value result =
+      b.combine(kind, before, inParts ? inParts : b.scan(kind, input, 2));
   return b.reshape(b.sliceAxis(b.reshape(result, padded), 1, 0, shape[1]),
                    shapeOf(op));
 }

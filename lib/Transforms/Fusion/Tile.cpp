@@ -24,8 +24,8 @@ public:
   LogicalResult tile(FusionOp fusion);
 
 private:
-  /// Fastest first: all of them, or just the first if that will do.
-  ArrayRef<Candidate> candidatesOf(FusionOp fusion, bool needsAll);
+  /// All of them, the best estimate first.
+  ArrayRef<Candidate> candidatesOf(FusionOp fusion);
   const Candidate *findGiven(FusionOp fusion);
   const Candidate *findTuned(FusionOp fusion);
 
@@ -33,8 +33,9 @@ private:
   Preferences preferences;
   TuningFile tuning;
   FusionNumbering numbering;
-  /// By the fusion's number, and by whether they are all.
-  std::map<std::pair<unsigned, bool>, Candidates> known;
+  /// By the fusion's number.
+  std::map<unsigned, Candidates> ranked;
+  std::map<unsigned, std::optional<Candidate>> defaults;
 };
 } // namespace
 
@@ -46,19 +47,17 @@ llvm::Error Tiler::configure(MLIRContext *context, StringRef schedules,
                             : TuningFile::read(tuningPath).moveInto(tuning);
 }
 
-ArrayRef<Candidate> Tiler::candidatesOf(FusionOp fusion, bool needsAll) {
-  auto [entry, isNew] =
-      known.try_emplace({numbering.numberOf(fusion), needsAll});
+ArrayRef<Candidate> Tiler::candidatesOf(FusionOp fusion) {
+  auto [entry, isNew] = ranked.try_emplace(numbering.numberOf(fusion));
   if (isNew)
-    entry->second = FamilyRegistry::of(fusion).rank(fusion, device,
-                                                    needsAll ? SIZE_MAX : 1);
+    entry->second = FamilyRegistry::of(fusion).rank(fusion, device);
   return entry->second;
 }
 
 /// The candidate for the schedule that the fusion already has, or null.
 const Candidate *Tiler::findGiven(FusionOp fusion) {
   ScheduleAttr given = fusion.getScheduleAttr();
-  for (const Candidate &candidate : candidatesOf(fusion, /*needsAll=*/true))
+  for (const Candidate &candidate : candidatesOf(fusion))
     if (matchesSchedule(given, candidate.schedule))
       return &candidate;
   return nullptr;
@@ -70,8 +69,7 @@ const Candidate *Tiler::findTuned(FusionOp fusion) {
     return nullptr;
   std::optional<Preferences> tuned =
       llvm::expectedToOptional(Preferences::parse(fusion.getContext(), text));
-  const Candidate *match =
-      tuned ? tuned->pick(candidatesOf(fusion, /*needsAll=*/true)) : nullptr;
+  const Candidate *match = tuned ? tuned->pick(candidatesOf(fusion)) : nullptr;
   if (!match)
     emitWarning(fusion.getLoc(), "the tuned schedule '")
         << text
@@ -91,11 +89,14 @@ static LogicalResult checkReads(FusionOp fusion) {
 }
 
 LogicalResult Tiler::tile(FusionOp fusion) {
-  size_t kinds = known.size();
-  ArrayRef<Candidate> candidates = candidatesOf(fusion, !preferences.empty());
-  if (known.size() > kinds && failed(checkReads(fusion)))
-    return failure();
-  if (candidates.empty()) {
+  auto [entry, isNew] = defaults.try_emplace(numbering.numberOf(fusion));
+  std::optional<Candidate> &byDefault = entry->second;
+  if (isNew) {
+    byDefault = FamilyRegistry::of(fusion).fastest(fusion, device);
+    if (failed(checkReads(fusion)))
+      return failure();
+  }
+  if (!byDefault) {
     InFlightDiagnostic error = fusion.emitError("no kernel for ")
                                << device.target << " can compute this";
     error.attachNote() << FamilyRegistry::of(fusion).explainRefusal(fusion,
@@ -108,14 +109,14 @@ LogicalResult Tiler::tile(FusionOp fusion) {
     if (!chosen)
       return fusion.emitError()
              << given << " is not a schedule for this fusion on "
-             << device.target << "; one is " << candidates.front().schedule;
+             << device.target << "; one is " << byDefault->schedule;
   }
-  if (!chosen)
-    chosen = preferences.pick(candidates);
+  if (!chosen && !preferences.empty())
+    chosen = preferences.pick(candidatesOf(fusion));
   if (!chosen)
     chosen = findTuned(fusion);
   if (!chosen) {
-    chosen = &candidates.front();
+    chosen = &*byDefault;
     if (!chosen->caveat.empty())
       emitWarning(fusion.getLoc(), chosen->caveat);
   }

@@ -6,10 +6,13 @@
 //
 //   (x[b] * g[b]) w  =  x[b] (diag(g[b]) w)
 //
-// and an image's copy of the weights is often far smaller than the image.
+// and an image's copy of the weights is often far smaller than the image. The
+// same goes for other scales that come from the image's statistics, such as
+// those of global response normalisation.
 //
 //===----------------------------------------------------------------------===//
 
+#include "lib/Transforms/Graph/ChannelScales.h"
 #include "lib/Transforms/Rewriting.h"
 
 using namespace mlir;
@@ -51,6 +54,72 @@ static Value gatesOf(TensorBuilder &b, Value value) {
               : Value();
 }
 
+/// `x[b] (diag(scales[b]) w)`, for scales of [B, K], with results in `element`.
+static Value multiplyByScaled(TensorBuilder &b, MatmulOp matmul, Value x,
+                              Value scales, Type element) {
+  Shape shape = shapeOf(x);
+  Expr batches = shape.front(), depth = shape.back();
+  Expr rows = product(ArrayRef(shape).drop_front().drop_back());
+  Type operands = elementTypeOf(matmul.getLhs());
+  Value weights = b.cast(b.transpose(matmul.getRhs(), {1, 0}),
+                         elementTypeOf(scales), /*relaxed=*/true);
+  weights = b.cast(b.mul(b.reshape(scales, {batches, 1, depth}), weights),
+                   operands, /*relaxed=*/true);
+  x = b.cast(x, operands, /*relaxed=*/true);
+  Value product = b.rebuild(
+      matmul,
+      {b.reshape(x, {batches, rows, depth}), b.transpose(weights, {0, 2, 1})},
+      {batches, rows, shapeOf(matmul).back()}, element);
+  return b.reshape(product, shapeOf(matmul));
+}
+
+/// Whether anything takes statistics of `x`, so that it is stored in any case.
+static bool isReduced(Value x, int depth = 3) {
+  return llvm::any_of(x.getUsers(), [&](Operation *user) {
+    return isa<ReduceOp>(user) ||
+           (depth > 0 && (isElementwise(user) || isView(user)) &&
+            isReduced(user->getResult(0), depth - 1));
+  });
+}
+
+/// Scales of any size are divided by what brings an image's largest weight to
+/// the top of f16's range, and the product is multiplied by that.
+static Value foldScales(TensorBuilder &b, MatmulOp matmul, Value input) {
+  constexpr double largestWeight = 0x1p14, leastDivisor = 0x1p-100;
+  Value weights = matmul.getRhs();
+  std::optional<ChannelScales> terms = ChannelScales::of(b, input);
+  if (!terms || terms->isScaleInvariant || !terms->isShiftInvariant ||
+      !isRunInvariant(weights) || !isReduced(terms->x) ||
+      !is16BitFloat(elementTypeOf(weights)))
+    return {};
+  Type f32 = b.getF32Type();
+  int64_t last = rankOf(input) - 1;
+  Shape shape(last + 1, 1);
+  shape.front() = shapeOf(input).front();
+  shape.back() = shapeOf(input).back();
+  weights = b.cast(weights, f32);
+  Value scales = b.broadcastTo(terms->scale, shape);
+  Value peak = b.reduce(ReduceKind::Max, b.unary(UnaryKind::Abs, scales), last,
+                        /*keepAxes=*/true);
+  Value share =
+      b.div(b.reduce(ReduceKind::Max, b.unary(UnaryKind::Abs, weights), {0, 1}),
+            b.scalar(f32, largestWeight));
+  Value divisor = b.binary(BinaryKind::Max, b.mul(peak, share),
+                           b.scalar(f32, leastDivisor));
+  scales = b.materialize(b.div(scales, divisor));
+  Value result =
+      b.mul(multiplyByScaled(b, matmul, terms->x, scales, f32), divisor);
+  if (terms->shift) {
+    Shape column = shapeOf(terms->shift);
+    column.push_back(1);
+    result =
+        b.add(result,
+              b.reduce(ReduceKind::Sum,
+                       b.mul(b.reshape(terms->shift, column), weights), last));
+  }
+  return b.cast(result, elementTypeOf(matmul), /*relaxed=*/true);
+}
+
 static Value foldGates(MatmulOp matmul) {
   // Each batch's last tile is ragged, which few rows would make costly.
   constexpr int64_t minRows = 256, minRowsPerColumn = 2;
@@ -59,35 +128,22 @@ static Value foldGates(MatmulOp matmul) {
   if (narrowing && narrowing.getRelaxed() && input.hasOneUse())
     input = narrowing.getInput();
   auto gated = input.getDefiningOp<BinaryOp>();
-  if (!gated || gated.getKind() != BinaryKind::Mul || !input.hasOneUse() ||
-      rankOf(input) < 3 || rankOf(matmul.getRhs()) != 2 ||
+  if (!gated || !input.hasOneUse() || rankOf(input) < 3 ||
+      rankOf(input) == maxRank || rankOf(matmul.getRhs()) != 2 ||
       stripViews(matmul.getRhs()).getDefiningOp<DequantizeOp>())
     return {};
   Shape shape = shapeOf(input);
-  Expr batches = shape.front(), depth = shape.back();
-  Expr rows = product(ArrayRef(shape).drop_front().drop_back());
-  Expr columns = shapeOf(matmul).back();
-  if (rows.hint() < std::max(minRows, minRowsPerColumn * columns.hint()))
+  if (product(ArrayRef(shape).drop_front().drop_back()).hint() <
+      std::max(minRows, minRowsPerColumn * shapeOf(matmul).back().hint()))
     return {};
 
   TensorBuilder b(matmul);
-  Type element = elementTypeOf(matmul.getLhs());
-  for (unsigned side : {0, 1}) {
-    Value gates = gatesOf(b, gated->getOperand(side));
-    if (!gates)
-      continue;
-    Value weights = b.cast(b.transpose(matmul.getRhs(), {1, 0}),
-                           elementTypeOf(gates), /*relaxed=*/true);
-    weights = b.cast(b.mul(b.reshape(gates, {batches, 1, depth}), weights),
-                     element, /*relaxed=*/true);
-    Value x = b.cast(gated->getOperand(1 - side), element, /*relaxed=*/true);
-    Value product = b.rebuild(
-        matmul,
-        {b.reshape(x, {batches, rows, depth}), b.transpose(weights, {0, 2, 1})},
-        {batches, rows, columns}, elementTypeOf(matmul));
-    return b.reshape(product, shapeOf(matmul));
-  }
-  return {};
+  if (gated.getKind() == BinaryKind::Mul)
+    for (unsigned side : {0, 1})
+      if (Value gates = gatesOf(b, gated->getOperand(side)))
+        return multiplyByScaled(b, matmul, gated->getOperand(1 - side), gates,
+                                elementTypeOf(matmul));
+  return foldScales(b, matmul, input);
 }
 
 namespace {
@@ -99,9 +155,9 @@ struct FoldGatesPass : impl::FoldGatesPassBase<FoldGatesPass> {
         matmul.replaceAllUsesWith(folded);
         changed = true;
       }
-    if (!changed)
-      return markAllAnalysesPreserved();
     eraseUnusedOps(getOperation());
+    if (!changed)
+      markAllAnalysesPreserved();
   }
 };
 } // namespace

@@ -1,6 +1,7 @@
 //===- MergeContractions.cpp - Products as tensor cores like them ---------===//
 
 #include "lib/Transforms/Graph/Groups.h"
+#include "lib/Transforms/Graph/NewestPiece.h"
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Kernels/FamilyRegistry.h"
@@ -199,6 +200,9 @@ struct MergeContractionsPass
         shareSums(op, *device);
     }
     eraseUnusedOps(getOperation());
+    for (Operation *op : opsOf(getOperation()))
+      if (auto matmul = dyn_cast<MatmulOp>(op); matmul && device->hasTma)
+        splitOffNewestPiece(matmul, *device);
     for (Operation *op : opsOf(getOperation()))
       if (auto matmul = dyn_cast<MatmulOp>(op))
         alignWeightRows(matmul, *device);

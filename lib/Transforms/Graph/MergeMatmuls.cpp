@@ -41,7 +41,15 @@ static bool isWorthMerging(const Projection &projection) {
   if (!shape.back().isMultipleOf(alignment))
     return false;
   bool hasEpilogue = anyConsumer(projection.result, [](OpOperand &use) {
-    return isElementwise(use.getOwner()) || isa<func::ReturnOp>(use.getOwner());
+    // An upcast is left to its readers.
+    Operation *user = use.getOwner();
+    if (isa<CastOp>(user) && is16BitFloat(elementTypeOf(use.get())) &&
+        elementTypeOf(user->getResult(0)).isF32())
+      return !anyConsumer(user->getResult(0), [](OpOperand &next) {
+        return llvm::any_of(next.getOwner()->getUsers(),
+                            llvm::IsaPred<ReduceOp>);
+      });
+    return isElementwise(user) || isa<func::ReturnOp>(user);
   });
   return !hasEpilogue || product(ArrayRef(shape).drop_back()).hint() <= fewRows;
 }

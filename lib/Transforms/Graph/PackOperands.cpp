@@ -9,6 +9,7 @@
 #include "lib/Analysis/Contraction.h"
 #include "lib/Dialect/Builders.h"
 #include "lib/Transforms/Graph/Phases.h"
+#include "lib/Transforms/Graph/Upsampling.h"
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Transforms/Passes.h"
@@ -269,7 +270,7 @@ struct PackOperandsPass : impl::PackOperandsPassBase<PackOperandsPass> {
   void runOnOperation() override {
     for (Operation *op : opsOf(getOperation()))
       if (auto conv = dyn_cast<ConvOp>(op))
-        splitIntoPhases(conv);
+        splitIntoPhases(usesTensorCores(conv) ? absorbUpsampling(conv) : conv);
     eraseUnusedOps(getOperation());
 
     SmallVector<Operation *> contractions;

@@ -226,6 +226,17 @@ static bool hasCoarseApproximation(UnaryOp op) {
                             op.getKind());
 }
 
+/// `x * sigmoid(x)`, which is approximated through Tanh.
+static bool isSilu(BinaryOp op) {
+  auto gates = [](Value gate, Value x) {
+    auto unary = gate.getDefiningOp<UnaryOp>();
+    return unary && unary.getKind() == UnaryKind::Sigmoid && gate.hasOneUse() &&
+           unary->getOperand(0) == x;
+  };
+  return op.getKind() == BinaryKind::Mul &&
+         (gates(op.getLhs(), op.getRhs()) || gates(op.getRhs(), op.getLhs()));
+}
+
 /// The f32 values that lead to a cast of the model's own. It computes them in
 /// f32 on purpose, as for `1 - tanh(x)`.
 static DenseSet<Value> findWideByChoice(ArrayRef<Operation *> ops) {
@@ -275,7 +286,8 @@ static void allowApproximations(func::FuncOp function, const OpSet &kept) {
       unary.setApproximate(!hasCoarseApproximation(unary) ||
                            !wideByChoice.contains(result));
     if (auto binary = dyn_cast<BinaryOp>(op))
-      binary.setApproximate(binary.getKind() == BinaryKind::Div);
+      binary.setApproximate(binary.getKind() == BinaryKind::Div ||
+                            (isSilu(binary) && !wideByChoice.contains(result)));
   }
 }
 

@@ -40,7 +40,12 @@ static bool isWorthFusing(Chain &chain) {
   // Without a softmax, the gain is the middle matrix alone. It must outweigh
   // the operands, and there must be rows enough to share out.
   int64_t features = depth.hint() + width.hint();
-  return chain.softmax || std::min(rows.hint(), keys.hint()) >= 2 * features;
+  if (chain.softmax)
+    return true;
+  // In TF32, the fused kernel reaches a quarter of a matmul's rate.
+  constexpr int64_t maxTf32Features = 128;
+  return std::min(rows.hint(), keys.hint()) >= 2 * features &&
+         (!chain.first.getTf32() || features <= maxTf32Features);
 }
 
 /// Drops the chains whose values are needed by anything but the others. Chains

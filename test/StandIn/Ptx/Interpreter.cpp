@@ -42,6 +42,9 @@ void Call::set(size_t argument, size_t element, uint64_t bits) const {
   Value value = valueAt(argument, element);
   if (value.kind == Value::Kind::Register) {
     registers[value.number] = bits;
+  } else if (value.kind == Value::Kind::Output &&
+             statement.outputs[value.number].variableBytes == sizeof bits) {
+    std::memcpy(statement.outputs[value.number].variable, &bits, sizeof bits);
   } else {
     auto word = static_cast<uint32_t>(bits);
     std::memcpy(variable(argument, element), &word, sizeof word);

@@ -206,6 +206,25 @@ void mma(Call::Lanes lanes) {
   }
 }
 
+/// For k = 4, where the layouts above hold with k counted in elements.
+void mmaOfF64(Call::Lanes lanes) {
+  auto real = [&](unsigned lane, size_t argument, unsigned r) {
+    return std::bit_cast<double>(lanes[lane]->get(argument, r));
+  };
+  unsigned halves = extent(*lanes[0], 'm') / 8;
+  require(lanes[0]->count(1) == halves && lanes[0]->count(0) == 2 * halves,
+          "its registers do not match its shape");
+  for (unsigned lane = 0; lane < warpThreads; ++lane) {
+    for (unsigned r = 0; r < 2 * halves; ++r) {
+      unsigned row = lane / 4, column = 2 * (lane % 4) + r % 2;
+      double sum = real(lane, 3, r);
+      for (unsigned k = 0; k < 4; ++k)
+        sum += real(4 * row + k, 1, r / 2) * real(4 * column + k, 2, 0);
+      lanes[lane]->set(0, r, std::bit_cast<uint64_t>(sum));
+    }
+  }
+}
+
 //===----------------------------------------------------------------------===//
 // wgmma
 //===----------------------------------------------------------------------===//
@@ -345,6 +364,7 @@ constexpr Definition definitions[] = {
      byWarp<mma>},
     {"mma.sync.aligned.m16n8k8.row.col.f32.tf32.tf32.f32", byWarp<mma>},
     {"mma.sync.aligned.m16n8k32.row.col.s32.s8.s8.s32", byWarp<mma>},
+    {"mma.sync.aligned.m@(8|16)n8k4.row.col.f64.f64.f64.f64", byWarp<mmaOfF64>},
     {"wgmma.mma_async.sync.aligned.m64n+([0-9])k@(8|16).f32"
      ".@(f16.f16|bf16.bf16|tf32.tf32)",
      byWarp<issueWgmma>},

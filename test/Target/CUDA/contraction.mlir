@@ -16,7 +16,7 @@
 // AMPERE:   contractWithMma(op);
 // PORTABLE: using Accumulator = float;
 // PORTABLE: Vec<f16, 8> loadA(
-// PORTABLE: contractWithFma(op);
+// PORTABLE: contractWithFma<FmaTile>(op);
 !image = tensor<2x20x20x128xf16>
 func.func @f(%x: !image, %w: tensor<128x3x3x128xf16>, %residual: !image) -> !image {
   %0 = atlas.conv %x, %w {strides = array<i64: 1, 1>, dilations = array<i64: 1, 1>, padding = array<i64: 1, 1>, groups = 1}

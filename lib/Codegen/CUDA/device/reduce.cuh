@@ -55,11 +55,19 @@ ATLAS_DEVICE T reduceWarps(T value, int warp, int row, bool writer) {
   if (writer)
     partials[warp][row] = value;
   __syncthreads();
-  value = partials[0][row];
+  // Long vectors would keep shared memory busy if every thread read them all.
+  constexpr bool sharesTotal = Warps > 2 && sizeof(T) >= 16;
+  if (!sharesTotal || (writer && warp == 0)) {
+    value = partials[0][row];
 #pragma unroll
-  for (int other = 1; other < Warps; ++other)
-    value = Combiner::apply(value, partials[other][row]);
-  return value;
+    for (int other = 1; other < Warps; ++other)
+      value = Combiner::apply(value, partials[other][row]);
+    if constexpr (!sharesTotal)
+      return value;
+    partials[0][row] = value;
+  }
+  __syncthreads();
+  return partials[0][row];
 }
 
 /// For rows that have neighbouring threads: part of a warp, or whole warps.

@@ -10,9 +10,11 @@ using namespace mlir;
 namespace atlas::cpu {
 
 std::optional<ContractionProblem>
-ContractionProblem::of(const StageGraph &graph, const Device &device) {
+ContractionProblem::of(const StageGraph &graph, const Device &device,
+                       bool isWide) {
   FusionOp fusion = graph.fusion();
-  std::optional<MatrixProduct> product = MatrixProduct::of(fusion.getAnchor());
+  std::optional<MatrixProduct> product =
+      MatrixProduct::of(fusion.getAnchor(), isWide);
   if (!product || kernelOwner(fusion) || !fusion.getOps<ReduceOp>().empty())
     return std::nullopt;
   return ContractionProblem(graph, device, std::move(*product));

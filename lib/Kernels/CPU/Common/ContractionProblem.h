@@ -12,8 +12,8 @@ namespace atlas::cpu {
 class ContractionProblem : public Problem, public MatrixProduct {
 public:
   /// None unless the fusion is a MatrixProduct with an elementwise epilogue.
-  static std::optional<ContractionProblem> of(const StageGraph &graph,
-                                              const Device &device);
+  static std::optional<ContractionProblem>
+  of(const StageGraph &graph, const Device &device, bool isWide = false);
   /// The same, if it multiplies floats.
   static std::optional<ContractionProblem> ofFloats(const StageGraph &graph,
                                                     const Device &device);

@@ -9,6 +9,7 @@
 #include "lib/Kernels/CPU/Common/Cost.h"
 #include "lib/Kernels/CPU/Common/Footprint.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
+#include "lib/Kernels/CPU/Loop/Staging.h"
 
 using namespace mlir;
 
@@ -89,6 +90,14 @@ static bool runsAlongProductColumns(FusionOp fusion, const LoopNest &nest) {
   return runsAlong(matmul.getRhs(), right, right.back());
 }
 
+/// Whether vectors run along the rows that a segment reduction sums. Each row's
+/// place is then found once for all lanes.
+static bool runsAlongSegmentRows(FusionOp fusion, const LoopNest &nest) {
+  int64_t last = std::ssize(fusion.getDomain()) - 1;
+  return !fusion.getOps<SegmentReduceOp>().empty() && !nest.transposes &&
+         llvm::equal(nest.columns.axes, ArrayRef(last));
+}
+
 /// Whether the end of a row is best computed as one more whole vector, which
 /// overlaps the one before, and not in several narrow ones.
 static bool overlapsLastVector(FusionOp fusion, const Expr &count,
@@ -104,41 +113,52 @@ static void emitLoops(KernelEmitter &e, FusionOp fusion, const LoopNest &nest,
   int64_t height = schedule.rows, width = schedule.columns;
   Shape grid{nest.outer.extent(), ceilDiv(nest.rows.extent(), height),
              ceilDiv(nest.columns.extent(), width)};
+  std::optional<StagedInput> staged;
+  if (nest.transposes)
+    staged =
+        StagedInput::find(e, fusion, nest.rows, nest.columns, height, width);
   e.forEachTask(grid, [&](ArrayRef<Expr> task) {
     Block rows = e.block(task[1] * height, height, nest.rows.extent());
     Block columns = e.block(task[2] * width, width, nest.columns.extent());
-    Index point(fusion.getDomain().size());
-    nest.outer.place(task[0], point);
-    auto eachRow = [&](function_ref<void()> body) {
-      e.loop(0, rows.count, 1, [&](const Expr &row) {
-        nest.rows.place(rows.first + row, point);
-        body();
-      });
+    auto pointAt = [&](const Expr &row, const Expr &column) {
+      Index point(fusion.getDomain().size());
+      nest.outer.place(task[0], point);
+      nest.rows.place(row, point);
+      nest.columns.place(column, point);
+      return point;
     };
-    SmallVector<int64_t, 3> widths = e.widthsFor(columns.count);
+    SmallVector<int64_t, 4> widths = e.widthsFor(columns.count);
     int64_t lanes = widths.front();
     bool overlaps = overlapsLastVector(fusion, columns.count, lanes);
     if (overlaps)
       widths = {lanes};
-    if (runsAlongPooledChannels(fusion, nest) ||
-        runsAlongProductColumns(fusion, nest))
+    if (runsAlongSegmentRows(fusion, nest))
+      widths.insert(widths.begin(), {4 * schedule.vector, 2 * schedule.vector});
+    else if (runsAlongPooledChannels(fusion, nest) ||
+             runsAlongProductColumns(fusion, nest))
       widths.insert(widths.begin(), 4 * schedule.vector);
-    auto eachVector = [&](function_ref<void()> body) {
-      auto at = [&](const Expr &column) {
-        nest.columns.place(columns.first + column, point);
-        body();
-      };
-      e.sweep(columns.count, widths, at);
+    auto eachVector = [&](KernelEmitter::Body body) {
+      e.sweep(columns.count, widths, body);
       if (overlaps)
-        at(columns.count - lanes + e.lane(lanes));
+        body(columns.count - lanes + e.lane(lanes));
     };
-    auto store = [&] { e.storeResults(point); };
+    auto store = [&](const Expr &row, const Expr &column) {
+      if (staged)
+        staged->moveTo(row, column);
+      e.storeResults(pointAt(rows.first + row, columns.first + column));
+    };
+    if (staged)
+      staged->fill(rows, columns, pointAt);
     // The lanes of a transposed read lie in a cache line each. Going down the
     // rows uses those lines up before any others are fetched.
-    if (nest.transposes)
-      eachVector([&] { eachRow(store); });
+    if (nest.transposes && !staged)
+      eachVector([&](const Expr &column) {
+        e.loop(0, rows.count, 1, [&](const Expr &row) { store(row, column); });
+      });
     else
-      eachRow([&] { eachVector(store); });
+      e.loop(0, rows.count, 1, [&](const Expr &row) {
+        eachVector([&](const Expr &column) { store(row, column); });
+      });
   });
 }
 

@@ -10,6 +10,7 @@
 
 #include "lib/Analysis/Cost.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
+#include "mlir/Dialect/Vector/IR/VectorOps.h"
 #include "llvm/ADT/MapVector.h"
 #include "llvm/ADT/SetVector.h"
 
@@ -29,8 +30,9 @@ public:
 private:
   void emitRow();
   void reduce(const Level &level);
-  Values reducePart(const Level &level, const SweepPart &part,
-                    int64_t rowLanes);
+  Values reduceInner(const Level &level, int64_t rowLanes);
+  Values termsAt(const Level &level, const Expr &column);
+  Values lastTerms(const Level &level);
   void storeResults();
   /// Goes to a column of the inner reduced axes.
   void moveTo(const Expr &column);
@@ -45,6 +47,9 @@ private:
   const ReductionNest &nest;
   ReductionSchedule schedule;
   SmallVector<int64_t, 3> keptWidths{1}, reducedWidths{1};
+  /// The columns of a vector that ends the row in place of narrower ones, and
+  /// so overlaps the one before.
+  std::optional<Expr> lastVector;
   Index point;
   /// Terms that are cached for the row's later passes, and those computed yet.
   llvm::MapVector<Value, Matrix> kept;
@@ -108,10 +113,18 @@ ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion,
   e.setVectorLanes(schedule.vector);
   auto &widths = nest.across ? keptWidths : reducedWidths;
   widths = e.widthsFor(nest.vectorized().extent());
+  Expr columns = nest.innerReduced.extent();
+  // A result that overwrites an operand must be computed only once.
+  if (int64_t lanes = widths.front(); !nest.across && columns.isConstant() &&
+                                      widths.back() < lanes &&
+                                      !fusion.getTiedOperands()) {
+    lastVector = columns - lanes + e.lane(lanes);
+    widths.back() = lanes;
+  }
   widths.insert(widths.begin(), widths.front() * schedule.unroll);
 
   constexpr int64_t maxKeptLength = 1 << 18;
-  int64_t length = nest.innerReduced.extent().upperBound();
+  int64_t length = columns.upperBound();
   if (!nest.across && nest.outerReduced.extent() == 1 &&
       length <= maxKeptLength)
     for (ReduceOp op : fusion.getOps<ReduceOp>())
@@ -178,29 +191,61 @@ Values ReductionKernel::combine(const Level &level, ValueRange lhs,
   return values;
 }
 
-Values ReductionKernel::reducePart(const Level &level, const SweepPart &part,
-                                   int64_t rowLanes) {
-  Values totals =
-      e.loop(part.first, part.limit, part.lanes,
-             identities(level, part.lanes * rowLanes),
-             [&](const Expr &column, ValueRange carried) {
-               Expr at = column + e.lane(part.lanes);
-               moveTo(at);
-               Values terms;
-               for (ReduceOp op : level) {
-                 Value term = e.element(op.getInput(), point);
-                 if (kept.contains(op.getInput()))
-                   e.write(kept[op.getInput()], 0, at, term);
-                 terms.push_back(convert(b, term, computeType(totalType(op))));
-               }
-               return combine(level, carried, terms);
-             });
-  if (part.lanes > 1)
+Values ReductionKernel::termsAt(const Level &level, const Expr &column) {
+  moveTo(column);
+  Values terms;
+  for (ReduceOp op : level) {
+    Value term = e.element(op.getInput(), point);
+    if (kept.contains(op.getInput()))
+      e.write(kept[op.getInput()], 0, column, term);
+    terms.push_back(convert(b, term, computeType(totalType(op))));
+  }
+  return terms;
+}
+
+/// The terms that follow the row's whole vectors, behind identities.
+Values ReductionKernel::lastTerms(const Level &level) {
+  int64_t lanes = reducedWidths.back();
+  int64_t left = nest.innerReduced.extent().constantTerm() % lanes;
+  SmallVector<int64_t> picks;
+  for (int64_t lane : llvm::seq(lanes))
+    picks.push_back(lane < lanes - left ? lane : lanes + lane);
+  Values terms = termsAt(level, *lastVector);
+  for (auto [term, identity] : llvm::zip(terms, identities(level, lanes)))
+    term = b.create<vector::ShuffleOp>(identity, broadcastLanes(b, term, lanes),
+                                       picks);
+  return terms;
+}
+
+/// Reduces the inner reduced axes. Totals narrow along with the parts.
+Values ReductionKernel::reduceInner(const Level &level, int64_t rowLanes) {
+  Values totals;
+  auto narrow = [&](int64_t lanes) {
     for (auto [i, total] : llvm::enumerate(totals)) {
       ReduceOp op = level[i];
-      total = e.foldLanes(op.getKind(), totalType(op), total);
+      total = e.reduceLanes(total, lanes, [&](Value x, Value y) {
+        return emitCombine(b, op.getKind(), totalType(op), x, y);
+      });
     }
-  return totals;
+  };
+  for (const SweepPart &part :
+       sweepParts(nest.innerReduced.extent(), reducedWidths)) {
+    int64_t lanes = part.lanes * rowLanes;
+    narrow(lanes);
+    totals =
+        e.loop(part.first, part.limit, part.lanes,
+               totals.empty() ? identities(level, lanes) : totals,
+               [&](const Expr &column, ValueRange carried) {
+                 return combine(level, carried,
+                                termsAt(level, column + e.lane(part.lanes)));
+               });
+  }
+  if (lastVector) {
+    narrow(reducedWidths.back());
+    totals = combine(level, totals, lastTerms(level));
+  }
+  narrow(rowLanes);
+  return totals.empty() ? identities(level, rowLanes) : totals;
 }
 
 void ReductionKernel::reduce(const Level &level) {
@@ -210,11 +255,7 @@ void ReductionKernel::reduce(const Level &level) {
       e.loop(0, nest.outerReduced.extent(), 1, identities(level, rowLanes),
              [&](const Expr &outer, ValueRange carried) {
                nest.outerReduced.place(outer, point);
-               Values next = carried;
-               for (const SweepPart &part :
-                    sweepParts(nest.innerReduced.extent(), reducedWidths))
-                 next = combine(level, next, reducePart(level, part, rowLanes));
-               return next;
+               return combine(level, carried, reduceInner(level, rowLanes));
              });
   for (auto [i, total] : llvm::enumerate(totals)) {
     ReduceOp op = level[i];
@@ -233,14 +274,17 @@ void ReductionKernel::storeResults() {
   e.storeResults(point, isPerRow);
   if (llvm::all_of(llvm::seq(fusion.getNumResults()), isPerRow))
     return;
+  auto store = [&](const Expr &column) {
+    moveTo(column);
+    e.storeResults(point, std::not_fn(isPerRow));
+  };
   e.loop(0, nest.outerReduced.extent(), 1, [&](const Expr &outer) {
     nest.outerReduced.place(outer, point);
     // Nothing is carried here, so one register at a time will do.
     e.sweep(nest.innerReduced.extent(), ArrayRef(reducedWidths).take_back(2),
-            [&](const Expr &column) {
-              moveTo(column);
-              e.storeResults(point, std::not_fn(isPerRow));
-            });
+            store);
+    if (lastVector)
+      store(*lastVector);
   });
 }
 

@@ -1,6 +1,6 @@
 //===- Assert.cpp - Kernels that fail a run on bad data -------------------===//
 //
-// Thread i tests element i of each condition.
+// Thread i tests element i of each condition, or of each part of a large one.
 //
 //===----------------------------------------------------------------------===//
 
@@ -27,6 +27,17 @@ static Value emitTest(ElementEmitter &e, Value condition, const Expr &id) {
     return test();
   return e.emitIfElse(hasElements, b.getI1Type(), 1, test,
                       [&] { return emitConstant(b, b.getBoolAttr(true)); });
+}
+
+/// With one test for each thread, a large condition would take as long as the
+/// GPU needs to start its blocks.
+static int64_t partsOf(AssertOp op) {
+  constexpr int64_t minSplit = 1 << 18, parts = 8;
+  return elementCount(op.getCondition()).hint() >= minSplit ? parts : 1;
+}
+
+static Expr partLength(AssertOp op) {
+  return ceilDiv(elementCount(op.getCondition()), partsOf(op));
 }
 
 namespace {
@@ -57,7 +68,7 @@ public:
     auto assertions = problem.fusion().getOps<AssertOp>();
     Expr longest = 0;
     for (AssertOp op : assertions)
-      longest = max(longest, elementCount(op.getCondition()));
+      longest = max(longest, partLength(op));
     Expr blocks = ceilDiv(longest, blockThreads);
 
     writer.include("error_word.cuh");
@@ -72,8 +83,12 @@ public:
       Expr id = e.variable(thread, blocks * blockThreads);
       // With no report between them, the loads are in flight together.
       SmallVector<Value> outcomes;
-      for (AssertOp op : assertions)
-        outcomes.push_back(emitTest(e, op.getCondition(), id));
+      for (AssertOp op : assertions) {
+        Value &holds = outcomes.emplace_back();
+        for (int64_t part : llvm::seq(partsOf(op)))
+          holds = e.emitBoth(holds, emitTest(e, op.getCondition(),
+                                             id + partLength(op) * part));
+      }
       for (int32_t position = 0; Value holds : outcomes)
         emitCall(e, "errors.reportUnless", Type(),
                  {holds, emitConstant(b, b.getI32IntegerAttr(position++))});

@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/Cost.h"
 #include "lib/Analysis/Indexing.h"
+#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 
 using namespace mlir;
@@ -88,7 +89,9 @@ Estimate GemvTile::estimate(const GemvProblem &problem,
       problem.fusion(), device, std::min(blocks / double(busyBlocks), 1.0));
   estimate.seconds +=
       device.seconds(reductionCycles * double(problem.reductions * tileM));
-  estimate.features.emplace_back(StringLiteral("blocks"), blocks);
+  estimate.features.append({{"blocks", blocks},
+                            {"rows", hintOf(problem.c.rows())},
+                            {"depth", hintOf(problem.c.depth())}});
   return estimate;
 }
 
@@ -96,6 +99,24 @@ void GemvTile::begin(KernelWriter &writer, const GemvProblem &problem) const {
   addProblem(writer, problem.c, tileM, tileN);
   writer.addSize("depth", problem.c.depth());
   addConstants(writer, "int", {{"threads", threads}});
+}
+
+bool addRowOfB(KernelWriter &writer, const Contraction &c) {
+  constexpr int64_t accessBytes = 16;
+  auto element = [&](const Expr &b, const Expr &n, const Expr &k) {
+    return resolveViews(c.operand(Side::B), c.index(Side::B, b, n, k));
+  };
+  Expr k = Expr::index(0, c.depth());
+  if (!writer.target().hasDependentLaunch ||
+      !isReadOnlyInRun(c.operand(Side::B)) ||
+      c.access(Side::B).width * c.elementBytes() != accessBytes ||
+      element(0, 0, k).offset().strideOf(k) != Expr(1))
+    return false;
+  writer.addHook({"rowOfB", {{"b", c.batches()}, {"n", c.columns()}}},
+                 [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                   return emitAddress(e, element(at[0], at[1], 0));
+                 });
+  return true;
 }
 
 } // namespace atlas

@@ -43,6 +43,10 @@ struct GemvTile {
   void begin(KernelWriter &writer, const GemvProblem &problem) const;
 };
 
+/// Adds the hook `rowOfB`, if the kernel can load B's first vectors of 16 bytes
+/// before it waits for its producers. Returns whether it can.
+bool addRowOfB(KernelWriter &writer, const Contraction &contraction);
+
 /// Moves to the end the schedules that leave SMs idle, those with the most
 /// blocks first.
 template <typename Schedule>

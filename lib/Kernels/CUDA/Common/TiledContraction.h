@@ -62,7 +62,10 @@ struct TiledContraction : Problem {
     return {seconds,
             {{"bytes", work.bytes},
              {"main_loop_seconds", mainLoopSeconds},
-             {"epilogue_cycles", epilogueCycles}}};
+             {"epilogue_cycles", epilogueCycles},
+             {"rows", double(batches * rows)},
+             {"columns", double(columns)},
+             {"depth", double(depth)}}};
   }
 
   Contraction contraction;

@@ -137,8 +137,10 @@ public:
     if (!isDepthwise(fusion.getAnchor()) || !fusion.getOps<ReduceOp>().empty())
       return Refusal{"needs a depthwise convolution, and no reduction"};
     DepthwiseProblem problem(graph, device);
-    if (!isa<FloatType>(problem.element()) || problem.element().isF64())
-      return Refusal{"needs floats of at most 32 bits"};
+    Type total = computeType(elementTypeOf(problem.conv()));
+    if (!total.isF32() &&
+        !(problem.element().isSignlessInteger(8) && total.isInteger(32)))
+      return Refusal{"needs floats of at most 32 bits, or i8 with sums in i32"};
     if (!elementCount(problem.conv().getFilter()).isConstant() ||
         problem.taps > maxTaps ||
         problem.taps * problem.dilation + problem.stride > maxSpan)
@@ -196,7 +198,11 @@ public:
     constexpr double cyclesPerFilterRow = 350;
     work.serialCycles =
         cyclesPerFilterRow * double(problem.unrolls() ? 1 : problem.filterRows);
-    return work.estimate(device);
+    Estimate result = work.estimate(device);
+    result.features.append({{"taps", double(problem.filterRows * problem.taps)},
+                            {"threads", hintOf(problem.threads(schedule))},
+                            {"registers", double(registers)}});
+    return result;
   }
 
   Launch emit(const DepthwiseProblem &problem,
@@ -205,6 +211,9 @@ public:
     writer.include("depthwise.cuh");
     writer.addMember("using Element = " + writer.typeName(problem.element()) +
                      ";");
+    writer.addMember(
+        "using Total = " +
+        writer.typeName(computeType(elementTypeOf(problem.conv()))) + ";");
     addConstants(writer, "int",
                  {{"pixelsPerThread", schedule.pixelsPerThread},
                   {"taps", problem.taps},

@@ -5,7 +5,7 @@
 // row, so that each pixel it loads serves all the windows that cover it. A row
 // is a position along all the result's axes before the last spatial one, and a
 // filter row is the same in the filter. The kernel is portable. Op has
-// `output`, fetch, finish and columns() as in contraction.cuh, and:
+// Total, `output`, fetch, finish and columns() as in contraction.cuh, and:
 //
 //   pixelsPerThread
 //   taps, stride, dilation        the window along a row
@@ -25,6 +25,7 @@ ATLAS_DEVICE void convolveDepthwise(const Op &op) {
   constexpr int lanes = Op::output.width;
   constexpr int span = (Op::pixelsPerThread - 1) * Op::stride +
                        (Op::taps - 1) * Op::dilation + 1;
+  using Total = typename Op::Total;
   using Stored = Vec<typename Op::Element, lanes>;
 
   u32 vectors = op.columns() / lanes,
@@ -38,7 +39,7 @@ ATLAS_DEVICE void convolveDepthwise(const Op &op) {
   if (row >= op.outputRows())
     return;
 
-  Vec<float, lanes> accumulators[Op::pixelsPerThread] = {};
+  Vec<Total, lanes> accumulators[Op::pixelsPerThread] = {};
 #pragma unroll(Op::unrolledRows)
   for (int filterRow = 0; filterRow < Op::filterRows; ++filterRow) {
     Stored pixels[span];
@@ -51,13 +52,13 @@ ATLAS_DEVICE void convolveDepthwise(const Op &op) {
     }
 #pragma unroll
     for (int tap = 0; tap < Op::taps; ++tap) {
-      auto weights = convert<float>(toVec(op.weight(filterRow, tap, n)));
+      auto weights = convert<Total>(toVec(op.weight(filterRow, tap, n)));
 #pragma unroll
       for (int i = 0; i < Op::pixelsPerThread; ++i)
         accumulators[i] =
             accumulators[i] +
             weights *
-                convert<float>(pixels[i * Op::stride + tap * Op::dilation]);
+                convert<Total>(pixels[i * Op::stride + tap * Op::dilation]);
     }
   }
 

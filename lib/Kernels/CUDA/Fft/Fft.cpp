@@ -1,5 +1,6 @@
 //===- Fft.cpp - Fourier transforms that fit in one block -----------------===//
 
+#include "lib/Dialect/FftLengths.h"
 #include "lib/Kernels/CUDA/Common/Roofline.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "llvm/Support/FormatVariadic.h"
@@ -17,10 +18,18 @@ struct FftProblem : Problem {
   FftOp op() const { return cast<FftOp>(kernelOwner(fusion())); }
   int64_t length() const { return op().getLengthAttr().getInt(); }
   /// The largest radix, and so the points that a thread holds.
-  int64_t radix() const { return std::min<int64_t>(length(), 16); }
+  int64_t radix() const { return largestDivisor(length(), 20); }
   int64_t threadsPerTransform() const { return length() / radix(); }
   /// Whether neighbours in memory belong to different transforms.
-  bool isInterleaved() const { return shapeOf(op().getInput())[2] != 1; }
+  bool readsInterleaved() const { return shapeOf(op().getInput())[2] != 1; }
+  /// The same of the first result, which may be stored transposed.
+  bool writesInterleaved() const {
+    Index point = identityIndex(fusion().getDomain());
+    Expr offset = linearize(fusion().getResultIndex(0, point),
+                            shapeOf(fusion().getResult(0)));
+    return readsInterleaved() ||
+           offset.strideOf(point[1]).value_or(0).hint() > 2;
+  }
 };
 
 struct FftSchedule {
@@ -46,26 +55,32 @@ public:
     constexpr int64_t minThreads = 128, pointsInSector = 4;
     // A block takes enough interleaved transforms to read whole sectors.
     int64_t best = std::max(minThreads / problem.threadsPerTransform(),
-                            problem.isInterleaved() ? pointsInSector : 1);
+                            problem.writesInterleaved() ? pointsInSector : 1);
     Schedules schedules;
     for (int64_t transforms : {best, best * 2, best / 2, best / 4})
-      if (transforms > 0)
+      if (transforms > 0 && resources(problem, {transforms}).blocksPerSm > 0)
         schedules.push_back({transforms});
     return schedules;
   }
 
   Resources resources(const FftProblem &problem,
                       const FftSchedule &schedule) const override {
-    constexpr int64_t registersPerThread = 64, pointBytes = 8;
+    constexpr int64_t pointBytes = 8;
+    // Where one pass's radix doesn't divide another's, a thread holds more.
+    int64_t registers = llvm::isPowerOf2_64(problem.length()) ? 64 : 96;
     int64_t threads =
         schedule.transformsPerBlock * problem.threadsPerTransform();
-    // In shared memory, one point of padding follows each thread's points.
-    int64_t points = problem.threadsPerTransform() == 1
-                         ? 0
-                         : threads * (problem.radix() + 1);
+    // In shared memory, one point of padding follows each thread's points, and
+    // one may follow each transform.
+    int64_t points =
+        problem.threadsPerTransform() == 1
+            ? 0
+            : threads * (problem.radix() + 1) + schedule.transformsPerBlock;
     return {.threads = threads,
             .sharedBytes = points * pointBytes,
-            .blocksPerSm = registersPerSm / registersPerThread / threads};
+            .blocksPerSm =
+                registersPerSm / registers /
+                (llvm::divideCeilSigned(threads, warpSize) * warpSize)};
   }
 
   Estimate estimate(const FftProblem &problem,
@@ -107,10 +122,12 @@ public:
                      return Value();
                    });
     writer.addStatement(llvm::formatv(
-        "FourierTransform<{0}, {1}, {2}, /*Interleaved=*/{3}>()\n"
-        "    .run</*Inverse=*/{4}, /*ComplexResult=*/{5}>(op);",
+        "FourierTransform<{0}, {1}, {2}, /*ReadsInterleaved=*/{3},\n"
+        "                 /*WritesInterleaved=*/{4}, /*Inverse=*/{5},\n"
+        "                 /*ComplexResult=*/{6}>::run(op);",
         problem.length(), problem.radix(), schedule.transformsPerBlock,
-        problem.isInterleaved(), op.getInverse(), result[3] == 2));
+        problem.readsInterleaved(), problem.writesInterleaved(),
+        op.getInverse(), result[3] == 2));
     return {.grid = {ceilDiv(transforms, schedule.transformsPerBlock)}};
   }
 };

@@ -1,4 +1,4 @@
-//===- Fma.cpp - Matmuls and convolutions without tensor cores ------------===//
+//===- Fma.cpp - Matmuls and convolutions in any type ---------------------===//
 //
 // contraction_fma.cuh describes the kernel and its hooks.
 //
@@ -39,6 +39,13 @@ struct FmaSchedule {
   }
 };
 
+/// Whether the tensor cores multiply. They gained f64 along with TF32, and an
+/// instruction takes two of a thread's rows.
+bool usesMma(const TiledContraction &problem, const FmaSchedule &schedule) {
+  return problem.contraction.element().isF64() && problem.device().hasTf32Mma &&
+         schedule.threadM % 2 == 0;
+}
+
 class FmaFamily final : public CudaFamily<TiledContraction, FmaSchedule> {
 public:
   StringRef name() const override { return "fma"; }
@@ -59,6 +66,11 @@ public:
     Schedules schedules{{128, 64, 16, 8, 4}, {64, 64, 16, 4, 4},
                         {64, 32, 16, 4, 2},  {32, 32, 32, 2, 2},
                         {64, 16, 16, 2, 2},  {16, 16, 32, 1, 2}};
+    if (usesMma(problem, schedules.front()))
+      schedules.insert(schedules.begin(), {{64, 64, 32, 4, 4},
+                                           {64, 32, 32, 4, 4},
+                                           {32, 64, 32, 4, 4},
+                                           {64, 64, 32, 4, 8}});
     llvm::erase_if(schedules, [&](const FmaSchedule &schedule) {
       return resources(problem, schedule).sharedBytes > maxSharedBytes;
     });
@@ -112,7 +124,9 @@ public:
     addOperand(writer, c, Side::A, problem.a);
     addOperand(writer, c, Side::B, problem.b);
     addEpilogue(writer, c, c.outputAccess());
-    writer.addStatement("contractWithFma(op);");
+    writer.addStatement(usesMma(problem, schedule)
+                            ? "contractWithFma<MmaTile>(op);"
+                            : "contractWithFma<FmaTile>(op);");
     return {.grid = {c.tiles(schedule.tileM, schedule.tileN)}};
   }
 };

@@ -1,4 +1,5 @@
-// The portable contraction: shared-memory and register tiles, in any type.
+// The portable contraction: shared-memory and register tiles, in any type. For
+// f64, a warp may compute its threads' tiles together, on the tensor cores.
 //
 // Each step's products are summed apart before they join the total, so rounding
 // errors grow with the number of steps and not with k. Besides what
@@ -67,38 +68,23 @@ struct ThreadIndices {
   }
 };
 
+/// A thread's tile of C, which it computes by itself.
 template <typename Op>
-ATLAS_DEVICE void contractWithFma(const Op &op) {
+struct FmaTile {
   using Accumulator = typename Op::Accumulator;
-  constexpr int across = Op::tileN / Op::threadN;
-  constexpr int threads = Op::tileM / Op::threadM * across;
+  static constexpr int across = Op::tileN / Op::threadN;
 
-  Tile tile = TileOrder<Op>(op)[blockIdx.x];
-  FmaLoader<Op, Axis::M, threads> a(op, tile);
-  FmaLoader<Op, Axis::N, threads> b(op, tile);
   ThreadIndices<Op::tileM, Op::threadM> rows{int(threadIdx.x / across)};
   ThreadIndices<Op::tileN, Op::threadN> columns{int(threadIdx.x % across)};
-  Accumulator *tileA = reinterpret_cast<Accumulator *>(sharedMemory());
-  Accumulator *tileB = tileA + Op::tileK * a.pitch;
-
-  releaseConsumers();
-  waitForProducers();
-  a.startLoad(0);
-  b.startLoad(0);
   Accumulator total[Op::threadM][Op::threadN] = {};
-  for (int k = 0; k < op.depth(); k += Op::tileK) {
-    a.finishLoad(tileA);
-    b.finishLoad(tileB);
-    __syncthreads();
-    if (k + Op::tileK < op.depth()) {
-      a.startLoad(k + Op::tileK);
-      b.startLoad(k + Op::tileK);
-    }
+
+  template <int PitchA, int PitchB>
+  ATLAS_DEVICE void addProduct(const Accumulator *a, const Accumulator *b) {
     Accumulator partial[Op::threadM][Op::threadN] = {};
 #pragma unroll
     for (int step = 0; step < Op::tileK; ++step) {
-      auto left = rows.gather(tileA + step * a.pitch);
-      auto right = columns.gather(tileB + step * b.pitch);
+      auto left = rows.gather(a + step * PitchA);
+      auto right = columns.gather(b + step * PitchB);
 #pragma unroll
       for (int i = 0; i < Op::threadM; ++i)
 #pragma unroll
@@ -110,6 +96,96 @@ ATLAS_DEVICE void contractWithFma(const Op &op) {
 #pragma unroll
       for (int j = 0; j < Op::threadN; ++j)
         total[i][j] += partial[i][j];
+  }
+};
+
+/// The same as its share of a warp's fragments of f64. With g = lane / 4 and
+/// t = lane % 4, a lane has A[g][t], B[t][g], and C[g][2t] and C[g][2t + 1] of
+/// each 8x8x4 product.
+template <typename Op>
+struct MmaTile {
+  static constexpr int height = 8 * Op::threadM, width = 4 * Op::threadN;
+
+  /// Runs of Run neighbours, 8 apart.
+  template <int Run>
+  struct Indices {
+    int first;
+    ATLAS_DEVICE int operator[](int i) const {
+      return first + i / Run * 8 + i % Run;
+    }
+  };
+
+  int g = threadIdx.x % 32 / 4, t = threadIdx.x % 4;
+  int top = threadIdx.x / 32 / (Op::tileN / width) * height;
+  int left = threadIdx.x / 32 % (Op::tileN / width) * width;
+  Indices<1> rows{top + g};
+  Indices<2> columns{left + 2 * t};
+  double total[Op::threadM][Op::threadN] = {};
+
+  template <int PitchA, int PitchB>
+  ATLAS_DEVICE void addProduct(const double *a, const double *b) {
+#pragma unroll
+    for (int k = 0; k < Op::tileK; k += 4)
+#pragma unroll
+      for (int i = 0; i < Op::threadM; i += 2)
+#pragma unroll
+        for (int j = 0; j < Op::threadN; j += 2)
+          multiply(total[i] + j, total[i + 1] + j,
+                   a[(k + t) * PitchA + rows[i]],
+                   a[(k + t) * PitchA + rows[i + 1]],
+                   b[(k + t) * PitchB + left + 4 * j + g]);
+  }
+
+private:
+  /// Two such products, one above the other. Only together do they get the full
+  /// rate of sm_90.
+  static ATLAS_DEVICE void multiply(double *upper, double *lower, double a0,
+                                    double a1, double b) {
+#if __CUDA_ARCH__ >= 900
+    asm("mma.sync.aligned.m16n8k4.row.col.f64.f64.f64.f64 "
+        "{%0,%1,%2,%3}, {%4,%5}, {%6}, {%0,%1,%2,%3};"
+        : "+d"(upper[0]), "+d"(upper[1]), "+d"(lower[0]), "+d"(lower[1])
+        : "d"(a0), "d"(a1), "d"(b));
+#else
+#pragma unroll
+    for (int half = 0; half < 2; ++half) {
+      double *c = half ? lower : upper;
+      asm("mma.sync.aligned.m8n8k4.row.col.f64.f64.f64.f64 "
+          "{%0,%1}, {%2}, {%3}, {%0,%1};"
+          : "+d"(c[0]), "+d"(c[1])
+          : "d"(half ? a1 : a0), "d"(b));
+    }
+#endif
+  }
+};
+
+template <template <typename> class ThreadTile, typename Op>
+ATLAS_DEVICE void contractWithFma(const Op &op) {
+  using Accumulator = typename Op::Accumulator;
+  constexpr int threads = Op::tileM / Op::threadM * (Op::tileN / Op::threadN);
+  using LoaderA = FmaLoader<Op, Axis::M, threads>;
+  using LoaderB = FmaLoader<Op, Axis::N, threads>;
+
+  Tile tile = TileOrder<Op>(op)[blockIdx.x];
+  LoaderA a(op, tile);
+  LoaderB b(op, tile);
+  ThreadTile<Op> own;
+  Accumulator *tileA = reinterpret_cast<Accumulator *>(sharedMemory());
+  Accumulator *tileB = tileA + Op::tileK * a.pitch;
+
+  releaseConsumers();
+  waitForProducers();
+  a.startLoad(0);
+  b.startLoad(0);
+  for (int k = 0; k < op.depth(); k += Op::tileK) {
+    a.finishLoad(tileA);
+    b.finishLoad(tileB);
+    __syncthreads();
+    if (k + Op::tileK < op.depth()) {
+      a.startLoad(k + Op::tileK);
+      b.startLoad(k + Op::tileK);
+    }
+    own.template addProduct<LoaderA::pitch, LoaderB::pitch>(tileA, tileB);
     __syncthreads();
   }
 
@@ -119,7 +195,7 @@ ATLAS_DEVICE void contractWithFma(const Op &op) {
   for (int i = 0; i < Op::threadM; ++i)
 #pragma unroll
     for (int j = 0; j < Op::threadN; ++j)
-      staging[rows[i] * b.pitch + columns[j]] = total[i][j];
+      staging[own.rows[i] * b.pitch + own.columns[j]] = own.total[i][j];
   __syncthreads();
   epilogue.template finish<Op::tileN + Op::padding>(staging);
 }

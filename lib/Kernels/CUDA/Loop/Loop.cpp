@@ -28,7 +28,13 @@ static int64_t widestVector(FusionOp fusion) {
   });
   while (!domain.empty() && domain.back() == 1)
     domain = domain.drop_back();
-  return vectorWidth(fusion, product(isFlat ? domain : domain.take_back()));
+  // But with an element for each thread, a large kernel would take as long as
+  // the GPU needs to start its blocks.
+  constexpr int64_t manyPoints = 1 << 20;
+  int64_t inRow = vectorWidth(fusion, product(domain.take_back()));
+  return isFlat || (inRow == 1 && product(domain).hint() >= manyPoints)
+             ? vectorWidth(fusion, product(domain))
+             : inRow;
 }
 
 /// The cache lines that a warp touches in loading one element for each thread,

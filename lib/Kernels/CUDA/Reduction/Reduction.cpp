@@ -89,6 +89,7 @@ public:
 
   Schedules candidates(const ReductionProblem &problem) const override {
     constexpr int64_t maxCachedVectors = 8, maxCandidates = 4;
+    constexpr int64_t manyRows = 1 << 18;
     const ReducedAxes &axes = problem.axes;
     ReductionSchedule schedule;
     schedule.columnMajor = isColumnMajor(problem.fusion(), axes);
@@ -99,8 +100,13 @@ public:
 
     // A row takes part of a warp, or whole warps.
     SmallVector<int64_t> counts;
-    int64_t limit =
-        schedule.columnMajor && shape.rows > 1 ? blockThreads / 4 : maxThreads;
+    // Interleaved rows are read eight vectors abreast, a whole cache line, if
+    // that leaves a block for each SM.
+    int64_t abreast =
+        shape.rows >= 8 * problem.device().multiprocessors ? 8 : 4;
+    int64_t limit = schedule.columnMajor && shape.rows > 1
+                        ? blockThreads / abreast
+                        : maxThreads;
     for (int64_t threads = 1; threads <= limit; threads *= 2) {
       if (threads < 2 * shape.length)
         counts.push_back(threads);
@@ -121,9 +127,11 @@ public:
       int64_t vectors = divideCeilSigned(maxLength, threads);
       bool isCached = vectors <= maxCachedVectors && length.lowerBound() > 0;
       schedule.threadsPerRow = threads;
-      schedule.rowsPerBlock = std::max<int64_t>(
-          (schedule.columnMajor ? blockThreads : blockThreads / 2) / threads,
-          1);
+      int64_t inBlock = schedule.columnMajor ? blockThreads : blockThreads / 2;
+      // Blocks with so little to do would end faster than the GPU starts them.
+      if (!schedule.columnMajor && vectors == 1 && shape.rows >= manyRows)
+        inBlock = 2 * blockThreads;
+      schedule.rowsPerBlock = std::max<int64_t>(inBlock / threads, 1);
       schedule.cachedVectors = isCached ? vectors : 0;
       schedules.push_back(schedule);
     }

@@ -13,6 +13,8 @@
 
 #include "lib/Kernels/CUDA/RowChain/Emitter.h"
 
+#include "lib/Kernels/CUDA/Common/ContractionHooks.h"
+#include "mlir/Dialect/Math/IR/Math.h"
 #include "llvm/Support/FormatVariadic.h"
 
 using namespace mlir;
@@ -140,6 +142,35 @@ private:
                     total.getType(), total);
   }
 
+  /// A tap in the padding loads the nearest pixel, and adds nothing. With no
+  /// branch, all the loads can be made early.
+  Value convolve(ConvOp conv, const Chunk &chunk) {
+    CodeBuilder &b = e.builder();
+    Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
+    ArrayRef<Expr> window = ArrayRef(filter).drop_front();
+    ArrayRef<Expr> image = ArrayRef(input).drop_front().drop_back();
+    Index at = indexOf(conv, chunk);
+    Value total = broadcastLanes(
+        b, emitIdentity(b, ReduceKind::Sum, b.getF32Type()), layout.lanes);
+    for (int64_t number : llvm::seq(product(window).upperBound())) {
+      Index tap = delinearize(number, window), wanted, nearest = at;
+      for (auto [axis, extent] : llvm::enumerate(image)) {
+        wanted.push_back(at[axis + 1] * conv.getStrides()[axis] +
+                         tap[axis] * conv.getDilations()[axis] -
+                         conv.getPadding()[axis]);
+        nearest[axis + 1] = clamp(max(wanted.back(), 0), extent);
+      }
+      tap.insert(tap.begin(), at.back());
+      Value pixel = e.element(conv.getInput(), nearest);
+      Value weight = e.element(conv.getFilter(), tap);
+      Value sum =
+          b.create<math::FmaOp>(broadcastLanes(b, pixel, layout.lanes),
+                                broadcastLanes(b, weight, layout.lanes), total);
+      total = emitSelect(b, emitIsInside(e, wanted, image), sum, total);
+    }
+    return total;
+  }
+
   /// Computes a chunk of the step, and sends it where it is needed.
   void finish(const Chunk &chunk) {
     if (step.product)
@@ -148,6 +179,8 @@ private:
                         formatv("Product{0}::sum<{1}>", number, layout.lanes),
                         laneType(e.builder().getF32Type(), layout.lanes),
                         {e.emit(tileRow), e.emit(chunk.inBlock)}));
+    if (step.depthwise)
+      e.define(step.depthwise, convolve(step.depthwise, chunk));
     Index index = indexOf(step.computed, chunk);
     Value value = e.storedElement(step.computed, index);
     Value held = layout.isHeld && layout.isTF32

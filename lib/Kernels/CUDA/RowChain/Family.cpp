@@ -20,6 +20,21 @@ static bool hasSmallConstantWeights(MatmulOp product) {
   return isReadOnlyInRun(PackedWeights::sourceOf(rhs));
 }
 
+/// Whether `op` is a depthwise convolution with few enough taps for a thread to
+/// load them all at once, and one output channel for each input channel.
+static bool isSmallDepthwise(Operation *op) {
+  constexpr int64_t maxTaps = 25;
+  if (!isDepthwise(op))
+    return false;
+  auto conv = cast<ConvOp>(op);
+  Shape input = shapeOf(conv.getInput()), filter = shapeOf(conv.getFilter());
+  Type element = elementTypeOf(conv.getInput());
+  return (is16BitFloat(element) || element.isF32()) &&
+         input.back() == filter.front() && product(input).lowerBound() > 0 &&
+         product(filter).isConstant() &&
+         product(ArrayRef(filter).drop_front()).upperBound() <= maxTaps;
+}
+
 static bool readsEarlierStage(Stage stage) {
   return llvm::any_of(inputsOf(stage), [](Value input) {
     return input.getDefiningOp<StageOp>();
@@ -49,15 +64,16 @@ public:
   MergeRole mergeRole(Stage stage, const Device &device) const override {
     auto isChainable = [&](Operation &op) {
       auto matmul = dyn_cast<MatmulOp>(op);
-      if (!matmul)
-        return !isAnchor(&op) && !ownsKernel(&op);
+      if (!isAnchor(&op))
+        return !ownsKernel(&op);
       return product(stage.getDomain().drop_back()).hint() <=
                  maxChainWaves * maxChainTileRows * device.multiprocessors &&
-             hasSmallConstantWeights(matmul);
+             (matmul ? hasSmallConstantWeights(matmul) : isSmallDepthwise(&op));
     };
     if (!llvm::all_of(*stage.getBody(), isChainable))
       return MergeRole::None;
-    return stage.getAnchor() ? MergeRole::Leader : MergeRole::Follower;
+    return isa_and_present<MatmulOp>(stage.getAnchor()) ? MergeRole::Leader
+                                                        : MergeRole::Follower;
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {

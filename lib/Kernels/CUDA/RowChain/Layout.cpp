@@ -72,10 +72,14 @@ static void layOutThreads(const Step &step, int64_t threads,
 /// steps have said which they need.
 static void divideStep(const Step &step, const RowChainSchedule &schedule,
                        StepLayout &layout) {
-  layout.isSplit =
-      step.product && schedule.cluster > 1 && step.columns > tileColumns &&
-      step.weights.depth * step.columns * byteWidth(step.weights.stored) >
-          schedule.replicatedKib * 1024;
+  // The bytes that a block loads if it computes all the columns.
+  int64_t bytes = 0;
+  if (step.product)
+    bytes = step.weights.depth * step.columns * byteWidth(step.weights.stored);
+  else if (step.depthwise)
+    bytes = schedule.rows * step.columns * step.loadedBytes;
+  layout.isSplit = schedule.cluster > 1 && step.columns > tileColumns &&
+                   bytes > schedule.replicatedKib * 1024;
   layout.blockColumns = step.columns;
   if (layout.isSplit)
     layout.blockColumns =

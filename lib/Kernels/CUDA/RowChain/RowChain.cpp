@@ -70,6 +70,7 @@ private:
   /// steps and the arguments.
   bool visit(Value value, ArrayRef<Expr> index);
   bool visitProduct(MatmulOp matmul, ArrayRef<Expr> index);
+  bool visitDepthwise(ConvOp conv, ArrayRef<Expr> index);
   bool visitReduction(ReduceOp reduce, ArrayRef<Expr> index);
 
   Index pointOf(Value tensor) const {
@@ -79,7 +80,7 @@ private:
   RowChain chain;
   function_ref<PackedWeights(MatmulOp)> formOf;
   Expr row;
-  /// The values that need a step, a matmul or a reduction.
+  /// The values that need a step, a contraction or a reduction.
   DenseSet<Value> dependent;
   /// The steps by the values that they hold, and by the matmuls that they feed.
   DenseMap<Value, size_t> holders;
@@ -94,7 +95,7 @@ private:
 bool ChainBuilder::addStage(Stage stage) {
   bool reduces = !stage.getOps<ReduceOp>().empty();
   for (Operation &op : stage.getBody()->without_terminator()) {
-    if (isa<MatmulOp, ReduceOp>(op) ||
+    if (isa<MatmulOp, ConvOp, ReduceOp>(op) ||
         llvm::any_of(op.getOperands(), [&](Value operand) {
           return dependent.contains(operand);
         }))
@@ -150,6 +151,8 @@ bool ChainBuilder::visit(Value value, ArrayRef<Expr> index) {
   }
   if (auto matmul = dyn_cast_if_present<MatmulOp>(op))
     return visitProduct(matmul, access.index);
+  if (auto conv = dyn_cast_if_present<ConvOp>(op))
+    return visitDepthwise(conv, access.index);
   if (auto reduce = dyn_cast_if_present<ReduceOp>(op))
     return visitReduction(reduce, access.index);
   if (!isa_and_present<ConstantOp>(op))
@@ -166,6 +169,22 @@ bool ChainBuilder::visitProduct(MatmulOp matmul, ArrayRef<Expr> index) {
   step.product = matmul;
   step.weights = formOf(matmul);
   step.operand = operands.at(matmul);
+  return true;
+}
+
+bool ChainBuilder::visitDepthwise(ConvOp conv, ArrayRef<Expr> index) {
+  // A product, two conversions, and a share of the address.
+  constexpr int64_t instructionsPerTap = 3;
+  if (step.depthwise || shapeOf(conv).back() != step.columns ||
+      countColumns(conv, chain.rows) != step.columns ||
+      index != ArrayRef<Expr>(pointOf(conv)) ||
+      llvm::any_of(conv->getOperands(),
+                   [&](Value operand) { return dependent.contains(operand); }))
+    return false;
+  int64_t taps = elementCount(conv.getFilter()).upperBound() / step.columns;
+  step.depthwise = conv;
+  step.instructions += instructionsPerTap * taps;
+  step.loadedBytes += 2 * taps * byteWidth(elementTypeOf(conv.getInput()));
   return true;
 }
 

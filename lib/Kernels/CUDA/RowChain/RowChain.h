@@ -26,7 +26,8 @@
 
 namespace atlas {
 
-/// An element of a step needs its one matmul, or its reductions, or neither.
+/// An element of a step needs its one matmul, or its one depthwise convolution
+/// of a tensor in global memory, or its reductions, or none of them.
 struct Step {
   /// What it computes, and the value that later steps read for that, if any.
   mlir::Value computed, held;
@@ -36,6 +37,7 @@ struct Step {
   /// The step that is the matmul's left operand.
   size_t operand = 0;
   PackedWeights weights;
+  mutable ConvOp depthwise;
   llvm::SmallVector<ReduceOp> reductions;
   /// The earlier steps that it reads, apart from `operand`.
   llvm::SmallVector<size_t> reads;

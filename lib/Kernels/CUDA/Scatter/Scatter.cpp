@@ -1,5 +1,6 @@
-//===- Scatter.cpp - Scatters of integers, by atomic instructions ---------===//
+//===- Scatter.cpp - Scatters by atomic instructions ----------------------===//
 
+#include "lib/Analysis/Scatters.h"
 #include "lib/Kernels/CUDA/Common/Roofline.h"
 #include "lib/Kernels/CUDA/CudaFamily.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
@@ -17,10 +18,18 @@ struct ScatterProblem : Problem {
   using Problem::Problem;
 
   ScatterOp op() const { return cast<ScatterOp>(kernelOwner(fusion())); }
+  bool replaces() const { return !op().getKind(); }
   Expr batches() const { return op().getSliceShape()[0]; }
   /// The elements of a batch's updates, and of its result.
   Expr updates() const { return productOfLast(shapeOf(op().getUpdates())); }
   Expr places() const { return productOfLast(op().getSliceShape()); }
+
+  /// Small blocks let more batches be in flight.
+  int64_t threads() const {
+    auto wanted = static_cast<int64_t>(llvm::PowerOf2Ceil(updates().hint()));
+    return replaces() ? std::clamp(wanted, 2 * warpSize, scatterThreads)
+                      : scatterThreads;
+  }
 
   Index updateIndex(const Expr &batch, const Expr &i) const {
     Shape shape = shapeOf(op().getUpdates());
@@ -65,6 +74,8 @@ static Value emitTarget(ElementEmitter &e, ScatterOp op, ArrayRef<Expr> index) {
 
 static Expr blocksOf(const ScatterProblem &problem,
                      const ScatterSchedule &schedule) {
+  if (problem.replaces())
+    return problem.batches();
   if (schedule.privateItems == 0)
     return ceilDiv(problem.batches() * problem.updates(), scatterThreads);
   return problem.batches() *
@@ -79,21 +90,27 @@ public:
 
   Match match(const StageGraph &graph, const Device &device) const override {
     auto op = dyn_cast_if_present<ScatterOp>(kernelOwner(graph.fusion()));
-    if (!op || !op.commutes())
-      return Refusal{"needs an atlas.scatter whose updates commute"};
+    if (!op || !(op.commutes() || canReplaceInBlock(op)))
+      return Refusal{"needs an atlas.scatter whose updates commute, or replace "
+                     "some of a few slices"};
     return ScatterProblem(graph, device);
   }
 
   Schedules candidates(const ScatterProblem &problem) const override {
     constexpr int64_t items = 8;
     Schedules schedules{{0}};
-    if (provablyAtMost(problem.places(), items * scatterThreads))
+    if (!problem.replaces() &&
+        provablyAtMost(problem.places(), items * scatterThreads))
       schedules.push_back({items});
     return schedules;
   }
 
   Resources resources(const ScatterProblem &problem,
                       const ScatterSchedule &schedule) const override {
+    if (problem.replaces())
+      return {.threads = problem.threads(),
+              .sharedBytes = problem.op().getSliceShape()[1].upperBound() *
+                             int64_t{sizeof(int32_t)}};
     int64_t places =
         schedule.privateItems > 0 ? problem.places().upperBound() : 0;
     return {.threads = scatterThreads,
@@ -122,25 +139,33 @@ public:
   Launch emit(const ScatterProblem &problem, const ScatterSchedule &schedule,
               KernelWriter &writer) const override {
     ScatterOp op = problem.op();
-    ReduceKind kind = *op.getKind();
     SmallVector<Hook::IndexParameter> element{{"batch", problem.batches()},
                                               {"i", problem.updates()}};
     writer.include("scatter.cuh");
     writer.addSize("batches", problem.batches());
     writer.addSize("updates", problem.updates());
     writer.addSize("places", problem.places());
-    writer.addHook({"identity", {}},
-                   [&](ElementEmitter &e, ArrayRef<Expr>, ValueRange) {
-                     return emitIdentity(e.builder(), kind, elementTypeOf(op));
-                   });
     writer.addHook({"target", element}, [&](ElementEmitter &e,
                                             ArrayRef<Expr> at, ValueRange) {
       return emitTarget(e, op, problem.updateIndex(at[0], at[1]));
     });
-    writer.addHook({"update", element}, [&](ElementEmitter &e,
-                                            ArrayRef<Expr> at, ValueRange) {
-      return e.element(op.getUpdates(), problem.updateIndex(at[0], at[1]));
-    });
+    writer.addHook({"update", element},
+                   [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
+                     return e.storedElement(op.getUpdates(),
+                                            problem.updateIndex(at[0], at[1]));
+                   });
+    if (problem.replaces()) {
+      writer.addSize("width", op.getSliceShape()[2]);
+      writer.addStatement(llvm::formatv(
+          "replaceInBlock</*Threads=*/{0}>(op, out0);", problem.threads()));
+      return {.grid = {blocksOf(problem, schedule)}};
+    }
+
+    ReduceKind kind = *op.getKind();
+    writer.addHook({"identity", {}},
+                   [&](ElementEmitter &e, ArrayRef<Expr>, ValueRange) {
+                     return emitIdentity(e.builder(), kind, elementTypeOf(op));
+                   });
     StringRef combiner = combinerName(kind, elementTypeOf(op));
     if (schedule.privateItems == 0)
       writer.addStatement("scatterDirectly<" + combiner + ">(op, out0);");

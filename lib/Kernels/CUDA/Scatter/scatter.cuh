@@ -1,10 +1,11 @@
-// A scatter of integers by atomic instructions, whose order changes nothing.
-// The result starts as the data. Op has:
+// Scatters by atomic instructions on integers, whose order changes nothing. The
+// result starts as the data. Op has:
 //
 //   batches()
 //   updates(), places()   the elements of a batch's updates, and of its result
 //   target(batch, i)      the place of an update's element; -1 if it is dropped
 //   update(batch, i)
+//   width()               to replace: the elements of a slice
 #pragma once
 
 #include "reduce.cuh"
@@ -70,6 +71,30 @@ ATLAS_DEVICE void scatterPrivately(const Op &op, T *result) {
     if (own[place] != op.identity())
       combineAtomically<Combiner>(result + batch * op.places() + place,
                                   own[place]);
+}
+
+/// A block for each batch. Shared memory gets the number of the last update of
+/// each slice that has any, and only those updates are written.
+template <int Threads, typename T, typename Op>
+ATLAS_DEVICE void replaceInBlock(const Op &op, T *result) {
+  using Index = typename Op::Index;
+  int *last = reinterpret_cast<int *>(sharedMemory());
+  Index batch = blockIndex<Index>(), thread = threadIndex<Index>();
+  Index width = op.width(), slices = op.updates() / width;
+  releaseConsumers();
+  waitForProducers();
+  for (Index slice = thread; slice < slices; slice += Threads)
+    if (Index place = op.target(batch, slice * width); place >= 0)
+      atomicExch(&last[place / width], 0);
+  __syncthreads();
+  for (Index slice = thread; slice < slices; slice += Threads)
+    if (Index place = op.target(batch, slice * width); place >= 0)
+      atomicMax(&last[place / width], int(slice));
+  __syncthreads();
+  for (Index i = thread; i < op.updates(); i += Threads)
+    if (Index place = op.target(batch, i);
+        place >= 0 && last[place / width] == i / width)
+      result[batch * op.places() + place] = op.update(batch, i);
 }
 
 } // namespace atlas

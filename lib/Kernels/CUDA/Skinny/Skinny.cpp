@@ -1,25 +1,12 @@
 //===- Skinny.cpp - A contraction of a few rows, as a GEMV ----------------===//
 
 #include "lib/Analysis/Indexing.h"
-#include "lib/Dialect/Constants.h"
 #include "lib/Kernels/CUDA/Common/ContractionHooks.h"
 #include "lib/Kernels/CUDA/Common/Gemv.h"
 
 using namespace mlir;
 
 namespace atlas {
-
-/// Whether the kernel can load B's first vectors before it waits for its
-/// producers.
-static bool canLoadEarly(const Contraction &c, const Device &device) {
-  constexpr int64_t accessBytes = 16;
-  Expr k = Expr::index(0, c.depth());
-  Expr offset =
-      resolveViews(c.operand(Side::B), c.index(Side::B, 0, 0, k)).offset();
-  return device.hasDependentLaunch && isReadOnlyInRun(c.operand(Side::B)) &&
-         c.access(Side::B).width * c.elementBytes() == accessBytes &&
-         offset.strideOf(k) == Expr(1);
-}
 
 static int64_t busyBlocks(const Device &device) {
   return device.multiprocessors / 2;
@@ -113,14 +100,8 @@ public:
     writer.include("contraction_skinny.cuh");
     schedule.tile().begin(writer, problem);
     addPrologue(writer, c, schedule.vector);
-    if (canLoadEarly(c, problem.device()) &&
-        schedule.vector == c.access(Side::B).width)
-      writer.addHook({"rowOfB", {{"b", c.batches()}, {"n", c.columns()}}},
-                     [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange) {
-                       return emitAddress(
-                           e, resolveViews(c.operand(Side::B),
-                                           c.index(Side::B, at[0], at[1], 0)));
-                     });
+    if (schedule.vector == c.access(Side::B).width)
+      addRowOfB(writer, c);
     for (Side side : {Side::A, Side::B})
       addOperand(writer, c, side, {Axis::K, schedule.vector});
     addEpilogue(writer, c, {Axis::N, 1});

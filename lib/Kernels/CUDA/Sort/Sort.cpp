@@ -42,9 +42,16 @@ struct SortProblem : Problem {
                ? chunk
                : powerAbove(kept().upperBound() + chunk);
   }
-  /// See BlockSort. A seed is of no use where most of a row is kept.
+  /// See BlockSort. Where many keys are kept, a group has too few to give a
+  /// useful seed, and each sort on the way is long.
+  bool selects() const {
+    constexpr int64_t maxSeeded = 128;
+    return kept().hint() > maxSeeded &&
+           !provablyAtMost(length(), SortOp::kernelCapacity);
+  }
+  /// A seed is of no use where most of a row is kept.
   int64_t seedLanes(const SortSchedule &schedule) const {
-    return 4 * kept().hint() > length().hint()
+    return selects() || 4 * kept().hint() > length().hint()
                ? 0
                : std::min(schedule.threads / powerAbove(kept().upperBound()),
                           warpSize);
@@ -119,11 +126,12 @@ public:
                      e.storeResults(at);
                      return Value();
                    });
-    writer.addStatement(
-        llvm::formatv("BlockSort</*Threads=*/{0}, /*Items=*/{1}, "
-                      "/*Capacity=*/{2}, /*SeedLanes=*/{3}>()\n    .run(op);",
-                      schedule.threads, schedule.items,
-                      problem.capacity(schedule), problem.seedLanes(schedule)));
+    writer.addStatement(llvm::formatv(
+        "BlockSort</*Threads=*/{0}, /*Items=*/{1}, "
+        "/*Capacity=*/{2}, /*SeedLanes=*/{3},\n"
+        "          /*Selects=*/{4}>()\n    .run(op);",
+        schedule.threads, schedule.items, problem.capacity(schedule),
+        problem.seedLanes(schedule), problem.selects()));
     return {.grid = {problem.rows()}};
   }
 };

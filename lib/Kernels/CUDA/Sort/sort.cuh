@@ -11,14 +11,15 @@
 //   write(row, rank, position)
 #pragma once
 
-#include "reduce.cuh"
+#include "prefix.cuh"
 
 namespace atlas {
 
 /// Shared memory holds Capacity words, a power of two: the whole row, or else
 /// those that are kept and a chunk of Threads * Items. If SeedLanes is not 0,
 /// there are as many groups of that many threads as words are kept, or more.
-template <int Threads, int Items, int Capacity, int SeedLanes>
+/// With Selects, the first limit comes from a radix select instead.
+template <int Threads, int Items, int Capacity, int SeedLanes, bool Selects>
 class BlockSort {
 public:
   template <typename Op>
@@ -36,6 +37,9 @@ public:
     // A short sort costs its barriers, so it waits for a few words at least.
     int enough = minimum(Capacity - chunk, maximum(2 * kept, Threads));
     i64 limit = absent - 1;
+    if constexpr (Selects)
+      if (kept > 0 && kept < op.length())
+        limit = minimum(limit, select(op, row, kept));
     for (Index first = 0; first < op.length() && kept > 0; first += chunk) {
       i64 loaded[Items];
 #pragma unroll
@@ -84,6 +88,56 @@ private:
       least = minimum(least, loaded[i]);
     least = reduceLanes<Minimum, 1, SeedLanes>(least);
     return reduceRowMajor<Maximum, Threads, 1>(least);
+  }
+
+  /// A first limit that little more than `kept` words are under, unless the row
+  /// is very long. Each pass counts one digit of the keys that have the digits
+  /// found so far, and finds that of the last key to be kept.
+  template <typename Op, typename Index>
+  ATLAS_DEVICE i64 select(const Op &op, Index row, int kept) const {
+    constexpr int digitBits = 11, digits = 1 << digitBits;
+    constexpr int digitsEach = digits / Threads, maxKeys = 1 << 15;
+    constexpr u32 signBit = 1u << 31;
+    static_assert(digits % Threads == 0 && digits <= 2 * Capacity);
+    __shared__ int found, rank, surplus;
+    int *counts = reinterpret_cast<int *>(words);
+    int *own = counts + threadIdx.x * digitsEach;
+    int keys = op.length() < maxKeys ? op.length() : maxKeys, wanted = kept;
+
+    // A key is taken as 33 unsigned bits, of which the last is 0. Those from
+    // `shift` on are known of the last key to be kept.
+    u64 known = 0;
+    int shift = 3 * digitBits;
+    do {
+      shift -= digitBits;
+      for (int i = 0; i < digitsEach; ++i)
+        own[i] = 0;
+      __syncthreads();
+#pragma unroll 8
+      for (int position = threadIdx.x; position < keys; position += Threads) {
+        u64 leading = u64(u32(op.key(row, position)) ^ signBit) << 1 >> shift;
+        if (leading >> digitBits == known)
+          atomicAdd(&counts[leading % digits], 1);
+      }
+      __syncthreads();
+
+      int total = 0;
+      for (int i = 0; i < digitsEach; ++i)
+        total += own[i];
+      int before =
+          LineThreads<Threads, 1, false>::template scan<Sum>(total, 0).before;
+      for (int i = 0; i < digitsEach; before += own[i++])
+        if (before < wanted && wanted <= before + own[i]) {
+          found = threadIdx.x * digitsEach + i;
+          rank = wanted - before;
+          surplus = own[i] - rank;
+        }
+      __syncthreads();
+      known = known << digitBits | found;
+      wanted = rank;
+    } while (shift > 0 && surplus > kept / 64);
+    u32 greatest = u32((((known + 1) << shift) - 1) >> 1) ^ signBit;
+    return i64(u64(greatest) << 32 | ~0u);
   }
 
   /// A bitonic sort of the first `count` words. It ends with a barrier.

@@ -45,6 +45,10 @@ WgmmaWork WgmmaWork::of(const TmaOperands &operands) {
   Expr pitch = a.pixels ? a.pixels->axes.front().stride : a.matrix->pitch;
   work.straddles =
       !(pitch * c.elementBytes()).isMultipleOf(operands.step.bytes);
+  if (!a.isTransposed() &&
+      operands.bytesPerTap().hint() % operands.step.bytes != 0)
+    work.filledShare =
+        hintOf(a.steps) / hintOf(a.stepsPerTap) / double(work.steps);
   work.addEpilogue(c.stage(), c);
   return work;
 }
@@ -90,7 +94,8 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
   // several SMs ask for the same row.
   constexpr double im2colCycles = 3.7, shortIm2colCycles = 2.6,
                    straddlingCycles = 5.4412, distinctRowCycles = 5,
-                   sharedRowCycles = 2.3718, multicastCycles = 3.0081;
+                   sharedRowCycles = 2.3718, multicastCycles = 3.0081,
+                   filledRowCycles = 12;
   constexpr double loadLatencyCycles = 1295, im2colBoxCycles = 74;
   const auto &[work, schedule] = job;
   StepShape step = schedule.step();
@@ -121,8 +126,10 @@ static double stepCycles(const WgmmaJob &job, double share, bool reusesStages) {
                   loadedM * (length < 1 ? shortIm2colCycles : im2colCycles);
   // With a halo, the filter's rows straddle as the pixels do, and are as many.
   double straddling = loadedM + (step.halo > 0 ? loadedN : 0);
+  double filling = (loadedM + loadedN / double(schedule.multicast)) *
+                   work.filledShare * filledRowCycles;
   return overlapped(
-      {products, shared, l2, multicast, work.isIm2col ? im2col : 0,
+      {products, shared, l2, multicast, filling, work.isIm2col ? im2col : 0,
        work.straddles ? straddling * straddlingCycles : 0,
        reusesStages ? loadLatencyCycles / double(schedule.stages - 1) : 0});
 }
@@ -178,15 +185,16 @@ Estimate estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &device) {
   // Tiles go to the SMs round-robin.
   SmallVector<double, 0> busy(count);
   int64_t assigned = 0;
-  double fill = 0, tail = 0;
+  double fill = 0, tail = 0, step = 0, mainLoop = 0, epilogue = 0;
   for (const WgmmaJob &job : jobs) {
     int64_t steps = llvm::divideCeilSigned(job.work.steps, block.splitK);
     int64_t tiles = job.work.tiles(block) * block.splitK;
-    double step = stepCycles(job, share, block.stages < steps || total > count);
-    double mainLoop = double(steps) * step;
+    step = stepCycles(job, share, block.stages < steps || total > count);
+    mainLoop = double(steps) * step;
     // No tap starts until all those of the first step have arrived.
     fill = step * (1 - 1 / double(block.step().taps));
-    double epilogue = epilogueCycles(job), perTile = mainLoop + epilogue;
+    epilogue = epilogueCycles(job);
+    double perTile = mainLoop + epilogue;
     if (block.pingPong) {
       // The other consumers' main loop slows an epilogue down.
       perTile = overlapped({mainLoop, (mainLoop + 1.3 * epilogue) / 2});
@@ -202,12 +210,31 @@ Estimate estimateWgmma(ArrayRef<WgmmaJob> jobs, const Device &device) {
   }
   double cycles = fill + tail + *llvm::max_element(busy);
   double memorySeconds = double(traffic) / device.bytesPerSecond;
+  const WgmmaWork &last = jobs.back().work;
   return {device.launchSeconds() +
               device.seconds(overheadCycles(block, share)) +
               overlapped({device.seconds(cycles), memorySeconds}, 4),
           {{"cycles", cycles},
            {"bytes", double(traffic)},
-           {"tiles", double(total)}}};
+           {"tiles", double(total)},
+           {"waves", double(total) / double(device.multiprocessors)},
+           {"jobs", double(jobs.size())},
+           {"memory_share", memorySeconds / device.seconds(cycles)},
+           {"epilogue_share", epilogue / (epilogue + mainLoop)},
+           {"column_tiles", double(last.columns) / double(block.tileN)},
+           {"row_tiles", double(last.rows) / double(block.tileM)},
+           {"rows", double(last.batches * last.rows)},
+           {"columns", double(last.columns)},
+           {"steps", double(last.steps)},
+           {"step_cycles", step},
+           {"epilogue_cycles", epilogue},
+           {"epilogue_instructions", double(last.epilogueCost)},
+           {"side_bytes", double(last.sideBytes)},
+           {"reductions", double(last.reductions)},
+           {"im2col", double(last.isIm2col)},
+           {"straddles", double(last.straddles)},
+           {"filled_share", last.filledShare},
+           {"shared_bytes", double(block.sharedBytes())}}};
 }
 
 } // namespace atlas

@@ -24,6 +24,8 @@ struct WgmmaWork {
   /// Whether A is read in im2col mode, and whether its rows straddle cache
   /// lines.
   bool isIm2col = false, straddles = false;
+  /// The fraction of the steps whose rows TMA has to fill up with zeros.
+  double filledShare = 0;
 
   static WgmmaWork of(const TmaOperands &operands);
   void addRowEpilogue(const RowEpilogue &epilogue,

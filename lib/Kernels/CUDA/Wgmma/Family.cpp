@@ -94,6 +94,18 @@ static SmallVector<WgmmaSchedule, 0> allBlocks() {
   return blocks;
 }
 
+/// Those that are worth trying with a short step. Its k is short too, so a
+/// cluster has little to share.
+static SmallVector<WgmmaSchedule, 0> blocksWithShortStep(StepShape step) {
+  SmallVector<WgmmaSchedule, 0> blocks = allBlocks();
+  llvm::erase_if(blocks, [](const WgmmaSchedule &block) {
+    return block.clusterSize() > 1 || block.triangle;
+  });
+  for (WgmmaSchedule &block : blocks)
+    block.setStep(step);
+  return blocks;
+}
+
 /// Those that are worth trying with a halo. It helps where there are many
 /// pixels and few columns, so tiles are tall, and k is not split.
 static SmallVector<WgmmaSchedule, 0> blocksWithHalo(StepShape step) {
@@ -110,6 +122,12 @@ static SmallVector<WgmmaSchedule, 0> blocksWithHalo(StepShape step) {
         blocks.back().setStep(step);
       }
   return blocks;
+}
+
+static SmallVector<WgmmaSchedule, 0> blocksFor(StepShape step) {
+  if (step.halo > 0)
+    return blocksWithHalo(step);
+  return step.bytes < wgmmaStepBytes ? blocksWithShortStep(step) : allBlocks();
 }
 
 namespace {
@@ -149,9 +167,7 @@ public:
   Schedules candidates(const WgmmaProblem &problem) const override {
     Schedules schedules;
     for (const Gemms &variant : problem.variants) {
-      StepShape step = variant.front().operands.step;
-      for (WgmmaSchedule block :
-           step.halo > 0 ? blocksWithHalo(step) : allBlocks()) {
+      for (WgmmaSchedule block : blocksFor(variant.front().operands.step)) {
         if (!isLegal(problem, block))
           continue;
         for (int64_t buffers : {block.triangle ? 4 : 0, 2}) {

@@ -10,7 +10,8 @@ namespace atlas {
 
 /// The layouts with the fewest batch axes, and so the least waste at the edges.
 /// An output that is contiguous along m is worth a batch axis, though.
-static std::optional<TmaOperands> chooseLayouts(const Contraction &whole) {
+static std::optional<TmaOperands> chooseLayouts(const Contraction &whole,
+                                                int64_t stepBytes) {
   constexpr int64_t minRows = 32;
   // An im2col box runs on from one row of pixels to the next, but starts in an
   // image.
@@ -20,7 +21,7 @@ static std::optional<TmaOperands> chooseLayouts(const Contraction &whole) {
     Contraction c = Contraction::of(whole.op(), axes);
     if (c.rows() != whole.rows() && c.rows().upperBound() < minRows)
       break;
-    std::optional<TmaOperands> layouts = TmaOperands::of(c);
+    std::optional<TmaOperands> layouts = TmaOperands::of(c, stepBytes);
     if (layouts && (c.outputAccess().axis == Axis::N || outputLayout(c)))
       return layouts;
     if (!first)
@@ -39,10 +40,26 @@ static bool wastesSteps(const TmaOperands &layouts) {
 }
 
 std::optional<Gemm> Gemm::of(const Contraction &c) {
-  std::optional<TmaOperands> layouts = chooseLayouts(c);
+  std::optional<TmaOperands> layouts = chooseLayouts(c, wgmmaStepBytes);
   if (!layouts || wastesSteps(*layouts))
     return std::nullopt;
   return Gemm(*layouts);
+}
+
+SmallVector<Gemm, 0> Gemm::withShortSteps(const Contraction &c) {
+  // Beyond this, the further steps cost more than the zeros do.
+  constexpr int64_t maxStepsPerTap = 7;
+  SmallVector<Gemm, 0> gemms;
+  for (int64_t bytes : {64, 32}) {
+    std::optional<TmaOperands> layouts = chooseLayouts(c, bytes);
+    if (!layouts || layouts->a.size() > 1 || wastesSteps(*layouts))
+      continue;
+    // An even number of steps holds what steps of twice the length do.
+    int64_t steps = layouts->a.front().stepsPerTap.hint();
+    if (steps % 2 == 1 && steps <= maxStepsPerTap)
+      gemms.push_back(Gemm(std::move(*layouts)));
+  }
+  return gemms;
 }
 
 SmallVector<Gemm, 0> Gemm::withHalo(const Contraction &c,
@@ -162,6 +179,8 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
     return Refusal{"needs the wgmma instructions and TMA"};
   WgmmaProblem problem(graph, device);
   Gemms gemms;
+  // The other shapes of step, for a contraction that has the launch to itself.
+  SmallVector<Gemm, 0> alone;
   for (Stage stage : graph.stages()) {
     auto edges = llvm::filter_to_vector(inputsOf(stage), [](Value input) {
       return input.getDefiningOp<StageOp>();
@@ -175,23 +194,31 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
       if (edges.size() > 1 || !attach(gemms, stage, edges.front()))
         return Refusal{"follows a contraction only with reductions along its "
                        "rows, which read one of its results"};
+      llvm::erase_if(alone, [&](Gemm &gemm) {
+        return !attach(gemm, stage, edges.front());
+      });
       continue;
     }
     if (!suitsTensorCores(*c, device))
       return Refusal{"needs f16, bf16 or TF32 operands"};
     std::optional<Gemm> plain = Gemm::of(*c);
-    if (graph.stages().size() == 1)
-      for (Gemm &gemm : Gemm::withHalo(*c, plain))
-        problem.variants.push_back({std::move(gemm)});
+    bool isOnlyStage = graph.stages().size() == 1;
+    alone.clear();
+    if (gemms.empty())
+      alone = Gemm::withShortSteps(*c);
+    if (isOnlyStage)
+      alone.append(Gemm::withHalo(*c, plain));
     if (plain)
       gemms.push_back(std::move(*plain));
-    else if (problem.variants.empty())
+    else if (!isOnlyStage || alone.empty())
       return Refusal{"needs operands that TMA loads efficiently"};
   }
   if (gemms.size() > maxGemms)
     return Refusal{"takes at most four contractions"};
   if (!gemms.empty())
-    problem.variants.insert(problem.variants.begin(), std::move(gemms));
+    problem.variants.push_back(std::move(gemms));
+  for (Gemm &gemm : alone)
+    problem.variants.push_back({std::move(gemm)});
   return problem;
 }
 

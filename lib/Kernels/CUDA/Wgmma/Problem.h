@@ -13,6 +13,9 @@ class Gemm {
 public:
   /// None unless TMA can feed `wgmma` with the contraction's operands.
   static std::optional<Gemm> of(const Contraction &contraction);
+  /// The same with each shorter step that leaves less of itself to zeros.
+  static llvm::SmallVector<Gemm, 0>
+  withShortSteps(const Contraction &contraction);
   /// The same with each of TmaOperands::withHalo that takes fewer steps than
   /// `plain`, if there is that.
   static llvm::SmallVector<Gemm, 0> withHalo(const Contraction &contraction,

@@ -10,14 +10,13 @@
 #ifndef ATLAS_LIB_KERNELS_CUDA_WGMMA_ROWEPILOGUE_H
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_ROWEPILOGUE_H
 
-#include "lib/Analysis/Contraction.h"
-#include "lib/Analysis/Indexing.h"
 #include "lib/Codegen/CUDA/KernelWriter.h"
+#include "lib/Kernels/CUDA/Common/EpilogueStage.h"
 
 namespace atlas {
 
 /// A stage that reduces the rows of a contraction's result.
-class RowEpilogue {
+class RowEpilogue : public EpilogueStage {
 public:
   /// No `wgmma` instruction is wider.
   static constexpr int64_t maxColumns = 256;
@@ -29,24 +28,11 @@ public:
   static std::optional<RowEpilogue> of(const Contraction &contraction,
                                        Stage stage, mlir::Value edge);
 
-  Stage stage() const { return reader; }
-  mlir::Value edge() const { return passed; }
-
   /// Adds the hooks, for vectors of `lanes` columns.
   void emit(KernelWriter &writer, int64_t lanes) const;
 
 private:
-  RowEpilogue(Contraction contraction, Stage stage, mlir::Value edge)
-      : c(std::move(contraction)), reader(stage), passed(edge) {}
-
-  /// The element of the edge that the accumulator (b, m, n) becomes.
-  Index edgeIndex(const Expr &b, const Expr &m, const Expr &n) const;
-  /// The point of the stage's domain that reads that element, if any does.
-  Index point(const Expr &b, const Expr &m, const Expr &n) const;
-
-  Contraction c;
-  Stage reader;
-  mlir::Value passed;
+  explicit RowEpilogue(EpilogueStage rows) : EpilogueStage(std::move(rows)) {}
 };
 
 } // namespace atlas

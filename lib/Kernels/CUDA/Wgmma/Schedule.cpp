@@ -11,7 +11,7 @@ namespace atlas {
 void WgmmaSchedule::setStep(StepShape shape) {
   halo = shape.halo;
   haloTaps = halo > 0 ? shape.taps : 0;
-  haloBytes = halo > 0 ? shape.bytes : 0;
+  stepBytes = shape.bytes;
 }
 
 int64_t WgmmaSchedule::boxColumns() const {
@@ -49,6 +49,12 @@ int64_t WgmmaSchedule::stageBytes() const {
   // A swizzle repeats after eight rows, and every tile starts it anew.
   int64_t rowsOfA = tileM + llvm::divideCeilSigned(halo, 8) * 8;
   return (rowsOfA + step().taps * tileN) * step().bytes;
+}
+
+int64_t WgmmaSchedule::scratchOffset() const {
+  constexpr int64_t swizzlePeriod = 1024;
+  return llvm::divideCeilSigned(stages * stageBytes(), swizzlePeriod) *
+         swizzlePeriod;
 }
 
 int64_t WgmmaSchedule::barrierOffset() const {

@@ -36,8 +36,8 @@ struct WgmmaSchedule {
   int64_t stagingBuffers = 0;
   /// See Contraction::batchAxes.
   int64_t batchAxes = 0;
-  /// The StepShape of a convolution that is loaded with a halo; else all 0.
-  int64_t halo = 0, haloTaps = 0, haloBytes = 0;
+  /// See StepShape. Without a halo, `haloTaps` is 0.
+  int64_t stepBytes = wgmmaStepBytes, halo = 0, haloTaps = 0;
 
   static constexpr auto fields() {
     using S = WgmmaSchedule;
@@ -53,14 +53,12 @@ struct WgmmaSchedule {
                       Field("vector", &S::vector),
                       Field("staging_buffers", &S::stagingBuffers),
                       Field("batch_axes", &S::batchAxes),
+                      Field("step_bytes", &S::stepBytes),
                       Field("halo", &S::halo),
-                      Field("halo_taps", &S::haloTaps),
-                      Field("halo_bytes", &S::haloBytes)};
+                      Field("halo_taps", &S::haloTaps)};
   }
 
-  StepShape step() const {
-    return halo > 0 ? StepShape{haloBytes, haloTaps, halo} : StepShape{};
-  }
+  StepShape step() const { return {stepBytes, halo > 0 ? haloTaps : 1, halo}; }
   void setStep(StepShape shape);
 
   int64_t clusterSize() const { return multicast * splitK; }
@@ -87,7 +85,7 @@ struct WgmmaSchedule {
   /// Shared memory holds the pipeline, then the staging buffers or split-K's
   /// partial sums, then the barriers.
   int64_t stageBytes() const;
-  int64_t scratchOffset() const { return stages * stageBytes(); }
+  int64_t scratchOffset() const;
   int64_t barrierOffset() const;
   int64_t sharedBytes() const;
 

@@ -307,13 +307,12 @@ static std::optional<PixelLayout> rowsAsPixels(const Strided &tensor,
                                                : std::nullopt;
 }
 
-static std::optional<SourceOfA> describeSource(const Contraction &c,
-                                               Value view) {
+static std::optional<SourceOfA> describeSource(const Contraction &c, Value view,
+                                               int64_t stepBytes) {
   std::optional<Strided> strided = Strided::of(view);
   if (!strided)
     return std::nullopt;
-  Expr steps =
-      ceilDiv(strided->extents.back(), wgmmaStepBytes / c.elementBytes());
+  Expr steps = ceilDiv(strided->extents.back(), stepBytes / c.elementBytes());
   SourceOfA source{
       view,
       asMatrix(*strided, c.batchAxes(), rankOf(view) - 1, c.elementBytes()),
@@ -339,7 +338,8 @@ static SmallVector<Value> piecesOfA(const Contraction &c) {
   return {c.operand(Side::A)};
 }
 
-static std::optional<TmaOperands> matmulLayouts(const Contraction &c) {
+static std::optional<TmaOperands> matmulLayouts(const Contraction &c,
+                                                int64_t stepBytes) {
   std::optional<Strided> rhs = Strided::of(c.operand(Side::B));
   if (!rhs)
     return std::nullopt;
@@ -350,28 +350,33 @@ static std::optional<TmaOperands> matmulLayouts(const Contraction &c) {
       asMatrix(*rhs, rank - 2, rank - 1, c.elementBytes());
   if (!b)
     return std::nullopt;
-  TmaOperands layouts{c, {}, *b};
+  TmaOperands layouts{c, {}, *b, {stepBytes}};
   for (Value piece : piecesOfA(c)) {
-    std::optional<SourceOfA> source = describeSource(c, piece);
+    std::optional<SourceOfA> source = describeSource(c, piece, stepBytes);
     if (!source)
       return std::nullopt;
     layouts.a.push_back(*source);
     if (source->isTransposed() != layouts.a.front().isTransposed())
       return std::nullopt;
   }
+  // The panels of a transposed operand are laid out for the longest step.
+  if (stepBytes < wgmmaStepBytes &&
+      (b->isTransposed || layouts.a.front().isTransposed()))
+    return std::nullopt;
   return layouts;
 }
 
-std::optional<TmaOperands> TmaOperands::of(const Contraction &contraction) {
+std::optional<TmaOperands> TmaOperands::of(const Contraction &contraction,
+                                           int64_t stepBytes) {
   auto conv = dyn_cast<ConvOp>(contraction.op());
   if (!conv)
-    return matmulLayouts(contraction);
+    return matmulLayouts(contraction, stepBytes);
   std::optional<PixelLayout> pixels = describePixels(conv);
   if (!pixels)
     return std::nullopt;
   if (conv.getGroups() == 1)
     mergeWindowRows(*pixels, contraction.elementBytes());
-  return convLayouts(contraction, *pixels, {});
+  return convLayouts(contraction, *pixels, {stepBytes});
 }
 
 Expr TmaOperands::steps() const {
@@ -379,6 +384,14 @@ Expr TmaOperands::steps() const {
   for (const SourceOfA &source : a)
     total += source.steps;
   return total;
+}
+
+Expr TmaOperands::bytesPerTap() const {
+  const SourceOfA &last = a.back();
+  Expr depth = last.matrix
+                   ? last.matrix->depth
+                   : floorDiv(last.pixels->channels, contraction.groups());
+  return depth * contraction.elementBytes();
 }
 
 Expr TmaOperands::rows() const {

@@ -9,7 +9,9 @@
 //   batch axes 1:  an M-major matrix of 3800 rows, with K = 256 at a pitch of
 //                  3800, in a batch of 4 with a stride of 972800
 //
-// A step is one stage of the kernel's pipeline: as a rule, 128 bytes of k.
+// A step is one stage of the kernel's pipeline: as a rule, 128 bytes of k. TMA
+// fills what a step has beyond the end of k with zeros, but takes several times
+// as long over such a row. So a short k may take steps of 64 or 32 bytes.
 //
 // im2col mode loads a pixel again for every tap. But at stride 1, the taps
 // along the width read the same run of pixels, shifted. So a step may load that
@@ -32,7 +34,7 @@
 
 namespace atlas {
 
-/// The bytes of k in a step that has no halo.
+/// The bytes of k in the longest step.
 constexpr int64_t wgmmaStepBytes = 128;
 
 /// What a step holds: a tile of B for each of `taps`, and one of A that has
@@ -98,12 +100,15 @@ struct TmaOperands {
   StepShape step = {};
 
   /// None if TMA can't feed wgmma with both.
-  static std::optional<TmaOperands> of(const Contraction &contraction);
+  static std::optional<TmaOperands> of(const Contraction &contraction,
+                                       int64_t stepBytes = wgmmaStepBytes);
   /// The ways to load a convolution with a halo: one for each size of step. It
   /// must have no batch axes.
   static llvm::SmallVector<TmaOperands, 0> withHalo(const Contraction &conv);
 
   Expr steps() const;
+  /// The bytes of k in one tap of A's last source, which may end inside a step.
+  Expr bytesPerTap() const;
   /// The rows of A that the tiles cover. With a halo, some are padding.
   Expr rows() const;
 };
