@@ -2,6 +2,7 @@
 # alone, and loads CUDA's when it first needs them.
 find_program(ATLAS_FLATC flatc REQUIRED)
 find_path(ATLAS_FLATBUFFERS_INCLUDE_DIR flatbuffers/flatbuffers.h REQUIRED)
+find_path(ATLAS_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 find_path(ATLAS_XXHASH_INCLUDE_DIR xxhash.h REQUIRED)
 find_path(ATLAS_CUDA_INCLUDE_DIR nvrtc.h REQUIRED
   HINTS ENV CUDA_HOME PATHS /usr/local/cuda
@@ -38,12 +39,14 @@ add_library(AtlasFormat STATIC
   ${schema_header}
   format/Artifact.cpp
   format/Rearrangement.cpp
+  format/Safetensors.cpp
   format/Size.cpp
   format/Upgrade.cpp
   format/Validate.cpp
   format/Writer.cpp)
 target_include_directories(AtlasFormat SYSTEM
-  PUBLIC ${generated} ${ATLAS_FLATBUFFERS_INCLUDE_DIR})
+  PUBLIC ${generated} ${ATLAS_FLATBUFFERS_INCLUDE_DIR}
+  PRIVATE ${ATLAS_JSON_INCLUDE_DIR})
 target_link_libraries(AtlasFormat PUBLIC AtlasRuntimeSupport)
 
 add_library(AtlasNvrtc STATIC nvrtc/Nvrtc.cpp)
@@ -65,13 +68,16 @@ add_library(AtlasRuntimeCore STATIC
   core/Model.cpp
   core/Nvtx.cpp
   core/OutputAllocator.cpp
+  core/Parameters.cpp
   core/Placement.cpp
   core/Request.cpp
+  core/RunGate.cpp
   core/RunMemory.cpp
   core/SegmentPlans.cpp
   core/Shapes.cpp
   core/Slots.cpp
   core/StateTensors.cpp
+  core/Swap.cpp
   core/Trace.cpp
   core/UsedConstants.cpp
   cpu/CodeImage.cpp
@@ -133,6 +139,7 @@ add_library(AtlasRuntimeApi OBJECT
   api/Measurement.cpp
   api/Models.cpp
   api/Parallel.cpp
+  api/Parameters.cpp
   api/Serving.cpp
   api/State.cpp)
 target_link_libraries(AtlasRuntimeApi PUBLIC AtlasRuntimeCore)

@@ -29,7 +29,7 @@ LAYERS: Mapping[str, tuple[str, ...]] = {
     "lib/Analysis": ("lib/Dialect",),
     "lib/Frontend": ("lib/Analysis",),
     "lib/Import": ("lib/Frontend", "onnx", "runtime/arrays"),
-    "lib/Builder": ("lib/Frontend", "lib/Device", "include", "runtime/arrays"),
+    "lib/Builder": ("lib/Frontend", "lib/Device", "include", "runtime/arrays", "runtime/format"),
     "lib/Library": ("lib/Builder",),
     "lib/Codegen": ("lib/Analysis", "lib/Device"),
     "lib/Kernels": ("lib/Analysis", "lib/Device"),

@@ -5,6 +5,7 @@
 #include "lib/Analysis/Cost.h"
 #include "lib/Analysis/Guards.h"
 #include "lib/Analysis/Plan.h"
+#include "lib/Analysis/Preparation.h"
 #include "lib/Analysis/State.h"
 #include "lib/Artifact/SharedWeights.h"
 #include "lib/Dialect/ControlOps.h"
@@ -244,11 +245,8 @@ ArtifactContents::convert(ArrayRef<Expr> sizes) {
 uint32_t ArtifactContents::addConstant(ElementsAttr elements) {
   auto [entry, isNew] = constantNumbers.try_emplace(elements, constants.size());
   if (isNew) {
-    OpBuilder builder(elements.getContext());
-    OwningOpRef<ConstantOp> constant = ConstantOp::create(
-        builder, builder.getUnknownLoc(), elements.getType(), elements);
     auto resource = dyn_cast<DenseResourceElementsAttr>(elements);
-    ArrayRef<char> bytes = constantData.emplace_back(*constant).bytes();
+    ArrayRef<char> bytes = constantData.emplace_back(dataOf(elements)).bytes();
     constants.push_back({resource ? resource.getRawHandle().getKey().str()
                                   : "constant_" + std::to_string(entry->second),
                          std::as_bytes(std::span(bytes.data(), bytes.size()))});
@@ -291,6 +289,8 @@ ArtifactContents::Place ArtifactContents::placeOf(Value tensor) {
     return {fb::BufferKind::Input,
             static_cast<uint32_t>(module.inputs.size()) + number};
   }
+  if (auto parameter = tensor.getDefiningOp<ParameterOp>())
+    return placeOfParameter(parameter);
   // An append is in the buffer that its rows were written to.
   auto written = cast<OpResult>(tensor);
   while (auto append = dyn_cast<AppendOp>(written.getOwner()))
@@ -504,6 +504,7 @@ ArtifactContents::convert(const Variant &variant) {
 
   func::FuncOp function = variant.function.get();
   findPlaces(function);
+  findPrepared(variant);
   if (weights == WeightsAsConstants)
     addStateTensors(function, *result);
   if (function.getOps<SegmentOp>().empty())

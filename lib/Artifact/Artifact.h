@@ -31,6 +31,11 @@ public:
   ArtifactContents(llvm::StringRef name, mlir::func::FuncOp function,
                    Weights weights = WeightsAsConstants);
 
+  /// Adds the parameters, and each variant's `prepare`. `weightsFile` has their
+  /// first values, unless it is empty.
+  rt::Status addParameters(llvm::ArrayRef<Variant> variants,
+                           const std::string &weightsFile);
+
   fb::ModuleT module;
   std::vector<rt::ConstantData> constants;
 
@@ -55,6 +60,9 @@ private:
   /// The start of one of the buffers that `writer` writes.
   Place placeOf(FusionOp writer, unsigned buffer);
   Place placeOf(mlir::Value tensor);
+  Place placeOfParameter(ParameterOp parameter) const;
+  /// Numbers the results of the variant's `prepare`.
+  void findPrepared(const Variant &variant);
   void findPlaces(mlir::func::FuncOp function);
   void addSignature(mlir::func::FuncOp function);
   Owned<fb::TensorT> describe(mlir::Type type, mlir::Attribute name,
@@ -85,6 +93,7 @@ private:
 
   Weights weights;
   std::vector<Place> argumentPlaces, resultPlaces;
+  llvm::DenseMap<mlir::Attribute, uint32_t> preparedNumbers;
   /// Those of the region that is being converted.
   std::optional<Aliases> aliases;
   std::vector<Slot> slots;

@@ -61,6 +61,10 @@ struct Variant {
   std::vector<CudaKernel> cuda = {};
   std::vector<CudaBinary> binaries = {};
 
+  /// The work on parameters alone, if there is any. Only an artifact has it
+  /// compiled.
+  std::unique_ptr<Variant> prepare = nullptr;
+
   size_t kernelCount() const {
     return target->isCpu() ? cpu.kernels.size() : cuda.size();
   }

@@ -116,6 +116,19 @@ Value Builder::addState(const std::string &name, Sizes shape, Type element,
   return state;
 }
 
+Value Builder::addParameter(const std::string &name, Sizes shape, Type element,
+                            ElementsAttr initial) {
+  require(!name.empty(), "its name is empty");
+  importer::checkShape(shape);
+  require(llvm::all_of(shape, std::mem_fn(&Expr::isConstant)),
+          "it needs a fixed shape, not {0}", toString(shape));
+  require(parameters.insert(name).second,
+          "there is a parameter called '{0}' already", name);
+  return {graph, ParameterOp::create(graph.builder, graph.builder.getLocation(),
+                                     tensorType(shape, element), name, initial)
+                     .getResult()};
+}
+
 void Builder::update(const Value &state, const Value &next) {
   auto argument = dyn_cast<BlockArgument>(state.value());
   require(argument && arguments[argument.getArgNumber()].isState,
@@ -206,7 +219,7 @@ OwningOpRef<ModuleOp> Builder::finish() {
   func::ReturnOp::create(b, b.getUnknownLoc(), results);
   importer::placeGuards(copy);
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(copy.front())))
-    if (isOpTriviallyDead(&op))
+    if (isOpTriviallyDead(&op) && !isa<ParameterOp>(op))
       op.erase();
   return module;
 }

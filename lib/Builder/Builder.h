@@ -75,6 +75,9 @@ public:
   Value addState(const std::string &name, importer::Sizes shape,
                  mlir::Type element, mlir::ElementsAttr initial);
   void update(const Value &state, const Value &next);
+  /// With a null `initial`, the caller must set it before the first run.
+  Value addParameter(const std::string &name, importer::Sizes shape,
+                     mlir::Type element, mlir::ElementsAttr initial);
 
   /// A copy of the graph so far, as a model.
   mlir::OwningOpRef<mlir::ModuleOp> finish();
@@ -100,6 +103,7 @@ private:
   std::map<std::string, Expr> dimensions;
   std::vector<Argument> arguments;
   std::vector<std::pair<std::string, mlir::Value>> outputs;
+  std::set<std::string> parameters;
   Values numbered;
   /// What the dialect's verifiers last objected to.
   std::string diagnostic;

@@ -2,4 +2,4 @@ find_package(ONNX 1.22 REQUIRED CONFIG)
 
 atlas_add_library(AtlasBuilder LINK AtlasImport MLIRBytecodeWriter)
 target_link_libraries(AtlasBuilder
-  PRIVATE AtlasArrays ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)
+  PRIVATE AtlasArrays AtlasFormat ONNX::onnx ONNX::onnx_proto protobuf::libprotobuf)

@@ -92,6 +92,18 @@ static Values state(const Use &use) {
                                elementsOf(initial))};
 }
 
+static Values parameter(const Use &use) {
+  std::string name = use.text("name");
+  if (use.values.empty() || !use.values.front())
+    return {use.builder.addParameter(name, use.shape("shape"), use.type(),
+                                     nullptr)};
+  require(!use.has("shape") && !use.has("type"),
+          "an initial value gives the shape and the type");
+  Value initial = use.input(0);
+  return {use.builder.addParameter(name, initial.shape(), initial.element(),
+                                   elementsOf(initial))};
+}
+
 static Values update(const Use &use) {
   use.builder.update(use.input(0), use.input(1));
   return {};
@@ -229,6 +241,7 @@ static constexpr std::array primitives{
     Primitive{{"input", 0, 0, "name shape type"}, input},
     Primitive{{"output", 1, 1, "name"}, output},
     Primitive{{"state", 0, 1, "name shape type"}, state},
+    Primitive{{"parameter", 0, 1, "name shape type"}, parameter},
     Primitive{{"update", 2, 2, ""}, update},
     Primitive{{"load_weights", 0, 0, "path prefix"}, loadWeights},
     Primitive{{"weight", 0, 0, "name optional"}, weight},

@@ -1,7 +1,6 @@
 //===- Weights.cpp - Named constants, from .npy and safetensors files -----===//
 //
-// A safetensors file is the length of a JSON header in 8 bytes, the header, and
-// the tensors' bytes. It is read whole, and its constants borrow those bytes.
+// A safetensors file is read whole, and its constants borrow those bytes.
 //
 //===----------------------------------------------------------------------===//
 
@@ -9,14 +8,10 @@
 #include "lib/Dialect/Constants.h"
 #include "lib/Frontend/Text.h"
 #include "runtime/arrays/Npy.h"
-#include "runtime/support/File.h"
-#include "llvm/ADT/StringExtras.h"
-#include "llvm/Support/Endian.h"
-#include "llvm/Support/JSON.h"
+#include "runtime/format/Safetensors.h"
 
 using namespace mlir;
 namespace fs = std::filesystem;
-namespace json = llvm::json;
 
 namespace atlas::builder {
 
@@ -73,75 +68,23 @@ Value Weights::readNpy(const fs::path &path) const {
       array);
 }
 
-/// `BF16` is `bfloat16`, and `U8` is `uint8`. Null if there is no such type.
-static Type safetensorsType(mlir::Builder &builder, StringRef name) {
-  for (auto [letters, word] : {std::pair("BOOL", "bool"),
-                               {"BF", "bfloat"},
-                               {"F", "float"},
-                               {"I", "int"},
-                               {"U", "uint"}})
-    if (name.consume_front(letters))
-      return importer::findNumpyType(builder, (word + name).str());
-  return {};
-}
-
-/// How deep the brackets of JSON text go.
-static int64_t nestingOf(StringRef text) {
-  int64_t depth = 0, deepest = 0;
-  bool isQuoted = false;
-  for (size_t i = 0; i < text.size(); ++i) {
-    if (text[i] == '\\')
-      ++i;
-    else if (text[i] == '"')
-      isQuoted = !isQuoted;
-    else if (!isQuoted && (text[i] == '[' || text[i] == '{'))
-      deepest = std::max(deepest, ++depth);
-    else if (!isQuoted && (text[i] == ']' || text[i] == '}'))
-      --depth;
-  }
-  return deepest;
-}
-
 auto Weights::readSafetensors(const fs::path &path) const -> Table {
-  // The parser recurses, so no header may be deeper than a real one.
-  constexpr int64_t maxNesting = 8;
   std::shared_ptr<const rt::Mapping> file = files.open(path);
-  StringRef bytes = importer::textOf(*file);
-  require(bytes.size() >= sizeof(uint64_t), "it is truncated");
-  uint64_t length = llvm::support::endian::read64le(bytes.data());
-  bytes = bytes.drop_front(sizeof length);
-  require(length <= bytes.size(), "it is truncated, or no safetensors file");
-  StringRef text = bytes.take_front(length), data = bytes.drop_front(length);
-  require(nestingOf(text) <= maxNesting, "its header is nested too deeply");
-  llvm::Expected<json::Value> header = json::parse(text);
-  if (!header)
-    refuse("its header is not JSON: {0}", llvm::toString(header.takeError()));
-  require(header->getAsObject() != nullptr, "its header is no JSON object");
-
+  ArrayRef bytes(importer::textOf(*file).data(), file->bytes().size());
+  auto entries = rt::Safetensors::parseHeader(file->bytes(), bytes.size());
+  require(entries.ok(), "{0}", entries.status().message());
   Table table;
-  for (const auto &[key, entry] : *header->getAsObject()) {
-    std::string name = key.str(), type;
-    if (name == "__metadata__")
-      continue;
-    std::vector<int64_t> shape, range;
-    json::Path::Root root;
-    json::ObjectMapper fields(entry, root);
-    require(fields && fields.map("dtype", type) && fields.map("shape", shape) &&
-                fields.map("data_offsets", range) && range.size() == 2,
-            "the entry of '{0}' is malformed", name);
-    require(0 <= range[0] && range[0] <= range[1] &&
-                range[1] <= std::ssize(data),
-            "the bytes of '{0}' are outside the file", name);
-    if (Type element = safetensorsType(graph.builder, type))
-      table.emplace(name, importer::about("weight", name, [&] {
-                      return constant(
-                          element, shape,
-                          {data.begin() + range[0], data.begin() + range[1]},
-                          name, file);
-                    }));
+  for (const auto &[name, entry] : *entries)
+    if (entry.type == fb::ElementType::Undefined)
+      table.emplace(name, entry.typeName);
     else
-      table.emplace(name, type);
-  }
+      table.emplace(
+          name, importer::about("weight", name, [&] {
+            return constant(
+                importer::parseNumpyType(graph.builder, entry.typeName),
+                entry.shape, bytes.slice(entry.offset, entry.bytes), name,
+                file);
+          }));
   return table;
 }
 

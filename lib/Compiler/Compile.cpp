@@ -9,12 +9,14 @@
 #include "lib/Compiler/Loading.h"
 #include "lib/Compiler/LocalGpu.h"
 #include "lib/Compiler/Outputs.h"
+#include "lib/Compiler/Parameters.h"
 #include "lib/Compiler/Partition.h"
 #include "lib/Compiler/Registry.h"
 #include "lib/Compiler/SizeClasses.h"
 #include "lib/Compiler/SizeLadder.h"
 #include "lib/Compiler/Tiling.h"
 #include "lib/Compiler/Tuner.h"
+#include "lib/Compiler/WeightsFile.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/NodeNames.h"
 #include "lib/Transforms/Graph/ExpandRecurrences.h"
@@ -249,8 +251,10 @@ FailureOr<Variant> Compilation::lower(func::FuncOp source,
   Variant variant{&target, shared->clone()};
   if (failed(runPhases(*variant.function, pipeline, /*dependsOnTarget=*/true)))
     return failure();
-  if (request.goal == Goal::Ir)
+  if (request.goal == Goal::Ir) {
+    addPrepare(variant, pipeline.precision);
     return variant;
+  }
   // The fallback is kept small: its one plan serves every size.
   if (&target != request.targets.fallback &&
       failed(addSizeClasses(variant, *shared, pipeline)))
@@ -260,6 +264,10 @@ FailureOr<Variant> Compilation::lower(func::FuncOp source,
   progress("emitting kernels for " + target.target);
   if (failed(emitKernels(variant, request.checked)) ||
       failed(noteFilesRead(variant.cpu.filesRead)))
+    return failure();
+  addPrepare(variant, pipeline.precision);
+  if (variant.prepare && request.goal == Goal::Artifact &&
+      failed(compilePrepare(*variant.prepare, request)))
     return failure();
   return variant;
 }
@@ -349,6 +357,9 @@ LogicalResult Compilation::writeArtifact() {
     }
     addParts(contents, request, parts);
   }
+  if (!isSplit && failed(check(toAbsl(contents.addParameters(
+                      result.parts.front(), weightsReference(request))))))
+    return failure();
   recordBatch(proveRowsIndependent(model), contents.module);
   recordAxisLinks(model, contents.module);
   return check(toAbsl(rt::writeArtifactFile(request.output, contents.module,

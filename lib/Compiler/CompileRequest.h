@@ -46,6 +46,11 @@ struct CompileRequest {
   std::string gpuName() const { return "cuda:" + std::to_string(gpu); }
 
   ImportOptions import;
+  /// A safetensors file that has the parameters' first values, in place of the
+  /// model and the artifact.
+  std::string weights;
+  /// Whether that file is first written, from the model's own values.
+  bool savesWeights = false;
   std::string precision = "tf32";
   /// Patterns for the names of nodes.
   std::vector<std::string> keptInFp32;

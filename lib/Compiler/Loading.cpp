@@ -2,8 +2,10 @@
 
 #include "lib/Compiler/Loading.h"
 
+#include "lib/Analysis/Preparation.h"
 #include "lib/Compiler/CustomHeaders.h"
 #include "lib/Compiler/Marking.h"
+#include "lib/Compiler/Parameters.h"
 #include "lib/Dialect/ControlOps.h"
 #include "lib/Dialect/Ops.h"
 #include "mlir/Bytecode/BytecodeReader.h"
@@ -17,7 +19,7 @@ using namespace mlir;
 
 namespace atlas {
 
-static bool isMlir(StringRef path) {
+bool isMlir(StringRef path) {
   if (path.ends_with_insensitive(".mlir") ||
       path.ends_with_insensitive(".mlirbc"))
     return true;
@@ -33,10 +35,10 @@ static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
   const ImportOptions &import = request.import;
   if (!import.shapes.empty() || !import.dimensions.empty() ||
       !import.formulas.empty() || !import.bindings.empty() ||
-      !import.customOps.empty() || import.seed) {
+      !import.customOps.empty() || !import.parameters.empty() || import.seed) {
     emitError(UnknownLoc::get(&context),
-              "--shape, --dim, --bind, --custom-op and --seed are for ONNX "
-              "models; an .mlir file states its own shapes and ops");
+              "--shape, --dim, --bind, --custom-op, --parameter and --seed are "
+              "for ONNX models; an .mlir file states its own shapes and ops");
     return nullptr;
   }
   auto text = llvm::MemoryBuffer::getFile(request.model, /*IsText=*/false,
@@ -70,14 +72,30 @@ LogicalResult checkFunction(func::FuncOp function) {
 
 /// A listing leaves out the data of its resources.
 static LogicalResult checkWeights(func::FuncOp function) {
-  WalkResult result = function.walk([](ConstantOp op) -> WalkResult {
-    auto weight = dyn_cast<DenseResourceElementsAttr>(op.getValue());
+  WalkResult result = function.walk([](Operation *op) -> WalkResult {
+    auto weight = isa<ConstantOp, ParameterOp>(op)
+                      ? op->getAttrOfType<DenseResourceElementsAttr>("value")
+                      : nullptr;
     if (weight && !weight.getRawHandle().getBlob())
-      return op.emitError("the file has no data for the weight '")
+      return op->emitError("the file has no data for the weight '")
              << weight.getRawHandle().getKey() << "'";
     return WalkResult::advance();
   });
   return failure(result.wasInterrupted());
+}
+
+/// Takes out the function that a listing has for the work on parameters.
+static FailureOr<OwningOpRef<func::FuncOp>> takePrepare(ModuleOp module) {
+  auto prepare = module.lookupSymbol<func::FuncOp>(prepareName);
+  if (!prepare || llvm::hasSingleElement(module.getOps<func::FuncOp>()))
+    return OwningOpRef<func::FuncOp>();
+  if (failed(checkFunction(prepare)) || failed(checkWeights(prepare)))
+    return failure();
+  for (Operation &op : prepare.getOps())
+    if (isControl(&op) || isCustom(&op) || isa<SegmentOp, FusionOp>(op))
+      return op.emitError("this op cannot be in @prepare");
+  prepare->remove();
+  return OwningOpRef(prepare);
 }
 
 FailureOr<LoadedModel>
@@ -91,6 +109,9 @@ loadModel(MLIRContext &context, const CompileRequest &request, Remedy &remedy) {
     remedy = findRemedy(context, request, refusal);
     return failure();
   }
+  FailureOr<OwningOpRef<func::FuncOp>> prepare = takePrepare(*module);
+  if (failed(prepare))
+    return failure();
   auto functions = module->getOps<func::FuncOp>();
   if (!llvm::hasSingleElement(functions))
     return emitError(UnknownLoc::get(&context),
@@ -113,6 +134,8 @@ loadModel(MLIRContext &context, const CompileRequest &request, Remedy &remedy) {
         model.files.push_back(path.str());
   if (!llvm::all_of(request.targets.devices, std::mem_fn(&Device::isCpu)) &&
       failed(inlineCudaHeaders(function, model.files)))
+    return failure();
+  if (failed(declareParameters(function, prepare->get(), request, model.files)))
     return failure();
   return model;
 }

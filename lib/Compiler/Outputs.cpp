@@ -30,6 +30,8 @@ static std::vector<std::string> outputsOf(const CompileRequest &request) {
   std::vector<std::string> outputs{request.output};
   if (request.tune)
     outputs.insert(outputs.end(), {request.tuning, request.tuneLog});
+  if (request.savesWeights)
+    outputs.push_back(request.weights);
   std::erase(outputs, "");
   return outputs;
 }

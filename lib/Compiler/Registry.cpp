@@ -4,6 +4,7 @@
 
 #include "atlas/runtime.hpp"
 #include "lib/Analysis/Origins.h"
+#include "lib/Analysis/Preparation.h"
 #include "lib/Artifact/Artifact.h"
 #include "lib/Codegen/CPU/CpuProgram.h"
 #include "lib/Compiler/Emission.h"
@@ -75,7 +76,8 @@ struct CpuEvaluator final : Evaluator {
 void registerDialects(DialectRegistry &registry) {
   registry.insert<AtlasDialect, func::FuncDialect>();
   registry.addExtension(+[](MLIRContext *context, AtlasDialect *dialect) {
-    dialect->addInterfaces<BuiltinFamilies, CpuEvaluator, Origins>();
+    dialect
+        ->addInterfaces<BuiltinFamilies, CpuEvaluator, Origins, Preparation>();
     cpu::loadDialects(*context);
   });
 }

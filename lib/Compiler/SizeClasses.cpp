@@ -42,7 +42,7 @@ std::string describeSizeClass(const SizeClass &small, const Variant &variant) {
 static bool isSmall(func::FuncOp function) {
   constexpr double manyOperations = 1 << 21;
   return llvm::all_of(function.front().without_terminator(), [](Operation &op) {
-    if (op.getNumResults() != 1 || isa<ConstantOp>(op))
+    if (op.getNumResults() != 1 || isa<ConstantOp, ParameterOp>(op))
       return true;
     auto count =
         static_cast<double>(elementCount(op.getResult(0)).upperBound());

@@ -14,14 +14,20 @@ using namespace mlir;
 
 namespace atlas {
 
-bool hasKnownValue(Value value) {
+/// The op whose elements `value` shows, if there is one.
+static Operation *sourceOf(Value value) {
   value = stripViews(value);
-  if (Value operand = fusionOperandOf(value))
-    return hasKnownValue(operand);
-  return value.getDefiningOp<ConstantOp>();
+  Value operand = fusionOperandOf(value);
+  return operand ? sourceOf(operand) : value.getDefiningOp();
 }
 
-bool isRunInvariant(Value value) { return hasKnownValue(value); }
+bool hasKnownValue(Value value) {
+  return isa_and_present<ConstantOp>(sourceOf(value));
+}
+
+bool isRunInvariant(Value value) {
+  return isa_and_present<ConstantOp, ParameterOp>(sourceOf(value));
+}
 
 bool isReadOnlyInRun(Value value) { return isRunInvariant(value); }
 

@@ -29,4 +29,17 @@ std::shared_ptr<const rt::Mapping> FileReader::open(const fs::path &path) {
   return file;
 }
 
+std::shared_ptr<const rt::Mapping>
+FileReader::open(const fs::path &path, uint64_t offset, uint64_t count) {
+  rt::Result<rt::InputFile> file = rt::InputFile::open(path);
+  require(file.ok(), "{0}", file.status().message());
+  require(offset <= file->size() && count <= file->size() - offset,
+          "it needs {0} bytes at offset {1} of '{2}', which has only {3}",
+          count, offset, path.string(), file->size());
+  rt::Result<rt::Mapping> part = file->readUnchanged(offset, count);
+  require(part.ok(), "'{0}': {1}", path.string(), part.status().message());
+  paths.insert(path);
+  return std::make_shared<const rt::Mapping>(std::move(*part));
+}
+
 } // namespace atlas::importer

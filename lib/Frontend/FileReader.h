@@ -25,6 +25,9 @@ class FileReader {
 public:
   /// As readWholeFile, and adds `path` to filesRead().
   std::shared_ptr<const rt::Mapping> open(const std::filesystem::path &path);
+  /// The same for `count` bytes at `offset`.
+  std::shared_ptr<const rt::Mapping> open(const std::filesystem::path &path,
+                                          uint64_t offset, uint64_t count);
   const std::set<std::string> &filesRead() const { return paths; }
 
 private:

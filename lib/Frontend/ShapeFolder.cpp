@@ -179,6 +179,12 @@ static bool isFoldable(Value tensor) {
          type.hasStaticShape() && type.getNumElements() <= maxFoldedElements;
 }
 
+void ShapeFolder::reveal(Value tensor) {
+  for (SmallVector<Value> stack{tensor}; !stack.empty();)
+    if (Value value = stack.pop_back_val(); revealed.insert(value).second)
+      llvm::append_range(stack, value.getDefiningOp()->getOperands());
+}
+
 const Numbers *ShapeFolder::evaluate(Value tensor) {
   // Depth first, with a stack of our own: chains can be very long.
   SmallVector<Value> stack{tensor};
@@ -187,6 +193,9 @@ const Numbers *ShapeFolder::evaluate(Value tensor) {
     std::optional<Numbers> numbers;
     if (isFoldable(value)) {
       Operation *op = value.getDefiningOp();
+      if (auto parameter = dyn_cast<ParameterOp>(op); parameter && constantFor)
+        if (Value constant = constantFor(parameter))
+          op = constant.getDefiningOp();
       OperandRange inputs = op->getOperands();
       auto unknown = llvm::find_if(inputs, [&](Value input) {
         auto found = results.find(input);
@@ -204,6 +213,8 @@ const Numbers *ShapeFolder::evaluate(Value tensor) {
     results[stack.pop_back_val()] = std::move(numbers);
   }
   const std::optional<Numbers> &numbers = results.at(tensor);
+  if (numbers && constantFor)
+    reveal(tensor);
   return numbers ? &*numbers : nullptr;
 }
 

@@ -58,11 +58,21 @@ public:
   std::optional<Number> evaluateAt(mlir::Value tensor,
                                    llvm::ArrayRef<Expr> index);
 
+  /// If set, it gives the constant that a parameter may become, or null. The
+  /// folder takes such a parameter for its constant.
+  std::function<mlir::Value(ParameterOp)> constantFor;
+  /// Whether a result has been given out that depends on `tensor`'s elements.
+  bool hasRevealed(mlir::Value tensor) const {
+    return revealed.contains(tensor);
+  }
+
 private:
+  void reveal(mlir::Value tensor);
   std::optional<Number> evaluateAt(mlir::Value tensor,
                                    llvm::ArrayRef<Expr> index, int &stepsLeft);
 
   llvm::DenseMap<mlir::Value, std::optional<Numbers>> results;
+  llvm::DenseSet<mlir::Value> revealed;
 };
 
 /// The element that an elementwise op computes from `operands`, if it can be

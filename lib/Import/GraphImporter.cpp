@@ -5,6 +5,7 @@
 #include "lib/Import/ContribSchemas.h"
 #include "lib/Import/NodeRefusal.h"
 #include "lib/Import/Operators/Operators.h"
+#include "lib/Import/Parameters.h"
 #include "lib/Import/Sequence.h"
 #include "lib/Import/Squeeze.h"
 #include "llvm/ADT/MapVector.h"
@@ -249,6 +250,10 @@ void GraphImporter::defineWeights(const onnx::GraphProto &body) {
       continue;
     std::shared_ptr<const void> owner = stack.size() == 1 ? model : nullptr;
     define(weight.name(), about("weight", weight.name(), [&] {
+             if (parameters && stack.size() == 1)
+               if (std::optional<Tensor> replaceable =
+                       parameters->define(weight))
+                 return *replaceable;
              return reader.borrow(weight, weight.name(), owner);
            }));
   }
@@ -502,9 +507,9 @@ Cases GraphImporter::importNode(const NodeProto &proto) {
 
 GraphImporter::GraphImporter(Graph &graph, TensorReader &reader,
                              std::shared_ptr<const onnx::ModelProto> source,
-                             CustomOps customOps)
+                             CustomOps customOps, Parameters *parameters)
     : graph(graph), reader(reader), model(std::move(source)),
-      customOps(std::move(customOps)) {
+      customOps(std::move(customOps)), parameters(parameters) {
   for (const FunctionProto &function : model->functions())
     functions[{function.domain(), function.name(), function.overload()}] =
         &function;

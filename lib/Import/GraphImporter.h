@@ -24,6 +24,8 @@
 
 namespace atlas::importer {
 
+class Parameters;
+
 /// The version of each domain. The default domain is "".
 using Opsets = llvm::StringMap<int64_t>;
 
@@ -33,7 +35,7 @@ public:
   /// that is unsupported.
   GraphImporter(Graph &graph, TensorReader &reader,
                 std::shared_ptr<const onnx::ModelProto> model,
-                CustomOps customOps = {});
+                CustomOps customOps = {}, Parameters *parameters = nullptr);
 
   /// The names of the operators that it has in some opset.
   static std::set<std::string> operators();
@@ -105,6 +107,7 @@ private:
   TensorReader &reader;
   std::shared_ptr<const onnx::ModelProto> model;
   CustomOps customOps;
+  Parameters *parameters;
   std::map<std::array<std::string, 3>, const onnx::FunctionProto *> functions;
   std::deque<Frame> stack;
   int64_t nodesImported = 0;

@@ -458,7 +458,7 @@ static Broadcasting::Names attentionDimensions(func::FuncOp function) {
       weights.insert(op->getResult(0));
     else if (auto product = dyn_cast<MatmulOp>(op);
              product && isWeight(product.getLhs()) &&
-             !hasKnownValue(stripViews(product.getRhs())))
+             !isRunInvariant(product.getRhs()))
       names.merge(needsFixed(shapeOf(product.getLhs())).dimensions);
   });
   return names;

@@ -8,6 +8,7 @@
 #include "lib/Import/Narrowing.h"
 #include "lib/Import/NodeOrder.h"
 #include "lib/Import/OnnxState.h"
+#include "lib/Import/Parameters.h"
 #include "lib/Import/RandomSource.h"
 #include "lib/Import/Signature.h"
 #include "lib/Import/Weights.h"
@@ -93,7 +94,7 @@ static void eraseUnusedOps(Block &body, llvm::StringSet<> &needed) {
   };
   for (Operation &op : llvm::make_early_inc_range(llvm::reverse(body))) {
     if (op.use_empty() && !op.hasAttr(guardsAttribute) &&
-        !isa<func::ReturnOp, YieldOp, CheckSizeOp, AssertOp>(op) &&
+        !isa<func::ReturnOp, YieldOp, CheckSizeOp, AssertOp, ParameterOp>(op) &&
         llvm::none_of(dimensionsDefinedBy(&op), isNeeded)) {
       op.erase();
       continue;
@@ -185,7 +186,9 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
   for (const std::string &file : options.customOps)
     about("custom op", file,
           [&] { customOps.define(textOf(*files.open(file))); });
-  GraphImporter importer(graph, reader, model, std::move(customOps));
+  Parameters parameters(graph, reader, options, model);
+  GraphImporter importer(graph, reader, model, std::move(customOps),
+                         &parameters);
   attempt.inputs =
       readInputs(graph, reader, declarePorts(model->graph(), options), options);
   addInputs(function, attempt.inputs, narrowing, graph, importer);
@@ -202,6 +205,7 @@ static void importModel(Attempt &attempt, Graph &graph, StringRef path,
   noteFindings(attempt, graph, function);
   addOutputs(function, outputs, builder);
   random.finish(graph);
+  parameters.finish(model->graph());
   for (const std::string &name : llvm::make_first_range(graph.givenBounds))
     refuse("--dim names '{0}', but the model has no such dimension", name);
   placeGuards(function, narrowing.guards(attempt.inputs));
@@ -363,6 +367,31 @@ OwningOpRef<ModuleOp> importOnnx(MLIRContext &context, StringRef path,
                                  ImportFailure *failure) {
   context.loadDialect<AtlasDialect, func::FuncDialect>();
   return importer::Search(context, path, options).run(failure);
+}
+
+rt::Result<std::set<std::string>>
+readInitializers(MLIRContext &context, StringRef path,
+                 const ImportOptions &options, ArrayRef<StringRef> names,
+                 function_ref<rt::Status(ArrayRef<char>)> visit) try {
+  using namespace importer;
+  std::shared_ptr<const onnx::ModelProto> model = readModel(path);
+  llvm::StringMap<const onnx::TensorProto *> weights;
+  for (const onnx::TensorProto &weight : model->graph().initializer())
+    weights[weight.name()] = &weight;
+  Graph graph(context);
+  FileReader files;
+  TensorReader reader(graph, files, path.str(), options.externalData);
+  reader.readsParts = true;
+  for (StringRef name : names) {
+    TensorReader::Bytes bytes = about("weight", name, [&] {
+      require(weights.contains(name), "the model's file no longer has it");
+      return reader.storedBytes(*weights[name], model);
+    });
+    ATLAS_TRY(visit(bytes.data));
+  }
+  return files.filesRead();
+} catch (const importer::Refusal &refusal) {
+  return rt::failure(rt::Code::InvalidArgument, refusal.message);
 }
 
 } // namespace atlas

@@ -8,6 +8,7 @@
 #include "lib/Support/Expr.h"
 #include "mlir/IR/BuiltinOps.h"
 #include "mlir/IR/OwningOpRef.h"
+#include "runtime/support/Status.h"
 
 #include <map>
 #include <optional>
@@ -29,6 +30,10 @@ struct ImportOptions {
   std::set<std::string> standIns;
   /// Patterns for inputs that are state, and for the outputs that replace them.
   std::vector<std::pair<std::string, std::string>> states;
+  /// Patterns for the initializers that become parameters.
+  std::vector<std::string> parameters;
+  /// Whether those get no first values, which are then not even read.
+  bool leavesParametersUnset = false;
   /// Files that define custom ops.
   std::vector<std::string> customOps;
   /// If not empty, the file that holds all external data, whichever files the
@@ -55,6 +60,15 @@ mlir::OwningOpRef<mlir::ModuleOp> importOnnx(mlir::MLIRContext &context,
                                              llvm::StringRef path,
                                              const ImportOptions &options,
                                              ImportFailure *failure = nullptr);
+
+/// Reads the initializers that importOnnx has left unread, one at a time, and
+/// gives `visit` their elements. Returns the external files that it has opened,
+/// or else the first failure.
+rt::Result<std::set<std::string>>
+readInitializers(mlir::MLIRContext &context, llvm::StringRef path,
+                 const ImportOptions &options,
+                 llvm::ArrayRef<llvm::StringRef> names,
+                 llvm::function_ref<rt::Status(llvm::ArrayRef<char>)> visit);
 
 /// The operators that the importer has in some opset, each with its domain, as
 /// in "Relu" and "com.microsoft.Gelu".

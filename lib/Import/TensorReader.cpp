@@ -112,13 +112,20 @@ auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
   }
   if (!externalData.empty())
     location = externalData;
-  std::shared_ptr<const rt::Mapping> &file = externalFiles[location];
-  if (!file && !externalData.empty()) {
-    file = files.open(externalData);
-  } else if (!file) {
+  auto path = [&]() -> fs::path {
+    if (!externalData.empty())
+      return externalData;
     checkLocation(location);
-    file = files.open(modelPath.parent_path() / location);
+    return modelPath.parent_path() / location;
+  };
+  if (readsParts) {
+    std::shared_ptr<const rt::Mapping> part =
+        files.open(path(), offset, length);
+    return {ArrayRef(textOf(*part).data(), length), part};
   }
+  std::shared_ptr<const rt::Mapping> &file = externalFiles[location];
+  if (!file)
+    file = files.open(path());
   size_t size = file->bytes().size();
   require(offset <= size && length <= size - offset,
           "it needs {0} bytes at offset {1} of '{2}', which has only {3}",
@@ -211,8 +218,8 @@ Tensor TensorReader::constant(Type element, Sizes shape, const Bytes &bytes,
                                               bytes.data, name, bytes.owner))};
 }
 
-Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
-                            std::shared_ptr<const void> owner) {
+auto TensorReader::storedBytes(const TensorProto &proto,
+                               std::shared_ptr<const void> owner) -> Bytes {
   Type element = importCodeType(graph.builder, proto.data_type(), "it");
   Shape shape = llvm::to_vector_of<Expr, 4>(proto.dims());
   checkShape(shape);
@@ -233,11 +240,19 @@ Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
   require(bytes.data.size() == expected,
           "it holds {0} bytes, but {1}{2} takes {3}", bytes.data.size(),
           dataTypeName(proto.data_type()), toString(shape), expected);
+  return bytes;
+}
+
+Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
+                            std::shared_ptr<const void> owner) {
+  Bytes bytes = storedBytes(proto, std::move(owner));
+  Type element = importCodeType(graph.builder, proto.data_type(), "it");
+  Shape shape = llvm::to_vector_of<Expr, 4>(proto.dims());
   if (!isNibble(proto.data_type()))
     return constant(element, shape, bytes, name);
 
   auto unpacked = std::make_shared<std::vector<char>>(
-      unpackNibbles(bytes.data, count, element.isSignlessInteger()));
+      unpackNibbles(bytes.data, product(shape).constantTerm(), element.isSignlessInteger()));
   Tensor codes = constant(element, shape, {*unpacked, unpacked}, name);
   OnnxState::of(graph).nibbles.insert(stripViews(codes.value()));
   return codes;

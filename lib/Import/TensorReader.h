@@ -43,6 +43,15 @@ public:
       : graph(graph), files(files), modelPath(std::move(modelPath)),
         externalData(std::move(externalData)) {}
 
+  struct Bytes {
+    llvm::ArrayRef<char> data;
+    std::shared_ptr<const void> owner;
+  };
+
+  /// The elements as a raw file has them. They may lie in `proto`, which
+  /// `owner` keeps alive.
+  Bytes storedBytes(const onnx::TensorProto &proto,
+                    std::shared_ptr<const void> owner);
   /// A constant that borrows from `proto`, which `owner` keeps alive.
   Tensor borrow(const onnx::TensorProto &proto, llvm::StringRef name,
                 std::shared_ptr<const void> owner);
@@ -52,12 +61,10 @@ public:
   /// A constant from a .npy or .pb file.
   Tensor readFile(const std::string &path, llvm::StringRef name);
 
-private:
-  struct Bytes {
-    llvm::ArrayRef<char> data;
-    std::shared_ptr<const void> owner;
-  };
+  /// Whether to read only each tensor's own part of an external file.
+  bool readsParts = false;
 
+private:
   Tensor constant(mlir::Type element, Sizes shape, const Bytes &bytes,
                   llvm::StringRef name);
   Bytes externalBytes(const onnx::TensorProto &proto, size_t expected);

@@ -2,7 +2,6 @@
 # packages, and links nothing but the runtime and the C library.
 find_path(ATLAS_ONNXRUNTIME_INCLUDE_DIR onnxruntime_ep_c_api.h REQUIRED
   PATH_SUFFIXES onnxruntime onnxruntime/core/session)
-find_path(ATLAS_JSON_INCLUDE_DIR nlohmann/json.hpp REQUIRED)
 
 add_library(atlas_onnxruntime MODULE
   Call.cpp

@@ -17,7 +17,7 @@ from atlas._native import Port
 # DLPack's device types: the CPU and pinned memory, and CUDA's plain and managed memory.
 _ON_HOST, _ON_GPU = (1, 3), (2, 13)
 # The protocol forbids 0, the default stream's handle, and has this number for it.
-_DEFAULT_STREAM = 1
+DEFAULT_STREAM = 1
 _ONLY_NUMPY = frozenset({np.ndarray})
 
 
@@ -60,7 +60,7 @@ class Library:
             if hasattr(value, "__dlpack__"):
                 value = _plain_tensor(value, port)
                 is_on_gpu = _check_device(value, device)
-                return self._capsule(value, (stream or _DEFAULT_STREAM) if is_on_gpu else None, port)
+                return self._capsule(value, (stream or DEFAULT_STREAM) if is_on_gpu else None, port)
             if port.is_written:
                 raise Error(f"it is a {type(value).__name__}, not an array")
             return _from_numpy(_from_python(value, port.dtype), port)

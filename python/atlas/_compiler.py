@@ -55,6 +55,10 @@ class CompileOptions(TypedDict, total=False):
     """Arrays that freeze inputs as constants."""
     state: Mapping[str, str] | None
     """Inputs that stay on the device, and the outputs that replace them: `{"past.*": "present.*"}`."""
+    parameters: str | Sequence[str] | None
+    """Initializers that `set_weights` can replace. `*` matches any text."""
+    weights: str | os.PathLike[str] | None
+    """A .safetensors file with the parameters' first values, which then stay out of the artifact."""
     keep_fp32: str | Sequence[str] | None
     """Nodes that are never rounded to 16 bits. `*` matches any text."""
     size_classes: Sequence[Mapping[str, int]] | None
@@ -219,6 +223,11 @@ class Job:
         flags += [f"--dim={name}={_extents(name, size, ':', '')}" for name, size in _entries(options, "dims")]
         flags += [f"--shape={name}={_extents(name, size, 'x', '?')}" for name, size in _entries(options, "shapes")]
         flags += [f"--state={name}={output}" for name, output in _entries(options, "state")]
+        flags += [f"--parameter={pattern}" for pattern in _words(options.get("parameters"))]
+        if weights := options.get("weights"):
+            if not isinstance(weights, str | os.PathLike):
+                raise Error(f"weights must be a path, not a {type(weights).__name__}; set_weights takes arrays")
+            flags.append(f"--weights={Path(weights).absolute()}")
         flags += [f"--keep-fp32={node}" for node in _words(options.get("keep_fp32"))]
         if (classes := options.get("size_classes")) is not None:
             flags += [f"--size-class={_limits(limits)}" for limits in classes] or ["--size-class=none"]

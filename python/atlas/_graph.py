@@ -106,6 +106,23 @@ class GraphBuilder:
         """Says what `state` holds in the next run."""
         self.apply("update", state, value)
 
+    def parameter(
+        self,
+        name: str,
+        value: Tensor | ArrayLike | None = None,
+        dtype: DTypeLike | None = None,
+        *,
+        shape: Sequence[int] | None = None,
+    ) -> Tensor:
+        """A weight that `set_weights` can replace. It starts as `value`; one with a `shape` alone must be set first."""
+        if (shape is None) == (value is None):
+            raise capi.mistake("a parameter needs either a value or a shape")
+        if shape is not None:
+            return self.op("parameter", name=name, shape=self._resolve(shape), type=type_name(dtype or "float32"))
+        if not isinstance(value, Tensor):
+            value = self.constant(value, dtype)
+        return self.op("parameter", value.astype(dtype or value.dtype), name=name)
+
     @reporting_shortages
     def constant(self, value: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:
         """A copy of an array. Python's floats become float32. A `name` makes it a weight."""

@@ -11,7 +11,7 @@ from atlas._arrays import Library
 from atlas._locks import ProcessLock
 
 class Port:
-    """An input, an output or a tensor of the state, as the model declares it."""
+    """An input, an output, a parameter or a tensor of the state, as the model declares it."""
 
     name: str
     shape: list[int | str]
@@ -28,10 +28,16 @@ class Model:
     inputs: list[Port]
     outputs: list[Port]
     states: list[Port]
+    parameters: list[Port]
     dimensions: dict[str, tuple[int, int | None]]
     def __init__(self, source: Path | bytes, device: str, /) -> None: ...
     def takes(self, shapes: Sequence[Sequence[int]], /) -> bool:
         """Whether inputs of these shapes, in the model's order, pass the checks that come before a first run."""
+    def set_weights(self, given: dict[int, Any], library: Library, stream: int, /) -> None:
+        """Takes arrays by the parameters' positions. Those on a GPU are read after the work so far on `stream`."""
+    def load_weights(self, path: Path, /) -> None: ...
+    def copy_weights(self, source: Model, positions: Sequence[int], /) -> None:
+        """Gives it the values that these parameters of `source` have, by their names."""
 
 class Tiling:
     def __init__(

@@ -22,6 +22,7 @@ from atlas._specialization import Interface
 from atlas._specializer import Specializer
 from atlas._state import MovingState
 from atlas._tiling import Tiling
+from atlas._weights import NewWeights, Weights
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack
@@ -88,6 +89,7 @@ class Session:
         elif not self._specializer:
             raise general
         self._operands = Containers(self._general.inputs.tensors if self._general else self._interface().get_inputs())
+        self._weights = Weights(self._general.model if self._general else None)
         self._start_state()
         if fallback_reason:
             self._warn(f"running on the CPU: {fallback_reason}")
@@ -131,6 +133,19 @@ class Session:
 
     def get_outputs(self) -> list[TensorInfo]:
         return list((self._general.results if self._general else Containers(self._interface().get_outputs())).values)
+
+    def get_parameters(self) -> list[TensorInfo]:
+        """The weights that `set_weights` can replace."""
+        return list(self._weights.signature.tensors)
+
+    @reporting_shortages
+    def set_weights(self, weights: NewWeights) -> None:
+        """Replaces some or all parameters, by arrays or DLPack tensors by name, or by those of a .safetensors file.
+
+        They are copied, and nothing is compiled. A run in another thread sees the old weights or the new, and a
+        failure changes nothing. Forks and batchers of the session share its weights.
+        """
+        self._weights.replace(weights)
 
     @reporting_shortages
     def run(
@@ -234,6 +249,7 @@ class Session:
         """Calls `action` with a program that takes the feed. `failure` is the general one's, if that has been tried."""
 
         def attempt(program: Program) -> _Result:
+            self._weights.bring_up_to_date(program.model)
             if self._state and program.states.tensors:
                 return self._state.run(program, action, advances_state)
             return action(program)

@@ -3,6 +3,7 @@
 #include "Model.h"
 
 #include "Module.h"
+#include "Request.h"
 
 #include <nanobind/stl/vector.h>
 
@@ -84,6 +85,47 @@ bool takes(const Model &model, const std::vector<Shape> &shapes) {
   return isTaken;
 }
 
+/// `given` has arrays by the parameters' positions.
+void setWeights(const Model &model, const nb::dict &given, nb::handle library,
+                uintptr_t stream) {
+  std::vector<Port> ports;
+  nb::list values;
+  for (auto [position, value] : given) {
+    ports.push_back(model.parameters.at(nb::cast<size_t>(position)));
+    values.append(value);
+  }
+  Request request(library, model.device, reinterpret_cast<void *>(stream));
+  request.bindInputs(ports, values);
+  std::vector<atlas_weight> weights;
+  for (size_t i = 0; i < ports.size(); ++i)
+    weights.push_back({ports[i].info->name, request.inputs[i]});
+  callRuntime([&] {
+    return atlas_model_set_weights(model.get(), weights.data(), weights.size(),
+                                   request.stream);
+  });
+}
+
+void loadWeights(const Model &model, nb::handle file) {
+  nb::bytes path = encodePath(file);
+  const char *name = path.c_str();
+  callRuntime([&] { return atlas_model_load_weights(model.get(), name); });
+}
+
+void copyWeights(const Model &model, const Model &source,
+                 const std::vector<size_t> &positions) {
+  std::vector<atlas_weight> weights;
+  for (size_t position : positions)
+    weights.push_back({source.parameters.at(position).info->name, {}});
+  callRuntime([&] {
+    for (size_t i = 0; i < weights.size(); ++i)
+      if (atlas_status *failure = atlas_model_view_weight(
+              source.get(), positions[i], &weights[i].value))
+        return failure;
+    return atlas_model_set_weights(model.get(), weights.data(), weights.size(),
+                                   nullptr);
+  });
+}
+
 } // namespace
 
 Model::Model(nb::handle source, const char *deviceName)
@@ -92,6 +134,7 @@ Model::Model(nb::handle source, const char *deviceName)
   inputs = listPorts(get(), atlas_model_get_input, "input", false);
   outputs = listPorts(get(), atlas_model_get_output, "output", true);
   states = listPorts(get(), atlas_model_get_state, "state", true);
+  parameters = listPorts(get(), atlas_model_get_parameter, "parameter", false);
 }
 
 Dimensions Model::bindDimensions(std::span<const atlas_tensor> tensors) const {
@@ -140,10 +183,14 @@ void defineModel(nb::module_ &module) {
   nb::class_<Model>(module, "Model", nb::is_weak_referenceable())
       .def(nb::init<nb::handle, const char *>())
       .def("takes", takes)
+      .def("set_weights", setWeights)
+      .def("load_weights", loadWeights)
+      .def("copy_weights", copyWeights)
       .def_ro("device", &Model::device)
       .def_ro("inputs", &Model::inputs)
       .def_ro("outputs", &Model::outputs)
       .def_ro("states", &Model::states)
+      .def_ro("parameters", &Model::parameters)
       .def_prop_ro("dimensions", dimensionRanges)
       .def_prop_ro("fallback_reason", fallbackReason);
 }

@@ -14,7 +14,8 @@ using Shape = std::vector<int64_t>;
 /// A value for each named dimension, or -1 where the data decide it.
 using Dimensions = std::vector<int64_t>;
 
-/// An input, an output or a tensor of the state, as the model declares it.
+/// An input, an output, a parameter or a tensor of the state, as the model
+/// declares it.
 struct Port {
   const atlas_tensor_info *info;
   /// Whether the runtime writes the caller's array.
@@ -31,7 +32,7 @@ public:
   /// `source` is the artifact's bytes, or else its path.
   Model(nb::handle source, const char *deviceName);
 
-  const atlas_model *get() const { return handle.get(); }
+  atlas_model *get() const { return handle.get(); }
   const atlas_model_info &info() const { return *atlas_model_get_info(get()); }
 
   /// Checks the inputs' shapes. For a model with state, ask its context.
@@ -44,7 +45,7 @@ public:
                                        const atlas_tiling &tiling) const;
 
   nb::str device;
-  std::vector<Port> inputs, outputs, states;
+  std::vector<Port> inputs, outputs, states, parameters;
 
 private:
   Owner<atlas_model, atlas_model_free> handle;

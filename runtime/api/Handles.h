@@ -22,6 +22,7 @@ struct atlas_model {
   std::vector<atlas_tensor_info> inputs;
   std::vector<atlas_tensor_info> outputs;
   std::vector<atlas_tensor_info> states;
+  std::vector<atlas_tensor_info> parameters;
   std::vector<atlas_dimension_info> dimensions;
 
 private:
@@ -123,6 +124,7 @@ atlas_status *serveAsGiven(atlas_context *context, const atlas_tensor *inputs,
                            size_t outputCount, Body body) {
   return withContext(context, [&] {
     Status outcome = catchExceptions([&]() -> Status {
+      RunGate::Pass pass = context->model()->holdWeights();
       ATLAS_TRY(context->checkEarlierRuns());
       ATLAS_ASSIGN(Request request,
                    makeRequest(inputs, inputCount, outputs, outputCount));

@@ -17,6 +17,8 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
     outputs.push_back(describe(*output));
   for (const auto &state : model->variant().states)
     states.push_back(describe(*state->tensor));
+  for (const auto &parameter : module.parameters)
+    parameters.push_back(describe(*parameter->tensor));
   for (const auto &dimension : module.dimensions)
     dimensions.push_back(
         {dimension->name.c_str(), dimension->min,
@@ -35,7 +37,8 @@ atlas_model::atlas_model(std::shared_ptr<const Model> loaded)
           .input_count = inputs.size(),
           .output_count = outputs.size(),
           .dimension_count = dimensions.size(),
-          .state_count = states.size()};
+          .state_count = states.size(),
+          .parameter_count = parameters.size()};
   if (module.batch_dimension >= 0)
     info.batch_dimension = dimensions[module.batch_dimension].name;
   else

@@ -72,6 +72,10 @@ public:
   virtual Status enqueue(const BoundPlan &plan, const Addresses &addresses) = 0;
   virtual Status synchronize() = 0;
 
+  /// Waits for the device's share of the work so far. Unlike the other methods,
+  /// any thread may call it.
+  virtual Status drain() const { return {}; }
+
   /// Waits after a failure, whose own status is the one to report.
   void abandon() noexcept {
     (void)catchExceptions([&] { return synchronize(); });
@@ -152,6 +156,9 @@ public:
   virtual MemoryPool &devicePool() const = 0;
   /// Of host memory that the device can copy directly.
   virtual MemoryPool &pinnedPool() const = 0;
+
+  /// Fails unless kernels can use the device memory at `address`.
+  virtual Status checkReach(Address address) const { return {}; }
 
   /// Whether a child of fork can run it. The state of CUDA, NCCL and MPI is not
   /// inherited.

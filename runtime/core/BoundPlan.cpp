@@ -24,7 +24,7 @@ void removeImpliedEdges(std::vector<BoundStep> &steps) {
 std::vector<BoundBuffer> findBuffers(std::span<const BoundStep> steps) {
   std::map<std::pair<fb::BufferKind, uint32_t>, int64_t> reaches;
   auto note = [&](const BoundBuffer &buffer, int64_t bytes = 0) {
-    if (buffer.kind == fb::BufferKind::Constant)
+    if (isWeight(buffer.kind))
       return;
     // The index of a buffer in the workspace is its slot's.
     bool isSlot = buffer.kind == fb::BufferKind::Workspace;
@@ -155,6 +155,11 @@ int64_t Binder::capacity(const fb::BufferRefT &buffer) const {
     return sizeof(uint32_t);
   case fb::BufferKind::Intermediate:
     return INT64_MAX; // The run checks BoundPlan.buffers.
+  case fb::BufferKind::Parameter:
+    return static_cast<int64_t>(
+        *fixedBytes(*module.parameters[buffer.index]->tensor));
+  case fb::BufferKind::Prepared:
+    return variant.prepared_bytes[buffer.index];
   }
   return 0;
 }
@@ -327,6 +332,10 @@ Address Addresses::resolve(const BoundBuffer &buffer,
     return errorWord;
   case fb::BufferKind::Intermediate:
     return intermediates[buffer.index] + buffer.offset;
+  case fb::BufferKind::Parameter:
+    return parameters[buffer.index] + buffer.offset;
+  case fb::BufferKind::Prepared:
+    return prepared[buffer.index] + buffer.offset;
   }
   return 0;
 }

@@ -34,6 +34,7 @@ struct Addresses {
   std::vector<Address> nextStates;
   Address errorWord = 0;
   std::vector<Address> intermediates;
+  std::span<const Address> parameters, prepared;
 
   Address resolve(const BoundBuffer &buffer,
                   std::span<const Address> constants) const;
@@ -97,7 +98,7 @@ struct BoundPlan {
   uint64_t id = nextId();
   std::vector<int64_t> dimensions;
   std::vector<BoundStep> steps;
-  /// Each buffer that the steps use, less the constants, with the furthest
+  /// Each buffer that the steps use, less the weights, with the furthest
   /// offset that they are known to reach.
   std::vector<BoundBuffer> buffers;
   /// Of all the steps.

@@ -3,6 +3,7 @@
 #include "runtime/core/Context.h"
 
 #include "runtime/core/Nvtx.h"
+#include "runtime/core/Parameters.h"
 #include "runtime/format/Validate.h"
 #include "runtime/support/Cancellation.h"
 
@@ -141,6 +142,8 @@ Result<const BoundPlan *> Context::prepare(const Request &request,
   ATLAS_TRY(
       checker.check(module, request, plan->inputBytes, plan->outputBytes));
 
+  if (const Parameters *parameters = owner->parameters())
+    ATLAS_TRY(parameters->place(addresses));
   ATLAS_TRY(memory.allocator.expectOutputs(request, plan->outputBytes));
   ATLAS_ASSIGN(addresses.errorWord, errors->reserve());
   ATLAS_TRY(reserveWorkspace(*plan, memory));

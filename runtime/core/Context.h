@@ -115,6 +115,7 @@ private:
   RunMemory own;
   /// Declared after the memory, so that it is drained before that is freed.
   std::unique_ptr<Executor> queue;
+  RunGate::Membership membership{owner->gate(), *queue};
   Meter instruments{*owner, *queue};
   StateTensors states{*owner, *queue, own.allocator};
   LruCache<std::vector<int64_t>, BoundPlan> plans;

@@ -91,6 +91,11 @@ public:
     return outcome;
   }
 
+  Status drain() const override {
+    ENTER_CONTEXT();
+    return owned->stream.drain();
+  }
+
   bool sharesHostMemory() const override { return false; }
 
   Result<size_t> takeLane() override {

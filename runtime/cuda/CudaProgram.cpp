@@ -81,6 +81,12 @@ CudaProgram::~CudaProgram() {
   kernels.clear();
 }
 
+Status CudaProgram::checkReach(Address address) const {
+  Gpu::Scope scope(card);
+  ATLAS_TRY(scope.status());
+  return card.checkReach(address);
+}
+
 /// A choice can still prove unavailable: its code may be too new for the
 /// driver, NVRTC may be missing, or the card may refuse its clusters.
 Status CudaProgram::loadBestVariant(const fb::ModuleT &module) {

@@ -24,6 +24,7 @@ public:
   }
   MemoryPool &devicePool() const override { return *pools.device; }
   MemoryPool &pinnedPool() const override { return *pools.pinned; }
+  Status checkReach(Address address) const override;
   Result<std::unique_ptr<Executor>> createExecutor() const override;
 
   const fb::ModuleT &module() const { return source; }

@@ -46,12 +46,21 @@ Status WorkStream::set(CUstream next) {
 Status WorkStream::synchronize() const {
   if (current != own())
     return ATLAS_CUDA(cuEventSynchronize, end.get());
+  return synchronizeOwn();
+}
+
+Status WorkStream::drain() const {
+  ATLAS_TRY(ATLAS_CUDA(cuEventSynchronize, end.get()));
+  return synchronizeOwn();
+}
+
+Status WorkStream::synchronizeOwn() const {
   // Trying would invalidate the caller's capture.
-  if (Result<Executor::Capture> captured = capture();
+  if (Result<Executor::Capture> captured = captureOf(own());
       captured.ok() && *captured)
     return failure(Code::Unavailable,
                    "cannot wait for a stream that is being captured");
-  return ATLAS_CUDA(cuStreamSynchronize, current);
+  return ATLAS_CUDA(cuStreamSynchronize, own());
 }
 
 } // namespace atlas::rt

@@ -45,12 +45,15 @@ public:
 
   /// Waits for the work so far.
   Status synchronize() const;
+  /// The same, for any thread: it does not ask which stream is current.
+  Status drain() const;
 
   Result<Executor::Capture> capture() const { return captureOf(current); }
 
 private:
   static Result<Executor::Capture> captureOf(CUstream stream);
   Status markEnd();
+  Status synchronizeOwn() const;
 
   Stream ownStream;
   CUstream current = nullptr;

@@ -224,6 +224,7 @@ Result<Artifact> Artifact::open(const std::string &path) {
   Result<Artifact> artifact =
       read(std::bind_front(&InputFile::readUnchanged, file), 0, file->size());
   ATLAS_TRY(artifact.status().within(path));
+  artifact->file = path;
   return artifact;
 }
 

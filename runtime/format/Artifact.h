@@ -45,6 +45,9 @@ public:
   Result<Artifact> part(size_t index) const;
   const fb::ModuleT &partModule(size_t index) const { return *parts[index]; }
 
+  /// That of its file. Empty if it came from memory.
+  const std::string &path() const { return file; }
+
   /// Differs between any two artifacts that differ.
   uint64_t identity() const { return header.headerChecksum; }
 
@@ -64,6 +67,7 @@ private:
 
   // Copies share these.
   Pages pages, madePages;
+  std::string file;
   Header header;
   /// The contents of each of Module.blobs.
   std::vector<Bytes> blobs;

@@ -8,9 +8,12 @@
 #include "runtime/format/Size.h"
 
 #include <algorithm>
+#include <set>
 
 namespace atlas::rt {
 namespace {
+
+constexpr uint64_t maxWeightBytes = uint64_t{1} << 48;
 
 template <typename... Parts>
 Status require(bool condition, const Parts &...complaint) {
@@ -35,6 +38,7 @@ public:
 
   Status checkData(uint64_t dataBytes) const;
   Status checkSignature() const;
+  Status checkParameters() const;
   Status checkBatchDimension() const;
   Status checkVariant(const fb::VariantT &variant);
 
@@ -56,6 +60,7 @@ private:
   Status checkSizeClass(const fb::SizeClassT &sizeClass,
                         const fb::VariantT &variant) const;
   Status checkPlan(const fb::RegionT *plan, const fb::VariantT &variant) const;
+  Status checkInitial(int32_t constant, const fb::TensorT &tensor) const;
   Status checkState(const fb::StateTensorT &entry) const;
   Status checkHostBuffer(const fb::BufferRefT *buffer) const;
   Status checkDataDimension(size_t index) const;
@@ -73,7 +78,7 @@ private:
   const fb::ModuleT &module;
   /// Those of the variant that is being checked.
   std::span<const std::unique_ptr<fb::StateTensorT>> states;
-  size_t intermediateCount = 0;
+  size_t intermediateCount = 0, preparedCount = 0;
 };
 
 Status Validator::checkData(uint64_t dataBytes) const {
@@ -171,6 +176,10 @@ Status Validator::checkBuffer(const fb::BufferRefT *buffer) const {
     return {};
   case fb::BufferKind::Intermediate:
     return checkIndex("intermediate buffer", buffer->index, intermediateCount);
+  case fb::BufferKind::Parameter:
+    return checkIndex("parameter", buffer->index, module.parameters.size());
+  case fb::BufferKind::Prepared:
+    return checkIndex("prepared parameter", buffer->index, preparedCount);
   case fb::BufferKind::CurrentState:
     return checkIndex("state tensor", buffer->index, states.size());
   case fb::BufferKind::NextState:
@@ -246,7 +255,7 @@ Status Validator::checkCopy(const fb::CopyT &copy) const {
   ATLAS_TRY(checkBuffer(copy.source.get()));
   ATLAS_TRY(checkBuffer(copy.destination.get()));
   ATLAS_TRY(require(copy.destination->kind != fb::BufferKind::Input &&
-                        copy.destination->kind != fb::BufferKind::Constant,
+                        !isWeight(copy.destination->kind),
                     "copies into a read-only buffer"));
   ATLAS_TRY(require(copy.bytes != nullptr, "a size is missing"));
   return checkSize(copy.bytes);
@@ -297,18 +306,33 @@ Status Validator::checkState(const fb::StateTensorT &entry) const {
   ATLAS_TRY(require(!entry.random || (tensor.type == fb::ElementType::I64 &&
                                       tensor.shape.empty()),
                     "it is random, but not a scalar int64"));
-  if (entry.initial < 0)
+  return checkInitial(entry.initial, tensor);
+}
+
+Status Validator::checkInitial(int32_t constant,
+                               const fb::TensorT &tensor) const {
+  if (constant < 0)
     return {};
-  ATLAS_TRY(checkIndex("constant", entry.initial, module.constants.size()));
-  uint64_t bytes = traitsOf(tensor.type).bytes;
-  bool isFixed = std::ranges::all_of(tensor.shape, [&](const auto &size) {
-    std::optional<int64_t> extent = asConstant(size.get());
-    return extent && !__builtin_mul_overflow(bytes, *extent, &bytes);
-  });
-  return require(
-      isFixed &&
-          bytes == module.blobs[module.constants[entry.initial]->blob].bytes(),
-      "its initial value has another size");
+  ATLAS_TRY(checkIndex("constant", constant, module.constants.size()));
+  return require(fixedBytes(tensor) ==
+                     module.blobs[module.constants[constant]->blob].bytes(),
+                 "its initial value has another size");
+}
+
+Status Validator::checkParameters() const {
+  std::set<std::string_view> names;
+  auto check = [&](const fb::ParameterT &parameter) {
+    const fb::TensorT &tensor = *parameter.tensor;
+    ATLAS_TRY(checkTensor(tensor));
+    ATLAS_TRY(require(fixedBytes(tensor).value_or(UINT64_MAX) <= maxWeightBytes,
+                      "its size is not fixed, or too large"));
+    ATLAS_TRY(require(names.insert(tensor.name).second, "it is listed twice"));
+    return checkInitial(parameter.initial, tensor);
+  };
+  for (const auto &parameter : module.parameters)
+    ATLAS_TRY(
+        check(*parameter).within("parameter '", parameter->tensor->name, "'"));
+  return {};
 }
 
 Status Validator::checkHostBuffer(const fb::BufferRefT *buffer) const {
@@ -443,6 +467,11 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
                                variant.intermediate_count <= maxIntermediates),
               "has ", variant.intermediate_count, " intermediate buffers"));
   intermediateCount = hasSegments ? variant.intermediate_count : 0;
+  preparedCount = variant.prepared_bytes.size();
+  for (uint64_t bytes : variant.prepared_bytes)
+    ATLAS_TRY(
+        require(bytes <= maxWeightBytes && !variant.prepare.empty(),
+                "a prepared parameter is too large, or nothing makes it"));
   states = variant.states;
   for (const auto &entry : states)
     ATLAS_TRY(checkState(*entry).within("state '", entry->tensor->name, "'"));
@@ -455,6 +484,15 @@ Status Validator::checkVariant(const fb::VariantT &variant) {
 
 } // namespace
 
+std::optional<uint64_t> fixedBytes(const fb::TensorT &tensor) {
+  uint64_t bytes = traitsOf(tensor.type).bytes;
+  bool isFixed = std::ranges::all_of(tensor.shape, [&](const auto &size) {
+    std::optional<int64_t> extent = asConstant(size.get());
+    return extent && !__builtin_mul_overflow(bytes, *extent, &bytes);
+  });
+  return isFixed ? std::optional(bytes) : std::nullopt;
+}
+
 bool hasControlFlow(const fb::RegionT &plan) {
   return !plan.steps.empty() && !plan.steps.front()->action.AsLaunch() &&
          !plan.steps.front()->action.AsCopy();
@@ -464,6 +502,7 @@ Status validate(const fb::ModuleT &module, uint64_t dataBytes) {
   Validator validator(module);
   ATLAS_TRY(validator.checkData(dataBytes));
   ATLAS_TRY(validator.checkSignature());
+  ATLAS_TRY(validator.checkParameters());
   if (module.partition)
     ATLAS_TRY(require(module.partition->kind <= fb::PartitionKind::MAX &&
                           module.constants.size() > 1 &&

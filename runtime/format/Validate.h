@@ -17,6 +17,15 @@ namespace atlas::rt {
 /// `dataBytes` is the size of the section that the module's blobs lie in.
 Status validate(const fb::ModuleT &module, uint64_t dataBytes);
 
+/// None if an extent depends on a dimension, or if the size overflows.
+std::optional<uint64_t> fixedBytes(const fb::TensorT &tensor);
+
+/// Whether such buffers belong to the model, and never move.
+constexpr bool isWeight(fb::BufferKind kind) {
+  using enum fb::BufferKind;
+  return kind == Constant || kind == Parameter || kind == Prepared;
+}
+
 /// Whether the host takes a plan's steps, which are then no launches or copies.
 bool hasControlFlow(const fb::RegionT &plan);
 

@@ -38,6 +38,7 @@ BatchRunner::BatchRunner(const std::shared_ptr<const Model> &model,
       outputs(module.outputs.size()) {}
 
 Status BatchRunner::runAlone(const CheckedRequest &request) {
+  RunGate::Pass pass = own.model()->holdWeights();
   ATLAS_TRY(recovery.enqueue(request.request.view(), /*pipelined=*/false));
   return own.synchronize();
 }
@@ -98,6 +99,7 @@ Status BatchRunner::runMerged(std::span<const CheckedRequest *const> requests) {
     output = {pointerTo(stack), output.memory, rowBytes * rows};
   }
 
+  RunGate::Pass pass = own.model()->holdWeights();
   ATLAS_TRY(recovery.enqueue(batch.view(), /*pipelined=*/false));
 
   for (size_t i = 0; i < outputs.size(); ++i) {

@@ -26,6 +26,11 @@ CancellableCall::CancellableCall() : outer(std::exchange(thread.call, this)) {}
 
 CancellableCall::~CancellableCall() { thread.call = outer; }
 
+UncancellableScope::UncancellableScope()
+    : suspended(std::exchange(thread.call, nullptr)) {}
+
+UncancellableScope::~UncancellableScope() { thread.call = suspended; }
+
 Status CancellableCall::poll() {
   if (!thread.check || !thread.call || thread.isChecking)
     return {};

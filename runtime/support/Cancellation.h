@@ -39,6 +39,17 @@ private:
   std::optional<std::chrono::steady_clock::time_point> due;
 };
 
+/// While it lasts, the thread's call is not cancelled.
+class UncancellableScope {
+public:
+  UncancellableScope();
+  UncancellableScope(const UncancellableScope &) = delete;
+  ~UncancellableScope();
+
+private:
+  CancellableCall *suspended;
+};
+
 } // namespace atlas::rt
 
 #endif // ATLAS_RUNTIME_SUPPORT_CANCELLATION_H

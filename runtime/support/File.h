@@ -11,6 +11,7 @@
 #include "runtime/support/Memory.h"
 
 #include <ctime>
+#include <functional>
 
 namespace atlas::rt {
 
@@ -99,6 +100,11 @@ public:
   /// Writes `pieces` end to end, beside `path`.
   static Result<PendingFile> write(const std::string &path,
                                    std::span<const Bytes> pieces);
+  /// The same, for pieces that `produce` hands to its argument one at a time.
+  using Append = std::function<Status(Bytes)>;
+  static Result<PendingFile>
+  stream(const std::string &path,
+         const std::function<Status(const Append &)> &produce);
 
   PendingFile(PendingFile &&other) noexcept
       : destination(std::move(other.destination)),

@@ -134,6 +134,16 @@ bool isSameFile(const std::string &a, const std::string &b) {
 
 Result<PendingFile> PendingFile::write(const std::string &path,
                                        std::span<const Bytes> pieces) {
+  return stream(path, [&](const Append &append) -> Status {
+    for (Bytes piece : pieces)
+      ATLAS_TRY(append(piece));
+    return {};
+  });
+}
+
+Result<PendingFile>
+PendingFile::stream(const std::string &path,
+                    const std::function<Status(const Append &)> &produce) {
   struct stat old{};
   bool exists = stat(path.c_str(), &old) == 0;
   if (!exists && errno != ENOENT)
@@ -149,9 +159,9 @@ Result<PendingFile> PendingFile::write(const std::string &path,
   if (file.get() < 0 ||
       (exists && !isStream && !copyPermissions(path, old, file)))
     return systemFailure(path, "create");
-  for (Bytes piece : pieces)
-    if (!file.write(piece))
-      return systemFailure(path, "write");
+  ATLAS_TRY(produce([&](Bytes piece) {
+    return file.write(piece) ? Status() : systemFailure(path, "write");
+  }));
 
   if (!isStream && pending.temporary.empty()) {
     pending.temporary = claimName(folder, [&](const char *name) {

@@ -160,7 +160,16 @@ static void printIr(raw_ostream &os, const Variant &variant, bool withWeights) {
   OpPrintingFlags flags;
   if (!withWeights)
     flags.elideLargeResourceString(0);
-  variant.function.get().print(os, flags);
+  if (variant.prepare) {
+    // The two may name the same resources, which a file lists once.
+    OwningOpRef<ModuleOp> both =
+        ModuleOp::create(variant.function.get().getLoc());
+    both->push_back(variant.function.get().clone());
+    both->push_back(variant.prepare->function.get().clone());
+    both->print(os, flags);
+  } else {
+    variant.function.get().print(os, flags);
+  }
   os << '\n';
 }
 

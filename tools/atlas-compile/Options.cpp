@@ -42,6 +42,7 @@ private:
   CompileRequest &request = options.request;
   std::vector<std::string> targets{"cuda", "cpu"};
   std::vector<int> gpus;
+  std::string savedWeights;
   bool compare = false;
 };
 
@@ -127,6 +128,13 @@ std::vector<Flag> Parser::table() {
        forImport(addBinding)},
       {"--state", "INPUT=OUTPUT",
        "keep an output on the device, as the next input", forImport(addState)},
+      {"--parameter", "NAME",
+       "let these weights be replaced; * matches any text",
+       append(request.import.parameters)},
+      {"--weights", "FILE", "leave the parameters in this .safetensors file",
+       store(request.weights)},
+      {"--save-weights", "FILE", "the same, but write the file from the model",
+       store(savedWeights)},
       {"--external-data", "FILE",
        "read external weights from it, whatever the model names",
        store(request.import.externalData)},
@@ -201,6 +209,12 @@ void Parser::checkCombinations() const {
   if (options.check &&
       (lists || compare || request.tune || !request.output.empty()))
     misuse("--check only reads the model");
+  if (!savedWeights.empty() && !request.weights.empty())
+    misuse("--weights and --save-weights exclude each other");
+  if (!savedWeights.empty() && goal() != Goal::Artifact)
+    misuse("--save-weights is for writing an artifact");
+  if (compare && !request.weights.empty())
+    misuse("--compare takes the model's own weights, not --weights");
   if (compare && request.parts() > 1)
     misuse("--compare runs on one device");
   if (request.pipelineParallel > 1 && request.tensorParallel > 1)
@@ -248,6 +262,10 @@ Options Parser::finish(llvm::ArrayRef<std::string> models) {
   checkCombinations();
   request.model = models.front();
   request.goal = goal();
+  request.savesWeights = !savedWeights.empty();
+  if (request.savesWeights)
+    request.weights = savedWeights;
+  request.import.leavesParametersUnset = !request.weights.empty();
   chooseTargets();
 
   std::string stem = llvm::sys::path::stem(request.model).str();

@@ -3,6 +3,7 @@
 #include "tools/atlas-compile/Summary.h"
 
 #include "lib/Analysis/Plan.h"
+#include "lib/Analysis/Preparation.h"
 #include "lib/Analysis/State.h"
 #include "lib/Compiler/Partition.h"
 #include "lib/Compiler/Remedy.h"
@@ -83,6 +84,10 @@ void Summary::print(raw_ostream &os) const {
   printList(os, "input", inputs);
   printList(os, "output", outputs);
   printList(os, "state", states);
+  SmallVector<std::string> parameters;
+  for (ParameterOp op : Preparation::of(result.context.get()).parameters())
+    parameters.push_back(describe(op.getNameAttr(), op.getType()));
+  printList(os, "parameter", parameters);
   if (isSplit)
     printParts(os, estimateParts(result));
   for (const Variant &variant :
@@ -144,6 +149,10 @@ llvm::json::Object Summary::toJson() const {
   ArrayRef<Variant> variants = result.parts.back();
   llvm::json::Object summary = describe(variants.front());
   summary["nodes"] = result.nodes;
+  llvm::json::Array parameters;
+  for (ParameterOp op : Preparation::of(result.context.get()).parameters())
+    parameters.push_back(asUtf8(op.getName()));
+  summary["parameters"] = std::move(parameters);
   summary["artifact_bytes"] = sizeOf(request.output);
   summary["seconds"] = absl::ToDoubleSeconds(elapsed);
   summary["files_read"] =

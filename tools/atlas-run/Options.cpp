@@ -112,6 +112,8 @@ std::vector<flags::Flag> flagTable(Options &options) {
       {"--input", "[NAME=]FILE",
        "a .npy or ONNX .pb file; unnamed ones go in the\nmodel's order",
        append(options.inputs)},
+      {"--weights", "FILE", "replace parameters by a .safetensors file's",
+       append(options.weights)},
       {"--output-dir", "DIR", "write output_0.npy, output_1.npy... there",
        store(options.outputDir)},
       {"--threads", "N",

@@ -30,6 +30,8 @@ struct Options {
   /// Each is FILE or NAME=FILE; only the model's input names tell which.
   std::vector<std::string> inputs;
   std::map<std::string, int64_t> dimensions;
+  /// Safetensors files, in the order that they are applied.
+  std::vector<std::string> weights;
   std::string outputDir;
   std::string trace;
   std::optional<size_t> memoryLimit;

@@ -81,6 +81,7 @@ void checkOutputPaths(const runtime::Model &model, const InputSet &inputs,
                       const Options &options) {
   std::vector<std::string> needed = inputs.paths;
   needed.push_back(options.artifact);
+  needed.insert(needed.end(), options.weights.begin(), options.weights.end());
   check(rt::checkReplacesNone(options.trace, needed));
   if (options.outputDir.empty())
     return;
@@ -147,6 +148,8 @@ std::string execute(const Options &options) {
   runtime::Model model(options.artifact, options.device);
   if (const char *reason = model.info().fallback_reason)
     printNote(concat("falling back to the CPU: ", reason));
+  for (const std::string &path : options.weights)
+    model.loadWeights(path);
   InputSet inputs = InputSet::gather(model, options);
   checkOutputPaths(model, inputs, options);
 

@@ -56,6 +56,13 @@ public:
   void update(const Tensor &state, const Tensor &next,
               Site site = Site::current()) const;
 
+  /// A weight that the caller can replace; see docs/parameters.md. It starts as
+  /// the constant `initial`, or else must be set before the first run.
+  Tensor parameter(const std::string &name, const Shape &shape,
+                   Type type = float32, Site site = Site::current()) const;
+  Tensor parameter(const std::string &name, const Tensor &initial,
+                   Site site = Site::current()) const;
+
   /// Copies `elements`, which are of `type`. A `name` makes it a weight.
   Tensor constant(Type type, const std::vector<int64_t> &shape,
                   std::span<const std::byte> elements,
@@ -311,6 +318,18 @@ inline Tensor GraphBuilder::state(const std::string &name,
 inline void GraphBuilder::update(const Tensor &state, const Tensor &next,
                                  Site site) const {
   apply("update", {state, next}, {}, site);
+}
+
+inline Tensor GraphBuilder::parameter(const std::string &name,
+                                      const Shape &shape, Type type,
+                                      Site site) const {
+  return op("parameter", {}, {{"name", name}, {"shape", shape}, {"type", type}},
+            site);
+}
+
+inline Tensor GraphBuilder::parameter(const std::string &name,
+                                      const Tensor &initial, Site site) const {
+  return op("parameter", {initial}, {{"name", name}}, site);
 }
 
 inline Tensor GraphBuilder::constant(Type type,

@@ -175,7 +175,9 @@ static Results dequantize(const Node &node) {
            wide;
   };
   bool isWeight =
-      isBytes && x.rank() >= 2 && x.value().getDefiningOp<ConstantOp>() &&
+      isBytes && x.rank() >= 2 &&
+      mlir::isa_and_present<ConstantOp, ParameterOp>(
+          x.value().getDefiningOp()) &&
       provablyAtMost(minQuantizedElements, product(x.shape())) &&
       (!grain.block || provablyAtMost(grain.block, x.extent(*grain.axis)));
   Tensor y =

@@ -26,7 +26,7 @@ static void copyAliasedOutputs(func::FuncOp function) {
   DenseSet<Value> returned;
   for (OpOperand &output : llvm::make_pointee_range(outputs)) {
     Operation *producer = output.get().getDefiningOp();
-    if (!producer || isa<ConstantOp>(producer) ||
+    if (!producer || isa<ConstantOp, ParameterOp>(producer) ||
         !returned.insert(output.get()).second)
       output.set(b.materialize(output.get()));
   }

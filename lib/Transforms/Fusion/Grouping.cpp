@@ -87,7 +87,8 @@ private:
 /// Whether an op that has been placed is computed where it is read.
 bool Grouper::isRecomputed(Value value) const {
   Operation *op = value.getDefiningOp();
-  return op && !groupOf(value) && (!isa<ConstantOp>(op) || matchSplat(value));
+  return op && !groupOf(value) &&
+         (!isa<ConstantOp, ParameterOp>(op) || matchSplat(value));
 }
 
 Group *Grouper::groupOf(Value value) const {
@@ -319,7 +320,7 @@ bool Grouper::isCheaperToRepeat(Operation *op, const Tree &tree) const {
 
 void Grouper::place(Operation *op) {
   Value value = op->getResult(0);
-  if ((isa<ConstantOp>(op) && !matchSplat(value)) ||
+  if ((isa<ConstantOp, ParameterOp>(op) && !matchSplat(value)) ||
       readInPieces.contains(value))
     return;
   Tree tree = treeOf(op);

@@ -49,7 +49,7 @@ static OperandRange copiedOperands(Operation *op) {
 /// Whether `op`'s result in f32 is exactly representable in its own type.
 static bool isExact(Operation *op) {
   auto cast = dyn_cast<CastOp>(op);
-  return isa<ConstantOp>(op) || writesOwnResults(op) ||
+  return isa<ConstantOp, ParameterOp>(op) || writesOwnResults(op) ||
          (cast && !cast.getRelaxed() && !widensForModel(cast));
 }
 

@@ -1,13 +1,15 @@
 //===- FoldConstants.cpp - Evaluates ops on constants ---------------------===//
 //
 // All that can be folded is copied into one function, whose arguments are the
-// weights, and which the evaluator compiles and runs once.
+// weights, and which the evaluator compiles and runs once. What depends on a
+// parameter goes to `prepare` instead.
 //
 //===----------------------------------------------------------------------===//
 
 #include "lib/Transforms/Rewriting.h"
 
 #include "lib/Analysis/Origins.h"
+#include "lib/Analysis/Preparation.h"
 #include "lib/Transforms/Evaluator.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "mlir/IR/IRMapping.h"
@@ -23,7 +25,8 @@ namespace atlas {
 #define GEN_PASS_DEF_FOLDCONSTANTSPASS
 #include "lib/Transforms/Passes.h.inc"
 
-/// The values that can be computed now, with the bytes of the data behind each.
+/// The values that can be computed ahead of the runs, with the bytes of the
+/// data behind each.
 using Foldable = DenseMap<Value, int64_t>;
 
 static Foldable findFoldable(func::FuncOp function) {
@@ -45,7 +48,7 @@ static Foldable findFoldable(func::FuncOp function) {
     if (isDynamic || !cast<ShapedType>(result.getType()).hasStaticShape())
       continue;
     int64_t bytes = byteCount(result).upperBound();
-    int64_t data = isa<ConstantOp>(op) ? bytes : 0;
+    int64_t data = isa<ConstantOp, ParameterOp>(op) ? bytes : 0;
     for (Value operand : op->getOperands())
       data += foldable[operand];
     if (isView(op) || bytes <= std::max(alwaysFoldedBytes, maxGrowth * data))
@@ -64,11 +67,24 @@ static SetVector<Value> findRoots(func::FuncOp function,
     for (Value operand : op.getOperands()) {
       Value root = stripViews(operand);
       if (foldable.contains(operand) &&
-          !isa<ConstantOp, IotaOp>(root.getDefiningOp()))
+          !isa<ConstantOp, ParameterOp, IotaOp>(root.getDefiningOp()))
         roots.insert(root);
     }
   }
   return roots;
+}
+
+/// Removes those that depend on a parameter from `roots`, and returns them.
+static SmallVector<Value> takeParametric(func::FuncOp function,
+                                         SetVector<Value> &roots) {
+  DenseSet<Value> parametric;
+  auto isParametric = [&](Value value) { return parametric.contains(value); };
+  for (Operation &op : function.getOps())
+    if (isa<ParameterOp>(op) || llvm::any_of(op.getOperands(), isParametric))
+      parametric.insert_range(op.getResults());
+  SmallVector<Value> taken = llvm::filter_to_vector(roots, isParametric);
+  roots.remove_if(isParametric);
+  return taken;
 }
 
 /// Copies what `roots` depend on into a function that returns them, and puts
@@ -157,6 +173,11 @@ struct FoldConstantsPass : impl::FoldConstantsPassBase<FoldConstantsPass> {
     SetVector<Value> roots = findRoots(function, findFoldable(function));
     if (roots.empty())
       return markAllAnalysesPreserved();
+    if (SmallVector<Value> later = takeParametric(function, roots);
+        !later.empty())
+      Preparation::of(&getContext()).hoist(later);
+    if (roots.empty())
+      return eraseUnusedOps(function);
     const auto *evaluator = getContext()
                                 .getLoadedDialect<AtlasDialect>()
                                 ->getRegisteredInterface<Evaluator>();

@@ -2,6 +2,9 @@
 
 #include "lib/Transforms/Rewriting.h"
 
+#include "lib/Analysis/Preparation.h"
+#include "lib/Transforms/Graph/Conditions.h"
+
 using namespace mlir;
 
 namespace atlas {
@@ -74,7 +77,7 @@ static void widenBlock(Block &block) {
   for (Operation *op : ops) {
     Value result = op->getResult(0);
     auto conversion = dyn_cast<CastOp>(op);
-    if (isa<ConstantOp, CustomOp>(op) ||
+    if (isa<ConstantOp, ParameterOp, CustomOp>(op) ||
         (conversion && !conversion.getRelaxed()))
       llvm::for_each(op->getResults(), standIn);
     else if (is16BitFloat(elementTypeOf(result)))
@@ -117,7 +120,7 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
   DenseMap<Value, Value> originals;
   for (Operation *op : opsOf(function)) {
     if (!kept.contains(op) || isView(op) ||
-        isa<ConstantOp, CastOp, BitcastOp>(op) || isCustom(op) ||
+        isa<ConstantOp, ParameterOp, CastOp, BitcastOp>(op) || isCustom(op) ||
         (op->getNumResults() != 1 && !isa<RecurrenceOp>(op)))
       continue;
     TensorBuilder b(op);
@@ -145,17 +148,24 @@ static void widenKeptOps(func::FuncOp function, const OpSet &kept) {
 // fp16 and bf16
 //===----------------------------------------------------------------------===//
 
-/// Whether `value` is made of constants, one of which has an element that is
-/// finite but too large, or has only elements that would lose their digits.
-static bool isOutOfRange(Value value, FloatType narrow) {
-  Operation *op = stripViews(value).getDefiningOp();
-  if (isa_and_present<ConcatOp, MaterializeOp>(op))
-    return llvm::any_of(op->getOperands(), [&](Value part) {
-      return hasKnownValue(part) && isOutOfRange(part, narrow);
-    });
-  auto constant = dyn_cast_if_present<ConstantOp>(op);
-  if (!constant)
-    return false;
+/// The constants and the parameters that `op`'s factors are made of.
+static SmallVector<Value> weightsOf(Operation *op) {
+  SmallVector<Value> parts;
+  for (OpOperand &factor : factorsOf(op)) {
+    Value source = stripViews(factor.get());
+    if (isa_and_present<ConcatOp, MaterializeOp>(source.getDefiningOp()))
+      llvm::append_range(parts, source.getDefiningOp()->getOperands());
+    else
+      parts.push_back(source);
+  }
+  llvm::erase_if(parts, std::not_fn(isRunInvariant));
+  return llvm::map_to_vector(parts,
+                             [](Value part) { return stripViews(part); });
+}
+
+/// Weights are out of range if an element is finite but too large, or if they
+/// have only elements that would lose their digits.
+static bool isOutOfRange(ConstantOp constant, FloatType narrow) {
   ConstantData data(constant);
   const char *bytes = data.bytes().data();
   float most = 0;
@@ -171,17 +181,74 @@ static bool isOutOfRange(Value value, FloatType narrow) {
           most < APFloat::getSmallestNormalized(format).convertToFloat());
 }
 
+/// The opposite, as a condition on a parameter that `user` multiplies.
+static Value buildRangeTest(Value parameter, FloatType narrow,
+                            Operation *user) {
+  TensorBuilder b(user);
+  auto number = [&](double value) { return b.scalar(b.getF32Type(), value); };
+  Value sizes =
+      b.unary(UnaryKind::Abs, b.reshape(parameter, {elementCount(parameter)}));
+  Value isFinite = b.compare(CompareKind::Lt, sizes, number(HUGE_VAL));
+  Value most =
+      b.reduce(ReduceKind::Max, b.select(isFinite, sizes, number(0)), {0});
+  const llvm::fltSemantics &format = narrow.getFloatSemantics();
+  Value largest = number(APFloat::getLargest(format).convertToFloat());
+  Value least = number(APFloat::getSmallestNormalized(format).convertToFloat());
+  return b.binary(BinaryKind::And, b.compare(CompareKind::Le, most, largest),
+                  b.binary(BinaryKind::Or,
+                           b.compare(CompareKind::Ge, most, least),
+                           b.compare(CompareKind::Eq, most, number(0))));
+}
+
+/// Drops the products whose weights are out of range. Those that stay need
+/// their parameters to remain in it.
+static LogicalResult keepInRange(SmallVector<Operation *> &products,
+                                 FloatType narrow, StringRef precision) {
+  DenseMap<Value, size_t> parameters;
+  SmallVector<Value> conditions;
+  for (Operation *op : products)
+    for (Value weights : weightsOf(op))
+      if (!hasKnownValue(weights) &&
+          parameters.try_emplace(weights, conditions.size()).second)
+        conditions.push_back(buildRangeTest(weights, narrow, op));
+  FailureOr<SmallVector<Verdict>> verdicts = judgeFirstValues(conditions);
+  if (failed(verdicts))
+    return failure();
+  llvm::erase_if(products, [&](Operation *op) {
+    return llvm::any_of(weightsOf(op), [&](Value weights) {
+      auto constant = weights.getDefiningOp<ConstantOp>();
+      return constant ? isOutOfRange(constant, narrow)
+                      : (*verdicts)[parameters[weights]] == Verdict::Fails;
+    });
+  });
+  for (Operation *op : products)
+    for (Value weights : weightsOf(op))
+      if (!hasKnownValue(weights))
+        Preparation::of(op->getContext())
+            .require(conditions[parameters[weights]],
+                     "its weights are out of the range of " + precision +
+                         "; compile the model with them, or with --keep-fp32 "
+                         "for this node",
+                     precision);
+  return success();
+}
+
 /// Gives the products narrow copies of their operands. Every other reader keeps
 /// the original, whose digits a later subtraction may need.
-static void narrowContractions(func::FuncOp function, FloatType narrow,
-                               const OpSet &kept) {
+static LogicalResult narrowContractions(func::FuncOp function,
+                                        StringRef precision,
+                                        const OpSet &kept) {
+  Builder types(function.getContext());
+  FloatType narrow =
+      precision == "fp16" ? types.getF16Type() : types.getBF16Type();
+  SmallVector<Operation *> products = opsOf(function);
+  llvm::erase_if(products, [&](Operation *op) {
+    return !mayLosePrecision(op) || kept.contains(op);
+  });
+  if (failed(keepInRange(products, narrow, precision)))
+    return failure();
   DenseMap<Value, Value> narrowed;
-  for (Operation *op : opsOf(function)) {
-    if (!mayLosePrecision(op) || kept.contains(op) ||
-        llvm::any_of(factorsOf(op), [&](OpOperand &factor) {
-          return isOutOfRange(factor.get(), narrow);
-        }))
-      continue;
+  for (Operation *op : products) {
     TensorBuilder b(op);
     for (OpOperand &factor : factorsOf(op)) {
       Value source = stripViews(factor.get());
@@ -192,6 +259,7 @@ static void narrowContractions(func::FuncOp function, FloatType narrow,
     }
   }
   eraseUnusedOps(function);
+  return success();
 }
 
 //===----------------------------------------------------------------------===//
@@ -312,9 +380,8 @@ struct PrecisionPass : impl::PrecisionPassBase<PrecisionPass> {
     OpSet kept = findKeptOps(function);
     widenKeptOps(function, kept);
     if (precision == "fp16" || precision == "bf16") {
-      narrowContractions(
-          function,
-          precision == "fp16" ? types.getF16Type() : types.getBF16Type(), kept);
+      if (failed(narrowContractions(function, precision, kept)))
+        return signalPassFailure();
     } else if (precision != "tf32") {
       function.emitError("unknown precision '") << precision << "'";
       return signalPassFailure();

@@ -179,7 +179,7 @@ static Value simplify(TensorBuilder &, MaterializeOp op) {
   if (auto reshape = source.getDefiningOp<ReshapeOp>())
     source = reshape.getInput();
   bool isDense = !source.getDefiningOp() ||
-                 source.getDefiningOp<MaterializeOp>() ||
+                 isa<MaterializeOp, ParameterOp>(source.getDefiningOp()) ||
                  (source.getDefiningOp<ConstantOp>() && !matchSplat(source));
   return isDense ? op.getInput() : Value();
 }

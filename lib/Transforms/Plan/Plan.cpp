@@ -171,7 +171,8 @@ namespace {
 struct PlanPass : impl::PlanPassBase<PlanPass> {
   void runOnOperation() override {
     for (Operation &op : getOperation().getOps())
-      if (!isa<FusionOp, AppendOp, ConstantOp, func::ReturnOp>(op)) {
+      if (!isa<FusionOp, AppendOp, ConstantOp, ParameterOp, func::ReturnOp>(
+              op)) {
         op.emitError("only a fused function can be planned");
         return signalPassFailure();
       }

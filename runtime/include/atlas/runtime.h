@@ -1,8 +1,8 @@
 /*===- runtime.h - The ATLAS runtime's C API ----------------------*- C -*-===*\
 |*
-|* A model is an artifact loaded for one device. It is immutable, and any number
-|* of threads may share it. A context runs a model; it owns a stream and a
-|* workspace, and serves one thread at a time.
+|* A model is an artifact loaded for one device. Only its parameters can change,
+|* and any number of threads may share it. A context runs a model; it owns a
+|* stream and a workspace, and serves one thread at a time.
 |*
 |*   atlas_model_load_file("mlp.atlas", "auto", &model);
 |*   atlas_context_create(model, &context);
@@ -242,6 +242,7 @@ typedef struct atlas_model_info {
   const char *batch_dimension;
   const char *batch_refusal;
   size_t state_count;
+  size_t parameter_count;
 } atlas_model_info;
 
 typedef struct atlas_tensor_info {
@@ -329,6 +330,41 @@ ATLAS_API atlas_status *atlas_model_get_output_shape(const atlas_model *model,
 ATLAS_API atlas_status *
 atlas_model_get_workspace_bytes(const atlas_model *model,
                                 const int64_t *dimensions, size_t *bytes);
+
+/*===----------------------------------------------------------------------===*\
+|* Parameters
+\*===----------------------------------------------------------------------===*/
+
+/** A weight that can be replaced. NULL if `index` is out of range. */
+ATLAS_API const atlas_tensor_info *
+atlas_model_get_parameter(const atlas_model *model, size_t index);
+
+typedef struct atlas_weight {
+  const char *name;
+  atlas_tensor value;
+} atlas_weight;
+
+/**
+ * Copies new values to some or all parameters, for every context and batcher of
+ * the model. It waits for the runs in flight, and holds others back, so each
+ * run sees the old weights or the new. A name, a type, a shape or a value that
+ * is refused changes nothing. Device memory is read after the work so far on
+ * `stream`, a CUstream; NULL waits for none. Replays of the caller's own CUDA
+ * graphs see the new weights too, but the caller must keep those from
+ * overlapping this call. It must not be called from a callback of a run.
+ */
+ATLAS_API atlas_status *atlas_model_set_weights(atlas_model *model,
+                                                const atlas_weight *weights,
+                                                size_t count, void *stream);
+
+/** The same, with all the tensors of a .safetensors file. */
+ATLAS_API atlas_status *atlas_model_load_weights(atlas_model *model,
+                                                 const char *path);
+
+/** Where a parameter lies on the device. It must not be written. */
+ATLAS_API atlas_status *atlas_model_view_weight(const atlas_model *model,
+                                                size_t index,
+                                                atlas_tensor *value);
 
 /*===----------------------------------------------------------------------===*\
 |* Contexts

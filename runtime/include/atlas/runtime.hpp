@@ -149,6 +149,23 @@ public:
     return detail::found(atlas_model_get_dimension(get(), index));
   }
 
+  const atlas_tensor_info &parameter(size_t index) const {
+    return detail::found(atlas_model_get_parameter(get(), index));
+  }
+  void setWeights(std::span<const atlas_weight> weights,
+                  void *stream = nullptr) {
+    detail::check(
+        atlas_model_set_weights(get(), weights.data(), weights.size(), stream));
+  }
+  void loadWeights(const std::string &path) {
+    detail::check(atlas_model_load_weights(get(), path.c_str()));
+  }
+  atlas_tensor viewWeight(size_t index) const {
+    atlas_tensor value{};
+    detail::check(atlas_model_view_weight(get(), index, &value));
+    return value;
+  }
+
   Dimensions bindDimensions(Inputs inputs) const {
     Dimensions dimensions(info().dimension_count);
     detail::check(atlas_model_bind_dimensions(

@@ -3,6 +3,7 @@
 #include "lib/Kernels/CUDA/RowChain/PackedWeights.h"
 
 #include "lib/Dialect/Constants.h"
+#include "lib/Support/Permutation.h"
 
 #include <array>
 
@@ -52,6 +53,13 @@ Value PackedWeights::unpack(TensorBuilder &b, Value packed) const {
   return stored == element
              ? matrix
              : b.mul(b.cast(matrix, element), b.scalar(element, factor));
+}
+
+Value PackedWeights::pack(TensorBuilder &b, Value matrix) const {
+  Value padded =
+      b.pad(matrix, b.scalar(element, 0), {0, 0}, paddedShape(*this));
+  Value ordered = b.reshape(padded, permute(shapeOf(type()), matrixOrder));
+  return b.materialize(b.transpose(ordered, sortingOrder(matrixOrder)));
 }
 
 BlockArgument PackedWeights::sourceOf(Value rhs) {

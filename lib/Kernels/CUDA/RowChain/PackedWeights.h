@@ -47,6 +47,8 @@ struct PackedWeights {
   std::pair<Expr, Expr> weightAt(llvm::ArrayRef<Expr> index) const;
   /// The matrix, from such a tensor.
   mlir::Value unpack(TensorBuilder &builder, mlir::Value packed) const;
+  /// The inverse, where `stored` is `element`.
+  mlir::Value pack(TensorBuilder &builder, mlir::Value matrix) const;
 };
 
 } // namespace atlas

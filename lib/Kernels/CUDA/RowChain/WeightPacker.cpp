@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/Indexing.h"
 #include "lib/Analysis/Origins.h"
+#include "lib/Analysis/Preparation.h"
 #include "lib/Dialect/Constants.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
 #include "runtime/support/Floats.h"
@@ -18,8 +19,12 @@ namespace {
 
 /// The weight (k, n) is at `origin + k * depthStride + n * columnStride`.
 struct Source {
-  ConstantOp constant;
+  /// A constant or a parameter.
+  Operation *weights = nullptr;
   int64_t origin = 0, depthStride = 0, columnStride = 0;
+
+  /// Null for a parameter.
+  ConstantOp constant() const { return dyn_cast<ConstantOp>(weights); }
 };
 
 } // namespace
@@ -39,11 +44,10 @@ static Source findSource(MatmulOp product) {
   };
   int64_t depthStride = strideOf(index[0]), columnStride = strideOf(index[1]);
   Expr origin = offset - index[0] * depthStride - index[1] * columnStride;
-  if (!origin.isConstant())
+  Operation *op = fusion.getOperand(argument.getArgNumber()).getDefiningOp();
+  if (!origin.isConstant() || !isa_and_present<ConstantOp, ParameterOp>(op))
     return {};
-  return {
-      fusion.getOperand(argument.getArgNumber()).getDefiningOp<ConstantOp>(),
-      origin.constantTerm(), depthStride, columnStride};
+  return {op, origin.constantTerm(), depthStride, columnStride};
 }
 
 /// Calls `visit` with each weight's k, n and bits.
@@ -51,7 +55,7 @@ static void
 forEachWeight(MatmulOp product, const PackedWeights &form,
               function_ref<void(int64_t, int64_t, uint32_t)> visit) {
   Source source = findSource(product);
-  ConstantData data(source.constant);
+  ConstantData data(source.constant());
   const char *bytes = data.bytes().data();
   int64_t width = byteWidth(form.element);
   for (int64_t n = 0; n < form.columns; ++n)
@@ -88,19 +92,20 @@ static void recordOrigin(ElementsAttr packed, const PackedWeights &form,
       return *padding;
     if (std::optional<Origin> padding = Origin::outside(n, form.columns))
       return *padding;
-    return {Origin::Element{source.constant, k * source.depthStride +
-                                                 n * source.columnStride +
-                                                 source.origin}};
+    return {Origin::Element{source.constant(), k * source.depthStride +
+                                                   n * source.columnStride +
+                                                   source.origin}};
   };
   Origins::record(packed, trace, rearrangement);
 }
 
 bool canPackWeights(MatmulOp product) {
   Type element = elementTypeOf(product.getRhs());
-  ConstantOp constant = findSource(product).constant;
+  Source source = findSource(product);
   // A listing leaves out the data of its resources.
-  return (is16BitFloat(element) || element.isF32()) && constant &&
-         !ConstantData(constant).bytes().empty();
+  return (is16BitFloat(element) || element.isF32()) && source.weights &&
+         (!source.constant() ||
+          !ConstantData(source.constant()).bytes().empty());
 }
 
 static bool roundsToTF32(MatmulOp product, const Device &device) {
@@ -109,7 +114,8 @@ static bool roundsToTF32(MatmulOp product, const Device &device) {
 
 static WeightsKey keyOf(MatmulOp product, const Device &device) {
   Source source = findSource(product);
-  return {source.constant.getValue(),
+  return {source.constant() ? Attribute(source.constant().getValue())
+                            : cast<ParameterOp>(source.weights).getNameAttr(),
           product.getRhs().getType(),
           source.origin,
           source.depthStride,
@@ -123,7 +129,8 @@ static PackedWeights findForm(MatmulOp product, const Device &device,
   Value rhs = product.getRhs();
   PackedWeights form{shapeOf(rhs)[0].upperBound(), shapeOf(rhs)[1].upperBound(),
                      elementTypeOf(rhs), elementTypeOf(rhs)};
-  if (!roundsToTF32(product, device))
+  // A parameter's next values may span more than f16 does.
+  if (!roundsToTF32(product, device) || !findSource(product).constant())
     return form;
 
   int least = infiniteExponent, most = 0;
@@ -166,13 +173,49 @@ static ElementsAttr rearrange(MatmulOp product, const PackedWeights &form,
       bits = rt::tf32AsFloat16(bits, shift);
     std::memcpy(&bytes[form.offsetOf(k, n) * width], &bits, width);
   });
-  ConstantOp original = findSource(product).constant;
+  ConstantOp original = findSource(product).constant();
   auto resource = dyn_cast<DenseResourceElementsAttr>(original.getValue());
   StringRef name = resource ? resource.getRawHandle().getKey() : "constant";
   ElementsAttr packed =
       makeElements(form.type(), bytes, (name + ".packed").str());
   recordOrigin(packed, form, findSource(product), rounds);
   return packed;
+}
+
+/// As rt::roundToTf32.
+static Value buildTf32Rounding(TensorBuilder &b, Value x) {
+  constexpr int64_t exponentField = 0x7f800000, dropped = 0x1fff;
+  Type word = b.getI32Type();
+  auto mask = [&](Value bits, int64_t kept) {
+    return b.binary(BinaryKind::And, bits, b.integer(word, kept));
+  };
+  Value bits = b.bitcast(x, word);
+  Value isFinite = b.compare(CompareKind::Ne, mask(bits, exponentField),
+                             b.integer(word, exponentField));
+  Value up = b.add(bits, b.select(isFinite, b.integer(word, (dropped + 1) / 2),
+                                  b.integer(word, 0)));
+  return b.bitcast(b.select(isFinite, mask(up, ~dropped), bits),
+                   elementTypeOf(x));
+}
+
+/// As rearrange, for weights that are a parameter: `prepare` packs them. The
+/// result precedes the fusion.
+static Value prepareWeights(MatmulOp product, const PackedWeights &form,
+                            bool rounds) {
+  SmallVector<Operation *> views;
+  for (Value rhs = product.getRhs(); rhs.getDefiningOp();
+       rhs = views.back()->getOperand(0))
+    views.push_back(rhs.getDefiningOp());
+  auto fusion = product->getParentOfType<FusionOp>();
+  TensorBuilder b(OpBuilder(product.getContext()), product.getLoc());
+  Block scratch;
+  b.setInsertionPointToEnd(&scratch);
+  Value matrix = findSource(product).weights->getResult(0);
+  for (Operation *view : llvm::reverse(views))
+    matrix = b.rebuild(view, matrix, shapeOf(view->getResult(0)), form.element);
+  Value packed = form.pack(b, rounds ? buildTf32Rounding(b, matrix) : matrix);
+  b.setInsertionPoint(fusion);
+  return Preparation::of(b.getContext()).hoist(b, packed);
 }
 
 auto WeightPacker::packingOf(MatmulOp product) -> const Packing & {
@@ -184,8 +227,10 @@ auto WeightPacker::packingOf(MatmulOp product) -> const Packing & {
     PackedWeights form = findForm(
         product, device, packings.size() > manyPackings ? usualShift : 0);
     usualShift = std::max(usualShift, -std::ilogb(form.factor));
-    entry->second = {form,
-                     rearrange(product, form, roundsToTF32(product, device))};
+    entry->second.form = form;
+    if (findSource(product).constant())
+      entry->second.elements =
+          rearrange(product, form, roundsToTF32(product, device));
   }
   return entry->second;
 }
@@ -214,9 +259,12 @@ void WeightPacker::pack(FusionOp fusion) {
       const auto &[form, elements] = packingOf(product);
       OpBuilder outside(fusion);
       fusion.getInputsMutable().append(
-          ConstantOp::create(outside, findSource(product).constant.getLoc(),
-                             form.type(), elements)
-              .getResult());
+          elements
+              ? ConstantOp::create(outside,
+                                   findSource(product).weights->getLoc(),
+                                   form.type(), elements)
+                    .getResult()
+              : prepareWeights(product, form, roundsToTF32(product, device)));
       TensorBuilder b(product);
       product.getRhsMutable().set(form.unpack(
           b, fusion.getBody()->addArgument(form.type(), product.getLoc())));

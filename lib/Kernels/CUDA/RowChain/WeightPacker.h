@@ -10,12 +10,13 @@
 
 namespace atlas {
 
-/// Whether a matmul's weights are a strided matrix of floats in a constant.
+/// Whether a matmul's weights are a strided matrix of floats in a constant or
+/// a parameter.
 bool canPackWeights(MatmulOp product);
 
 /// Matmuls that read one constant alike have the same key, as the iterations of
-/// an unrolled loop do: its elements, the matrix's type, its origin and strides
-/// there, and whether it is rounded to TF32.
+/// an unrolled loop do: its elements or a parameter's name, the matrix's type,
+/// its origin and strides there, and whether it is rounded to TF32.
 using WeightsKey = std::tuple<mlir::Attribute, mlir::Type, int64_t, int64_t,
                               int64_t, unsigned>;
 
@@ -40,6 +41,7 @@ public:
 private:
   struct Packing {
     PackedWeights form;
+    /// Null for a parameter.
     mlir::ElementsAttr elements;
   };
 

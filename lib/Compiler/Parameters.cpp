@@ -1,0 +1,107 @@
+//===- Parameters.cpp - The driver's share of parameters ------------------===//
+
+#include "lib/Compiler/Parameters.h"
+
+#include "lib/Analysis/Preparation.h"
+#include "lib/Compiler/Emission.h"
+#include "lib/Compiler/WeightsFile.h"
+#include "lib/Dialect/Builders.h"
+#include "lib/Transforms/Passes.h"
+#include "mlir/IR/Verifier.h"
+#include "mlir/Pass/PassManager.h"
+
+using namespace mlir;
+
+namespace atlas {
+
+static LogicalResult freezeParameters(func::FuncOp model) {
+  auto freeze = [](ParameterOp op) -> WalkResult {
+    if (!op.getValue())
+      return op.emitError("--compare needs a value for the parameter '")
+             << op.getName() << "', in the model itself";
+    op.getResult().replaceAllUsesWith(
+        TensorBuilder(op).constant(op.getValueAttr()));
+    op.erase();
+    return WalkResult::advance();
+  };
+  return failure(model.walk(freeze).wasInterrupted());
+}
+
+LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
+                                const CompileRequest &request,
+                                std::vector<std::string> &filesRead) {
+  if (request.goal == Goal::Comparison)
+    return freezeParameters(model);
+  bool hasFile = !request.weights.empty();
+  llvm::StringMap<ElementsAttr> values;
+  for (func::FuncOp function : {model, prepare})
+    if (function && hasFile)
+      function.walk([&](ParameterOp op) {
+        if (Attribute value = op.removeValueAttr())
+          values[op.getName()] = cast<ElementsAttr>(value);
+      });
+  Preparation &preparation = Preparation::of(model.getContext());
+  if ((prepare && failed(preparation.adopt(prepare))) ||
+      failed(preparation.declare(model)))
+    return failure();
+
+  auto refuse = [&](const Twine &message) -> LogicalResult {
+    return emitError(UnknownLoc::get(model.getContext()), message);
+  };
+  if (preparation.parameters().empty())
+    return hasFile ? refuse("a file of weights needs parameters; name them "
+                            "with --parameter")
+                   : success();
+  if (request.parts() > 1)
+    return refuse("a model with parameters cannot be split by "
+                  "--pipeline-parallel or --tensor-parallel");
+  if (request.tune)
+    return refuse("--tune takes no parameters; tune the model with constant "
+                  "weights, and pass that file to --tuning");
+  if (!hasFile)
+    return success();
+  rt::Status status;
+  if (request.savesWeights)
+    status = saveWeightsFile(preparation, values, request, filesRead);
+  else
+    filesRead.push_back(request.weights);
+  if (status.ok())
+    status = useWeightsFile(preparation, request.weights);
+  return status.ok() ? success() : refuse(status.message());
+}
+
+void addPrepare(Variant &variant, StringRef precision) {
+  SmallVector<func::FuncOp> plans{*variant.function};
+  for (SizeClass &small : variant.sizeClasses)
+    plans.push_back(*small.function);
+  if (OwningOpRef<func::FuncOp> function =
+          Preparation::of(variant.function->getContext())
+              .functionFor(plans, precision))
+    variant.prepare =
+        std::make_unique<Variant>(variant.target, std::move(function));
+}
+
+LogicalResult compilePrepare(Variant &prepare, const CompileRequest &request) {
+  request.onProgress("compiling the work on parameters");
+  func::FuncOp function = *prepare.function;
+  makeParametersArguments(function);
+  // A slow kernel here costs no run anything.
+  ScopedDiagnosticHandler quiet(function.getContext(), [](Diagnostic &said) {
+    return success(said.getSeverity() != DiagnosticSeverity::Error);
+  });
+  auto passes = PassManager::on<func::FuncOp>(function.getContext());
+  passes.addPass(createSimplifyPass());
+  for (const PipelinePhase &phase : pipelinePhases())
+    if (phase.dependsOnTarget)
+      phase.addPasses(passes, {.target = prepare.target->name});
+  passes.enableVerifier(false);
+  if (failed(passes.run(function)) || failed(verify(function)) ||
+      failed(emitKernels(prepare, request.checked)))
+    return failure();
+  StringRef architecture = prepare.target->architecture;
+  return architecture.empty()
+             ? success()
+             : compileCuda(prepare, architecture, request.onProgress);
+}
+
+} // namespace atlas
