@@ -18,6 +18,7 @@ nanobind_add_module(atlas_python STABLE_ABI NB_DOMAIN atlas NB_SUPPRESS_WARNINGS
   native/Calls.cpp
   native/Context.cpp
   native/ContextPool.cpp
+  native/Function.cpp
   native/Memory.cpp
   native/Model.cpp
   native/Module.cpp

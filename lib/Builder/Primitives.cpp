@@ -3,6 +3,7 @@
 #include "lib/Builder/Builder.h"
 #include "lib/Dialect/Constants.h"
 #include "lib/Frontend/Fourier.h"
+#include "lib/Frontend/Guards.h"
 #include "lib/Frontend/Text.h"
 #include "llvm/ADT/StringExtras.h"
 
@@ -22,6 +23,15 @@ struct Use : Call {
     builder.checkDimensions(extents);
     importer::checkShape(extents);
     return extents;
+  }
+  /// A size of this graph's dimensions.
+  Expr extent(StringRef name) const {
+    Expr value = size(name);
+    builder.checkDimensions(value);
+    return value;
+  }
+  int64_t axis() const {
+    return input(0).axis(integer("axis", -maxRank, maxRank));
   }
 
   Builder &builder;
@@ -159,9 +169,19 @@ static Values scalar(const Use &use) {
 }
 
 static Values iota(const Use &use) {
-  Expr count = use.size("count");
-  use.builder.checkDimensions(count);
-  return {use.builder.graph.iota(count)};
+  return {use.builder.graph.iota(use.extent("count"))};
+}
+
+static Values unary(const Use &use) {
+  std::optional<UnaryKind> kind = symbolizeUnaryKind(use.text("kind"));
+  require(kind.has_value(), "atlas.unary has no kind '{0}'", use.text("kind"));
+  return {use.input(0).apply(*kind)};
+}
+
+static Values binary(const Use &use) {
+  std::optional<BinaryKind> kind = symbolizeBinaryKind(use.text("kind"));
+  require(kind.has_value(), "atlas.binary has no kind '{0}'", use.text("kind"));
+  return {use.input(0).apply(*kind, use.input(1))};
 }
 
 static Values convert(const Use &use) {
@@ -185,7 +205,7 @@ static Values transposeMatrices(const Use &use) {
 static Values slice(const Use &use) {
   constexpr int64_t beyond = 2 * maxElements;
   Value x = use.input(0);
-  int64_t axis = x.axis(use.integer("axis", -maxRank, maxRank));
+  int64_t axis = use.axis();
   int64_t step =
       std::clamp(use.integer("step", INT64_MIN, INT64_MAX, 1), -beyond, beyond);
   require(step != 0, "its step is 0");
@@ -194,15 +214,40 @@ static Values slice(const Use &use) {
   auto position = [&](StringRef name, const Expr &fallback) {
     if (!use.has(name))
       return fallback;
-    use.builder.checkDimensions(use.size(name));
-    Expr given = max(min(use.size(name), beyond), -beyond);
+    Expr given = max(min(use.extent(name), beyond), -beyond);
     Expr isNegative = min(max(-given, 0), 1);
     return min(max(given + extent * isNegative, first), last);
   };
   Expr start = position("start", step > 0 ? first : last);
   Expr stop = position("stop", step > 0 ? last : first);
   Expr count = ceilDiv(step > 0 ? stop - start : start - stop, std::abs(step));
-  return {x.slice(axis, max(start, 0), max(count, 0), step)};
+  count = max(count, 0);
+  if (use.has("count"))
+    importer::checkAtMost(use.builder.graph, use.extent("count"),
+                          std::exchange(count, use.extent("count")),
+                          {"cannot take {0} of {1} elements"});
+  importer::checkExtents(use.builder.graph, count);
+  return {x.slice(axis, max(start, 0), count, step)};
+}
+
+static Values takeClamped(const Use &use) {
+  return {use.input(0).gather(use.input(1), use.axis())};
+}
+
+static Values searchSorted(const Use &use) {
+  return {use.input(0).search(use.input(1), use.flag("inclusive"))};
+}
+
+static Values assertTrue(const Use &use) {
+  require(use.input(0).element().isInteger(1), "its input must be of bool");
+  use.input(0).assertTrue(use.text("cause"));
+  return {};
+}
+
+static Values assertBetween(const Use &use) {
+  require(!use.input(0).isFloat(), "its input must be of integers");
+  return {use.input(0).assertBetween(use.extent("first"), use.extent("last"),
+                                     use.text("what", "an index"))};
 }
 
 static Values materialize(const Use &use) {
@@ -248,10 +293,16 @@ static constexpr std::array primitives{
     Primitive{{"define", 0, 0, "definition"}, define},
     Primitive{{"scalar", 0, 0, "value type"}, scalar},
     Primitive{{"iota", 0, 0, "count"}, iota},
+    Primitive{{"unary", 1, 1, "kind"}, unary},
+    Primitive{{"binary", 2, 2, "kind"}, binary},
     Primitive{{"convert", 1, 1, "type"}, convert},
     Primitive{{"broadcast_to", 1, 1, "shape"}, broadcastTo},
     Primitive{{"mT", 1, 1, ""}, transposeMatrices},
-    Primitive{{"slice", 1, 1, "axis start stop step"}, slice},
+    Primitive{{"slice", 1, 1, "axis start stop step count"}, slice},
+    Primitive{{"take_clamped", 2, 2, "axis"}, takeClamped},
+    Primitive{{"search_sorted", 2, 2, "inclusive"}, searchSorted},
+    Primitive{{"assert", 1, 1, "cause"}, assertTrue},
+    Primitive{{"assert_between", 1, 1, "first last what"}, assertBetween},
     Primitive{{"materialize", 1, 1, ""}, materialize},
     Primitive{{"matmul", 2, 2, "type strict"}, matmul},
     Primitive{{"fft", 1, 1, "axis length bins inverse real"}, fft},

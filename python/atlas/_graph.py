@@ -203,6 +203,10 @@ class GraphBuilder:
             raise failures[0]
         return b"".join(pieces)
 
+    def _site(self) -> str:
+        """The name of the op that is being added."""
+        return capi.site()
+
     def _resolve(self, shape: Sequence[Extent | str]) -> list[Extent]:
         if isinstance(shape, str) or not isinstance(shape, Sequence):
             raise capi.mistake(f"a shape must be a tuple, not {shape!r}")
@@ -227,7 +231,7 @@ class GraphBuilder:
         texts = [capi.Option(capi.encode(key), capi.encode(text)) for key, text in given.items()]
         call = capi.Call(capi.encode(name), values, len(values), (capi.Option * len(texts))(*texts), len(texts))
         results = capi.Results()
-        capi.function("graph_set_site")(self.handle, capi.encode(capi.site()))
+        capi.function("graph_set_site")(self.handle, capi.encode(self._site()))
         capi.function(function)(self.handle, call, results)
         choices = {choice.name.decode(): choice.value.decode() for choice in results.choices[: results.choice_count]}
         return [Tensor(self, number) for number in results.values[: results.count]], choices

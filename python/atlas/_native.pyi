@@ -79,6 +79,32 @@ class Batcher:
     def run(self, values: list[Any], library: Library, /) -> list[Any]: ...
     def counters(self) -> dict[str, int]: ...
 
+class Function:
+    """A model that is called on the tensors of a library that has DLPack's C exchange API."""
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Sequence[tuple[int, Sequence[int] | None]],
+        outputs: Sequence[tuple[Sequence[int], object]],
+        library: object,
+        threads: int,
+        waits: bool,
+        /,
+    ) -> None:
+        """An input is an argument's position and its axes, in their order in memory. With None the argument is an
+        integer n, which the model takes as the shape [n, 0]. An output is its axes and the library's dtype.
+
+        `library` has `tensor_type`, the dtype `byte`, `empty(shape, strides, dtype)` for the model's device, and
+        `make_dense(tensor, axes)` for an argument that the runtime cannot read where it is. A call that `waits`
+        raises for its own bad data.
+        """
+    def call(self, arguments: Sequence[Any], /) -> list[Any]:
+        """Takes a list or a tuple."""
+
+def identities(arguments: Sequence[Any], positions: bytes, /) -> bytes:
+    """A key for which objects are at `positions`, an array of uint32, of a list or a tuple."""
+
 class DeviceMemory:
     """Memory from the pool of a model's device. Copies follow the default stream's work, and are waited for."""
 

@@ -60,6 +60,14 @@ def parse(text: str) -> Extent:
     return int(size.min) if size.min == size.max else Size(size.text.decode(), size.label.decode(), size.min, size.max)
 
 
+def minimum(a: Extent, b: Extent) -> Extent:
+    return _evaluate("min({}, {})", a, b)
+
+
+def maximum(a: Extent, b: Extent) -> Extent:
+    return _evaluate("max({}, {})", a, b)
+
+
 def _evaluate(formula: str, *operands: object) -> Extent:
     if not all(isinstance(operand, Size | numbers.Integral) for operand in operands):
         return NotImplemented  # type: ignore[no-any-return]

@@ -13,6 +13,7 @@ NB_MODULE(_native, module) { // NOLINT(performance-unnecessary-value-param)
   atlas::python::defineModel(module);
   atlas::python::defineContextPool(module);
   atlas::python::defineBatcher(module);
+  atlas::python::defineFunction(module);
   atlas::python::defineMemory(module);
   atlas::python::defineProcess(module);
 }

@@ -10,6 +10,7 @@ namespace atlas::python {
 void defineModel(nanobind::module_ &module);
 void defineContextPool(nanobind::module_ &module);
 void defineBatcher(nanobind::module_ &module);
+void defineFunction(nanobind::module_ &module);
 void defineMemory(nanobind::module_ &module);
 void defineProcess(nanobind::module_ &module);
 
