@@ -51,6 +51,8 @@ struct CompileRequest {
   std::string weights;
   /// Whether that file is first written, from the model's own values.
   bool savesWeights = false;
+  /// Whether the parameters that the model declares become constants.
+  bool freezes = false;
   std::string precision = "tf32";
   /// Patterns for the names of nodes.
   std::vector<std::string> keptInFp32;

@@ -4,6 +4,7 @@
 
 #include "lib/Analysis/Preparation.h"
 #include "lib/Compiler/CustomHeaders.h"
+#include "lib/Compiler/ExportedProgram.h"
 #include "lib/Compiler/Marking.h"
 #include "lib/Compiler/Parameters.h"
 #include "lib/Dialect/ControlOps.h"
@@ -19,7 +20,7 @@ using namespace mlir;
 
 namespace atlas {
 
-bool isMlir(StringRef path) {
+static bool isMlir(StringRef path) {
   if (path.ends_with_insensitive(".mlir") ||
       path.ends_with_insensitive(".mlirbc"))
     return true;
@@ -30,28 +31,42 @@ bool isMlir(StringRef path) {
   return start && isBytecode(**start);
 }
 
+bool isOnnx(StringRef path) {
+  return !isExportedProgram(path) && !isMlir(path);
+}
+
+/// Null after an error.
+static std::unique_ptr<llvm::MemoryBuffer> readMlir(MLIRContext &context,
+                                                    StringRef path) {
+  if (isExportedProgram(path))
+    return translateExportedProgram(context, path);
+  auto text = llvm::MemoryBuffer::getFile(path, /*IsText=*/false,
+                                          /*RequiresNullTerminator=*/true,
+                                          /*IsVolatile=*/true, llvm::Align(64));
+  if (text)
+    return std::move(*text);
+  emitError(UnknownLoc::get(&context), "cannot read the file: ")
+      << text.getError().message();
+  return nullptr;
+}
+
 static OwningOpRef<ModuleOp> parseMlir(MLIRContext &context,
                                        const CompileRequest &request) {
   const ImportOptions &import = request.import;
   if (!import.shapes.empty() || !import.dimensions.empty() ||
       !import.formulas.empty() || !import.bindings.empty() ||
-      !import.customOps.empty() || !import.parameters.empty() || import.seed) {
+      !import.customOps.empty() || import.seed) {
     emitError(UnknownLoc::get(&context),
-              "--shape, --dim, --bind, --custom-op, --parameter and --seed are "
-              "for ONNX models; an .mlir file states its own shapes and ops");
+              "--shape, --dim, --bind, --custom-op and --seed are for ONNX "
+              "models; an .mlir or a .pt2 file states its own shapes and ops");
     return nullptr;
   }
-  auto text = llvm::MemoryBuffer::getFile(request.model, /*IsText=*/false,
-                                          /*RequiresNullTerminator=*/true,
-                                          /*IsVolatile=*/true, llvm::Align(64));
-  if (!text) {
-    emitError(UnknownLoc::get(&context), "cannot read the file: ")
-        << text.getError().message();
+  std::unique_ptr<llvm::MemoryBuffer> text = readMlir(context, request.model);
+  if (!text)
     return nullptr;
-  }
   // The weights of bytecode stay in the buffer, and share the manager.
   auto sources = std::make_shared<llvm::SourceMgr>();
-  sources->AddNewSourceBuffer(std::move(*text), llvm::SMLoc());
+  sources->AddNewSourceBuffer(std::move(text), llvm::SMLoc());
   return parseSourceFile<ModuleOp>(sources, &context);
 }
 
@@ -102,9 +117,9 @@ FailureOr<LoadedModel>
 loadModel(MLIRContext &context, const CompileRequest &request, Remedy &remedy) {
   ImportFailure refusal;
   OwningOpRef<ModuleOp> module =
-      isMlir(request.model)
-          ? parseMlir(context, request)
-          : importOnnx(context, request.model, request.import, &refusal);
+      isOnnx(request.model)
+          ? importOnnx(context, request.model, request.import, &refusal)
+          : parseMlir(context, request);
   if (!module) {
     remedy = findRemedy(context, request, refusal);
     return failure();

@@ -16,8 +16,8 @@ struct LoadedModel {
   std::vector<std::string> files;
 };
 
-/// Whether a model's file is MLIR's text or bytecode, and not ONNX.
-bool isMlir(llvm::StringRef path);
+/// Whether a model's file is ONNX, and not MLIR or an exported program.
+bool isOnnx(llvm::StringRef path);
 
 /// Refuses what MLIR's verifier allows, but the passes don't take.
 mlir::LogicalResult checkFunction(mlir::func::FuncOp function);

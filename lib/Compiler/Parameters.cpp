@@ -4,27 +4,47 @@
 
 #include "lib/Analysis/Preparation.h"
 #include "lib/Compiler/Emission.h"
+#include "lib/Compiler/Loading.h"
 #include "lib/Compiler/WeightsFile.h"
 #include "lib/Dialect/Builders.h"
+#include "lib/Support/Pattern.h"
 #include "lib/Transforms/Passes.h"
 #include "mlir/IR/Verifier.h"
 #include "mlir/Pass/PassManager.h"
+#include "llvm/ADT/SmallBitVector.h"
 
 using namespace mlir;
 
 namespace atlas {
 
-static LogicalResult freezeParameters(func::FuncOp model) {
-  auto freeze = [](ParameterOp op) -> WalkResult {
+/// Makes constants of all but those that match one of `kept`.
+static LogicalResult freezeParameters(func::FuncOp model,
+                                      ArrayRef<std::string> kept = {}) {
+  llvm::SmallBitVector hasMatched(kept.size());
+  auto freeze = [&](ParameterOp op) -> WalkResult {
+    bool stays = false;
+    for (auto [position, pattern] : llvm::enumerate(kept))
+      if (matchPattern(pattern, op.getName())) {
+        stays = true;
+        hasMatched.set(position);
+      }
+    if (stays)
+      return WalkResult::advance();
     if (!op.getValue())
-      return op.emitError("--compare needs a value for the parameter '")
-             << op.getName() << "', in the model itself";
+      return op.emitError("the parameter '")
+             << op.getName() << "' has no value, so it cannot be a constant";
     op.getResult().replaceAllUsesWith(
         TensorBuilder(op).constant(op.getValueAttr()));
     op.erase();
     return WalkResult::advance();
   };
-  return failure(model.walk(freeze).wasInterrupted());
+  if (model.walk(freeze).wasInterrupted())
+    return failure();
+  if (hasMatched.all())
+    return success();
+  return emitError(UnknownLoc::get(model.getContext()), "--parameter '")
+         << kept[hasMatched.find_first_unset()]
+         << "' matches none of the model's parameters";
 }
 
 LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
@@ -32,6 +52,11 @@ LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
                                 std::vector<std::string> &filesRead) {
   if (request.goal == Goal::Comparison)
     return freezeParameters(model);
+  // The importer has applied the patterns to an ONNX model.
+  ArrayRef<std::string> patterns = request.import.parameters;
+  if ((request.freezes || (!patterns.empty() && !isOnnx(request.model))) &&
+      failed(freezeParameters(model, patterns)))
+    return failure();
   bool hasFile = !request.weights.empty();
   llvm::StringMap<ElementsAttr> values;
   for (func::FuncOp function : {model, prepare})
@@ -54,10 +79,11 @@ LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
                    : success();
   if (request.parts() > 1)
     return refuse("a model with parameters cannot be split by "
-                  "--pipeline-parallel or --tensor-parallel");
+                  "--pipeline-parallel or --tensor-parallel; compile it with "
+                  "--freeze, and without --parameter");
   if (request.tune)
-    return refuse("--tune takes no parameters; tune the model with constant "
-                  "weights, and pass that file to --tuning");
+    return refuse("--tune takes no parameters; tune the model with --freeze, "
+                  "and without --parameter, and pass that file to --tuning");
   if (!hasFile)
     return success();
   rt::Status status;

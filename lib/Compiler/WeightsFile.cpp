@@ -49,7 +49,7 @@ rt::Status saveWeightsFile(const Preparation &preparation,
       return append(std::as_bytes(std::span(bytes.data(), bytes.size())));
     };
     ATLAS_TRY(append(rt::asBytes(header)));
-    if (!isMlir(request.model)) {
+    if (isOnnx(request.model)) {
       ATLAS_ASSIGN(std::set<std::string> files,
                    readInitializers(*preparation.getContext(), request.model,
                                     request.import, names, add));

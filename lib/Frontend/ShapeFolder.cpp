@@ -185,7 +185,7 @@ void ShapeFolder::reveal(Value tensor) {
       llvm::append_range(stack, value.getDefiningOp()->getOperands());
 }
 
-const Numbers *ShapeFolder::evaluate(Value tensor) {
+const Numbers *ShapeFolder::compute(Value tensor) {
   // Depth first, with a stack of our own: chains can be very long.
   SmallVector<Value> stack{tensor};
   while (!results.contains(tensor)) {
@@ -210,12 +210,21 @@ const Numbers *ShapeFolder::evaluate(Value tensor) {
         continue;
       }
     }
+    auto isParametric = [&](Value input) { return parametric.contains(input); };
+    if (Operation *op = value.getDefiningOp();
+        numbers && (isa<ParameterOp>(op) ||
+                    llvm::any_of(op->getOperands(), isParametric)))
+      parametric.insert(value);
     results[stack.pop_back_val()] = std::move(numbers);
   }
   const std::optional<Numbers> &numbers = results.at(tensor);
-  if (numbers && constantFor)
-    reveal(tensor);
   return numbers ? &*numbers : nullptr;
+}
+
+const Numbers *ShapeFolder::evaluate(Value tensor) {
+  if (needsParameter(tensor))
+    reveal(tensor);
+  return compute(tensor);
 }
 
 std::optional<Number>

@@ -61,18 +61,23 @@ public:
   /// If set, it gives the constant that a parameter may become, or null. The
   /// folder takes such a parameter for its constant.
   std::function<mlir::Value(ParameterOp)> constantFor;
+  /// Whether `tensor` can be evaluated, but only by revealing a parameter.
+  bool needsParameter(mlir::Value tensor) {
+    return constantFor && compute(tensor) && parametric.contains(tensor);
+  }
   /// Whether a result has been given out that depends on `tensor`'s elements.
   bool hasRevealed(mlir::Value tensor) const {
     return revealed.contains(tensor);
   }
 
 private:
+  const Numbers *compute(mlir::Value tensor);
   void reveal(mlir::Value tensor);
   std::optional<Number> evaluateAt(mlir::Value tensor,
                                    llvm::ArrayRef<Expr> index, int &stepsLeft);
 
   llvm::DenseMap<mlir::Value, std::optional<Numbers>> results;
-  llvm::DenseSet<mlir::Value> revealed;
+  llvm::DenseSet<mlir::Value> parametric, revealed;
 };
 
 /// The element that an elementwise op computes from `operands`, if it can be

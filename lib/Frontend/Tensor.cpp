@@ -222,7 +222,8 @@ Shape Tensor::asShape() const {
 Tensor Tensor::folded() const {
   constexpr int64_t limit = 2 * maxRank;
   int64_t count = elementCount(handle).asConstant().value_or(0);
-  if (count == 0 || count > limit || hasKnownValue(handle))
+  if (count == 0 || count > limit || hasKnownValue(handle) ||
+      owner->folder.needsParameter(handle))
     return *this;
   if (isFloat()) {
     if (std::optional<Reals> reals = knownReals())

@@ -13,6 +13,7 @@ import os
 import re
 import signal
 import subprocess
+import sys
 import tempfile
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -37,7 +38,13 @@ class Serializable(Protocol):
     def SerializeToString(self) -> bytes: ...
 
 
-ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | GraphBuilder
+class ExportedProgram(Protocol):
+    """What `torch.export.export` returns."""
+
+    def run_decompositions(self, decomp_table: Any) -> Any: ...
+
+
+ModelSource = str | os.PathLike[str] | bytes | bytearray | memoryview | Serializable | ExportedProgram | GraphBuilder
 _BYTECODE_MAGIC = b"ML\xefR"
 UNNAMED_OUTPUT = "model.atlas"
 """What messages call an output that is an open file."""
@@ -56,7 +63,9 @@ class CompileOptions(TypedDict, total=False):
     state: Mapping[str, str] | None
     """Inputs that stay on the device, and the outputs that replace them: `{"past.*": "present.*"}`."""
     parameters: str | Sequence[str] | None
-    """Initializers that `set_weights` can replace. `*` matches any text."""
+    """The weights that `set_weights` can replace. `*` matches any text."""
+    freeze: bool
+    """Makes constants of the parameters that an exported program or a graph has."""
     weights: str | os.PathLike[str] | None
     """A .safetensors file with the parameters' first values, which then stay out of the artifact."""
     keep_fp32: str | Sequence[str] | None
@@ -105,7 +114,12 @@ def read_source(model: ModelSource) -> Path | bytes:
         return model.to_bytecode()
     if hasattr(model, "SerializeToString"):
         return model.SerializeToString()
-    raise Error(f"the model must be a path, bytes, an onnx.ModelProto or a GraphBuilder, not a {type(model).__name__}")
+    if hasattr(model, "run_decompositions"):
+        from atlas.torch import lower  # Only this needs PyTorch.
+
+        return lower(model).to_bytecode()
+    kinds = "a path, bytes, an onnx.ModelProto, a GraphBuilder or what torch.export.export returns"
+    raise Error(f"the model must be {kinds}, not a {type(model).__name__}")
 
 
 def _words(value: str | Iterable[str] | None) -> list[str]:
@@ -173,8 +187,10 @@ class _UnnamedFiles(contextlib.ExitStack):
 def _call(command: list[str], descriptors: Iterable[int]) -> tuple[int, bytes, bytes]:
     """The status, and both streams. Unlike subprocess.run, it lets an interrupted child remove its files."""
     pipe = subprocess.PIPE
+    # For a .pt2 file, the compiler starts a Python of its own.
+    environment = {"ATLAS_PYTHON": sys.executable} | dict(os.environ)
     with subprocess.Popen(
-        command, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, pass_fds=[*descriptors]
+        command, env=environment, stdin=subprocess.DEVNULL, stdout=pipe, stderr=pipe, pass_fds=[*descriptors]
     ) as child:
         try:
             output, errors = child.communicate()
@@ -219,7 +235,7 @@ class Job:
         if unknown := options.keys() - CompileOptions.__annotations__.keys():
             raise Error(f"unknown option '{min(unknown)}'; there are: {', '.join(CompileOptions.__annotations__)}")
         flags = [f"--{name}={value}" for name in ("precision", "tuning") if (value := options.get(name))]
-        flags += [f"--{name}" for name in ("checked", "tune") if options.get(name)]
+        flags += [f"--{name}" for name in ("checked", "tune", "freeze") if options.get(name)]
         flags += [f"--dim={name}={_extents(name, size, ':', '')}" for name, size in _entries(options, "dims")]
         flags += [f"--shape={name}={_extents(name, size, 'x', '?')}" for name, size in _entries(options, "shapes")]
         flags += [f"--state={name}={output}" for name, output in _entries(options, "state")]

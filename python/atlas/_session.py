@@ -43,7 +43,8 @@ def _keep(source: Path | bytes) -> tuple[KeptSource, _declaration.Declaration] |
 class Session:
     """Compiles a model, or finds it in the cache, and loads it on a device. Threads may share a session.
 
-    `model` is an ONNX model or an .atlas artifact, as a path or as bytes; an onnx.ModelProto; or a GraphBuilder.
+    `model` is an ONNX model or an .atlas artifact, as a path or as bytes; an onnx.ModelProto; a GraphBuilder; or a
+    program of `torch.export`, or the path of its .pt2 file.
     `device` is "cpu", "cuda", "cuda:N", or "auto", which warns when it falls back to the CPU. Several devices are
     a list, as in "cuda:0,cuda:1", or "ranks".
     `cache` is a folder for compiled models, True for the usual one, or False for none.

@@ -14,6 +14,7 @@ def _become(tool: str) -> NoReturn:
 
 
 def atlas_compile() -> NoReturn:
+    os.environ.setdefault("ATLAS_PYTHON", sys.executable)  # For a .pt2 file.
     _become("atlas-compile")
 
 

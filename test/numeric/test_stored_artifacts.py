@@ -82,11 +82,22 @@ def test_open_sizes_and_guards(backend, version):
         session.run(None, {"x": ramp(6), "trips": trips})
 
 
+@pytest.mark.backends("cpu", "cuda")
+@pytest.mark.parametrize("version", [3])
+def test_parameters(backend, version):
+    session, ids = atlas.Session(FOLDER / f"parameters{version}.atlas", backend.device), np.arange(96) % 10
+    (expected,) = reference(LOOKUP, [ids])
+    assert_close(session.run(None, {"ids": ids})[0], expected, TOLERANCES["fp32"])
+    session.set_weights({"w": -ramp(128, 64)})
+    assert_close(session.run(None, {"ids": ids})[0], -expected, TOLERANCES["fp32"])
+
+
 if __name__ == "__main__":
     options = {"precision": "fp32", "flags": ["--size-class=none"], "target": ["sm_90", "portable", "cpu_sse2"]}
     atlas.compile(MODEL, FOLDER / f"compiled{sys.argv[1]}.atlas", dims={"batch": (1, 8)}, **options)
     state = {"cache": "longer", "total": "sum"}
     atlas.compile(STATEFUL, FOLDER / f"stateful{sys.argv[1]}.atlas", dims={"past": (0, 8)}, state=state, **options)
     atlas.compile(OPEN, FOLDER / f"open{sys.argv[1]}.atlas", precision="fp32", target=["portable", "cpu_sse2"])
+    atlas.compile(LOOKUP, FOLDER / f"parameters{sys.argv[1]}.atlas", parameters="*", **options)
     options["target"] = ["sm_90", "compute_75", "cpu_sse2"]
     atlas.compile(LOOKUP, FOLDER / f"lookup{sys.argv[1]}.atlas", **options)

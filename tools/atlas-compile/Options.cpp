@@ -131,6 +131,8 @@ std::vector<Flag> Parser::table() {
       {"--parameter", "NAME",
        "let these weights be replaced; * matches any text",
        append(request.import.parameters)},
+      {"--freeze", "", "make constants of a .pt2 or an .mlir file's parameters",
+       enable(request.freezes)},
       {"--weights", "FILE", "leave the parameters in this .safetensors file",
        store(request.weights)},
       {"--save-weights", "FILE", "the same, but write the file from the model",
@@ -209,6 +211,8 @@ void Parser::checkCombinations() const {
   if (options.check &&
       (lists || compare || request.tune || !request.output.empty()))
     misuse("--check only reads the model");
+  if (request.freezes && !request.import.parameters.empty())
+    misuse("--freeze and --parameter exclude each other");
   if (!savedWeights.empty() && !request.weights.empty())
     misuse("--weights and --save-weights exclude each other");
   if (!savedWeights.empty() && goal() != Goal::Artifact)

@@ -8,6 +8,8 @@ A graph goes through these modules:
     _partition   cuts it into parts for ATLAS, and the operators between them that are left to PyTorch
     _lowering    writes a part with the builder, by the functions in `_operators`
     _part        compiles that, and calls it
+
+An exported program goes from `_export` straight to `_lowering`.
 """
 
 from atlas.torch._backend import backend

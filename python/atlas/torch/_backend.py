@@ -20,6 +20,7 @@ from torch.fx.experimental.symbolic_shapes import statically_known_true
 from atlas import _native
 from atlas._errors import Error, ModelWarning
 from atlas.torch._decompositions import decompositions, keeping_composites
+from atlas.torch._lowering import list_operators
 from atlas.torch._options import Options
 from atlas.torch._part import Function, compile_part
 from atlas.torch._partition import Partition
@@ -43,23 +44,19 @@ def _compile_parts(partition: Partition, placeholders: Sequence[Any], options: O
     return functions
 
 
-def _list_operators(reasons: Mapping[str, str]) -> str:
-    return "".join(f"\n  {name}: {reason}" for name, reason in sorted(reasons.items()))
-
-
 def compile_graph(module: GraphModule, options: Options, frozen: Mapping[int, Any]) -> Function:
     """`module` has functional ATen operators. `frozen` are tensors to compile in, by their positions."""
     placeholders = module.graph.find_nodes(op="placeholder")
     with unset_fake_temporarily():
         partition = Partition(module, {placeholders[position]: tensor for position, tensor in frozen.items()})
         if not options.fallback and (left := partition.left_to_pytorch()):
-            raise Error(f"these operators would be left to PyTorch:{_list_operators(left)}", "compile_error")
+            raise Error(f"these operators would be left to PyTorch:{list_operators(left)}", "compile_error")
         functions = _compile_parts(partition, placeholders, options)
     if partition.is_whole():
         return next(iter(functions.values()))
     forward = partition.assemble(functions).forward
     if left := partition.left_to_pytorch():
-        warnings.warn(f"ATLAS leaves these operators to PyTorch:{_list_operators(left)}", ModelWarning, stacklevel=1)
+        warnings.warn(f"ATLAS leaves these operators to PyTorch:{list_operators(left)}", ModelWarning, stacklevel=1)
     return lambda arguments: forward(*arguments)
 
 

@@ -20,14 +20,16 @@ Table = dict[Any, Callable[..., Any]]
 # PyTorch's decompositions beyond those into its core operators.
 _FURTHER = """
     _batch_norm_no_update _batch_norm_with_update _batch_norm_with_update_functional _euclidean_dist
-    _native_batch_norm_legit _native_batch_norm_legit_functional _addmm_activation addmv batch_norm_backward copysign
+    _native_batch_norm_legit _native_batch_norm_legit_functional _addmm_activation addmv batch_norm_backward
     dist elu linalg_vector_norm narrow_copy native_batch_norm permute_copy tril_indices triu_indices unbind_copy
     view_copy
 """
 
 
 def _distances(differences: Tensor, p: float) -> Tensor:
-    return torch.linalg.vector_norm(differences, p, -1) if differences.shape[-1] else differences.sum(-1)
+    if p == 0 or not differences.shape[-1]:
+        return (differences != 0).sum(-1, dtype=differences.dtype)
+    return differences.abs().amax(-1) if p == math.inf else (differences.abs() ** p).sum(-1) ** (1 / p)
 
 
 def _cdist(a: Tensor, b: Tensor, p: float, compute_mode: int | None) -> Tensor:
@@ -49,6 +51,47 @@ def _diagonal_scatter(x: Tensor, values: Tensor, offset: int = 0, dim1: int = 0,
 def _max_pool2d_backward(gradient: Tensor, x: Tensor, *window_and_indices: Any) -> Tensor:
     flat = x.new_zeros((*x.shape[:-2], math.prod(x.shape[-2:])))
     return flat.scatter_add(-1, window_and_indices[-1].flatten(-2), gradient.flatten(-2)).view(x.shape)
+
+
+def _spread(gradient: Tensor, dim: int, extent: int, starts: Tensor, ends: Tensor, most: int) -> Tensor:
+    """Adds each element along `dim` to all of its window, which has up to `most` of `extent` places."""
+    places = starts[:, None] + torch.arange(most, device=gradient.device)
+    is_inside = (places >= 0) & (places < ends.clamp(max=extent)[:, None])
+    shares = torch.where(is_inside, gradient.movedim(dim, -1)[..., None], 0).flatten(-2)
+    sums = shares.new_zeros((*shares.shape[:-1], extent)).index_add(-1, places.clamp(0, extent - 1).flatten(), shares)
+    return sums.movedim(-1, dim)
+
+
+def _along(vector: Tensor, dim: int) -> Tensor:
+    return vector if dim == -1 else vector[:, None]
+
+
+def _avg_pool2d_backward(
+    gradient: Tensor,
+    x: Tensor,
+    kernel: Sequence[int],
+    stride: Sequence[int],
+    padding: Sequence[int],
+    ceil_mode: bool,
+    count_include_pad: bool,
+    divisor: int | None,
+) -> Tensor:
+    for dim in (-2, -1):
+        size, step, margin = (numbers[dim % len(numbers)] for numbers in (kernel, stride or kernel, padding))
+        starts = torch.arange(gradient.shape[dim], device=x.device) * step - margin
+        counted = margin if count_include_pad else 0
+        counts = (starts + size).clamp(max=x.shape[dim] + counted) - starts.clamp(min=-counted)
+        gradient = _spread(gradient if divisor else gradient / _along(counts, dim), dim, x.shape[dim], starts, starts + size, size)
+    return gradient / (divisor or 1)
+
+
+def _adaptive_avg_pool2d_backward(gradient: Tensor, x: Tensor) -> Tensor:
+    for dim in (-2, -1):
+        extent, count = x.shape[dim], gradient.shape[dim]
+        windows = torch.arange(count, device=x.device)
+        starts, ends = windows * extent // count, ((windows + 1) * extent + count - 1) // count
+        gradient = _spread(gradient / _along(ends - starts, dim), dim, extent, starts, ends, extent // count + 2)
+    return gradient
 
 
 def _batch_norm(
@@ -75,9 +118,17 @@ def decompositions() -> Table:
         aten._pdist_forward.default: _pdist,
         aten.diagonal_scatter.default: _diagonal_scatter,
         aten.max_pool2d_with_indices_backward.default: _max_pool2d_backward,
+        aten.avg_pool2d_backward.default: _avg_pool2d_backward,
+        aten._adaptive_avg_pool2d_backward.default: _adaptive_avg_pool2d_backward,
         aten._native_batch_norm_legit_functional.default: _batch_norm,
     }
     return {overload: function for overload, function in (_pytorchs() | own).items() if overload not in LOWERINGS}
+
+
+def decompositions_for_export() -> Table:
+    """`torch.export` keeps a composite operator whole unless its table has it."""
+    composites = torch.export.default_decompositions().materialize()
+    return {overload: function for overload, function in composites.items() if overload not in LOWERINGS} | decompositions()
 
 
 def keeping_composites() -> contextlib.AbstractContextManager[None]:

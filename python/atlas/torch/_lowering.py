@@ -22,6 +22,10 @@ def float32_mark(product: Product) -> str:
     return f" (float32 {product})"
 
 
+def list_operators(reasons: Mapping[str, str]) -> str:
+    return "".join(f"\n  {name}: {reason}" for name, reason in sorted(reasons.items()))
+
+
 def check_lowerable(node: Node) -> None:
     """Raises UnsupportedError for what can be told without trying."""
     if node.target not in LOWERINGS:

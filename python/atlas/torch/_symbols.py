@@ -3,7 +3,7 @@
 import fractions
 import functools
 import operator
-from collections.abc import Callable, Container
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -55,6 +55,12 @@ def _least(size: Extent) -> int:
     return size.min if isinstance(size, Size) else size
 
 
+def _declare(name: str, least: int, most: Any, hint: int) -> Extent:
+    """`most` may be SymPy's infinity."""
+    suffix = f"@{hint}" if hint and least <= hint <= most else ""
+    return _sizes.parse(f"{name}[{least}:{int(most) if most < OPEN_BOUND else ''}{suffix}]")
+
+
 class Symbols:
     """The dimensions of one graph."""
 
@@ -62,8 +68,22 @@ class Symbols:
         """`available` are the symbols whose values a call can supply."""
         self._graph, self._available = graph, available
         self._sizes: dict[Any, Extent] = {}
+        self._supplied: dict[Any, Extent] = {}
         self.dimensions: dict[Any, Size] = {}
         """For each symbol that has been used."""
+
+    def supply_from(self, inputs: Sequence[Any], ranges: Mapping[Any, Any]) -> None:
+        """For an exported program, whose `inputs` alone say what its symbols are. An extent is `a * symbol + b`."""
+        extents = [extent.node for x in inputs for extent in getattr(x, "shape", ()) if isinstance(extent, torch.SymInt)]
+        for extent in sorted(extents, key=lambda extent: not extent.expr.is_Symbol):
+            for symbol in extent.expr.free_symbols - self._sizes.keys():
+                offset, factor = int(extent.expr.subs(symbol, 0)), int(extent.expr.coeff(symbol))
+                bounds = ranges.get(symbol, extent.shape_env.var_to_range[symbol])
+                # Tracing takes every size to be at least 2, but PyTorch runs the program with 1 too.
+                least = factor * (1 if bounds.lower <= 2 else int(bounds.lower)) + offset
+                name = str(symbol) if extent.expr.is_Symbol else f"extent{len(self._supplied)}"
+                size = _declare(name, least, factor * bounds.upper + offset, extent.hint or 0)
+                self._supplied[extent.expr], self._sizes[symbol] = size, (size - offset) // factor
 
     def size(self, value: Any) -> Extent:
         """Of an int or a SymInt."""
@@ -71,6 +91,8 @@ class Symbols:
 
     def input_extent(self, value: Any) -> Extent:
         """As `size`. What the builder cannot express becomes a dimension of its own, which the input supplies."""
+        if isinstance(value, torch.SymInt) and value.node.expr in self._supplied:
+            return self._supplied[value.node.expr]
         try:
             return self.size(value)
         except UnsupportedError:
@@ -134,10 +156,7 @@ class Symbols:
         bounds = environment.var_to_range.get(symbol)
         if symbol not in self._available or not symbol.is_integer or bounds is None or bounds.lower < 0:
             raise UnsupportedError(f"the number {symbol} comes from data, and is not known to be a size")
-        least, most = int(bounds.lower), int(bounds.upper) if bounds.upper < OPEN_BOUND else None
-        hint = int(environment.backed_var_to_val.get(symbol, 0))
-        suffix = f"@{hint}" if hint and least <= hint <= (most or hint) else ""
-        size = _sizes.parse(f"{symbol}[{least}:{'' if most is None else most}{suffix}]")
+        size = _declare(str(symbol), int(bounds.lower), bounds.upper, int(environment.backed_var_to_val.get(symbol, 0)))
         if isinstance(size, Size):
             self.dimensions[symbol] = size
         return size

@@ -129,6 +129,17 @@ def _arctangent(y: Tensor, x: Tensor) -> Tensor:
     return ops.where(_is_negative(y), -angle, angle)
 
 
+def _with_sign_of(a: Tensor, b: Tensor) -> Tensor:
+    return ops.where(_is_negative(b), -abs(a), abs(a))
+
+
+def _ignoring_nan(function: Binary) -> Binary:
+    def choose(a: Tensor, b: Tensor) -> Tensor:
+        return ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, function(a, b)))
+
+    return choose
+
+
 def _shift(kind: str) -> Binary:
     return lambda a, b: a.op("binary", b, kind=kind)
 
@@ -140,6 +151,9 @@ lowers(aten.remainder.Tensor, aten.remainder.Scalar, aten.remainder.Scalar_Tenso
 lowers(aten.fmod.Tensor, aten.fmod.Scalar)(_binary(lambda a, b: a.op("Mod", b, fmod=True)))
 lowers(aten.floor_divide.default)(_binary(_floor_divide))
 lowers(aten.atan2.default)(_binary(_arctangent))
+lowers(aten.copysign.Tensor, aten.copysign.Scalar)(_binary(_with_sign_of))
+lowers(aten.fmax.default)(_binary(_ignoring_nan(ops.maximum), operator.or_))
+lowers(aten.fmin.default)(_binary(_ignoring_nan(ops.minimum), operator.and_))
 for _name, _function in {"and": operator.and_, "or": operator.or_, "xor": operator.xor}.items():
     _bitwise = getattr(aten, f"bitwise_{_name}")
     lowers(_bitwise.Tensor, _bitwise.Scalar, getattr(aten, f"logical_{_name}").default)(_binary(_function))

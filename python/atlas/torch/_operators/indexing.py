@@ -131,12 +131,28 @@ def _put_slices(x: Tensor, axis: int, indices: Tensor, updates: Tensor, reductio
     return _scatter(x, axis, broadcast(along(indices, axis, x.ndim), shape), reshape(updates, shape), reduction)
 
 
+def _put_where(call: Call, x: Tensor, axis: int, mask: Tensor, values: Tensor, accumulate: bool) -> Tensor:
+    """`mask` spans some axes from `axis` on. In their place `values` has one, with a slice for each that is true."""
+    rank, ones = x.ndim - mask.ndim + 1, [1] * (x.ndim - axis - mask.ndim)
+    values = reshape(values, (*[1] * rank, *values.shape)[-rank:])
+    if (count := values.shape[axis]) == 1:
+        values = reshape(values, replaced(values.shape, axis, *[1] * mask.ndim))
+    else:
+        flags = reshape(cast(mask, "int64"), [product(mask.shape)])
+        call.graph.apply("assert", flags.sum() == count, cause="the mask selects another number than there are values")
+        if count == 0:
+            return x
+        values = take(values, axis, reshape(ops.maximum(flags.op("CumSum", axis=0) - 1, 0), mask.shape))
+    if accumulate:
+        values = x | values if x.dtype == "bool" else x + values
+    return ops.where(reshape(mask, (*mask.shape, *ones)), values, x)
+
+
 @lowers(aten.index_put.default, aten._unsafe_index_put.default)
 def index_put(call: Call, x: Tensor, indices: Indices, values: Tensor, accumulate: bool = False) -> Tensor:
     values, given = call.tensor(values), [(axis, index) for axis, index in enumerate(indices) if index is not None]
-    if len(given) == 1 and given[0][1].dtype == "bool" and product(values.shape) == 1 and not accumulate:
-        axis, mask = given[0]
-        return ops.where(reshape(mask, (*mask.shape, *[1] * (x.ndim - axis - mask.ndim))), reshape(values, ()), x)
+    if len(given) == 1 and given[0][1].dtype == "bool":
+        return _put_where(call, x, *given[0], values, accumulate)
     order, before, indexed, after, offsets = selection = _Selection.of(x, indices, checks=True)
     shape = (*before, *offsets.shape, *after)
     values = broadcast(reshape(values, values.shape[max(values.ndim - len(shape), 0) :]), shape)

@@ -1,0 +1,37 @@
+"""The back end of torch.compile, and exported programs. scripts/test-pytorch runs these with PyTorch installed."""
+
+import pytest
+import torch
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="all of OpInfo's samples, and all the architectures")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("filterwarnings", "error::atlas.ModelWarning")
+
+
+@pytest.fixture(autouse=True)
+def fresh_state(tmp_path, monkeypatch):
+    monkeypatch.setenv("ATLAS_CACHE_DIR", str(tmp_path / "cache"))
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request):
+    if request.param == "cuda" and not torch.cuda.is_available():
+        pytest.skip("PyTorch finds no GPU")
+    return request.param
+
+
+def pytest_terminal_summary(terminalreporter):
+    """Adds up the counts that tests have recorded."""
+    totals = {}
+    for outcome in ("passed", "failed"):
+        for report in terminalreporter.getreports(outcome):
+            for name, count in report.user_properties:
+                totals[name] = totals.get(name, 0) + count
+    for name, count in totals.items():
+        terminalreporter.write_line(f"{count} {name}")
