@@ -50,7 +50,7 @@ def tune(seed: int, core: int, limit_s: float) -> list[Line]:
 
 def loss_of_defaults(stack: list[Line]) -> float:
     """A run's time with the default schedules, over that with the tuned ones."""
-    return math.prod(line["incumbent_model_seconds"] / line["model_seconds"] for line in stack if line["kept"])
+    return math.prod(float(line["incumbent_model_seconds"] / line["model_seconds"]) for line in stack if line["kept"])
 
 
 def measure(log: Path, first_seed: int, seconds: float) -> None:

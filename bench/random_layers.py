@@ -60,7 +60,7 @@ class Stack:
         is_matmul = len(self.image) == 1
         element = {"float16": "float16", "float32": "float"}[self.dtype]
         draws = np.random.default_rng(0).standard_normal(10007)
-        weights = {}
+        weights: dict[str, np.ndarray] = {}
 
         def layer(number: int, result: str, x: str, sizes: tuple[int, int], window: int) -> str:
             name = f"w{len(weights)}"

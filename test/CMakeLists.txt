@@ -51,3 +51,8 @@ atlas_add_pytest(scripts)
 atlas_add_pytest(walkthrough --numprocesses 0)
 atlas_add_pytest(workloads)
 atlas_add_pytest(models --numprocesses 0)
+
+add_test(NAME pytorch COMMAND ${PROJECT_SOURCE_DIR}/scripts/test-pytorch
+  --junitxml ${reports}/pytorch.xml)
+set_tests_properties(pytorch PROPERTIES RUN_SERIAL ON TIMEOUT 3600
+  ENVIRONMENT ATLAS_BUILD_DIR=${PROJECT_BINARY_DIR})

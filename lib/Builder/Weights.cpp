@@ -78,13 +78,13 @@ auto Weights::readSafetensors(const fs::path &path) const -> Table {
     if (entry.type == fb::ElementType::Undefined)
       table.emplace(name, entry.typeName);
     else
-      table.emplace(
-          name, importer::about("weight", name, [&] {
-            return constant(
-                importer::parseNumpyType(graph.builder, entry.typeName),
-                entry.shape, bytes.slice(entry.offset, entry.bytes), name,
-                file);
-          }));
+      table.emplace(name, importer::about("weight", name, [&] {
+                      return constant(importer::parseNumpyType(graph.builder,
+                                                               entry.typeName),
+                                      entry.shape,
+                                      bytes.slice(entry.offset, entry.bytes),
+                                      name, file);
+                    }));
   return table;
 }
 

@@ -212,8 +212,8 @@ const Numbers *ShapeFolder::compute(Value tensor) {
     }
     auto isParametric = [&](Value input) { return parametric.contains(input); };
     if (Operation *op = value.getDefiningOp();
-        numbers && (isa<ParameterOp>(op) ||
-                    llvm::any_of(op->getOperands(), isParametric)))
+        numbers &&
+        (isa<ParameterOp>(op) || llvm::any_of(op->getOperands(), isParametric)))
       parametric.insert(value);
     results[stack.pop_back_val()] = std::move(numbers);
   }

@@ -251,8 +251,8 @@ Tensor TensorReader::borrow(const TensorProto &proto, StringRef name,
   if (!isNibble(proto.data_type()))
     return constant(element, shape, bytes, name);
 
-  auto unpacked = std::make_shared<std::vector<char>>(
-      unpackNibbles(bytes.data, product(shape).constantTerm(), element.isSignlessInteger()));
+  auto unpacked = std::make_shared<std::vector<char>>(unpackNibbles(
+      bytes.data, product(shape).constantTerm(), element.isSignlessInteger()));
   Tensor codes = constant(element, shape, {*unpacked, unpacked}, name);
   OnnxState::of(graph).nibbles.insert(stripViews(codes.value()));
   return codes;

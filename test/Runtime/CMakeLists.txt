@@ -53,6 +53,7 @@ add_executable(atlas-runtime-tests
   FaultTest.cpp
   FormatTest.cpp
   HostMemoryTest.cpp
+  ParameterTest.cpp
   ProcessTest.cpp
   SharesTest.cpp
   StandInTest.cpp

@@ -120,6 +120,17 @@ Buffer ModuleBuilder::constant(rt::Bytes contents) {
   return {fb::BufferKind::Constant, index};
 }
 
+Buffer ModuleBuilder::parameter(const std::string &name,
+                                const std::vector<float> &values) {
+  std::vector<std::unique_ptr<fb::TensorT>> tensors;
+  addTensor(tensors, name, {std::ssize(values)}, fb::ElementType::F32);
+  auto index = static_cast<uint32_t>(module.parameters.size());
+  fb::ParameterT &entry = append(module.parameters);
+  entry.tensor = std::move(tensors.front());
+  entry.initial = static_cast<int32_t>(constant(values).index);
+  return {fb::BufferKind::Parameter, index};
+}
+
 Size ModuleBuilder::runError(const std::string &node,
                              const std::string &cause) {
   append(module.run_errors) = {.node = node, .cause = cause};

@@ -65,6 +65,9 @@ public:
     return constant(std::as_bytes(std::span(values)));
   }
 
+  /// A vector that starts as `values`.
+  Buffer parameter(const std::string &name, const std::vector<float> &values);
+
   /// Returns the number that a kernel writes to the error word.
   Size runError(const std::string &node, const std::string &cause);
   static Buffer errorWord() { return {fb::BufferKind::ErrorWord}; }

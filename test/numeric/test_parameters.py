@@ -1,6 +1,7 @@
 """Parameters: weights that are replaced with no compile, all of a swap or none."""
 
 import json
+import os
 import struct
 import threading
 
@@ -9,7 +10,19 @@ import onnx
 import pytest
 
 import atlas
-from harness import TOLERANCES, assert_close, build, call, floats, ints, normal, reference, succeed, tolerance_for
+from harness import (
+    TOLERANCES,
+    assert_close,
+    build,
+    call,
+    compile_confined,
+    floats,
+    ints,
+    normal,
+    reference,
+    succeed,
+    tolerance_for,
+)
 
 pytestmark = pytest.mark.usefixtures("model_cache")
 on_both = pytest.mark.backends("cpu", "cuda")
@@ -20,7 +33,12 @@ NORMED = """(float[2,16,9,9] x) => (float[2,32,9,9] y) {
 
 
 def normed_weights():
-    norm = {"scale": 1 + normal(32, scale=0.1), "shift": normal(32), "mean": normal(32), "variance": 1 + normal(32) ** 2}
+    norm = {
+        "scale": 1 + normal(32, scale=0.1),
+        "shift": normal(32),
+        "mean": normal(32),
+        "variance": 1 + normal(32) ** 2,
+    }
     return {"w": normal(32, 16, 3, 3, scale=0.1)} | norm
 
 
@@ -48,7 +66,10 @@ GRAPHS = {
         "(float[6,2,16] x) => (float[] y) { y = GRU<hidden_size=16>(x, w, r) }",
         lambda: matrices("w r", 1, 48, 16),
     ),
-    "returned": ("(float[4] x) => (float[4] y, float[4] z) { y = Mul(x, w) z = Identity(w) }", lambda: matrices("w", 4)),
+    "returned": (
+        "(float[4] x) => (float[4] y, float[4] z) { y = Mul(x, w) z = Identity(w) }",
+        lambda: matrices("w", 4),
+    ),
     "in_a_branch": (
         """(float[4,8] x) => (float[4,8] y) { s = ReduceSum<keepdims=0>(x) c = Cast<to=9>(s)
             y = If(c) <then_branch = a () => (float[4,8] p) { t = Transpose(w) p = MatMul(x, t) },
@@ -58,13 +79,17 @@ GRAPHS = {
 }
 
 
+def safetensors_header(entries):
+    text = json.dumps(entries).encode()
+    return struct.pack("<Q", len(text)) + text
+
+
 def save_safetensors(path, arrays):
     header, offset = {}, 0
     for name, array in arrays.items():
         kind = {"float32": "F32", "float16": "F16"}[array.dtype.name]
         header[name] = {"dtype": kind, "shape": array.shape, "data_offsets": [offset, offset := offset + array.nbytes]}
-    text = json.dumps(header).encode()
-    path.write_bytes(struct.pack("<Q", len(text)) + text + b"".join(array.tobytes() for array in arrays.values()))
+    path.write_bytes(safetensors_header(header) + b"".join(array.tobytes() for array in arrays.values()))
     return path
 
 
@@ -229,6 +254,25 @@ def test_weights_beside_the_artifact(tmp_path):
     save_safetensors(folder / "model.safetensors", {"w": weights["w"]})
     with pytest.raises(atlas.Error, match="'b': the file lacks it"):
         atlas.Session(folder / "model.atlas", "cpu")
+
+
+def test_weights_that_are_larger_than_memory(tmp_path):
+    """6 GB of them, in files with holes, under a limit of 4 GB."""
+    names, side = [f"w{i}" for i in range(24)], 8192
+    layers = " ".join(f"x{i + 1} = MatMul(x{i}, {name})" for i, name in enumerate(names))
+    model, header, size = build(f"(float[1,{side}] x0) => (float[] x24) {{ {layers} }}"), {}, 4 * side * side
+    for i, name in enumerate(names):
+        weight = model.graph.initializer.add(name=name, dims=[side, side], data_type=1, data_location=1)
+        for key, value in {"location": "weights.bin", "offset": i * size, "length": size}.items():
+            weight.external_data.add(key=key, value=str(value))
+        header[name] = {"dtype": "F32", "shape": [side, side], "data_offsets": [i * size, (i + 1) * size]}
+    for file, start in (("weights.bin", b""), ("model.safetensors", safetensors_header(header))):
+        (tmp_path / file).write_bytes(start)
+        os.truncate(tmp_path / file, len(start) + len(names) * size)
+    flags = ["--target=cpu_native", "--parameter=*", "--weights", tmp_path / "model.safetensors"]
+    status, messages, _, peak_bytes = compile_confined(tmp_path, model, *flags)
+    assert (status, messages) == (0, "") and peak_bytes < size
+    assert (tmp_path / "model.atlas").stat().st_size < 1 << 20
 
 
 def test_saving_weights_replaces_no_input(tmp_path):

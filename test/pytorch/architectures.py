@@ -34,8 +34,13 @@ def tokens(size, **others):
     return (), {"input_ids": torch.randint(3, 99, mask.shape), "attention_mask": mask} | others
 
 
+def decoding(size):
+    """Dynamo cannot trace the making of an encoder-decoder's cache."""
+    return {"decoder_input_ids": torch.randint(3, 99, (2 + size, 5 + 2 * size)), "use_cache": False}
+
+
 def two_texts(size):
-    return tokens(size, decoder_input_ids=torch.randint(3, 99, (2 + size, 5 + 2 * size)))
+    return tokens(size, **decoding(size))
 
 
 def torchvision(name, *sides, **options):
@@ -49,7 +54,13 @@ def timm(name, *sides, **options):
 SMALL = {"hidden_size": 64, "intermediate_size": 96, "num_hidden_layers": 2, "num_attention_heads": 4}
 TEXT = SMALL | {"vocab_size": 100, "pad_token_id": 0, "bos_token_id": 1, "eos_token_id": 2}
 DECODER = TEXT | {"num_key_value_heads": 2, "head_dim": 16}
-PAIR = {"d_model": 64, "encoder_layers": 1, "decoder_layers": 1, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
+PAIR = {
+    "d_model": 64,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 4,
+    "decoder_attention_heads": 4,
+}
 
 
 def transformers(model, inputs=tokens, **options):
@@ -74,7 +85,7 @@ def steps(n):
 
 def speech(size):
     features = torch.randn(2 + size, 80, 100)
-    return (features,), {"decoder_input_ids": torch.randint(3, 99, (2 + size, 5 + 2 * size))}
+    return (features,), decoding(size)
 
 
 # fmt: off
@@ -96,7 +107,7 @@ ARCHITECTURES = {
     "vit": timm("vit_tiny_patch16_224", 64, img_size=64, depth=2),
     "beit": timm("beit_base_patch16_224", 64, img_size=64, depth=2),
     "eva02": timm("eva02_tiny_patch14_224", 56, img_size=56, depth=2),
-    "mlp_mixer": timm("mixer_s16_224", 64, img_size=64, num_blocks=2),
+    "mlp_mixer": timm("mixer_s16_224", 64, img_size=64),
     "convnext_v2": timm("convnextv2_atto"),
     "ghostnet": timm("ghostnet_050"),
     "resnest": timm("resnest14d"),

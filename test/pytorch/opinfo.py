@@ -1,4 +1,4 @@
-"""Runs the samples of PyTorch's own OpInfo database through the back end, in fp32 on the CPU."""
+"""Runs the samples of PyTorch's own OpInfo database through the back end, on the CPU."""
 
 import dataclasses
 import re
@@ -13,6 +13,11 @@ from atlas.torch import backend
 # Their elements are whatever the memory held.
 UNINITIALISED = re.compile(r"(new_)?empty.*|resize_|resize_as_")
 SAMPLES_IN_A_GRAPH = 16
+TOLERANCES = {
+    torch.float16: {"rtol": 2e-3, "atol": 1e-3},
+    torch.float32: {"rtol": 1e-4, "atol": 1e-5},
+    torch.complex64: {"rtol": 1e-4, "atol": 1e-5},
+}
 
 
 @dataclasses.dataclass
@@ -31,7 +36,7 @@ def _copied(arguments, dtype=None):
     def copy(x):
         if not isinstance(x, torch.Tensor) or x.layout != torch.strided:
             return x
-        is_widened = dtype and x.dtype == torch.float32
+        is_widened = dtype and x.is_floating_point()
         whole = torch.empty(0, dtype=x.dtype).set_(x.untyped_storage().clone())
         return (whole.to(dtype) if is_widened else whole).as_strided(x.shape, x.stride(), x.storage_offset())
 
@@ -44,7 +49,7 @@ def _call(function, *arguments):
 
 
 def _difference(actual, expected, exact, checks_values):
-    """None if they agree: within 1e-4, or else with at most four times the error that PyTorch itself has."""
+    """None if they agree: within the tolerance, or else with at most four times the error that PyTorch itself has."""
     if not isinstance(expected, torch.Tensor):
         actual, expected = (torch.tensor(x) if isinstance(x, float | complex) else x for x in (actual, expected))
     if not isinstance(expected, torch.Tensor):
@@ -53,7 +58,7 @@ def _difference(actual, expected, exact, checks_values):
         return f"{actual.dtype}{list(actual.shape)} is not {expected.dtype}{list(expected.shape)}"
     if not checks_values or expected.is_meta:
         return None
-    tolerances = {"rtol": 1e-4, "atol": 1e-5} if expected.dtype in (torch.float32, torch.complex64) else {}
+    tolerances = TOLERANCES.get(expected.dtype, {})
     try:
         torch.testing.assert_close(actual, expected, equal_nan=True, **tolerances)
     except AssertionError as mismatch:
@@ -84,37 +89,40 @@ def _apply(function, batch):
     return [function(first, *others, **keywords) for first, others, keywords in batch]
 
 
-def _compiled(op, batch, compiler):
+def _compiled(op, batch, compiler, dynamic):
     torch.compiler.reset()
     options = {"cache": False} if compiler is backend else None
     with warnings.catch_warnings(record=True) as said:
         warnings.simplefilter("always")
-        function = torch.compile(_apply, backend=compiler, dynamic=False, options=options)
+        function = torch.compile(_apply, backend=compiler, dynamic=dynamic, options=options)
         results = _call(function, op.op, _copied(batch))
     notes = "".join(str(warning.message) for warning in said if warning.category is atlas.ModelWarning)
     return results, dict(re.findall(r"\n  (\S+): (.*)", notes))
 
 
-def _faults(op, batch, compiler):
+def _faults(op, batch, compiler, dynamic):
     """What is wrong with the results, if anything, and the operators that were left to PyTorch."""
     expected = _call(_apply, op.op, _copied(batch))
     try:
-        actual, left = _compiled(op, batch, compiler)
+        actual, left = _compiled(op, batch, compiler, dynamic)
     except Exception as error:  # Dynamo wraps some, and not others.
         return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}", {}
     return next(filter(None, (_compare(op, *triple) for triple in zip(batch, actual, expected))), None), left
 
 
-def _try(op, batch, outcome):
+def _try(op, batch, dynamic, outcome):
     """Many samples share a graph, which is halved until a fault is left alone."""
-    fault, left = _faults(op, batch, backend)
+    fault, left = _faults(op, batch, backend, dynamic)
     if not fault:
         outcome.left_to_pytorch |= left
-        outcome.native, outcome.mixed = outcome.native + len(batch) * (not left), outcome.mixed + len(batch) * bool(left)
+        outcome.native, outcome.mixed = (
+            outcome.native + len(batch) * (not left),
+            outcome.mixed + len(batch) * bool(left),
+        )
     elif len(batch) > 1:
-        _try(op, batch[: len(batch) // 2], outcome)
-        _try(op, batch[len(batch) // 2 :], outcome)
-    elif _faults(op, batch, "aot_eager")[0]:
+        _try(op, batch[: len(batch) // 2], dynamic, outcome)
+        _try(op, batch[len(batch) // 2 :], dynamic, outcome)
+    elif _faults(op, batch, "aot_eager", dynamic)[0]:
         outcome.untraceable += 1
     else:
         shown = pytree.tree_map_only(torch.Tensor, lambda x: f"{x.dtype}{list(x.shape)}", batch[0])
@@ -129,14 +137,14 @@ def _runs_eagerly(op, operands):
     return True
 
 
-def check(op, choose=list):
+def check(op, choose=list, dtype=torch.float32, dynamic=False):
     """`choose` picks among the operator's samples."""
     outcome = Outcome()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         torch.manual_seed(0)
-        samples = [(x.input, x.args, x.kwargs) for x in op.sample_inputs("cpu", torch.float32)]
+        samples = [(x.input, x.args, x.kwargs) for x in op.sample_inputs("cpu", dtype)]
         samples = [operands for operands in choose(samples) if _runs_eagerly(op, operands)]
         for start in range(0, len(samples), SAMPLES_IN_A_GRAPH):
-            _try(op, samples[start : start + SAMPLES_IN_A_GRAPH], outcome)
+            _try(op, samples[start : start + SAMPLES_IN_A_GRAPH], dynamic, outcome)
     return outcome

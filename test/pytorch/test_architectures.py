@@ -34,15 +34,15 @@ def architecture(request):
 
 
 @torch.no_grad()
-def test_compiled(architecture, device, monkeypatch):
-    monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
+def test_compiled(architecture, device):
     module = architecture.build().to(device)
     compiled = torch.compile(module, backend="atlas", fullgraph=True, options={"fallback": False})
     feeds = [pytree.tree_map_only(torch.Tensor, lambda x: x.to(device), architecture.inputs(size)) for size in (0, 1)]
     for _ in range(2):
         disturb(module)
         for arguments, keywords in feeds:
-            assert_match(tensors_in(compiled(*arguments, **keywords)), tensors_in(module(*arguments, **keywords)))
+            expected = tensors_in(module(*arguments, **keywords))  # First, as some set up hooks that Dynamo cannot.
+            assert_match(tensors_in(compiled(*arguments, **keywords)), expected)
 
 
 class TensorsOf(torch.nn.Module):

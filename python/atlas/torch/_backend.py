@@ -125,14 +125,20 @@ class _Compilation:
         facts = TracingContext.get().fw_metadata
         is_plain = len(inputs) == len(self._inputs) and not facts.tokens and all(map(_is_plain, self._inputs))
         written = {i for i, info in enumerate(facts.input_info) if info.mutates_data or info.mutates_metadata}
-        weights = [i for i in facts.static_input_indices if i not in written and isinstance(inputs[i], torch.Tensor)] if is_plain else []
+        weights = (
+            [i for i in facts.static_input_indices if i not in written and isinstance(inputs[i], torch.Tensor)]
+            if is_plain
+            else []
+        )
         if self._options.freeze and weights:
             function = _compile_frozen(module, self._options, weights)
         else:
             function = compile_graph(module, self._options, {})
 
         # The wrapper also turns off gradients and autocast, for the operators that PyTorch runs.
-        is_isolated = _only_calls_atlas(function) or not (torch.is_grad_enabled() or torch._C._is_any_autocast_enabled())
+        is_isolated = _only_calls_atlas(function) or not (
+            torch.is_grad_enabled() or torch._C._is_any_autocast_enabled()
+        )
         are_fresh = all(info.output_type in _FRESH for info in facts.output_info) and not facts.num_intermediate_bases
         if is_plain and is_isolated and are_fresh and not written and facts.grad_enabled_mutation is None:
             self.direct = function

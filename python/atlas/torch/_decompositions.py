@@ -81,7 +81,9 @@ def _avg_pool2d_backward(
         starts = torch.arange(gradient.shape[dim], device=x.device) * step - margin
         counted = margin if count_include_pad else 0
         counts = (starts + size).clamp(max=x.shape[dim] + counted) - starts.clamp(min=-counted)
-        gradient = _spread(gradient if divisor else gradient / _along(counts, dim), dim, x.shape[dim], starts, starts + size, size)
+        gradient = _spread(
+            gradient if divisor else gradient / _along(counts, dim), dim, x.shape[dim], starts, starts + size, size
+        )
     return gradient / (divisor or 1)
 
 
@@ -94,9 +96,15 @@ def _adaptive_avg_pool2d_backward(gradient: Tensor, x: Tensor) -> Tensor:
     return gradient
 
 
+def _linspace(overload: Any, *arguments: Any, **options: Any) -> Any:
+    """For integers, PyTorch's own rounds otherwise than its kernel does, so that is left to run."""
+    is_float = options.get("dtype") is None or options["dtype"].is_floating_point
+    return _pytorchs()[overload](*arguments, **options) if is_float else NotImplemented
+
+
 def _batch_norm(
     x: Tensor, weight: Any, bias: Any, mean: Any, variance: Any, training: bool, momentum: float, eps: float
-) -> Sequence[Tensor]:
+) -> Any:
     """Outside training, PyTorch's own would spell out the arithmetic."""
     if training:
         return _pytorchs()[aten._native_batch_norm_legit_functional.default](
@@ -122,13 +130,20 @@ def decompositions() -> Table:
         aten._adaptive_avg_pool2d_backward.default: _adaptive_avg_pool2d_backward,
         aten._native_batch_norm_legit_functional.default: _batch_norm,
     }
+    own |= {
+        op: functools.partial(_linspace, op)
+        for op in _pytorchs()
+        if getattr(op, "overloadpacket", None) is aten.linspace
+    }
     return {overload: function for overload, function in (_pytorchs() | own).items() if overload not in LOWERINGS}
 
 
 def decompositions_for_export() -> Table:
     """`torch.export` keeps a composite operator whole unless its table has it."""
     composites = torch.export.default_decompositions().materialize()
-    return {overload: function for overload, function in composites.items() if overload not in LOWERINGS} | decompositions()
+    return {
+        overload: function for overload, function in composites.items() if overload not in LOWERINGS
+    } | decompositions()
 
 
 def keeping_composites() -> contextlib.AbstractContextManager[None]:
@@ -137,7 +152,9 @@ def keeping_composites() -> contextlib.AbstractContextManager[None]:
     They then have no derivative, so this is only for graphs that need none.
     """
     composite = torch.DispatchKey.CompositeImplicitAutograd
-    kept = [overload for overload in LOWERINGS if torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), composite)]
+    kept = [
+        overload for overload in LOWERINGS if torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), composite)
+    ]
     context: contextlib.AbstractContextManager[None] = _override_composite_implicit_decomp(
         dict.fromkeys(kept, _special_op_to_preserve_cia)
     )

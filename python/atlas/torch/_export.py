@@ -75,7 +75,9 @@ class _Translation:
         _traced.check_representable(traced)
         if spec.kind == InputKind.USER_INPUT:
             symbols = self._lowering.symbols
-            given = self._graph.input(node.name, list(map(symbols.input_extent, traced.shape)), TYPE_NAMES[traced.dtype])
+            given = self._graph.input(
+                node.name, list(map(symbols.input_extent, traced.shape)), TYPE_NAMES[traced.dtype]
+            )
             self._lowering.values[node] = reshape(given, list(map(symbols.size, traced.shape)))
         else:
             self._lowering.values[node] = self._declare_stored(spec)
@@ -86,7 +88,9 @@ class _Translation:
             return self._graph.parameter(name, shape=tuple(tensor.shape), dtype=TYPE_NAMES[tensor.dtype])
         if tensor.is_meta:
             raise UnsupportedError("it is on the device 'meta', and so has no value")
-        if any(output.target == name and output.kind != OutputKind.USER_OUTPUT for output in self._signature.output_specs):
+        if any(
+            output.target == name and output.kind != OutputKind.USER_OUTPUT for output in self._signature.output_specs
+        ):
             return self._states.setdefault(name, self._graph.state(name, initial=tensor))
         if name not in self._program.state_dict:
             return self._graph.constant(tensor, name=name)

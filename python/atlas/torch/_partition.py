@@ -24,7 +24,12 @@ from atlas.torch._operators.call import permute
 from atlas.torch._traced import UnsupportedError, aten, example, is_item, is_size_arithmetic, is_view, tensors_of
 
 # These compute nothing, so they are not worth a warning.
-_CHECKS = (aten._assert_scalar, aten._assert_tensor_metadata, aten.sym_constrain_range, aten.sym_constrain_range_for_size)
+_CHECKS = (
+    aten._assert_scalar,
+    aten._assert_tensor_metadata,
+    aten.sym_constrain_range,
+    aten.sym_constrain_range_for_size,
+)
 
 
 @dataclasses.dataclass
@@ -252,7 +257,9 @@ class Partition:
         for result in part.results:
             graph.output(result.name, permute(lowering.value(result), _traced.memory_order(example(result))))
         part.inputs = list(lowering.inputs)
-        extents = {extent for node, axes in lowering.inputs for extent in (lowering.values[node].shape[i] for i in axes)}
+        extents = {
+            extent for node, axes in lowering.inputs for extent in (lowering.values[node].shape[i] for i in axes)
+        }
         for symbol, size in lowering.symbols.dimensions.items():
             if size not in extents:
                 graph.input(f"size {symbol}", (size, 0), "uint8")

@@ -74,7 +74,9 @@ class Symbols:
 
     def supply_from(self, inputs: Sequence[Any], ranges: Mapping[Any, Any]) -> None:
         """For an exported program, whose `inputs` alone say what its symbols are. An extent is `a * symbol + b`."""
-        extents = [extent.node for x in inputs for extent in getattr(x, "shape", ()) if isinstance(extent, torch.SymInt)]
+        extents = [
+            extent.node for x in inputs for extent in getattr(x, "shape", ()) if isinstance(extent, torch.SymInt)
+        ]
         for extent in sorted(extents, key=lambda extent: not extent.expr.is_Symbol):
             for symbol in extent.expr.free_symbols - self._sizes.keys():
                 offset, factor = int(extent.expr.subs(symbol, 0)), int(extent.expr.coeff(symbol))
@@ -146,7 +148,12 @@ class Symbols:
             return self._translate(expr.args[0], environment), 1
         if kind == "IntTrueDiv" and expr.args[1].is_Integer and expr.args[1] > 0:
             return self._translate(expr.args[0], environment), int(expr.args[1])
-        if kind == "Mul" and len(expr.args) == 2 and type(expr.args[1]).__name__ == "ToFloat" and expr.args[0].is_number:
+        if (
+            kind == "Mul"
+            and len(expr.args) == 2
+            and type(expr.args[1]).__name__ == "ToFloat"
+            and expr.args[0].is_number
+        ):
             factor = fractions.Fraction(float(expr.args[0]))
             if max(abs(factor.numerator), factor.denominator) <= 1 << 10:
                 return self._fraction(expr.args[1], environment)[0] * factor.numerator, factor.denominator

@@ -29,9 +29,9 @@ def _unary(kind: str, keeps_integers: bool = False) -> Callable[[Call, Tensor], 
     return lower
 
 
-for _kind in "neg abs sqrt rsqrt exp log expm1 log1p erf sigmoid".split():
+for _kind in ["neg", "abs", "sqrt", "rsqrt", "exp", "log", "expm1", "log1p", "erf", "sigmoid"]:
     lowers(getattr(aten, _kind).default)(_unary(_kind))
-for _kind in "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh".split():
+for _kind in ["sin", "cos", "tan", "asin", "acos", "atan", "sinh", "cosh", "tanh", "asinh", "acosh", "atanh"]:
     lowers(getattr(aten, _kind).default)(_unary(_kind))
 for _kind in ("floor", "ceil", "round"):
     lowers(getattr(aten, _kind).default)(_unary(_kind, keeps_integers=True))
@@ -80,7 +80,7 @@ def exp2(call: Call, x: Tensor) -> Tensor:
 
 @lowers(aten.isnan.default)
 def isnan(call: Call, x: Tensor) -> Tensor:
-    return ops.isnan(x)
+    return ops.isnan(x) if is_float(x.dtype) else call.full(False, call.shape)
 
 
 @lowers(aten.isinf.default)
@@ -135,6 +135,8 @@ def _with_sign_of(a: Tensor, b: Tensor) -> Tensor:
 
 def _ignoring_nan(function: Binary) -> Binary:
     def choose(a: Tensor, b: Tensor) -> Tensor:
+        if not is_float(a.dtype):
+            return function(a, b)
         return ops.where(ops.isnan(a), b, ops.where(ops.isnan(b), a, function(a, b)))
 
     return choose

@@ -21,7 +21,10 @@ def _affine(call: Call, x: Tensor, shape: Sequence[Extent], weight: Tensor | Non
     if any(given is not None and given.dtype != x.dtype for given in (weight, bias)):
         x = upcast(x)
     pairs = (weight, 1.0), (bias, -0.0)
-    return [x, *(call.full(fill, shape, x.dtype) if given is None else convert(given, x.dtype) for given, fill in pairs)]
+    return [
+        x,
+        *(call.full(fill, shape, x.dtype) if given is None else convert(given, x.dtype) for given, fill in pairs),
+    ]
 
 
 def _statistics(call: Call, rows: Tensor, eps: float) -> list[Tensor]:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 
 from atlas import ops
-from atlas._sizes import Extent, Size
+from atlas._sizes import Extent
 from atlas._tensor import Tensor
 from atlas.torch._operators.call import Call, aten, cast, fixed, lowers, product, replaced, reshape, take, upcast
 from atlas.torch._traced import UnsupportedError
@@ -131,10 +131,9 @@ def _adaptive_windows(call: Call, x: Tensor, axis: int, count: Extent) -> tuple[
 
 def _even_windows(x: Tensor, counts: Sequence[Extent]) -> list[int] | None:
     """The size of the windows, if they tile `x`."""
-    pairs = list(zip(x.shape[-len(counts) :], counts))
-    if any(isinstance(size, Size) for pair in pairs for size in pair) or any(a % b != 0 for a, b in pairs):
-        return None
-    return [fixed(extent // count, "its window") for extent, count in pairs]
+    pairs = zip(x.shape[-len(counts) :], counts)
+    sizes = [a // b for a, b in pairs if isinstance(a, int) and isinstance(b, int) and a % b == 0]
+    return sizes if len(sizes) == len(counts) else None
 
 
 @lowers(aten._adaptive_avg_pool2d.default, aten._adaptive_avg_pool3d.default)
