@@ -1,7 +1,7 @@
 """Whether outputs differ only because of values that lie on a step of the model's, where rounding picks the side.
 
-A quantiser's input may lie halfway between two codes. A Fourier transform's bin may be nothing but rounding error, whose
-angle the model takes. The spread may miss either. So the session also returns all its codes and spectra, and ONNX
+A quantiser's input may lie halfway between two codes. A Fourier transform's bin may be nothing but rounding error,
+whose angle the model takes. The spread may miss either. So the session also returns all its codes and spectra, and ONNX
 Runtime is made to go on from those in place of its own. Then no flip can spread: the outputs must be close, each
 quantiser must give the same codes but for a few neighbours, and each spectrum must be close or within its own spread.
 """

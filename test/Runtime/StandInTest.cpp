@@ -84,16 +84,8 @@ TEST(Graph, PatchesOnlyTheNodesThatChange) {
   EXPECT_EQ(traceOf("patch", runToNewOutput), Lines{"patch 6"});
 }
 
-TEST(Graph, IsPatchedWhenItsMemoryGrows) {
-  Model model(makeDiamond().bytes(), "cuda");
-  Context context(model);
-  for (size_t length : {8, 200, 4000})
-    EXPECT_EQ(runFloats(model, context, ramp(length)), ramp(length, 1, 9));
-  EXPECT_EQ(context.counters().graphs_built, 1U);
-  EXPECT_EQ(context.counters().graphs_updated, 2U);
-}
-
-TEST(Graph, IsNotBuiltForOneKernel) {
+/// Runs a chain of doublings at three sizes.
+atlas_counters countGraphs(uint32_t launches) {
   ModuleBuilder b;
   Size n = b.dimension("n", 1, 4096);
   Buffer x = b.input("x", {n});
@@ -101,11 +93,24 @@ TEST(Graph, IsNotBuiltForOneKernel) {
   addCudaVariant(b);
   addAddKernel(b);
   launchAdd(b, x, x, y, n);
+  for (uint32_t step = 1; step < launches; ++step)
+    launchAdd(b, y, y, y, n, {step - 1});
   Model model(b.bytes(), "cuda");
   Context context(model);
   for (size_t length : {8, 200, 4000})
-    EXPECT_EQ(runFloats(model, context, ramp(length)), ramp(length, 0, 2));
-  EXPECT_EQ(context.counters().graphs_built, 0U);
+    EXPECT_EQ(runFloats(model, context, ramp(length)),
+              ramp(length, 0, float(1 << launches)));
+  return context.counters();
+}
+
+TEST(Graph, IsPatchedWhenItsMemoryGrows) {
+  atlas_counters counters = countGraphs(2);
+  EXPECT_EQ(counters.graphs_built, 1U);
+  EXPECT_EQ(counters.graphs_updated, 2U);
+}
+
+TEST(Graph, IsNotBuiltForOneKernel) {
+  EXPECT_EQ(countGraphs(1).graphs_built, 0U);
 }
 
 TEST(Graph, FallsBackToPlainLaunchesAloud) {

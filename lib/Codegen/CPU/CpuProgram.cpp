@@ -110,7 +110,7 @@ static LogicalResult compileKernel(FusionOp fusion, bool checked,
                                    CpuKernel &kernel, std::string &object) {
   OwningOpRef<ModuleOp> module =
       buildModule(fusion, checked, device, emitBody, kernel);
-  if (failed(lowerToLLVM(*module, device.hasFma)))
+  if (failed(lowerToLLVM(*module, device)))
     return failure();
   llvm::LLVMContext context;
   std::unique_ptr<llvm::Module> translated =

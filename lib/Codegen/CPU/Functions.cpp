@@ -16,6 +16,7 @@
 
 #include <bit>
 #include <numbers>
+#include <numeric>
 
 using namespace mlir;
 using arith::CmpFPredicate;
@@ -74,8 +75,9 @@ constexpr float ln2High = 0x1.62e43p-1F, ln2Low = -0x1.05c61p-29F;
 /// Builds functions of the f32 values of one type, a scalar or a vector.
 class Approximator {
 public:
-  Approximator(CodeBuilder &b, Value model)
-      : b(b), lanes(laneCount(model)), reals(model.getType()),
+  Approximator(CodeBuilder &b, Value model, bool hasAvx512 = false)
+      : b(b), hasAvx512(hasAvx512), lanes(laneCount(model)),
+        reals(model.getType()),
         integers(lanes > 1 ? VectorType::get(lanes, b.getI32Type())
                            : Type(b.getI32Type())) {}
 
@@ -99,7 +101,8 @@ private:
   };
   /// e^x is `2^power * (1 + excess)`.
   struct Exponential {
-    Value power, excess;
+    Whole power;
+    Value excess;
   };
 
   /// `x * factor`, rounded. It must be below 2^22.
@@ -107,6 +110,8 @@ private:
   Exponential splitExp(Value x);
   /// e^x, where that is a normal number.
   Value boundedExp(Value x);
+  /// `x * 2^power`, which may be subnormal or infinite.
+  Value scaled(Value x, Whole power);
   Value reducedWave(Value x, int32_t quarterTurns);
   /// asin |x| up to a half, and acos |x| from there.
   Value lesserArc(Value x);
@@ -156,6 +161,7 @@ private:
   }
 
   CodeBuilder &b;
+  bool hasAvx512;
   int64_t lanes;
   Type reals, integers;
 };
@@ -184,13 +190,44 @@ Approximator::Exponential Approximator::splitExp(Value x) {
   Whole n = nearest(x, std::numbers::log2e_v<float>);
   Value r = fma(n.real, real(-ln2Low), fma(n.real, real(-ln2High), x));
   Value square = mul(r, r);
-  return {n.integer, fma(square, polynomial(r, fit), r)};
+  return {n, fma(square, polynomial(r, fit), r)};
 }
 
 Value Approximator::boundedExp(Value x) {
   auto [power, excess] = splitExp(x);
-  Value scale = twoTo(power);
+  Value scale = twoTo(power.integer);
   return fma(excess, scale, scale);
+}
+
+Value Approximator::scaled(Value x, Whole power) {
+  constexpr int64_t width = 16, currentRounding = 4;
+  if (!hasAvx512 || lanes % width != 0) {
+    // Neither half of the power leaves the normal range.
+    Value half = with<arith::ShRSIOp>(power.integer, 1);
+    return mul(mul(x, twoTo(half)),
+               twoTo(b.create<arith::SubIOp>(power.integer, half)));
+  }
+  Value all = emitConstant(b, b.getI16IntegerAttr(-1));
+  Value rounding = emitConstant(b, b.getI32IntegerAttr(currentRounding));
+  SmallVector<Value> parts;
+  for (int64_t first = 0; first < lanes; first += width) {
+    auto part = [&](Value whole) -> Value {
+      return b.create<vector::ShuffleOp>(
+          whole, whole, llvm::to_vector(llvm::seq(first, first + width)));
+    };
+    Value own = part(x);
+    parts.push_back(b.create<LLVM::CallIntrinsicOp>(
+                         own.getType(),
+                         b.getStringAttr("llvm.x86.avx512.mask.scalef.ps.512"),
+                         ValueRange{own, part(power.real), own, all, rounding})
+                        .getResult(0));
+  }
+  return std::accumulate(
+      parts.begin() + 1, parts.end(), parts.front(),
+      [&](Value low, Value high) {
+        return b.create<vector::ShuffleOp>(
+            low, high, llvm::to_vector(llvm::seq(laneCount(low) + width)));
+      });
 }
 
 Value Approximator::exp(Value x) {
@@ -199,11 +236,7 @@ Value Approximator::exp(Value x) {
   Value vanishes = below(x, underflows);
   auto [power, excess] =
       splitExp(select(vanishes, real(0), atMost(x, overflows)));
-  // Scaling in two steps reaches the subnormals and infinity.
-  Value half = with<arith::ShRSIOp>(power, 1), scale = twoTo(half);
-  Value rest = twoTo(b.create<arith::SubIOp>(power, half));
-  Value result = mul(fma(excess, scale, scale), rest);
-  return select(vanishes, real(0), result);
+  return select(vanishes, real(0), scaled(add(excess, real(1)), power));
 }
 
 Value Approximator::decay(Value x) {
@@ -215,7 +248,7 @@ Value Approximator::expm1(Value x) {
   // Beyond this, one of e^x and 1 is lost in the other.
   constexpr float moderate = 20;
   auto [power, excess] = splitExp(x);
-  Value scale = twoTo(power), one = real(1);
+  Value scale = twoTo(power.integer), one = real(1);
   Value near = withSignOf(fma(excess, scale, sub(scale, one)), x);
   Value far = sub(exp(x), one);
   return select(below(abs(x), moderate), near, far);
@@ -374,11 +407,11 @@ bool isTranscendental(Operation *op) {
               math::FmaOp, math::RoundEvenOp, math::RsqrtOp, math::SqrtOp>(op);
 }
 
-Value emitTranscendental(CodeBuilder &b, Operation *op) {
+Value emitTranscendental(CodeBuilder &b, Operation *op, bool hasAvx512) {
   Value x = op->getOperand(0);
   if (!getElementTypeOrSelf(x).isF32())
     return callLibrary(b, op);
-  Approximator f(b, x);
+  Approximator f(b, x, hasAvx512);
   return llvm::TypeSwitch<Operation *, Value>(op)
       .Case([&](math::ExpOp) { return f.exp(x); })
       .Case([&](math::ExpM1Op) { return f.expm1(x); })

@@ -18,7 +18,8 @@ namespace atlas::cpu {
 /// Whether `op` is a `math` op that the processor has no instruction for.
 bool isTranscendental(mlir::Operation *op);
 /// Emits what such an op computes.
-mlir::Value emitTranscendental(CodeBuilder &b, mlir::Operation *op);
+mlir::Value emitTranscendental(CodeBuilder &b, mlir::Operation *op,
+                               bool hasAvx512);
 
 /// e^x for an f32 that is not positive, with 0 in place of the subnormals.
 mlir::Value emitDecay(CodeBuilder &b, mlir::Value x);

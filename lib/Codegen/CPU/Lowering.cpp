@@ -221,7 +221,7 @@ static void expandAssertion(CodeBuilder &b, cf::AssertOp assertion) {
 // The conversion
 //===----------------------------------------------------------------------===//
 
-static void expand(Operation *op) {
+static void expand(Operation *op, const Device &device) {
   CodeBuilder b(op->getLoc(), op);
   auto replaceWith = [&](Value value) {
     op->getResult(0).replaceAllUsesWith(value);
@@ -231,7 +231,7 @@ static void expand(Operation *op) {
     return getElementTypeOrSelf(value).isBF16();
   };
   if (isTranscendental(op))
-    return replaceWith(emitTranscendental(b, op));
+    return replaceWith(emitTranscendental(b, op, device.vectorBits == 512));
   if (isa<arith::MaximumFOp, arith::MinimumFOp>(op) &&
       laneCount(op->getResult(0)) > 1 &&
       llvm::none_of(op->getOperands(), isConstant))
@@ -276,10 +276,10 @@ static void emulateFma(math::FmaOp op) {
   op.erase();
 }
 
-LogicalResult lowerToLLVM(ModuleOp module, bool hasFma) {
+LogicalResult lowerToLLVM(ModuleOp module, const Device &device) {
   MLIRContext *context = module.getContext();
-  module.walk(expand);
-  if (!hasFma)
+  module.walk([&](Operation *op) { expand(op, device); });
+  if (!device.hasFma)
     module.walk(emulateFma);
   retypeBFloat(module);
 
