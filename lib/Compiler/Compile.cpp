@@ -405,7 +405,12 @@ LogicalResult Compilation::reachGoal() {
   if (failed(forEachPart(*result.model, request,
                          [&](func::FuncOp part) { return compilePart(part); })))
     return failure();
-  return request.goal == Goal::Artifact ? writeArtifact() : success();
+  if (request.goal != Goal::Artifact)
+    return success();
+  if (failed(writeArtifact()))
+    return failure();
+  std::optional<rt::PendingFile> &weights = loaded->savedWeights;
+  return weights ? check(toAbsl(weights->publish())) : success();
 }
 
 absl::Status Compilation::run() {

@@ -150,7 +150,7 @@ loadModel(MLIRContext &context, const CompileRequest &request, Remedy &remedy) {
   if (!llvm::all_of(request.targets.devices, std::mem_fn(&Device::isCpu)) &&
       failed(inlineCudaHeaders(function, model.files)))
     return failure();
-  if (failed(declareParameters(function, prepare->get(), request, model.files)))
+  if (failed(declareParameters(model, prepare->get(), request)))
     return failure();
   return model;
 }

@@ -6,6 +6,7 @@
 #include "lib/Compiler/CompileRequest.h"
 #include "lib/Compiler/Remedy.h"
 #include "mlir/Dialect/Func/IR/FuncOps.h"
+#include "runtime/support/File.h"
 
 namespace atlas {
 
@@ -14,6 +15,8 @@ struct LoadedModel {
   int64_t nodes = 0;
   /// The files that it names or was given, such as external data.
   std::vector<std::string> files;
+  /// The file of --save-weights, which is published with the artifact.
+  std::optional<rt::PendingFile> savedWeights;
 };
 
 /// Whether a model's file is ONNX, and not MLIR or an exported program.

@@ -4,7 +4,6 @@
 
 #include "lib/Analysis/Preparation.h"
 #include "lib/Compiler/Emission.h"
-#include "lib/Compiler/Loading.h"
 #include "lib/Compiler/WeightsFile.h"
 #include "lib/Dialect/Builders.h"
 #include "lib/Support/Pattern.h"
@@ -47,9 +46,9 @@ static LogicalResult freezeParameters(func::FuncOp model,
          << "' matches none of the model's parameters";
 }
 
-LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
-                                const CompileRequest &request,
-                                std::vector<std::string> &filesRead) {
+LogicalResult declareParameters(LoadedModel &loaded, func::FuncOp prepare,
+                                const CompileRequest &request) {
+  func::FuncOp model = *loaded.function;
   if (request.goal == Goal::Comparison)
     return freezeParameters(model);
   // The importer has applied the patterns to an ONNX model.
@@ -86,13 +85,17 @@ LogicalResult declareParameters(func::FuncOp model, func::FuncOp prepare,
                   "and without --parameter, and pass that file to --tuning");
   if (!hasFile)
     return success();
-  rt::Status status;
-  if (request.savesWeights)
-    status = saveWeightsFile(preparation, values, request, filesRead);
-  else
-    filesRead.push_back(request.weights);
-  if (status.ok())
-    status = useWeightsFile(preparation, request.weights);
+  std::string path = request.weights;
+  if (request.savesWeights) {
+    rt::Result<rt::PendingFile> saved =
+        saveWeightsFile(preparation, values, request, loaded.files);
+    if (!saved.ok())
+      return refuse(saved.status().message());
+    path = loaded.savedWeights.emplace(std::move(*saved)).temporaryPath();
+  } else {
+    loaded.files.push_back(path);
+  }
+  rt::Status status = useWeightsFile(preparation, path);
   return status.ok() ? success() : refuse(status.message());
 }
 

@@ -3,17 +3,16 @@
 #ifndef ATLAS_LIB_COMPILER_PARAMETERS_H
 #define ATLAS_LIB_COMPILER_PARAMETERS_H
 
-#include "lib/Compiler/CompileRequest.h"
+#include "lib/Compiler/Loading.h"
 
 namespace atlas {
 
 /// Makes the model's parameters known to its Preparation, and refuses a request
 /// that cannot have them. A comparison gets constants in their place. `prepare`
-/// is null unless the model's file has such a function. `filesRead` grows.
-mlir::LogicalResult declareParameters(mlir::func::FuncOp model,
+/// is null unless the model's file has such a function.
+mlir::LogicalResult declareParameters(LoadedModel &loaded,
                                       mlir::func::FuncOp prepare,
-                                      const CompileRequest &request,
-                                      std::vector<std::string> &filesRead);
+                                      const CompileRequest &request);
 
 /// Gives a variant its `prepare`, as it is before any phase.
 void addPrepare(Variant &variant, llvm::StringRef precision);

@@ -4,7 +4,6 @@
 
 #include "lib/Artifact/Artifact.h"
 #include "lib/Compiler/Loading.h"
-#include "lib/Compiler/Outputs.h"
 #include "runtime/format/ElementType.h"
 #include "runtime/format/Safetensors.h"
 #include "runtime/support/Json.h"
@@ -37,10 +36,9 @@ static Safetensors::Entries entriesOf(const Preparation &preparation) {
   return entries;
 }
 
-rt::Status saveWeightsFile(const Preparation &preparation,
-                           const llvm::StringMap<ElementsAttr> &values,
-                           const CompileRequest &request,
-                           std::vector<std::string> &filesRead) {
+rt::Result<rt::PendingFile> saveWeightsFile(
+    const Preparation &preparation, const llvm::StringMap<ElementsAttr> &values,
+    const CompileRequest &request, std::vector<std::string> &filesRead) {
   Safetensors::Entries entries = entriesOf(preparation);
   auto names = llvm::to_vector_of<StringRef>(llvm::make_first_range(entries));
   ATLAS_ASSIGN(std::string header, Safetensors::makeHeader(entries));
@@ -63,11 +61,7 @@ rt::Status saveWeightsFile(const Preparation &preparation,
     }
     return {};
   };
-  ATLAS_ASSIGN(rt::PendingFile file,
-               rt::PendingFile::stream(request.weights, produce));
-  if (absl::Status spared = checkOutputsSpare(request, filesRead); !spared.ok())
-    return refuse(std::string(spared.message()));
-  return file.publish();
+  return rt::PendingFile::stream(request.weights, produce);
 }
 
 rt::Status useWeightsFile(Preparation &preparation, const std::string &path) {
@@ -76,7 +70,8 @@ rt::Status useWeightsFile(Preparation &preparation, const std::string &path) {
   auto spell = [](const Safetensors::Entry &entry) {
     return entry.typeName + rt::json::array(entry.shape, std::identity());
   };
-  for (const auto &[name, wanted] : entriesOf(preparation)) {
+  Safetensors::Entries parameters = entriesOf(preparation);
+  for (const auto &[name, wanted] : parameters) {
     const Safetensors::Entry *found = file->find(name);
     if (!found)
       return refuse(path, " lacks the parameter '", name, "'");
@@ -84,6 +79,11 @@ rt::Status useWeightsFile(Preparation &preparation, const std::string &path) {
       return refuse(path, " has '", name, "' as ", spell(*found),
                     ", but the model takes ", spell(wanted));
   }
+  for (const std::string &name : llvm::make_first_range(file->entries()))
+    if (!parameters.contains(name))
+      return refuse(path, " has '", name,
+                    "', which is no parameter; give that name in full to "
+                    "--parameter, or leave it out of the file");
   preparation.readValue =
       [=](ParameterOp parameter) -> std::shared_ptr<const rt::Mapping> {
     rt::Result<rt::Mapping> bytes =

@@ -10,18 +10,19 @@
 
 #include "lib/Analysis/Preparation.h"
 #include "lib/Compiler/CompileRequest.h"
+#include "runtime/support/File.h"
 
 namespace atlas {
 
 /// Writes every parameter to it: the `values` that an MLIR file has given, or
-/// an ONNX model's initializers. Their external files are added to `filesRead`,
-/// none of which an output may replace.
-rt::Status saveWeightsFile(const Preparation &preparation,
-                           const llvm::StringMap<mlir::ElementsAttr> &values,
-                           const CompileRequest &request,
-                           std::vector<std::string> &filesRead);
+/// an ONNX model's initializers. Their external files are added to `filesRead`.
+rt::Result<rt::PendingFile>
+saveWeightsFile(const Preparation &preparation,
+                const llvm::StringMap<mlir::ElementsAttr> &values,
+                const CompileRequest &request,
+                std::vector<std::string> &filesRead);
 
-/// Checks that the file has every parameter, and lets passes read it.
+/// Checks that the file has just the parameters, and lets passes read it.
 rt::Status useWeightsFile(Preparation &preparation, const std::string &path);
 
 /// What the artifact calls it: its bare name if it lies beside the artifact, so

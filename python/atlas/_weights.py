@@ -16,6 +16,11 @@ from atlas._signature import Signature
 NewWeights = Mapping[str, Any] | str | os.PathLike[str]
 
 
+def _memory_of(value: Any) -> object:
+    """Equal for the names that a `state_dict` has for tied weights."""
+    return (value.data_ptr(), value.shape, value.stride()) if hasattr(value, "data_ptr") else id(value)
+
+
 class Weights:
     """Swaps go to one model, which is kept. Any other copies from it before its next run. Threads may share it."""
 
@@ -57,7 +62,15 @@ class Weights:
         assert self._model
         if not isinstance(weights, Mapping):
             return self._model.load_weights(Path(weights))
-        given = {self._position(name): value for name, value in weights.items()}
+        known = self.signature.positions
+        tied = (
+            {_memory_of(value) for name, value in weights.items() if name in known} if weights.keys() - known else set()
+        )
+        given = {
+            self._position(name): value
+            for name, value in weights.items()
+            if name in known or _memory_of(value) not in tied
+        }
         library, _ = _arrays.choose_library(list(given.values()))
         return self._model.set_weights(given, library, library.stream() or _arrays.DEFAULT_STREAM)
 

@@ -51,7 +51,7 @@ atlas_status *atlas_model_set_weights(atlas_model *model,
 atlas_status *atlas_model_load_weights(atlas_model *model, const char *path) {
   return swapWeights(model, nullptr, [&](Swap &swap) -> Status {
     REQUIRE(path);
-    return swap.addFile(path, Swap::Coverage::OnlyParameters);
+    return swap.addFile(path, Swap::Coverage::SomeParameters);
   });
 }
 

@@ -124,9 +124,6 @@ Status Swap::addFile(const std::string &path, Coverage coverage) {
   // All are checked before any is read.
   std::vector<std::pair<size_t, const Safetensors::Entry *>> found;
   for (const auto &[name, entry] : file.entries()) {
-    if (coverage == Coverage::EveryParameter &&
-        !parameters.positions.contains(name))
-      continue;
     Result<size_t> index = find(name, entry.typeName, entry.shape);
     ATLAS_TRY(index.status().within(path));
     found.emplace_back(*index, &entry);

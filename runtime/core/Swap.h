@@ -24,8 +24,9 @@ public:
   /// Where values from the host wait. Only a model that is still being loaded
   /// has nothing to lose by InPlace.
   enum class Staging : uint8_t { Apart, InPlace };
-  /// What a file must have: only parameters, or all of them among any others.
-  enum class Coverage : uint8_t { OnlyParameters, EveryParameter };
+  /// What a file must have. Any other tensor is refused: it may be a new value
+  /// of a weight that has been compiled in.
+  enum class Coverage : uint8_t { SomeParameters, EveryParameter };
 
   explicit Swap(Parameters &parameters, Staging staging = Staging::Apart)
       : parameters(parameters), staging(staging),

@@ -111,6 +111,8 @@ public:
         temporary(std::exchange(other.temporary, {})) {}
   ~PendingFile();
 
+  /// Where it can be read until it is published.
+  const std::string &temporaryPath() const { return temporary; }
   Status publish();
 
   /// Whether a file's name is of the form that pending files have.

@@ -256,6 +256,24 @@ def test_weights_beside_the_artifact(tmp_path):
         atlas.Session(folder / "model.atlas", "cpu")
 
 
+def test_a_file_of_weights_cannot_change_a_constant_unseen(tmp_path):
+    weights = {"w": normal(8, 4), "b": normal(4)}
+    onnx.save(build(DENSE, **weights), source := tmp_path / "model.onnx")
+    flags = [source, "--target=cpu_native", "--parameter=w", "-o", tmp_path / "model.atlas"]
+    succeed("atlas-compile", *flags, "--save-weights", file := tmp_path / "model.safetensors")
+    save_safetensors(file, weights | {"b": normal(4)})
+    assert "has 'b', which is no parameter" in call("atlas-compile", *flags, "--weights", file).stderr
+    with pytest.raises(atlas.Error, match="no parameter 'b'"):
+        atlas.Session(tmp_path / "model.atlas", "cpu")
+
+
+def test_a_failed_compile_saves_no_weights(tmp_path):
+    onnx.save(build(DENSE, w=normal(8, 4), b=normal(4)), source := tmp_path / "model.onnx")
+    flags = ["--target=cpu_native", "--parameter=*", "--schedule=unknown", "-o", tmp_path / "model.atlas"]
+    assert call("atlas-compile", source, *flags, "--save-weights", tmp_path / "model.safetensors").returncode == 1
+    assert list(tmp_path.iterdir()) == [source]
+
+
 def test_weights_that_are_larger_than_memory(tmp_path):
     """6 GB of them, in files with holes, under a limit of 4 GB."""
     names, side = [f"w{i}" for i in range(24)], 8192

@@ -86,6 +86,23 @@ def test_response_normalization_scales_the_weights(backend, gain, size):
 
 
 @on_hopper
+@pytest.mark.parametrize("size", [1, 3e4, 1e-8])
+@pytest.mark.parametrize("last", ["Identity(p)", "Add(x, p)"])
+def test_scales_that_16_bits_cannot_span_stay_out_of_the_weights(backend, last, size):
+    """A dead channel's scale is 1e12."""
+    model = build(
+        f"""(float[1,256,16] x) => (float[1,256,16] y) {{
+            n = ReduceL2(x, rows) m = Max(n, least) r = Reciprocal(m) p = Mul(x, r) s = {last} y = MatMul(s, w) }}""",
+        rows=ints(1),
+        least=np.float32(1e-12),
+        w=normal(16, 16),
+    )
+    x = normal(1, 256, 16) * np.float32(min(size, 1) if "Add" in last else size)
+    x[..., 3] = 0
+    backend.compile(model, "--precision fp16").check([x])
+
+
+@on_hopper
 def test_only_the_newest_piece_of_a_concatenation_is_waited_for(backend):
     problems = Problems()
     pieces = [problems.tensor(150, 64)]

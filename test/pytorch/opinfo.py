@@ -148,3 +148,43 @@ def check(op, choose=list, dtype=torch.float32, dynamic=False):
         for start in range(0, len(samples), SAMPLES_IN_A_GRAPH):
             _try(op, samples[start : start + SAMPLES_IN_A_GRAPH], dynamic, outcome)
     return outcome
+
+
+def _gradients(function, op, operands):
+    """Of a seeded sum of the results."""
+    operands = pytree.tree_map_only(
+        torch.Tensor, lambda x: x.detach().clone().requires_grad_(x.requires_grad), operands
+    )
+    inputs, results = (
+        [x for x in pytree.tree_leaves(nest) if getattr(x, "requires_grad", False)]
+        for nest in (operands, _call(function, op.op, [operands]))
+    )
+    torch.manual_seed(0)
+    weights = [torch.randn(result.shape, dtype=result.dtype) for result in results]
+    return torch.autograd.grad(results, inputs, weights, materialize_grads=True)
+
+
+def check_gradients(op, choose):
+    """Returns the faults, but for those that PyTorch's own back end `aot_eager` has too."""
+
+    def fault(operands, expected, compiler):
+        torch.compiler.reset()
+        try:
+            actual = _gradients(torch.compile(_apply, backend=compiler), op, operands)
+        except Exception as error:  # Dynamo wraps some, and not others.
+            return f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+        return next(filter(None, (_difference(*pair, lambda: None, True) for pair in zip(actual, expected))), None)
+
+    faults = []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        torch.manual_seed(0)
+        for sample in choose(list(op.sample_inputs("cpu", torch.float32, requires_grad=True))):
+            operands = sample.input, sample.args, sample.kwargs
+            try:
+                expected = _gradients(_apply, op, operands)
+            except (RuntimeError, TypeError, ValueError):
+                continue
+            if (found := fault(operands, expected, backend)) and not fault(operands, expected, "aot_eager"):
+                faults.append(f"{sample.summary()}: {found}")
+    return faults

@@ -98,6 +98,18 @@ def test_a_frozen_modules_buffers_are_still_written(device):
     close(module.state_dict(), twin.state_dict())
 
 
+def test_a_plain_attribute_is_not_frozen(device):
+    class Scaled(nn.Linear):
+        def forward(self, x):
+            return super().forward(x) * self.scale
+
+    module, x = Scaled(3, 3, device=device), torch.randn(2, 3, device=device)
+    module.scale, function = torch.ones(3, device=device), compiled(module, freeze=True)
+    for _ in range(2):
+        close(function(x), module(x))
+        module.scale.add_(1)
+
+
 # Shapes and strides
 
 
@@ -229,6 +241,35 @@ def test_gradients_are_kept(device):
             each(x).square().sum().backward()
     close([weight.grad for weight in module.parameters()], [weight.grad for weight in twin.parameters()])
     close(module.state_dict(), twin.state_dict())
+
+
+@pytest.mark.filterwarnings("ignore::atlas.ModelWarning")
+def test_gradients_of_attention(device):
+    inputs = [torch.randn(2, 2, 8, 8, device=device, requires_grad=True) for _ in range(3)]
+    attend = functional.scaled_dot_product_attention
+    with torch.enable_grad():
+        close(*(torch.autograd.grad(f(*inputs).square().sum(), inputs) for f in (compiled(attend), attend)))
+
+
+@pytest.mark.filterwarnings("ignore::atlas.ModelWarning")
+@pytest.mark.parametrize("is_opaque", [False, True])
+@pytest.mark.parametrize("is_forward", [False, True])
+def test_derivatives_inside_the_graph(is_forward, is_opaque, device):
+    def derive(x, w):
+        def layer(x):
+            return (functional.linear(x, w).tanh() + x).sum()
+
+        return torch.func.jvp(layer, (x,), (torch.ones_like(x),))[1] if is_forward else torch.func.grad(layer)(x)
+
+    inner = torch.compiler.allow_in_graph(derive) if is_opaque else derive
+    x, w = torch.randn(2, 3, 3, device=device)
+    close(compiled(lambda x, w: inner(x, w) * 2)(x, w), derive(x, w) * 2)
+
+
+@pytest.mark.parametrize("scalar", [torch.tensor(100000), torch.tensor(1e5, dtype=torch.bfloat16)])
+def test_a_tensor_with_no_axes_is_not_narrowed(scalar, device):
+    x = torch.full((4,), 0.01, dtype=torch.float16, device=device)
+    assert_close(compiled(torch.mul)(x, scalar), x * scalar)
 
 
 @pytest.mark.filterwarnings("ignore::atlas.ModelWarning")

@@ -70,7 +70,7 @@ def test_tied_weights_are_one_parameter():
     module[1].weight = module[0].weight
     session = atlas.Session(export(module, (ids := torch.arange(3),)), "cpu")
     module[0].weight.data.normal_()
-    session.set_weights(dict(module.named_parameters()))
+    session.set_weights(module.state_dict())
     assert names(session.get_parameters()) == ["0.weight"]
     close(session.run(None, {"input": ids})[0], module(ids))
 
@@ -92,6 +92,24 @@ def test_dimensions(batch):
     for height in (10, 103):
         with pytest.raises(atlas.Error, match="input 'input'"):
             session.run(None, {"input": torch.randn(1, 3, height, 9)})
+
+
+@pytest.mark.parametrize("is_saved", [False, True])
+def test_what_tracing_assumed_of_sizes_is_checked(is_saved, tmp_path):
+    module = Function(lambda _, x: x["k"] + 1 if x["k"].shape[0] % 3 == 0 else x["k"] - 1)
+    program = export(module, ({"k": torch.ones(6)},), dynamic_shapes=[{"k": {0: Dim.AUTO}}])
+    torch.export.save(program, tmp_path / "model.pt2")
+    session = atlas.Session(tmp_path / "model.pt2" if is_saved else program, "cpu")
+    close(session.run(None, {"x_k": torch.ones(9)})[0], torch.full((9,), 2.0))
+    with pytest.raises(atlas.Error, match=r"traced only for sizes at which .* % 3 == 0"):
+        session.run(None, {"x_k": torch.ones(7)})
+
+
+@pytest.mark.parametrize("index", [2, -3])
+def test_an_index_past_a_dimension(index):
+    program = export(Function(lambda _, x: x[index] * 2), (torch.ones(6),), dynamic_shapes=[{0: Dim.AUTO}])
+    with pytest.raises(atlas.Error, match=r"size|input 'x'"):
+        atlas.Session(program, "cpu").run(None, {"x": torch.ones(2)})
 
 
 def test_outputs_are_named_by_their_keys():

@@ -46,6 +46,9 @@ def operators(config, dtype, one_in):
 def pytest_generate_tests(metafunc):
     if metafunc.function is test_float32:
         metafunc.parametrize("name", operators(metafunc.config, torch.float32, 10))
+    elif metafunc.function is test_gradients:
+        names = operators(metafunc.config, torch.float32, 50)
+        metafunc.parametrize("name", [name for name in names if OPERATORS[name].supports_autograd])
     elif metafunc.function is test_other_types_and_dynamic_shapes:
         dtypes = torch.float32, torch.float16, torch.float64, torch.int64, torch.uint8, torch.bool
         cases = [(name, dtype) for dtype in dtypes for name in operators(metafunc.config, dtype, 50)]
@@ -63,6 +66,13 @@ def test_other_types_and_dynamic_shapes(name, dtype):
         pytest.skip("PyTorch's kernel rounds each step to 16 bits")
     outcome = opinfo.check(OPERATORS[name], some(4), dtype, dynamic=dtype == torch.float32)
     assert not outcome.faults, "\n".join(outcome.faults)
+
+
+def test_gradients(name):
+    if name == "index_fill":
+        pytest.skip("PyTorch traces its gradient's `unique` with a wrong size, so ATLAS refuses the run")
+    faults = opinfo.check_gradients(OPERATORS[name], some(2))
+    assert not faults, "\n".join(faults)
 
 
 def test_float32(name, pytestconfig, record_property):

@@ -29,10 +29,12 @@ add(TensorBuilder &b, const ChannelScales &lhs, const ChannelScales &rhs) {
   };
   if (lhs.x && rhs.x && lhs.x != rhs.x)
     return std::nullopt;
-  return ChannelScales{lhs.x ? lhs.x : rhs.x, sum(lhs.scale, rhs.scale),
+  return ChannelScales{lhs.x ? lhs.x : rhs.x,
+                       sum(lhs.scale, rhs.scale),
                        sum(lhs.shift, rhs.shift),
                        lhs.isScaleInvariant && rhs.isScaleInvariant,
-                       lhs.isShiftInvariant && rhs.isShiftInvariant};
+                       lhs.isShiftInvariant && rhs.isShiftInvariant,
+                       lhs.hasBareTerm || rhs.hasBareTerm};
 }
 
 static ChannelScales multiply(TensorBuilder &b, ChannelScales terms,
@@ -44,6 +46,7 @@ static ChannelScales multiply(TensorBuilder &b, ChannelScales terms,
       part = b.mul(part, coefficient.shift);
       isInvariant &= coefficient.isShiftInvariant;
     }
+  terms.hasBareTerm = false;
   return terms;
 }
 
@@ -55,8 +58,10 @@ static std::optional<ChannelScales> analyze(TensorBuilder &b, Value value,
   auto op = value.getDefiningOp<BinaryOp>();
   if (!op || !value.hasOneUse() || depth == maxDepth ||
       (op.getKind() != BinaryKind::Add && op.getKind() != BinaryKind::Mul))
-    return ChannelScales{value, b.broadcast(b.scalar(b.getF32Type(), 1),
-                                            Shape(rankOf(value), 1), {})};
+    return ChannelScales{.x = value,
+                         .scale = b.broadcast(b.scalar(b.getF32Type(), 1),
+                                              Shape(rankOf(value), 1), {}),
+                         .hasBareTerm = true};
   auto lhs = analyze(b, op.getLhs(), depth + 1);
   auto rhs = lhs ? analyze(b, op.getRhs(), depth + 1) : std::nullopt;
   if (!rhs)

@@ -25,6 +25,8 @@ struct ChannelScales {
   mlir::Value scale, shift;
   /// Whether each is the same in every run.
   bool isScaleInvariant = true, isShiftInvariant = true;
+  /// Whether x is itself a term of the sum.
+  bool hasBareTerm = false;
 };
 
 } // namespace atlas

@@ -82,6 +82,40 @@ static bool isReduced(Value x, int depth = 3) {
   });
 }
 
+/// Whether a channel's scale is large only if its statistics are, or all of the
+/// image's scales. The reciprocal of a dead channel's norm is not: beside it,
+/// the other channels' weights would vanish in f16.
+static bool growsWithChannel(Value scale, Expr batches, int depth = 24) {
+  Expr count = product(shapeOf(scale));
+  if (count == 1 || count == batches || isRunInvariant(scale))
+    return true;
+  Operation *op = scale.getDefiningOp();
+  if (!op || depth == 0)
+    return false;
+  auto grows = [&](Value operand) {
+    return growsWithChannel(operand, batches, depth - 1);
+  };
+  if (auto binary = dyn_cast<BinaryOp>(op)) {
+    BinaryKind kind = binary.getKind();
+    if (kind == BinaryKind::Div)
+      return grows(binary.getLhs()) &&
+             growsWithChannel(stripViews(binary.getRhs()), batches, 0);
+    return (kind == BinaryKind::Add || kind == BinaryKind::Mul) &&
+           llvm::all_of(op->getOperands(), grows);
+  }
+  if (auto unary = dyn_cast<UnaryOp>(op))
+    return unary.getKind() == UnaryKind::Sqrt && grows(op->getOperand(0));
+  return isa<ReduceOp>(op) || ((isView(op) || isa<CastOp, MaterializeOp>(op)) &&
+                               grows(op->getOperand(0)));
+}
+
+/// The model narrows `scale * x`, which says nothing of the range of x alone
+/// unless x is one of the terms.
+static bool fitsHalf(const ChannelScales &terms) {
+  return (terms.hasBareTerm || elementTypeOf(terms.x).isF16()) &&
+         growsWithChannel(terms.scale, shapeOf(terms.x).front());
+}
+
 /// Scales of any size are divided by what brings an image's largest weight to
 /// the top of f16's range, and the product is multiplied by that.
 static Value foldScales(TensorBuilder &b, MatmulOp matmul, Value input) {
@@ -90,7 +124,8 @@ static Value foldScales(TensorBuilder &b, MatmulOp matmul, Value input) {
   std::optional<ChannelScales> terms = ChannelScales::of(b, input);
   if (!terms || terms->isScaleInvariant || !terms->isShiftInvariant ||
       !isRunInvariant(weights) || !isReduced(terms->x) ||
-      !is16BitFloat(elementTypeOf(weights)))
+      !is16BitFloat(elementTypeOf(weights)) ||
+      (elementTypeOf(weights).isF16() && !fitsHalf(*terms)))
     return {};
   Type f32 = b.getF32Type();
   int64_t last = rankOf(input) - 1;

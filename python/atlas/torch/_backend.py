@@ -3,6 +3,7 @@
 import array
 import contextlib
 import copy
+import re
 import warnings
 import weakref
 from collections.abc import Callable, Mapping, Sequence
@@ -88,9 +89,17 @@ def _guard_integers(graph: Graph) -> None:
 
 
 def _may_need_gradients(module: GraphModule) -> bool:
-    graphs = (part.graph for part in module.modules() if isinstance(part, GraphModule))
-    values = [node.meta.get("example_value") for graph in graphs for node in graph.nodes if node.op != "placeholder"]
+    nodes = [node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes]
+    if any(node.target is torch._C._enter_dual_level for node in nodes):
+        return True
+    values = [node.meta.get("example_value") for node in nodes if node.op != "placeholder"]
     return any(getattr(value, "grad_fn", None) is not None for value in torch.utils._pytree.tree_leaves(values))
+
+
+def _weight_positions(module: GraphModule) -> list[int]:
+    """Of the parameters and the buffers among its inputs. A tensor that is a plain attribute is neither."""
+    sources = [getattr(node, "_dynamo_source", None) for node in module.graph.find_nodes(op="placeholder")]
+    return [i for i, source in enumerate(sources) if source and re.search(r"\b_(parameters|buffers)\b", source.name)]
 
 
 def _boxed(function: Function) -> Callable[[list[Any]], Any]:
@@ -108,8 +117,8 @@ def _boxed(function: Function) -> Callable[[list[Any]], Any]:
 class _Compilation:
     """The compilers that AOTAutograd calls, for one of Dynamo's graphs."""
 
-    def __init__(self, inputs: Sequence[Any], options: Options) -> None:
-        self._inputs, self._options = inputs, options
+    def __init__(self, module: GraphModule, inputs: Sequence[Any], options: Options) -> None:
+        self._inputs, self._options, self._weights = inputs, options, _weight_positions(module)
         self.direct: Function | None = None
         """The graph's function, if AOTAutograd's wrapper would have nothing to do."""
 
@@ -126,9 +135,7 @@ class _Compilation:
         is_plain = len(inputs) == len(self._inputs) and not facts.tokens and all(map(_is_plain, self._inputs))
         written = {i for i, info in enumerate(facts.input_info) if info.mutates_data or info.mutates_metadata}
         weights = (
-            [i for i in facts.static_input_indices if i not in written and isinstance(inputs[i], torch.Tensor)]
-            if is_plain
-            else []
+            [i for i in self._weights if i not in written and isinstance(inputs[i], torch.Tensor)] if is_plain else []
         )
         if self._options.freeze and weights:
             function = _compile_frozen(module, self._options, weights)
@@ -162,7 +169,7 @@ def backend(
     """Compiles one of Dynamo's graphs. `torch.compile(..., backend="atlas")` finds this through its entry point."""
     if mode not in (None, "default", "reduce-overhead"):
         raise Error(f"ATLAS has no mode '{mode}'; to measure its kernels' schedules, pass options={{'tune': True}}")
-    compilation = _Compilation(inputs, Options.parse(options or {}))
+    compilation = _Compilation(module, inputs, Options.parse(options or {}))
     trace = aot_autograd(
         inference_compiler=compilation.compile_for_inference,
         fw_compiler=compilation.compile_forward,

@@ -2,15 +2,17 @@
 
 import contextlib
 import functools
+import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch._decomp import _core_aten_decompositions_post_autograd, get_decompositions
-from torch._export.utils import _special_op_to_preserve_cia
-from torch.export.exported_program import _override_composite_implicit_decomp
+from torch._export.utils import _get_decomp_for_cia, _special_op_to_preserve_cia
+from torch.autograd import forward_ad
+from torch.export.exported_program import _AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE, _override_composite_implicit_decomp
 
 from atlas.torch._operators import LOWERINGS
 
@@ -116,7 +118,10 @@ def _batch_norm(
 @functools.cache
 def _pytorchs() -> Table:
     further = get_decompositions([getattr(aten, name) for name in _FURTHER.split()])
-    return {**_core_aten_decompositions_post_autograd(), **further}
+    table = {**_core_aten_decompositions_post_autograd(), **further}
+    # This one gives the attention weights in place of the log-sum-exp, which the gradient then misreads.
+    del table[aten._scaled_dot_product_flash_attention_for_cpu.default]
+    return table
 
 
 @functools.cache
@@ -146,16 +151,28 @@ def decompositions_for_export() -> Table:
     } | decompositions()
 
 
-def keeping_composites() -> contextlib.AbstractContextManager[None]:
+def _unless_differentiated(whole: Callable[..., Any], in_parts: Callable[..., Any]) -> Callable[..., Any]:
+    def kernel(*arguments: Any, **options: Any) -> Any:
+        leaves = torch.utils._pytree.arg_tree_leaves(*arguments, **options)
+        is_recorded = torch.is_grad_enabled() and any(getattr(leaf, "requires_grad", False) for leaf in leaves)
+        return (in_parts if is_recorded or forward_ad._current_level >= 0 else whole)(*arguments, **options)
+
+    return kernel
+
+
+@contextlib.contextmanager
+def keeping_composites() -> Iterator[None]:
     """Keeps attention, linear layers and the like whole, where they would become a kernel of PyTorch's choice.
 
-    They then have no derivative, so this is only for graphs that need none.
+    They then have no derivative. Those that turn out to need one, inside a function that Dynamo did not enter, are
+    broken up after all.
     """
     composite = torch.DispatchKey.CompositeImplicitAutograd
     kept = [
         overload for overload in LOWERINGS if torch._C._dispatch_has_kernel_for_dispatch_key(overload.name(), composite)
     ]
-    context: contextlib.AbstractContextManager[None] = _override_composite_implicit_decomp(
-        dict.fromkeys(kept, _special_op_to_preserve_cia)
-    )
-    return context
+    parts = {overload: _get_decomp_for_cia(overload) for overload in kept}
+    with _override_composite_implicit_decomp(dict.fromkeys(kept, _special_op_to_preserve_cia)):
+        for overload, key in itertools.product(kept, _AUTOGRAD_ALIAS_BACKEND_KEYS_TO_OVERRIDE):
+            overload.py_kernels[key] = _unless_differentiated(overload.py_kernels[key], parts[overload])
+        yield

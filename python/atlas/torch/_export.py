@@ -13,6 +13,7 @@ from atlas._graph import GraphBuilder
 from atlas._tensor import Tensor
 from atlas.torch import _traced
 from atlas.torch._decompositions import decompositions_for_export
+from atlas.torch._guards import Guards, Path
 from atlas.torch._lowering import Lowering, check_lowerable, list_operators
 from atlas.torch._operators.call import reshape
 from atlas.torch._traced import TYPE_NAMES, UnsupportedError, aten, example, is_item, is_size_arithmetic
@@ -25,21 +26,33 @@ def _refusal(message: str) -> Error:
     return Error(message, "compile_error")
 
 
-def _leaf_paths(spec: Any) -> Iterator[tuple[str | int, ...]]:
+def _leaf_paths(spec: Any) -> Iterator[Path]:
     """The keys and the positions that lead to each leaf of a nest of containers."""
     if spec.is_leaf():
         yield ()
         return
     keys = getattr(spec.context, "_fields", spec.context)
-    has_names = isinstance(keys, list | tuple) and [type(key) for key in keys] == [str] * spec.num_children
+    has_names = (
+        isinstance(keys, list | tuple) and [type(key) in (str, int) for key in keys] == [True] * spec.num_children
+    )
     for position in range(spec.num_children):
         for path in _leaf_paths(spec.child(position)):
             yield keys[position] if has_names else position, *path
 
 
-def _output_name(path: tuple[str | int, ...]) -> str:
+def _output_name(path: Path) -> str:
     """Such as `output`, `output_1`, `logits` or `hidden_states_3`."""
-    return "_".join(map(str, path if path and isinstance(path[0], str) else ("output", *path)))
+    return "_".join(map(str, path if path and path[0] and isinstance(path[0], str) else ("output", *path)))
+
+
+def _argument_paths(program: Any) -> Iterator[list[Path]]:
+    """For each of the user's inputs, the ways in which a guard may spell it."""
+    names = program.module_call_graph[0].signature.forward_arg_names or []
+    for leaf, (is_keyword, key, *rest) in enumerate(_leaf_paths(program.call_spec.in_spec)):
+        name = names[key] if not is_keyword and isinstance(key, int) and key < len(names) else str(key)
+        starred, _, position = name.rpartition("_")
+        among_starred = [(starred, int(position), *rest)] if position.isdecimal() else []
+        yield [("flat_args", leaf), (name, *rest), *among_starred]
 
 
 class _Translation:
@@ -52,7 +65,7 @@ class _Translation:
         self._parameters: dict[object, Tensor] = {}
         """By their memory, so that tied weights are one parameter."""
 
-    def run(self) -> GraphBuilder:
+    def run(self, guards: list[str]) -> GraphBuilder:
         placeholders = self._program.graph.find_nodes(op="placeholder")
         self._lowering.symbols.supply_from([example(node) for node in placeholders], self._program.range_constraints)
         for node, spec in zip(placeholders, self._signature.input_specs, strict=True):
@@ -60,9 +73,23 @@ class _Translation:
                 self._declare(node, spec)
             except UnsupportedError as reason:
                 raise _refusal(f"the input '{spec.target or node.name}': {reason}") from None
+        if guards:
+            self._add_guards(guards, placeholders)
         self._lower_operators()
         self._add_outputs()
         return self._graph
+
+    def _add_guards(self, codes: list[str], placeholders: list[Node]) -> None:
+        specs = self._signature.input_specs
+        inputs = [node for node, spec in zip(placeholders, specs) if spec.kind == InputKind.USER_INPUT]
+        shapes = {
+            path: list(self._lowering.values[node].shape)
+            for node, paths in zip(inputs, _argument_paths(self._program), strict=True)
+            if node in self._lowering.values
+            for path in paths
+        }
+        for code in codes:
+            Guards(self._graph, shapes).add(code)
 
     def _declare(self, node: Node, spec: Any) -> None:
         traced = example(node)
@@ -85,7 +112,10 @@ class _Translation:
     def _declare_stored(self, spec: Any) -> Tensor:
         name, tensor = spec.target, self._stored[spec.target].detach()
         if tensor.is_meta and spec.kind == InputKind.PARAMETER:
-            return self._graph.parameter(name, shape=tuple(tensor.shape), dtype=TYPE_NAMES[tensor.dtype])
+            if (identity := id(self._stored[name])) not in self._parameters:
+                shape, dtype = tuple(tensor.shape), TYPE_NAMES[tensor.dtype]
+                self._parameters[identity] = self._graph.parameter(name, shape=shape, dtype=dtype)
+            return self._parameters[identity]
         if tensor.is_meta:
             raise UnsupportedError("it is on the device 'meta', and so has no value")
         if any(
@@ -148,8 +178,11 @@ def lower(program: torch.export.ExportedProgram) -> GraphBuilder:
     """The program's `state_dict` become parameters of those names, and the buffers that it writes become state."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", FutureWarning)  # PyTorch warns of its own code.
-        functional = program.run_decompositions(decompositions_for_export())
+        try:
+            functional = program.run_decompositions(decompositions_for_export())
+        except (RuntimeError, AssertionError, NotImplementedError) as error:
+            raise _refusal(f"PyTorch cannot decompose the program: {error}") from error
     try:
-        return _Translation(functional).run()
+        return _Translation(functional).run(program._guards_code)
     except UnsupportedError as reason:
         raise _refusal(str(reason)) from None

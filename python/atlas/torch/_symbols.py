@@ -133,6 +133,10 @@ class Symbols:
             result = functools.reduce(_SIZE_FUNCTIONS[kind], operands)
         elif kind in _DIVISIONS and _least(operands[1]) > 0:
             result = _DIVISIONS[kind](*operands)
+        elif (
+            kind in _DIVISIONS and environment.bound_sympy(expr.args[1]).lower > 0
+        ):  # Tracing takes sizes to be 2 or more.
+            result = _DIVISIONS[kind](operands[0], _sizes.maximum(operands[1], 1))
         elif kind in ("Pow", "PowByNatural") and isinstance(operands[1], int) and operands[1] > 0:
             result = functools.reduce(operator.mul, [operands[0]] * operands[1])
         elif kind == "Identity":

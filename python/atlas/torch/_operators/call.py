@@ -91,7 +91,9 @@ class Call:
         """For arithmetic in the result's type. As in PyTorch, a number keeps more than 16 bits of precision."""
         if self.dtype in HALF_TYPES and not all(_fits_half(value, self.dtype) for value in values):
             return [
-                convert(value, "float32") if isinstance(value, Tensor) else self.tensor(value, "float32")
+                convert(value, "float32")
+                if isinstance(value, Tensor) and is_float(value.dtype)
+                else self.tensor(value, "float32")
                 for value in values
             ]
         return [self.tensor(value) for value in values]
@@ -106,7 +108,7 @@ class Call:
 
 def _fits_half(value: Value, dtype: str) -> bool:
     if isinstance(value, Tensor):
-        return value.dtype not in ("float32", "float64")
+        return value.dtype in (dtype, "bool") or (value.ndim > 0 and not is_float(value.dtype))
     if not isinstance(value, int | float) or abs(value) > np.finfo(np.float16).max.item():
         return False
     return float(np.float16(value)) == value and (dtype == "float16" or (math.frexp(value)[0] * 256).is_integer())
