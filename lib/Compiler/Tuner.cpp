@@ -94,6 +94,25 @@ private:
 
 } // namespace
 
+/// The candidates that are worth timing: the best few of each family, since
+/// estimates err most between families, and then the best of the rest.
+static Candidates shortlist(Candidates ranked) {
+  constexpr size_t minPerFamily = 4, maxCandidates = 24;
+  constexpr double maxSlowdown = 4;
+  double limit = maxSlowdown * ranked.front().estimate.seconds;
+  Candidates leaders, rest;
+  DenseMap<const KernelFamily *, size_t> counts;
+  for (Candidate &candidate : ranked)
+    // A caveat marks a last resort, which could run for minutes.
+    if (candidate.estimate.seconds <= limit &&
+        (candidate.caveat.empty() || &candidate == &ranked.front()))
+      (counts[candidate.family]++ < minPerFamily ? leaders : rest)
+          .push_back(candidate);
+  size_t room = maxCandidates - std::min(maxCandidates, leaders.size());
+  llvm::append_range(leaders, ArrayRef(rest).take_front(room));
+  return leaders;
+}
+
 /// Makes the file's schedule the incumbent, if it has one that is a candidate.
 bool Tuner::takeEntry(Kind &kind, ArrayRef<Candidate> ranked) const {
   std::optional<ScheduleAttr> entry = llvm::expectedToOptional(parseSchedule(
@@ -127,7 +146,7 @@ void Tuner::findKinds() {
     kind.isOpen = keys.insert(tuningKey(fusion)).second;
     if (!kind.isOpen)
       continue;
-    kind.untried = FamilyRegistry::of(fusion).shortlist(fusion, target);
+    kind.untried = shortlist(std::move(ranked));
     llvm::erase_if(kind.untried, isCurrent);
   }
 }

@@ -3,7 +3,6 @@
 #include "lib/Kernels/FamilyRegistry.h"
 
 #include "lib/Analysis/Indexing.h"
-#include "lib/Kernels/Correction.h"
 #include "llvm/ADT/StringExtras.h"
 
 using namespace mlir;
@@ -54,8 +53,8 @@ static std::optional<Match> ask(const KernelFamily &family,
   return match;
 }
 
-Candidates FamilyRegistry::rankEach(FusionOp fusion, const Device &device,
-                                    size_t limit) const {
+Candidates FamilyRegistry::rank(FusionOp fusion, const Device &device,
+                                size_t limit) const {
   StageGraph graph(fusion);
   Candidates all;
   for (const auto &family : families)
@@ -69,42 +68,14 @@ Candidates FamilyRegistry::rankEach(FusionOp fusion, const Device &device,
   llvm::stable_sort(all, [&](const Candidate &a, const Candidate &b) {
     return key(a) < key(b);
   });
-  return all;
-}
-
-Candidates FamilyRegistry::rank(FusionOp fusion, const Device &device,
-                                size_t limit) const {
-  Candidates all = rankEach(fusion, device, limit);
   all.truncate(std::min(limit, all.size()));
   return all;
 }
 
-Candidates FamilyRegistry::shortlist(FusionOp fusion,
-                                     const Device &device) const {
-  constexpr size_t minPerFamily = 4, maxCandidates = 24;
-  constexpr double maxSlowdown = 4;
-  Candidates ranked = rankEach(fusion, device, maxCandidates), leaders, rest;
-  DenseMap<const KernelFamily *, size_t> counts;
-  for (Candidate &candidate : ranked)
-    // A caveat marks a last resort, which could run for minutes.
-    if (candidate.estimate.seconds <=
-            maxSlowdown * ranked.front().estimate.seconds &&
-        (candidate.caveat.empty() || &candidate == &ranked.front()))
-      (counts[candidate.family]++ < minPerFamily ? leaders : rest)
-          .push_back(candidate);
-  size_t room = maxCandidates - std::min(maxCandidates, leaders.size());
-  llvm::append_range(leaders, ArrayRef(rest).take_front(room));
-  return leaders;
-}
-
 std::optional<Candidate> FamilyRegistry::fastest(FusionOp fusion,
                                                  const Device &device) const {
-  const Correction *correction = Correction::of(device);
-  Candidates best =
-      correction ? shortlist(fusion, device) : rank(fusion, device, 1);
-  if (best.empty())
-    return std::nullopt;
-  return correction ? correction->fastest(best) : best.front();
+  Candidates best = rank(fusion, device, 1);
+  return best.empty() ? std::nullopt : std::optional(best.front());
 }
 
 std::string FamilyRegistry::explainRefusal(FusionOp fusion,

@@ -48,12 +48,7 @@ public:
   /// The `limit` fastest candidates of all the families, the fastest first.
   Candidates rank(FusionOp fusion, const Device &device,
                   size_t limit = SIZE_MAX) const;
-  /// The candidates that may well be the fastest, starting with the best
-  /// estimate: the best few of each family, since estimates err most between
-  /// families, and then the best of the rest.
-  Candidates shortlist(FusionOp fusion, const Device &device) const;
-  /// The default: the best estimate, after the device's Correction if it has
-  /// one. None if no family computes the fusion.
+  /// None if no family computes the fusion.
   std::optional<Candidate> fastest(FusionOp fusion, const Device &device) const;
   /// Why there is none: each family that might have, and its reason.
   std::string explainRefusal(FusionOp fusion, const Device &device) const;
@@ -66,10 +61,6 @@ public:
   std::string findFault(ScheduleAttr schedule) const override;
 
 private:
-  /// The `limit` fastest candidates of each family, the fastest first.
-  Candidates rankEach(FusionOp fusion, const Device &device,
-                      size_t limit) const;
-
   llvm::SmallVector<std::unique_ptr<KernelFamily>> families;
 };
 

@@ -24,8 +24,8 @@ public:
   LogicalResult tile(FusionOp fusion);
 
 private:
-  /// All of them, the best estimate first.
-  ArrayRef<Candidate> candidatesOf(FusionOp fusion);
+  /// Fastest first: all of them, or just the first if that will do.
+  ArrayRef<Candidate> candidatesOf(FusionOp fusion, bool needsAll);
   const Candidate *findGiven(FusionOp fusion);
   const Candidate *findTuned(FusionOp fusion);
 
@@ -33,9 +33,8 @@ private:
   Preferences preferences;
   TuningFile tuning;
   FusionNumbering numbering;
-  /// By the fusion's number.
-  std::map<unsigned, Candidates> ranked;
-  std::map<unsigned, std::optional<Candidate>> defaults;
+  /// By the fusion's number, and by whether they are all.
+  std::map<std::pair<unsigned, bool>, Candidates> known;
 };
 } // namespace
 
@@ -47,17 +46,19 @@ llvm::Error Tiler::configure(MLIRContext *context, StringRef schedules,
                             : TuningFile::read(tuningPath).moveInto(tuning);
 }
 
-ArrayRef<Candidate> Tiler::candidatesOf(FusionOp fusion) {
-  auto [entry, isNew] = ranked.try_emplace(numbering.numberOf(fusion));
+ArrayRef<Candidate> Tiler::candidatesOf(FusionOp fusion, bool needsAll) {
+  auto [entry, isNew] =
+      known.try_emplace({numbering.numberOf(fusion), needsAll});
   if (isNew)
-    entry->second = FamilyRegistry::of(fusion).rank(fusion, device);
+    entry->second = FamilyRegistry::of(fusion).rank(fusion, device,
+                                                    needsAll ? SIZE_MAX : 1);
   return entry->second;
 }
 
 /// The candidate for the schedule that the fusion already has, or null.
 const Candidate *Tiler::findGiven(FusionOp fusion) {
   ScheduleAttr given = fusion.getScheduleAttr();
-  for (const Candidate &candidate : candidatesOf(fusion))
+  for (const Candidate &candidate : candidatesOf(fusion, /*needsAll=*/true))
     if (matchesSchedule(given, candidate.schedule))
       return &candidate;
   return nullptr;
@@ -69,7 +70,8 @@ const Candidate *Tiler::findTuned(FusionOp fusion) {
     return nullptr;
   std::optional<Preferences> tuned =
       llvm::expectedToOptional(Preferences::parse(fusion.getContext(), text));
-  const Candidate *match = tuned ? tuned->pick(candidatesOf(fusion)) : nullptr;
+  const Candidate *match =
+      tuned ? tuned->pick(candidatesOf(fusion, /*needsAll=*/true)) : nullptr;
   if (!match)
     emitWarning(fusion.getLoc(), "the tuned schedule '")
         << text
@@ -89,14 +91,11 @@ static LogicalResult checkReads(FusionOp fusion) {
 }
 
 LogicalResult Tiler::tile(FusionOp fusion) {
-  auto [entry, isNew] = defaults.try_emplace(numbering.numberOf(fusion));
-  std::optional<Candidate> &byDefault = entry->second;
-  if (isNew) {
-    byDefault = FamilyRegistry::of(fusion).fastest(fusion, device);
-    if (failed(checkReads(fusion)))
-      return failure();
-  }
-  if (!byDefault) {
+  size_t kinds = known.size();
+  ArrayRef<Candidate> candidates = candidatesOf(fusion, !preferences.empty());
+  if (known.size() > kinds && failed(checkReads(fusion)))
+    return failure();
+  if (candidates.empty()) {
     InFlightDiagnostic error = fusion.emitError("no kernel for ")
                                << device.target << " can compute this";
     error.attachNote() << FamilyRegistry::of(fusion).explainRefusal(fusion,
@@ -109,14 +108,14 @@ LogicalResult Tiler::tile(FusionOp fusion) {
     if (!chosen)
       return fusion.emitError()
              << given << " is not a schedule for this fusion on "
-             << device.target << "; one is " << byDefault->schedule;
+             << device.target << "; one is " << candidates.front().schedule;
   }
-  if (!chosen && !preferences.empty())
-    chosen = preferences.pick(candidatesOf(fusion));
+  if (!chosen)
+    chosen = preferences.pick(candidates);
   if (!chosen)
     chosen = findTuned(fusion);
   if (!chosen) {
-    chosen = &*byDefault;
+    chosen = &candidates.front();
     if (!chosen->caveat.empty())
       emitWarning(fusion.getLoc(), chosen->caveat);
   }
