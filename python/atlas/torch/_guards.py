@@ -7,7 +7,6 @@ import ast
 import functools
 import operator
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from atlas import ops
 from atlas._graph import GraphBuilder
@@ -17,7 +16,7 @@ from atlas.torch._traced import UnsupportedError
 
 Path = tuple[str | int, ...]
 
-_OPERATORS: dict[type, Callable[..., Any]] = {
+_OPERATORS: dict[type, Callable[..., Tensor]] = {
     ast.Add: operator.add,
     ast.Sub: operator.sub,
     ast.Mult: operator.mul,
@@ -36,7 +35,7 @@ _OPERATORS: dict[type, Callable[..., Any]] = {
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
 }
-_FUNCTIONS: dict[str, Callable[..., Any]] = {
+_FUNCTIONS: dict[str, Callable[..., Tensor]] = {
     "max": lambda *values: functools.reduce(ops.maximum, values),
     "min": lambda *values: functools.reduce(ops.minimum, values),
     "abs": abs,
@@ -83,7 +82,6 @@ class Guards:
 
     def _evaluate(self, node: ast.expr) -> Tensor:
         """In float64, which holds every size exactly, or in bool. Raises KeyError for what it does not know."""
-        function: Callable[..., Tensor]
         match node:
             case ast.Constant(value=int() | float() as number):
                 return self._graph.op("scalar", value=float(number), type="float64")
