@@ -70,7 +70,8 @@ Value Weights::readNpy(const fs::path &path) const {
 
 auto Weights::readSafetensors(const fs::path &path) const -> Table {
   std::shared_ptr<const rt::Mapping> file = files.open(path);
-  ArrayRef bytes(importer::textOf(*file).data(), file->bytes().size());
+  StringRef text = importer::textOf(*file);
+  ArrayRef bytes(text.data(), text.size());
   auto entries = rt::Safetensors::parseHeader(file->bytes(), bytes.size());
   require(entries.ok(), "{0}", entries.status().message());
   Table table;

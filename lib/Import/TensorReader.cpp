@@ -121,7 +121,8 @@ auto TensorReader::externalBytes(const TensorProto &proto, size_t expected)
   if (readsParts) {
     std::shared_ptr<const rt::Mapping> part =
         files.open(path(), offset, length);
-    return {ArrayRef(textOf(*part).data(), length), part};
+    llvm::StringRef text = textOf(*part);
+    return {ArrayRef(text.data(), text.size()), part};
   }
   std::shared_ptr<const rt::Mapping> &file = externalFiles[location];
   if (!file)

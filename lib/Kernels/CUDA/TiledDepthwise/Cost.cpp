@@ -42,16 +42,16 @@ Estimate estimateTiledDepthwise(const TiledDepthwiseProblem &problem,
   int64_t blocks = problem.images * problem.blocksPerImage(schedule);
   int64_t perSm = divideCeilSigned(blocks, device.multiprocessors);
   int64_t resident = std::min(perSm, problem.residentBlocks(schedule));
-  auto warps = double(schedule.threads() / warpSize);
+  int64_t warps = schedule.threads() / warpSize;
   auto turns =
       double(divideCeilSigned(problem.tiles(schedule), schedule.parts));
   double instructions =
       setupInstructions +
       double(problem.y.taps * problem.x.taps * (1 + schedule.vector)) +
       turns * instructionsPerTile(problem, schedule);
-  double waves = double(divideCeilSigned(perSm, resident));
+  auto waves = double(divideCeilSigned(perSm, resident));
   double issue =
-      instructions * (double(perSm) * warps / schedulers + waves / 2) * stalls;
+      instructions * (double(perSm * warps) / schedulers + waves / 2) * stalls;
   double copied = double(perSm) * turns * double(problem.bufferBytes(schedule));
   auto sliceBytes = double(schedule.tileChannels * problem.elementBytes);
   double sectors = 1 + sectorBytes / sliceBytes;
