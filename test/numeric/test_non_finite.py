@@ -41,6 +41,22 @@ def test_stems(backend, image, window, strides, flags):
     backend.check(text, flags=flags, given=[poisoned(normal(*image), 12)], w=normal(64, image[1], *window))
 
 
+@pytest.mark.parametrize("columns", [7, 49, 300, 20000])
+@pytest.mark.parametrize("result", ["Div(e, s)", "Add(m, s)", "Max(e, s)", "Identity(e)"])
+def test_a_rows_maximum(backend, result, columns):
+    """A softmax's may pass over a NaN, as its sum does not."""
+    nodes = f"m = ReduceMax(x, last) d = Sub(x, m) e = Exp(d) s = ReduceSum(e, last) y = {result} z = Neg(s)"
+    x = normal(6, columns)
+    x[range(5), [0, -1, columns // 2, 1, 2]] = [np.nan, np.nan, np.nan, np.inf, -np.inf]
+    with np.errstate(invalid="ignore"):
+        m = x.max(1, keepdims=True)
+        s = (e := np.exp(x - m)).sum(1, keepdims=True)
+    y = {"Div": e / s, "Add": m + s, "Max": np.maximum(e, s), "Ide": e}[result[:3]]
+    model = build(f"(float[6,{columns}] x) => (float[] y, float[] z) {{ {nodes} }}", last=ints(1))
+    for actual, expected in zip(backend.compile(model).run([x]), (y, -s), strict=True):
+        np.testing.assert_allclose(actual, expected, rtol=1e-5)
+
+
 def test_a_stem_of_dynamic_size(backend):
     text = "(float[n,3,h,w] x) => (float[] y) { y = Conv<strides=[2,2], pads=[3,3,3,3]>(x, f) }"
     model = build(text, f=normal(64, 3, 7, 7))

@@ -8,7 +8,6 @@ import threading
 import pytest
 import torch
 from torch import nn
-from torch._dynamo.testing import CompileCounterWithBackend
 from torch.nn import functional
 from torch.testing import assert_close
 
@@ -115,11 +114,11 @@ def test_a_plain_attribute_is_not_frozen(device):
 
 def test_one_graph_serves_every_size(device):
     module = nn.Sequential(nn.GroupNorm(1, 3), nn.MaxPool2d(2), nn.Flatten(2), nn.Softmax(2)).to(device)
-    counter = CompileCounterWithBackend("atlas")
-    function = torch.compile(module, backend=counter, dynamic=True)
-    for shape in ((4, 3, 9, 11), (5, 3, 30, 7), (7, 3, 12, 64)):
-        close(function(x := torch.randn(shape, device=device)), module(x))
-    assert counter.frame_count == 1
+    function = compiled(module, dynamic=True)
+    close(function(x := torch.randn(4, 3, 9, 11, device=device)), module(x))
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for shape in ((5, 3, 30, 7), (7, 3, 12, 64)):
+            close(function(x := torch.randn(shape, device=device)), module(x))
 
 
 def test_numbers_that_vary(device):

@@ -90,7 +90,7 @@ def _guard_integers(graph: Graph) -> None:
 
 def _may_need_gradients(module: GraphModule) -> bool:
     nodes = [node for part in module.modules() if isinstance(part, GraphModule) for node in part.graph.nodes]
-    if any(node.target is torch._C._enter_dual_level for node in nodes):
+    if any(getattr(node.target, "__name__", "") == "_enter_dual_level" for node in nodes):
         return True
     values = [node.meta.get("example_value") for node in nodes if node.op != "placeholder"]
     return any(getattr(value, "grad_fn", None) is not None for value in torch.utils._pytree.tree_leaves(values))

@@ -38,7 +38,9 @@ private:
   void moveTo(const Expr &column);
 
   Type totalType(ReduceOp op) const;
+  int64_t totalLanes(ReduceOp op, int64_t lanes) const;
   Values identities(const Level &level, int64_t lanes);
+  Value combine(ReduceOp op, Value total, Value term);
   Values combine(const Level &level, ValueRange lhs, ValueRange rhs);
 
   KernelEmitter &e;
@@ -103,6 +105,57 @@ static bool isWorthKeeping(Value terms, FusionOp fusion) {
     return ReducedAxes::isPerRow(fusion, result) ||
            fusion.getResultIndex(result, point) == point;
   });
+}
+
+/// Whether `op` sums `exp(x - maximum)`, for the x that `maximum` reduces.
+static bool sumsExponentials(Operation *op, ReduceOp maximum) {
+  auto sum = dyn_cast<ReduceOp>(op);
+  if (!sum || sum.getKind() != ReduceKind::Sum)
+    return false;
+  auto exp = sum.getInput().getDefiningOp<UnaryOp>();
+  if (!exp || exp.getKind() != UnaryKind::Exp)
+    return false;
+  auto shifted = exp.getInput().getDefiningOp<BinaryOp>();
+  return shifted && shifted.getKind() == BinaryKind::Sub &&
+         shifted.getLhs() == maximum.getInput();
+}
+
+/// Whether its result is NaN if an operand is.
+static bool passesNaNOn(Operation *op) {
+  if (auto binary = dyn_cast<BinaryOp>(op))
+    return llvm::is_contained(
+        {BinaryKind::Add, BinaryKind::Sub, BinaryKind::Mul, BinaryKind::Div},
+        binary.getKind());
+  if (auto unary = dyn_cast<UnaryOp>(op))
+    return unary.getKind() == UnaryKind::Log;
+  return isa<BroadcastOp, CastOp>(op) &&
+         isa<FloatType>(elementTypeOf(op->getResult(0)));
+}
+
+/// Whether `op` is a maximum that may pass over NaNs, which takes one
+/// instruction in place of five. A softmax's may: in a row with a NaN, its sum
+/// makes NaN of every result that the maximum bears on.
+static bool mayIgnoreNaN(ReduceOp op, FusionOp fusion) {
+  if (op.getKind() != ReduceKind::Max)
+    return false;
+  DenseSet<Value> affected{op}, lost;
+  for (Operation &other : fusion.getBody()->without_terminator()) {
+    auto reads = [&](const DenseSet<Value> &values) {
+      return llvm::any_of(other.getOperands(), [&](Value operand) {
+        return values.contains(operand);
+      });
+    };
+    if (reads(affected))
+      affected.insert_range(other.getResults());
+    if (sumsExponentials(&other, op) || (reads(lost) && passesNaNOn(&other)))
+      lost.insert(other.getResult(0));
+  }
+  return !lost.empty() &&
+         llvm::all_of(fusion.getBody()->getTerminator()->getOperands(),
+                      [&](Value result) {
+                        return !affected.contains(result) ||
+                               lost.contains(result);
+                      });
 }
 
 ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion,
@@ -172,22 +225,34 @@ Type ReductionKernel::totalType(ReduceOp op) const {
              : type;
 }
 
+/// Widening is slow, so a step's vectors are summed in f32 before they go to an
+/// f64 accumulator.
+int64_t ReductionKernel::totalLanes(ReduceOp op, int64_t lanes) const {
+  bool isWidened = totalType(op).isF64() && !elementTypeOf(op).isF64();
+  return isWidened && !nest.across ? std::min(lanes, schedule.vector) : lanes;
+}
+
 Values ReductionKernel::identities(const Level &level, int64_t lanes) {
   Values values;
   for (ReduceOp op : level)
     values.push_back(
-        broadcastLanes(b, emitIdentity(b, op.getKind(), totalType(op)), lanes));
+        broadcastLanes(b, emitIdentity(b, op.getKind(), totalType(op)),
+                       totalLanes(op, lanes)));
   return values;
+}
+
+Value ReductionKernel::combine(ReduceOp op, Value total, Value term) {
+  if (total.getType() != term.getType() || !mayIgnoreNaN(op, fusion))
+    return emitCombine(b, op.getKind(), totalType(op), total, term);
+  Value wins = b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, term, total);
+  return b.create<arith::SelectOp>(wins, term, total);
 }
 
 Values ReductionKernel::combine(const Level &level, ValueRange lhs,
                                 ValueRange rhs) {
   Values values;
-  for (auto [i, reduction] : llvm::enumerate(level)) {
-    ReduceOp op = reduction;
-    values.push_back(
-        emitCombine(b, op.getKind(), totalType(op), lhs[i], rhs[i]));
-  }
+  for (auto [i, op] : llvm::enumerate(level))
+    values.push_back(combine(op, lhs[i], rhs[i]));
   return values;
 }
 
@@ -198,6 +263,12 @@ Values ReductionKernel::termsAt(const Level &level, const Expr &column) {
     Value term = e.element(op.getInput(), point);
     if (kept.contains(op.getInput()))
       e.write(kept[op.getInput()], 0, column, term);
+    if (int64_t lanes = e.lanesOf(column); totalLanes(op, lanes) < lanes)
+      term =
+          e.reduceLanes(broadcastLanes(b, term, lanes), totalLanes(op, lanes),
+                        [&](Value x, Value y) -> Value {
+                          return b.create<arith::AddFOp>(x, y);
+                        });
     terms.push_back(convert(b, term, computeType(totalType(op))));
   }
   return terms;
@@ -223,9 +294,8 @@ Values ReductionKernel::reduceInner(const Level &level, int64_t rowLanes) {
   auto narrow = [&](int64_t lanes) {
     for (auto [i, total] : llvm::enumerate(totals)) {
       ReduceOp op = level[i];
-      total = e.reduceLanes(total, lanes, [&](Value x, Value y) {
-        return emitCombine(b, op.getKind(), totalType(op), x, y);
-      });
+      total = e.reduceLanes(
+          total, lanes, [&](Value x, Value y) { return combine(op, x, y); });
     }
   };
   for (const SweepPart &part :
