@@ -258,6 +258,12 @@ def test_depthwise_convolutions(cpu):
     )
 
 
+@pytest.mark.parametrize(("channels", "width"), [(18, 7), (20, 33), (24, 56), (32, 64)])
+def test_a_depthwise_convolution_transposes_vectors_of_every_width(cpu, channels, width):
+    text = f"(float[1,{channels},3,{width}] x) => (float[] y) {{ y = Conv<group={channels}, pads=[1,1,1,1]>(x, w) }}"
+    check(cpu, "depthwise", text, "", [{}], w=normal(channels, 1, 3, 3))
+
+
 WINOGRAD = """(float[n,37,h,17] x) => (float[n,70,h,17] y, float[n,33,?,15] z) {
     t = Conv<pads=[1,1,1,1]>(x, w) y = Relu(t)
     u = Conv<pads=[2,0,1,0]>(y, v) z = MaxPool<kernel_shape=[2,1]>(u) }"""

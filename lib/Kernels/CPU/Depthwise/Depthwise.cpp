@@ -13,6 +13,7 @@
 
 #include "lib/Kernels/CPU/Common/Blocking.h"
 #include "lib/Kernels/CPU/Common/ContractionProblem.h"
+#include "lib/Kernels/CPU/Common/Panels.h"
 #include "lib/Kernels/CPU/CpuFamily.h"
 #include "mlir/Dialect/Arith/IR/Arith.h"
 
@@ -34,6 +35,19 @@ struct DepthwiseSchedule {
   }
 };
 
+/// Whether every result is contiguous along the rows of the image.
+bool isStoredChannelsFirst(ConvOp conv) {
+  auto fusion = conv->getParentOfType<FusionOp>();
+  Index point = identityIndex(shapeOf(conv));
+  const Expr &pixel = point.end()[-2];
+  return !pixel.isConstant() &&
+         llvm::all_of(fusion.getResults(), [&](OpResult result) {
+           Access stored{
+               result, fusion.getResultIndex(result.getResultNumber(), point)};
+           return stored.offset().strideOf(pixel) == Expr(1);
+         });
+}
+
 class DepthwiseKernel {
 public:
   DepthwiseKernel(KernelEmitter &e, const DepthwiseSchedule &schedule,
@@ -42,12 +56,17 @@ public:
         pixels(schedule.pixels), input(shapeOf(conv.getInput())),
         window(
             ArrayRef<Expr>(shapeOf(conv.getFilter())).drop_front().drop_back()),
-        totals(e.allocate(pixels, schedule.columns)) {}
+        isChannelsFirst(isStoredChannelsFirst(conv)),
+        totals(isChannelsFirst
+                   ? e.allocate(schedule.columns,
+                                llvm::alignTo(pixels, schedule.vector))
+                   : e.allocate(pixels, schedule.columns)) {}
 
   void emit();
 
 private:
   void emitRun();
+  void keepTotals(const Values &sums, const Expr &offset);
   /// `sums` plus the terms of all the taps that begin with `tap`.
   Values addTaps(ValueRange sums, Index &tap);
   Values addRow(ValueRange sums, Index &tap);
@@ -64,6 +83,8 @@ private:
   ConvOp conv;
   int64_t pixels;
   Shape input, window;
+  bool isChannelsFirst;
+  /// A run's, in the results' order of axes.
   Matrix totals;
 
   Block channels;
@@ -77,19 +98,6 @@ private:
 static Type shapedLike(Value model, Type element) {
   auto vector = dyn_cast<VectorType>(model.getType());
   return vector ? vector.clone(element) : element;
-}
-
-/// Whether every result is contiguous along the rows of the image.
-static bool isStoredChannelsFirst(ConvOp conv) {
-  auto fusion = conv->getParentOfType<FusionOp>();
-  Index point = identityIndex(shapeOf(conv));
-  const Expr &pixel = point.end()[-2];
-  return !pixel.isConstant() &&
-         llvm::all_of(fusion.getResults(), [&](OpResult result) {
-           Access stored{
-               result, fusion.getResultIndex(result.getResultNumber(), point)};
-           return stored.offset().strideOf(pixel) == Expr(1);
-         });
 }
 
 void DepthwiseKernel::emit() {
@@ -111,26 +119,43 @@ void DepthwiseKernel::emit() {
   });
 }
 
+void DepthwiseKernel::keepTotals(const Values &sums, const Expr &offset) {
+  if (!isChannelsFirst) {
+    for (auto [pixel, sum] : llvm::enumerate(sums))
+      e.write(totals, int64_t(pixel), offset, sum);
+    return;
+  }
+  int64_t lanes = e.lanesOf(offset);
+  for (int64_t first = 0; first < pixels; first += lanes) {
+    Values square(ArrayRef(sums).drop_front(first).take_front(lanes));
+    square.resize(lanes, sums.back());
+    transposeVectors(b, square);
+    for (auto [lane, run] : llvm::enumerate(square))
+      e.write(totals, offset - e.lane(lanes) + int64_t(lane),
+              e.lane(lanes) + first, run);
+  }
+}
+
 void DepthwiseKernel::emitRun() {
   e.sweep(channels.count, [&](const Expr &offset) {
     channel = channels.first + offset;
     Index tap;
-    Values sums = addTaps(Values(pixels, e.real(0, e.lanesOf(offset))), tap);
-    for (int64_t pixel = 0; pixel < pixels; ++pixel)
-      e.write(totals, pixel, offset, sums[pixel]);
+    keepTotals(addTaps(Values(pixels, e.real(0, e.lanesOf(offset))), tap),
+               offset);
   });
   Block run = e.block(corner.back(), pixels, shapeOf(conv).end()[-2]);
   auto finish = [&](const Expr &pixel, const Expr &offset) {
     Index point = corner;
     point.back() += pixel;
     point.push_back(channels.first + offset);
-    Value total = e.read(totals, pixel, offset);
+    Value total = isChannelsFirst ? e.read(totals, offset, pixel)
+                                  : e.read(totals, pixel, offset);
     if (Type type = elementTypeOf(conv); type.isInteger())
       total = b.create<arith::FPToSIOp>(shapedLike(total, type), total);
     e.define(conv, total);
     e.storeResults(point);
   };
-  if (isStoredChannelsFirst(conv))
+  if (isChannelsFirst)
     return e.loop(0, channels.count, 1, [&](const Expr &offset) {
       e.sweep(run.count, [&](const Expr &pixel) { finish(pixel, offset); });
     });
@@ -240,6 +265,10 @@ struct DepthwiseFamily final
     int64_t pixels = cheapest(device.vectorRegisters / 4, [&](int64_t count) {
       return double(llvm::divideCeilSigned(width, count) * (count + 2));
     });
+    // Its results are then stored a whole vector at a time.
+    if (isStoredChannelsFirst(conv.asConv()) &&
+        width >= 2 * device.vectorLanes())
+      pixels = device.vectorLanes();
     return {DepthwiseSchedule{
         .vector = device.vectorLanes(),
         .pixels = pixels,
