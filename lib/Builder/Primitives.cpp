@@ -90,28 +90,16 @@ static ElementsAttr elementsOf(const Value &tensor) {
                              reals.size() * sizeof(float)});
 }
 
-static Values state(const Use &use) {
-  std::string name = use.text("name");
+/// A state or a parameter, from a shape and a type, or from an initial value.
+template <auto Add>
+static Values stored(const Use &use) {
+  auto add = std::bind_front(Add, &use.builder, use.text("name"));
   if (use.values.empty() || !use.values.front())
-    return {
-        use.builder.addState(name, use.shape("shape"), use.type(), nullptr)};
+    return {add(use.shape("shape"), use.type(), nullptr)};
   require(!use.has("shape") && !use.has("type"),
           "an initial value gives the shape and the type");
   Value initial = use.input(0);
-  return {use.builder.addState(name, initial.shape(), initial.element(),
-                               elementsOf(initial))};
-}
-
-static Values parameter(const Use &use) {
-  std::string name = use.text("name");
-  if (use.values.empty() || !use.values.front())
-    return {use.builder.addParameter(name, use.shape("shape"), use.type(),
-                                     nullptr)};
-  require(!use.has("shape") && !use.has("type"),
-          "an initial value gives the shape and the type");
-  Value initial = use.input(0);
-  return {use.builder.addParameter(name, initial.shape(), initial.element(),
-                                   elementsOf(initial))};
+  return {add(initial.shape(), initial.element(), elementsOf(initial))};
 }
 
 static Values update(const Use &use) {
@@ -285,8 +273,9 @@ static constexpr std::array primitives{
     Primitive{{"dim", 0, 0, "name min max"}, dimension},
     Primitive{{"input", 0, 0, "name shape type"}, input},
     Primitive{{"output", 1, 1, "name"}, output},
-    Primitive{{"state", 0, 1, "name shape type"}, state},
-    Primitive{{"parameter", 0, 1, "name shape type"}, parameter},
+    Primitive{{"state", 0, 1, "name shape type"}, stored<&Builder::addState>},
+    Primitive{{"parameter", 0, 1, "name shape type"},
+              stored<&Builder::addParameter>},
     Primitive{{"update", 2, 2, ""}, update},
     Primitive{{"load_weights", 0, 0, "path prefix"}, loadWeights},
     Primitive{{"weight", 0, 0, "name optional"}, weight},

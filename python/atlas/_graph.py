@@ -96,11 +96,7 @@ class GraphBuilder:
         """A tensor that stays on the device between runs. It starts as zeros of `shape`, or as `initial`."""
         if (shape is None) == (initial is None):
             raise capi.mistake("a state needs either a shape or an initial value")
-        if shape is not None:
-            return self.op("state", name=name, shape=self._resolve(shape), type=type_name(dtype or "float32"))
-        if not isinstance(initial, Tensor):
-            initial = self.constant(initial, dtype)
-        return self.op("state", initial.astype(dtype or initial.dtype), name=name)
+        return self._declare_stored("state", name, shape, dtype, initial)
 
     def update(self, state: Tensor, value: Tensor) -> None:
         """Says what `state` holds in the next run."""
@@ -117,11 +113,21 @@ class GraphBuilder:
         """A weight that `set_weights` can replace. It starts as `value`; one with a `shape` alone must be set first."""
         if (shape is None) == (value is None):
             raise capi.mistake("a parameter needs either a value or a shape")
+        return self._declare_stored("parameter", name, shape, dtype, value)
+
+    def _declare_stored(
+        self,
+        kind: str,
+        name: str,
+        shape: Sequence[Extent | str] | None,
+        dtype: DTypeLike | None,
+        initial: Tensor | ArrayLike | None,
+    ) -> Tensor:
         if shape is not None:
-            return self.op("parameter", name=name, shape=self._resolve(shape), type=type_name(dtype or "float32"))
-        if not isinstance(value, Tensor):
-            value = self.constant(value, dtype)
-        return self.op("parameter", value.astype(dtype or value.dtype), name=name)
+            return self.op(kind, name=name, shape=self._resolve(shape), type=type_name(dtype or "float32"))
+        if not isinstance(initial, Tensor):
+            initial = self.constant(initial, dtype)
+        return self.op(kind, initial.astype(dtype or initial.dtype), name=name)
 
     @reporting_shortages
     def constant(self, value: Any, dtype: DTypeLike | None = None, name: str = "") -> Tensor:

@@ -25,17 +25,12 @@ struct Activation {
 
 } // namespace
 
-static bool isConstant(Value value) {
-  return isRunInvariant(value) &&
-         stripViews(value).getDefiningOp()->getNumOperands() == 0;
-}
-
 std::optional<Activation> Activation::of(Value value) {
   Activation found;
   while (isElementwise(value.getDefiningOp()) && value.hasOneUse()) {
     found.ops.push_back(value.getDefiningOp());
     auto varying = llvm::filter_to_vector(found.ops.back()->getOperands(),
-                                          std::not_fn(isConstant));
+                                          std::not_fn(isRunInvariant));
     if (varying.size() != 1)
       return std::nullopt;
     value = varying.front();
@@ -53,7 +48,7 @@ Value Activation::apply(TensorBuilder &b, Value piece,
   for (Operation *op : llvm::reverse(ops)) {
     b.setLocation(op->getLoc());
     auto operands = llvm::map_to_vector(op->getOperands(), [&](Value operand) {
-      if (!isConstant(operand))
+      if (!isRunInvariant(operand))
         return piece;
       // The constant may come after the place where `b` inserts.
       Value source = stripViews(operand);

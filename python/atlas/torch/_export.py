@@ -88,8 +88,9 @@ class _Translation:
             if node in self._lowering.values
             for path in paths
         }
+        guards = Guards(self._graph, shapes)
         for code in codes:
-            Guards(self._graph, shapes).add(code)
+            guards.add(code)
 
     def _declare(self, node: Node, spec: Any) -> None:
         traced = example(node)

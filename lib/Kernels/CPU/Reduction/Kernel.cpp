@@ -56,6 +56,7 @@ private:
   /// Terms that are cached for the row's later passes, and those computed yet.
   llvm::MapVector<Value, Matrix> kept;
   SetVector<Value> known;
+  DenseSet<Operation *> ignoringNaN;
 };
 
 } // namespace
@@ -163,6 +164,9 @@ ReductionKernel::ReductionKernel(KernelEmitter &e, FusionOp fusion,
                                  const ReductionSchedule &schedule)
     : e(e), b(e.builder()), fusion(fusion), nest(nest), schedule(schedule),
       point(fusion.getDomain().size()) {
+  for (ReduceOp op : fusion.getOps<ReduceOp>())
+    if (mayIgnoreNaN(op, fusion))
+      ignoringNaN.insert(op);
   e.setVectorLanes(schedule.vector);
   auto &widths = nest.across ? keptWidths : reducedWidths;
   widths = e.widthsFor(nest.vectorized().extent());
@@ -242,7 +246,7 @@ Values ReductionKernel::identities(const Level &level, int64_t lanes) {
 }
 
 Value ReductionKernel::combine(ReduceOp op, Value total, Value term) {
-  if (total.getType() != term.getType() || !mayIgnoreNaN(op, fusion))
+  if (total.getType() != term.getType() || !ignoringNaN.contains(op))
     return emitCombine(b, op.getKind(), totalType(op), total, term);
   Value wins = b.create<arith::CmpFOp>(arith::CmpFPredicate::OGT, term, total);
   return b.create<arith::SelectOp>(wins, term, total);
