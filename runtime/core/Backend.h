@@ -72,6 +72,10 @@ public:
   virtual Status enqueue(const BoundPlan &plan, const Addresses &addresses) = 0;
   virtual Status synchronize() = 0;
 
+  /// Notes the end of the work so far, and waits for the last such point.
+  virtual Status mark() { return {}; }
+  virtual Status awaitMark() { return synchronize(); }
+
   /// Waits for the device's share of the work so far. Unlike the other methods,
   /// any thread may call it.
   virtual Status drain() const { return {}; }

@@ -356,6 +356,44 @@ BoundPlan BoundPlan::repeat(const BoundStep &step, size_t count) {
   return plan;
 }
 
+static bool checksData(const BoundStep &step) {
+  auto isErrorWord = [](const BoundArg &arg) {
+    const auto *buffer = std::get_if<BoundBuffer>(&arg);
+    return buffer && buffer->kind == fb::BufferKind::ErrorWord;
+  };
+  return step.asLaunch() &&
+         std::ranges::any_of(step.asLaunch()->args, isErrorWord);
+}
+
+std::span<const BoundPlan> BoundPlan::splitAfterChecks() const {
+  if (parts)
+    return *parts;
+  std::vector<bool> isLate(steps.size(), true);
+  for (size_t i = steps.size(); i-- > 0;)
+    if (!isLate[i] || checksData(steps[i])) {
+      isLate[i] = false;
+      for (uint32_t earlier : steps[i].after)
+        isLate[earlier] = false;
+    }
+
+  std::vector<BoundPlan> both(2);
+  std::vector<uint32_t> positions;
+  for (size_t i = 0; i < steps.size(); ++i) {
+    BoundPlan &part = both[isLate[i] ? 1 : 0];
+    positions.push_back(part.steps.size());
+    part.steps.push_back({steps[i].action, {}, steps[i].work});
+    part.work += steps[i].work;
+    for (uint32_t earlier : steps[i].after)
+      if (isLate[earlier] == isLate[i])
+        part.steps.back().after.push_back(positions[earlier]);
+  }
+  for (BoundPlan &part : both)
+    part.buffers = findBuffers(part.steps);
+  if (both[0].steps.size() >= both[1].steps.size())
+    both.clear();
+  return parts.emplace(std::move(both));
+}
+
 Work &Work::operator+=(const Work &other) {
   launches += other.launches;
   flops += other.flops;

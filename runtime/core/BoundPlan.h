@@ -94,6 +94,10 @@ struct BoundPlan {
   /// A plan of one step, `count` times in a chain.
   static BoundPlan repeat(const BoundStep &step, size_t count);
 
+  /// The steps as two plans: those that check the data, with all that they wait
+  /// for, and the rest. Empty unless the rest is most of them.
+  std::span<const BoundPlan> splitAfterChecks() const;
+
   /// No two plans share one, so executors may key their caches on it.
   uint64_t id = nextId();
   std::vector<int64_t> dimensions;
@@ -115,6 +119,8 @@ struct BoundPlan {
 
 private:
   static uint64_t nextId();
+
+  mutable std::optional<std::vector<BoundPlan>> parts;
 };
 
 } // namespace atlas::rt

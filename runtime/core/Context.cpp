@@ -97,8 +97,7 @@ Result<Request> Context::allocateOutputs(const Request &request) {
     return failure(Code::InvalidArgument, "output '",
                    module.outputs[deferred - request.outputs.begin()]->name,
                    "' is deferred, but the context has no output allocator");
-  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
-                           states.heldDimensions()));
+  ATLAS_TRY(bindInputs(request.inputs));
   ATLAS_ASSIGN(TensorBytes bytes, TensorBytes::evaluate(module, dimensions));
   allocatedOutputs.assign(request.outputs.begin(), request.outputs.end());
   for (size_t i = 0; i < allocatedOutputs.size(); ++i)
@@ -129,11 +128,24 @@ Status Context::placeLateOutputs(RunMemory &memory) {
 // Running
 //===----------------------------------------------------------------------===//
 
+Status Context::bindInputs(std::span<const atlas_tensor> given) {
+  if (boundShapes.matches(given))
+    return {};
+  boundShapes.clear();
+  ATLAS_TRY(bindDimensions(owner->module(), given, dimensions,
+                           states.heldDimensions()));
+  auto moves = [](const auto &dimension) {
+    return dimension->next || dimension->from_data;
+  };
+  if (!control && std::ranges::none_of(owner->module().dimensions, moves))
+    boundShapes.assign(given);
+  return {};
+}
+
 Result<const BoundPlan *> Context::prepare(const Request &request,
                                            bool pipelined, RunMemory &memory) {
   const fb::ModuleT &module = owner->module();
-  ATLAS_TRY(bindDimensions(module, request.inputs, dimensions,
-                           states.heldDimensions()));
+  ATLAS_TRY(bindInputs(request.inputs));
   auto bind = [&]() -> Result<BoundPlan> {
     ATLAS_TRY(checkIndices(module, dimensions));
     return BoundPlan::bind(module, owner->variant(), dimensions);
@@ -164,6 +176,21 @@ Status Context::launch(const BoundPlan &plan) {
   return instruments.enqueue(plan, addresses);
 }
 
+Status Context::launchRun(const BoundPlan &plan, bool pipelined) {
+  areChecksMarked = false;
+  // Confirming a state takes a finished run.
+  bool checksFirst = std::exchange(wasChecked, false) && pipelined &&
+                     !control && !queue->sharesHostMemory() &&
+                     owner->variant().states.empty();
+  if (!checksFirst || plan.splitAfterChecks().empty())
+    return walk(plan, own,
+                [this](const BoundPlan &part) { return launch(part); });
+  ATLAS_TRY(launch(plan.splitAfterChecks().front()));
+  ATLAS_TRY(queue->mark());
+  areChecksMarked = true;
+  return launch(plan.splitAfterChecks().back());
+}
+
 Status Context::walk(const BoundPlan &plan, RunMemory &memory,
                      const ControlFlow::Launch &each) {
   if (!control)
@@ -186,8 +213,7 @@ Status Context::enqueue(const Request &request, bool pipelined) {
   ATLAS_TRY(own.trim());
   ATLAS_ASSIGN(const BoundPlan *plan, prepare(request, pipelined, own));
   isUnchecked = addresses.errorWord != 0;
-  ATLAS_TRY(
-      walk(*plan, own, [this](const BoundPlan &part) { return launch(part); }));
+  ATLAS_TRY(launchRun(*plan, pipelined));
   instruments.countRun(own.placement.transfers());
   ATLAS_TRY(own.placement.collect());
   states.commit(*plan);
@@ -238,6 +264,11 @@ Status Context::synchronize() {
 }
 
 Status Context::check() {
+  wasChecked |= isUnchecked;
+  if (isUnchecked && areChecksMarked) {
+    ATLAS_TRY(queue->awaitMark());
+    isUnchecked = false;
+  }
   return isUnchecked || !errors->peek().ok() ? synchronize() : Status();
 }
 

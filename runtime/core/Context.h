@@ -46,7 +46,8 @@ public:
   /// Waits. If a kernel has met bad data since the last time, this gives its
   /// error, and undoes the run's change to the state.
   Status synchronize();
-  /// Calls synchronize() if a run in flight may still report bad data.
+  /// Waits until no run in flight can still report bad data, and gives the
+  /// error as synchronize() does.
   Status check();
   /// Call this before a run. It waits only if an earlier run has failed, or may
   /// still fail and the next would overwrite the state that it rolls back to.
@@ -91,6 +92,8 @@ private:
   };
 
   Status enqueueCaptured(const Request &request, Executor::Capture capture);
+  /// Checks the inputs' types and shapes, and fills in `dimensions`.
+  Status bindInputs(std::span<const atlas_tensor> given);
   /// Checks a request, fills in `addresses` and uploads host inputs.
   Result<const BoundPlan *> prepare(const Request &request, bool pipelined,
                                     RunMemory &memory);
@@ -98,6 +101,9 @@ private:
   Result<const BoundPlan *> prepareMeasurement(const Request &request);
   /// Enqueues a plan's steps, at `addresses`.
   Status launch(const BoundPlan &plan);
+  /// Enqueues a whole run. For a caller who checks each run, the steps that can
+  /// fail go first, so that the rest need not be waited for.
+  Status launchRun(const BoundPlan &plan, bool pipelined);
   /// Calls `each` on the plan; or if it has control flow, on every segment that
   /// the run reaches.
   Status walk(const BoundPlan &plan, RunMemory &memory,
@@ -125,6 +131,10 @@ private:
   std::vector<atlas_buffer> allocatedOutputs;
   /// Whether a run that can meet bad data has not been waited for.
   bool isUnchecked = false;
+  /// Whether check() has had to wait since the last run was enqueued.
+  bool wasChecked = false;
+  /// Whether the queue's mark follows all the checks that are in flight.
+  bool areChecksMarked = false;
 
   /// Runs that follow each other in one stream of a capture share their memory.
   Executor::Capture lastCapture;
@@ -132,6 +142,8 @@ private:
 
   // Of the current run.
   std::vector<int64_t> dimensions;
+  /// What `dimensions` were found from, unless the run or its state moves them.
+  InputShapes boundShapes;
   BufferChecker checker;
   Addresses addresses;
   /// With control flow: the request, and its sizes as far as they are known.

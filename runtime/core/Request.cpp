@@ -50,17 +50,16 @@ Status BufferChecker::check(const fb::ModuleT &module, const Request &request,
     return failure(Code::InvalidArgument, "the model has ",
                    module.outputs.size(), " outputs, not ",
                    request.outputs.size());
-  extents.clear();
-  auto add = [&](const auto &buffer, const fb::TensorT &tensor, int64_t bytes,
-                 bool isOutput) {
-    Address begin = addressOf(buffer.data);
-    if (bytes != 0)
-      extents.push_back({begin, begin + bytes, &tensor, isOutput});
-    return checkPointer(buffer.data, buffer.memory, bytes)
-        .within(isOutput ? "output '" : "input '", tensor.name, "'");
+  auto extentOf = [](const auto &buffer, const fb::TensorT &tensor,
+                     int64_t bytes) {
+    return Extent{addressOf(buffer.data), addressOf(buffer.data) + bytes,
+                  &tensor};
   };
   for (size_t i = 0; i < request.inputs.size(); ++i)
-    ATLAS_TRY(add(request.inputs[i], *module.inputs[i], inputBytes[i], false));
+    ATLAS_TRY(checkPointer(request.inputs[i].data, request.inputs[i].memory,
+                           inputBytes[i])
+                  .within("input '", module.inputs[i]->name, "'"));
+  outputs.clear();
   for (size_t i = 0; i < request.outputs.size(); ++i) {
     const atlas_buffer &output = request.outputs[i];
     if (outputBytes[i] == unknownBytes)
@@ -73,25 +72,58 @@ Status BufferChecker::check(const fb::ModuleT &module, const Request &request,
                          ? "; its size comes from the data, so bound it with "
                            "--dim, or let the run allocate it"
                          : "");
-    ATLAS_TRY(add(output, *module.outputs[i], outputBytes[i], true));
+    ATLAS_TRY(checkPointer(output.data, output.memory, outputBytes[i])
+                  .within("output '", module.outputs[i]->name, "'"));
+    if (outputBytes[i] != 0)
+      outputs.push_back(extentOf(output, *module.outputs[i], outputBytes[i]));
   }
-  return checkOverlap();
+
+  // Host and device memory share one address space, so one order serves both.
+  std::ranges::sort(outputs, {}, &Extent::begin);
+  for (size_t i = 1; i < outputs.size(); ++i)
+    ATLAS_TRY(checkApart(outputs[i], std::span(outputs).first(i)));
+  for (size_t i = 0; i < request.inputs.size(); ++i)
+    if (inputBytes[i] != 0)
+      ATLAS_TRY(checkApart(
+          extentOf(request.inputs[i], *module.inputs[i], inputBytes[i]),
+          outputs));
+  return {};
 }
 
-/// Host and device memory share one address space, so one sweep serves both.
-Status BufferChecker::checkOverlap() {
-  std::ranges::sort(extents, {}, &Extent::begin);
-  const Extent *furthest = nullptr;
-  for (const Extent &extent : extents) {
-    if (furthest && extent.begin < furthest->end &&
-        (extent.isOutput || furthest->isOutput))
-      return failure(Code::InvalidArgument, "the buffers of '",
-                     furthest->tensor->name, "' and '", extent.tensor->name,
-                     "' overlap");
-    if (!furthest || extent.end > furthest->end)
-      furthest = &extent;
+Status BufferChecker::checkApart(const Extent &extent,
+                                 std::span<const Extent> others) {
+  auto next = std::ranges::upper_bound(others, extent.begin, {}, &Extent::end);
+  if (next == others.end() || next->begin >= extent.end)
+    return {};
+  auto [first, second] = next->begin < extent.begin
+                             ? std::pair(next->tensor, extent.tensor)
+                             : std::pair(extent.tensor, next->tensor);
+  return failure(Code::InvalidArgument, "the buffers of '", first->name,
+                 "' and '", second->name, "' overlap");
+}
+
+bool InputShapes::matches(std::span<const atlas_tensor> inputs) const {
+  if (words.empty() || words.front() != std::ssize(inputs))
+    return false;
+  const int64_t *word = words.data() + 1;
+  for (const atlas_tensor &input : inputs) {
+    if (*word++ != input.type || std::cmp_not_equal(*word++, input.rank) ||
+        (input.rank != 0 && !input.shape))
+      return false;
+    for (int64_t extent : std::span(input.shape, input.rank))
+      if (*word++ != extent)
+        return false;
   }
-  return {};
+  return true;
+}
+
+void InputShapes::assign(std::span<const atlas_tensor> inputs) {
+  words.assign(1, -1); // Until it is whole.
+  for (const atlas_tensor &input : inputs) {
+    words.insert(words.end(), {input.type, static_cast<int64_t>(input.rank)});
+    words.insert(words.end(), input.shape, input.shape + input.rank);
+  }
+  words.front() = std::ssize(inputs);
 }
 
 } // namespace atlas::rt

@@ -41,12 +41,27 @@ private:
     Address begin;
     Address end;
     const fb::TensorT *tensor;
-    bool isOutput;
   };
 
-  Status checkOverlap();
+  /// Fails if `extent` overlaps one of `others`, which are sorted and apart.
+  static Status checkApart(const Extent &extent,
+                           std::span<const Extent> others);
 
-  std::vector<Extent> extents;
+  std::vector<Extent> outputs;
+};
+
+/// The types and shapes of a request's inputs. A model may have hundreds, and
+/// comparing those takes a fraction of the time that checking them does.
+class InputShapes {
+public:
+  bool matches(std::span<const atlas_tensor> inputs) const;
+  void assign(std::span<const atlas_tensor> inputs);
+  /// It then matches nothing.
+  void clear() { words.clear(); }
+
+private:
+  /// The count, and then each one's type, rank and extents.
+  std::vector<int64_t> words;
 };
 
 } // namespace atlas::rt

@@ -91,6 +91,20 @@ public:
     return outcome;
   }
 
+  Status mark() override {
+    return submit([&] {
+      if (!owned->mark.get())
+        ATLAS_TRY(ATLAS_CUDA(cuEventCreate, owned->mark.receive(),
+                             CU_EVENT_DISABLE_TIMING));
+      return ATLAS_CUDA(cuEventRecord, owned->mark.get(), stream());
+    });
+  }
+
+  Status awaitMark() override {
+    ENTER_CONTEXT();
+    return ATLAS_CUDA(cuEventSynchronize, owned->mark.get());
+  }
+
   Status drain() const override {
     ENTER_CONTEXT();
     return owned->stream.drain();
@@ -232,6 +246,7 @@ private:
     WorkStream stream;
     Staging staging;
     Stopwatch stopwatch;
+    Event mark;
     LruCache<Key, Recording> recordings;
   };
 

@@ -122,6 +122,11 @@ Result<Recording> Recording::make(const CudaProgram &program,
   return recording;
 }
 
+bool Recording::admitsDependents(size_t index) const {
+  const fb::LaunchT *source = commands[index].source;
+  return program->usesDependentLaunch() && source && !source->prelude;
+}
+
 //===----------------------------------------------------------------------===//
 // As a graph
 //===----------------------------------------------------------------------===//
@@ -157,8 +162,7 @@ Status Recording::addEdges() const {
   for (size_t i = 0; i < commands.size(); ++i) {
     const auto *kernel = std::get_if<Kernel>(&commands[i].action);
     auto canOverlap = [&](size_t earlier) {
-      return program->usesDependentLaunch() && kernel &&
-             commands[earlier].source;
+      return kernel && admitsDependents(earlier);
     };
     for (uint32_t earlier : commands[i].after)
       ATLAS_TRY(addEdge(earlier, i, canOverlap(earlier) && kernel->waits));
@@ -240,12 +244,13 @@ Status Recording::takeGraphOf(Recording old) {
 // As plain launches
 //===----------------------------------------------------------------------===//
 
-Status Recording::launch(const Kernel &kernel, CUstream stream) const {
+Status Recording::launch(const Kernel &kernel, bool isEarly,
+                         CUstream stream) const {
   std::array<CUlaunchAttribute, 2> attributes{};
   unsigned count = 0;
   if (std::optional<CUlaunchAttribute> cluster = kernel.cluster())
     attributes[count++] = *cluster;
-  if (program->usesDependentLaunch() && kernel.waits) {
+  if (isEarly && kernel.waits) {
     CUlaunchAttribute &dependent = attributes[count++];
     dependent.id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
     dependent.value.programmaticStreamSerializationAllowed = 1;
@@ -266,8 +271,14 @@ Status Recording::launch(const Copy &copy, CUstream stream) const {
 
 Status Recording::launchStep(size_t index, CUstream stream) const {
   NvtxRange range(commands[index].source, *program->describe().variant);
-  return std::visit([&](const auto &action) { return launch(action, stream); },
-                    commands[index].action);
+  const auto *kernel = std::get_if<Kernel>(&commands[index].action);
+  if (!kernel)
+    return launch(std::get<Copy>(commands[index].action), stream);
+  const fb::CudaCodeT &code = *program->describe().variant->code.AsCudaCode();
+  bool isEarly =
+      index > 0 ? admitsDependents(index - 1)
+                : program->usesDependentLaunch() && !code.loads_inputs_early;
+  return launch(*kernel, isEarly, stream);
 }
 
 Status Recording::replay(CUstream stream) const {

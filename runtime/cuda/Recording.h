@@ -79,6 +79,9 @@ private:
   Status append(const BoundLaunch &launch, const Addresses &addresses);
   Status append(const BoundCopy &copy, const Addresses &addresses);
 
+  /// Whether a kernel may start before this command has ended.
+  bool admitsDependents(size_t index) const;
+
   Status addNode(const Kernel &kernel, CUgraphNode &node) const;
   Status addNode(const Copy &copy, CUgraphNode &node) const;
   Status addEdge(size_t from, size_t to, bool isEarly) const;
@@ -88,7 +91,7 @@ private:
   Status patch(const Kernel &kernel, CUgraphNode node) const;
   Status patch(const Copy &copy, CUgraphNode node) const;
 
-  Status launch(const Kernel &kernel, CUstream stream) const;
+  Status launch(const Kernel &kernel, bool isEarly, CUstream stream) const;
   Status launch(const Copy &copy, CUstream stream) const;
 
   const CudaProgram *program;

@@ -1,6 +1,6 @@
 //===- StandInTest.cpp - The CUDA path, seen from the driver's side -------===//
 
-#include "Images.h"
+#include "Lookups.h"
 
 #include "test/StandIn/Control.h"
 
@@ -50,6 +50,61 @@ TEST(Graph, UsesPlainEdgesWhereKernelsDoNotWait) {
   EXPECT_EQ(traceOfRun("edge 0", std::move(b)), plain);
   ScopedVariable off("ATLAS_NO_PDL", "1");
   EXPECT_EQ(traceOfRun("edge 0", makeDiamond()), plain);
+}
+
+/// Three additions in a chain.
+ModuleBuilder makeChain(bool hasPrelude, bool loadsInputsEarly) {
+  ModuleBuilder b;
+  Buffer x = b.input("x", {1}), y = b.output("y", {1});
+  addCudaVariant(b);
+  addAddKernel(b);
+  Buffer first = b.workspace(32), second = first.at(16);
+  uint32_t step = launchAdd(b, x, x, first, 1);
+  b.variant().plan->steps[step]->action.AsLaunch()->prelude = hasPrelude;
+  step = launchAdd(b, first, x, second, 1, {step});
+  launchAdd(b, second, first, y, 1, {step});
+  b.variant().code.AsCudaCode()->loads_inputs_early = loadsInputsEarly;
+  return b;
+}
+
+TEST(Graph, NothingOverlapsWhatIsLoadedEarly) {
+  ScopedVariable card("ATLAS_STANDIN_CAPABILITY", "90");
+  EXPECT_EQ(traceOfRun("edge", makeChain(true, true)),
+            (Lines{"edge 0 -> 1", "edge 1 -> 2 programmatic"}));
+  ScopedVariable off("ATLAS_NO_GRAPH", "1");
+  auto launchesOf = [](ModuleBuilder b) {
+    std::string letters;
+    for (const std::string &line : traceOfRun("", std::move(b)))
+      if (line == "launch add" || line == "programmatic")
+        letters += line.front();
+    return letters;
+  };
+  EXPECT_EQ(launchesOf(makeChain(false, false)), "lplplp");
+  EXPECT_EQ(launchesOf(makeChain(false, true)), "llplp");
+  EXPECT_EQ(launchesOf(makeChain(true, true)), "lllp");
+}
+
+TEST(Graph, ChecksGoFirstForACallerWhoChecksEachRun) {
+  ModuleBuilder b = makeLookup();
+  for (uint32_t more : {1, 2})
+    b.copy({fb::BufferKind::Workspace}, {fb::BufferKind::Output}, 4, {more});
+  Context context(Model(b.bytes(), "cuda"));
+  Indices good({1, 2}), bad({1, 7});
+  auto runs = [&](bool checks) {
+    return traceOf("launch", [&] {
+      good.enqueue(context);
+      if (checks)
+        context.check();
+    });
+  };
+  EXPECT_EQ(runs(true), Lines());
+  EXPECT_EQ(runs(true), Lines{"launch look_up"});
+  bad.enqueue(context);
+  EXPECT_ERROR(context.check(), badLookup);
+  EXPECT_EQ(runs(false), Lines{"launch look_up"});
+  EXPECT_EQ(runs(false), Lines());
+  context.synchronize();
+  EXPECT_EQ(good.y, (Floats{10, 20}));
 }
 
 TEST(Graph, CanBeTurnedOff) {

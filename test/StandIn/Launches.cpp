@@ -191,6 +191,10 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction function,
     if (CUresult error = setCluster(*launch, clusterOf(*config)))
       return error;
     device.note("launch ", function->kernel->info().name);
+    for (const CUlaunchAttribute &attribute :
+         std::span(config->attrs, config->numAttrs))
+      if (attribute.id == CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION)
+        device.note("programmatic");
     if (!capture(config->hStream, *launch))
       device.run(*launch);
     return CUDA_SUCCESS;
