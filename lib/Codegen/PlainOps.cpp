@@ -124,21 +124,22 @@ Value ElementEmitter::computeView(Operation *view, Coordinates index) {
 }
 
 /// A gather's indices as places on an axis of `extent`. An assertion reports a
-/// bad index, and the clamp keeps the read in bounds. It is done in 64 bits,
-/// before the index narrows.
+/// bad index, and the clamp keeps the read in bounds. It is done in a type that
+/// holds both the indices and the extent, before the index narrows.
 static Value emitPlaces(ElementEmitter &e, Value picked, const Expr &extent) {
   CodeBuilder &b = e.builder();
   int64_t lanes = laneCount(picked);
-  Type i64 = b.getI64Type();
-  if (getElementTypeOrSelf(picked) != i64)
+  bool isShort = getElementTypeOrSelf(picked).isInteger(32) &&
+                 extent.upperBound() <= llvm::maxIntN(32);
+  Type type = b.getIntegerType(isShort ? 32 : 64);
+  if (getElementTypeOrSelf(picked) != type)
     picked = b.create<arith::ExtSIOp>(
-        lanes == 1 ? i64 : VectorType::get(lanes, i64), picked);
+        lanes == 1 ? type : VectorType::get(lanes, type), picked);
   auto number = [&](const Expr &value) {
     return broadcastLanes(
-        b, b.createOrFold<arith::IndexCastOp>(i64, e.emit(value)), lanes);
+        b, b.createOrFold<arith::IndexCastOp>(type, e.emit(value)), lanes);
   };
-  Value zero = broadcastLanes(b, b.create<arith::ConstantIntOp>(0, 64), lanes);
-  Value size = number(extent), last = number(extent - 1);
+  Value zero = number(0), size = number(extent), last = number(extent - 1);
   Value negative =
       b.create<arith::CmpIOp>(arith::CmpIPredicate::slt, picked, zero);
   picked = b.create<arith::SelectOp>(

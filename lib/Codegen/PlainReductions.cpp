@@ -63,14 +63,28 @@ Value ElementEmitter::computeSegmentReduce(SegmentReduceOp op,
       broadcastLanes(b, emitIdentity(b, op.getKind(), type), lanesOf(index));
   if (rows == 0)
     return identity;
-  auto loop = b.create<scf::ForOp>(begin, end, emit(1), identity);
+  // A GPU's thread waits for each row unless it asks for several at once. Past
+  // the end it loads the last row again, and leaves that out.
+  int64_t together = options.alignedVectors && op.getLengthHint() > 2 ? 4 : 1;
+  Value last = b.create<arith::SubIOp>(end, emit(1));
+  auto loop = b.create<scf::ForOp>(begin, end, emit(together), identity);
   OpBuilder::InsertionGuard guard(b);
   b.setInsertionPointToStart(loop.getBody());
-  Index inner(range.take_front(rankOf(op.getInput()) - 2));
-  inner.append({variable(loop.getInductionVar(), rows), index.back()});
-  Value term = element(op.getInput(), inner);
-  b.create<scf::YieldOp>(
-      emitCombine(b, op.getKind(), type, loop.getRegionIterArg(0), term));
+  Value total = loop.getRegionIterArg(0), first = loop.getInductionVar();
+  for (int64_t step : llvm::seq(together)) {
+    Value wanted = b.createOrFold<arith::AddIOp>(first, emit(step));
+    Value row = step == 0 ? first : b.create<arith::MinSIOp>(wanted, last);
+    Index inner(range.take_front(rankOf(op.getInput()) - 2));
+    inner.append({variable(row, rows), index.back()});
+    Value next = emitCombine(b, op.getKind(), type, total,
+                             element(op.getInput(), inner));
+    total = step == 0 ? next
+                      : b.create<arith::SelectOp>(
+                            b.create<arith::CmpIOp>(arith::CmpIPredicate::slt,
+                                                    wanted, end),
+                            next, total);
+  }
+  b.create<scf::YieldOp>(total);
   return loop.getResult(0);
 }
 

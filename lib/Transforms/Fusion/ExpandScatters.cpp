@@ -109,11 +109,19 @@ Value ScatterExpander::reorder(Value updates, Value order) {
       product(ArrayRef<Expr>(shapeOf(gather.getInput())).drop_front()) !=
           rows[1])
     return takeRows(updates, order);
-  Value sources = b.materialize(b.gather(
-      b.reshape(gather.getIndices(), rows[0]), order, 0, /*clamp=*/true));
-  return b.gather(
-      b.reshape(gather.getInput(), {shapeOf(gather.getInput())[0], rows[1]}),
-      sources, 0, /*clamp=*/true);
+  Value sources = b.gather(b.reshape(gather.getIndices(), rows[0]), order, 0,
+                           /*clamp=*/true);
+  // Each thread of a slice clamps them again, in half the time if they are i32.
+  Expr extent = shapeOf(gather.getInput())[0];
+  if (elementTypeOf(sources).isSignlessInteger(64) &&
+      extent.upperBound() <= llvm::maxIntN(32))
+    sources =
+        b.cast(b.binary(BinaryKind::Max,
+                        b.binary(BinaryKind::Min, sources, b.size(extent)),
+                        b.size(Expr(0) - extent)),
+               b.getI32Type());
+  return b.gather(b.reshape(gather.getInput(), {extent, rows[1]}),
+                  b.materialize(sources), 0, /*clamp=*/true);
 }
 
 Value ScatterExpander::replace() {

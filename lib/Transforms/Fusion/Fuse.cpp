@@ -32,6 +32,13 @@ static void copyAliasedOutputs(func::FuncOp function) {
   }
 }
 
+/// Scatters that start from one fill each write their own, and copy none.
+static void separateFills(func::FuncOp function) {
+  for (ScatterOp scatter : function.getOps<ScatterOp>())
+    if (Value data = scatter.getData(); !data.hasOneUse() && matchSplat(data))
+      scatter.getDataMutable().assign(TensorBuilder(scatter).materialize(data));
+}
+
 namespace {
 struct FusePass : impl::FusePassBase<FusePass> {
   using FusePassBase::FusePassBase;
@@ -48,6 +55,7 @@ struct FusePass : impl::FusePassBase<FusePass> {
     storeVaryingNumbers(function);
     eraseUnusedOps(function);
     copyAliasedOutputs(function);
+    separateFills(function);
     Grouping grouping = groupOps(function, *device, remarks);
     outlineGroups(function, grouping);
   }
