@@ -90,3 +90,14 @@ def test_integers(backend):
     artifact = backend.compile(model)
     assert any("depthwise" in schedule for schedule in schedules_of(artifact))
     artifact.check([codes(np.int8, 2, 24, 9, 11)], oracle="onnx")
+
+
+@pytest.mark.backends("stand_in", "cuda")
+@pytest.mark.parametrize(
+    ("shape", "filters", "attributes"),
+    [([2, 6, 9, 11], (6, 1, 3, 3), "pads=[1,1,1,1], strides=[2,1]"), ([3, 6, 37], (12, 1, 4), "pads=[3,0]")],
+)
+def test_channels_first_needs_no_transposed_copy(backend, shape, filters, attributes):
+    nodes = f"c = Conv<group=6, {attributes}>(x, w, b) y = Relu(c)"
+    artifact = backend.check(f"(float{shape} x) => (float[] y) {{ {nodes} }}", w=normal(*filters), b=normal(filters[0]))
+    assert artifact.summary["kernels"] == 1

@@ -121,6 +121,10 @@ ATLAS_DEVICE void waitForProducers() {
 }
 
 /// Lets the kernels that depend on this one start, and run up to their wait.
+/// Before this kernel's own wait, it lets several start, so that they load
+/// their weights sooner. But waiting blocks take room, and the later kernels'
+/// blocks then crowd onto the SMs that are left. So recurrences and depthwise
+/// convolutions, which lose most by that, call it after their wait.
 ATLAS_DEVICE void releaseConsumers() {
 #if __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.launch_dependents;");

@@ -17,6 +17,12 @@ template <typename Index>
 ATLAS_DEVICE Index blockIndex() {
   return blockIdx.x;
 }
+/// Blocks start in their order. A kernel that counts them from the last begins
+/// on the end of its input, which the producer has left in L2.
+template <typename Index>
+ATLAS_DEVICE Index blockIndexFromEnd() {
+  return gridDim.x - 1 - blockIdx.x;
+}
 template <typename Index>
 ATLAS_DEVICE Index threadIndex() {
   return threadIdx.x;

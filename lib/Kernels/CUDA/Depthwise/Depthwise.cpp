@@ -16,6 +16,28 @@ namespace atlas {
 
 constexpr int64_t blockThreads = 128;
 
+/// Whether `image`, of [N, spatial..., C], is stored channels first.
+static bool isPlanar(Value image) {
+  Shape shape = shapeOf(image);
+  Index index = identityIndex(shape);
+  Expr offset = resolveViews(image, index).offset();
+  return shape.back() != 1 && shape.end()[-2] != 1 &&
+         offset.strideOf(index.end()[-2]) == Expr(1) &&
+         offset.strideOf(index.back());
+}
+
+/// Whether all that is made of `value` goes to the caller, channels first.
+static bool isReturnedPlanar(Value value, int depth = 8) {
+  return depth > 0 && llvm::all_of(value.getUsers(), [&](Operation *user) {
+           if (isElementwise(user))
+             return isReturnedPlanar(user->getResult(0), depth - 1);
+           auto transpose = dyn_cast<TransposeOp>(user);
+           return transpose &&
+                  transpose.getPermutation().back() == rankOf(value) - 2 &&
+                  llvm::all_of(user->getUsers(), llvm::IsaPred<func::ReturnOp>);
+         });
+}
+
 namespace {
 
 struct DepthwiseSchedule {
@@ -131,6 +153,16 @@ class DepthwiseFamily final
 public:
   StringRef name() const override { return "depthwise"; }
 
+  /// Between channels-first tensors, it needs no transposed copies.
+  std::optional<OperandAccess> access(OpOperand &operand,
+                                      const Device &) const override {
+    Operation *conv = operand.getOwner();
+    if (isDepthwise(conv) && operand.getOperandNumber() == 0 &&
+        isPlanar(operand.get()) && isReturnedPlanar(conv->getResult(0)))
+      return OperandAccess::InPlace;
+    return std::nullopt;
+  }
+
   Match match(const StageGraph &graph, const Device &device) const override {
     constexpr int64_t maxTaps = 64, maxSpan = 1024;
     FusionOp fusion = graph.fusion();
@@ -154,7 +186,9 @@ public:
 
   Schedules candidates(const DepthwiseProblem &problem) const override {
     constexpr int64_t maxAccumulators = 32, maxInputRegisters = 64;
-    int64_t widest = vectorWidth(problem.fusion(), problem.channels);
+    int64_t widest = isPlanar(problem.conv().getInput())
+                         ? 1
+                         : vectorWidth(problem.fusion(), problem.channels);
     Schedules schedules;
     for (int64_t vector = widest; vector >= std::max<int64_t>(widest / 4, 1);
          vector /= 2)
@@ -192,7 +226,10 @@ public:
     constexpr int64_t otherRegisters = 64, nominalRegisters = 80;
     int64_t registers =
         otherRegisters + problem.inputRegisters(schedule) + accumulators;
+    // Rows of the input come from L2 again for the windows below them.
+    constexpr double trafficFactor = 1.5;
     StreamingWork work = problem.work;
+    work.bytes *= trafficFactor;
     work.instructions += double(problem.filterRows * perFilterRow * registers) *
                          double(threads) / nominalRegisters;
     constexpr double cyclesPerFilterRow = 350;
@@ -223,11 +260,17 @@ public:
         writer, "int",
         {{"filterRows", problem.filterRows},
          {"unrolledRows", problem.unrolls() ? problem.filterRows : 1}});
+    addConstants(writer, "bool",
+                 {{"planar", isPlanar(problem.conv().getInput())}});
     for (const Expr &count :
          {problem.threads(schedule), problem.rows * problem.width,
           problem.width * problem.stride, problem.channels})
       writer.guard(count, Contraction::maxCoordinate);
     writer.addSize("outputRows", problem.rows);
+    writer.addSize(
+        "rowsPerImage",
+        product(
+            ArrayRef<Expr>(shapeOf(problem.conv())).drop_front().drop_back(2)));
     writer.addSize("width", problem.width);
     writer.addSize("columns", problem.channels);
     addOperands(writer, problem, schedule);

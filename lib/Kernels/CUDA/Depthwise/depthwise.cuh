@@ -11,6 +11,8 @@
 //   taps, stride, dilation        the window along a row
 //   filterRows, unrolledRows      their number, and how many load together
 //   outputRows(), width()         the result's rows, and the pixels in each
+//   planar, rowsPerImage()        whether the input is stored channels first.
+//                                 Neighbouring threads then share a channel
 //   has(row, filterRow, x)        false in the padding, where x starts
 //   pixel(row, filterRow, x, n)   a vector of the input
 //   weight(filterRow, tap, n)     a vector of the filter
@@ -34,8 +36,14 @@ ATLAS_DEVICE void convolveDepthwise(const Op &op) {
   int n = thread % vectors * lanes,
       first = thread / vectors % threadsAlongRow * Op::pixelsPerThread;
   int row = thread / vectors / threadsAlongRow;
-  releaseConsumers();
+  if constexpr (Op::planar) {
+    u32 line = thread / threadsAlongRow, plane = line / op.rowsPerImage();
+    first = thread % threadsAlongRow * Op::pixelsPerThread;
+    n = plane % vectors * lanes;
+    row = plane / vectors * op.rowsPerImage() + line % op.rowsPerImage();
+  }
   waitForProducers();
+  releaseConsumers();
   if (row >= op.outputRows())
     return;
 

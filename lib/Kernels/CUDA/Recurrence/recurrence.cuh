@@ -233,13 +233,13 @@ public:
   ATLAS_DEVICE explicit Sweep(const Op &op) : op(op) {}
 
   ATLAS_DEVICE void run() {
-    releaseConsumers();
     State::prepare();
     if (!Op::hasConstantWeights)
       waitForProducers();
     const HeldWeights<Op, Products> weights(op, direction(), firstUnit());
     if (Op::hasConstantWeights)
       waitForProducers();
+    releaseConsumers();
 
     forEachLivePoint([&](int i, Index sequence, int unit) {
       states[i] = toVec(op.initial(sequence, direction(), unit));

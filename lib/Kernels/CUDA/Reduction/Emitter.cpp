@@ -80,8 +80,8 @@ void ReductionEmitter::emitBody(ElementEmitter &e) {
 
 void ReductionEmitter::locateThread(ElementEmitter &e) {
   Type index = e.builder().getIndexType();
-  Expr block = e.variable(emitCall(e, "blockIndex<Index>", index, {}, "block"),
-                          blocks());
+  Expr block = e.variable(
+      emitCall(e, "blockIndexFromEnd<Index>", index, {}, "block"), blocks());
   Expr thread =
       e.variable(emitCall(e, "threadIndex<Index>", index, {}, "thread"),
                  schedule.threads());

@@ -91,6 +91,14 @@ public:
       estimate.seconds += device.seconds(
           dequantizeInstructions * hintOf(c.columns() * c.depth()) /
           (lanesPerSm * double(device.multiprocessors)));
+    // Each further row takes a multiplication and a share of a conversion for
+    // each weight, and a reduction of its own.
+    constexpr double rowInstructions = 2.5, rowsCycles = 500;
+    if (schedule.tileM > 1)
+      estimate.seconds += device.seconds(
+          rowsCycles + rowInstructions * double(schedule.tileM - 1) *
+                           hintOf(c.tiles(schedule.tileM, 1) * c.depth()) /
+                           (lanesPerSm * double(device.multiprocessors)));
     return estimate;
   }
 

@@ -154,8 +154,12 @@ public:
     constexpr double bytesPerCycleOfSm = 27, bandwidthEfficiency = 0.75;
     constexpr double roundCycles = 800, startCycles = 600, sumsPerCycle = 16;
     constexpr double clusterCycles = 900, counterCycles = 1200;
-    auto rows = double(schedule.tileN + std::min(schedule.tileM, problem.rows) *
-                                            schedule.warpsN);
+    // All the SMs ask L2 for the same rows of A at once.
+    constexpr double sharedRowCost = 1.5;
+    double rows =
+        double(schedule.tileN) +
+        sharedRowCost *
+            double(std::min(schedule.tileM, problem.rows) * schedule.warpsN);
     double smBytes = double(perSm) * rows * double(problem.slices()) /
                      double(schedule.splitK) * sliceBytes;
     auto waves = double(divideCeilSigned(perSm, resident));

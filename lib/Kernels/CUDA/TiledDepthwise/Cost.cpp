@@ -1,8 +1,13 @@
 //===- Cost.cpp - How long a tiled depthwise convolution takes ------------===//
+//
+// The counts of cycles are fitted to an H200.
+//
+//===----------------------------------------------------------------------===//
 
 #include "lib/Kernels/CUDA/TiledDepthwise/Problem.h"
 
 #include <cmath>
+#include <numeric>
 
 using namespace mlir;
 using llvm::divideCeilSigned;
@@ -32,10 +37,44 @@ static double instructionsPerTile(const TiledDepthwiseProblem &problem,
              double(schedule.patchHeight * schedule.patchWidth);
 }
 
+/// The time of the loads and the stores, where the busiest SM has `tiles`.
+static double movingSeconds(const TiledDepthwiseProblem &problem,
+                            const TiledDepthwiseSchedule &schedule,
+                            double tiles) {
+  constexpr int64_t sectorBytes = 32, lineBytes = 128;
+  // An SM's cycles for each byte that it copies, and for each cache line that a
+  // pixel's slice touches.
+  constexpr double copyCycles = 0.076, loadCycles = 0.3, storeCycles = 3.3,
+                   sideCycles = 5.1;
+  // What a sector costs that two blocks each write a part of, in sectors.
+  constexpr double splitSectorCost = 1.7;
+  int64_t slice = schedule.tileChannels * problem.elementBytes;
+  int64_t alignment = std::gcd(slice, lineBytes);
+  bool isWhole = schedule.tileChannels == problem.channels;
+  double linesPerPixel =
+      double(isWhole ? slice : lineBytes + slice - alignment) / lineBytes;
+  auto copied = double(problem.bufferBytes(schedule));
+  auto stored = double(schedule.tileHeight * schedule.tileWidth);
+  double cycles =
+      copied * copyCycles +
+      linesPerPixel *
+          (copied / double(slice) * loadCycles +
+           stored * (storeCycles + (problem.sideBytes > 0 ? sideCycles : 0)));
+  double waste = !isWhole && alignment < sectorBytes
+                     ? splitSectorCost * sectorBytes / double(slice)
+                     : 0;
+  const Device &device = problem.device();
+  return overlapped(memorySeconds(problem.work.bytes, device) * (1 + waste),
+                    device.seconds(tiles * cycles));
+}
+
 Estimate estimateTiledDepthwise(const TiledDepthwiseProblem &problem,
                                 const TiledDepthwiseSchedule &schedule) {
-  constexpr double setupInstructions = 60, schedulers = 4, stalls = 1.1;
-  constexpr double sectorBytes = 32, bytesPerCycleOfSm = 48;
+  constexpr double setupInstructions = 60, schedulers = 4;
+  // An instruction's cycles in a scheduler, and those that no other warp hides.
+  constexpr double issueCycles = 0.9, exposedCycles = 1.18;
+  // Loads and arithmetic overlap less than in other kernels.
+  constexpr double overlapPower = 2.35, latenciesPerWave = 0.39;
   // The last block of an image waits for a counter, and then loads the parts.
   constexpr double counterLatencies = 2, partsPerLatency = 16;
   const Device &device = problem.device();
@@ -51,20 +90,20 @@ Estimate estimateTiledDepthwise(const TiledDepthwiseProblem &problem,
       turns * instructionsPerTile(problem, schedule);
   auto waves = double(divideCeilSigned(perSm, resident));
   double issue =
-      instructions * (double(perSm * warps) / schedulers + waves / 2) * stalls;
-  double copied = double(perSm) * turns * double(problem.bufferBytes(schedule));
+      instructions * (double(perSm * warps) / schedulers * issueCycles +
+                      waves * exposedCycles);
   auto sliceBytes = double(schedule.tileChannels * problem.elementBytes);
-  double sectors = 1 + sectorBytes / sliceBytes;
-  double moving =
-      overlapped(memorySeconds(problem.work.bytes, device),
-                 device.seconds(copied * sectors / bytesPerCycleOfSm));
+  double moving = movingSeconds(problem, schedule, double(perSm) * turns);
   double tail =
       problem.pool && schedule.parts > 1
           ? counterLatencies + double(schedule.parts) / partsPerLatency
           : 0;
   double seconds = device.launchSeconds() +
-                   device.memoryLatencySeconds * (1 + tail) * (1 + waves) / 2 +
-                   overlapped(device.seconds(issue), moving);
+                   device.memoryLatencySeconds * latenciesPerWave * (1 + tail) *
+                       (1 + waves) +
+                   std::pow(std::pow(device.seconds(issue), overlapPower) +
+                                std::pow(moving, overlapPower),
+                            1 / overlapPower);
   return {seconds,
           {{"bytes", problem.work.bytes},
            {"instructions", instructions},

@@ -85,9 +85,10 @@ class DepthwiseBlock {
 
   const Op &op;
   static constexpr u32 slices = Op::channels / Op::tileChannels;
-  int firstChannel = blockIdx.x % slices * Op::tileChannels;
-  int part = blockIdx.x / slices % Op::parts;
-  int image = blockIdx.x / slices / Op::parts;
+  u32 block = blockIndexFromEnd<u32>();
+  int firstChannel = block % slices * Op::tileChannels;
+  int part = block / slices % Op::parts;
+  int image = block / slices / Op::parts;
   u32 patch = threadIdx.x / vectors;
   int inSlice = threadIdx.x % vectors * lanes, n = firstChannel + inSlice;
   Floats weights[y.taps][x.taps];
@@ -199,8 +200,8 @@ public:
 
   ATLAS_DEVICE void convolve() {
     auto *buffers = reinterpret_cast<Element *>(sharedMemory());
-    releaseConsumers();
     waitForProducers();
+    releaseConsumers();
     startCopy(part, buffers);
     commitCopies();
 #pragma unroll
