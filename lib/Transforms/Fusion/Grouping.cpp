@@ -563,7 +563,10 @@ void Grouper::placeReduction(ReduceOp op, const Tree &tree) {
   constexpr int64_t minSharedElements = 1 << 16;
   Expr count = elementCount(op.getInput());
   auto shared = llvm::filter_to_vector(tree.leaves, [&](Value leaf) {
-    return elementCount(leaf) == count && count.hint() >= minSharedElements;
+    // It may be read through a crop.
+    return provablyAtMost(count, elementCount(leaf)) &&
+           elementCount(leaf).hint() < 2 * count.hint() &&
+           count.hint() >= minSharedElements;
   });
   auto joinsSibling = [&](Value leaf) {
     Group *sibling = reducers.lookup(leaf);

@@ -18,7 +18,7 @@ Type storedElement(Value value, const Group &group) {
                 !anyConsumer(value, [](OpOperand &use) {
                   Operation *user = use.getOwner();
                   return isAnchor(user) || writesOwnResults(user) ||
-                         isa<AppendOp, func::ReturnOp>(user);
+                         isa<AppendOp, ConcatOp, func::ReturnOp>(user);
                 });
   return widens ? Float32Type::get(value.getContext()) : element;
 }
