@@ -46,6 +46,8 @@ def Guards : DiscardableAttr<"guards", Atlas_Guards,
     "What the model needs of its sizes. The host checks it before the run, on entry to the yield's region, or after the op">;
 def KeepFp32 : DiscardableAttr<"keep_fp32", StrArrayAttr, ["func.func"],
     "The nodes that stay in `f32` at every precision">;
+def Weight : DiscardableAttr<"weight", UnitAttr, ["argument"],
+    "The input is one of the model's weights, which may differ in every run. That changes only how it is scheduled">;
 def Unfused : DiscardableAttr<"unfused", UnitAttr, ["func.func"],
     "Asks for a segment for each of the model's nodes">;
 def Contract : DiscardableAttr<"contract", UnitAttr, ["atlas.binary"],

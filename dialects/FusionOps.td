@@ -21,6 +21,9 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
     which nothing else in it reads. Any other with a tie must be a plain loop, in
     which the operand leads through elementwise ops to that result alone.
 
+    A fusion of the `prelude` works on weights alone. It ends before any reader of
+    its results starts, so those may load them as they would constants.
+
     Tiling adds the `schedule`, and the global memory that its kernel needs
     besides the tensors: `scratch_bytes`, which start uninitialised, and
     `counter_bytes`, which are zero before and after each launch. Planning adds
@@ -39,6 +42,7 @@ def Atlas_FusionOp : Atlas_Op<"fusion",
   let arguments = (ins Variadic<Atlas_Tensor>:$inputs,
       DefaultValuedOptionalAttr<Atlas_MapsAttr, "{}">:$maps,
       OptionalAttr<DenseI64ArrayAttr>:$tied_operands,
+      UnitAttr:$prelude,
       OptionalAttr<Atlas_ScheduleAttr>:$schedule,
       DefaultValuedOptionalAttr<ConfinedAttr<I64Attr, [IntNonNegative]>, "0">
           :$scratch_bytes,

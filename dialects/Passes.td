@@ -166,6 +166,16 @@ def FoldGatesPass : Atlas_Pass<"fold-gates"> {
   }];
 }
 
+def PairGatesPass : Atlas_Pass<"pair-gates"> {
+  let summary = "Interleave the two projections of a gated linear unit";
+  let description = [{
+    Two projections of one input whose results are only multiplied, as in SwiGLU and
+    GEGLU, become one, with their weights' columns in turn. `merge-stages` then puts
+    the product in its epilogue. It does nothing on a card without `wgmma`.
+  }];
+  let options = [Atlas_TargetOption];
+}
+
 def SplitBatchesPass : Atlas_Pass<"split-batches"> {
   let summary = "Split a matmul's batch axis, where that spares a copy";
   let description = [{
@@ -245,6 +255,15 @@ def SplitReductionsPass : Atlas_Pass<"split-reductions"> {
   let options = [Atlas_TargetOption];
 }
 
+def StoreWeightWorkPass : Atlas_Pass<"store-weight-work"> {
+  let summary = "Store what is computed from weights that are arguments";
+  let description = [{
+    A small tensor that is computed from `atlas.weight` arguments alone, such as a
+    batch norm's scales, is not computed again in each reader. The pipeline runs
+    this for GPUs alone.
+  }];
+}
+
 def FusePass : Atlas_Pass<"fuse"> {
   let summary = "Group ops into fusions, one launch each";
   let description = [{
@@ -255,6 +274,17 @@ def FusePass : Atlas_Pass<"fuse"> {
   let options = [Atlas_TargetOption,
                  Option<"remarks", "remarks", "bool", "false",
                         "Say why an op didn't join its producer">];
+}
+
+def FormPreludePass : Atlas_Pass<"form-prelude"> {
+  let summary = "Do a run's work on weights first, in few launches";
+  let description = [{
+    The fusions that read only `atlas.weight` arguments, constants and each other
+    move to the front, and independent ones share launches. If their results would
+    take more than 128 MiB, the largest stay where they are. The pipeline runs this
+    for GPUs alone.
+  }];
+  let options = [Atlas_TargetOption];
 }
 
 def TransposeSymmetricPass : Atlas_Pass<"transpose-symmetric"> {

@@ -78,6 +78,13 @@ static bool differ(const Expr &a, const Expr &b, ArrayRef<Expr> domain) {
       });
 }
 
+bool isPointwise(Stage stage) {
+  return llvm::all_of(stage.getBody()->without_terminator(), [](Operation &op) {
+    return isView(&op) || isElementwise(&op) || isa<MaterializeOp>(op) ||
+           op.getNumOperands() == 0;
+  });
+}
+
 Operation *findReadAtAnotherPoint(Stage stage) {
   Operation *anchor = stage.getAnchor();
   std::optional<ReducedAxes> axes = ReducedAxes::of(stage);

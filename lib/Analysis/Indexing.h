@@ -44,6 +44,10 @@ Access resolveViews(mlir::Value value, llvm::ArrayRef<Expr> index);
 /// anchors, nor ops that read at an index of their own making.
 llvm::SmallVector<Access> pointwiseReads(Stage stage);
 
+/// Whether the stage has only views and elementwise ops, so that those are all
+/// of its reads.
+bool isPointwise(Stage stage);
+
 /// The stage's anchor or one of its reductions, if a point is seen to need its
 /// value at another point, or in another row. No kernel has that at hand.
 mlir::Operation *findReadAtAnotherPoint(Stage stage);

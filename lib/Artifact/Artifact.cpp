@@ -370,6 +370,7 @@ ArtifactContents::convert(FusionOp fusion, const KernelInterface &kernel) {
   launch->flops = convert(contractionFlops(fusion));
   launch->bytes = convert(trafficBytes(fusion));
   launch->tensor_core_type = artifactType(kernel.tensorCoreType);
+  launch->prelude = fusion.getPrelude();
   return launch;
 }
 
@@ -392,6 +393,8 @@ static void addCudaCode(fb::VariantT &to, const Variant &from) {
   code.exact = from.target->isArchitectureSpecific();
   code.options = nvrtcOptions();
   code.dependent_launch = true;
+  code.loads_inputs_early =
+      llvm::any_of(from.function.get().getArguments(), isWeight);
   for (const DeviceHeader &header : deviceHeadersOf(from.cuda)) {
     auto &file =
         *code.headers.emplace_back(std::make_unique<fb::SourceFileT>());

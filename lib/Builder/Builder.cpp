@@ -102,6 +102,15 @@ Value Builder::addInput(const std::string &name, Sizes shape, Type element) {
                      NameLoc::get(graph.builder.getStringAttr(name)))};
 }
 
+Value Builder::addWeightInput(const std::string &name, Sizes shape,
+                              Type element) {
+  require(llvm::all_of(shape, std::mem_fn(&Expr::isConstant)),
+          "a weight needs a fixed shape, not {0}", toString(shape));
+  Value input = addInput(name, shape, element);
+  arguments.back().isWeight = true;
+  return input;
+}
+
 void Builder::addOutput(const std::string &name, const Value &value) {
   require(!name.empty(), "its name is empty");
   require(!llvm::is_contained(llvm::make_first_range(outputs), name),
@@ -190,6 +199,8 @@ OwningOpRef<ModuleOp> Builder::finish() {
     NamedAttrList attributes = named(argument.name);
     if (argument.initial)
       attributes.set(initialAttribute, argument.initial);
+    if (argument.isWeight)
+      attributes.set(weightAttribute, b.getUnitAttr());
     argumentAttributes.push_back(attributes.getDictionary(&context));
     if (!argument.isState)
       continue;

@@ -70,6 +70,9 @@ public:
   void checkDimensions(importer::Sizes sizes) const;
   Value addInput(const std::string &name, importer::Sizes shape,
                  mlir::Type element);
+  /// An input that is an `atlas.weight`.
+  Value addWeightInput(const std::string &name, importer::Sizes shape,
+                       mlir::Type element);
   void addOutput(const std::string &name, const Value &value);
   /// `initial` is null for zeros.
   Value addState(const std::string &name, importer::Sizes shape,
@@ -95,6 +98,7 @@ private:
     bool isState = false;
     mlir::ElementsAttr initial = {};
     mlir::Value next = {};
+    bool isWeight = false;
   };
 
   void checkInputsGiveDimensions();

@@ -56,8 +56,8 @@ static Values dimension(const Use &use) {
 }
 
 static Values input(const Use &use) {
-  return {
-      use.builder.addInput(use.text("name"), use.shape("shape"), use.type())};
+  auto add = use.flag("weight") ? &Builder::addWeightInput : &Builder::addInput;
+  return {(use.builder.*add)(use.text("name"), use.shape("shape"), use.type())};
 }
 
 static Values output(const Use &use) {
@@ -271,7 +271,7 @@ static Values fft(const Use &use) {
 
 static constexpr std::array primitives{
     Primitive{{"dim", 0, 0, "name min max"}, dimension},
-    Primitive{{"input", 0, 0, "name shape type"}, input},
+    Primitive{{"input", 0, 0, "name shape type weight"}, input},
     Primitive{{"output", 1, 1, "name"}, output},
     Primitive{{"state", 0, 1, "name shape type"}, stored<&Builder::addState>},
     Primitive{{"parameter", 0, 1, "name shape type"},

@@ -66,12 +66,16 @@ static void addFuse(OpPassManager &passes, const PipelineOptions &options) {
   if (!isForCpu(options)) {
     passes.addPass(createSplitScansPass({options.target}));
     passes.addPass(createFoldGatesPass());
+    passes.addPass(createPairGatesPass({options.target}));
     passes.addPass(createSplitBatchesPass({options.target}));
     passes.addPass(createMergeContractionsPass({options.target}));
     addFolding(passes);
+    passes.addPass(createStoreWeightWorkPass());
   }
   passes.addPass(createSplitReductionsPass({options.target}));
   passes.addPass(createFusePass({options.target, options.remarks}));
+  if (!isForCpu(options))
+    passes.addPass(createFormPreludePass({options.target}));
   passes.addPass(createTransposeSymmetricPass());
   passes.addPass(createMergeStagesPass(
       {options.target, options.schedule, options.remarks}));

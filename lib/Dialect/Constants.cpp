@@ -5,6 +5,7 @@
 #include "mlir/IR/AsmState.h"
 #include "mlir/IR/BuiltinDialect.h"
 #include "mlir/IR/DialectResourceBlobManager.h"
+#include "mlir/Interfaces/FunctionInterfaces.h"
 #include "llvm/ADT/StringExtras.h"
 
 #include <cmath>
@@ -14,22 +15,36 @@ using namespace mlir;
 
 namespace atlas {
 
-/// The op whose elements `value` shows, if there is one.
-static Operation *sourceOf(Value value) {
+/// The tensor whose elements `value` shows.
+static Value sourceOf(Value value) {
   value = stripViews(value);
   Value operand = fusionOperandOf(value);
-  return operand ? sourceOf(operand) : value.getDefiningOp();
+  return operand ? sourceOf(operand) : value;
 }
 
 bool hasKnownValue(Value value) {
-  return isa_and_present<ConstantOp>(sourceOf(value));
+  return isa_and_present<ConstantOp>(sourceOf(value).getDefiningOp());
 }
 
 bool isRunInvariant(Value value) {
-  return isa_and_present<ConstantOp, ParameterOp>(sourceOf(value));
+  return isa_and_present<ConstantOp, ParameterOp>(
+      sourceOf(value).getDefiningOp());
 }
 
-bool isReadOnlyInRun(Value value) { return isRunInvariant(value); }
+bool isWeight(Value value) {
+  auto argument = dyn_cast<BlockArgument>(sourceOf(value));
+  if (!argument)
+    return isRunInvariant(value);
+  auto function = dyn_cast_if_present<FunctionOpInterface>(
+      argument.getOwner()->getParentOp());
+  return function &&
+         function.getArgAttr(argument.getArgNumber(), weightAttribute);
+}
+
+bool isReadOnlyInRun(Value value) {
+  auto producer = sourceOf(value).getDefiningOp<FusionOp>();
+  return producer ? producer.getPrelude() : isWeight(value);
+}
 
 /// Larger tensors stay outside the IR.
 constexpr int64_t maxInlineElements = 16;

@@ -16,7 +16,7 @@
 
 namespace atlas {
 
-// "Constant" can mean three things, each implied by the one before it. These
+// "Constant" can mean several things, each implied by the one before it. These
 // queries look through views, and from a fusion's arguments to its operands.
 
 /// Whether the compiler has the elements, so that a rewrite may inspect them.
@@ -26,14 +26,20 @@ bool hasKnownValue(mlir::Value value);
 /// done ahead of time: packing, merging and folding.
 bool isRunInvariant(mlir::Value value);
 
-/// Whether nothing writes the elements while a kernel of the run is resident,
-/// so that a kernel may load them before its dependency wait.
+/// Whether the elements are the model's own, and not its data: also those of an
+/// `atlas.weight` argument. Work on such an argument is repeated in each run,
+/// so a rewrite may add only a little.
+bool isWeight(mlir::Value value);
+
+/// Whether nothing writes the elements while a kernel that reads them is
+/// resident, so that it may load them before its dependency wait: also the
+/// results of the prelude.
 ///
-/// This is not true of the function's arguments, even those that no launch
-/// writes. A run that isn't replayed as a graph launches its first kernel as a
-/// programmatic dependent of whatever precedes it on the stream. That may be
-/// the caller's kernel, an earlier run or an earlier segment, still writing
-/// them.
+/// This is not true of other arguments, even those that no launch writes. A run
+/// that isn't replayed as a graph launches its first kernel as a programmatic
+/// dependent of whatever precedes it on the stream. That may be the caller's
+/// kernel, an earlier run or an earlier segment, still writing them. A model
+/// with `atlas.weight` arguments gives that up.
 bool isReadOnlyInRun(mlir::Value value);
 
 /// The attribute for an `atlas.constant`. If `owner` is given it keeps `bytes`

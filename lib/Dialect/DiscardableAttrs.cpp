@@ -70,6 +70,10 @@ LogicalResult AtlasDialect::verifyRegionArgAttribute(Operation *op, unsigned,
       cast<ElementsAttr>(attribute.getValue()).getType() != type)
     return op->emitError("'")
            << initialAttribute << "' must have its argument's type, " << type;
+  if (auto tensor = dyn_cast<ShapedType>(type);
+      attribute.getName() == weightAttribute &&
+      (!tensor || !tensor.hasStaticShape()))
+    return op->emitError("'") << weightAttribute << "' needs a static shape";
   return success();
 }
 
@@ -79,6 +83,9 @@ static LogicalResult verifyReplaces(FunctionOpInterface function,
     return function.emitError("'")
            << replacesAttribute << "' names argument " << argument.getInt()
            << ", but there is none";
+  if (function.getArgAttr(argument.getInt(), weightAttribute))
+    return function.emitError("a state cannot have '")
+           << weightAttribute << "'";
   for (unsigned earlier : llvm::seq(result))
     if (function.getResultAttr(earlier, replacesAttribute) == argument)
       return function.emitError("'") << replacesAttribute << "' names argument "

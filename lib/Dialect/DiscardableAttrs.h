@@ -16,6 +16,7 @@ constexpr llvm::StringLiteral filesAttribute = "atlas.files";
 constexpr llvm::StringLiteral nameAttribute = "atlas.name";
 constexpr llvm::StringLiteral guardsAttribute = "atlas.guards";
 constexpr llvm::StringLiteral keptAttribute = "atlas.keep_fp32";
+constexpr llvm::StringLiteral weightAttribute = "atlas.weight";
 constexpr llvm::StringLiteral unfusedAttribute = "atlas.unfused";
 constexpr llvm::StringLiteral contractAttribute = "atlas.contract";
 

@@ -59,7 +59,10 @@ static std::optional<Access> findConvolved(Value value, ArrayRef<Expr> index,
     return std::nullopt;
   std::optional<Access> found;
   for (Value operand : op->getOperands()) {
-    if (isRunInvariant(operand))
+    // Such as a batch norm's scales, which may be computed in each run.
+    bool isPerChannel = operand.getDefiningOp<BroadcastOp>() &&
+                        rankOf(operand.getDefiningOp()->getOperand(0)) <= 1;
+    if (isWeight(operand) || isPerChannel)
       continue;
     std::optional<Access> source = findConvolved(operand, access.index, budget);
     if (!source || (found && source != found))

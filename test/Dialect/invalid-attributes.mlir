@@ -77,6 +77,20 @@ func.func @initial(%x: tensor<4xf32> {atlas.initial = dense<1.0> : tensor<2xf32>
 
 // -----
 
+// expected-error @+1 {{'atlas.weight' needs a static shape}}
+func.func @open_weight(%x: tensor<?xf32, #atlas.sizes<"n[1:4]">> {atlas.weight}) {
+  return
+}
+
+// -----
+
+// expected-error @+1 {{a state cannot have 'atlas.weight'}}
+func.func @weight_as_state(%x: tensor<4xf32> {atlas.weight}) -> (tensor<4xf32> {atlas.replaces = 0}) {
+  return %x : tensor<4xf32>
+}
+
+// -----
+
 // expected-error @+1 {{'atlas.replaces' names argument 1, but there is none}}
 func.func @replaces_nothing(%x: tensor<4xf32>) -> (tensor<4xf32> {atlas.replaces = 1}) {
   return %x : tensor<4xf32>

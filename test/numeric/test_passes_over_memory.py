@@ -1,10 +1,13 @@
 """Rewrites that save a pass over a large tensor. Each must be made, and must leave the numbers right."""
 
+import re
+
 import numpy as np
 import pytest
 
 from harness import build, draw_inputs, floats, ints, normal, succeed
 from test_contractions import Problems, is_hopper, signs
+from test_shared_weights import data_bytes
 
 on_hopper = pytest.mark.backends("stand_in_sm_90", "cuda")
 
@@ -13,10 +16,10 @@ def half(*shape, scale=1.0):
     return normal(*shape, scale=scale, dtype=np.float16)
 
 
-def fused(artifact):
+def fused(artifact, *flags):
     """The IR of an artifact's model, after fusion."""
     source, target = artifact.path.with_suffix(".onnx"), artifact.summary["target"]
-    return succeed("atlas-compile", source, "--target", target, "--emit", "mlir", "--stop-after", "fuse")
+    return succeed("atlas-compile", source, "--target", target, "--emit", "mlir", "--stop-after", "fuse", *flags)
 
 
 def upsampled_convolution(factors, window, pads, weights=None):
@@ -46,9 +49,73 @@ def test_convolution_of_an_upsampled_image(backend, factors, window, pads, filte
 
 
 @on_hopper
-def test_weights_whose_sums_would_overflow_stay_apart(backend):
-    model = upsampled_convolution((2, 2), (3, 3), [1] * 4, weights=30000).model()
-    backend.compile(model).check([half(2, 13, 12, 16, scale=1e-3)])
+@pytest.mark.parametrize(("weights", "flags"), [(30000, ""), (30000, "--parameter *"), (None, "--parameter *")])
+def test_sums_of_weights_that_may_overflow_are_scaled(backend, weights, flags):
+    model = upsampled_convolution((2, 2), (3, 3), [1] * 4, weights=weights).model()
+    artifact = backend.compile(model, flags)
+    assert "tensor<32x2x2x16xf16>" in fused(artifact, *flags.split())
+    artifact.check([half(2, 13, 12, 16, scale=1e-3)])
+
+
+GATED_UNITS = {
+    "swiglu": "g = MatMul(x, w1) u = MatMul(x, w2) s = Sigmoid(g) a = Mul(g, s) y = Mul(a, u)",
+    "biases": "g = Gemm(x, w1, b1) u = Gemm(x, w2, b2) a = Relu(g) y = Mul(u, a)",
+    "geglu": "h = Gemm(x, w, b) u, g = Split<axis=1, num_outputs=2>(h) a = Gelu(g) y = Mul(u, a)",
+}
+
+
+def gated_unit(nodes, rows, columns=80, outputs=""):
+    sizes = {"w1": (48, columns), "w2": (48, columns), "w": (48, 2 * columns), "b1": (columns,), "b2": (columns,)}
+    sizes["b"] = (2 * columns,)
+    weights = {name: half(*shape, scale=0.3) for name, shape in sizes.items() if re.search(rf"\b{name}\b", nodes)}
+    return build(f"(float16[{rows},48] x) => (float16[] y{outputs}) {{ {nodes} }}", **weights)
+
+
+@on_hopper
+@pytest.mark.parametrize(
+    ("name", "schedule"),
+    [("swiglu", "wgmma:vector=8"), ("biases", "wgmma:vector=2"), ("geglu", "wgmma:tile_n=64,vector=8")],
+)
+def test_a_gated_unit_is_one_launch(backend, name, schedule):
+    model = gated_unit(GATED_UNITS[name], "n")
+    artifact = backend.compile(model, ["--checked", "--dim", "n=1:300", "--size-class", "none", "--schedule", schedule])
+    assert artifact.summary["kernels"] == 1
+    for rows in (3, 201):
+        artifact.check([half(rows, 48)])
+
+
+@on_hopper
+@pytest.mark.parametrize("name", ["swiglu", "geglu"])
+def test_size_classes_share_a_gated_units_weights(backend, name):
+    model = gated_unit(GATED_UNITS[name], "n")
+    artifact = backend.compile(model, ["--dim", "n=1:300", "--size-class", "n=2", "--schedule", "skinny"])
+    assert data_bytes(artifact) < 1.2 * 2 * 48 * 160
+    for rows in (2, 40):
+        artifact.check([half(rows, 48)])
+
+
+@on_hopper
+def test_a_gate_that_is_needed_elsewhere_is_not_paired(backend):
+    model = gated_unit(GATED_UNITS["swiglu"], 70, outputs=", float16[] s")
+    artifact = backend.compile(model, flags=())
+    assert "48x160" not in fused(artifact)
+    artifact.check(draw_inputs(model))
+
+
+@pytest.mark.backends("stand_in", "cuda")
+@pytest.mark.parametrize(
+    ("element", "shape", "order"),
+    [
+        ("float16", [5, 24, 3, 3], [0, 2, 3, 1]),
+        ("float", [2, 5, 6, 3], [0, 3, 1, 2]),
+        ("float16", [20, 1, 7, 7], [2, 3, 1, 0]),
+        ("int8", [3, 17, 2], [0, 2, 1]),
+    ],
+)
+def test_a_short_axis_is_transposed_in_registers(backend, element, shape, order):
+    nodes = f"t = Transpose<perm={order}>(x) y = Add(t, z)"
+    model = build(f"({element}{shape} x, {element}{[shape[i] for i in order]} z) => ({element}[] y) {{ {nodes} }}")
+    backend.compile(model, "--checked --schedule loop").check(draw_inputs(model))
 
 
 @on_hopper

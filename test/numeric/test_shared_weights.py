@@ -16,6 +16,11 @@ MODELS = {
         v=normal(512, 700),
         w=normal(256, 700),
     ),
+    "a gated unit": lambda: build(
+        "(float[256,512] x) => (float[] y) { g = MatMul(x, v) u = MatMul(x, w) a = Relu(g) y = Mul(a, u) }",
+        v=normal(512, 704),
+        w=normal(512, 704),
+    ),
     "a row chain": lambda: build(
         "(float[8,784] x) => (float[] y) { a = MatMul(x, u) b = Relu(a) c = MatMul(b, v) d = Relu(c) y = MatMul(d, w) }",
         u=normal(784, 256),

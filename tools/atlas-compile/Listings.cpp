@@ -58,6 +58,8 @@ static void printLaunch(raw_ostream &os, size_t position, FusionOp fusion,
                 toString(kernel.grid));
   if (!variant.cuda.empty() && variant.cuda[number].persistentBlocks > 0)
     os << formatv(", at most {0} an SM", variant.cuda[number].persistentBlocks);
+  if (fusion.getPrelude())
+    os << ", in the prelude";
   if (ArrayRef<int64_t> after = fusion.getAfter().value_or(ArrayRef<int64_t>());
       !after.empty())
     os << formatv("  after {0}", llvm::iterator_range(after));

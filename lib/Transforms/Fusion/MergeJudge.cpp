@@ -128,6 +128,8 @@ std::optional<double> MergeJudge::saving(ArrayRef<Merge> merges) {
 
 std::string MergeJudge::explain(FusionOp first, FusionOp second) {
   Merge merge{{first, second}};
+  if (first.getPrelude())
+    return "that is a part of the prelude";
   if (!mergers(merge.members).any())
     return noFamilyMerges.str();
   if (!llvm::is_contained(fusionsNear(second, window, /*after=*/false), first))

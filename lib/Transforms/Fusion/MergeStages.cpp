@@ -67,10 +67,12 @@ private:
 
 } // namespace
 
+static bool isSettled(FusionOp fusion) {
+  return fusion.getScheduleAttr() || fusion.getPrelude();
+}
+
 bool Merger::mayMerge(ArrayRef<FusionOp> members) {
-  return judge.mergers(members).any() &&
-         llvm::none_of(
-             members, [](FusionOp member) { return member.getScheduleAttr(); });
+  return judge.mergers(members).any() && llvm::none_of(members, isSettled);
 }
 
 void Merger::propose(Proposal merges) {
@@ -104,8 +106,7 @@ void Merger::proposeRuns(FusionOp first) {
   for (FusionOp next :
        fusionsNear(first, MergeJudge::maxStages - 1, /*after=*/true)) {
     mergers &= judge.mergers(next);
-    if (mergers.admitted.none() || first.getScheduleAttr() ||
-        next.getScheduleAttr() ||
+    if (mergers.admitted.none() || isSettled(first) || isSettled(next) ||
         llvm::none_of(llvm::reverse(run.members),
                       [&](FusionOp member) { return reads(next, member); }))
       return;

@@ -19,7 +19,7 @@ static std::optional<ChannelScales> asCoefficient(TensorBuilder &b,
   }
   return ChannelScales{.shift = b.cast(b.reshape(op.getInput(), shape),
                                        b.getF32Type(), /*relaxed=*/true),
-                       .isShiftInvariant = isRunInvariant(op.getInput())};
+                       .isShiftInvariant = isWeight(op.getInput())};
 }
 
 static std::optional<ChannelScales>

@@ -87,7 +87,7 @@ static bool isReduced(Value x, int depth = 3) {
 /// the other channels' weights would vanish in f16.
 static bool growsWithChannel(Value scale, Expr batches, int depth = 24) {
   Expr count = product(shapeOf(scale));
-  if (count == 1 || count == batches || isRunInvariant(scale))
+  if (count == 1 || count == batches || isWeight(scale))
     return true;
   Operation *op = scale.getDefiningOp();
   if (!op || depth == 0)
@@ -123,7 +123,7 @@ static Value foldScales(TensorBuilder &b, MatmulOp matmul, Value input) {
   Value weights = matmul.getRhs();
   std::optional<ChannelScales> terms = ChannelScales::of(b, input);
   if (!terms || terms->isScaleInvariant || !terms->isShiftInvariant ||
-      !isRunInvariant(weights) || !isReduced(terms->x) ||
+      !isWeight(weights) || !isReduced(terms->x) ||
       !is16BitFloat(elementTypeOf(weights)) ||
       (elementTypeOf(weights).isF16() && !fitsHalf(*terms)))
     return {};

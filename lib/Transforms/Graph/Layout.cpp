@@ -42,7 +42,7 @@ static TransposeOp leadingTranspose(Operation *op) {
            isa<GatherOp>(op) ? 1 : op->getNumOperands())) {
     auto transpose = operand.getDefiningOp<TransposeOp>();
     int64_t size = elementCount(stripViews(operand)).hint();
-    if (transpose && !isRunInvariant(operand) && size > most) {
+    if (transpose && !isWeight(operand) && size > most) {
       leader = transpose;
       most = size;
     }
@@ -296,8 +296,7 @@ struct LayoutPass : impl::LayoutPassBase<LayoutPass> {
   void runOnOperation() override {
     Merges merges;
     for (Operation *op : opsOf(getOperation())) {
-      if (auto conv = dyn_cast<ConvOp>(op);
-          conv && isRunInvariant(conv.getFilter()))
+      if (auto conv = dyn_cast<ConvOp>(op); conv && isWeight(conv.getFilter()))
         conv.getFilterMutable().set(
             TensorBuilder(op).materialize(conv.getFilter()));
       sinkTranspose(merges.sinkThrough(op));

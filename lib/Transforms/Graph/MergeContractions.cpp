@@ -105,8 +105,8 @@ static void widenGroups(ConvOp conv, const Device &target) {
   constexpr int64_t maxSteps = 3;
   std::optional<Contraction> c = Contraction::of(conv);
   Shape filter = shapeOf(conv.getFilter());
-  if (!c || !suitsTensorCores(*c, target) ||
-      !isRunInvariant(conv.getFilter()) || !product(filter).isConstant())
+  if (!c || !suitsTensorCores(*c, target) || !isWeight(conv.getFilter()) ||
+      !product(filter).isConstant())
     return;
   int64_t bytes = filter.back().upperBound() * c->elementBytes();
   // Tensor-core kernels read k a cache line at a time.
@@ -126,9 +126,11 @@ static void widenGroups(ConvOp conv, const Device &target) {
 /// padded with zeros to a multiple of 16 bytes, where it would crawl without.
 static void alignOperands(MatmulOp matmul, const Device &target) {
   constexpr int64_t minProducts = 1 << 27, minUses = 128, accessBytes = 16;
+  // A shorter k takes as long as this one does.
+  constexpr int64_t minDepth = 128;
   std::optional<Contraction> c = Contraction::of(matmul);
   if (!c || !suitsTensorCores(*c, target) || !c->depth().isConstant() ||
-      (c->tiles(1, 1) * c->depth()).hint() < minProducts ||
+      (c->tiles(1, 1) * max(c->depth(), minDepth)).hint() < minProducts ||
       std::min(c->rows().hint(), c->columns().hint()) < minUses)
     return;
   int64_t whole = accessBytes / c->elementBytes();

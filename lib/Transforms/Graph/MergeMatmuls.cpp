@@ -2,6 +2,7 @@
 
 #include "lib/Transforms/Rewriting.h"
 
+#include "lib/Transforms/Graph/Projections.h"
 #include "llvm/ADT/MapVector.h"
 
 using namespace mlir;
@@ -10,29 +11,6 @@ namespace atlas {
 
 #define GEN_PASS_DEF_MERGEMATMULSPASS
 #include "lib/Transforms/Passes.h.inc"
-
-namespace {
-/// `result = input x weight`, plus a constant `bias` for each column, if any.
-struct Projection {
-  MatmulOp matmul;
-  Value bias, result;
-};
-} // namespace
-
-static Projection matchProjection(MatmulOp matmul) {
-  Projection plain{matmul, {}, matmul};
-  auto add = matmul->hasOneUse() ? dyn_cast<BinaryOp>(*matmul->user_begin())
-                                 : BinaryOp();
-  if (!add || add.getKind() != BinaryKind::Add)
-    return plain;
-  Value other = add.getLhs() == plain.result ? add.getRhs() : add.getLhs();
-  auto broadcast = other.getDefiningOp<BroadcastOp>();
-  if (!broadcast || !isRunInvariant(other) ||
-      llvm::any_of(broadcast.getAxes(),
-                   [&](int64_t axis) { return axis != rankOf(add) - 1; }))
-    return plain;
-  return {matmul, broadcast.getInput(), add};
-}
 
 static bool isWorthMerging(const Projection &projection) {
   constexpr int64_t fewRows = 16, alignment = 8;
@@ -52,13 +30,6 @@ static bool isWorthMerging(const Projection &projection) {
     return isElementwise(user) || isa<func::ReturnOp>(user);
   });
   return !hasEpilogue || product(ArrayRef(shape).drop_back()).hint() <= fewRows;
-}
-
-/// A copy, where `b` inserts, of a view of a constant that may come later.
-static Value copyConstant(TensorBuilder &b, Value view) {
-  Operation *constant = stripViews(view).getDefiningOp();
-  constant->moveBefore(&constant->getBlock()->front());
-  return replayViews(b, view, constant->getResult(0));
 }
 
 /// The quantised weights that `matmul` reads a row of for each column, or null.
@@ -147,7 +118,7 @@ struct MergeMatmulsPass : impl::MergeMatmulsPassBase<MergeMatmulsPass> {
       if (matmul.getStrict() || rankOf(matmul.getRhs()) != 2 ||
           !(isRunInvariant(matmul.getRhs()) || narrowWeights(matmul)))
         continue;
-      if (Projection found = matchProjection(matmul); isWorthMerging(found))
+      if (Projection found = Projection::of(matmul); isWorthMerging(found))
         siblings[{matmul.getLhs(), elementTypeOf(matmul), matmul.getTf32(),
                   formatOf(matmul)}]
             .push_back(found);

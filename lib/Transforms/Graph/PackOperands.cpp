@@ -252,9 +252,20 @@ static int64_t vectorAxis(OpOperand &operand) {
   return isDepthwise(operand.getOwner()) ? 0 : last;
 }
 
+/// Such weights are few enough to be packed in each run, if need be.
+static bool isDepthwiseFilter(OpOperand &operand) {
+  Value filter = operand.get();
+  if (auto stored = filter.getDefiningOp<MaterializeOp>())
+    filter = stored.getInput();
+  return isDepthwise(operand.getOwner()) && operand.getOperandNumber() == 1 &&
+         isWeight(filter);
+}
+
 /// Has a constant operand stored with that axis contiguous.
 static void pack(OpOperand &operand) {
   Value value = operand.get();
+  if (auto stored = value.getDefiningOp<MaterializeOp>())
+    value = stored.getInput();
   // A broadcast would be stored many times over.
   if (!provablyAtMost(elementCount(value), elementCount(stripViews(value))))
     return;
@@ -285,7 +296,7 @@ struct PackOperandsPass : impl::PackOperandsPassBase<PackOperandsPass> {
     DenseSet<Value> foldable = findFoldable(getOperation());
     for (Operation *op : contractions)
       for (OpOperand &operand : op->getOpOperands())
-        if (foldable.contains(operand.get()))
+        if (foldable.contains(operand.get()) || isDepthwiseFilter(operand))
           pack(operand);
   }
 };

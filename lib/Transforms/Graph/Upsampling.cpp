@@ -39,13 +39,17 @@ static Permutation findFactors(ConvOp conv) {
   return factors;
 }
 
-/// Whether f16 is known to hold the sum of any `terms` weights.
-static bool sumsStayInRange(Value filter, int64_t terms) {
-  constexpr double most = 0x1p15;
+static Value stripCopies(Value filter) {
   filter = stripViews(filter);
   while (isa_and_present<CastOp, MaterializeOp>(filter.getDefiningOp()))
     filter = stripViews(filter.getDefiningOp()->getOperand(0));
-  auto weights = filter.getDefiningOp<ConstantOp>();
+  return filter;
+}
+
+/// Whether f16 is known to hold the sum of any `terms` weights.
+static bool sumsStayInRange(Value source, int64_t terms) {
+  constexpr double most = 0x1p15;
+  auto weights = source.getDefiningOp<ConstantOp>();
   if (!weights)
     return false;
   ConstantData data(weights);
@@ -56,8 +60,10 @@ static bool sumsStayInRange(Value filter, int64_t terms) {
 
 ConvOp absorbUpsampling(ConvOp conv) {
   // With fewer pixels the time goes to reading the filter, which grows.
-  constexpr int64_t minPixels = 256, minChannels = 16;
+  // Summing it in each run takes longer still.
+  constexpr int64_t minPixels = 256, minPixelsToSum = 2048, minChannels = 16;
   Value input = conv.getInput(), filter = conv.getFilter();
+  Value source = stripCopies(filter);
   Shape window = shapeOf(filter), result = shapeOf(conv);
   auto isOne = [](int64_t step) { return step == 1; };
   if (conv.getGroups() != 1 || !product(window).isConstant() ||
@@ -68,9 +74,9 @@ ConvOp absorbUpsampling(ConvOp conv) {
     return conv;
   Permutation factors = findFactors(conv);
   int64_t copies = product(Shape(ArrayRef(factors))).upperBound();
-  if (copies == 1 ||
-      product(ArrayRef(result).drop_back()).hint() < minPixels * copies ||
-      !sumsStayInRange(filter, copies))
+  if (copies == 1 || !isWeight(source) ||
+      product(ArrayRef(result).drop_back()).hint() <
+          (isRunInvariant(source) ? minPixels : minPixelsToSum) * copies)
     return conv;
 
   size_t rank = factors.size();
@@ -85,19 +91,28 @@ ConvOp absorbUpsampling(ConvOp conv) {
   }
   TensorBuilder b(conv);
   Type element = elementTypeOf(filter);
-  Value summed = b.cast(b.pool(ReduceKind::Sum, b.cast(filter, b.getF32Type()),
-                               factors, box, window),
-                        element);
+  Type f32 = b.getF32Type();
+  Value summed =
+      b.pool(ReduceKind::Sum, b.cast(filter, f32), factors, box, window);
+  // Sums that might overflow are divided by a power of two, which the
+  // accumulators are then multiplied by.
+  bool isScaled = element.isF16() && !sumsStayInRange(source, copies);
+  auto divisor = double(llvm::bit_ceil<uint64_t>(copies));
+  if (isScaled)
+    summed = b.mul(summed, b.scalar(f32, 1 / divisor));
   Value pixels = b.pad(b.slice(input, Shape(rank, 0), bare, factors),
                        b.scalar(element, 0), low, spread, factors);
-  auto transposed =
-      b.conv(pixels, summed,
-             {Permutation(rank - 2, 1), Permutation(rank - 2, 1),
-              Permutation(rank - 2, 0)},
-             1, ArrayRef(result).slice(1, rank - 2), elementTypeOf(conv))
-          .getDefiningOp<ConvOp>();
+  auto transposed = b.conv(pixels, b.cast(summed, element),
+                           {Permutation(rank - 2, 1), Permutation(rank - 2, 1),
+                            Permutation(rank - 2, 0)},
+                           1, ArrayRef(result).slice(1, rank - 2),
+                           isScaled ? f32 : elementTypeOf(conv))
+                        .getDefiningOp<ConvOp>();
   transposed.setTf32(conv.getTf32());
-  conv.replaceAllUsesWith(transposed.getResult());
+  conv.replaceAllUsesWith(
+      isScaled ? b.cast(b.mul(transposed, b.scalar(f32, divisor)),
+                        elementTypeOf(conv), /*relaxed=*/true)
+               : transposed.getResult());
   return transposed;
 }
 

@@ -57,8 +57,10 @@ void addProblem(KernelWriter &writer, const Contraction &c, int64_t tileM,
   writer.addSize("columns", c.columns());
 }
 
-void addEpilogue(KernelWriter &writer, const Contraction &c,
-                 VectorAccess access, Value returned, bool stores) {
+/// `finish` returns what `last` makes of the elements of `returned`.
+static void addFinish(KernelWriter &writer, const Contraction &c,
+                      VectorAccess access, Value returned, bool stores,
+                      HookBody last) {
   int64_t lanesM = access.axis == Axis::M ? access.width : 1;
   int64_t lanesN = access.width / lanesM;
   addAccess(writer, "output", access);
@@ -84,8 +86,26 @@ void addEpilogue(KernelWriter &writer, const Contraction &c,
               access.width);
         if (stores)
           e.storeResults(c.stage(), point);
-        return result;
+        return last(e, at, result ? ValueRange(result) : ValueRange());
       });
+}
+
+void addEpilogue(KernelWriter &writer, const Contraction &c,
+                 VectorAccess access, Value returned, bool stores) {
+  addFinish(writer, c, access, returned, stores,
+            [&](ElementEmitter &, ArrayRef<Expr>, ValueRange elements) {
+              return returned ? elements.front() : Value();
+            });
+}
+
+void addEpilogueInto(
+    KernelWriter &writer, const Contraction &c, VectorAccess access, Value edge,
+    function_ref<void(ElementEmitter &, ArrayRef<Expr>, Value)> consume) {
+  addFinish(writer, c, access, edge, /*stores=*/true,
+            [&](ElementEmitter &e, ArrayRef<Expr> at, ValueRange elements) {
+              consume(e, at, elements.front());
+              return Value();
+            });
 }
 
 Value emitIsInside(ElementEmitter &e, ArrayRef<Expr> index,

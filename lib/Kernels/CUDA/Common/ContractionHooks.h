@@ -43,6 +43,13 @@ void addPrologue(KernelWriter &writer, const Contraction &contraction,
 void addEpilogue(KernelWriter &writer, const Contraction &contraction,
                  VectorAccess access, mlir::Value returned = {},
                  bool stores = true);
+/// The same, but `finish` passes the elements of `edge` to `consume`, with its
+/// own indices, and returns nothing.
+void addEpilogueInto(KernelWriter &writer, const Contraction &contraction,
+                     VectorAccess access, mlir::Value edge,
+                     llvm::function_ref<void(ElementEmitter &,
+                                             llvm::ArrayRef<Expr>, mlir::Value)>
+                         consume);
 
 } // namespace atlas
 

@@ -39,11 +39,11 @@ double instructionsPerCycle(const Device &device) {
          (double(device.multiprocessors) * device.clockHz);
 }
 
-StreamingWork StreamingWork::of(FusionOp fusion) {
+StreamingWork StreamingWork::of(Stage stage) {
   // For conversions, and for stalls.
   constexpr double overhead = 1.5;
-  StreamingWork work{.bytes = hintOf(trafficBytes(fusion))};
-  for (Operation &op : fusion.getBody()->without_terminator()) {
+  StreamingWork work{.bytes = hintOf(trafficBytes(stage))};
+  for (Operation &op : stage.getBody()->without_terminator()) {
     if (isAnchor(&op) || op.getNumResults() == 0)
       continue;
     Value counted = isa<ReduceOp>(op) ? op.getOperand(0) : op.getResult(0);

@@ -45,8 +45,8 @@ struct StreamingWork {
   /// What nothing hides: barriers, and loads that wait for earlier ones.
   double serialCycles = 0;
 
-  /// The fusion's traffic, and the instructions of all its ops but the anchor.
-  static StreamingWork of(FusionOp fusion);
+  /// The stage's traffic, and the instructions of all its ops but the anchor.
+  static StreamingWork of(Stage stage);
   Estimate estimate(const Device &device) const;
 };
 

@@ -98,12 +98,7 @@ public:
   Match match(const StageGraph &graph, const Device &device) const override {
     if (kernelOwner(graph.fusion()))
       return Refusal{"computes no op that has a kernel of its own"};
-    auto isPointwise = [](Operation &op) {
-      return isView(&op) || isElementwise(&op) || isa<MaterializeOp>(op) ||
-             op.getNumOperands() == 0;
-    };
-    if (!llvm::all_of(graph.fusion().getBody()->without_terminator(),
-                      isPointwise))
+    if (!isPointwise(graph.fusion()))
       return Refusal{"computes only views and elementwise ops"};
     TransposeProblem problem(graph, device);
     if (!findStagedInput(problem))

@@ -67,6 +67,12 @@ void WgmmaWork::addRowEpilogue(const RowEpilogue &epilogue,
                 elementCount(result) == product(stage.getDomain());
 }
 
+void WgmmaWork::addPairEpilogue(Stage stage, const Contraction &c) {
+  int64_t before = epilogueCost;
+  addEpilogue(stage, c);
+  epilogueCost -= (epilogueCost - before) / 2;
+}
+
 int64_t WgmmaWork::tiles(const WgmmaSchedule &schedule) const {
   if (schedule.triangle)
     return batches * schedule.tilesInTriangle(rows);

@@ -30,6 +30,7 @@ struct WgmmaWork {
   static WgmmaWork of(const TmaOperands &operands);
   void addRowEpilogue(const RowEpilogue &epilogue,
                       const Contraction &contraction);
+  void addPairEpilogue(Stage stage, const Contraction &contraction);
 
   /// Counts those too that a cluster has beyond the last row.
   int64_t tiles(const WgmmaSchedule &schedule) const;

@@ -382,6 +382,8 @@ std::string GemmEmitter::emit(const WgmmaSchedule &block, bool isFirst) {
   if (gemm.rowEpilogue) {
     addEpilogue(writer, c, access, gemm.rowEpilogue->edge());
     gemm.rowEpilogue->emit(writer, schedule.vector);
+  } else if (gemm.pairEpilogue) {
+    gemm.pairEpilogue->emit(writer, schedule.vector);
   } else if (output) {
     addEpilogue(writer, c, access, c.stage()->getResult(0), /*stores=*/false);
   } else {

@@ -157,7 +157,9 @@ public:
     if (std::optional<Contraction> c = Contraction::ofStage(stage))
       return suitsTensorCores(*c, device) && !c->isGemv() ? MergeRole::Leader
                                                           : MergeRole::None;
-    return RowEpilogue::mayBe(stage) ? MergeRole::Follower : MergeRole::None;
+    return RowEpilogue::mayBe(stage) || PairEpilogue::mayBe(stage)
+               ? MergeRole::Follower
+               : MergeRole::None;
   }
 
   Match match(const StageGraph &graph, const Device &device) const override {

@@ -94,11 +94,21 @@ Gemm::Gemm(TmaOperands layouts)
                 columns % 8 == 0 && columns <= maxSymmetricRows;
 }
 
-void Gemm::append(const RowEpilogue &rows) {
-  rowEpilogue = rows;
-  work.addRowEpilogue(rows, contraction());
+bool Gemm::append(Stage stage, Value edge) {
+  const Contraction &c = contraction();
+  if (c.stage() != edge.getDefiningOp() || rowEpilogue || pairEpilogue)
+    return false;
+  if ((rowEpilogue = RowEpilogue::of(c, stage, edge))) {
+    work.addRowEpilogue(*rowEpilogue, c);
+  } else if ((pairEpilogue = PairEpilogue::of(c, stage, edge))) {
+    work.addPairEpilogue(stage, c);
+    outputAccess = {Axis::N, 8};
+  } else {
+    return false;
+  }
   output.reset();
   isSymmetric = false;
+  return true;
 }
 
 bool Gemm::holdsRows(const WgmmaSchedule &schedule) const {
@@ -161,17 +171,6 @@ WgmmaSchedule Gemm::withEpilogue(WgmmaSchedule schedule) const {
   return schedule;
 }
 
-/// Makes `stage`, which reads `edge`, the row epilogue of the gemm behind that.
-static bool attach(MutableArrayRef<Gemm> gemms, Stage stage, Value edge) {
-  for (Gemm &gemm : gemms)
-    if (gemm.contraction().stage() == edge.getDefiningOp() && !gemm.rowEpilogue)
-      if (auto rows = RowEpilogue::of(gemm.contraction(), stage, edge)) {
-        gemm.append(*rows);
-        return true;
-      }
-  return false;
-}
-
 Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
   // Their tensor maps must fit among a kernel's parameters.
   constexpr size_t maxGemms = 4;
@@ -191,12 +190,12 @@ Match WgmmaProblem::match(const StageGraph &graph, const Device &device) {
     if (!c && edges.empty())
       return Refusal{"needs a matmul or a convolution first"};
     if (!c) {
-      if (edges.size() > 1 || !attach(gemms, stage, edges.front()))
+      auto takes = [&](Gemm &gemm) { return gemm.append(stage, edges[0]); };
+      if (edges.size() > 1 || llvm::none_of(gemms, takes))
         return Refusal{"follows a contraction only with reductions along its "
-                       "rows, which read one of its results"};
-      llvm::erase_if(alone, [&](Gemm &gemm) {
-        return !attach(gemm, stage, edges.front());
-      });
+                       "rows, or with work on pairs of its columns, which read "
+                       "one of its results"};
+      llvm::erase_if(alone, std::not_fn(takes));
       continue;
     }
     if (!suitsTensorCores(*c, device))

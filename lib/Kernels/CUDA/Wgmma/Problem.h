@@ -4,6 +4,7 @@
 #define ATLAS_LIB_KERNELS_CUDA_WGMMA_PROBLEM_H
 
 #include "lib/Kernels/CUDA/Wgmma/Cost.h"
+#include "lib/Kernels/CUDA/Wgmma/PairEpilogue.h"
 #include "lib/Kernels/KernelFamily.h"
 
 namespace atlas {
@@ -22,8 +23,8 @@ public:
                                              const std::optional<Gemm> &plain);
 
   const Contraction &contraction() const { return operands.contraction; }
-  /// Makes `rows` a part of the epilogue.
-  void append(const RowEpilogue &rows);
+  /// Makes `stage`, which reads `edge`, a part of the epilogue, if it can be.
+  bool append(Stage stage, mlir::Value edge);
 
   bool admits(const WgmmaSchedule &schedule) const;
   /// `schedule` with an epilogue that suits this contraction. It keeps its
@@ -31,7 +32,9 @@ public:
   WgmmaSchedule withEpilogue(WgmmaSchedule schedule) const;
 
   TmaOperands operands;
+  /// At most one of these follows the contraction's own stage.
   std::optional<RowEpilogue> rowEpilogue;
+  std::optional<PairEpilogue> pairEpilogue;
   WgmmaWork work;
   /// None if TMA can't store the results.
   std::optional<MatrixLayout> output;
