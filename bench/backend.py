@@ -2,13 +2,14 @@
 
 Each model and variant has a process and empty caches of its own. They compile side by side, and are then timed one at
 a time. A line of JSON gives each one's microseconds, the seconds of its first call, and its relative error against
-PyTorch in fp32.
+PyTorch in fp32. For ATLAS, `host_us` is the host's time in the function that Dynamo calls.
 """
 
 from __future__ import annotations
 
 import argparse
 import copy
+import itertools
 import json
 import multiprocessing
 import os
@@ -28,14 +29,36 @@ from wide import WORKLOADS
 
 PEER = "inductor"
 VARIANTS: dict[str, dict[str, Any]] = {
-    "default": {"backend": "atlas"},
-    "frozen": {"backend": "atlas", "options": {"freeze": True}},
+    "default": {},
+    "frozen": {"options": {"freeze": True}},
     PEER: {"mode": "reduce-overhead"},
 }
 
 
 def first(result: Any) -> Any:
     return result[0] if isinstance(result, tuple) else result
+
+
+def processor_seconds() -> float:
+    """Of this process, and of the compilers that it has run. Other processes' load moves this little."""
+    return sum(os.times()[:4])
+
+
+class Spy:
+    """ATLAS's back end, which notes the last function that it has given Dynamo, and that one's arguments."""
+
+    def __call__(self, graph: Any, inputs: list[Any], **options: Any) -> Any:
+        self.function, self.arguments = torch._dynamo.lookup_backend("atlas")(graph, inputs, **options), inputs
+        return self.function
+
+    def host_microseconds(self) -> float:
+        times = []
+        for _ in range(25):
+            torch.cuda.synchronize()
+            started = time.perf_counter()
+            self.function(*self.arguments)
+            times.append(time.perf_counter() - started)
+        return round(1e6 * statistics.median(times), 1)
 
 
 def compete(name: str, variant: str, caches: str, parent: Connection) -> None:
@@ -50,16 +73,21 @@ def compete(name: str, variant: str, caches: str, parent: Connection) -> None:
     def error_of(function: Any) -> float:
         return float(f"{(first(function(*inputs)) - exact).norm() / exact.norm():.2g}")
 
-    eager_error, compiled, started = error_of(module), torch.compile(module, **VARIANTS[variant]), time.monotonic()
+    spy = Spy()
+    settings = VARIANTS[variant] | ({} if variant == PEER else {"backend": spy})
+    eager_error, compiled = error_of(module), torch.compile(module, **settings)
+    started, spent = time.monotonic(), processor_seconds()
     row = {
         "error": error_of(compiled),
         "eager_error": eager_error,
         "first_call_s": round(time.monotonic() - started, 1),
+        "first_call_cpu_s": round(processor_seconds() - spent, 1),
     }
     torch.cuda.empty_cache()
     parent.send(None)
     parent.recv()
-    parent.send(row | {"us": peers.microseconds(lambda: compiled(*inputs))})
+    row["us"] = peers.microseconds(lambda: compiled(*inputs))
+    parent.send(row if variant == PEER else row | {"host_us": spy.host_microseconds()})
 
 
 def main() -> None:
@@ -69,7 +97,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=float, default=480, help="the limit for the compiles")
     arguments = parser.parse_args()
     context, workers = multiprocessing.get_context("spawn"), {}
-    times: dict[str, dict[str, float]] = {variant: {} for variant in VARIANTS}
+    rows: dict[str, dict[str, dict[str, float]]] = {variant: {} for variant in VARIANTS}
     with tempfile.TemporaryDirectory() as caches:
         for name in arguments.names:
             for variant in arguments.variant or VARIANTS:
@@ -86,14 +114,15 @@ def main() -> None:
             try:
                 pipe.send(pipe.recv())
                 row = pipe.recv()
-                times[variant][name] = row["us"]
+                rows[variant][name] = row
             except (EOFError, ConnectionError):
                 row = {"failed": "it ended, or ran out of time"}
             print(json.dumps({"name": name, "variant": variant} | row), flush=True)
             process.kill()
-    for variant, own in times.items():
-        if variant != PEER and (gains := [times[PEER][name] / own[name] for name in own.keys() & times[PEER].keys()]):
-            print(f"{variant}: {statistics.geometric_mean(gains):.2f}x Inductor, and {min(gains):.2f}x at least")
+    peer = rows.pop(PEER)
+    for (variant, own), figure in itertools.product(rows.items(), ("us", "first_call_s", "first_call_cpu_s")):
+        if gains := [peer[name][figure] / own[name][figure] for name in own.keys() & peer.keys()]:
+            print(f"{variant}, {figure}: {statistics.geometric_mean(gains):.2f}x Inductor, {min(gains):.2f}x at least")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Graphs written by hand."""
 
 import ctypes
+import io
 import numbers
 import os
 import reprlib
@@ -79,8 +80,11 @@ class GraphBuilder:
         self._dimensions[name] = _sizes.parse(f"{name}[{min}:{max}]")
         return self._dimensions[name]
 
-    def input(self, name: str, shape: Sequence[Extent | str], dtype: DTypeLike = "float32") -> Tensor:
-        return self.op("input", name=name, shape=self._resolve(shape), type=type_name(dtype))
+    def input(
+        self, name: str, shape: Sequence[Extent | str], dtype: DTypeLike = "float32", *, weight: bool = False
+    ) -> Tensor:
+        """`weight` says that it is one of the model's weights, which GPUs then load early, and prepare together."""
+        return self.op("input", name=name, shape=self._resolve(shape), type=type_name(dtype), weight=int(weight))
 
     def output(self, name: str, value: Tensor) -> None:
         self.apply("output", value, name=name)
@@ -195,19 +199,19 @@ class GraphBuilder:
 
     @reporting_shortages
     def _write(self, form: int) -> bytes:
-        pieces: list[bytes] = []
+        written = io.BytesIO()
         failures: list[BaseException] = []
 
         def append(_: int, data: int, size: int) -> None:
             try:
-                pieces.append(bytes((ctypes.c_char * size).from_address(data)))
+                written.write((ctypes.c_char * size).from_address(data))
             except BaseException as failure:  # ctypes would only print it.
                 failures.append(failure)
 
         capi.function("graph_write")(self.handle, form, capi.Writer(append), None)
         if failures:
             raise failures[0]
-        return b"".join(pieces)
+        return written.getvalue()
 
     def _site(self) -> str:
         """The name of the op that is being added."""

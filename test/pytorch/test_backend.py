@@ -113,7 +113,9 @@ def test_a_plain_attribute_is_not_frozen(device):
 
 
 def test_one_graph_serves_every_size(device):
-    module = nn.Sequential(nn.GroupNorm(1, 3), nn.MaxPool2d(2), nn.Flatten(2), nn.Softmax(2)).to(device)
+    """On CUDA, PyTorch's own tracing of a pool would guard its input's parity."""
+    layers = nn.GroupNorm(1, 3), nn.MaxPool2d(2, 2 if device == "cpu" else 1), nn.Flatten(2), nn.Softmax(2)
+    module = nn.Sequential(*layers).to(device)
     function = compiled(module, dynamic=True)
     close(function(x := torch.randn(4, 3, 9, 11, device=device)), module(x))
     with torch.compiler.set_stance("fail_on_recompile"):
@@ -335,6 +337,28 @@ def test_a_call_joins_the_current_stream():
         y = function(x).clone()
     torch.cuda.synchronize()
     close(y, module(x))
+
+
+@on_gpu
+def test_each_call_reports_its_own_bad_index():
+    module = nn.Sequential(nn.Embedding(9, 2048), *(nn.Linear(2048, 2048) for _ in range(4))).cuda()
+    function, ids = compiled(module), torch.arange(900, device="cuda") % 9
+    for _ in range(3):
+        for _ in range(3):
+            close(function(ids), module(ids))
+        with pytest.raises(IndexError):
+            function(ids + 1)
+
+
+@on_gpu
+def test_weights_that_the_stream_is_still_writing():
+    module, x = network("cuda"), torch.randn(2, 3, 9, 9, device="cuda")
+    function = compiled(module)
+    function(x)
+    torch.cuda._sleep(100_000_000)
+    for weight in module.parameters():
+        weight.data.mul_(1.5)
+    close(function(x), module(x))
 
 
 @on_gpu

@@ -45,11 +45,11 @@ def _compile_parts(partition: Partition, placeholders: Sequence[Any], options: O
     return functions
 
 
-def compile_graph(module: GraphModule, options: Options, frozen: Mapping[int, Any]) -> Function:
-    """`module` has functional ATen operators. `frozen` are tensors to compile in, by their positions."""
+def compile_graph(module: GraphModule, options: Options, weights: Mapping[int, Any]) -> Function:
+    """`module` has functional ATen operators. `weights` are as a Partition's, but by their positions."""
     placeholders = module.graph.find_nodes(op="placeholder")
     with unset_fake_temporarily():
-        partition = Partition(module, {placeholders[position]: tensor for position, tensor in frozen.items()})
+        partition = Partition(module, {placeholders[position]: tensor for position, tensor in weights.items()})
         if not options.fallback and (left := partition.left_to_pytorch()):
             raise Error(f"these operators would be left to PyTorch:{list_operators(left)}", "compile_error")
         functions = _compile_parts(partition, placeholders, options)
@@ -140,7 +140,7 @@ class _Compilation:
         if self._options.freeze and weights:
             function = _compile_frozen(module, self._options, weights)
         else:
-            function = compile_graph(module, self._options, {})
+            function = compile_graph(module, self._options, dict.fromkeys(weights))
 
         # The wrapper also turns off gradients and autocast, for the operators that PyTorch runs.
         is_isolated = _only_calls_atlas(function) or not (

@@ -47,14 +47,17 @@ class _NamedGraph(GraphBuilder):
 class Lowering:
     """A graph that is being written. A tensor that is read before it has a value becomes an input."""
 
-    def __init__(self, symbols: Container[Any], constants: Mapping[Node, Any]) -> None:
-        """`symbols` are those that a call can supply. `constants` are tensors, by the nodes that stand for them."""
+    def __init__(self, symbols: Container[Any], constants: Mapping[Node, Any], weights: Container[Node] = ()) -> None:
+        """`symbols` are those that a call can supply. `constants` are tensors, by the nodes that stand for them.
+
+        `weights` are the inputs that hold parameters and buffers.
+        """
         self.graph = _NamedGraph()
         self.symbols = Symbols(self.graph, symbols)
         self.values: dict[Node, Any] = {}
         self.inputs: list[tuple[Node, list[int]]] = []
         """With the axes that the graph's input has, which are in the order of memory."""
-        self._constants = constants
+        self._constants, self._weights = constants, weights
 
     def lower(self, node: Node) -> None:
         """Raises UnsupportedError if it cannot. The graph may then hold a part of the node."""
@@ -80,7 +83,8 @@ class Lowering:
 
     def _declare(self, node: Node, traced: Any) -> Tensor:
         axes, shape = _traced.stored_axes(traced), [self.symbols.input_extent(extent) for extent in traced.shape]
-        stored = self.graph.input(node.name, [shape[axis] for axis in axes], TYPE_NAMES[traced.dtype])
+        is_weight = node in self._weights and all(isinstance(extent, int) for extent in shape)
+        stored = self.graph.input(node.name, [shape[axis] for axis in axes], TYPE_NAMES[traced.dtype], weight=is_weight)
         self.inputs.append((node, axes))
         distinct = reshape(unpermute(stored, axes), [shape[axis] if axis in axes else 1 for axis in range(len(shape))])
         return broadcast(distinct, shape)

@@ -83,10 +83,11 @@ def _fills(view: Any, base: Any) -> bool:
 
 
 class Partition:
-    def __init__(self, module: GraphModule, frozen: Mapping[Node, Any]) -> None:
-        """`frozen` are tensors to be compiled in, by their placeholders."""
-        self._module, self._graph = module, module.graph
-        self._symbols, self._constants = name_symbols(self._graph), constants_of(module) | dict(frozen)
+    def __init__(self, module: GraphModule, weights: Mapping[Node, Any]) -> None:
+        """`weights` has the placeholders of parameters and buffers, each with a tensor to compile in, or None."""
+        self._module, self._graph, self._weights = module, module.graph, weights
+        frozen = {node: tensor for node, tensor in weights.items() if tensor is not None}
+        self._symbols, self._constants = name_symbols(self._graph), constants_of(module) | frozen
         self.device = choose_device(self._graph)
         self._refused: dict[Node, str] = {}
         self._stages: dict[Node, int] = {}
@@ -244,7 +245,7 @@ class Partition:
         self.parts = {stage: part for stage, part in self.parts.items() if part.results}
 
     def _lower(self, part: Part) -> None:
-        lowering, is_complete = Lowering(self._symbols, self._constants), True
+        lowering, is_complete = Lowering(self._symbols, self._constants, self._weights), True
         for node in part.nodes:
             try:
                 lowering.lower(node)

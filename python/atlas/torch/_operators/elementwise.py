@@ -186,6 +186,16 @@ def subtract(call: Call, a: Value, b: Value, alpha: Value = 1) -> Tensor:
     return first - second
 
 
+@lowers(aten.addcmul.default)
+def add_product(call: Call, base: Value, a: Value, b: Value, *, value: Value = 1) -> Tensor:
+    first, left, right = call.operands(base, a, b)
+    if call.dtype == "bool":
+        raise UnsupportedError("ATLAS does not take Booleans here")
+    if _is_number(value, 1):
+        return first + left * right
+    return upcast(first) + call.tensor(value, upcast(first).dtype) * upcast(left) * upcast(right)
+
+
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
 def divide(call: Call, a: Value, b: Value, rounding_mode: str | None = None) -> Tensor:
     dividend, divisor = call.operands(a, b)
