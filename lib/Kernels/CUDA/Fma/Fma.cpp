@@ -81,8 +81,11 @@ public:
                       const FmaSchedule &schedule) const override {
     auto [m, n, k, threadM, threadN] = schedule;
     // The epilogue reuses the operands' memory for the accumulators.
-    int64_t elements =
-        std::max(k * (m + n + 2 * rowPadding), m * (n + rowPadding));
+    auto tile = [&](int64_t rows) {
+      return rows * k +
+             rowPadding * (usesMma(problem, schedule) ? std::max(rows, k) : k);
+    };
+    int64_t elements = std::max(tile(m) + tile(n), m * (n + rowPadding));
     Type accumulator = accumulatorType(problem.contraction.element());
     return {.threads = m / threadM * (n / threadN),
             .sharedBytes = elements * byteWidth(accumulator)};

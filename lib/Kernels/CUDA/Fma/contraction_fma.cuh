@@ -15,15 +15,24 @@
 
 namespace atlas {
 
-/// Loads one operand through registers into an M- or N-major tile.
-template <typename Op, Axis Side, int Threads>
+/// Loads one operand through registers into an M- or N-major tile. If its
+/// reader `TakesKMajor`, an operand that lies along k stays so: transposing it
+/// has bank conflicts.
+template <typename Op, Axis Side, int Threads, bool TakesKMajor>
 struct FmaLoader : Operand<Op, Side> {
   using Base = Operand<Op, Side>;
   using Base::Base;
   using Accumulator = typename Op::Accumulator;
   using Map =
       ThreadMap<Base::tileRows, Op::tileK, Base::alongK, Base::width, Threads>;
-  static constexpr int pitch = Base::tileRows + Op::padding;
+  static constexpr bool kMajor = TakesKMajor && Base::alongK;
+  static constexpr int pitch =
+      (kMajor ? Op::tileK : Base::tileRows) + Op::padding;
+  static constexpr int size = (kMajor ? Base::tileRows : Op::tileK) * pitch;
+
+  static ATLAS_DEVICE int offset(int row, int k) {
+    return kMajor ? row * pitch + k : k * pitch + row;
+  }
 
   typename Base::Vector staged[Map::iterations];
 
@@ -41,7 +50,8 @@ struct FmaLoader : Operand<Op, Side> {
       if (Map at(iteration); at.active)
 #pragma unroll
         for (int i = 0; i < Base::width; ++i)
-          tile[at.column * pitch + at.row + i * (Base::alongK ? pitch : 1)] =
+          tile[Base::alongK ? offset(at.row, at.column + i)
+                            : offset(at.row + i, at.column)] =
               convert<Accumulator>(staged[iteration][i]);
   }
 };
@@ -71,6 +81,7 @@ struct ThreadIndices {
 /// A thread's tile of C, which it computes by itself.
 template <typename Op>
 struct FmaTile {
+  static constexpr bool takesKMajor = false;
   using Accumulator = typename Op::Accumulator;
   static constexpr int across = Op::tileN / Op::threadN;
 
@@ -78,13 +89,13 @@ struct FmaTile {
   ThreadIndices<Op::tileN, Op::threadN> columns{int(threadIdx.x % across)};
   Accumulator total[Op::threadM][Op::threadN] = {};
 
-  template <int PitchA, int PitchB>
+  template <typename A, typename B>
   ATLAS_DEVICE void addProduct(const Accumulator *a, const Accumulator *b) {
     Accumulator partial[Op::threadM][Op::threadN] = {};
 #pragma unroll
     for (int step = 0; step < Op::tileK; ++step) {
-      auto left = rows.gather(a + step * PitchA);
-      auto right = columns.gather(b + step * PitchB);
+      auto left = rows.gather(a + A::offset(0, step));
+      auto right = columns.gather(b + B::offset(0, step));
 #pragma unroll
       for (int i = 0; i < Op::threadM; ++i)
 #pragma unroll
@@ -104,6 +115,7 @@ struct FmaTile {
 /// each 8x8x4 product.
 template <typename Op>
 struct MmaTile {
+  static constexpr bool takesKMajor = true;
   static constexpr int height = 8 * Op::threadM, width = 4 * Op::threadN;
 
   /// Runs of Run neighbours, 8 apart.
@@ -122,7 +134,7 @@ struct MmaTile {
   Indices<2> columns{left + 2 * t};
   double total[Op::threadM][Op::threadN] = {};
 
-  template <int PitchA, int PitchB>
+  template <typename A, typename B>
   ATLAS_DEVICE void addProduct(const double *a, const double *b) {
 #pragma unroll
     for (int k = 0; k < Op::tileK; k += 4)
@@ -130,10 +142,9 @@ struct MmaTile {
       for (int i = 0; i < Op::threadM; i += 2)
 #pragma unroll
         for (int j = 0; j < Op::threadN; j += 2)
-          multiply(total[i] + j, total[i + 1] + j,
-                   a[(k + t) * PitchA + rows[i]],
-                   a[(k + t) * PitchA + rows[i + 1]],
-                   b[(k + t) * PitchB + left + 4 * j + g]);
+          multiply(total[i] + j, total[i + 1] + j, a[A::offset(rows[i], k + t)],
+                   a[A::offset(rows[i + 1], k + t)],
+                   b[B::offset(left + 4 * j + g, k + t)]);
   }
 
 private:
@@ -163,15 +174,15 @@ template <template <typename> class ThreadTile, typename Op>
 ATLAS_DEVICE void contractWithFma(const Op &op) {
   using Accumulator = typename Op::Accumulator;
   constexpr int threads = Op::tileM / Op::threadM * (Op::tileN / Op::threadN);
-  using LoaderA = FmaLoader<Op, Axis::M, threads>;
-  using LoaderB = FmaLoader<Op, Axis::N, threads>;
+  using LoaderA = FmaLoader<Op, Axis::M, threads, ThreadTile<Op>::takesKMajor>;
+  using LoaderB = FmaLoader<Op, Axis::N, threads, ThreadTile<Op>::takesKMajor>;
 
   Tile tile = TileOrder<Op>(op)[blockIdx.x];
   LoaderA a(op, tile);
   LoaderB b(op, tile);
   ThreadTile<Op> own;
   Accumulator *tileA = reinterpret_cast<Accumulator *>(sharedMemory());
-  Accumulator *tileB = tileA + Op::tileK * a.pitch;
+  Accumulator *tileB = tileA + LoaderA::size;
 
   releaseConsumers();
   waitForProducers();
@@ -185,19 +196,20 @@ ATLAS_DEVICE void contractWithFma(const Op &op) {
       a.startLoad(k + Op::tileK);
       b.startLoad(k + Op::tileK);
     }
-    own.template addProduct<LoaderA::pitch, LoaderB::pitch>(tileA, tileB);
+    own.template addProduct<LoaderA, LoaderB>(tileA, tileB);
     __syncthreads();
   }
 
   SharedEpilogue<Op, Op::tileM, threads> epilogue(op, tile);
   Accumulator *staging = tileA;
+  constexpr int pitch = Op::tileN + Op::padding;
 #pragma unroll
   for (int i = 0; i < Op::threadM; ++i)
 #pragma unroll
     for (int j = 0; j < Op::threadN; ++j)
-      staging[own.rows[i] * b.pitch + own.columns[j]] = own.total[i][j];
+      staging[own.rows[i] * pitch + own.columns[j]] = own.total[i][j];
   __syncthreads();
-  epilogue.template finish<Op::tileN + Op::padding>(staging);
+  epilogue.template finish<pitch>(staging);
 }
 
 } // namespace atlas
