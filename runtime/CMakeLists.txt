@@ -61,6 +61,7 @@ add_library(AtlasRuntimeCore STATIC
   core/ControlFlow.cpp
   core/Device.cpp
   core/ErrorWord.cpp
+  core/Forecast.cpp
   core/Guards.cpp
   core/Intermediates.cpp
   core/MemoryPool.cpp

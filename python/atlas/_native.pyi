@@ -65,6 +65,10 @@ class ContextPool:
         """A run's microseconds: the median of nine rounds of about 20 ms."""
     def check(self) -> None:
         """Raises for bad data that the runs of any idle context have met."""
+    def synchronize(self) -> None:
+        """Waits for the first idle context's runs, and for nothing that came to their stream after them."""
+    def set_workspace(self, address: int, size: int, /) -> None:
+        """Has the first idle context work in the caller's memory. A lone thread always runs on that one."""
     def reset_state(self) -> None: ...
     def read_state(self, library: Library, /) -> list[Any]: ...
     def write_state(self, given: dict[int, Any], library: Library, /) -> None:
@@ -139,6 +143,28 @@ class DeviceProperties:
     tf32: int
     bf16: int
 
+class DeviceProfile:
+    name: str
+    precision: str
+    batch_rows: int
+
+class MemoryUsage:
+    used_bytes: int
+    peak_used_bytes: int
+    idle_bytes: int
+    limit_bytes: int
+
+class MemoryForecast:
+    weight_bytes: int
+    swap_bytes: int
+    workspace_bytes: int
+    persistent_bytes: int
+
+def forecast_memory(artifact: bytes, device: str, inputs: Sequence[tuple[int, Sequence[int]]], /) -> MemoryForecast:
+    """An input is ONNX's number for its type, and its shape."""
+
+def device_profile(device: str, /) -> DeviceProfile: ...
+def memory_usage(device: str, /) -> MemoryUsage: ...
 def count_gpus() -> int: ...
 def device_properties(device: str, /) -> DeviceProperties: ...
 def set_memory_limit(device: str, limit: int, /) -> None: ...

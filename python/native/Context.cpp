@@ -152,6 +152,15 @@ void Context::checkEarlierRuns() {
   callRuntime([&] { return atlas_context_check(get()); });
 }
 
+void Context::synchronize() {
+  callRuntime([&] { return atlas_context_synchronize(get()); });
+}
+
+void Context::setWorkspace(uintptr_t address, size_t bytes) {
+  auto *data = reinterpret_cast<void *>(address);
+  callRuntime([&] { return atlas_context_set_workspace(get(), data, bytes); });
+}
+
 Request Context::makeRequest(nb::handle library, Stream stream) const {
   return Request(library, model.device,
                  stream ? reinterpret_cast<void *>(*stream) : ownStream);

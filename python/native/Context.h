@@ -35,6 +35,8 @@ public:
                const Tiling *tiling);
   double benchmark(const nb::list &values, nb::handle library, Stream stream);
   void checkEarlierRuns();
+  void synchronize();
+  void setWorkspace(uintptr_t address, size_t bytes);
 
   void resetState();
   nb::list readState(nb::handle library);

@@ -112,6 +112,8 @@ void defineContextPool(nb::module_ &module) {
       .def("benchmark", onLentContext(&Context::benchmark), "values"_a,
            "library"_a, "stream"_a.none())
       .def("check", &ContextPool::checkEarlierRuns)
+      .def("synchronize", onLentContext(&Context::synchronize))
+      .def("set_workspace", onLentContext(&Context::setWorkspace))
       .def("reset_state", onLentContext(&Context::resetState))
       .def("read_state", onLentContext(&Context::readState))
       .def("write_state", onLentContext(&Context::writeState))

@@ -10,9 +10,12 @@
 #include "atlas/parallel.h"
 
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/vector.h>
 
 #include <array>
 #include <optional>
+#include <span>
 
 namespace atlas::python {
 namespace {
@@ -33,6 +36,36 @@ atlas_device_properties deviceProperties(const char *device) {
   atlas_device_properties properties{sizeof properties};
   callRuntime([&] { return atlas_device_get_properties(device, &properties); });
   return properties;
+}
+
+atlas_device_profile deviceProfile(const char *device) {
+  atlas_device_profile profile{sizeof profile};
+  callRuntime([&] { return atlas_device_get_profile(device, &profile); });
+  return profile;
+}
+
+atlas_memory_usage memoryUsage(const char *device) {
+  atlas_memory_usage usage{sizeof usage};
+  callRuntime([&] { return atlas_device_get_memory(device, &usage); });
+  return usage;
+}
+
+/// An input is an atlas_type and a shape.
+atlas_memory_forecast forecastMemory(
+    const nb::bytes &artifact, const char *device,
+    const std::vector<std::pair<int, std::vector<int64_t>>> &inputs) {
+  std::vector<atlas_tensor> tensors;
+  tensors.reserve(inputs.size());
+  for (const auto &[type, shape] : inputs)
+    tensors.push_back({nullptr, ATLAS_HOST_MEMORY, atlas_type(type),
+                       shape.size(), shape.data()});
+  std::span bytes(artifact.c_str(), artifact.size());
+  atlas_memory_forecast forecast{sizeof forecast};
+  callRuntime([&] {
+    return atlas_forecast_memory(bytes.data(), bytes.size(), device,
+                                 tensors.data(), tensors.size(), &forecast);
+  });
+  return forecast;
 }
 
 void setMemoryLimit(const char *device, size_t bytes) {
@@ -101,8 +134,31 @@ void defineProcess(nb::module_ &module) {
       .def_ro("tf32", &Properties::tf32)
       .def_ro("bf16", &Properties::bf16);
 
+  using Profile = atlas_device_profile;
+  nb::class_<Profile>(module, "DeviceProfile")
+      .def_ro("name", &Profile::name)
+      .def_ro("precision", &Profile::precision)
+      .def_ro("batch_rows", &Profile::batch_rows);
+
+  using Usage = atlas_memory_usage;
+  nb::class_<Usage>(module, "MemoryUsage")
+      .def_ro("used_bytes", &Usage::used_bytes)
+      .def_ro("peak_used_bytes", &Usage::peak_used_bytes)
+      .def_ro("idle_bytes", &Usage::idle_bytes)
+      .def_ro("limit_bytes", &Usage::limit_bytes);
+
+  using Forecast = atlas_memory_forecast;
+  nb::class_<Forecast>(module, "MemoryForecast")
+      .def_ro("weight_bytes", &Forecast::weight_bytes)
+      .def_ro("swap_bytes", &Forecast::swap_bytes)
+      .def_ro("workspace_bytes", &Forecast::workspace_bytes)
+      .def_ro("persistent_bytes", &Forecast::persistent_bytes);
+
   module.def("count_gpus", countGpus)
       .def("device_properties", deviceProperties)
+      .def("device_profile", deviceProfile)
+      .def("memory_usage", memoryUsage)
+      .def("forecast_memory", forecastMemory)
       .def("set_memory_limit", setMemoryLimit)
       .def("release_memory", releaseMemory)
       .def("swap_cancel_predicate", swapCancelPredicate, "predicate"_a.none())

@@ -1,6 +1,7 @@
 //===- Models.cpp - The C API: models -------------------------------------===//
 
 #include "runtime/api/Handles.h"
+#include "runtime/core/Forecast.h"
 #include "runtime/format/Size.h"
 #include "runtime/format/Validate.h"
 #include "runtime/parallel/Group.h"
@@ -185,5 +186,23 @@ atlas_status *atlas_model_get_workspace_bytes(const atlas_model *model,
           totalBytes(SegmentPlans(loaded.module(), loaded.variant())
                          .forecast(values, SegmentPlans::Branches::Included));
     return {};
+  });
+}
+
+atlas_status *atlas_forecast_memory(const void *data, size_t bytes,
+                                    const char *device,
+                                    const atlas_tensor *inputs,
+                                    size_t input_count,
+                                    atlas_memory_forecast *forecast) {
+  return guarded([&]() -> Status {
+    REQUIRE_ARRAY(data, bytes);
+    REQUIRE(device);
+    REQUIRE_ARRAY(inputs, input_count);
+    ATLAS_ASSIGN(DeviceName name, DeviceName::parse(device));
+    ATLAS_ASSIGN(
+        Artifact artifact,
+        Artifact::copyOf({static_cast<const std::byte *>(data), bytes}));
+    return fill(forecast,
+                forecastMemory(artifact, name, {inputs, input_count}));
   });
 }

@@ -28,7 +28,10 @@ std::string missingFeatures(const fb::CpuCodeT &code) {
   return list;
 }
 
-Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module) {
+} // namespace
+
+Result<const fb::VariantT *>
+CpuProgram::chooseVariant(const fb::ModuleT &module) {
   const fb::VariantT *best = nullptr;
   std::string refusals;
   for (const auto &variant : module.variants) {
@@ -50,8 +53,6 @@ Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module) {
                  ") cannot run the artifact's CPU code", refusals,
                  "; compile the model with --target cpu");
 }
-
-} // namespace
 
 Result<std::shared_ptr<MemoryPool>> openHostPool() {
   return MemoryPool::open("cpu", cpuProfile().idle_pool_bytes,

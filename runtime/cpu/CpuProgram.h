@@ -11,7 +11,9 @@ namespace atlas::rt {
 
 class CpuProgram final : public Program {
 public:
-  /// Loads the variant that uses the most of this processor's extensions.
+  /// The variant that uses the most of this processor's extensions.
+  static Result<const fb::VariantT *> chooseVariant(const fb::ModuleT &module);
+  /// Loads that variant.
   static Result<std::unique_ptr<Program>> load(const Artifact &artifact);
 
   const Description &describe() const override { return description; }

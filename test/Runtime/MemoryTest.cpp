@@ -68,6 +68,28 @@ TEST_P(BufferTest, PinnedBuffersWork) {
   EXPECT_TRUE(images.areRight());
 }
 
+TEST_P(BufferTest, ForecastsAModelThatDoesNotFit) {
+  ModuleBuilder b = makeImageModel();
+  b.parameter("unused", Floats(1000));
+  auto artifact = b.bytes();
+  Images images({4, 16, 16});
+  atlas_memory_forecast forecast{sizeof forecast};
+  auto ask = [&](size_t inputs) {
+    runtime::detail::check(
+        atlas_forecast_memory(artifact.data(), artifact.size(), GetParam(),
+                              images.inputs.data(), inputs, &forecast));
+  };
+  device.setMemoryLimit(0);
+  ask(images.inputs.size());
+  EXPECT_EQ(forecast.weight_bytes, 4 * kib);
+  EXPECT_EQ(forecast.workspace_bytes, 4 * kib);
+  EXPECT_ERROR(ask(1), "inputs");
+
+  device.setMemoryLimit(forecast.weight_bytes);
+  Model model(artifact, GetParam());
+  EXPECT_EQ(device.memory().used_bytes, forecast.weight_bytes);
+}
+
 TEST_P(BufferTest, UsesTheCallersWorkspace) {
   Model model = load();
   Context context(model);

@@ -331,6 +331,30 @@ ATLAS_API atlas_status *
 atlas_model_get_workspace_bytes(const atlas_model *model,
                                 const int64_t *dimensions, size_t *bytes);
 
+/** The device memory that a model would take, less its inputs and outputs. */
+typedef struct atlas_memory_forecast {
+  size_t size;
+  /** Its constants, its parameters, and all that is prepared from those. */
+  size_t weight_bytes;
+  /** What a swap of the weights needs for a moment, besides the new values. */
+  size_t swap_bytes;
+  /** As atlas_model_get_workspace_bytes. */
+  size_t workspace_bytes;
+  /** What a context keeps between runs, even with the caller's workspace. */
+  size_t persistent_bytes;
+} atlas_memory_forecast;
+
+/**
+ * Says what an artifact in memory would take on "cpu", "cuda" or "cuda:N", for
+ * inputs of these types and shapes. Nothing is loaded, so the model need not
+ * fit. It refuses one with state or control flow, or for several devices.
+ */
+ATLAS_API atlas_status *atlas_forecast_memory(const void *data, size_t bytes,
+                                              const char *device,
+                                              const atlas_tensor *inputs,
+                                              size_t input_count,
+                                              atlas_memory_forecast *forecast);
+
 /*===----------------------------------------------------------------------===*\
 |* Parameters
 \*===----------------------------------------------------------------------===*/
