@@ -24,6 +24,7 @@ from atlas._signature import TensorInfo
 from atlas._sizes import Size
 from atlas._tensor import Tensor
 from atlas._tiling import Tiling
+from atlas.sampling import Sampler, create_sampler
 
 __version__ = "0.1.0"
 __all__ = [
@@ -34,6 +35,7 @@ __all__ = [
     "Error",
     "GraphBuilder",
     "ModelWarning",
+    "Sampler",
     "Session",
     "Size",
     "Tensor",
@@ -41,6 +43,7 @@ __all__ = [
     "Tiling",
     "compare",
     "compile",
+    "create_sampler",
     "devices",
     "execution_provider_library",
     "library",

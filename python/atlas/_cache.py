@@ -17,7 +17,7 @@ import re
 import shutil
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -37,6 +37,11 @@ def default_folder() -> Path | None:
         if root := os.environ.get(variable):
             return Path(root, suffix, "models")
     return None
+
+
+def choose_folder(cache: bool | str | os.PathLike[str]) -> Path | None:
+    """For the option `cache`: a folder, True for the usual one, or False for none."""
+    return default_folder() if cache is True else Path(cache).absolute() if cache else None
 
 
 def _limit_bytes() -> int:
@@ -62,10 +67,14 @@ def _key(*parts: object) -> str:
     return hashlib.sha256(ascii(parts).encode()).hexdigest()[:40]
 
 
-def _job_parts(job: Job) -> Iterator[object]:
+def _compiler_parts() -> Iterator[object]:
     for path in (_install.compiler(), _install.compiler_library()):
         with contextlib.suppress(OSError):
             yield str(path), path.stat().st_size, path.stat().st_mtime_ns
+
+
+def _job_parts(job: Job) -> Iterator[object]:
+    yield from _compiler_parts()
     yield job.flags, job.definitions, [os.environ.get(name) for name in _VARIABLES]
     for name, array in job.arrays.items():
         yield name, str(array.dtype), array.shape, hashlib.sha256(array.tobytes()).digest()
@@ -216,3 +225,38 @@ def load(job: Job, device: str, machine: object, folder: Path | None) -> Compile
     compiled = _find_or_compile(job, device, machine, folder)
     _files.note_sources(compiled.model, map(Path, compiled.files_read))
     return compiled
+
+
+def remember(folder: Path | None, parts: object, make: Callable[[], tuple[bytes, Any]]) -> tuple[bytes, Any]:
+    """What `make` gives: bytes, and a value for JSON. They must follow from `parts` and the compiler alone."""
+    if not folder:
+        return make()
+    entry = folder / f"{_key('remembered', parts, *_compiler_parts())}.atlas"
+    record, limit = entry.with_suffix(".log"), _limit_bytes()
+    with contextlib.suppress(OSError, TypeError, ValueError):
+        digest, value = _read_record(record)
+        if hashlib.sha256(data := entry.read_bytes()).hexdigest() == digest:
+            with contextlib.suppress(OSError):
+                os.utime(record)
+            return data, value
+    data, value = make()
+    with contextlib.suppress(OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        _write_record(record, [hashlib.sha256(data).hexdigest(), value])
+        entry.write_bytes(data)
+        _trim(folder, limit)
+    return data, value
+
+
+def load_artifact(job: Job, machine: object, folder: Path | None) -> tuple[bytes, str]:
+    """The artifact of a job that reads no other file, and the compiler's warnings."""
+
+    def compile_it() -> tuple[bytes, str]:
+        try:
+            with tempfile.TemporaryFile() as artifact:
+                _, log = job.run(artifact)
+                return artifact.read(), log
+        except OSError as error:
+            raise Error(f"there is nowhere to write the compiled model: {error}", "io_error") from None
+
+    return remember(folder, (machine, *_job_parts(job)), compile_it)

@@ -41,6 +41,11 @@ def _card_identity(name: str) -> tuple[object, str]:
     return card.capability, card.name
 
 
+def identity_of(device: str) -> object:
+    """What the code for "cpu" or "cuda:N" alone depends on."""
+    return _processor_features() if device == "cpu" else _card_identity(device)
+
+
 def _with_targets(job: Job, *targets: str) -> Job:
     return dataclasses.replace(job, flags=(*job.flags, f"--target={','.join(targets)}"))
 
@@ -54,7 +59,7 @@ def compile_for(job: Job, device: str, cache: Path | None) -> Compiled:
     """Compiles for the devices named alone, unless the job names its targets."""
     names = _devices_named(device)
     cards = [name for name in names if name != "cpu"]
-    machine = [_card_identity(name) if name in cards else _processor_features() for name in names]
+    machine = [identity_of(name) for name in names]
     targets = list(dict.fromkeys("cuda_native" if name in cards else "cpu_native" for name in names))
     # Ranks must have the same artifact, whichever of the processors and cards each one has.
     if device == "ranks:cpu":

@@ -68,7 +68,7 @@ class Session:
     ) -> None:
         if not isinstance(threads, int) or not 0 <= threads < 2**31:
             raise Error(f"threads must be a positive integer, or 0 for the default; not {threads!r}")
-        folder = _cache.default_folder() if cache is True else Path(cache).absolute() if cache else None
+        folder = _cache.choose_folder(cache)
         job = Job.describe(read_source(model), options)
         # Ranks must load the same artifacts at the same time, which no one of them can bring about.
         kept = _keep(job.source) if specialize and not str(device).startswith("ranks") else None

@@ -5,10 +5,11 @@ import torch
 
 
 def pytest_addoption(parser):
-    parser.addoption("--long", action="store_true", help="all of OpInfo's samples, and all the architectures")
+    parser.addoption("--long", action="store_true", help="all of OpInfo's samples, and all the models")
 
 
 def pytest_configure(config):
+    config.addinivalue_line("markers", "xdist_group: tests that share a fixture, and so a process")
     config.addinivalue_line("filterwarnings", "error::atlas.ModelWarning")
 
 
@@ -26,6 +27,12 @@ def device(request):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch finds no GPU")
     return request.param
+
+
+@pytest.fixture
+def long(request):
+    if not request.config.getoption("long"):
+        pytest.skip("it needs --long")
 
 
 def pytest_terminal_summary(terminalreporter):

@@ -11,4 +11,8 @@ dependencies:
   - scipy
   - pip
   - pip:
+      - diffusers==0.44.0
       - expecttest
+      - ml_dtypes
+      - peft==0.22.0
+      - transformers==5.17.0

@@ -87,6 +87,10 @@ class Symbols:
                 size = _declare(name, least, factor * bounds.upper + offset, extent.hint or 0)
                 self._supplied[extent.expr], self._sizes[symbol] = size, (size - offset) // factor
 
+    def bind(self, symbol: Any, size: Extent) -> None:
+        """Gives a symbol a size of the caller's choice, before its first use."""
+        self._sizes[symbol] = size
+
     def size(self, value: Any) -> Extent:
         """Of an int or a SymInt."""
         return value if isinstance(value, int) else self._translate(value.node.expr, value.node.shape_env)

@@ -1,0 +1,192 @@
+"""Traces a function of PyTorch modules once, and writes any part of it with the PyTorch front end.
+
+`torch.export` traces twice and checks more, which for a U-Net with open sizes takes five times as long. The graphs hold
+no weights: each is a parameter, and a filter is declared channels last, as kernels read it, so that the device needs no
+second copy.
+"""
+
+import contextlib
+import dataclasses
+import os
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._subclasses import FakeTensorMode
+from torch.fx import Node
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.nn.utils.stateless import _reparametrize_module
+
+from atlas import _sizes
+from atlas._errors import Error
+from atlas._sizes import Extent
+from atlas.sampling._diffusers.compiling import Graph
+from atlas.sampling._weights import CHANNELS_FIRST, CHANNELS_LAST
+from atlas.torch._decompositions import decompositions, keeping_composites
+from atlas.torch._lowering import Lowering, check_lowerable
+from atlas.torch._operators.call import reshape
+from atlas.torch._traced import TYPE_NAMES, UnsupportedError, base_of, example, is_item, is_size_arithmetic
+
+# Where a size is tested only to choose a kernel of PyTorch's or a tensor's strides. What an operator needs of its
+# operands' sizes, the builder checks by itself.
+_HARMLESS_GUARDS = (
+    os.path.join(os.path.dirname(torch.__file__), ""),
+    "diffusers/models/upsampling.py",
+    "diffusers/models/resnet.py",
+)
+
+
+class Dim(NamedTuple):
+    """An open extent: `multiple * n + margin`, for any n from 1."""
+
+    name: str
+    multiple: int = 1
+    margin: int = 0
+
+
+@dataclasses.dataclass(frozen=True)
+class Range:
+    """The values of a `Dim` that a graph takes, and the one that its kernels are chosen for."""
+
+    most: int
+    hint: int
+
+
+Input = tuple[torch.dtype, Sequence[int | Dim]]
+Sizes = Mapping[str, int | Range]
+
+
+def _reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
+    """Sizes are no link, as each graph reads those off its own inputs."""
+    found, pending = set(), list(starts)
+    while pending:
+        if (node := pending.pop()) not in found and not is_size_arithmetic(node):
+            found.add(node)
+            pending += neighbours(node)
+    return found
+
+
+class Trace:
+    def __init__(
+        self,
+        what: str,
+        module: torch.nn.Module,
+        function: Callable[..., Sequence[torch.Tensor]],
+        inputs: Mapping[str, Input],
+        dtype: torch.dtype,
+    ) -> None:
+        """`function` calls `module`, whose floats it sees in `dtype`. Errors speak of `what`."""
+        self._what = what
+        dims = [dim for _, shape in inputs.values() for dim in shape if isinstance(dim, Dim)]
+        self._dims = {dim.name: dim for dim in reversed(dims)}
+        """The first use of each name, whose extent is the graph's dimension."""
+        stored = dict(module.named_parameters()) | dict(module.named_buffers())
+        types = {name: dtype if tensor.is_floating_point() else tensor.dtype for name, tensor in stored.items()}
+        environment = ShapeEnv(duck_shape=False)
+        mode = FakeTensorMode(shape_env=environment)
+        # Each size is traced at a value of its own.
+        open_sizes = StatelessSymbolicContext([DimDynamic.DYNAMIC] * len(self._dims))
+        sized = mode.from_tensor(torch.empty(tuple(range(3, 3 + len(self._dims)))), symbolic_context=open_sizes)
+        counts = dict(zip(self._dims, sized.shape))
+        self._symbols = {name: count.node.expr for name, count in counts.items()}
+        with mode:
+            fakes = [
+                torch.empty(
+                    [dim.multiple * counts[dim.name] + dim.margin if isinstance(dim, Dim) else dim for dim in shape],
+                    dtype=element,
+                )
+                for element, shape in inputs.values()
+            ]
+            fakes += [torch.empty(tensor.shape, dtype=types[name]) for name, tensor in stored.items()]
+
+        def call(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            with _reparametrize_module(module, dict(zip(stored, tensors[len(inputs) :])), tie_weights=True):
+                return list(function(*tensors[: len(inputs)]))
+
+        with self._refusing(Exception), torch.no_grad(), keeping_composites(), enable_python_dispatcher():
+            traced = make_fx(call, decompositions(), tracing_mode="symbolic")(*fakes)
+        self._nodes: list[Node] = list(traced.graph.nodes)
+        with self._refusing(UnsupportedError):
+            self._check(environment)
+
+        self.inputs: dict[str, Node] = dict(zip(inputs, self._nodes))
+        self.outputs: list[Node] = list(self._nodes[-1].args[0])
+        names = dict(zip(self._nodes[len(inputs) :], stored))
+        self._weights = {node: name for node, name in names.items() if isinstance(stored[name], torch.nn.Parameter)}
+        self._constants = {node: stored[names[node]].to(types[names[node]]) for node in names.keys() - self._weights}
+        self._constants |= {node: getattr(traced, node.target) for node in self._nodes if node.op == "get_attr"}
+
+    @contextlib.contextmanager
+    def _refusing(self, kind: type[Exception]) -> Iterator[None]:
+        try:
+            yield
+        except kind as reason:
+            raise Error(f"cannot compile {self._what}: {reason}", "compile_error") from reason
+
+    def _check(self, environment: ShapeEnv) -> None:
+        for guard in environment.guards:
+            if not any(file in str(guard.sloc.framework_loc) for file in _HARMLESS_GUARDS):
+                raise UnsupportedError(f"it takes another path unless {guard.expr}, at {guard.sloc.framework_loc}")
+        for node in self._nodes:
+            if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
+                raise UnsupportedError(f"it writes to a tensor in place, by {node.target}")
+
+    def invariants(self, varying: Collection[str]) -> list[Node]:
+        """The last tensors that follow from the other inputs alone, and which those that vary meet."""
+        changing = _reachable((self.inputs[name] for name in varying), lambda node: node.users)
+        steady = _reachable((self.inputs[name] for name in self.inputs.keys() - varying), lambda node: node.users)
+        steady -= changing
+        # A view costs nothing where it is read.
+        met = {base_of(node) for node in steady if not changing.isdisjoint(node.users)}
+        return [node for node in self._nodes if node in met]
+
+    def write(self, inputs: Sequence[Node], outputs: Sequence[Node], sizes: Sizes) -> Graph:
+        """The graph from `inputs` to `outputs`."""
+        lowering = Lowering(set(), self._constants)
+        graph, symbols = lowering.graph, lowering.symbols
+        for name, symbol in self._symbols.items():
+            symbols.bind(symbol, self._count(self._dims[name], sizes[name]))
+        for node in inputs:
+            shape = [symbols.size(extent) for extent in example(node).shape]
+            lowering.values[node] = reshape(graph.input(node.name, shape, TYPE_NAMES[example(node).dtype]), shape)
+        given = set(inputs)
+        needed = _reachable(outputs, lambda node: () if node in given else node.all_input_nodes) - given
+        parameters = []
+        for node in filter(needed.__contains__, self._nodes):
+            if node in self._weights:
+                parameters.append(self._weights[node])
+                lowering.values[node] = self._declare_weight(lowering, node)
+            elif node.op == "call_function":
+                with self._refusing(UnsupportedError):
+                    self._lower(lowering, node)
+        for position, node in enumerate(outputs):
+            graph.output(f"output_{position}", lowering.value(node))
+        return Graph(graph.to_bytecode(), parameters)
+
+    @staticmethod
+    def _count(dim: Dim, size: int | Range) -> Extent:
+        extent: Extent
+        if isinstance(size, Range):
+            least, step = dim.multiple + dim.margin, f":{dim.multiple}" if dim.multiple > 1 else ""
+            extent = _sizes.parse(f"{dim.name}[{least}:{size.most}{step}@{size.hint}]")
+        else:
+            extent = size
+        return (extent - dim.margin) // dim.multiple
+
+    def _declare_weight(self, lowering: Lowering, node: Node) -> Any:
+        name, shape, dtype = self._weights[node], example(node).shape, TYPE_NAMES[example(node).dtype]
+        if len(shape) != len(CHANNELS_LAST):
+            return lowering.graph.parameter(name, shape=tuple(shape), dtype=dtype)
+        stored = lowering.graph.parameter(name, shape=[shape[axis] for axis in CHANNELS_LAST], dtype=dtype)
+        return stored.transpose(CHANNELS_FIRST)
+
+    @staticmethod
+    def _lower(lowering: Lowering, node: Node) -> None:
+        try:
+            if not is_item(node):
+                check_lowerable(node)
+            lowering.lower(node)
+        except UnsupportedError as reason:
+            raise UnsupportedError(f"{node.target}: {reason}") from None
