@@ -163,6 +163,8 @@ def measure_memory(sampler: atlas.Sampler) -> Iterator[Row]:
     is_met = max(peak, free[0] - min(free)) <= LIMIT and row["db"] >= 40
     yield {"name": "limit", **row, "s": round(elapsed, 1), "plan": str(sampler.last_plan), "met": is_met}
 
+    sampler.clear_cache()
+
     def take_memory(step: atlas.sampling.Step) -> None:
         if step.index == STEPS // 2:
             atlas.set_memory_limit(device, SHORTAGE)

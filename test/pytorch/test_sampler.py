@@ -108,7 +108,8 @@ def test_matches_diffusers(sampler, pipeline, scheduler):
         {"guidance_scale": 1},
         {"guidance_scale": 12, "guidance_rescale": 0.7},
         {"scheduler": "ddim", "eta": 0.8},
-        {"height": 4, "width": 4},
+        {"height": 4, "width": 2},
+        {"height": 14, "width": 22},
         {"height": 12, "width": 36},
     ],
     ids=str,
@@ -384,7 +385,7 @@ def test_an_overflow_is_an_error_and_not_a_black_picture(sampler, weight, networ
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ({"height": 18}, "the height is 18, but the model needs a multiple of 4\n  note: try 16 or 20"),
+        ({"height": 17}, "the height is 17, but the model needs a multiple of 2\n  note: try 16 or 18"),
         ({"width": 260}, "compiled for at most 256\n  note: give create_sampler max_size=260"),
         ({"width": 16.0}, "the width must be an integer"),
         ({"prompt": "a " * 14 + "cat"}, "prompt has 17 tokens, but the text encoder takes at most 16\n.*'cat'"),

@@ -1,6 +1,7 @@
 """The other kinds of pipeline that atlas.create_sampler takes, and folders as people save them."""
 
 import json
+import re
 import shutil
 
 import diffusers
@@ -11,7 +12,7 @@ from safetensors.torch import load_file, save_file
 
 import atlas
 import pipelines
-from atlas.sampling._diffusers import loading
+from atlas.sampling._diffusers import describing, loading
 from pipelines import psnr, reference
 
 SCHEDULERS = "ddpm", "ddim", "euler", "dpmsolver++"
@@ -60,6 +61,8 @@ def test_a_pixel_model_of_one_channel_from_a_flat_folder_of_bin_files(tmp_path, 
     sampler = create(tmp_path / "model", device)
     check_schedulers(diffusers.DiffusionPipeline.from_pretrained(tmp_path / "model"), sampler)
     assert sampler.sample(3, steps=1).shape == (3, 8, 12, 1)
+    with pytest.raises(atlas.Error, match="the width is 9, but the model needs a multiple of 2"):
+        sampler.sample(width=9)
     for arguments in ({"prompt": "a cat"}, {"guidance_scale": 3}):
         with pytest.raises(atlas.Error, match="the model is unconditional"):
             sampler.sample(**arguments)
@@ -139,6 +142,33 @@ def folder(original, tmp_path):
     return shutil.copytree(original, tmp_path / "model")
 
 
+def test_reads_a_folder_as_stable_diffusion_1_was_published(original, folder):
+    """With the names and the files of the libraries' earlier releases."""
+    tokenizer = json.loads((folder / "tokenizer/tokenizer.json").read_text())["model"]
+    (folder / "tokenizer/tokenizer.json").unlink()
+    (folder / "tokenizer/vocab.json").write_text(json.dumps(tokenizer["vocab"]))
+    (folder / "tokenizer/merges.txt").write_text("#version: 0.2\nc a\nca t</w>\n")
+    for component, new, old in (
+        ("text_encoder", "", "text_model."),
+        ("safety_checker", "vision_model.", "vision_model." * 2),
+    ):
+        tensors = load_file(folder / component / "model.safetensors")
+        renamed = {name if name.startswith(old) else re.sub(f"^{new}", old, name): x for name, x in tensors.items()}
+        torch.save(
+            renamed | {f"{old}embeddings.position_ids": torch.arange(16)[None]},
+            folder / component / "pytorch_model.bin",
+        )
+        (folder / component / "model.safetensors").unlink()
+    edit(folder / "feature_extractor/preprocessor_config.json", size=12, crop_size=12)
+
+    earlier, today = (loading.load(path, "fp32", None, True, None, None) for path in (folder, original))
+    for name, network in today.networks.items():
+        torch.testing.assert_close(earlier.networks[name].state_dict(), network.state_dict(), rtol=0, atol=0)
+    assert earlier.tokenizers[0]("a cat!") == today.tokenizers[0]("a cat!")
+    first, second = (describing.describe(source, "fp32", "cpu", None, None, None) for source in (earlier, today))
+    assert first == second and first.safety
+
+
 def test_finds_the_only_variant(tmp_path):
     pipeline = pipelines.stable_diffusion().to(torch.float16)
     pipeline.save_pretrained(tmp_path, variant="fp16")
@@ -213,9 +243,9 @@ def test_refuses_a_module_whose_path_depends_on_a_size():
     pipeline = pipelines.unconditional(
         block_out_channels=[8], down_block_types=["DownBlock2D"], up_block_types=["UpBlock2D"]
     )
-    pipeline.unet.conv_in.register_forward_hook(lambda _, __, x: x * 2 if x.shape[0] > 4 else x)
+    pipeline.unet.conv_in.register_forward_hook(lambda _, __, x: x * 2 if x.shape[0] > 400 else x)
     with pytest.raises(
-        atlas.Error, match=r"cannot compile the unet: it takes another path unless .*test_sampler_models"
+        atlas.Error, match=r"cannot compile the unet: the path .* depends on a size, at .*test_sampler_models"
     ):
         create(pipeline)
 
@@ -230,7 +260,7 @@ def test_refuses_a_module_whose_path_depends_on_a_size():
         ({"gpu_memory": 2.5}, 'gpu_memory must be "auto"'),
         ({"precision": "int8"}, "unknown precision 'int8'"),
         ({"device": "tpu"}, "unknown device 'tpu'"),
-        ({"sizes": [(18, 16)]}, "the height is 18"),
+        ({"sizes": [(17, 16)]}, "the height is 17"),
         ({"sizes": (16, 16)}, "sizes must be a list of"),
         ({"scheduler": "fast"}, "unknown scheduler"),
     ],

@@ -108,9 +108,10 @@ def describe(source: Source, precision: str, device: str, scheduler: Any, sizes:
         multiple, max_side, fixed_sizes = config.patch_size, None, [(height, width)]
     else:
         _check_unet(source, channels)
-        multiple = 2 ** (len(config.block_out_channels) - 1)
+        takes_odd_sizes = source.text_encoders and set(config.up_block_types) <= {"UpBlock2D", "CrossAttnUpBlock2D"}
+        multiple = 1 if takes_odd_sizes else 2 ** (len(config.block_out_channels) - 1)
         if height % multiple or width % multiple:
-            raise Error(f"the unet's sample_size is {height}x{width}, and only multiples of {multiple} are supported")
+            raise Error(f"the unet's sample_size is {height}x{width}, but its sides must be multiples of {multiple}")
         own = [] if device == "cpu" else [(height, width)]
         fixed_sizes = own if sizes is None else _fixed_sizes(sizes, multiple, scale)
         most = max(4 * height, 4 * width, 128) * scale if max_size is None else max_size

@@ -8,6 +8,7 @@ second copy.
 import contextlib
 import dataclasses
 import os
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -58,6 +59,14 @@ Input = tuple[torch.dtype, Sequence[int | Dim]]
 Sizes = Mapping[str, int | Range]
 
 
+def _is_harmless(guard: Any) -> bool:
+    """Whether the path that was traced is right even at the sizes that fail the guard."""
+    place = str(guard.sloc.framework_loc)
+    # At an odd size, a U-Net upsamples to its skip connection's size, which at an even one is the same as doubling.
+    is_odd_size = "unet_2d_condition.py" in place and re.fullmatch(r"Ne\(Mod\(\w+, \d+\), 0\)", str(guard.expr))
+    return bool(is_odd_size) or any(file in place for file in _HARMLESS_GUARDS)
+
+
 def _reachable(starts: Iterable[Node], neighbours: Callable[[Node], Iterable[Node]]) -> set[Node]:
     """Sizes are no link, as each graph reads those off its own inputs."""
     found, pending = set(), list(starts)
@@ -86,9 +95,10 @@ class Trace:
         types = {name: dtype if tensor.is_floating_point() else tensor.dtype for name, tensor in stored.items()}
         environment = ShapeEnv(duck_shape=False)
         mode = FakeTensorMode(shape_env=environment)
-        # Each size is traced at a value of its own.
+        # Each size is traced at a value of its own, which is odd, and is far from 1 after a U-Net has halved it.
+        values = torch.empty([131 + 2 * position for position in range(len(self._dims))], device="meta")
         open_sizes = StatelessSymbolicContext([DimDynamic.DYNAMIC] * len(self._dims))
-        sized = mode.from_tensor(torch.empty(tuple(range(3, 3 + len(self._dims)))), symbolic_context=open_sizes)
+        sized = mode.from_tensor(values, symbolic_context=open_sizes)
         counts = dict(zip(self._dims, sized.shape))
         self._symbols = {name: count.node.expr for name, count in counts.items()}
         with mode:
@@ -127,8 +137,14 @@ class Trace:
 
     def _check(self, environment: ShapeEnv) -> None:
         for guard in environment.guards:
-            if not any(file in str(guard.sloc.framework_loc) for file in _HARMLESS_GUARDS):
-                raise UnsupportedError(f"it takes another path unless {guard.expr}, at {guard.sloc.framework_loc}")
+            if not _is_harmless(guard):
+                place = guard.sloc.framework_loc
+                raise UnsupportedError(
+                    f"the path that it takes depends on a size, at {place.filename}:{place.lineno}\n"
+                    "  note: attention slicing and FreeU do that; pass the pipeline without them"
+                )
+        if fixed := [name for name, symbol in self._symbols.items() if environment.replace(symbol) != symbol]:
+            raise UnsupportedError(f"tracing has fixed its {fixed[0]}")
         for node in self._nodes:
             if isinstance(node.target, torch._ops.OpOverload) and node.target._schema.is_mutable:
                 raise UnsupportedError(f"it writes to a tensor in place, by {node.target}")
