@@ -4,6 +4,7 @@
 
 #include "lib/Support/ExprDetail.h"
 #include "llvm/ADT/STLExtras.h"
+#include "llvm/Support/MathExtras.h"
 
 #include <algorithm>
 #include <limits>
@@ -95,16 +96,41 @@ static bool hasHints(const Expr &expr) {
   return found;
 }
 
+/// The value at the hints of a size that plainly never falls as a dimension
+/// grows. Most are such, and this is much quicker than a substitution.
+static std::optional<int64_t> growingValueAtHints(const Expr &size) {
+  int64_t sum = size.constantTerm();
+  for (const Term &term : size.terms()) {
+    int64_t product = term.coefficient;
+    for (const AtomRef &atom : term.factors) {
+      std::optional<int64_t> factor;
+      if (atom->kind == Atom::Dimension) {
+        factor = atom->hint;
+      } else if (atom->kind == Atom::FloorDiv && atom->rhs.isConstant()) {
+        if (std::optional<int64_t> dividend = growingValueAtHints(atom->lhs))
+          factor = llvm::divideFloorSigned(*dividend, atom->rhs.constantTerm());
+      }
+      if (!factor || term.coefficient < 0 || atom->lowerBound < 0 ||
+          llvm::MulOverflow(product, *factor, product))
+        return std::nullopt;
+    }
+    if (llvm::AddOverflow(sum, product, sum))
+      return std::nullopt;
+  }
+  return sum;
+}
+
 int64_t Expr::hint() const {
   int64_t bound = upperBound();
   if (!hasHints(*this))
     return bound;
-  Expr limited = substitute([](const Atom &atom) -> std::optional<Expr> {
+  auto limit = [](const Atom &atom) -> std::optional<Expr> {
     return atom.kind == Atom::Index ? index(atom.id, atom.lhs.hint())
                                     : limitDimension(atom, atom.hint);
-  });
-  return std::min(std::max({limited.upperBound(), lowerBound(), int64_t(1)}),
-                  bound);
+  };
+  std::optional<int64_t> direct = growingValueAtHints(*this);
+  int64_t value = direct ? *direct : substitute(limit).upperBound();
+  return std::min(std::max({value, lowerBound(), int64_t(1)}), bound);
 }
 
 static Expr symbolicMaximum(const Expr &expr);

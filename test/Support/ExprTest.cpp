@@ -130,6 +130,9 @@ TEST(Expr, HintsLeaveTheBoundsAlone) {
   EXPECT_EQ(Expr::index(0, hinted).hint(), 7);
   EXPECT_FALSE(provablyAtMost(hinted, 8));
   EXPECT_EQ(floorDiv(hinted, 16).hint(), 1);
+  EXPECT_EQ((floorDiv(hinted + 3, 2) * hinted * plain + 1).hint(), 20481);
+  // Where a size falls as the dimension grows, its least value counts.
+  EXPECT_EQ((600 - hinted).hint(), 599);
   EXPECT_EQ(limitDimension(*hinted.asAtom(), 4).hint(), 4);
 }
 
