@@ -27,7 +27,9 @@ static bool isLegal(const WgmmaProblem &problem,
                     const WgmmaSchedule &schedule) {
   const Gemms &gemms = problem.gemmsOf(schedule);
   bool isSimple = !schedule.pingPong && schedule.warpGroups <= 2;
-  return (schedule.warpGroups < 3 || schedule.tileN <= 192) &&
+  return llvm::all_of(
+             gemms, [&](const Gemm &gemm) { return gemm.admits(schedule); }) &&
+         (schedule.warpGroups < 3 || schedule.tileN <= 192) &&
          (!schedule.pingPong || countWaves(problem, schedule) > 1) &&
          (schedule.splitK == 1 || (isSimple && countWaves(problem, schedule) <=
                                                    schedule.blocksPerSm)) &&
@@ -35,9 +37,7 @@ static bool isLegal(const WgmmaProblem &problem,
           (isSimple &&
            schedule.accumulatorsPerThread() * schedule.warpGroups <= 64)) &&
          (gemms.size() == 1 ||
-          (!schedule.pingPong && schedule.splitK == 1 && !schedule.triangle)) &&
-         llvm::all_of(gemms,
-                      [&](const Gemm &gemm) { return gemm.admits(schedule); });
+          (!schedule.pingPong && schedule.splitK == 1 && !schedule.triangle));
 }
 
 /// Fills in the epilogue and the pipeline's depth. None if no contraction can
