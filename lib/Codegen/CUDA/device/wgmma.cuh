@@ -5,6 +5,11 @@
 // a float[N / 2]. Warp w has rows 16w to 16w + 15, and d[4j] to d[4j + 3] are
 // columns 8j to 8j + 7 as `mma` lays them out. A in registers is mma's too.
 //
+// A kernel defines the N that it uses, since all 32 would double the time that
+// NVRTC takes to parse it:
+//
+//   ATLAS_DEFINE_WGMMA(128)
+//   ...
 //   beginWgmma();
 //   wgmma<f16>(d, describeKMajor<128>(a), describeKMajor<128>(b), true);
 //   commitWgmma();
@@ -161,38 +166,43 @@ struct WgmmaLayout {
                    "C"(WgmmaLayout<T, B>::text));                              \
   }
 
-ATLAS_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
-ATLAS_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
-ATLAS_WGMMA(24, 12, 13, 14, 15, 16, 17, 18, 19)
-ATLAS_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
-ATLAS_WGMMA(40, 20, 21, 22, 23, 24, 25, 26, 27)
-ATLAS_WGMMA(48, 24, 25, 26, 27, 28, 29, 30, 31)
-ATLAS_WGMMA(56, 28, 29, 30, 31, 32, 33, 34, 35)
-ATLAS_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
-ATLAS_WGMMA(72, 36, 37, 38, 39, 40, 41, 42, 43)
-ATLAS_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
-ATLAS_WGMMA(88, 44, 45, 46, 47, 48, 49, 50, 51)
-ATLAS_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
-ATLAS_WGMMA(104, 52, 53, 54, 55, 56, 57, 58, 59)
-ATLAS_WGMMA(112, 56, 57, 58, 59, 60, 61, 62, 63)
-ATLAS_WGMMA(120, 60, 61, 62, 63, 64, 65, 66, 67)
-ATLAS_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
-ATLAS_WGMMA(136, 68, 69, 70, 71, 72, 73, 74, 75)
-ATLAS_WGMMA(144, 72, 73, 74, 75, 76, 77, 78, 79)
-ATLAS_WGMMA(152, 76, 77, 78, 79, 80, 81, 82, 83)
-ATLAS_WGMMA(160, 80, 81, 82, 83, 84, 85, 86, 87)
-ATLAS_WGMMA(168, 84, 85, 86, 87, 88, 89, 90, 91)
-ATLAS_WGMMA(176, 88, 89, 90, 91, 92, 93, 94, 95)
-ATLAS_WGMMA(184, 92, 93, 94, 95, 96, 97, 98, 99)
-ATLAS_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
-ATLAS_WGMMA(200, 100, 101, 102, 103, 104, 105, 106, 107)
-ATLAS_WGMMA(208, 104, 105, 106, 107, 108, 109, 110, 111)
-ATLAS_WGMMA(216, 108, 109, 110, 111, 112, 113, 114, 115)
-ATLAS_WGMMA(224, 112, 113, 114, 115, 116, 117, 118, 119)
-ATLAS_WGMMA(232, 116, 117, 118, 119, 120, 121, 122, 123)
-ATLAS_WGMMA(240, 120, 121, 122, 123, 124, 125, 126, 127)
-ATLAS_WGMMA(248, 124, 125, 126, 127, 128, 129, 130, 131)
-ATLAS_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
+#define ATLAS_WGMMA_8 ATLAS_WGMMA(8, 4, 5, 6, 7, 8, 9, 10, 11)
+#define ATLAS_WGMMA_16 ATLAS_WGMMA(16, 8, 9, 10, 11, 12, 13, 14, 15)
+#define ATLAS_WGMMA_24 ATLAS_WGMMA(24, 12, 13, 14, 15, 16, 17, 18, 19)
+#define ATLAS_WGMMA_32 ATLAS_WGMMA(32, 16, 17, 18, 19, 20, 21, 22, 23)
+#define ATLAS_WGMMA_40 ATLAS_WGMMA(40, 20, 21, 22, 23, 24, 25, 26, 27)
+#define ATLAS_WGMMA_48 ATLAS_WGMMA(48, 24, 25, 26, 27, 28, 29, 30, 31)
+#define ATLAS_WGMMA_56 ATLAS_WGMMA(56, 28, 29, 30, 31, 32, 33, 34, 35)
+#define ATLAS_WGMMA_64 ATLAS_WGMMA(64, 32, 33, 34, 35, 36, 37, 38, 39)
+#define ATLAS_WGMMA_72 ATLAS_WGMMA(72, 36, 37, 38, 39, 40, 41, 42, 43)
+#define ATLAS_WGMMA_80 ATLAS_WGMMA(80, 40, 41, 42, 43, 44, 45, 46, 47)
+#define ATLAS_WGMMA_88 ATLAS_WGMMA(88, 44, 45, 46, 47, 48, 49, 50, 51)
+#define ATLAS_WGMMA_96 ATLAS_WGMMA(96, 48, 49, 50, 51, 52, 53, 54, 55)
+#define ATLAS_WGMMA_104 ATLAS_WGMMA(104, 52, 53, 54, 55, 56, 57, 58, 59)
+#define ATLAS_WGMMA_112 ATLAS_WGMMA(112, 56, 57, 58, 59, 60, 61, 62, 63)
+#define ATLAS_WGMMA_120 ATLAS_WGMMA(120, 60, 61, 62, 63, 64, 65, 66, 67)
+#define ATLAS_WGMMA_128 ATLAS_WGMMA(128, 64, 65, 66, 67, 68, 69, 70, 71)
+#define ATLAS_WGMMA_136 ATLAS_WGMMA(136, 68, 69, 70, 71, 72, 73, 74, 75)
+#define ATLAS_WGMMA_144 ATLAS_WGMMA(144, 72, 73, 74, 75, 76, 77, 78, 79)
+#define ATLAS_WGMMA_152 ATLAS_WGMMA(152, 76, 77, 78, 79, 80, 81, 82, 83)
+#define ATLAS_WGMMA_160 ATLAS_WGMMA(160, 80, 81, 82, 83, 84, 85, 86, 87)
+#define ATLAS_WGMMA_168 ATLAS_WGMMA(168, 84, 85, 86, 87, 88, 89, 90, 91)
+#define ATLAS_WGMMA_176 ATLAS_WGMMA(176, 88, 89, 90, 91, 92, 93, 94, 95)
+#define ATLAS_WGMMA_184 ATLAS_WGMMA(184, 92, 93, 94, 95, 96, 97, 98, 99)
+#define ATLAS_WGMMA_192 ATLAS_WGMMA(192, 96, 97, 98, 99, 100, 101, 102, 103)
+#define ATLAS_WGMMA_200 ATLAS_WGMMA(200, 100, 101, 102, 103, 104, 105, 106, 107)
+#define ATLAS_WGMMA_208 ATLAS_WGMMA(208, 104, 105, 106, 107, 108, 109, 110, 111)
+#define ATLAS_WGMMA_216 ATLAS_WGMMA(216, 108, 109, 110, 111, 112, 113, 114, 115)
+#define ATLAS_WGMMA_224 ATLAS_WGMMA(224, 112, 113, 114, 115, 116, 117, 118, 119)
+#define ATLAS_WGMMA_232 ATLAS_WGMMA(232, 116, 117, 118, 119, 120, 121, 122, 123)
+#define ATLAS_WGMMA_240 ATLAS_WGMMA(240, 120, 121, 122, 123, 124, 125, 126, 127)
+#define ATLAS_WGMMA_248 ATLAS_WGMMA(248, 124, 125, 126, 127, 128, 129, 130, 131)
+#define ATLAS_WGMMA_256 ATLAS_WGMMA(256, 128, 129, 130, 131, 132, 133, 134, 135)
 // clang-format on
+
+#define ATLAS_DEFINE_WGMMA(N)                                                  \
+  namespace atlas {                                                            \
+  ATLAS_WGMMA_##N                                                              \
+  }
 
 } // namespace atlas

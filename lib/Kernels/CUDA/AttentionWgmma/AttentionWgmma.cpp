@@ -8,6 +8,8 @@
 
 #include "lib/Analysis/SizeLimits.h"
 
+#include <set>
+
 using namespace mlir;
 using llvm::divideCeilSigned;
 
@@ -307,6 +309,8 @@ public:
     AttentionLayout layout = layOut(problem, schedule);
     AttentionEmitter emitter(writer, problem);
     writer.include("attention_wgmma.cuh");
+    for (int64_t n : std::set{schedule.warpKeys(), problem.paddedHeadDimV()})
+      writer.addDeclaration("ATLAS_DEFINE_WGMMA(" + Twine(n) + ")");
     beginTensorCoreKernel(writer, problem, schedule, layout);
     emitter.addIntegers({{"QueryStages", schedule.queryStages},
                          {"BarrierOffset", layout.barrierOffset},

@@ -395,6 +395,7 @@ std::string GemmEmitter::emit(const WgmmaSchedule &block, bool isFirst) {
 Launch emitWgmma(const WgmmaProblem &problem, const WgmmaSchedule &schedule,
                  KernelWriter &writer) {
   writer.include("contraction_wgmma.cuh");
+  writer.addDeclaration("ATLAS_DEFINE_WGMMA(" + Twine(schedule.tileN) + ")");
   const Gemms &gemms = problem.gemmsOf(schedule);
   SmallVector<std::string> arguments;
   Expr tiles = 0;
