@@ -5,6 +5,7 @@
 #include "lib/Analysis/Rows.h"
 #include "lib/Analysis/State.h"
 #include "lib/Artifact/Artifact.h"
+#include "lib/Compiler/CudaCompiler.h"
 #include "lib/Compiler/Emission.h"
 #include "lib/Compiler/Loading.h"
 #include "lib/Compiler/LocalGpu.h"
@@ -93,7 +94,8 @@ private:
   LogicalResult addSizeClasses(Variant &variant, func::FuncOp unfused,
                                const PipelineOptions &pipeline);
   FailureOr<Variant> lower(func::FuncOp source, const Device &target);
-  FailureOr<Variant> compileVariant(func::FuncOp source, const Device &target);
+  FailureOr<Variant> compileVariant(func::FuncOp source, const Device &target,
+                                    CudaCompiler &cuda);
   FailureOr<Variant> compileFallback(func::FuncOp source);
   LogicalResult compilePart(func::FuncOp source);
   LogicalResult writeArtifact();
@@ -272,16 +274,17 @@ FailureOr<Variant> Compilation::lower(func::FuncOp source,
   return variant;
 }
 
+/// The variant lacks its binaries until `cuda` has finished.
 FailureOr<Variant> Compilation::compileVariant(func::FuncOp source,
-                                               const Device &target) {
+                                               const Device &target,
+                                               CudaCompiler &cuda) {
   FailureOr<Variant> variant = lower(source, target);
   StringRef architecture = target.architecture;
   // Portable source has no architecture, and an artifact holds it as it is.
   if (request.goal == Goal::Binaries && architecture.empty() && !target.isCpu())
     architecture = "sm_75";
   if (succeeded(variant) && request.goal >= Goal::Binaries &&
-      !architecture.empty() &&
-      failed(compileCuda(*variant, architecture, progress)))
+      !architecture.empty() && failed(cuda.start(*variant, architecture)))
     return failure();
   return variant;
 }
@@ -290,13 +293,18 @@ FailureOr<Variant> Compilation::compileVariant(func::FuncOp source,
 /// a warning, and not the targets that do compile.
 FailureOr<Variant> Compilation::compileFallback(func::FuncOp source) {
   std::string reason;
-  FailureOr<Variant> variant = [&] {
+  FailureOr<Variant> variant = [&]() -> FailureOr<Variant> {
     // The other targets have given the model's warnings and remarks.
     ScopedDiagnosticHandler quiet(&context, [&](Diagnostic &diagnostic) {
       if (diagnostic.getSeverity() == DiagnosticSeverity::Error)
         reason = diagnostic.str();
     });
-    return compileVariant(source, *request.targets.fallback);
+    CudaCompiler cuda(progress);
+    FailureOr<Variant> lowered =
+        compileVariant(source, *request.targets.fallback, cuda);
+    if (failed(cuda.finish()))
+      return failure();
+    return lowered;
   }();
   if (failed(variant)) {
     InFlightDiagnostic warning = emitWarning(
@@ -322,16 +330,19 @@ static bool multipliesBytes(func::FuncOp function) {
 LogicalResult Compilation::compilePart(func::FuncOp source) {
   prepared.clear();
   std::vector<Variant> &variants = result.parts.emplace_back();
+  CudaCompiler cuda(progress);
   for (const Device *target : request.targets.devices) {
     if (onlyAddsVnni(*target, request.targets) && !multipliesBytes(source))
       continue;
-    FailureOr<Variant> variant = compileVariant(source, *target);
+    FailureOr<Variant> variant = compileVariant(source, *target, cuda);
     if (failed(variant))
       return failure();
     variants.push_back(std::move(*variant));
     if (request.goal != Goal::Artifact)
-      return success();
+      return cuda.finish();
   }
+  if (failed(cuda.finish()))
+    return failure();
   if (request.targets.fallback)
     if (FailureOr<Variant> variant = compileFallback(source);
         succeeded(variant))

@@ -1,11 +1,10 @@
-//===- Emission.h - From a variant's fusions to machine code --------------===//
+//===- Emission.h - From a variant's fusions to kernels -------------------===//
 
 #ifndef ATLAS_LIB_COMPILER_EMISSION_H
 #define ATLAS_LIB_COMPILER_EMISSION_H
 
 #include "lib/Artifact/Variant.h"
 #include "lib/Codegen/KernelName.h"
-#include "lib/Compiler/Progress.h"
 
 namespace atlas {
 
@@ -16,10 +15,6 @@ inline std::string kernelName(FusionOp fusion, size_t number) {
 
 /// Emits the kernels of a planned function: CUDA source, or CPU code.
 mlir::LogicalResult emitKernels(Variant &variant, bool checked);
-
-/// Fills in the binaries, for an architecture as NVRTC spells it.
-mlir::LogicalResult compileCuda(Variant &variant, llvm::StringRef architecture,
-                                const Progress &progress);
 
 } // namespace atlas
 

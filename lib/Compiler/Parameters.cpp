@@ -3,6 +3,7 @@
 #include "lib/Compiler/Parameters.h"
 
 #include "lib/Analysis/Preparation.h"
+#include "lib/Compiler/CudaCompiler.h"
 #include "lib/Compiler/Emission.h"
 #include "lib/Compiler/WeightsFile.h"
 #include "lib/Dialect/Builders.h"

@@ -3,6 +3,7 @@
 #include "lib/Compiler/Tuner.h"
 
 #include "lib/Analysis/StructuralEquality.h"
+#include "lib/Compiler/CudaCompiler.h"
 #include "lib/Compiler/Emission.h"
 #include "lib/Compiler/GpuTurn.h"
 #include "lib/Compiler/Measurement.h"

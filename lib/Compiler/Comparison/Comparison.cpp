@@ -5,6 +5,7 @@
 #include "lib/Artifact/Artifact.h"
 #include "lib/Compiler/Comparison/Probes.h"
 #include "lib/Compiler/Comparison/Trial.h"
+#include "lib/Compiler/CudaCompiler.h"
 #include "lib/Compiler/Emission.h"
 #include "lib/Compiler/LocalCpu.h"
 #include "lib/Compiler/LocalGpu.h"
