@@ -13,6 +13,7 @@
 #include "lib/Compiler/Parameters.h"
 #include "lib/Compiler/Partition.h"
 #include "lib/Compiler/Registry.h"
+#include "lib/Compiler/SharedSchedules.h"
 #include "lib/Compiler/SizeClasses.h"
 #include "lib/Compiler/SizeLadder.h"
 #include "lib/Compiler/Tiling.h"
@@ -91,6 +92,9 @@ private:
   LogicalResult noteFilesRead(ArrayRef<std::string> paths);
   LogicalResult chooseTunedTarget();
   LogicalResult tuneAndSave(Variant &variant, StringRef existing);
+  OwningOpRef<func::FuncOp> planFor(func::FuncOp unfused,
+                                    const SizeRange &range,
+                                    const PipelineOptions &pipeline);
   LogicalResult addSizeClasses(Variant &variant, func::FuncOp unfused,
                                const PipelineOptions &pipeline);
   FailureOr<Variant> lower(func::FuncOp source, const Device &target);
@@ -205,6 +209,18 @@ LogicalResult Compilation::tuneAndSave(Variant &variant, StringRef existing) {
   return check(writeText(request.tuning, file.text()));
 }
 
+/// Null if it doesn't compile.
+OwningOpRef<func::FuncOp>
+Compilation::planFor(func::FuncOp unfused, const SizeRange &range,
+                     const PipelineOptions &pipeline) {
+  OwningOpRef<func::FuncOp> copy = unfused.clone();
+  (*copy)->setAttr(guardedAttribute, UnitAttr::get(&context));
+  if (failed(limitTo(*copy, range)) ||
+      failed(runPhases(*copy, pipeline, /*dependsOnTarget=*/true)))
+    return nullptr;
+  return copy;
+}
+
 LogicalResult Compilation::addSizeClasses(Variant &variant,
                                           func::FuncOp unfused,
                                           const PipelineOptions &pipeline) {
@@ -217,20 +233,30 @@ LogicalResult Compilation::addSizeClasses(Variant &variant,
     return success(!request.sizeClasses ||
                    diagnostic.getSeverity() != DiagnosticSeverity::Error);
   });
+  // What the user has asked for, or has measured, is left as it is.
+  bool shares = !request.sizeClasses && !request.tune &&
+                pipeline.tuning.empty() && pipeline.schedule.empty() &&
+                takesLongToCompile(variant);
+  Substitutes substitutes;
   for (auto [segment, part] : llvm::enumerate(straightFunctions(unfused)))
     for (const SizeRange &range :
          request.sizeClasses
              ? selectSizeClasses(part, *request.sizeClasses)
              : chooseSizeClasses(part, *variant.target, part != unfused)) {
-      OwningOpRef<func::FuncOp> copy = part.clone();
-      (*copy)->setAttr(guardedAttribute, UnitAttr::get(&context));
-      if (succeeded(limitTo(*copy, range)) &&
-          succeeded(runPhases(*copy, pipeline, /*dependsOnTarget=*/true)))
-        variant.sizeClasses.push_back({range, std::move(copy), segment});
-      else if (request.sizeClasses)
+      OwningOpRef<func::FuncOp> plan = planFor(part, range, pipeline);
+      if (!plan && request.sizeClasses)
         return failure();
+      if (!plan)
+        continue;
+      // A rung for a batch of exactly 1 can share no kernel with the others.
+      if (SizeRange general{{}, range.hints, range.work};
+          shares && range.work && !range.limits.empty())
+        if (OwningOpRef<func::FuncOp> other = planFor(part, general, pipeline))
+          substitutes.try_emplace(variant.sizeClasses.size(), general,
+                                  std::move(other), segment);
+      variant.sizeClasses.push_back({range, std::move(plan), segment});
     }
-  return success();
+  return shares ? shareSchedules(variant, std::move(substitutes)) : success();
 }
 
 FailureOr<Variant> Compilation::lower(func::FuncOp source,

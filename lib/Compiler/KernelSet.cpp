@@ -76,15 +76,26 @@ bool KernelSet::Kernel::serves(ArrayRef<Expr> others) const {
   });
 }
 
+KernelSet::Code KernelSet::codeOf(FusionOp fusion) {
+  const Kind &kind = kindOf(fusion);
+  return {kind.code, indicesOf(kind, isGuarded(fusion))};
+}
+
+bool KernelSet::covers(FusionOp source, FusionOp other) {
+  return Kernel{0, kindOf(source).dimensions, isGuarded(source)}.serves(
+      kindOf(other).dimensions);
+}
+
 SmallVector<unsigned> KernelSet::add(func::FuncOp plan) {
   SmallVector<unsigned> numbers;
   for (FusionOp fusion : launchesOf(plan)) {
     const Kind &kind = kindOf(fusion);
     bool guarded = isGuarded(fusion);
     std::vector<Kernel> &alike =
-        known[{kind.code, fusion.getScheduleAttr().getAsOpaquePointer(),
-               fusion.getScratchBytes(), fusion.getCounterBytes(),
-               indicesOf(kind, guarded)}];
+        known[{{kind.code, indicesOf(kind, guarded)},
+               fusion.getScheduleAttr().getAsOpaquePointer(),
+               fusion.getScratchBytes(),
+               fusion.getCounterBytes()}];
     auto found = llvm::find_if(alike, [&](const Kernel &kernel) {
       return kernel.serves(kind.dimensions);
     });

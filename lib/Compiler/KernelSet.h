@@ -13,6 +13,8 @@
 #include "lib/Analysis/StructuralEquality.h"
 #include "lib/Artifact/Variant.h"
 
+#include <deque>
+
 namespace atlas {
 
 /// The distinct kernels of a variant's plans.
@@ -27,6 +29,14 @@ public:
   /// For each kernel, the fusion to emit it from.
   llvm::ArrayRef<FusionOp> fusions() const { return sources; }
 
+  /// A GPU's kernel has 64-bit indices only where it must, as they are slower.
+  enum class Indices : uint8_t { ByBounds, Guarded, Wide };
+  /// Fusions with one schedule can share a kernel if they have one Code, and
+  /// the kernel's `source` covers the sizes of the `other`.
+  using Code = std::pair<unsigned, Indices>;
+  Code codeOf(FusionOp fusion);
+  bool covers(FusionOp source, FusionOp other);
+
 private:
   /// What structurally equal fusions have in common.
   struct Kind {
@@ -34,8 +44,6 @@ private:
     unsigned code;
     Shape dimensions;
   };
-  /// A GPU's kernel has 64-bit indices only where it must, as they are slower.
-  enum class Indices : uint8_t { ByBounds, Guarded, Wide };
   struct Kernel {
     unsigned number;
     Shape dimensions;
@@ -50,10 +58,10 @@ private:
   bool lastIsWide;
   llvm::SmallVector<FusionOp> sources;
   FusionNumbering numbering;
-  std::vector<Kind> kinds;
+  std::deque<Kind> kinds;
   llvm::StringMap<unsigned> codes;
-  /// A code, a schedule, the bytes of scratch and of counters, and the indices.
-  using Key = std::tuple<unsigned, const void *, uint64_t, uint64_t, Indices>;
+  /// A code, a schedule, and the bytes of scratch and of counters.
+  using Key = std::tuple<Code, const void *, uint64_t, uint64_t>;
   std::map<Key, std::vector<Kernel>> known;
 };
 

@@ -72,6 +72,23 @@ Candidates FamilyRegistry::rank(FusionOp fusion, const Device &device,
   return all;
 }
 
+Candidates FamilyRegistry::select(FusionOp fusion, const Device &device,
+                                  ArrayRef<ScheduleAttr> schedules) const {
+  StageGraph graph(fusion);
+  Candidates all;
+  for (const auto &family : families) {
+    auto own = llvm::filter_to_vector(schedules, [&](ScheduleAttr schedule) {
+      return schedule.getFamily() == family->name();
+    });
+    if (own.empty())
+      continue;
+    if (std::optional<Match> match = ask(*family, graph, device);
+        match && *match)
+      all.append(family->rankAmong(match->problem(), own));
+  }
+  return all;
+}
+
 std::optional<Candidate> FamilyRegistry::fastest(FusionOp fusion,
                                                  const Device &device) const {
   Candidates best = rank(fusion, device, 1);

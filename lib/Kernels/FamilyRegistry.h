@@ -48,6 +48,9 @@ public:
   /// The `limit` fastest candidates of all the families, the fastest first.
   Candidates rank(FusionOp fusion, const Device &device,
                   size_t limit = SIZE_MAX) const;
+  /// The candidates that have one of `schedules`, in no order.
+  Candidates select(FusionOp fusion, const Device &device,
+                    llvm::ArrayRef<ScheduleAttr> schedules) const;
   /// None if no family computes the fusion.
   std::optional<Candidate> fastest(FusionOp fusion, const Device &device) const;
   /// Why there is none: each family that might have, and its reason.

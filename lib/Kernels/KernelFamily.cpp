@@ -15,6 +15,12 @@ void Candidate::applyTo(FusionOp fusion) const {
   fusion.setCounterBytesAttr(unlessZero(resources.counterBytes));
 }
 
+bool Candidate::isAppliedTo(FusionOp fusion) const {
+  return fusion.getScheduleAttr() == schedule &&
+         std::cmp_equal(fusion.getScratchBytes(), resources.scratchBytes) &&
+         std::cmp_equal(fusion.getCounterBytes(), resources.counterBytes);
+}
+
 SmallVector<size_t> fastestThatFit(ArrayRef<Candidate> candidates,
                                    const Device &device, size_t limit) {
   SmallVector<size_t> positions;

@@ -129,6 +129,8 @@ struct Candidate {
 
   /// Gives `fusion` the schedule, and the global memory that it needs.
   void applyTo(FusionOp fusion) const;
+  /// Whether `fusion` has both.
+  bool isAppliedTo(FusionOp fusion) const;
 };
 using Candidates = llvm::SmallVector<Candidate, 0>;
 
@@ -167,6 +169,10 @@ public:
 
   /// The `limit` fastest schedules that fit the device, the fastest first.
   virtual Candidates rank(const Problem &problem, size_t limit) const = 0;
+  /// The same of all that are among `schedules`, which are the family's own.
+  virtual Candidates
+  rankAmong(const Problem &problem,
+            llvm::ArrayRef<ScheduleAttr> schedules) const = 0;
 
   /// Stores the constant inputs of `fusions`, which the family is to compute,
   /// in the layout that its kernels read, where they aren't yet.
@@ -197,7 +203,25 @@ public:
 
   Candidates rank(const Problem &matched, size_t limit) const final {
     const auto &problem = static_cast<const ProblemT &>(matched);
+    return fastestOf(problem, candidates(problem), limit);
+  }
+
+  Candidates rankAmong(const Problem &matched,
+                       llvm::ArrayRef<ScheduleAttr> attributes) const final {
+    const auto &problem = static_cast<const ProblemT &>(matched);
+    auto wanted = llvm::map_to_vector<0>(attributes, fromAttribute<Schedule>);
     Schedules schedules = candidates(problem);
+    llvm::erase_if(schedules, [&](const Schedule &schedule) {
+      return llvm::none_of(wanted, [&](const Schedule &other) {
+        return haveEqualFields(schedule, other);
+      });
+    });
+    return fastestOf(problem, schedules, SIZE_MAX);
+  }
+
+private:
+  Candidates fastestOf(const ProblemT &problem, const Schedules &schedules,
+                       size_t limit) const {
     Candidates all;
     for (const Schedule &schedule : schedules)
       all.push_back({this, nullptr, resources(problem, schedule),

@@ -75,6 +75,13 @@ Schedule fromAttribute(ScheduleAttr attribute) {
   return schedule;
 }
 
+template <typename Schedule>
+bool haveEqualFields(const Schedule &a, const Schedule &b) {
+  return llvm::all_of(Schedule::fields(), [&](const auto &field) {
+    return field.get(a) == field.get(b);
+  });
+}
+
 } // namespace atlas
 
 #endif // ATLAS_LIB_KERNELS_SCHEDULE_H

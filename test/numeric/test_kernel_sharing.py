@@ -84,3 +84,59 @@ def test_assertions_share_code_and_keep_their_causes(backend):
     artifact.check([*inputs, np.array(True)])
     with pytest.raises(ToolError, match=r"'y1'.* from -b to b - 1"):
         artifact.run([*inputs, np.array(False)])
+
+
+def funnel(layers):
+    """Each layer has a width of its own, and so a kernel of its own in each plan."""
+    widths = [32 + 8 * layer for layer in range(layers + 1)]
+    steps = " ".join(
+        f"p{i} = MatMul(x{i}, w{i}) s{i} = Softmax<axis=1>(p{i}) x{i + 1} = Add(p{i}, s{i})" for i in range(layers)
+    )
+    weights = {f"w{i}": normal(widths[i], widths[i + 1], scale=widths[i] ** -0.5) for i in range(layers)}
+    return build(f"(float[batch,seq,32] x0) => (float[batch,seq,?] x{layers}) {{ {steps} }}", **weights)
+
+
+# Asking for any schedule keeps every plan's own. No fusion here can take this one.
+UNSHARED = "--schedule=fft"
+
+
+def estimates_of(plans):
+    each = plans.split("\nsm_90 for ")
+    return np.array([sum(map(float, re.findall(r"estimate  (\S+) us", plan))) for plan in each])
+
+
+def test_size_classes_give_up_kernels_that_gain_little(tmp_path):
+    model = funnel(20)
+    shared, unshared = listing(tmp_path, model, "plan"), listing(tmp_path, model, "plan", UNSHARED)
+    assert len(set(kernels_of(shared))) < 0.9 * len(set(kernels_of(unshared)))
+    assert "for batch <= 1" in unshared
+    assert "for batch about 1," in shared
+    ratios = estimates_of(shared) / estimates_of(unshared)
+    assert ratios[0] == 1
+    assert 1 < ratios.max() <= 1.03
+
+
+def test_a_model_with_few_kernels_keeps_them_all(tmp_path):
+    model = funnel(4)
+    assert listing(tmp_path, model, "plan") == listing(tmp_path, model, "plan", UNSHARED)
+
+
+@pytest.mark.backends("cuda")
+def test_shared_kernels_are_right_in_every_plan(backend):
+    model = funnel(20)
+    artifact = backend.compile(model, "--precision tf32")
+    for batch, seq in ((1, 1), (1, 128), (3, 37), (9, 130), (70, 200)):
+        artifact.check(draw_inputs(model, batch=batch, seq=seq))
+
+
+def test_layers_share_the_scale_of_their_packed_weights(tmp_path):
+    """The smallest weights differ, and each is too small for an f16 as it is."""
+    text = """(float[4,64] x, bool c) => (float[4,64] y) {
+        y = If(c) <then_branch = first () => (float[4,64] y0) { p0 = MatMul(x, a) r0 = Relu(p0) y0 = MatMul(r0, w) },
+                   else_branch = second () => (float[4,64] y1) { p1 = MatMul(x, b) r1 = Relu(p1) y1 = MatMul(r1, w) }> }"""
+    a, b, w = (1 + np.abs(normal(64, 64)) for _ in range(3))
+    a[0, 0], b[0, 0] = 2.0**-17, 2.0**-22
+    plan = listing(tmp_path, build(text, a=a, b=b, w=w), "plan", "--schedule=row_chain")
+    chains = [kernel for kernel in kernels_of(plan) if "matmul" in kernel]
+    assert len(chains) == 2
+    assert len(set(chains)) == 1

@@ -35,6 +35,11 @@ public:
              problem.scope, problem.caveat}};
   }
 
+  Candidates rankAmong(const Problem &problem,
+                       ArrayRef<ScheduleAttr>) const override {
+    return rank(problem, 1);
+  }
+
   CudaKernel emitKernel(const Problem &problem, ScheduleAttr,
                         KernelWriter &writer) const override {
     auto op = cast<CustomOp>(kernelOwner(problem.fusion()));
