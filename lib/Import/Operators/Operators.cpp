@@ -7,17 +7,17 @@ namespace atlas::importer {
 static OperatorTable allOperators() {
   OperatorTable table;
   for (auto family :
-       {activationOperators, attentionOperators,      bitOperators,
-        blockedOperators,    constantOperators,       contractionOperators,
-        detectionOperators,  elementwiseOperators,    expertOperators,
-        extensionOperators,  fusedOperators,          gridSampleOperators,
-        indexingOperators,   integerProductOperators, legacyOperators,
-        lossOperators,       nGramOperators,          normalizationOperators,
-        qLinearOperators,    quantizationOperators,   randomOperators,
-        recurrentOperators,  reductionOperators,      resizeOperators,
-        scatterOperators,    sequenceOperators,       shapeOperators,
-        signalOperators,     sortingOperators,        transformerOperators,
-        windowOperators})
+       {activationOperators,    attentionOperators,  bitOperators,
+        blockedOperators,       constantOperators,   contractionOperators,
+        convolutionOperators,   detectionOperators,  elementwiseOperators,
+        expertOperators,        extensionOperators,  fusedOperators,
+        gridSampleOperators,    indexingOperators,   integerProductOperators,
+        legacyOperators,        lossOperators,       nGramOperators,
+        normalizationOperators, poolOperators,       qLinearOperators,
+        quantizationOperators,  randomOperators,     recurrentOperators,
+        reductionOperators,     resizeOperators,     scatterOperators,
+        sequenceOperators,      shapeOperators,      signalOperators,
+        sortingOperators,       transformerOperators})
     table.merge(family());
   return table;
 }

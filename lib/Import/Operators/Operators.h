@@ -117,6 +117,7 @@ OperatorTable bitOperators();
 OperatorTable blockedOperators();
 OperatorTable constantOperators();
 OperatorTable contractionOperators();
+OperatorTable convolutionOperators();
 OperatorTable detectionOperators();
 OperatorTable elementwiseOperators();
 OperatorTable expertOperators();
@@ -129,6 +130,7 @@ OperatorTable legacyOperators();
 OperatorTable lossOperators();
 OperatorTable nGramOperators();
 OperatorTable normalizationOperators();
+OperatorTable poolOperators();
 OperatorTable qLinearOperators();
 OperatorTable quantizationOperators();
 OperatorTable randomOperators();
@@ -141,7 +143,6 @@ OperatorTable shapeOperators();
 OperatorTable signalOperators();
 OperatorTable sortingOperators();
 OperatorTable transformerOperators();
-OperatorTable windowOperators();
 
 } // namespace atlas::importer
 
