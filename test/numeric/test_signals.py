@@ -66,6 +66,16 @@ def test_determinants(backend):
     backend.check("(float[4,7,7] x) => (float[4] y) { y = Det(x) }", given=[x], expect=[expected])
 
 
+def test_determinants_of_any_order(backend):
+    """Columns are eliminated four at a time, so each remainder is here."""
+    artifact = backend.compile(
+        build("(float[3,n,n] x) => (float[3] y) { y = Det(x) }"), "--precision fp32 --dim n=1:40"
+    )
+    for n in (1, 2, 3, 4, 5, 6, 11, 32):
+        x = np.float32(np.linalg.qr(normal(3, n, n))[0] * (0.5 + np.abs(normal(3, 1, n))))
+        artifact.check([x], expect=[np.float32(np.linalg.det(np.float64(x)))])
+
+
 def test_col2im(backend):
     text = "(float[2,12,15] x) => (float[] y) { y = Col2Im<strides=[2,1], pads=[1,0,2,1], dilations=[2,1]>(x, image, block) }"
     backend.check(text, image=ints(5, 6), block=ints(2, 3))

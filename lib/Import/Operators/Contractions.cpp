@@ -38,8 +38,59 @@ static Results gemm(const Node &node) {
   return y + scaled(*c, node.real("beta")).broadcastTo(y.shape());
 }
 
-/// Gaussian elimination, with a loop over the columns. Rows stay where they
-/// are: each pivot is the largest entry among those that are left.
+namespace {
+/// Gaussian elimination of [count, n, n]. Rows stay where they are: each pivot
+/// is the largest entry among those that are left.
+///
+/// Eliminating a column subtracts an outer product from the matrix. Those are
+/// put off, so that one pass over the matrix serves several columns.
+struct Elimination {
+  Tensor matrices, isLeft, determinant;
+  /// The outer products' factors, [count, n], and rows, [count, 1, n].
+  llvm::SmallVector<std::pair<Tensor, Tensor>> pending = {};
+
+  /// A column beyond the last changes nothing.
+  void eliminate(const Tensor &k);
+  Tensors finish() const;
+};
+} // namespace
+
+void Elimination::eliminate(const Tensor &k) {
+  Expr n = matrices.extent(2);
+  Tensor each = k.graph().iota(matrices.extent(0)).along(0, 2),
+         rows = k.graph().iota(n), place = k.atMost(n - 1);
+  Tensor column = matrices.gather(place, 2);
+  for (const auto &[factors, row] : pending)
+    column = column - factors * row.gather(place, 2);
+  column = column.stored();
+
+  Tensor chosen = argExtreme(column.apply(UnaryKind::Abs).where(isLeft, -1),
+                             ReduceKind::Max, 1, /*last=*/false);
+  Tensor pivot = gatherAt(column, {each, chosen});
+  Tensor pivotRow = gatherAt(matrices, {each, chosen});
+  for (const auto &[factors, row] : pending)
+    pivotRow = pivotRow - gatherAt(factors, {each, chosen}).unsqueeze(2) * row;
+  pending.emplace_back((column / pivot)
+                           .where(isLeft & pivot.compare(CompareKind::Ne, 0), 0)
+                           .stored(),
+                       pivotRow.stored());
+
+  // Moving the pivot's row ahead of the others would change the sign for each.
+  Tensor passed = (isLeft & (rows < chosen))
+                      .cast(rows.element())
+                      .reduce(ReduceKind::Sum, {1});
+  determinant =
+      determinant * pivot.where((passed & 1).equals(0), -pivot).where(k < n, 1);
+  isLeft = isLeft & rows.compare(CompareKind::Ne, chosen);
+}
+
+Tensors Elimination::finish() const {
+  Tensor rest = matrices;
+  for (const auto &[factors, row] : pending)
+    rest = rest - factors.unsqueeze(2) * row;
+  return {rest, isLeft, determinant};
+}
+
 static Results determinant(const Node &node) {
   Tensor x = node.input(0).upcast();
   Expr n = x.extent(-1);
@@ -49,31 +100,22 @@ static Results determinant(const Node &node) {
   shape.pop_back_n(2);
   Graph &graph = node.graph;
   Expr count = product(shape);
-  Tensor matrices = graph.iota(count).along(0, 2), rows = graph.iota(n);
 
-  auto eliminate = [&](const Tensor &k, const Tensors &state) {
-    const Tensor &a = state[0], &isLeft = state[1];
-    Tensor column = a.gather(k, 2);
-    Tensor chosen = argExtreme(column.apply(UnaryKind::Abs).where(isLeft, -1),
-                               ReduceKind::Max, 1, /*last=*/false);
-    Tensor pivot = gatherAt(column, {matrices, chosen});
-    // Moving the pivot's row ahead of the others would change the sign for
-    // each.
-    Tensor passed = (isLeft & (rows < chosen))
-                        .cast(rows.element())
-                        .reduce(ReduceKind::Sum, {1});
-    Tensor factors =
-        (column / pivot).where(isLeft & pivot.compare(CompareKind::Ne, 0), 0);
-    return Tensors{a - factors.unsqueeze(2) * gatherAt(a, {matrices, chosen}),
-                   isLeft & rows.compare(CompareKind::Ne, chosen),
-                   state[2] * pivot.where((passed & 1).equals(0), -pivot)};
+  constexpr int64_t maxColumns = 4;
+  int64_t columns = std::clamp<int64_t>(n.upperBound(), 1, maxColumns);
+  auto pass = [&](const Tensor &number, const Tensors &state) {
+    Elimination elimination{state[0], state[1], state[2]};
+    for (int64_t column : range(0, columns))
+      elimination.eliminate(number * columns + column);
+    return elimination.finish();
   };
   Tensors start{
       x.reshape({count, n, n}),
       graph.scalar(graph.builder.getI1Type(), 1).broadcastTo({count, n}),
       x.like(1).broadcastTo({count, 1})};
-  return repeat(graph, n, start, eliminate)[2].reshape(shape).convert(
-      node.input(0).element());
+  return repeat(graph, ceilDiv(n, columns), start, pass)[2]
+      .reshape(shape)
+      .convert(node.input(0).element());
 }
 
 //===----------------------------------------------------------------------===//
