@@ -32,7 +32,7 @@ LIMITS = {
     "Loop": "Only a [short loop](onnx.md#branches-and-loops) may keep changing a rank. The body's condition counts "
     "even where the loop has no `cond`, as in ONNX Runtime.",
     "MaxUnpool": "Indices count through `output_shape`, as in ONNX Runtime and ONNX 1.24.",
-    "NonMaxSuppression": "One iteration of a loop for each box that a class keeps; all images and classes share it.",
+    "NonMaxSuppression": "A loop decides up to 64 boxes of each class at a time; all images and classes share it.",
     "OneHot": "A negative index counts from the end, in opset 9 too.",
     "QuantizeLinear": "Without `precision`, it divides in `float` where the input and the scale differ in type.",
     "Reshape": "A size that is 0 only in some runs copies the input's extent too. Such a run fails if a later node "

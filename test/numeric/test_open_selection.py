@@ -110,6 +110,26 @@ def test_suppression_of_chains_and_crowds(backend):
         artifact.check([np.float32(boxes), normal(1, 2, n), np.int64(most)])
 
 
+@pytest.mark.parametrize("limit", ["constant", "input"])
+def test_suppression_goes_past_the_best_boxes_only_where_it_must(backend, limit):
+    """The best 256 are tried alone for a limit of 40, and the best 1,216 for a limit that is an input."""
+    given, constants = (", int64 most", {}) if limit == "input" else ("", {"most": np.int64(40)})
+    model = build(
+        f"""(float[1,n,4] boxes, float[1,2,n] scores {given}) => (int64[?,3] y) {{
+          y = NonMaxSuppression(boxes, scores, most, overlap) }}""",
+        overlap=floats(0.3),
+        **constants,
+    )
+    artifact = backend.compile(model, OPEN)
+    for n, crowded in ((100, 0), (256, 250), (257, 256), (3000, 0), (3000, 1500), (3000, 3000)):
+        # The first class prefers the crowd, whose boxes also overlap some of the others.
+        corners = random.rand(1, n, 2) * np.where(np.arange(n) < crowded, 3, 12)[:, None]
+        boxes = np.float32(np.concatenate([corners, corners + 1 + random.rand(1, n, 2)], 2))
+        scores = np.float32([[-np.arange(n), np.arange(n)]])
+        for most in ([np.int64(40)], [np.int64(400)]) if given else ([],):
+            artifact.check([boxes, scores, *most])
+
+
 def test_regions_of_any_number_and_size(backend):
     model = build("""(float[1,3,h,w] x, float[n,4] r, int64[n] b) => (float[n,3,2,2] y) {
       y = RoiAlign<output_height=2, output_width=2>(x, r, b) }""")

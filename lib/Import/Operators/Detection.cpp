@@ -48,63 +48,111 @@ static Tensor countAlongRows(const Tensor &mask) {
       .stored();
 }
 
-/// The first `count` places where `mask` is true in each row. The row's length
-/// stands for those that it lacks.
-static Tensor firstTruePlaces(const Tensor &mask, const Expr &count) {
-  Tensor totals = countAlongRows(mask);
+/// The first `count` places where a mask is true in each row, from its
+/// countAlongRows. The row's length stands for those that it lacks.
+static Tensor firstTruePlaces(const Tensor &totals, const Expr &count) {
   return totals
-      .search(mask.graph().iota(count).cast(totals.element()),
+      .search(totals.graph().iota(count).cast(totals.element()),
               /*inclusive=*/true)
       .stored();
 }
 
-/// Which boxes greedy suppression keeps, at least as far as the first `limit`
-/// of a row. The `corners` are [batch, classes, 4, boxes], with the best first.
+namespace {
+/// What is known of the boxes, as masks of [batch, classes, boxes]. Those in
+/// neither are dropped.
+struct Verdicts {
+  Tensor isUndecided, isKept;
+
+  /// Whether the first `limit` kept boxes of some row are not yet known.
+  Tensor areOpen(const Tensor &limit) const {
+    Expr boxes = isKept.extent(2);
+    Tensor places = isKept.graph().iota(boxes);
+    Tensor next = places.where(isUndecided, boxes).reduce(Min, {2});
+    Tensor settled =
+        (isKept & (places < next)).cast(limit.element()).reduce(Sum, {2});
+    return ((next < boxes) & (settled < limit))
+        .reduce(Max, {0, 1, 2})
+        .asScalar();
+  }
+};
+} // namespace
+
+/// Greedy suppression, if it `starts`, at least as far as the first `limit`
+/// kept boxes of a row. The `corners` are [batch, classes, 4, boxes], with the
+/// best first.
 ///
 /// Each iteration takes the best few boxes that are undecided, in every row at
 /// once. One that overlaps no better one of those is sure to be kept, so all
 /// that it overlaps are dropped. No table of all pairs is ever stored.
-static Tensor suppress(const Tensor &corners, const Tensor &isCandidate,
-                       const Tensor &threshold, const Tensor &limit) {
+static Verdicts suppress(const Tensor &corners, const Verdicts &initial,
+                         const Tensor &threshold, const Tensor &limit,
+                         const Tensor &starts) {
   constexpr int64_t maxLeaders = 64;
-  Graph &graph = corners.graph();
   Expr boxes = corners.extent(3);
   int64_t count = std::min(maxLeaders, boxes.upperBound());
-  auto any = [](const Tensor &x) {
-    return x.reduce(Max, {0, 1, 2}).asScalar();
-  };
-  Tensor starts = any(isCandidate) & (limit > 0);
-  LoopBuilder loop(
-      graph, boxes,
-      {isCandidate, isCandidate.like(0).broadcastTo(isCandidate.shape())});
+  LoopBuilder loop(corners.graph(), boxes,
+                   {initial.isUndecided, initial.isKept});
   Tensor isUndecided = loop.variables()[0], isKept = loop.variables()[1];
 
-  Tensor leaders = firstTruePlaces(isUndecided, count);
+  Tensor ranks = countAlongRows(isUndecided);
+  Tensor leaders = firstTruePlaces(ranks, count);
   Tensor leading =
       takeAlongRows(corners, leaders.atMost(boxes - 1).unsqueeze(2)).stored();
   Tensor isRival =
       overlaps(leading.unsqueeze(4), leading.unsqueeze(3), threshold) &
       (leaders.unsqueeze(3) < leaders.unsqueeze(2));
-  Tensor wins = ((leaders < boxes).unsqueeze(2) &
-                 isRival.reduce(Max, {2}).apply(UnaryKind::Not))
-                    .moveAxis(3, 2)
+  Tensor wins = ((leaders < boxes) &
+                 isRival.reduce(Max, {2}).squeeze({2}).apply(UnaryKind::Not))
                     .stored();
 
-  auto ofAnyWinner = [&](const Tensor &relation) {
-    return (wins & relation).reduce(Max, {2}).squeeze({2});
-  };
-  Tensor places = graph.iota(boxes);
-  Tensor isWinner = ofAnyWinner(leaders.unsqueeze(3).equals(places));
-  Tensor isCovered = ofAnyWinner(
-      overlaps(leading.unsqueeze(4), corners.unsqueeze(3), threshold));
-  isKept = isKept | isWinner;
-  isUndecided = isUndecided & (isWinner | isCovered).apply(UnaryKind::Not);
+  Tensor leader = (ranks.cast(leaders.element()) - 1).atLeast(0);
+  Tensor isWinner = isUndecided & (leader < count) &
+                    takeAlongRows(wins, leader.atMost(count - 1));
+  Tensor isCovered =
+      (wins.unsqueeze(3) &
+       overlaps(leading.unsqueeze(4), corners.unsqueeze(3), threshold))
+          .reduce(Max, {2})
+          .squeeze({2});
+  Verdicts next{isUndecided & (isWinner | isCovered).apply(UnaryKind::Not),
+                isKept | isWinner};
+  Tensors last = *loop.finish({next.isUndecided, next.isKept},
+                              {{starts, next.areOpen(limit)}});
+  return {last[0], last[1]};
+}
 
-  Tensor next = places.where(isUndecided, boxes).reduce(Min, {2});
-  Tensor settled =
-      (isKept & (places < next)).cast(limit.element()).reduce(Sum, {2});
-  Tensor goesOn = any((next < boxes) & (settled < limit));
-  return loop.finish({isUndecided, isKept}, {{starts, goesOn}})->back();
+/// Which boxes are kept, at least as far as the first `limit` of a row.
+///
+/// No box bears on a better one, and a low limit is mostly reached among the
+/// best. So those are tried alone, and the others only if a row falls short.
+static Tensor keptBoxes(const Tensor &corners, const Tensor &isCandidate,
+                        const Tensor &threshold, const Tensor &limit) {
+  constexpr int64_t boxesPerKept = 4, minLimit = 64, usualLimit = 300,
+                    maxLimit = 1 << 14;
+  std::optional<Shape> known = limit.knownSizes();
+  int64_t expected = known ? known->front().hint() : usualLimit;
+  int64_t lowLimit = std::clamp(expected, minLimit, maxLimit);
+  int64_t few = llvm::alignTo(lowLimit * boxesPerKept, minLimit);
+  Expr boxes = corners.extent(3);
+  Verdicts all{isCandidate,
+               isCandidate.like(0).broadcastTo(isCandidate.shape())};
+  Tensor starts = all.areOpen(limit);
+  if (expected <= maxLimit && boxes.upperBound() / 2 >= few) {
+    Expr count = min(boxes, few);
+    Verdicts best = suppress(
+        corners.slice(3, 0, count),
+        {all.isUndecided.slice(2, 0, count), all.isKept.slice(2, 0, count)},
+        threshold, limit, starts & (limit <= lowLimit));
+    auto extend = [&](const Tensor &first, const Tensor &whole) {
+      return concat({first, whole.slice(2, count, boxes - count)}, 2);
+    };
+    all = {extend(best.isUndecided, all.isUndecided),
+           extend(best.isKept, all.isKept)};
+    starts = all.areOpen(limit);
+    // The kept boxes lead once more, to drop those of the others that they
+    // overlap.
+    all.isUndecided = all.isUndecided | all.isKept;
+  }
+  return suppress(corners, all, threshold, limit, starts).isKept;
 }
 
 static Results nonMaxSuppression(const Node &node) {
@@ -141,12 +189,12 @@ static Results nonMaxSuppression(const Node &node) {
           .moveAxis(3, 2)
           .stored();
   Tensor isKept =
-      suppress(corners, takeAlongRows(isCandidate, order), threshold, limit);
+      keptBoxes(corners, takeAlongRows(isCandidate, order), threshold, limit);
 
   std::optional<Shape> known = limit.knownSizes();
   Expr room =
       known ? min(max(min(known->front(), maxElements), 0), taken) : taken;
-  Tensor picks = firstTruePlaces(isKept, room);
+  Tensor picks = firstTruePlaces(countAlongRows(isKept), room);
   Tensor found =
       truePositions(
           ((picks < taken) & (graph.iota(room) < limit)).reshape({rows * room}))
