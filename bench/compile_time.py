@@ -32,7 +32,7 @@ class Cost:
 
 
 def measure(model: Path, target: str, folder: Path) -> Cost:
-    """The seconds are those of all the compiler's threads, so they depend little on the cores or on their load."""
+    """The seconds are those of all the compiler's threads, so they depend little on the number of cores."""
     command = ["atlas-compile", str(model), "--target", target, "--json", "--quiet", "-o", str(folder / "model.atlas")]
     with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
         assert process.stdout
@@ -55,7 +55,9 @@ def report(shape: str, nodes: int, targets: list[str], folder: Path) -> bool:
     """Prints a row for each target, and returns whether all are within the limit."""
     models, passed = [generate(shape, size, folder) for size in (nodes, FACTOR * nodes)], True
     for target in targets:
-        small, large = (measure(model, target, folder) for model in models)
+        # The load of a shared machine drifts, so the short compile is timed on both sides of the long one.
+        small, large, again = (measure(model, target, folder) for model in (*models, models[0]))
+        small.seconds = (small.seconds + again.seconds) / 2
         time, memory = large.seconds / small.seconds, large.mebibytes / small.mebibytes
         print(f"| {shape} | {target} | {small} | {large} | {time:.1f}x | {memory:.1f}x |", flush=True)
         passed &= max(time, memory) <= MAX_GROWTH
