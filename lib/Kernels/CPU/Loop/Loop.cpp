@@ -98,6 +98,28 @@ static bool runsAlongSegmentRows(FusionOp fusion, const LoopNest &nest) {
          llvm::equal(nest.columns.axes, ArrayRef(last));
 }
 
+/// A vector that straddles two pieces of a concatenation is read lane by lane,
+/// with a test for every piece. Where several are shorter than `lanes`, this is
+/// the width that straddles none, unless that is too narrow to gain.
+static int64_t lanesWithinPieces(FusionOp fusion, const LoopNest &nest,
+                                 int64_t lanes) {
+  constexpr int64_t minShortPieces = 3, minLanes = 4;
+  int64_t aligned = lanes, shortPieces = 0;
+  for (ConcatOp concat : fusion.getOps<ConcatOp>()) {
+    size_t axis = concat.getAxis();
+    if (shapeOf(concat).size() != fusion.getDomain().size() ||
+        !llvm::equal(nest.columns.axes, ArrayRef(int64_t(axis))))
+      continue;
+    for (Value piece : concat.getInputs()) {
+      Expr extent = shapeOf(piece)[axis];
+      shortPieces += extent.upperBound() < lanes;
+      while (!extent.isMultipleOf(aligned))
+        aligned /= 2;
+    }
+  }
+  return shortPieces >= minShortPieces && aligned >= minLanes ? aligned : lanes;
+}
+
 /// Whether the end of a row is best computed as one more whole vector, which
 /// overlaps the one before, and not in several narrow ones.
 static bool overlapsLastVector(FusionOp fusion, const Expr &count,
@@ -191,7 +213,9 @@ struct LoopFamily final : CpuFamily<LoopProblem, LoopSchedule> {
     // Such a tile uses whole cache lines of both tensors, and fits in L2.
     constexpr int64_t transposeTile = 128;
     const LoopNest &nest = problem.nest;
-    int64_t vector = nest.columns.vectorLanes(problem.device().vectorLanes());
+    int64_t vector = lanesWithinPieces(
+        problem.fusion(), nest,
+        nest.columns.vectorLanes(problem.device().vectorLanes()));
     if (nest.transposes)
       return {LoopSchedule{vector, transposeTile, transposeTile}};
     int64_t points = pointsPerTask(problem.fusion());
