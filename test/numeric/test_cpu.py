@@ -269,6 +269,13 @@ WINOGRAD = """(float[n,37,h,17] x) => (float[n,70,h,17] y, float[n,33,?,15] z) {
     u = Conv<pads=[2,0,1,0]>(y, v) z = MaxPool<kernel_shape=[2,1]>(u) }"""
 
 
+def test_vectors_keep_within_the_short_pieces_of_a_concatenation(cpu):
+    text = """(float[9,36] a, float[9,4] b, float[9,4] c, float[9,4] d) => (float[9,48] y) {
+        all = Concat<axis=1>(a, b, c, d) y = Mul(all, gain) }"""
+    artifact = check(cpu, "loop", text, gain=normal(48))
+    assert set(re.findall(r"vector = (\d+)", listing(artifact))) == {"4"}
+
+
 def test_winograd(cpu):
     sizes = [{"n": 1, "h": 1}, {"n": 3, "h": 25}]
     weights = {"w": normal(70, 37, 3, 3), "v": normal(33, 70, 3, 3)}
