@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from harness import floats, ints, normal
+from harness import floats, ints, normal, succeed
 
 DTYPES = {"float": np.float32, "float16": np.float16}
 
@@ -53,3 +53,13 @@ def test_upsampling_joins_the_convolution_that_it_is_added_to(backend):
         scales=floats(1, 1, 2, 2),
     )
     assert artifact.summary["kernels"] == 1
+
+
+@pytest.mark.backends("stand_in_sm_90", "cuda")
+@pytest.mark.parametrize(("rows", "vector"), [(5, 1), (500, 4)])
+def test_a_long_computation_on_few_points_gives_each_a_thread(backend, rows, vector):
+    steps = " ".join(f"x{i + 1} = Tanh(x{i})" for i in range(30))
+    artifact = backend.check(f"(float[{rows},16] x0) => (float[{rows},16] x30) {{ {steps} }}")
+    assert f"loop:threads=128,vector={vector}" in succeed(
+        "atlas-compile", artifact.path.with_suffix(".onnx"), "--target=h100", "--emit=plan"
+    )

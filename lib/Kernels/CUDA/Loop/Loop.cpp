@@ -19,9 +19,23 @@ namespace atlas {
 
 constexpr int64_t smallBlock = 128, largeBlock = 256;
 
+/// Whether a few points each take a long computation. A vector would leave
+/// threads idle, and repeat all that code for each lane.
+static bool isLongAndSmall(Stage stage) {
+  constexpr int64_t maxPoints = 4096, minInstructions = 256;
+  int64_t instructions = 0;
+  for (Operation &op : stage.getBody()->without_terminator())
+    if (isElementwise(&op))
+      instructions += elementCost(&op);
+  return instructions >= minInstructions &&
+         product(stage.getDomain()).upperBound() <= maxPoints;
+}
+
 /// The widest vector that keeps accesses whole. One that straddled the end of a
 /// row would split those of broadcasts, pads and gathers into scalars.
 static int64_t widestVector(Stage stage) {
+  if (isLongAndSmall(stage))
+    return 1;
   ArrayRef<Expr> domain = stage.getDomain();
   bool isFlat = llvm::all_of(*stage.getBody(), [](Operation &op) {
     if (auto broadcast = dyn_cast<BroadcastOp>(op))
