@@ -98,7 +98,7 @@ void Description::define(ValueRange values) {
 /// doesn't matter.
 void Description::addOperand(Value operand) {
   if (!numbers.contains(operand)) {
-    add(int64_t(isRunInvariant(operand)));
+    add(int64_t(isReadOnlyInRun(operand)));
     define(operand);
   }
   add(numbers.lookup(operand));

@@ -179,7 +179,7 @@ Status Context::launch(const BoundPlan &plan) {
 Status Context::launchRun(const BoundPlan &plan, bool pipelined) {
   areChecksMarked = false;
   // Confirming a state takes a finished run.
-  bool checksFirst = std::exchange(wasChecked, false) && pipelined &&
+  bool checksFirst = std::exchange(callerChecksRuns, false) && pipelined &&
                      !control && !queue->sharesHostMemory() &&
                      owner->variant().states.empty();
   if (!checksFirst || plan.splitAfterChecks().empty())
@@ -264,7 +264,7 @@ Status Context::synchronize() {
 }
 
 Status Context::check() {
-  wasChecked |= isUnchecked;
+  callerChecksRuns |= isUnchecked;
   if (isUnchecked && areChecksMarked) {
     ATLAS_TRY(queue->awaitMark());
     isUnchecked = false;

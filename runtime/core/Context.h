@@ -131,8 +131,8 @@ private:
   std::vector<atlas_buffer> allocatedOutputs;
   /// Whether a run that can meet bad data has not been waited for.
   bool isUnchecked = false;
-  /// Whether check() has had to wait since the last run was enqueued.
-  bool wasChecked = false;
+  /// Whether the caller has checked the last run, and so will likely the next.
+  bool callerChecksRuns = false;
   /// Whether the queue's mark follows all the checks that are in flight.
   bool areChecksMarked = false;
 

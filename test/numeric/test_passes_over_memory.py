@@ -57,6 +57,14 @@ def test_sums_of_weights_that_may_overflow_are_scaled(backend, weights, flags):
     artifact.check([half(2, 13, 12, 16, scale=1e-3)])
 
 
+@on_hopper
+def test_sums_of_tiny_weights_keep_their_digits(backend):
+    problems = upsampled_convolution((2, 2), (3, 3), [1] * 4, weights=signs(8, 16, 3, 3) * 2.0**-24)
+    problems.constants["t2"][:] = 0
+    x = (signs(2, 13, 12, 16) * 2**14).astype(np.float16)
+    backend.compile(problems.model(), "--parameter *").check([x], tolerance=0)
+
+
 GATED_UNITS = {
     "swiglu": "g = MatMul(x, w1) u = MatMul(x, w2) s = Sigmoid(g) a = Mul(g, s) y = Mul(a, u)",
     "biases": "g = Gemm(x, w1, b1) u = Gemm(x, w2, b2) a = Relu(g) y = Mul(u, a)",
@@ -116,6 +124,18 @@ def test_a_short_axis_is_transposed_in_registers(backend, element, shape, order)
     nodes = f"t = Transpose<perm={order}>(x) y = Add(t, z)"
     model = build(f"({element}{shape} x, {element}{[shape[i] for i in order]} z) => ({element}[] y) {{ {nodes} }}")
     backend.compile(model, "--checked --schedule loop").check(draw_inputs(model))
+
+
+@on_hopper
+def test_sums_that_are_concatenated_are_stored_in_their_own_type(backend):
+    model = build(
+        """(float16[300,6,4,64] x, float16[300,1,64] z) => (float16[] y) {
+            s = ReduceSum<keepdims=0>(x, axes) y = Concat<axis=1>(z, s) }""",
+        axes=ints(2),
+    )
+    artifact = backend.compile(model, flags=())
+    assert artifact.summary["workspace_bytes"] <= 300 * 6 * 64 * 2
+    artifact.check(draw_inputs(model))
 
 
 @on_hopper

@@ -123,6 +123,14 @@ def test_one_graph_serves_every_size(device):
             close(function(x := torch.randn(shape, device=device)), module(x))
 
 
+def test_a_product_that_only_its_sum_brings_into_range(device):
+    def function(base, x):
+        return torch.addcmul(base, x, x), x * x
+
+    base, x = (torch.full((8,), value, dtype=torch.half, device=device) for value in (-60000, 300))
+    assert compiled(function, precision="tf32")(base, x)[0].tolist() == [30000] * 8
+
+
 def test_numbers_that_vary(device):
     def function(x, count, factor):
         return x[:, :count].sum(1) * factor / x.shape[0] + count, x.shape[0] * 2

@@ -275,7 +275,7 @@ std::string KernelWriter::declareEnvironment(unsigned position,
   if (position >= inputs)
     return typeName(elementTypeOf(op.getResult(position - inputs))) + " *" +
            name;
-  // Only constants may be read early; see waitForProducers.
+  // Only weights may be read early; see waitForProducers.
   bool restricted =
       asParameter && isReadOnlyInRun(op.getBody()->getArgument(position));
   return formatv("const {0} *{1}{2}",

@@ -8,6 +8,17 @@ using namespace mlir;
 
 namespace atlas {
 
+/// `value`, or what it is a relaxed cast of, unless that cast narrows an x.
+static Value stripCast(Value value) {
+  auto cast = value.getDefiningOp<CastOp>();
+  if (!cast || !cast.getRelaxed())
+    return value;
+  Value input = cast.getInput();
+  bool isSum = value.hasOneUse() && input.hasOneUse() &&
+               elementTypeOf(input).isF32() && input.getDefiningOp<BinaryOp>();
+  return isSum || is16BitFloat(elementTypeOf(input)) ? input : value;
+}
+
 /// A coefficient is a shift with no x.
 static std::optional<ChannelScales> asCoefficient(TensorBuilder &b,
                                                   BroadcastOp op) {
@@ -19,7 +30,7 @@ static std::optional<ChannelScales> asCoefficient(TensorBuilder &b,
   }
   return ChannelScales{.shift = b.cast(b.reshape(op.getInput(), shape),
                                        b.getF32Type(), /*relaxed=*/true),
-                       .isShiftInvariant = isWeight(op.getInput())};
+                       .isShiftOfWeights = isWeight(stripCast(stripViews(op)))};
 }
 
 static std::optional<ChannelScales>
@@ -32,19 +43,19 @@ add(TensorBuilder &b, const ChannelScales &lhs, const ChannelScales &rhs) {
   return ChannelScales{lhs.x ? lhs.x : rhs.x,
                        sum(lhs.scale, rhs.scale),
                        sum(lhs.shift, rhs.shift),
-                       lhs.isScaleInvariant && rhs.isScaleInvariant,
-                       lhs.isShiftInvariant && rhs.isShiftInvariant,
+                       lhs.isScaleOfWeights && rhs.isScaleOfWeights,
+                       lhs.isShiftOfWeights && rhs.isShiftOfWeights,
                        lhs.hasBareTerm || rhs.hasBareTerm};
 }
 
 static ChannelScales multiply(TensorBuilder &b, ChannelScales terms,
                               const ChannelScales &coefficient) {
-  for (auto [part, isInvariant] :
-       {std::tie(terms.scale, terms.isScaleInvariant),
-        std::tie(terms.shift, terms.isShiftInvariant)})
+  for (auto [part, isOfWeights] :
+       {std::tie(terms.scale, terms.isScaleOfWeights),
+        std::tie(terms.shift, terms.isShiftOfWeights)})
     if (part) {
       part = b.mul(part, coefficient.shift);
-      isInvariant &= coefficient.isShiftInvariant;
+      isOfWeights &= coefficient.isShiftOfWeights;
     }
   terms.hasBareTerm = false;
   return terms;
@@ -53,6 +64,7 @@ static ChannelScales multiply(TensorBuilder &b, ChannelScales terms,
 static std::optional<ChannelScales> analyze(TensorBuilder &b, Value value,
                                             int depth) {
   constexpr int maxDepth = 6;
+  value = stripCast(value);
   if (auto broadcast = value.getDefiningOp<BroadcastOp>())
     return asCoefficient(b, broadcast);
   auto op = value.getDefiningOp<BinaryOp>();

@@ -23,8 +23,8 @@ struct ChannelScales {
   /// In f32, with the rank of x and extents of 1 where they don't vary. The
   /// shift is null if there is none.
   mlir::Value scale, shift;
-  /// Whether each is the same in every run.
-  bool isScaleInvariant = true, isShiftInvariant = true;
+  /// Whether each is made of weights alone.
+  bool isScaleOfWeights = true, isShiftOfWeights = true;
   /// Whether x is itself a term of the sum.
   bool hasBareTerm = false;
 };

@@ -122,7 +122,7 @@ static Value foldScales(TensorBuilder &b, MatmulOp matmul, Value input) {
   constexpr double largestWeight = 0x1p14, leastDivisor = 0x1p-100;
   Value weights = matmul.getRhs();
   std::optional<ChannelScales> terms = ChannelScales::of(b, input);
-  if (!terms || terms->isScaleInvariant || !terms->isShiftInvariant ||
+  if (!terms || terms->isScaleOfWeights || !terms->isShiftOfWeights ||
       !isWeight(weights) || !isReduced(terms->x) ||
       !is16BitFloat(elementTypeOf(weights)) ||
       (elementTypeOf(weights).isF16() && !fitsHalf(*terms)))

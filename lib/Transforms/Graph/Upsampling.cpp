@@ -46,16 +46,31 @@ static Value stripCopies(Value filter) {
   return filter;
 }
 
+constexpr double largestSum = 0x1p15;
+
 /// Whether f16 is known to hold the sum of any `terms` weights.
 static bool sumsStayInRange(Value source, int64_t terms) {
-  constexpr double most = 0x1p15;
   auto weights = source.getDefiningOp<ConstantOp>();
   if (!weights)
     return false;
   ConstantData data(weights);
   return llvm::all_of(llvm::seq(data.size()), [&](int64_t offset) {
-    return std::abs(data.asDouble(offset)) * double(terms) <= most;
+    return std::abs(data.asDouble(offset)) * double(terms) <= largestSum;
   });
+}
+
+/// For each channel, what brings the sums of `terms` weights into f16's range.
+/// It is 1 where that will do, so that small weights lose no digits.
+static Value findDivisors(TensorBuilder &b, Value filter, int64_t terms) {
+  Type f32 = b.getF32Type();
+  Value peaks =
+      b.reduce(ReduceKind::Max, b.unary(UnaryKind::Abs, b.cast(filter, f32)),
+               llvm::to_vector(llvm::seq<int64_t>(1, rankOf(filter))));
+  Value isLarge = b.compare(CompareKind::Gt, peaks,
+                            b.scalar(f32, largestSum / double(terms)));
+  return b.materialize(
+      b.select(isLarge, b.scalar(f32, double(llvm::bit_ceil<uint64_t>(terms))),
+               b.scalar(f32, 1)));
 }
 
 ConvOp absorbUpsampling(ConvOp conv) {
@@ -94,12 +109,10 @@ ConvOp absorbUpsampling(ConvOp conv) {
   Type f32 = b.getF32Type();
   Value summed =
       b.pool(ReduceKind::Sum, b.cast(filter, f32), factors, box, window);
-  // Sums that might overflow are divided by a power of two, which the
-  // accumulators are then multiplied by.
   bool isScaled = element.isF16() && !sumsStayInRange(source, copies);
-  auto divisor = double(llvm::bit_ceil<uint64_t>(copies));
+  Value divisors = isScaled ? findDivisors(b, filter, copies) : Value();
   if (isScaled)
-    summed = b.mul(summed, b.scalar(f32, 1 / divisor));
+    summed = b.div(summed, b.broadcast(divisors, window, {0}));
   Value pixels = b.pad(b.slice(input, Shape(rank, 0), bare, factors),
                        b.scalar(element, 0), low, spread, factors);
   auto transposed = b.conv(pixels, b.cast(summed, element),
@@ -109,10 +122,10 @@ ConvOp absorbUpsampling(ConvOp conv) {
                            isScaled ? f32 : elementTypeOf(conv))
                         .getDefiningOp<ConvOp>();
   transposed.setTf32(conv.getTf32());
-  conv.replaceAllUsesWith(
-      isScaled ? b.cast(b.mul(transposed, b.scalar(f32, divisor)),
-                        elementTypeOf(conv), /*relaxed=*/true)
-               : transposed.getResult());
+  conv.replaceAllUsesWith(isScaled
+                              ? b.cast(b.mul(transposed, divisors),
+                                       elementTypeOf(conv), /*relaxed=*/true)
+                              : transposed.getResult());
   return transposed;
 }
 

@@ -112,7 +112,7 @@ ATLAS_DEVICE void prefetchConstant(const void *address, u32 bytes) {
 
 /// Blocks until the kernels that this one depends on have finished. Every
 /// kernel calls it; before it, a kernel writes no global memory and reads only
-/// constants. Read other buffers with plain loads, never through `__restrict__`
+/// weights. Read other buffers with plain loads, never through `__restrict__`
 /// or `ld.global.nc`, which the compiler may move above the wait.
 ATLAS_DEVICE void waitForProducers() {
 #if __CUDA_ARCH__ >= 900

@@ -167,7 +167,8 @@ void Loop::emit(ElementEmitter &e, Value thread, const Expr &launched) const {
   });
 }
 
-/// Gives each loop its own run of blocks. Returns the number of those.
+/// Gives each loop, whose size must be fixed, its own run of blocks. Returns
+/// the number of those.
 static int64_t emitSideBySide(ElementEmitter &e, ArrayRef<Loop> loops,
                               Value thread, int64_t blockThreads) {
   auto roundedThreads = [&](const Loop &loop) {

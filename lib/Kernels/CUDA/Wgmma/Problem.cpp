@@ -102,6 +102,7 @@ bool Gemm::append(Stage stage, Value edge) {
     work.addRowEpilogue(*rowEpilogue, c);
   } else if ((pairEpilogue = PairEpilogue::of(c, stage, edge))) {
     work.addPairEpilogue(stage, c);
+    // The edge is not stored, so its type does not limit the vectors.
     outputAccess = {Axis::N, 8};
   } else {
     return false;

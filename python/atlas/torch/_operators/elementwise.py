@@ -188,12 +188,11 @@ def subtract(call: Call, a: Value, b: Value, alpha: Value = 1) -> Tensor:
 
 @lowers(aten.addcmul.default)
 def add_product(call: Call, base: Value, a: Value, b: Value, *, value: Value = 1) -> Tensor:
-    first, left, right = call.operands(base, a, b)
+    """As in PyTorch, the product may be too large for a 16-bit type."""
     if call.dtype == "bool":
         raise UnsupportedError("ATLAS does not take Booleans here")
-    if _is_number(value, 1):
-        return first + left * right
-    return upcast(first) + call.tensor(value, upcast(first).dtype) * upcast(left) * upcast(right)
+    first, left, right = map(upcast, call.operands(base, a, b))
+    return first + (left if _is_number(value, 1) else call.tensor(value, first.dtype) * left) * right
 
 
 @lowers(aten.div.Tensor, aten.div.Scalar, aten.div.Tensor_mode, aten.div.Scalar_mode)
