@@ -73,9 +73,14 @@ def test_the_published_cifar10_model(long, device):
     check_schedulers(diffusers.DDPMPipeline.from_pretrained(name), create(name, device))
 
 
-def test_stable_diffusion_xl(long, device):
-    pipeline = pipelines.stable_diffusion_xl()
-    sampler = create(pipeline, device, sizes=[(24, 32)])
+def test_stable_diffusion_xl(long, tmp_path, device):
+    made = pipelines.stable_diffusion_xl()
+    made.save_pretrained(tmp_path / "model")
+    made.watermark = object()
+    with pytest.raises(atlas.Error, match="adds a watermark"):
+        create(made)
+    pipeline = diffusers.DiffusionPipeline.from_pretrained(tmp_path / "model", add_watermarker=False)
+    sampler = create(tmp_path / "model", device, sizes=[(24, 32)])
     check_schedulers(pipeline, sampler, prompt=["a cat!", "a dog"])
     arguments = {"prompt": "a cat", "negative_prompt": "", "height": 24, "width": 32, "steps": 5, "seed": 0}
     assert psnr(sampler.sample(**arguments), reference(pipeline, sampler, 1, **arguments)) >= 50
@@ -125,6 +130,16 @@ def test_fp16_is_as_close_to_fp32_as_diffusers_own(long, device, make, condition
         )
         print(f"{type(exact).__name__}, {scheduler}: {own:.1f} dB, and diffusers' {theirs:.1f} dB")
         assert own >= theirs - 2
+
+
+def test_bf16_survives_saving(long, tmp_path, device):
+    pipeline, arguments = pipelines.dit(), {"class_labels": [1, 207], "steps": 5, "seed": 0}
+    sampler = create(pipeline, device, precision="bf16")
+    pictures = sampler.sample(**arguments)
+    wanted = reference(pipeline, sampler, 2, **arguments)
+    assert psnr(pictures, wanted) >= psnr(reference(pipeline.to(torch.bfloat16), sampler, 2, **arguments), wanted) - 2
+    sampler.save(tmp_path / "saved")
+    np.testing.assert_array_equal(create(tmp_path / "saved", device, precision="auto").sample(**arguments), pictures)
 
 
 # Folders

@@ -3,6 +3,8 @@
 All work goes to the default stream, in order, so stages can take turns at the block and no run is waited for.
 """
 
+from __future__ import annotations
+
 import contextlib
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple

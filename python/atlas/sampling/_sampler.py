@@ -245,12 +245,8 @@ class Sampler:
         """Refuses one that is too small for any picture, and then says what the model's own size needs."""
         model = self._model
         smallest: Size = model.size if model.max_side is None else (model.side_multiple, model.side_multiple)
-        try:
+        with contextlib.suppress(Error):
             self._plan(Planner(model, self._device, smallest, is_guided=False), 1, None)
-        except Error as error:
-            if error.code != "out_of_memory":
-                raise
-        else:
             return
         self.plan()
 

@@ -41,7 +41,7 @@ def updating(model: Description, size: Size, pictures: int, rows: int) -> Stage:
     latents = Spec("float32", (model.channels, *size))
     buffers = {
         "predictions": latents.stacked(rows),
-        "samples": latents.stacked(rows),
+        "samples": latents.stacked(pictures),
         "timestep": Spec("float32", (1,)),
         "table": Spec("float32", (_update.MAX_ROWS, _update.ROW_LENGTH)),
         "origin": Spec("uint64", (2,)),

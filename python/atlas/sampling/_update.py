@@ -54,7 +54,7 @@ def _deviation(x: Tensor) -> Tensor:
 def build(channels: int, max_batch: int, hint: tuple[int, int, int], is_guided: bool) -> GraphBuilder:
     """`hint` has the usual count of pictures, and their height and width.
 
-    The network's batch has a row for each picture; with guidance, it has those for the negative prompts before them.
+    The predictions have a row for each picture; with guidance, those for the negative prompts come before them.
     """
     g = _Builder()
     bounds = {"pictures": max_batch, "height": MAX_SIDE, "width": MAX_SIDE, "rows": 2 * max_batch}
@@ -87,10 +87,8 @@ def build(channels: int, max_batch: int, hint: tuple[int, int, int], is_guided: 
     terms = [*states, prediction, noise.op("materialize")]
     terms.append(ops.clip(_weighted_sum(list(row[CLAMP_OPERAND]), terms), row[CLAMP_LOW], row[CLAMP_HIGH]))
     next_states = _weighted_sum(list(row[NEXT_STATES].reshape(STATES, TERMS, 1, 1).transpose(1, 0, 2, 3)), terms)
-    each_row = g.arange(rows)
-    samples = take(next_states[0], ops.where(each_row < count, each_row, each_row - count))
     g.output("next_states", next_states.reshape(STATES, count, *picture))
     g.output("next_position", position + 1)
-    g.output("samples", (samples * row[INPUT_SCALE]).reshape(rows, *picture))
+    g.output("samples", (next_states[0] * row[INPUT_SCALE]).reshape(count, *picture))
     g.output("timestep", row[TIMESTEP : TIMESTEP + 1])
     return g

@@ -93,6 +93,8 @@ def _fixed_sizes(sizes: Any, multiple: int, scale: int) -> list[Size]:
 
 def describe(source: Source, precision: str, device: str, scheduler: Any, sizes: Any, max_size: Any) -> Description:
     """All but the invariants and the layers, which come from the modules themselves."""
+    if getattr(source.pipeline, "watermark", None):
+        raise Error("the pipeline adds a watermark, which a sampler does not; load it with add_watermarker=False")
     vae, transformer = source.networks.get("vae"), source.networks.get("transformer")
     config = (transformer or source.networks["unet"]).config
     channels = vae.config.latent_channels if vae else config.in_channels

@@ -155,6 +155,8 @@ def _load_folder(root: Path, precision: str, scheduler: Any, wants_checker: bool
     index = _read_index(root / _INDEX)
     kind, networks = index["_class_name"], dict(_NETWORKS[index["_class_name"]])
     given: dict[str, Any] = {"image_encoder": None} if "image_encoder" in index else {}
+    if kind == "StableDiffusionXLPipeline":
+        given["add_watermarker"] = False
     if "safety_checker" in networks and not (wants_checker and _class_in(index, "safety_checker")):
         del networks["safety_checker"]
         given |= {"safety_checker": None, "feature_extractor": None, "requires_safety_checker": False}

@@ -27,9 +27,9 @@ def dtype_of(source: Source, network: str, precision: str) -> torch.dtype:
     return torch.float32 if overflows else DTYPES[precision]
 
 
-def usual_rows(model: Description) -> int:
-    least = 2 if model.conditions else 1
-    return min(max(_USUAL_PIXELS // math.prod(model.size), least), least * model.max_batch)
+def usual_pictures(model: Description) -> int:
+    pixels = math.prod(model.size) * (2 if model.conditions else 1)
+    return min(max(_USUAL_PIXELS // pixels, 1), model.max_batch)
 
 
 class Networks:
@@ -79,14 +79,16 @@ class Networks:
         inputs = {"samples": self._latents(rows), "timestep": (torch.float32, (1,))} | conditions
         trace = Trace(f"the {name}", self._modules(name), self._predict, inputs, self._dtype)
         invariants = trace.invariants(_VARYING)
-        batch = {"rows": Range(model.max_batch * (2 if conditions else 1), usual_rows(model))}
-        step_inputs = [*(trace.inputs[name] for name in _VARYING), *invariants]
-        graphs = {
-            program: trace.write(step_inputs, trace.outputs, {**batch, **sizes})
-            for program, sizes in self._sizes("network").items()
-        }
+        varying, graphs = [trace.inputs[name] for name in _VARYING], {}
+        pictures = Range(model.max_batch, usual_pictures(model))
+        batch = {"rows": Range(2 * pictures.most, 2 * pictures.hint) if conditions else pictures}
+        for program, sizes in self._sizes("network").items():
+            if conditions:
+                graphs[program] = trace.write_guided(varying, invariants, {**batch, **sizes}, pictures)
+            else:
+                graphs[program] = trace.write(varying, trace.outputs, {**batch, **sizes})
         if conditions:
-            sizes: Sizes = {**batch, "height": model.size[0], "width": model.size[1]}
+            sizes = {**batch, "height": model.size[0], "width": model.size[1]}
             graphs["context"] = trace.write([trace.inputs[name] for name in conditions], invariants, sizes)
         return Traced(graphs, [(TYPE_NAMES[x.dtype], list(map(int, x.shape[1:]))) for x in map(example, invariants)])
 

@@ -90,8 +90,8 @@ class CompiledPipeline(Pipeline):
                 self.description = dataclasses.replace(self.description, invariants=specs)
             self._graphs |= graphs
             yield from graphs.items()
-        pictures = max(networks.usual_rows(model) // (2 if model.conditions else 1), 1)
-        update = _update.build(model.channels, model.max_batch, (pictures, *model.size), bool(model.conditions))
+        hint = networks.usual_pictures(model), *model.size
+        update = _update.build(model.channels, model.max_batch, hint, bool(model.conditions))
         self._graphs["update"] = Graph(update.to_bytecode(), [])
         yield "update", self._graphs["update"]
 

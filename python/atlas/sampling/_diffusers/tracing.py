@@ -17,17 +17,17 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._subclasses import FakeTensorMode
 from torch.fx import Node
 from torch.fx.experimental.proxy_tensor import make_fx
-from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext
+from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv, StatelessSymbolicContext, statically_known_true
 from torch.nn.utils.stateless import _reparametrize_module
 
-from atlas import _sizes
+from atlas import _sizes, ops
 from atlas._errors import Error
 from atlas._sizes import Extent
 from atlas.sampling._diffusers.compiling import Graph
 from atlas.sampling._weights import CHANNELS_FIRST, CHANNELS_LAST
 from atlas.torch._decompositions import decompositions, keeping_composites
 from atlas.torch._lowering import Lowering, check_lowerable
-from atlas.torch._operators.call import reshape
+from atlas.torch._symbols import Symbols
 from atlas.torch._traced import TYPE_NAMES, UnsupportedError, base_of, example, is_item, is_size_arithmetic
 
 # Where a size is tested only to choose a kernel of PyTorch's or a tensor's strides. What an operator needs of its
@@ -161,25 +161,66 @@ class Trace:
     def write(self, inputs: Sequence[Node], outputs: Sequence[Node], sizes: Sizes) -> Graph:
         """The graph from `inputs` to `outputs`."""
         lowering = Lowering(set(), self._constants)
-        graph, symbols = lowering.graph, lowering.symbols
+        lowering.symbols = self._bind(lowering, sizes)
+        self._declare_inputs(lowering, inputs)
+        return self._finish(lowering, inputs, outputs)
+
+    def write_guided(self, varying: Sequence[Node], invariants: Sequence[Node], sizes: Sizes, pictures: Range) -> Graph:
+        """The whole function, whose first input has a row for each picture where the invariants may have two.
+
+        The halves of a guided batch agree until they meet an invariant, so up to there they are computed once.
+        """
+        lowering, samples = Lowering(set(), self._constants), varying[0]
+        shared = _reachable([samples], lambda node: node.users) - _reachable(invariants, lambda node: node.users)
+        met = {base_of(node) for node in shared if not shared.issuperset(_reachable(node.users, lambda _: ()))}
+        last = [node for node in self._nodes if node in met]
+        rows = example(samples).shape[0]
+        if not all(statically_known_true(example(node).shape[0] == rows) for node in last):
+            last = [samples]
+        for_each_row, for_each_picture = self._bind(lowering, sizes), self._bind(lowering, sizes)
+        count = self._count(Dim("pictures"), pictures)
+        for_each_picture.bind(rows.node.expr, count)
+
+        lowering.symbols = for_each_picture
+        self._declare_inputs(lowering, varying)
+        self._lower_between(lowering, varying, last)
+        lowering.symbols = for_each_row
+        lowering.values = {node: value for node, value in lowering.values.items() if not is_size_arithmetic(node)}
+        self._declare_inputs(lowering, invariants)
+        positions = lowering.graph.arange(for_each_row.size(rows))
+        sources = ops.where(positions < count, positions, positions - count)
+        for node in last:
+            lowering.values[node] = lowering.values[node].op("take_clamped", sources, axis=0)
+        return self._finish(lowering, [*varying[1:], *invariants, *last], self.outputs)
+
+    def _bind(self, lowering: Lowering, sizes: Sizes) -> Symbols:
+        symbols = Symbols(lowering.graph, set())
         for name, symbol in self._symbols.items():
             symbols.bind(symbol, self._count(self._dims[name], sizes[name]))
+        return symbols
+
+    @staticmethod
+    def _declare_inputs(lowering: Lowering, inputs: Iterable[Node]) -> None:
         for node in inputs:
-            shape = [symbols.size(extent) for extent in example(node).shape]
-            lowering.values[node] = reshape(graph.input(node.name, shape, TYPE_NAMES[example(node).dtype]), shape)
+            shape, dtype = list(map(lowering.symbols.size, example(node).shape)), TYPE_NAMES[example(node).dtype]
+            lowering.values[node] = lowering.graph.input(node.name, shape, dtype)
+
+    def _lower_between(self, lowering: Lowering, inputs: Iterable[Node], outputs: Iterable[Node]) -> None:
         given = set(inputs)
         needed = _reachable(outputs, lambda node: () if node in given else node.all_input_nodes) - given
-        parameters = []
         for node in filter(needed.__contains__, self._nodes):
-            if node in self._weights:
-                parameters.append(self._weights[node])
+            if node in self._weights and node not in lowering.values:
                 lowering.values[node] = self._declare_weight(lowering, node)
             elif node.op == "call_function":
                 with self._refusing(UnsupportedError):
                     self._lower(lowering, node)
+
+    def _finish(self, lowering: Lowering, given: Iterable[Node], outputs: Sequence[Node]) -> Graph:
+        self._lower_between(lowering, given, outputs)
         for position, node in enumerate(outputs):
-            graph.output(f"output_{position}", lowering.value(node))
-        return Graph(graph.to_bytecode(), parameters)
+            lowering.graph.output(f"output_{position}", lowering.value(node))
+        parameters = [name for node, name in self._weights.items() if node in lowering.values]
+        return Graph(lowering.graph.to_bytecode(), parameters)
 
     @staticmethod
     def _count(dim: Dim, size: int | Range) -> Extent:
