@@ -9,8 +9,14 @@ file(RELATIVE_PATH bin_to_lib
 set(package_dir ${CMAKE_INSTALL_LIBDIR}/cmake/Atlas)
 set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME runtime)
 
+# Binaries are linked with the search path that they are installed with, so a
+# copy of bin/ and lib/ works anywhere. For a path that it must rewrite, CMake
+# leaves room with empty entries, which load libraries from the user's folder.
+set(beside_tools $ORIGIN/${bin_to_lib} $ORIGIN/../lib)
+
 set_target_properties(atlas_runtime PROPERTIES EXPORT_NAME Runtime)
-set_target_properties(atlas-run PROPERTIES INSTALL_RPATH $ORIGIN/${bin_to_lib})
+set_target_properties(atlas-run PROPERTIES
+  BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH "${beside_tools}")
 install(TARGETS atlas_runtime EXPORT Atlas
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})
 install(TARGETS atlas-run)
@@ -35,7 +41,8 @@ install(FILES ${PROJECT_BINARY_DIR}/atlas-runtime.pc
 
 if(ATLAS_BUILD_COMPILER)
   set_target_properties(atlas_compiler atlas-compile atlas-opt PROPERTIES
-    INSTALL_RPATH "$ORIGIN;$ORIGIN/${bin_to_lib}" INSTALL_RPATH_USE_LINK_PATH ON)
+    BUILD_WITH_INSTALL_RPATH ON
+    INSTALL_RPATH "$ORIGIN;${beside_tools}" INSTALL_RPATH_USE_LINK_PATH ON)
   set_target_properties(atlas_compiler PROPERTIES EXPORT_NAME Compiler)
   # The library finds its own dependencies, though a linker with a sysroot can't.
   target_link_options(atlas_compiler
@@ -54,7 +61,8 @@ if(ATLAS_BUILD_COMPILER)
 endif()
 
 if(ATLAS_BUILD_PLUGIN)
-  set_target_properties(atlas_onnxruntime PROPERTIES INSTALL_RPATH $ORIGIN)
+  set_target_properties(atlas_onnxruntime PROPERTIES
+    BUILD_WITH_INSTALL_RPATH ON INSTALL_RPATH $ORIGIN)
   install(TARGETS atlas_onnxruntime COMPONENT compiler
     LIBRARY DESTINATION ${CMAKE_INSTALL_LIBDIR})
 endif()

@@ -39,3 +39,11 @@ def test_programs_find_link_and_run_it(tmp_path):
     words = output("pkg-config", "--cflags", "--libs", "atlas-runtime", PKG_CONFIG_PATH=str(folder)).split()
     output("clang", "-std=c99", "-pedantic-errors", source / "classify.c", *words, "-o", tmp_path / "classify")
     assert "is 7" in output(tmp_path / "classify", artifact, LD_LIBRARY_PATH=str(folder.parent))
+
+
+@pytest.mark.parametrize("tool", ["atlas-compile", "atlas-opt", "atlas-run"])
+def test_tools_load_no_library_from_the_users_folder(tool, tmp_path):
+    for name in ("libc.so.6", "libm.so.6", "libstdc++.so.6"):
+        (tmp_path / name).write_text("not a library")
+    finished = subprocess.run([tool, "--help"], cwd=tmp_path, capture_output=True, text=True, check=False)
+    assert finished.returncode == 0, finished.stderr

@@ -10,5 +10,3 @@ target_link_libraries(AtlasRun PUBLIC AtlasArrays AtlasFlags)
 
 add_executable(atlas-run main.cpp)
 target_link_libraries(atlas-run PRIVATE AtlasRun AtlasSelfContained)
-# A copy of bin/ and lib/ works anywhere.
-set_target_properties(atlas-run PROPERTIES BUILD_RPATH_USE_ORIGIN ON)
