@@ -64,8 +64,12 @@ Value ElementEmitter::computeSegmentReduce(SegmentReduceOp op,
   if (rows == 0)
     return identity;
   // A GPU's thread waits for each row unless it asks for several at once. Past
-  // the end it loads the last row again, and leaves that out.
-  int64_t together = options.alignedVectors && op.getLengthHint() > 2 ? 4 : 1;
+  // the end it loads the last row again, which would double a short range's
+  // work.
+  constexpr int64_t group = 4;
+  int64_t together =
+      options.alignedVectors && op.getLengthHint() > uint64_t(group) ? group
+                                                                     : 1;
   Value last = b.create<arith::SubIOp>(end, emit(1));
   auto loop = b.create<scf::ForOp>(begin, end, emit(together), identity);
   OpBuilder::InsertionGuard guard(b);
