@@ -74,7 +74,7 @@ def compete(name: str, backend: str, caches: str, parent: Connection) -> None:
     def error_of(function: Any) -> float:
         return float(f"{(first(function(*inputs)) - exact).norm() / exact.norm():.2g}")
 
-    entries = []
+    entries: list[tuple[Row, Any, Spy | None]] = []
     for variant, settings in VARIANTS[backend].items():
         row: Row = {"name": name, "variant": variant, "eager_error": error_of(module)}
         spy = Spy() if backend == "atlas" else None
