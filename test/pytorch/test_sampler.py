@@ -21,6 +21,7 @@ import atlas
 import pipelines
 from atlas import _compiler, _native
 from atlas.sampling._device import Device
+from atlas.sampling._diffusers.compiling import Compiler
 from pipelines import psnr, reference
 
 pytestmark = pytest.mark.xdist_group("stable_diffusion")
@@ -52,7 +53,9 @@ def pipeline(folder):
 def compiled(request, folder, cache):
     if request.param == "cuda" and not torch.cuda.is_available():
         pytest.skip("PyTorch finds no GPU")
-    return atlas.create_sampler(folder, request.param, precision="fp32", cache=cache, threads=1, quiet=True)
+    sampler = atlas.create_sampler(folder, request.param, precision="fp32", cache=cache, threads=1, quiet=True)
+    sampler.plan(**LARGE)  # It waits for what is compiled in the background.
+    return sampler
 
 
 @pytest.fixture
@@ -166,6 +169,29 @@ def test_a_second_sampler_neither_traces_nor_compiles(sampler, folder, cache, no
     assert "4/4" in printed  # PNDM runs the network once more than it steps.
     with pytest.raises(atlas.Error, match=r"too little .*\n.*pictures of 16x16 in fp32 need at least"):
         atlas.create_sampler(folder, sampler.device, precision="fp32", cache=cache, gpu_memory="10kB")
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_first_picture_does_not_wait_for_other_sizes(sampler, folder, cache, monkeypatch, fails):
+    may_go_on, compile_graphs = threading.Event(), Compiler.compile
+
+    def held_back(self, graphs, **options):
+        if "network" in (graphs := dict(graphs)):
+            assert may_go_on.wait(60)
+            if fails:
+                raise atlas.Error("the disk is full")
+        return compile_graphs(self, graphs.items(), **options)
+
+    monkeypatch.setattr(Compiler, "compile", held_back)
+    options = {"precision": "fp32", "cache": cache, "sizes": [(16, 16)], "gpu_memory": "1GB", "quiet": True}
+    early = atlas.create_sampler(folder, sampler.device, **options)
+    assert psnr(early.sample(**QUICK), sampler.sample(**QUICK)) >= 50
+    threading.Timer(0.2, may_go_on.set).start()
+    if fails:
+        with pytest.raises(atlas.Error, match="the disk is full"):
+            early.sample(**QUICK, **LARGE)
+    else:
+        assert psnr(early.sample(**QUICK, **LARGE), sampler.sample(**QUICK, **LARGE)) >= 50
 
 
 # Callbacks
@@ -370,6 +396,15 @@ def test_bad_weights_change_nothing(sampler, weights, message):
     with pytest.raises(atlas.Error, match=message):
         sampler.set_weights(weights)
     np.testing.assert_array_equal(sampler.sample(**QUICK), before)
+
+
+@pytest.mark.parametrize("settings", [{"lora_alpha": "4"}, {"alpha_pattern": {"(": 1}}, {"alpha_pattern": [1]}])
+def test_names_an_adapters_damaged_metadata(sampler, tmp_path, settings):
+    settings = {f"unet.{name}": value for name, value in ({"lora_alpha": 4} | settings).items()}
+    tensors = {name: torch.from_numpy(value) for name, value in FACTORS.items()}
+    save_file(tensors, tmp_path / "adapter.safetensors", {"lora_adapter_metadata": json.dumps(settings)})
+    with pytest.raises(atlas.Error, match="damaged lora_alpha or alpha_pattern"):
+        sampler.set_weights(tmp_path / "adapter.safetensors")
 
 
 @pytest.mark.parametrize(("weight", "network"), [("unet.conv_out", "denoiser"), ("vae.post_quant_conv", "decoder")])

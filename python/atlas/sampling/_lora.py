@@ -49,8 +49,11 @@ def _configured_scale(module: str, rank: int, settings: Mapping[str, Any]) -> fl
     if (alpha := settings.get(f"{component}.lora_alpha")) is None:
         return 1.0
     patterns = settings.get(f"{component}.alpha_pattern") or {}
-    alpha = next((value for pattern, value in patterns.items() if re.match(rf"(.*\.)?({pattern})$", inner)), alpha)
-    return float(alpha / (math.sqrt(rank) if settings.get(f"{component}.use_rslora") else rank))
+    try:
+        alpha = next((value for pattern, value in patterns.items() if re.match(rf"(.*\.)?({pattern})$", inner)), alpha)
+        return float(alpha / (math.sqrt(rank) if settings.get(f"{component}.use_rslora") else rank))
+    except (AttributeError, TypeError, re.error) as error:
+        raise Error(f"the adapter's metadata has a damaged lora_alpha or alpha_pattern: {error}") from None
 
 
 def read(

@@ -245,9 +245,10 @@ class Sampler:
         """Refuses one that is too small for any picture, and then says what the model's own size needs."""
         model = self._model
         smallest: Size = model.size if model.max_side is None else (model.side_multiple, model.side_multiple)
-        with contextlib.suppress(Error):
-            self._plan(Planner(model, self._device, smallest, is_guided=False), 1, None)
-            return
+        for size in (*model.fixed_sizes[:1], smallest):  # The programs of the first are ready sooner.
+            with contextlib.suppress(Error):
+                self._plan(Planner(model, self._device, size, is_guided=False), 1, None)
+                return
         self.plan()
 
     def _guidance_scale(self, given: float | None) -> float:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import hashlib
+import threading
 from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
@@ -79,7 +80,18 @@ class CompiledPipeline(Pipeline):
             if vae := source.networks.get("vae"):
                 self._tiles = TiledDecoder(vae, networks.dtype_of(source, "vae", model.precision), source.is_xl)
                 self.description = dataclasses.replace(model, layers=self._tiles.layers)
-            self._codes = compiler.compile(self._trace(source), meanwhile=lambda: self._copy_weights(source))
+            # The programs for all other sizes are half of the work, and the first picture seldom needs them.
+            later = ("network", "decoder") if model.fixed_sizes else ()
+            first = ((name, graph) for name, graph in self._trace(source) if name not in later)
+            self._codes = compiler.compile(first, meanwhile=lambda: self._copy_weights(source))
+        self._later = {name: self._graphs[name] for name in later if name in self._graphs}
+        self._background = threading.Thread(target=self._compile_later, name="atlas-sampler-compiler")
+        self._background.start()
+
+    def _compile_later(self) -> None:
+        """The call that needs a program tries again, and reports the failure."""
+        with contextlib.suppress(Exception):
+            self._codes.update(self._compiler.compile(self._later.items()))
 
     def _trace(self, source: Source) -> Iterator[tuple[str, Graph]]:
         model = self.description
@@ -116,8 +128,11 @@ class CompiledPipeline(Pipeline):
         return {layer.code: self._graphs[layer.code] for layer in model.layers}
 
     def code(self, name: str) -> Code:
+        if name in self._later:
+            self._background.join()
         if name not in self._codes:
-            self._codes |= self._compiler.compile(self._trace_tiles().items())
+            graphs = self._later if name in self._later else self._trace_tiles()
+            self._codes.update(self._compiler.compile(graphs.items()))
         return self._codes[name]
 
     def codes_to_save(self, target: str | None) -> tuple[dict[str, Code], str]:
