@@ -98,14 +98,16 @@ bool Gemm::append(Stage stage, Value edge) {
   const Contraction &c = contraction();
   if (c.stage() != edge.getDefiningOp() || rowEpilogue || pairEpilogue)
     return false;
-  if ((rowEpilogue = RowEpilogue::of(c, stage, edge))) {
+  rowEpilogue = RowEpilogue::of(c, stage, edge);
+  if (rowEpilogue) {
     work.addRowEpilogue(*rowEpilogue, c);
-  } else if ((pairEpilogue = PairEpilogue::of(c, stage, edge))) {
+  } else {
+    pairEpilogue = PairEpilogue::of(c, stage, edge);
+    if (!pairEpilogue)
+      return false;
     work.addPairEpilogue(stage, c);
     // The edge is not stored, so its type does not limit the vectors.
     outputAccess = {Axis::N, 8};
-  } else {
-    return false;
   }
   output.reset();
   isSymmetric = false;
