@@ -144,12 +144,8 @@ static PackedWeights findForm(MatmulOp product, const Device &device,
   // far.
   constexpr int maxShift = 24;
   int shift = std::max(minHalfExponent - least, 0);
-  // The shift is part of a kernel's code, so layers that need one share this
-  // one. It suits weights from 2^-26 to 16.
-  constexpr int commonShift = 12;
-  for (int wanted : {shift > 0 ? commonShift : 0, preferredShift})
-    if (most + wanted <= maxHalfExponent)
-      shift = std::max(shift, wanted);
+  if (most + preferredShift <= maxHalfExponent)
+    shift = std::max(shift, preferredShift);
   if (shift <= maxShift && most + shift <= maxHalfExponent) {
     form.stored = Float16Type::get(product.getContext());
     form.factor = std::ldexp(1.0, -shift);
@@ -225,7 +221,8 @@ static Value prepareWeights(MatmulOp product, const PackedWeights &form,
 auto WeightPacker::packingOf(MatmulOp product) -> const Packing & {
   auto [entry, isNew] = packings.try_emplace(keyOf(product, device));
   if (isNew) {
-    // Among hundreds of layers, the greatest shift so far spares more kernels.
+    // The shift is part of a kernel's code. Among hundreds of layers, one that
+    // has served before spares most of their kernels.
     constexpr size_t manyPackings = 128;
     PackedWeights form = findForm(
         product, device, packings.size() > manyPackings ? usualShift : 0);
