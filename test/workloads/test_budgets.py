@@ -22,11 +22,14 @@ ASSORTED = """
               float16[1,256] row, float16[512,256] weights, float16[64,1000] logits, float[64] levels,
               float16[8,1024,64] q, float16[8,64,1024] k, float16[8,1024,64] v,
               float[2,64,32] q32, float[2,32,64] k32, float[2,64,32] v32, float[256,256] square,
-              float[4,5000] scores, float16[20,16,64] words, float16[1,1024,64] w, float16[1,1024,256] r)
+              float[4,5000] scores, float16[20,16,64] words, float16[1,1024,64] w, float16[1,1024,256] r,
+              float16[16,56,56,96] images, float16[96,1,7,7] wide)
           => (float16[] depthwise, float[] fft, float16[] quantized, float16[] skinny, float16[] reduction,
               float[] custom, float[] loop, float16[] attention, float[] simt, float[] fma,
-              int64[] sort, int64[] radix, float16[] recurrence) {
+              int64[] sort, int64[] radix, float16[] recurrence, float16[] tiled) {
         depthwise = Conv<group = 64>(image, filter)
+        planes = Transpose<perm = [0, 3, 1, 2]>(images)
+        blurred = Conv<group = 96, pads = [3, 3, 3, 3]>(planes, wide)  tiled = Transpose<perm = [0, 2, 3, 1]>(blurred)
         fft = DFT(signal)
         quantized = com.microsoft.MatMulNBits<K = 256, N = 64, bits = 4, block_size = 32>(token, codes, scales)
         skinny = Gemm<transB = 1>(row, weights)
