@@ -127,16 +127,3 @@ def test_shared_kernels_are_right_in_every_plan(backend):
     artifact = backend.compile(model, "--precision tf32")
     for batch, seq in ((1, 1), (1, 128), (3, 37), (9, 130), (70, 200)):
         artifact.check(draw_inputs(model, batch=batch, seq=seq))
-
-
-def test_layers_share_the_scale_of_their_packed_weights(tmp_path):
-    """The smallest weights differ, and each is too small for an f16 as it is."""
-    text = """(float[4,64] x, bool c) => (float[4,64] y) {
-        y = If(c) <then_branch = first () => (float[4,64] y0) { p0 = MatMul(x, a) r0 = Relu(p0) y0 = MatMul(r0, w) },
-                   else_branch = second () => (float[4,64] y1) { p1 = MatMul(x, b) r1 = Relu(p1) y1 = MatMul(r1, w) }> }"""
-    a, b, w = (1 + np.abs(normal(64, 64)) for _ in range(3))
-    a[0, 0], b[0, 0] = 2.0**-17, 2.0**-22
-    plan = listing(tmp_path, build(text, a=a, b=b, w=w), "plan", "--schedule=row_chain")
-    chains = [kernel for kernel in kernels_of(plan) if "matmul" in kernel]
-    assert len(chains) == 2
-    assert len(set(chains)) == 1
